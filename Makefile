@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n 3 --dist worksteal
+OLDER_POSTGRES := 14 15 16 17
+
+.PHONY: demo test test-full lint bench install schemas pins clean
+
+demo: install
+	$(BIN)/walferry demo
+
+test: install
+	$(PYTEST)
+
+test-full: lint test
+	$(PYTEST) tests/slow
+	for version in $(OLDER_POSTGRES); do $(PYTEST) tests/system --postgres $$version || exit; done
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python -m benchmarks $(ARGS)
+
+install: .venv/.built
+
+.venv/.dependencies: requirements/dev.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Walferry needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --require-hashes -r requirements/dev.txt
+	touch $@
+
+.venv/.built: .venv/.dependencies pyproject.toml setup.py $(wildcard connector/avro/_compiled*.px? connector/avro/*.pyx)
+	rm -f connector/avro/*.so
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	@$(BIN)/python -c 'import connector.avro._compiled' || { echo "The transcoder did not compile: install a C compiler and Python's headers."; exit 1; }
+	touch $@
+
+schemas: install
+	$(BIN)/python -m tests.support.published_schemas
+
+pins:
+	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --all-extras --generate-hashes \
+		--custom-compile-command "make pins" pyproject.toml -o requirements/dev.txt
+
+clean:
+	rm -rf .venv build dist *.egg-info connector/avro/*.so

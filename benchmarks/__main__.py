@@ -1,0 +1,65 @@
+import argparse
+import os
+import platform
+import sys
+from dataclasses import replace
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from benchmarks import workloads
+from benchmarks.contenders import Contender, Debezium, RawForwarder, Walferry
+from connector.sandbox import Sandbox
+
+POSTGRES_VERSION = 18
+FASTEST, EXACT = Debezium(avro=False, exactly_once=False), Debezium(avro=True, exactly_once=True)
+BACKLOG: list[Contender] = [FASTEST, EXACT, RawForwarder()]
+LIVE: list[Contender] = [replace(EXACT, low_latency=True), replace(FASTEST, low_latency=True)]
+
+# The first peer is the one that ratios are taken to.
+WORKLOADS = {
+    "drain": (workloads.drain, BACKLOG),
+    "oltp": (workloads.oltp, BACKLOG),
+    "latency": (workloads.latency, LIVE),
+    "crash": (workloads.crash, LIVE),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="make bench ARGS=", description="Runs Walferry beside Debezium.")
+    parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; default: all")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies each workload's size")
+    parser.add_argument("--alone", action="store_true", help="run no peer, as when tuning")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.workloads) - set(WORKLOADS):
+        parser.error(f"there is no workload {unknown.pop()}")
+
+    console = Console(width=None if sys.stdout.isatty() else 200)
+    console.print(
+        f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, scale {arguments.scale:g}"
+    )
+    with Sandbox(POSTGRES_VERSION, full_speed=True) as sandbox:
+        print("Warming the broker up, so that the first contender does not pay for it", file=sys.stderr)
+        workloads.drain(sandbox, [Walferry()], min(arguments.scale, 0.3))
+        for name in arguments.workloads or WORKLOADS:
+            print(name, file=sys.stderr)
+            workload, peers = WORKLOADS[name]
+            results = workload(sandbox, [Walferry(), *([] if arguments.alone else peers)], arguments.scale)
+            console.print(f"\n{name}: {workload.__doc__}", _table(results), highlight=False)
+
+
+def _table(results: workloads.Results) -> Table:
+    peer = results[1][1] if len(results) > 1 else {}
+    table = Table("", *results[0][1], box=box.MARKDOWN)
+    for title, figures in results:
+        cells = []
+        for unit, figure in figures.items():
+            ratio = f" ({figure / peer[unit]:.2f}x)" if peer.get(unit) else ""
+            cells.append(f"{figure:,.{0 if figure >= 100 or unit == workloads.DOUBLED else 1}f}{ratio}")
+        table.add_row(title, *cells)
+    return table
+
+
+if __name__ == "__main__":
+    main()

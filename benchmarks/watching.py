@@ -1,0 +1,72 @@
+"""Measures a contender from outside: by its topic, and by the kernel's count of its memory."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+
+from benchmarks.contenders import Track
+from connector.sandbox.processes import Process
+
+PATIENCE_S = 120
+_WRITTEN_AT = re.compile(rb"@(\d{10}\.\d+)@")
+
+
+def peak_memory_mb(process: Process) -> float:
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) / 1024
+
+
+class TopicWatch:
+    def __init__(self, track: Track) -> None:
+        self._topic = track.topic
+        self._properties = {"bootstrap.servers": track.sandbox.kafka.address, "log_level": 0}
+        self._admin = AdminClient(self._properties)
+        if self._topic not in self._admin.list_topics(timeout=PATIENCE_S).topics:
+            self._admin.create_topics([NewTopic(self._topic, 1, 1)])[self._topic].result()
+
+    def committed_offset(self) -> int:
+        """Cheap to ask, and above the count of records by one marker for each Kafka transaction."""
+        asked = {TopicPartition(self._topic, 0): OffsetSpec.latest()}
+        (answer,) = self._admin.list_offsets(asked, isolation_level=IsolationLevel.READ_COMMITTED).values()
+        try:
+            return int(answer.result().offset)
+        except KafkaException:  # the topic is new
+            return 0
+
+    def count(self, at_least: int) -> int:
+        """Reads the whole topic. A contender that lost records ends the benchmark here."""
+        total, deadline = 0, time.monotonic() + PATIENCE_S
+        with closing(self._consumer()) as consumer:
+            while time.monotonic() < deadline:
+                for message in consumer.consume(10_000, 0.1):
+                    if (error := message.error()) is None:
+                        total += 1
+                    elif error.code() == KafkaError._PARTITION_EOF and total >= at_least:
+                        return total
+        raise SystemExit(f"{self._topic} has {total} records, not {at_least}")
+
+    def arrivals(self) -> Iterator[tuple[float, float]]:
+        """When each row was written and when it arrived, by the time that the row itself holds."""
+        with closing(self._consumer()) as consumer:
+            deadline = time.monotonic() + PATIENCE_S
+            while time.monotonic() < deadline:
+                message = consumer.poll(1)
+                if message is not None and not message.error():
+                    deadline = time.monotonic() + PATIENCE_S
+                    if written := _WRITTEN_AT.search(message.value() or b""):
+                        yield float(written[1]), time.time()
+        raise SystemExit(f"{self._topic} has gone quiet")
+
+    def delete(self) -> None:
+        self._admin.delete_topics([self._topic])[self._topic].result()
+
+    def _consumer(self) -> Consumer:
+        reading = {"isolation.level": "read_committed", "enable.partition.eof": True, "fetch.queue.backoff.ms": 10}
+        consumer = Consumer({**self._properties, **reading, "group.id": "benchmark", "enable.auto.commit": False})
+        consumer.assign([TopicPartition(self._topic, 0, 0)])
+        return consumer

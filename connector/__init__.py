@@ -1,0 +1,1 @@
+"""Walferry carries PostgreSQL changes to Kafka as Avro, exactly once."""

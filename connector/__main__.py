@@ -1,0 +1,14 @@
+import os
+import signal
+
+
+def main() -> None:
+    # Loading takes a moment, and as a container's first process we would ignore a SIGTERM meanwhile.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    from connector.cli import app
+
+    app(prog_name="walferry")
+
+
+if __name__ == "__main__":
+    main()

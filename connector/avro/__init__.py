@@ -1,0 +1,1 @@
+"""How a row is represented in Avro. Nothing here does I/O."""

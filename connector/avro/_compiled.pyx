@@ -1,0 +1,273 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
+"""The fast transcoder. _reference.py and _values.py are its specification, and have the same names.
+
+Input is only ever read through a Text, whose functions check `at` against `end`, and output is only
+written to room that `reserve` made.
+"""
+
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Realloc
+from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN, int64_t, uint32_t, uint64_t
+from libc.string cimport memcmp, memcpy, memmove
+
+from connector.errors import BadKey, MalformedMessage
+
+include "_compiled_avro.pxi"
+include "_compiled_values.pxi"
+
+cdef enum:
+    TAG_AT = 25
+    TUPLES_AT = 30
+
+cdef enum Presence:
+    ABSENT, UNCHANGED, PRESENT
+
+cdef struct Cell:
+    Presence presence
+    Text text
+
+cdef struct Moment:
+    int64_t lsn
+    int64_t ordinal
+    int64_t now_ms
+
+
+@cython.final
+cdef class Field:
+    cdef Py_ssize_t at
+    cdef str column
+    cdef bytes name
+    cdef Codec codec
+
+    def __cinit__(self, field, Py_ssize_t width):
+        if not 0 <= field.at < width:
+            raise ValueError(f"{field} is outside the row")
+        self.at = field.at
+        self.column = field.column
+        self.name = field.name.encode()
+        self.codec = Codec(field.codec)
+
+    cdef unreadable(self):
+        return MalformedMessage(f'the column "{self.column}" does not hold a value of its type')
+
+
+@cython.final
+cdef class Transcoder:
+    cdef str topic
+    cdef uint32_t partitions
+    cdef Py_ssize_t width
+    cdef tuple value_fields, key_fields
+    cdef bytes value_frame, key_frame, source_names
+    cdef Cell* old
+    cdef Cell* new
+    cdef Buffer buffer, remarks
+    cdef Py_ssize_t remark_count
+
+    def __cinit__(self, plan):
+        if plan.partitions < 1:
+            raise ValueError("a topic has at least one partition")
+        self.topic = plan.topic
+        self.partitions = plan.partitions
+        self.width = plan.width
+        self.value_fields = tuple([Field(field, self.width) for field in plan.value.fields])
+        self.value_frame = b"\0" + plan.value_schema_id.to_bytes(4)
+        if plan.key:
+            self.key_fields = tuple([Field(field, self.width) for field in plan.key.fields])
+            self.key_frame = b"\0" + plan.key_schema_id.to_bytes(4)
+        for name in (plan.database, *plan.table):
+            encoded = name.encode()
+            put_bytes(&self.buffer, text_of(encoded))
+        self.source_names = finish(&self.buffer)
+        self.old = <Cell*>PyMem_Calloc(2 * self.width + 1, sizeof(Cell))
+        if not self.old:
+            raise MemoryError
+        self.new = self.old + self.width
+
+    def __dealloc__(self):
+        PyMem_Free(self.old)
+        PyMem_Free(self.buffer.data)
+        PyMem_Free(self.remarks.data)
+
+    def change(
+        self, bytes message not None, stamp, int64_t lsn, int64_t ordinal, int64_t now_ms, list out not None
+    ):
+        cdef Moment moment = Moment(lsn, ordinal, now_ms)
+        cdef Text rest = text_of(message)
+        cdef Cell* old = NULL
+        cdef Cell* new = NULL
+        cdef bint whole = False
+        cdef Py_ssize_t at
+
+        cdef unsigned char tag = take(&rest, TUPLES_AT)[TAG_AT]
+        cdef unsigned char kind = take(&rest, 1)[0]
+        if tag in b"UD" and kind in b"KO":
+            old, whole = self.old, kind == b"O"
+            self.read_row(&rest, old)
+            if tag == b"U":
+                kind = take(&rest, 1)[0]
+        if tag in b"IU" and kind == b"N":
+            new = self.new
+            self.read_row(&rest, new)
+        elif tag != b"D" or not old:
+            raise MalformedMessage("a row has an unknown tag")
+        if length(rest):
+            raise MalformedMessage("a row has bytes left over")
+
+        if old and new:
+            for at in range(self.width):
+                if new[at].presence == UNCHANGED and old[at].presence != ABSENT:
+                    new[at] = old[at]
+        cdef bytes old_key = self.key(old), new_key = self.key(new)
+
+        cdef bytes gone = None, present = None
+        cdef bint moved = old != NULL and new != NULL and old_key != new_key
+        if not new or moved:
+            gone = self.event(b"d", old, NULL, stamp, moment)
+        if moved or tag == b"I":
+            present = self.event(b"c", NULL, new, stamp, moment)
+        elif new:
+            present = self.event(b"u", old if whole else NULL, new, stamp, moment)
+
+        cdef Py_ssize_t size = 0
+        if gone is not None:
+            size += self.append(old_key, gone, out)
+            if old_key is not None:
+                size += self.append(old_key, None, out)
+        if present is not None:
+            size += self.append(new_key, present, out)
+        return size
+
+    def truncate(self, stamp, int64_t lsn, int64_t ordinal, int64_t now_ms, list out not None):
+        return self.append(None, self.event(b"t", NULL, NULL, stamp, Moment(lsn, ordinal, now_ms)), out)
+
+    cdef int read_row(self, Text* rest, Cell* row) except -1:
+        cdef const unsigned char* bytes_ = take(rest, 2)
+        cdef Py_ssize_t at, count = bytes_[0] << 8 | bytes_[1]
+        cdef unsigned char tag
+        if count != self.width:
+            raise MalformedMessage(f"a row has {count} values for {self.width} columns")
+        for at in range(count):
+            tag = take(rest, 1)[0]
+            if tag == b"t":
+                bytes_ = take(rest, 4)
+                row[at].presence = PRESENT
+                row[at].text.at = take(
+                    rest, <uint32_t>bytes_[0] << 24 | <uint32_t>bytes_[1] << 16 | <uint32_t>bytes_[2] << 8 | bytes_[3]
+                )
+                row[at].text.end = rest.at
+            elif tag == b"n":
+                row[at].presence = ABSENT
+            elif tag == b"u":
+                row[at].presence = UNCHANGED
+            else:
+                raise MalformedMessage("a value has an unknown tag")
+        return 0
+
+    cdef Py_ssize_t append(self, bytes key, bytes value, list out) except -1:
+        if key is None:
+            out.append((self.topic, value, None, 0))
+            return len(value)
+        out.append((self.topic, value, key, (murmur2(text_of(key)) & 0x7FFFFFFFU) % self.partitions))
+        return len(key) + (0 if value is None else len(value))
+
+    cdef bytes key(self, Cell* row):
+        cdef Field field
+        cdef int outcome
+        if not row or self.key_fields is None:
+            return None
+        self.buffer.size = 0
+        put_raw(&self.buffer, text_of(self.key_frame))
+        for field in self.key_fields:
+            if row[field.at].presence != PRESENT:
+                raise BadKey(field.column, "PostgreSQL sent no value for it")
+            outcome = write_key(&self.buffer, field.codec, row[field.at].text)
+            if outcome == UNREADABLE:
+                raise field.unreadable()
+            if outcome != EXACT:
+                raise BadKey(field.column, "Avro cannot hold its value exactly")
+        return finish(&self.buffer)
+
+    cdef bytes event(self, unsigned char op, Cell* before, Cell* after, stamp, Moment moment):
+        cdef Buffer* out = &self.buffer
+        out.size = self.remarks.size = self.remark_count = 0
+        put_raw(out, text_of(self.value_frame))
+        self.image(b"before", before)
+        self.image(b"after", after)
+
+        xid, ts_us, epoch, commit_lsn = (<tuple>stamp if isinstance(stamp, tuple) else tuple(stamp))
+        put_raw(out, text_of(self.source_names))
+        put_long(out, xid is not None)
+        if xid is not None:
+            put_long(out, xid)
+        put_long(out, ts_us)
+        put_long(out, epoch)
+        put_long(out, commit_lsn)
+        put_long(out, moment.lsn)
+        put_long(out, moment.ordinal)
+
+        put_bytes(out, Text(&op, &op + 1))
+        put_long(out, moment.now_ms)
+        if self.remark_count:
+            put_long(out, self.remark_count)
+            put_raw(out, Text(self.remarks.data, self.remarks.data + self.remarks.size))
+            empty(&self.remarks)
+        put_long(out, 0)
+        return finish(out)
+
+    cdef int image(self, bytes which, Cell* row) except -1:
+        cdef Field field
+        cdef Cell* cell
+        cdef int outcome
+        put_long(&self.buffer, row != NULL)
+        if not row:
+            return 0
+        for field in self.value_fields:
+            cell = &row[field.at]
+            if cell.presence != PRESENT:
+                put_long(&self.buffer, 0)
+                if cell.presence == UNCHANGED:
+                    self.remark(which, field, b"unchanged", NULL)
+                continue
+            outcome = write_nullable(&self.buffer, field.codec, cell.text)
+            if outcome == UNREADABLE:
+                raise field.unreadable()
+            if outcome != EXACT:
+                self.remark(which, field, b"approximate", &cell.text)
+        return 0
+
+    cdef int remark(self, bytes which, Field field, bytes kind, Text* text) except -1:
+        cdef bytes in_hex
+        self.remark_count += 1
+        put_bytes(&self.remarks, text_of(which))
+        put_bytes(&self.remarks, text_of(field.name))
+        put_bytes(&self.remarks, text_of(kind))
+        put_long(&self.remarks, text != NULL)
+        if text and is_utf8(text[0]):
+            put_bytes(&self.remarks, text[0])
+        elif text:
+            in_hex = bytes_of(text[0]).hex().encode()
+            put_bytes(&self.remarks, text_of(in_hex))
+        return 0
+
+
+cdef inline const unsigned char* take(Text* rest, uint32_t count) except NULL:
+    if count > <size_t>length(rest[0]):
+        raise MalformedMessage("a row is cut short")
+    rest.at += count
+    return rest.at - count
+
+
+cdef uint32_t murmur2(Text key) noexcept:
+    cdef uint32_t word, multiplier = 0x5BD1E995U
+    cdef uint32_t digest = 0x9747B28CU ^ <uint32_t>length(key)
+    cdef Py_ssize_t at
+    while length(key) >= 4:
+        word = (key.at[0] | key.at[1] << 8 | key.at[2] << 16 | <uint32_t>key.at[3] << 24) * multiplier
+        digest = digest * multiplier ^ (word ^ word >> 24) * multiplier
+        key.at += 4
+    if length(key):
+        for at in range(length(key)):
+            digest ^= key.at[at] << 8 * at
+        digest *= multiplier
+    digest = (digest ^ digest >> 13) * multiplier
+    return digest ^ digest >> 15

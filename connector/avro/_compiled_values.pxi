@@ -1,0 +1,439 @@
+# Part of _compiled.pyx: PostgreSQL's text for one value, written as Avro. _values.py is its twin.
+
+from libc.math cimport isinf
+from libc.stdlib cimport strtod, strtof
+
+cdef enum Kind:
+    BOOLEAN, INT, LONG, FLOAT, DOUBLE, DECIMAL, MONEY, DATE, TIME, TIMESTAMP, TIMESTAMPTZ
+    BYTES, STRING, VECTOR, ARRAY
+
+cdef enum Outcome:
+    EXACT, APPROXIMATE, UNREADABLE
+
+cdef enum:
+    FIRST_DAY = -719162
+    LAST_DAY = 2932896
+    FIRST_YEAR_BC = 4714
+    DIMENSIONS_MAX = 6
+    FLOAT_TEXT_MAX = 40
+    LONG_DIGITS = 18  # as many as always fit
+
+cdef int64_t DAY_US = 86_400_000_000
+
+
+@cython.final
+cdef class Codec:
+    cdef int kind, precision, scale
+    cdef unsigned char delimiter
+    cdef Codec element
+    cdef Buffer unquoted
+
+    def __cinit__(self, codec):
+        self.kind, self.precision, self.scale = codec.kind, codec.precision, codec.scale
+        self.delimiter = ord(codec.delimiter)
+        if self.kind == ARRAY:
+            self.element = Codec(codec.element)
+
+    def __dealloc__(self):
+        PyMem_Free(self.unquoted.data)
+
+
+cdef inline int write_nullable(Buffer* out, Codec codec, Text text) except -1:
+    if codec.kind == DECIMAL and equals(text, b"NaN", 3):
+        put_long(out, 0)
+        return APPROXIMATE
+    put_long(out, 1)
+    return write_value(out, codec, text)
+
+
+cdef int write_value(Buffer* out, Codec codec, Text text) except -1:
+    cdef int64_t number
+    cdef bytes replaced
+    if codec.kind == STRING:
+        if is_utf8(text):
+            put_bytes(out, text)
+            return EXACT
+        replaced = bytes_of(text).decode(errors="replace").encode()
+        put_bytes(out, text_of(replaced))
+        return APPROXIMATE
+    if codec.kind == DECIMAL:
+        return write_decimal(out, codec, text)
+    if codec.kind == MONEY:
+        if not read_money(text, &number):
+            return UNREADABLE
+        put_twos_complement(out, number)
+        return EXACT
+    if codec.kind == DATE:
+        return put_clamped(out, number, FIRST_DAY, LAST_DAY) if read_date(text, &number) else UNREADABLE
+    if codec.kind == TIME:
+        return put_clamped(out, number, 0, DAY_US - 1) if read_time(text, &number) else UNREADABLE
+    if codec.kind == TIMESTAMP or codec.kind == TIMESTAMPTZ:
+        if not (read_infinite(text, &number) or read_timestamp(codec, text, &number)):
+            return UNREADABLE
+        return put_clamped(out, number, FIRST_DAY * DAY_US, (LAST_DAY + 1) * DAY_US - 1)
+    if codec.kind == VECTOR:
+        return write_vector(out, text)
+    if codec.kind == ARRAY:
+        return write_array(out, codec, text)
+    return write_plain(out, codec, text)
+
+
+cdef int write_key(Buffer* out, Codec codec, Text text) except -1:
+    cdef int64_t number
+    cdef bint readable
+    if codec.kind == MONEY:
+        readable = read_money(text, &number)
+    elif codec.kind == DATE:
+        readable = read_date(text, &number)
+    elif codec.kind == TIME:
+        readable = read_time(text, &number)
+    elif codec.kind == TIMESTAMP or codec.kind == TIMESTAMPTZ:
+        readable = read_infinite(text, &number)
+        if not readable:
+            readable = read_timestamp(codec, text, &number)
+            if readable and number == INT64_MAX:
+                return APPROXIMATE
+    else:
+        return write_value(out, codec, text)
+    if not readable:
+        return UNREADABLE
+    put_long(out, number)
+    return EXACT
+
+
+cdef int write_plain(Buffer* out, Codec codec, Text text) except -1:
+    cdef int64_t number
+    if codec.kind == LONG or codec.kind == INT:
+        if not read_integer(text, &number) or codec.kind == INT and not INT32_MIN <= number <= INT32_MAX:
+            return UNREADABLE
+        put_long(out, number)
+        return EXACT
+    if codec.kind == BOOLEAN:
+        if length(text) != 1 or text.at[0] not in b"tf":
+            return UNREADABLE
+        put_little_endian(out, text.at[0] == b"t", 1)
+        return EXACT
+    if codec.kind == BYTES:
+        return write_hex(out, text)
+    return write_float(out, text, codec.kind == FLOAT)
+
+
+cdef inline int put_clamped(Buffer* out, int64_t number, int64_t low, int64_t high) except -1:
+    put_long(out, min(max(number, low), high))
+    return EXACT if low <= number <= high else APPROXIMATE
+
+
+# Scanning
+
+
+cdef inline bint equals(Text text, const char* word, Py_ssize_t count) noexcept:
+    return length(text) == count and memcmp(text.at, word, count) == 0
+
+
+cdef inline bint skip(Text* text, unsigned char expected) noexcept:
+    if text.at < text.end and text.at[0] == expected:
+        text.at += 1
+        return True
+    return False
+
+
+cdef inline bint at_digit(Text text) noexcept:
+    return text.at < text.end and 48 <= text.at[0] <= 57
+
+
+cdef inline Py_ssize_t digits(Text* text, uint64_t* number) noexcept:
+    """Appends a run of digits to `number`, and counts them. Past 19 digits the number is meaningless."""
+    cdef const unsigned char* start = text.at
+    while at_digit(text[0]):
+        number[0] = number[0] * 10 + (text.at[0] - 48)
+        text.at += 1
+    return text.at - start
+
+
+cdef bint is_utf8(Text text) noexcept:
+    cdef uint64_t eight
+    cdef unsigned char lead, low, high
+    cdef Py_ssize_t following
+    while text.at < text.end:
+        if length(text) >= 8:
+            memcpy(&eight, text.at, 8)
+            if not eight & 0x8080808080808080ULL:
+                text.at += 8
+                continue
+        lead = text.at[0]
+        text.at += 1
+        if lead < 0x80:
+            continue
+        following = 1 if lead < 0xE0 else 2 if lead < 0xF0 else 3
+        if not 0xC2 <= lead <= 0xF4 or length(text) < following:
+            return False
+        # These bounds rule out overlong forms, surrogates, and what lies past U+10FFFF.
+        low = 0xA0 if lead == 0xE0 else 0x90 if lead == 0xF0 else 0x80
+        high = 0x9F if lead == 0xED else 0x8F if lead == 0xF4 else 0xBF
+        for _ in range(following):
+            if not low <= text.at[0] <= high:
+                return False
+            low, high = 0x80, 0xBF
+            text.at += 1
+    return True
+
+
+# Numbers
+
+
+cdef inline bint signed_long(bint negative, uint64_t magnitude, Py_ssize_t count, int64_t* number) noexcept:
+    number[0] = <int64_t>(~magnitude + 1 if negative else magnitude)
+    return 1 <= count <= LONG_DIGITS + 1 and magnitude <= <uint64_t>INT64_MAX + negative
+
+
+cdef bint read_integer(Text text, int64_t* number) noexcept:
+    cdef uint64_t magnitude = 0
+    cdef bint negative = skip(&text, b"-")
+    cdef Py_ssize_t count = digits(&text, &magnitude)
+    return not length(text) and signed_long(negative, magnitude, count, number)
+
+
+cdef bint read_money(Text text, int64_t* number) noexcept:
+    cdef uint64_t magnitude = 0
+    cdef bint negative = skip(&text, b"-")
+    if not skip(&text, b"$") or skip(&text, b"."):
+        return False
+    cdef Py_ssize_t count = digits(&text, &magnitude)
+    while skip(&text, b","):
+        count += digits(&text, &magnitude)
+    if not skip(&text, b".") or digits(&text, &magnitude) != 2 or length(text):
+        return False
+    return signed_long(negative, magnitude, count + 2, number)
+
+
+cdef bint is_finite_float(Text text) noexcept:
+    cdef uint64_t unused = 0
+    skip(&text, b"-")
+    if not digits(&text, &unused) or skip(&text, b".") and not digits(&text, &unused):
+        return False
+    if skip(&text, b"e") and not ((skip(&text, b"+") or skip(&text, b"-")) and 1 <= digits(&text, &unused) <= 3):
+        return False
+    return not length(text)
+
+
+cdef int write_float(Buffer* out, Text text, bint single) except -1:
+    cdef char terminated[FLOAT_TEXT_MAX + 1]
+    cdef char* stop
+    cdef double number
+    cdef float narrow
+    cdef uint64_t bits
+    cdef uint32_t narrow_bits
+    cdef bint finite = length(text) <= FLOAT_TEXT_MAX and is_finite_float(text)
+    if not (finite or equals(text, b"NaN", 3) or equals(text, b"Infinity", 8) or equals(text, b"-Infinity", 9)):
+        return UNREADABLE
+    memcpy(terminated, text.at, length(text))
+    terminated[length(text)] = 0
+    if single:
+        number = narrow = strtof(terminated, &stop)
+        memcpy(&narrow_bits, &narrow, 4)
+        put_little_endian(out, narrow_bits, 4)
+    else:
+        number = strtod(terminated, &stop)
+        memcpy(&bits, &number, 8)
+        put_little_endian(out, bits, 8)
+    # It stops short if something in this process chose a locale with a decimal comma.
+    return UNREADABLE if stop[0] or finite and isinf(number) else EXACT
+
+
+cdef int write_decimal(Buffer* out, Codec codec, Text text) except -1:
+    cdef uint64_t magnitude = 0
+    cdef Py_ssize_t fraction = 0
+    cdef bint negative = skip(&text, b"-")
+    if not at_digit(text):
+        return UNREADABLE
+    while skip(&text, b"0"):
+        pass
+    cdef Text significant = text
+    cdef Py_ssize_t whole = digits(&text, &magnitude)
+    if skip(&text, b"."):
+        fraction = digits(&text, &magnitude)
+        if not fraction:
+            return UNREADABLE
+    if length(text) or fraction > codec.scale or whole + codec.scale > codec.precision:
+        return UNREADABLE
+    if whole + codec.scale <= LONG_DIGITS:
+        for _ in range(codec.scale - fraction):
+            magnitude *= 10
+        put_twos_complement(out, -<int64_t>magnitude if negative else <int64_t>magnitude)
+        return EXACT
+    large = int(b"0" + bytes_of(significant).replace(b".", b"") + b"0" * (codec.scale - fraction))
+    if negative:
+        large = -large
+    cdef bytes packed = large.to_bytes((~large if large < 0 else large).bit_length() // 8 + 1, signed=True)
+    put_bytes(out, text_of(packed))
+    return EXACT
+
+
+cdef inline int nibble(unsigned char digit) noexcept:
+    return digit - 48 if 48 <= digit <= 57 else digit - 87 if 97 <= digit <= 102 else 256
+
+
+cdef int write_hex(Buffer* out, Text text) except -1:
+    if not (skip(&text, b"\\") and skip(&text, b"x")) or length(text) % 2:
+        return UNREADABLE
+    cdef Py_ssize_t at, count = length(text) // 2
+    cdef int byte
+    put_long(out, count)
+    cdef unsigned char* room = reserve(out, count)
+    for at in range(count):
+        byte = nibble(text.at[2 * at]) << 4 | nibble(text.at[2 * at + 1])
+        if byte > 255:
+            return UNREADABLE
+        room[at] = byte
+    out.size += count
+    return EXACT
+
+
+# Dates and times
+
+
+cdef inline bint read_infinite(Text text, int64_t* number) noexcept:
+    number[0] = INT64_MIN if skip(&text, b"-") else INT64_MAX
+    return equals(text, b"infinity", 8)
+
+
+cdef inline bint cut_era(Text* text) noexcept:
+    if length(text[0]) >= 3 and memcmp(text.end - 3, b" BC", 3) == 0:
+        text.end -= 3
+        return True
+    return False
+
+
+cdef bint scan_days(Text* text, bint before_christ, int64_t* days) noexcept:
+    cdef uint64_t written_year = 0, month = 0, day = 0
+    if not (
+        4 <= digits(text, &written_year) <= 7
+        and skip(text, b"-") and digits(text, &month) == 2
+        and skip(text, b"-") and digits(text, &day) == 2
+        and written_year >= 1 and 1 <= month <= 12 and 1 <= day <= 31
+        and not (before_christ and written_year > FIRST_YEAR_BC)
+    ):
+        return False
+    # Twelve cycles of 400 years keep the year positive, where C divides as Python does.
+    cdef int64_t year = (1 - <int64_t>written_year if before_christ else <int64_t>written_year) + 4800
+    year, month = (year, month - 3) if month > 2 else (year - 1, month + 9)
+    days[0] = year * 365 + year // 4 - year // 100 + year // 400 + <int64_t>((153 * month + 2) // 5 + day)
+    days[0] -= 719_469 + 12 * 146_097
+    return True
+
+
+cdef bint scan_micros(Text* text, int64_t* micros) noexcept:
+    cdef uint64_t hours = 0, minutes = 0, seconds = 0, fraction = 0
+    cdef Py_ssize_t places
+    if not (
+        digits(text, &hours) == 2
+        and skip(text, b":") and digits(text, &minutes) == 2 and minutes < 60
+        and skip(text, b":") and digits(text, &seconds) == 2 and seconds < 60
+    ):
+        return False
+    if skip(text, b"."):
+        places = digits(text, &fraction)
+        if not 1 <= places <= 6:
+            return False
+        for _ in range(6 - places):
+            fraction *= 10
+    micros[0] = ((hours * 60 + minutes) * 60 + seconds) * 1_000_000 + fraction
+    return micros[0] <= DAY_US
+
+
+cdef bint read_date(Text text, int64_t* days) noexcept:
+    if read_infinite(text, days):
+        return True
+    cdef bint before_christ = cut_era(&text)
+    return scan_days(&text, before_christ, days) and not length(text)
+
+
+cdef bint read_time(Text text, int64_t* micros) noexcept:
+    return scan_micros(&text, micros) and not length(text)
+
+
+cdef bint read_timestamp(Codec codec, Text text, int64_t* micros) noexcept:
+    """A moment that a long cannot count comes out as the largest long."""
+    cdef int64_t days, of_day
+    cdef bint before_christ = cut_era(&text)
+    if not (scan_days(&text, before_christ, &days) and skip(&text, b" ") and scan_micros(&text, &of_day)):
+        return False
+    micros[0] = INT64_MAX if days > (INT64_MAX - of_day) // DAY_US else days * DAY_US + of_day
+    return equals(text, b"+00", 3) if codec.kind == TIMESTAMPTZ else not length(text)
+
+
+# Collections
+
+
+cdef int write_vector(Buffer* out, Text text) except -1:
+    cdef Py_ssize_t start = out.size, items = 0
+    cdef Text item
+    if not skip(&text, b"[") or not length(text) or (text.end - 1)[0] != b"]":
+        return UNREADABLE
+    text.end -= 1
+    while not items or skip(&text, b","):
+        item.at = text.at
+        while text.at < text.end and text.at[0] != b",":
+            text.at += 1
+        item.end = text.at
+        if write_float(out, item, True) == UNREADABLE:
+            return UNREADABLE
+        items += 1
+    close_array(out, start, items)
+    return EXACT
+
+
+cdef int write_array(Buffer* out, Codec codec, Text text) except -1:
+    cdef Py_ssize_t start = out.size, items = 0, depth = 0
+    cdef int outcome = EXACT
+    if skip(&text, b"["):
+        outcome = APPROXIMATE
+        while text.at < text.end and text.at[0] != b"=":
+            text.at += 1
+        skip(&text, b"=")
+    if not length(text) or text.at[0] != b"{":
+        return UNREADABLE
+    while items or not equals(text, b"{}", 2):
+        while skip(&text, b"{"):
+            depth += 1
+        if depth > DIMENSIONS_MAX:
+            return UNREADABLE
+        outcome = max(outcome, write_element(out, codec, &text), <int>(APPROXIMATE if depth > 1 else EXACT))
+        if outcome == UNREADABLE:
+            return UNREADABLE
+        items += 1
+        while skip(&text, b"}"):
+            depth -= 1
+        if depth == 0 and not length(text):
+            break
+        if depth <= 0 or not skip(&text, codec.delimiter):
+            return UNREADABLE
+    close_array(out, start, items)
+    return outcome
+
+
+cdef int write_element(Buffer* out, Codec codec, Text* text) except -1:
+    cdef Text element = text[0]
+    cdef unsigned char* room
+    cdef int outcome
+    if not skip(text, b'"'):
+        while text.at < text.end and text.at[0] not in b'{}"\\' and text.at[0] != codec.delimiter:
+            text.at += 1
+        element.end = text.at
+        if equals(element, b"NULL", 4):
+            put_long(out, 0)
+            return EXACT
+        return write_nullable(out, codec.element, element) if length(element) else UNREADABLE
+    element.at = room = reserve(&codec.unquoted, length(text[0]))
+    while not skip(text, b'"'):
+        skip(text, b"\\")
+        if not length(text[0]):
+            return UNREADABLE
+        room[0] = text.at[0]
+        room += 1
+        text.at += 1
+    element.end = room
+    outcome = write_nullable(out, codec.element, element)
+    if length(text[0]) <= DIMENSIONS_MAX:  # the array ends here
+        empty(&codec.unquoted)
+    return outcome

@@ -1,0 +1,197 @@
+"""The readable transcoder, on fastavro. It is the specification of the compiled one.
+
+Both turn a pgoutput row message into Kafka records by a plan, and they agree on every byte and every
+error (tests/unit/test_twins.py). A message that fails adds no record.
+"""
+
+import io
+import json
+from enum import Enum
+from typing import Any
+
+import fastavro
+
+from connector import pgoutput
+from connector.avro import _values
+from connector.avro.plan import Field, Plan
+from connector.errors import BadKey, MalformedMessage
+from connector.model import Record, Stamp
+
+
+class Marker(Enum):
+    UNCHANGED = "a large value that the update left alone"
+
+
+Row = list[bytes | Marker | None]
+
+
+class Transcoder:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._value_schema = fastavro.parse_schema(json.loads(plan.value.schema))
+        self._key_schema = fastavro.parse_schema(json.loads(plan.key.schema)) if plan.key else None
+
+    def change(self, message: bytes, stamp: Stamp, lsn: int, ordinal: int, now_ms: int, out: list[Record]) -> int:
+        """Appends the records of an Insert, Update or Delete to `out`, and returns their size in bytes."""
+        old, whole, new = _rows(message, self._plan.width)
+        if old is not None and new is not None:
+            # A null in an old row may only mean "not in the replica identity", so it fills nothing.
+            new = [
+                was if now is Marker.UNCHANGED and was is not None else now for was, now in zip(old, new, strict=True)
+            ]
+        old_key, new_key = self._key(old), self._key(new)
+
+        def event(op: str, before: Row | None, after: Row | None) -> bytes:
+            return self._event(op, before, after, stamp, lsn, ordinal, now_ms)
+
+        pairs: list[tuple[bytes | None, bytes | None]] = []
+        moved = old is not None and new is not None and old_key != new_key
+        if new is None or moved:
+            pairs.append((old_key, event("d", old, None)))
+            if old_key is not None:
+                pairs.append((old_key, None))
+        if moved or message[pgoutput.TAG_AT] == pgoutput.INSERT:
+            pairs.append((new_key, event("c", None, new)))
+        elif new is not None:
+            pairs.append((new_key, event("u", old if whole else None, new)))
+        return self._append(pairs, out)
+
+    def truncate(self, stamp: Stamp, lsn: int, ordinal: int, now_ms: int, out: list[Record]) -> int:
+        """Appends the `t` event of a keyless table."""
+        return self._append([(None, self._event("t", None, None, stamp, lsn, ordinal, now_ms))], out)
+
+    def _append(self, pairs: list[tuple[bytes | None, bytes | None]], out: list[Record]) -> int:
+        for key, value in pairs:
+            out.append((self._plan.topic, value, key, partition_of(key, self._plan.partitions) if key else 0))
+        return sum(len(key or b"") + len(value or b"") for key, value in pairs)
+
+    def _key(self, row: Row | None) -> bytes | None:
+        if row is None or self._plan.key is None:
+            return None
+        key = {}
+        for field in self._plan.key.fields:
+            text = row[field.at]
+            if not isinstance(text, bytes):
+                raise BadKey(field.column, "PostgreSQL sent no value for it")
+            try:
+                key[field.name] = _values.read_key(field.codec, text)
+            except _values.Unreadable:
+                raise _unreadable(field) from None
+            except _values.Unwritable:
+                raise BadKey(field.column, "Avro cannot hold its value exactly") from None
+        return _framed(self._plan.key_schema_id, self._key_schema, key)
+
+    def _event(
+        self,
+        op: str,
+        before: Row | None,
+        after: Row | None,
+        stamp: Stamp,
+        lsn: int,
+        ordinal: int,
+        now_ms: int,
+    ) -> bytes:
+        remarks: list[dict[str, Any]] = []
+        envelope = {
+            "before": self._image("before", before, remarks),
+            "after": self._image("after", after, remarks),
+            "source": {
+                "db": self._plan.database,
+                "schema": self._plan.table.schema,
+                "table": self._plan.table.table,
+                "txId": stamp.xid,
+                "ts_us": stamp.ts_us,
+                "epoch": stamp.epoch,
+                "commit_lsn": stamp.commit_lsn,
+                "lsn": lsn,
+                "ordinal": ordinal,
+            },
+            "op": op,
+            "ts_ms": now_ms,
+            "remarks": remarks,
+        }
+        return _framed(self._plan.value_schema_id, self._value_schema, envelope)
+
+    def _image(self, which: str, row: Row | None, remarks: list[dict[str, Any]]) -> dict[str, Any] | None:
+        if row is None:
+            return None
+        image: dict[str, Any] = {}
+        for field in self._plan.value.fields:
+            text = row[field.at]
+            remark = {"row": which, "column": field.name}
+            image[field.name] = None
+            if text is Marker.UNCHANGED:
+                remarks.append({**remark, "kind": "unchanged", "text": None})
+            elif text is not None:
+                try:
+                    image[field.name], exact = _values.read_value(field.codec, text)
+                except _values.Unreadable:
+                    raise _unreadable(field) from None
+                if not exact:
+                    remarks.append({**remark, "kind": "approximate", "text": _values.remark_text(text)})
+        return image
+
+
+def partition_of(key: bytes, partitions: int) -> int:
+    """Java's partitioner: MurmurHash2 of the key's bytes."""
+    multiplier, mask = 0x5BD1E995, 0xFFFFFFFF
+    digest = 0x9747B28C ^ len(key)
+    tail_at = len(key) & ~3
+    for at in range(0, tail_at, 4):
+        word = int.from_bytes(key[at : at + 4], "little") * multiplier & mask
+        digest = (digest * multiplier ^ (word ^ word >> 24) * multiplier) & mask
+    if tail := key[tail_at:]:
+        digest = (digest ^ int.from_bytes(tail, "little")) * multiplier & mask
+    digest = (digest ^ digest >> 13) * multiplier & mask
+    return ((digest ^ digest >> 15) & 0x7FFFFFFF) % partitions
+
+
+def _framed(schema_id: int, schema: Any, datum: dict[str, Any]) -> bytes:
+    buffer = io.BytesIO()
+    buffer.write(b"\0" + schema_id.to_bytes(4))
+    fastavro.schemaless_writer(buffer, schema, datum)
+    return buffer.getvalue()
+
+
+def _unreadable(field: Field) -> MalformedMessage:
+    return MalformedMessage(f'the column "{field.column}" does not hold a value of its type')
+
+
+def _rows(message: bytes, width: int) -> tuple[Row | None, bool, Row | None]:
+    """The old row, whether that is whole and not just the replica identity, and the new row."""
+    reader = io.BytesIO(message)
+
+    def take(count: int) -> bytes:
+        if count > len(message) - reader.tell():
+            raise MalformedMessage("a row is cut short")
+        return reader.read(count)
+
+    def row() -> Row:
+        if (count := int.from_bytes(take(2))) != width:
+            raise MalformedMessage(f"a row has {count} values for {width} columns")
+        return [value() for _ in range(width)]
+
+    def value() -> bytes | Marker | None:
+        match take(1):
+            case b"n":
+                return None
+            case b"u":
+                return Marker.UNCHANGED
+            case b"t":
+                return take(int.from_bytes(take(4)))
+        raise MalformedMessage("a value has an unknown tag")
+
+    tag = take(pgoutput.TUPLES_AT)[pgoutput.TAG_AT]
+    old, whole, new = None, False, None
+    kind = take(1)
+    if tag in (pgoutput.UPDATE, pgoutput.DELETE) and kind in b"KO":
+        old, whole = row(), kind == b"O"
+        if tag == pgoutput.UPDATE:
+            kind = take(1)
+    if tag in (pgoutput.INSERT, pgoutput.UPDATE) and kind == b"N":
+        new = row()
+    elif tag != pgoutput.DELETE or old is None:
+        raise MalformedMessage("a row has an unknown tag")
+    if reader.tell() != len(message):
+        raise MalformedMessage("a row has bytes left over")
+    return old, whole, new

@@ -1,0 +1,245 @@
+"""PostgreSQL's text for one value, read into what fastavro writes. Part of the readable twin.
+
+Sessions pin DateStyle, TimeZone, bytea_output and lc_monetary, so each type has one spelling.
+Dates are counted with integers, because `datetime` has no year 0 or 10000.
+"""
+
+import math
+import re
+import struct
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from connector.avro.plan import Codec, Kind
+
+LONG_MIN, LONG_MAX = -(2**63), 2**63 - 1
+DAY_US = 86_400_000_000
+FIRST_DAY, LAST_DAY = -719_162, 2_932_896  # 0001-01-01 and 9999-12-31
+FIRST_YEAR_BC = 4714
+DIMENSIONS_MAX = 6
+FLOAT_TEXT_MAX = 40
+
+_DATE = rb"(\d{4,7})-(\d\d)-(\d\d)"
+_TIME = rb"(\d\d):([0-5]\d):([0-5]\d)(?:\.(\d{1,6}))?"
+_INFINITE = {b"infinity": LONG_MAX, b"-infinity": LONG_MIN}
+
+
+class Unreadable(Exception):
+    """The text is not one that PostgreSQL writes for this type."""
+
+
+class Unwritable(Exception):
+    """No key holds this value exactly."""
+
+
+class Value(NamedTuple):
+    datum: Any
+    exact: bool = True
+
+
+def read_value(codec: Codec, text: bytes) -> Value:
+    match codec.kind:
+        case Kind.DECIMAL if text == b"NaN":
+            return Value(None, exact=False)
+        case Kind.DECIMAL:
+            return Value(_twos_complement(_unscaled(codec, text)))
+        case Kind.MONEY:
+            return Value(_twos_complement(_money(text)))
+        case Kind.DATE:
+            return _clamped(_date(text), FIRST_DAY, LAST_DAY)
+        case Kind.TIME:
+            return _clamped(_time(text), 0, DAY_US - 1)
+        case Kind.TIMESTAMP | Kind.TIMESTAMPTZ:
+            micros = _INFINITE.get(text) or _timestamp(codec, text)
+            return _clamped(micros, FIRST_DAY * DAY_US, (LAST_DAY + 1) * DAY_US - 1)
+        case Kind.STRING:
+            return Value(text.decode(errors="replace"), exact=_is_utf8(text))
+        case Kind.VECTOR:
+            return Value([_float(item) for item in _match(rb"\[(.*)\]", text)[1].split(b",")])
+        case Kind.ARRAY:
+            return _array(codec, text)
+    return Value(_plain(codec, text))
+
+
+def read_key(codec: Codec, text: bytes) -> Any:
+    match codec.kind:
+        case Kind.MONEY:
+            return _money(text)
+        case Kind.DATE:
+            return _date(text)
+        case Kind.TIME:
+            return _time(text)
+        case Kind.TIMESTAMP | Kind.TIMESTAMPTZ if text in _INFINITE:
+            return _INFINITE[text]
+        case Kind.TIMESTAMP | Kind.TIMESTAMPTZ:
+            if (micros := _timestamp(codec, text)) >= LONG_MAX:
+                raise Unwritable
+            return micros
+        case Kind.STRING:
+            if not _is_utf8(text):
+                raise Unwritable
+            return text.decode()
+    return _plain(codec, text)
+
+
+def remark_text(text: bytes) -> str:
+    return text.decode() if _is_utf8(text) else text.hex()
+
+
+def _plain(codec: Codec, text: bytes) -> Any:
+    match codec.kind:
+        case Kind.BOOLEAN:
+            return _match(rb"[tf]", text)[0] == b"t"
+        case Kind.INT:
+            return _integer(text, bits=32)
+        case Kind.LONG:
+            return _integer(text, bits=64)
+        case Kind.FLOAT:
+            return _float(text)
+        case Kind.DOUBLE:
+            return _double(text)
+        case Kind.BYTES:
+            digits = _match(rb"\\x([0-9a-f]*)", text)[1]
+            _require(len(digits) % 2 == 0)
+            return bytes.fromhex(digits.decode())
+    raise AssertionError(codec)
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise Unreadable
+
+
+def _match(pattern: bytes, text: bytes) -> re.Match[bytes]:
+    if match := re.fullmatch(pattern, text, re.DOTALL):
+        return match
+    raise Unreadable
+
+
+def _is_utf8(text: bytes) -> bool:
+    try:
+        text.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def _clamped(number: int, low: int, high: int) -> Value:
+    return Value(min(max(number, low), high), exact=low <= number <= high)
+
+
+def _integer(text: bytes, bits: int) -> int:
+    number = int(_match(rb"-?\d{1,19}", text)[0])
+    _require(-(2 ** (bits - 1)) <= number < 2 ** (bits - 1))
+    return number
+
+
+def _double(text: bytes) -> float:
+    if text in (b"NaN", b"Infinity", b"-Infinity"):
+        return float(text)
+    _require(len(text) <= FLOAT_TEXT_MAX)
+    number = float(_match(rb"-?\d+(\.\d+)?(e[+-]\d{1,3})?", text)[0])
+    _require(math.isfinite(number))
+    return number
+
+
+def _float(text: bytes) -> float:
+    number = _double(text)
+    if not math.isfinite(number):
+        return number
+    # Rounding to a double and then to a float gets 7.038531e-26 wrong. Rounding to an odd double never does.
+    exact, rounded = Decimal(text.decode()), Decimal(number)
+    if exact != rounded and struct.pack("<d", number)[0] % 2 == 0:
+        number = math.nextafter(number, math.inf if exact > rounded else -math.inf)
+    try:
+        single: float = struct.unpack("<f", struct.pack("<f", number))[0]
+    except OverflowError:
+        raise Unreadable from None
+    return single
+
+
+def _unscaled(codec: Codec, text: bytes) -> int:
+    sign, whole, fraction = _match(rb"(-?)(\d+)(?:\.(\d+))?", text).groups(b"")
+    whole = whole.lstrip(b"0")
+    _require(len(fraction) <= codec.scale and len(whole) + codec.scale <= codec.precision)
+    return int(sign + b"0" + whole + fraction.ljust(codec.scale, b"0"))
+
+
+def _money(text: bytes) -> int:
+    """The stored count of the smallest unit. Under the C locale its digits are all there."""
+    sign, whole, cents = _match(rb"(-?)\$([\d,]+)\.(\d\d)", text).groups()
+    return _integer(sign + whole.replace(b",", b"") + cents, bits=64)
+
+
+def _twos_complement(number: int) -> bytes:
+    magnitude = ~number if number < 0 else number
+    return number.to_bytes(magnitude.bit_length() // 8 + 1, signed=True)
+
+
+def _date(text: bytes) -> int:
+    return _INFINITE.get(text) or _days(*_match(_DATE + rb"( BC)?", text).groups(b""))
+
+
+def _time(text: bytes) -> int:
+    return _micros(*_match(_TIME, text).groups(b""))
+
+
+def _timestamp(codec: Codec, text: bytes) -> int:
+    zone = rb"\+00" if codec.kind is Kind.TIMESTAMPTZ else b""
+    year, month, day, *time, era = _match(_DATE + b" " + _TIME + zone + rb"( BC)?", text).groups(b"")
+    return _days(year, month, day, era) * DAY_US + _micros(*time)
+
+
+def _days(year_digits: bytes, month_digits: bytes, day_digits: bytes, era: bytes) -> int:
+    year, month, day = int(year_digits), int(month_digits), int(day_digits)
+    _require(year >= 1 and 1 <= month <= 12 and 1 <= day <= 31 and not (era and year > FIRST_YEAR_BC))
+    if era:
+        year = 1 - year
+    # With years that begin in March, the leap day comes last.
+    year, month = (year, month - 3) if month > 2 else (year - 1, month + 9)
+    return year * 365 + year // 4 - year // 100 + year // 400 + (153 * month + 2) // 5 + day - 719_469
+
+
+def _micros(hours: bytes, minutes: bytes, seconds: bytes, fraction: bytes) -> int:
+    micros = ((int(hours) * 60 + int(minutes)) * 60 + int(seconds)) * 1_000_000 + int(fraction.ljust(6, b"0"))
+    _require(micros <= DAY_US)
+    return micros
+
+
+def _array(codec: Codec, text: bytes) -> Value:
+    assert codec.element
+    bounds, body = _match(rb"(\[[^=]*=)?(\{.*)", text).groups()
+    items: list[Any] = []
+    exact = not bounds
+    for depth, element in _elements(body, codec.delimiter.encode()):
+        value = Value(None) if element is None else read_value(codec.element, element)
+        items.append(value.datum)
+        exact = exact and value.exact and depth == 1
+    return Value(items, exact)
+
+
+def _elements(body: bytes, delimiter: bytes) -> Iterator[tuple[int, bytes | None]]:
+    """Each element in order, with the number of braces that are open around it."""
+    if body == b"{}":
+        return
+    bare = rb'[^{}"\\%s]+' % re.escape(delimiter)
+    item = re.compile(rb'(\{*)(?:"((?:[^"\\]|\\.)*)"|(%s))(\}*)' % bare, re.DOTALL)
+    at = depth = 0
+    while True:
+        if not (match := item.match(body, at)):
+            raise Unreadable
+        opened, quoted, word, closed = match.groups()
+        depth += len(opened)
+        _require(depth <= DIMENSIONS_MAX)
+        if quoted is not None:
+            yield depth, re.sub(rb"\\(.)", rb"\1", quoted, flags=re.DOTALL)
+        else:
+            yield depth, None if word == b"NULL" else word
+        depth -= len(closed)
+        at = match.end()
+        if depth <= 0:
+            _require(depth == 0 and at == len(body))
+            return
+        _require(body.startswith(delimiter, at))
+        at += 1

@@ -1,0 +1,19 @@
+"""Picks the transcoder: the compiled one, or its readable twin where nothing could be compiled."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from connector.avro._reference import Transcoder
+
+    COMPILED: bool
+else:
+    try:
+        from connector.avro._compiled import Transcoder
+
+        COMPILED = True
+    except ImportError:
+        from connector.avro._reference import Transcoder
+
+        COMPILED = False
+
+__all__ = ["COMPILED", "Transcoder"]

@@ -1,0 +1,99 @@
+"""The one table of PostgreSQL types: their Avro types and codecs, in values and in keys."""
+
+from typing import Any, NamedTuple
+
+from connector.avro.plan import Codec, Kind
+from connector.model import ColumnType
+
+MONEY_DIGITS = 19
+
+
+class Mapping(NamedTuple):
+    avro: Any
+    codec: Codec
+
+
+class KeyMapping(NamedTuple):
+    avro: str
+    codec: Codec
+    family: str  # types of one family give equal keys the same bytes
+
+
+def _logical(physical: str, logical: str) -> dict[str, Any]:
+    return {"type": physical, "logicalType": logical}
+
+
+TEXT = Mapping("string", Codec(Kind.STRING))
+
+_VALUES = {
+    "bool": Mapping("boolean", Codec(Kind.BOOLEAN)),
+    "int2": Mapping("int", Codec(Kind.INT)),
+    "int4": Mapping("int", Codec(Kind.INT)),
+    "int8": Mapping("long", Codec(Kind.LONG)),
+    "oid": Mapping("long", Codec(Kind.LONG)),
+    "float4": Mapping("float", Codec(Kind.FLOAT)),
+    "float8": Mapping("double", Codec(Kind.DOUBLE)),
+    "date": Mapping(_logical("int", "date"), Codec(Kind.DATE)),
+    "time": Mapping(_logical("long", "time-micros"), Codec(Kind.TIME)),
+    "timestamp": Mapping(_logical("long", "local-timestamp-micros"), Codec(Kind.TIMESTAMP)),
+    "timestamptz": Mapping(_logical("long", "timestamp-micros"), Codec(Kind.TIMESTAMPTZ)),
+    "uuid": Mapping(_logical("string", "uuid"), Codec(Kind.STRING)),
+    "bytea": Mapping("bytes", Codec(Kind.BYTES)),
+    "vector": Mapping({"type": "array", "items": "float"}, Codec(Kind.VECTOR)),
+    "halfvec": Mapping({"type": "array", "items": "float"}, Codec(Kind.VECTOR)),
+}
+
+_KEYS = {
+    "bool": KeyMapping("boolean", Codec(Kind.BOOLEAN), "boolean"),
+    **dict.fromkeys(("int2", "int4", "int8", "oid"), KeyMapping("long", Codec(Kind.LONG), "integer")),
+    "float4": KeyMapping("float", Codec(Kind.FLOAT), "real"),
+    "float8": KeyMapping("double", Codec(Kind.DOUBLE), "double precision"),
+    "money": KeyMapping("long", Codec(Kind.MONEY), "money"),
+    "date": KeyMapping("long", Codec(Kind.DATE), "date"),
+    "time": KeyMapping("long", Codec(Kind.TIME), "time"),
+    "timestamp": KeyMapping("long", Codec(Kind.TIMESTAMP), "timestamp"),
+    "timestamptz": KeyMapping("long", Codec(Kind.TIMESTAMPTZ), "timestamptz"),
+    "bytea": KeyMapping("bytes", Codec(Kind.BYTES), "bytea"),
+}
+
+
+def value_mapping(type_: ColumnType) -> Mapping:
+    if type_.element:
+        element = value_mapping(type_.element)
+        codec = Codec(Kind.ARRAY, element=element.codec, delimiter=type_.element.delimiter)
+        return Mapping({"type": "array", "items": ["null", element.avro]}, codec)
+    if type_.base == "money":
+        return _decimal(Kind.MONEY, MONEY_DIGITS, type_.modifier)
+    if limits := _numeric_limits(type_):
+        precision, scale = limits
+        # Avro wants 0 <= scale <= precision.
+        return _decimal(Kind.DECIMAL, max(precision, precision - scale, scale), max(scale, 0))
+    return _VALUES.get(type_.base, TEXT)
+
+
+def key_mapping(type_: ColumnType) -> KeyMapping:
+    """A key has no logical types, so whatever would need one is a count or PostgreSQL's text."""
+    if type_.base in _KEYS:
+        return _KEYS[type_.base]
+    if limits := _numeric_limits(type_):
+        family = f"numeric with scale {max(limits[1], 0)}"
+    elif type_.base == "bpchar":
+        family = f"character({type_.modifier - 4})"  # the padding is part of the key
+    elif type_.base in ("", "text", "varchar") and not type_.element:
+        family = "text"
+    else:
+        family = type_.base or type_.declared
+    return KeyMapping("string", TEXT.codec, family)
+
+
+def _numeric_limits(type_: ColumnType) -> tuple[int, int] | None:
+    if type_.base != "numeric" or type_.modifier < 4:
+        return None
+    packed = type_.modifier - 4
+    # The scale is the low 11 bits, signed.
+    return packed >> 16 & 0xFFFF, ((packed & 0x7FF) ^ 0x400) - 0x400
+
+
+def _decimal(kind: Kind, precision: int, scale: int) -> Mapping:
+    avro = {**_logical("bytes", "decimal"), "precision": precision, "scale": scale}
+    return Mapping(avro, Codec(kind, precision, scale))

@@ -1,0 +1,35 @@
+from typing import Annotated
+
+import typer
+
+from connector.cli.common import DEFAULT_CONFIG, ConfigOption, leaving_at_once, log_to_stderr
+from connector.errors import BadUsage
+from connector.model import Lsn
+
+
+def run(
+    config: ConfigOption = DEFAULT_CONFIG,
+    until: Annotated[
+        str | None,
+        typer.Option(metavar="LSN|now", help="Deliver each transaction committed by then, whole, and exit."),
+    ] = None,
+) -> None:
+    """Stream changes from PostgreSQL to Kafka, until SIGTERM or Ctrl-C."""
+    log_to_stderr()
+    with leaving_at_once():
+        from connector.config import ConfigFile
+
+        until_lsn = _parse_until(until)
+        file = ConfigFile(config)
+
+        from connector.service import serve
+        from connector.session import Until
+
+        serve(file, None if until is None else Until(until_lsn))
+
+
+def _parse_until(text: str | None) -> int | None:
+    try:
+        return None if text in (None, "now") else Lsn.parse(str(text))
+    except ValueError as error:
+        raise BadUsage(f"--until: {error}.", "write it as PostgreSQL does, such as 0/16B3748, or `now`.") from None

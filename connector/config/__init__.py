@@ -1,0 +1,6 @@
+"""YAML and the environment become frozen, validated settings."""
+
+from connector.config.file import ConfigFile
+from connector.config.settings import Settings, TableSettings
+
+__all__ = ["ConfigFile", "Settings", "TableSettings"]

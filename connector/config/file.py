@@ -1,0 +1,119 @@
+"""The config file: read once, expanded anew for each session, and blamed by line."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from connector.config import references
+from connector.config.document import SIZE_BYTES_MAX, BadYaml, Document
+from connector.config.settings import Section, Settings
+from connector.errors import BadSetting, BadUsage, Fatal, Problems, SettingPath, nearest
+
+_EXPECTED = {
+    "model_type": "a mapping of settings, each as `name: value`",
+    "dict_type": "a mapping, each entry as `name: value`",
+    "list_type": "a list, each entry on a line that begins with `- `",
+    "string_type": "a single value",
+    "int_type": "a whole number",
+    "int_parsing": "a whole number",
+    "bool_type": "true or false",
+    "bool_parsing": "true or false",
+}
+
+
+class ConfigFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            with path.open("rb") as file:
+                self._document = Document(file.read(SIZE_BYTES_MAX + 1))
+        except OSError as error:
+            raise BadUsage(f"Cannot read {path}: {error.strerror}.", "name the config file with -c.") from None
+        except BadYaml as error:
+            raise self._at(error.line, error.path, error.problem, error.fix) from None
+
+    def settings(self) -> Settings:
+        """The settings, with the environment and referenced files as they are now."""
+        try:
+            return Settings.model_validate(references.expand(self._document.values or {}, self.path.parent))
+        except BadSetting as error:
+            raise self.located(error) from None
+        except ValidationError as error:
+            raise self.located(Problems(_mistakes(error.errors()))) from None
+
+    def located(self, error: Fatal) -> Fatal:
+        """The same error, with file, line and path in front of each bad setting."""
+        if isinstance(error, Problems):
+            return Problems([self.located(problem) for problem in error.problems])
+        if isinstance(error, BadSetting):
+            return self._at(self._document.line_of(error.path), error.path, error.problem, error.fix)
+        return error
+
+    def _at(self, line: int, path: SettingPath, problem: str, fix: str) -> BadUsage:
+        return BadUsage(f"{self.path}:{line}: {_dotted(path) or 'the file'}: {problem}", fix)
+
+
+def _dotted(path: SettingPath) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
+
+
+def _mistakes(errors: list[ErrorDetails]) -> list[Fatal]:
+    # A mistyped name is one mistake, though it also leaves the right name missing.
+    meant = {_meant(error["loc"]) for error in errors if error["type"] == "extra_forbidden"}
+    return [_mistake(error) for error in errors if not (error["type"] == "missing" and error["loc"] in meant)]
+
+
+def _mistake(error: ErrorDetails) -> BadSetting:
+    """Never shows a value that no validator of ours chose to show: it may be a secret."""
+    path, kind = error["loc"], error["type"]
+    if kind == "extra_forbidden":
+        meant = _meant(path)
+        if meant is None:
+            valid = ", ".join(f"`{known[-1]}`" for known in _siblings(path))
+            return BadSetting(path, "is not a setting.", f"remove it. The settings here are {valid}.")
+        if meant[:-1] == path[:-1]:
+            return BadSetting(path, "is not a setting.", f"did you mean `{meant[-1]}`?")
+        return BadSetting(path, "is not a setting here.", f"did you mean `{_dotted(meant)}`? Check the indentation.")
+    if kind == "missing":
+        return BadSetting(path, "is required.", "add it.")
+    if kind == "value_error":
+        problem, _, fix = str(error["ctx"]["error"]).rpartition(". ")
+        return BadSetting(path, f"{problem}.", f"{fix[0].lower()}{fix[1:]}.")
+    if kind in ("too_short", "string_too_short"):
+        return BadSetting(path, "is empty.", "give it a value.")
+    if kind in _EXPECTED:
+        return BadSetting(path, "has the wrong kind of value.", f"write {_EXPECTED[kind]}.")
+    return BadSetting(path, "has a value that is not allowed.", error["msg"].replace("Input", "it") + ".")
+
+
+def _meant(path: SettingPath) -> SettingPath | None:
+    """The valid path that an unknown one most likely means: the same name elsewhere, or a near one here."""
+    name = str(path[-1])
+    for known in _known_paths(Settings, ()):
+        if name in (known[-1], _dotted(known)) and "*" not in known:
+            return known
+    near = nearest(name, [str(known[-1]) for known in _siblings(path)])
+    return (*path[:-1], near) if near else None
+
+
+def _siblings(path: SettingPath) -> list[SettingPath]:
+    return [
+        known
+        for known in _known_paths(Settings, ())
+        if len(known) == len(path) and all(part in ("*", own) for part, own in zip(known[:-1], path, strict=False))
+    ]
+
+
+def _known_paths(annotation: Any, path: SettingPath) -> Iterator[SettingPath]:
+    """The path of every setting, with `*` for any index or any key of the user's choice."""
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        for name, field in annotation.model_fields.items():
+            yield (own := (*path, field.alias or name))
+            yield from _known_paths(field.annotation, own)
+    else:
+        inner = (*path, "*") if getattr(annotation, "__origin__", None) in (list, dict) else path
+        for argument in get_args(annotation):
+            yield from _known_paths(argument, inner)

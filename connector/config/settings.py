@@ -1,0 +1,216 @@
+"""Every setting, with its default and its rules. schemas/config.schema.json is made from these models."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
+
+from connector.config.patterns import Pattern, pattern
+from connector.errors import BadSetting
+
+# librdkafka properties that a promise rests on, with the reason.
+FIXED_CLIENT_PROPERTIES = {
+    **dict.fromkeys(("bootstrap.servers", "metadata.broker.list"), "`kafka.bootstrap_servers` sets it"),
+    "transactional.id": "`name` sets it, so that a new instance fences the old one",
+    **dict.fromkeys(
+        ("acks", "request.required.acks", "enable.idempotence", "enable.gapless.guarantee"),
+        "exactly-once delivery depends on it",
+    ),
+    **dict.fromkeys(
+        ("isolation.level", "auto.offset.reset", "enable.partition.eof", "enable.auto.commit"),
+        "reading the checkpoint depends on it",
+    ),
+    "partitioner": "keys must keep their partitions, which Java's murmur2 chooses",
+    "allow.auto.create.topics": "a topic made by the broker would have the wrong settings",
+    "delivery.report.only.error": "a report for each record would cost most of the speed",
+}
+
+
+def _matching(regex: str, rule: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(regex, text):
+            raise ValueError(f"{text!r} is not allowed. Use {rule}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _valid_pattern(text: str) -> str:
+    pattern(text)
+    return text
+
+
+def _comma_separated(value: Any) -> Any:
+    items = value if isinstance(value, list) else [value]
+    if not all(isinstance(item, str) for item in items):
+        return value
+    return [part.strip() for item in items for part in item.split(",") if part.strip()]
+
+
+def _broker(address: str) -> str:
+    parts = re.fullmatch(r"(\w+://)?(\[[0-9a-fA-F:]+\]|[\w.-]+)(:(\d+))?", address)
+    if not parts or not 0 < int(parts[4] or 9092) < 65536:
+        raise ValueError(f"{address!r} is not a broker's address. Write host:port")
+    return address
+
+
+def _registry_url(urls: str) -> str:
+    for url in urls.split(","):
+        try:
+            parts = urlsplit(url.strip())
+            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            valid = False
+        if not valid:
+            raise ValueError("this is not a URL. Write it as http://host:port or https://host:port")
+    return urls
+
+
+def _wrapped_string(wrap: Callable[[str], Any], accepted: Any) -> BeforeValidator:
+    return BeforeValidator(
+        lambda value: wrap(value) if isinstance(value, str) else value, json_schema_input_type=accepted
+    )
+
+
+_TOPIC_RULE = "up to {} letters, digits, dots, hyphens and underscores"
+Text = Annotated[str, Field(min_length=1)]
+Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
+TablePattern = Annotated[str, AfterValidator(_valid_pattern)]
+Names = Annotated[list[Text], _wrapped_string(lambda text: _comma_separated(text), str | list[str])]
+Properties = dict[str, Annotated[str, BeforeValidator(lambda v: v, json_schema_input_type=str | float | bool)]]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_default(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        known = {field.alias or name for name, field in cls.model_fields.items()}
+        return {name: value for name, value in values.items() if value is not None or name not in known}
+
+
+class PostgresSettings(Section):
+    dsn: Annotated[SecretStr, Field(min_length=1)]
+    """A libpq connection string or URL."""
+    password: SecretStr | None = None
+    """Replaces the password in `dsn`."""
+    slot: Annotated[str, _matching("[a-z0-9_]{1,63}", "up to 63 small letters, digits and _")] | None = None
+    """The replication slot. Default: `name` in small letters, with _ for each dot and hyphen."""
+    publication: Annotated[str, _matching("[!-~][ -~]{0,62}", "up to 63 ASCII characters")] | None = None
+    """The publication. Default: as for `slot`."""
+
+
+class ColumnSettings(Section):
+    rename: Annotated[str, _matching("[A-Za-z_][A-Za-z0-9_]*", "a letter or _, then letters, digits and _")] | None = (
+        None
+    )
+    """The name of the Avro field."""
+    as_: Literal["text"] | None = Field(None, alias="as")
+    """`text` carries PostgreSQL's text of the value as a string."""
+
+
+class TableSettings(Section):
+    table: TablePattern
+    """`schema.table`, where `*` stands for any characters."""
+    topic: Annotated[str, _matching(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}", _TOPIC_RULE.format(249))] | None = None
+    """The topic's whole name. Default: `<topic_prefix>.<schema>.<table>`."""
+    key: Names | None = None
+    """The key's columns, or `[]` for none. Default: the replica identity index, or the primary key."""
+    columns: dict[str, ColumnSettings] = {}
+    """Settings for single columns, by their names in PostgreSQL."""
+
+    @property
+    def pattern(self) -> Pattern:
+        return pattern(self.table)
+
+
+class TopicSettings(Section):
+    partitions: Count | None = None
+    """Default: the broker's."""
+    replication_factor: Annotated[int, Field(ge=1, le=32767)] | None = None
+    """Default: the broker's. It also applies to Walferry's own topics."""
+    config: Properties = {}
+    """Kafka's topic settings, such as `max.message.bytes`."""
+
+
+class KafkaSettings(Section):
+    bootstrap_servers: Annotated[
+        list[Annotated[str, AfterValidator(_broker)]],
+        Field(min_length=1),
+        BeforeValidator(_comma_separated, json_schema_input_type=str | list[str]),
+    ]
+    """`host:port` of some brokers, as a list or with commas."""
+    max_transaction_records: Count = 100_000
+    """A source transaction with more records than this is cut into several Kafka transactions."""
+    topic_prefix: Annotated[str, _matching("[A-Za-z0-9._-]{1,200}", _TOPIC_RULE.format(200))] | None = None
+    """Default: `name`."""
+    topics: TopicSettings = Field(default_factory=TopicSettings)
+    """How the tables' topics are created. Topics that exist are not changed."""
+    client: Properties = Field({}, repr=False)
+    """librdkafka properties. Those that would break a promise are refused."""
+
+
+class RegistrySettings(Section):
+    url: Annotated[str, AfterValidator(_registry_url)] = Field(repr=False)
+    """The root of a registry with Confluent's API."""
+    client: Properties = Field({}, repr=False)
+    """SchemaRegistryClient properties."""
+
+
+class Settings(Section):
+    """Walferry's config file."""
+
+    name: Annotated[str, _matching("[A-Za-z0-9][A-Za-z0-9._-]{0,62}", _TOPIC_RULE.format(63))]
+    """Names the slot, the publication, the topic prefix and the transactional id."""
+    postgres: PostgresSettings
+    tables: Annotated[
+        list[Annotated[TableSettings, _wrapped_string(lambda text: {"table": text}, str | TableSettings)]],
+        Field(min_length=1),
+    ]
+    """The tables to capture: names, patterns, or entries with settings."""
+    exclude_tables: list[TablePattern] = []
+    """Names or patterns to leave out of the patterns in `tables`."""
+    kafka: KafkaSettings
+    schema_registry: RegistrySettings
+
+    @property
+    def slot(self) -> str:
+        return self.postgres.slot or self._sql_name
+
+    @property
+    def publication(self) -> str:
+        return self.postgres.publication or self._sql_name
+
+    @property
+    def topic_prefix(self) -> str:
+        return self.kafka.topic_prefix or self.name
+
+    @property
+    def _sql_name(self) -> str:
+        return re.sub("[.-]", "_", self.name.lower())
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name in self.kafka.client:
+            if reason := FIXED_CLIENT_PROPERTIES.get(name.removeprefix("topic.")):
+                raise BadSetting(("kafka", "client", name), f"cannot be set: {reason}.", "remove it.")
+        seen = set()
+        for at, entry in enumerate(self.tables):
+            path, exact = ("tables", at), entry.pattern.name
+            if entry.pattern in seen:
+                raise BadSetting(path, f"{entry.table} is listed twice.", "keep one entry.")
+            seen.add(entry.pattern)
+            if entry.topic and not exact:
+                raise BadSetting(
+                    (*path, "topic"), "tables cannot share a topic.", "give the table an entry of its own."
+                )
+            if exact and any(pattern(text).matches(exact) for text in self.exclude_tables):
+                raise BadSetting(path, f"{exact} is also in `exclude_tables`.", "remove it from one of them.")
+            if entry.key and len(set(entry.key)) < len(entry.key):
+                raise BadSetting((*path, "key"), "names a column twice.", "name each column once.")
+        return self

@@ -1,0 +1,40 @@
+"""Tells the operator, in the log and in the journal topic. An entry commits with the stream."""
+
+import logging
+
+from connector.core.outbox import Outbox
+from connector.core.progress import Progress
+from connector.model import TableName
+from connector.ports import Clock
+from connector.state import JournalEntry, JournalEvent, OwnTopics, TopicState
+
+log = logging.getLogger(__name__)
+
+_ROUTINE = ("start", "table_added", "table_removed")
+
+
+class Journal:
+    def __init__(self, outbox: Outbox, progress: Progress, topics: OwnTopics, clock: Clock) -> None:
+        self._outbox = outbox
+        self._progress = progress
+        self._topics = topics
+        self._clock = clock
+
+    def note(self, event: JournalEvent, table: TableName | None, message: str) -> None:
+        log.log(logging.INFO if event in _ROUTINE else logging.WARNING, "%s", message)
+        entry = JournalEntry(
+            ts_ms=int(self._clock.time() * 1000),
+            event=event,
+            message=message,
+            table=str(table) if table else None,
+            epoch=self._progress.epoch,
+            lsn=self._progress.confirm_lsn,
+        )
+        self._outbox.add(entry.record(self._topics))
+
+    def keep(self, state: TopicState) -> None:
+        self._outbox.add(state.record(self._topics))
+
+    def forget(self, state: TopicState) -> None:
+        topic, _, key, partition = state.record(self._topics)
+        self._outbox.add((topic, None, key, partition))

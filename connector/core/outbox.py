@@ -1,0 +1,119 @@
+"""Collects records, and decides where one Kafka transaction ends and the next begins.
+
+A checkpoint leaves here in the same parcel as the last of the records that it covers, and parcels are
+written in order. So whatever Kafka commits, the checkpoint and the records agree.
+
+Records of transactions that have ended come first, and those of the open one after them. The first
+kind can be committed at any time. The second is committed only if that transaction is too large or too
+slow for one Kafka transaction; to bound memory, it may be sent ahead uncommitted, and then nothing
+commits until it ends or is cut. Room is made between messages, so the records of one are never apart.
+
+If we die here: what was not committed is aborted by the next start, and sent again by PostgreSQL.
+
+Shown by tests/unit/test_outbox.py.
+"""
+
+from collections.abc import Callable
+
+from connector.core.progress import Progress
+from connector.model import Parcel, Record
+from connector.state import Checkpoint, OwnTopics
+
+BATCH_BYTES_MAX = 4 << 20
+RECORD_OVERHEAD_BYTES = 150  # what Python and librdkafka add to a record in memory
+IDLE_CHECKPOINT_INTERVAL_S = 10.0
+
+
+class Outbox:
+    def __init__(
+        self,
+        progress: Progress,
+        topics: OwnTopics,
+        send: Callable[[Parcel], None],
+        *,
+        records_max: int,
+        open_s_max: float,
+    ) -> None:
+        self._progress = progress
+        self._topics = topics
+        self._send = send
+        self._records_max = records_max
+        self._open_s_max = open_s_max
+        self.records: list[Record] = []  # the same list for good: transcoders append to it
+        self.full = False
+        self._bytes = 0
+        self._whole_count = self._whole_bytes = 0
+        self._ahead_count = 0  # records in the Kafka transaction that is open
+        self._ahead_since = 0.0
+        self._checkpointed_lsn = progress.confirm_lsn
+        self.checkpointed_at = float("-inf")
+
+    def grew(self, size_bytes: int) -> None:
+        """Accounts for the records that one message appended."""
+        self._bytes += size_bytes
+        count = len(self.records)
+        self.full = (
+            self._bytes + count * RECORD_OVERHEAD_BYTES >= BATCH_BYTES_MAX
+            or self._ahead_count + count >= self._records_max
+        )
+
+    def add(self, record: Record) -> None:
+        """Adds a record of our own, to commit with the stream as far as it has come."""
+        self.records.append(record)
+        self.grew(len(record[1] or b""))
+        if not self._progress.in_transaction:
+            self._whole_count, self._whole_bytes = len(self.records), self._bytes
+
+    def end_transaction(self, now: float) -> None:
+        self._whole_count, self._whole_bytes = len(self.records), self._bytes
+        if self._ahead_count:
+            self.commit(now)
+
+    @property
+    def has_whole_transactions(self) -> bool:
+        return self._whole_count > 0
+
+    def make_room(self, now: float) -> None:
+        """Call when `full`, before the next change is counted."""
+        if self._whole_count:
+            self.commit(now)
+        if self._ahead_count + len(self.records) >= self._records_max:
+            self._cut(now)
+        elif self.full:
+            if not self._ahead_count:
+                self._ahead_since = now
+            self._ahead_count += len(self.records)
+            self._release(len(self.records), self._bytes, None)
+
+    def commit(self, now: float) -> None:
+        """Commits the transactions that have ended."""
+        if not (self._ahead_count and self._progress.in_transaction):
+            self._end(self._whole_count, self._whole_bytes, self._progress.whole_transactions(), now)
+
+    def tick(self, now: float) -> None:
+        """Cuts a transaction that Kafka would time out, and checkpoints an idle advance."""
+        advanced = self._progress.confirm_lsn > self._checkpointed_lsn
+        if self._ahead_count:
+            if now - self._ahead_since >= self._open_s_max:
+                self._cut(now)
+        elif advanced and now - self.checkpointed_at >= IDLE_CHECKPOINT_INTERVAL_S:
+            self.commit(now)
+
+    def _cut(self, now: float) -> None:
+        self._end(len(self.records), self._bytes, self._progress.cut(), now)
+
+    def _end(self, count: int, size_bytes: int, checkpoint: Checkpoint, now: float) -> None:
+        self._ahead_count = 0
+        self._checkpointed_lsn, self.checkpointed_at = checkpoint.confirm_lsn, now
+        self._release(count, size_bytes, checkpoint)
+
+    def _release(self, count: int, size_bytes: int, checkpoint: Checkpoint | None) -> None:
+        records = self.records[:count]
+        del self.records[:count]
+        self._whole_count = self._whole_bytes = 0
+        self.grew(-size_bytes)
+        size_bytes += count * RECORD_OVERHEAD_BYTES
+        if checkpoint:
+            self._send(Parcel(records, size_bytes, checkpoint.record(self._topics), checkpoint.confirm_lsn))
+        else:
+            self._send(Parcel(records, size_bytes))

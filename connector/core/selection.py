@@ -1,0 +1,128 @@
+"""Matches the config against the database's tables: which table feeds which topic.
+
+A table is followed by OID and keeps its topic through a rename, unless another table takes its
+configured name. Then the name wins.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from connector.config import Settings, TableSettings
+from connector.config.patterns import pattern
+from connector.errors import BadSetting, Fatal, nearest
+from connector.model import Listed, TableName
+from connector.state import RESERVED_SUFFIXES, TopicState
+
+TOPIC_LENGTH_MAX = 249
+_KINDS = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
+
+
+@dataclass(frozen=True)
+class Choice:
+    name: TableName  # as configured
+    topic: str
+    entry: TableSettings
+    listed: Listed | None  # None once the table is dropped: WAL may still hold its last changes
+
+    @property
+    def by_pattern(self) -> bool:
+        return self.entry.pattern.name is None
+
+
+def choose(settings: Settings, listing: Sequence[Listed], states: Iterable[TopicState]) -> list[Choice]:
+    entries = _Entries(settings)
+    by_name = {listed.name: listed for listed in listing if entries.admits(listed)}
+    by_oid = {listed.oid: listed for listed in listing}
+    known = [state for state in states if state.captured]
+    held = {by_name[s.table].oid for s in known if s.table in by_name and entries.get(s.table)}
+    choices: dict[TableName, Choice] = {}
+
+    for state in known:
+        name, entry = state.table, entries.get(state.table)
+        listed = by_name.get(name) if entry else None
+        renamed = by_oid.get(state.oid) if not listed and state.oid not in held else None
+        if renamed and not entries.excludes(renamed.name):
+            listed, own_entry = renamed, entries.get(renamed.name)
+            if own_entry and (own_entry.pattern.name or not entry):
+                name, entry = renamed.name, own_entry
+        if entry:
+            kept = None if state.topic_chosen else state.topic
+            choices[name] = Choice(name, entry.topic or kept or default_topic(settings, name), entry, listed)
+
+    taken = {choice.listed.oid for choice in choices.values() if choice.listed}
+    for name, listed in by_name.items():
+        if listed.oid not in taken and (entry := entries.get(name)):
+            choices[name] = Choice(name, entry.topic or default_topic(settings, name), entry, listed)
+    return list(choices.values())
+
+
+def default_topic(settings: Settings, name: TableName) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]", "_", f"{settings.topic_prefix}.{name.schema}.{name.table}")
+
+
+def missing_tables(settings: Settings, listing: Sequence[Listed], choices: Sequence[Choice]) -> list[Fatal]:
+    """Tables that the config names, and that were never found."""
+    chosen = {choice.name for choice in choices}
+    kinds = {listed.name: listed.kind for listed in listing}
+    problems: list[Fatal] = []
+    for at, entry in enumerate(settings.tables):
+        name = entry.pattern.name
+        if name is None or name in chosen:
+            continue
+        if name in kinds:
+            problem = f"{name} is {_KINDS.get(kinds[name], 'not a table')}, which PostgreSQL cannot stream."
+            fix = "name the tables behind it."
+        else:
+            near = nearest(str(name), [str(listed.name) for listed in listing if listed.is_table])
+            problem = f"the database has no table {name}."
+            fix = f"did you mean {near}?" if near else "create it, or check the database in `postgres.dsn`."
+        problems.append(BadSetting(("tables", at), problem, fix))
+    return problems
+
+
+class TopicClaims:
+    """Refuses topics that would collide. To Kafka, `.` and `_` in a name are the same."""
+
+    def __init__(self, prefix: str, existing: Iterable[str]) -> None:
+        self._existing = {self._folded(topic): topic for topic in existing}
+        self._owners = {self._folded(f"{prefix}.{suffix}"): "Walferry's own" for suffix in RESERVED_SUFFIXES}
+
+    def claim(self, choice: Choice) -> None:
+        topic, folded = choice.topic, self._folded(choice.topic)
+        if len(topic) > TOPIC_LENGTH_MAX:
+            fault = f"is longer than Kafka's {TOPIC_LENGTH_MAX} characters"
+        elif folded in self._owners:
+            fault = f"collides with {self._owners[folded]} topic"
+        elif self._existing.get(folded, topic) != topic:
+            fault = f"collides with the topic {self._existing[folded]}"
+        else:
+            self._owners[folded] = f"{choice.name}'s"
+            return
+        raise Fatal(f"The topic of {choice.name}, {topic}, {fault}.", "give the table an entry with another `topic`.")
+
+    @staticmethod
+    def _folded(topic: str) -> str:
+        return topic.replace(".", "_")
+
+
+class _Entries:
+    """The config's entry for a name: its own, or else the first pattern that matches."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._named = {entry.pattern.name: entry for entry in settings.tables if entry.pattern.name}
+        self._patterns = [entry for entry in settings.tables if not entry.pattern.name]
+        self._excluded = [pattern(text) for text in settings.exclude_tables]
+
+    def get(self, name: TableName) -> TableSettings | None:
+        if self.excludes(name):
+            return None
+        matching = (entry for entry in self._patterns if entry.pattern.matches(name))
+        return self._named.get(name) or next(matching, None)
+
+    def excludes(self, name: TableName) -> bool:
+        return any(excluded.matches(name) for excluded in self._excluded)
+
+    def admits(self, listed: Listed) -> bool:
+        """A partition travels under its root's name, so only an entry of its own captures it."""
+        return listed.is_table and (not listed.ancestors or listed.name in self._named)

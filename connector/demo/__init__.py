@@ -1,0 +1,1 @@
+"""The demo: a small shop, a connector that is killed, and a count."""

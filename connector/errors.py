@@ -1,0 +1,104 @@
+"""Errors, sorted by what happens next. Any other exception is a bug."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+SettingPath = tuple[str | int, ...]
+
+
+class Transient(Exception):
+    """Drop the session, back off, and start up again."""
+
+
+class Stopped(Exception):
+    """A stop was requested while the session waited for something."""
+
+
+class Fatal(Exception):
+    """Stop, because another try would end the same way."""
+
+    exit_code = 1
+
+    def __init__(self, problem: str, fix: str) -> None:
+        super().__init__(problem, fix)
+        self.problem = problem
+        self.fix = fix
+
+    def __str__(self) -> str:
+        return f"{self.problem}\n  Fix: {self.fix}"
+
+
+class Problems(Fatal):
+    """Several reasons to stop, told at once so that one round of fixes is enough."""
+
+    def __init__(self, problems: list[Fatal]) -> None:
+        super().__init__(problems[0].problem, problems[0].fix)
+        self.problems = problems
+        self.exit_code = max(problem.exit_code for problem in problems)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class BadUsage(Fatal):
+    """The command line or the config file is wrong."""
+
+    exit_code = 2
+
+
+class BadSetting(BadUsage):
+    """A setting is wrong. The config file adds its own name and the line."""
+
+    def __init__(self, path: SettingPath, problem: str, fix: str) -> None:
+        super().__init__(problem, fix)
+        self.path = path
+
+
+class Gap(Fatal):
+    """Changes may be missing between what Kafka has and what PostgreSQL can still send."""
+
+    exit_code = 3
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(
+            f"{problem} Changes may be lost, so nothing more is published.",
+            "if the config names the wrong server, slot or topic prefix, correct it. Otherwise start "
+            "afresh under a new `name`, which gets a new slot and new topics, and drop the old slot.",
+        )
+
+
+class MalformedMessage(Fatal):
+    def __init__(self, reason: str) -> None:
+        super().__init__(
+            f"PostgreSQL sent a message that Walferry cannot read: {reason}.",
+            "check that nothing between Walferry and the server alters the traffic, and report this "
+            "with the server's version. The slot has not moved past the message.",
+        )
+
+
+class BadKey(Fatal):
+    def __init__(self, column: str, reason: str) -> None:
+        super().__init__(
+            f'The key column "{column}" cannot be written: {reason}.',
+            "give the table another `key` and a new `topic`, or take it out of `tables`.",
+        )
+
+
+class Incompatible(Fatal):
+    def __init__(self, subject: str, reason: str) -> None:
+        super().__init__(
+            f"The schema registry finds the new schema of {subject} incompatible: {reason}",
+            "give the table a new `topic`.",
+        )
+
+
+def raise_all(problems: list[Fatal]) -> None:
+    if problems:
+        raise problems[0] if len(problems) == 1 else Problems(problems)
+
+
+def nearest(name: str, valid: Iterable[str]) -> str | None:
+    """The valid name that a mistyped one most likely means."""
+    by_folded = {candidate.lower(): candidate for candidate in valid}
+    matches = get_close_matches(name.lower(), by_folded, n=1, cutoff=0.5)
+    return by_folded[matches[0]] if matches else None

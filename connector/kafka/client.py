@@ -1,0 +1,92 @@
+"""What all Kafka clients share: their properties, and errors sorted into Transient and Fatal."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, Producer
+
+from connector.config import Settings
+from connector.errors import BadSetting, Fatal, Transient
+
+REQUEST_DEADLINE_S = 15.0
+
+_ACL_FIX = "grant this user Write on the transactional id, and Create, DescribeConfigs, Read and Write on the topics."
+_LOGIN_FIX = "correct the `sasl.*` properties under `kafka.client`."
+_TOPIC_FIX = "correct `kafka.topics`."
+_FIXES = {
+    KafkaError.TOPIC_AUTHORIZATION_FAILED: _ACL_FIX,
+    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: _ACL_FIX,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED: _ACL_FIX,
+    KafkaError.SASL_AUTHENTICATION_FAILED: _LOGIN_FIX,
+    KafkaError._AUTHENTICATION: _LOGIN_FIX,
+    KafkaError.INVALID_CONFIG: _TOPIC_FIX,
+    KafkaError.INVALID_PARTITIONS: _TOPIC_FIX,
+    KafkaError.INVALID_REPLICATION_FACTOR: _TOPIC_FIX,
+    KafkaError.POLICY_VIOLATION: _TOPIC_FIX,
+    KafkaError.TOPIC_EXCEPTION: "choose another `topic` or `kafka.topic_prefix`.",
+    KafkaError.INVALID_RECORD: "check the topic's cleanup.policy: a compacted topic takes no record without a key.",
+    KafkaError.INVALID_TRANSACTION_TIMEOUT: "lower `transaction.timeout.ms` under `kafka.client`.",
+    KafkaError._UNSUPPORTED_FEATURE: "use brokers with transactions: Kafka 3 or later.",
+    KafkaError._INVALID_ARG: "correct `kafka.client`.",
+}
+
+
+class Clients:
+    """Makes the properties of a session's clients, and remembers what they report on the side."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._last_report: KafkaError | None = None
+
+    def properties(self, defaults: dict[str, Any], fixed: dict[str, Any]) -> dict[str, Any]:
+        return {
+            "client.id": f"walferry-{self.settings.name}",
+            "log_level": 7 if "debug" in self.settings.kafka.client else 0,
+            "reconnect.backoff.ms": 20,
+            "reconnect.backoff.max.ms": 1000,
+            "socket.nagle.disable": True,
+            **defaults,
+            **self.settings.kafka.client,
+            **fixed,
+            "bootstrap.servers": ",".join(self.settings.kafka.bootstrap_servers),
+            "allow.auto.create.topics": False,
+            "error_cb": self._report,
+        }
+
+    @contextmanager
+    def classified(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except KafkaException as exception:
+            raise self.error(doing, exception.args[0]) from None
+
+    def error(self, doing: str, error: KafkaError) -> Exception:
+        # A refused login looks like a timeout. Only the report on the side has the cause.
+        cause = self._last_report
+        for candidate in (error, cause):
+            if candidate is not None and candidate.code() in _FIXES:
+                return Fatal(f"Kafka refused to {doing}: {candidate.str()}", _FIXES[candidate.code()])
+        detail = f" (last report: {cause.str()})" if cause is not None else ""
+        return Transient(f"Kafka failed to {doing}: {error.str()}{detail}")
+
+    def _report(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._last_report = error
+
+
+def check_properties(settings: Settings) -> None:
+    """Has librdkafka judge `kafka.client`, with no broker to connect to."""
+    if not settings.kafka.client:
+        return
+    try:
+        Producer({"log_level": 0, **settings.kafka.client, "transactional.id": settings.name})
+    except (KafkaException, TypeError, ValueError) as error:
+        reason = error.args[0].str() if isinstance(error, KafkaException) else str(error)
+        named = [name for name in settings.kafka.client if re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", reason)]
+        raise BadSetting(
+            ("kafka", "client", *named[:1]),
+            f"{reason}.",
+            "see librdkafka's list of configuration properties.",
+        ) from None

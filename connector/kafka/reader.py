@@ -1,0 +1,97 @@
+"""Reads what Walferry committed to its own topics.
+
+Under `read_committed` a partition ends at its oldest open transaction, and stopping there would give a
+stale checkpoint. So a settled read goes on to the end of the log as it was when the read began. After
+the fence, no earlier instance can add to that.
+
+Shown by tests/system/test_checkpoint.py.
+"""
+
+import time
+from collections.abc import Collection, Iterator
+
+from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
+
+from connector.errors import Transient
+from connector.kafka.client import REQUEST_DEADLINE_S, Clients
+from connector.kafka.topics import Topics
+
+FIRST_WINDOW = 64
+
+
+class Reader:
+    def __init__(self, clients: Clients, topics: Topics) -> None:
+        self._clients = clients
+        self._topics = topics
+        defaults = {
+            "group.id": clients.settings.name,
+            "fetch.wait.max.ms": 10,
+            "queued.max.messages.kbytes": 4096,
+        }
+        fixed = {
+            "isolation.level": "read_committed",
+            "enable.partition.eof": True,
+            "enable.auto.commit": False,
+            "auto.offset.reset": "error",
+            "fetch.queue.backoff.ms": 10,
+        }
+        with clients.classified("connect"):
+            self._consumer = Consumer(clients.properties(defaults, fixed))
+
+    def last(self, topic: str, *, settled: bool) -> bytes | None:
+        """The last committed value of a one-partition topic. It takes as long after months as on day one."""
+        span = self._topics.offsets([(topic, 0)])[topic, 0]
+        window = FIRST_WINDOW
+        while True:
+            value = None
+            for message in self._read(topic, 0, span[-window:], settled=settled):
+                value = message.value()
+            if value is not None or window >= len(span):
+                return value
+            window *= 16
+
+    def latest(self, topic: str, *, settled: bool) -> dict[bytes, bytes]:
+        """Each key's last committed value in a one-partition topic."""
+        span = self._topics.offsets([(topic, 0)])[topic, 0]
+        values = {message.key(): message.value() for message in self._read(topic, 0, span, settled=settled)}
+        return {key: value for key, value in values.items() if key is not None and value is not None}
+
+    def with_records(self, names: Collection[str]) -> list[str]:
+        """Those of the topics that hold a committed record."""
+        counts = self._topics.partition_counts() if names else {}
+        spans = self._topics.offsets([(name, number) for name in names for number in range(counts.get(name, 0))])
+        found: list[str] = []
+        for (name, number), span in spans.items():
+            if name not in found and any(True for _ in self._read(name, number, span, settled=False)):
+                found.append(name)
+        return found
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _read(self, topic: str, partition: int, span: range, *, settled: bool) -> Iterator[Message]:
+        if not span:
+            return
+        with self._clients.classified(f"read {topic}"):
+            self._consumer.list_topics(topic, timeout=REQUEST_DEADLINE_S)  # or the leader is found by a timer
+            self._consumer.assign([TopicPartition(topic, partition, span.start)])
+            try:
+                yield from self._until_end(topic, span.stop if settled else 0)
+            finally:
+                self._consumer.unassign()
+
+    def _until_end(self, topic: str, end: int) -> Iterator[Message]:
+        heard_at = time.monotonic()
+        while time.monotonic() - heard_at < REQUEST_DEADLINE_S:
+            if (message := self._consumer.poll(0.5)) is None:
+                continue
+            if (error := message.error()) is None:
+                heard_at = time.monotonic()
+                yield message
+            elif error.code() == KafkaError._PARTITION_EOF:
+                if (message.offset() or 0) >= end:
+                    return
+            # The binding wants a group, but nothing here uses it.
+            elif error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:
+                raise self._clients.error(f"read {topic}", error)
+        raise Transient(f"Kafka did not give the end of {topic}; another producer may have a transaction open in it")

@@ -1,0 +1,149 @@
+"""Creates topics, and checks the ones that exist."""
+
+import logging
+import time
+from collections.abc import Collection, Sequence
+
+from confluent_kafka import IsolationLevel, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType
+
+from connector.errors import Fatal, Transient, raise_all
+from connector.kafka.client import REQUEST_DEADLINE_S, Clients
+from connector.model import TopicKind, WantedTopic
+
+log = logging.getLogger(__name__)
+
+_WEEK_MS = str(7 * 24 * 3600 * 1000)
+_CONFIGS = {
+    TopicKind.KEYED: {
+        "cleanup.policy": "compact",
+        "min.compaction.lag.ms": _WEEK_MS,
+        "delete.retention.ms": _WEEK_MS,
+    },
+    TopicKind.KEYLESS: {"cleanup.policy": "delete"},
+    # The active segment is never compacted, so it is kept small.
+    TopicKind.STATE: {"cleanup.policy": "compact", "segment.bytes": str(4 << 20)},
+    TopicKind.JOURNAL: {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"},
+}
+
+
+class Topics:
+    def __init__(self, clients: Clients) -> None:
+        self._clients = clients
+        self._settings = clients.settings.kafka.topics
+        with clients.classified("connect"):
+            self._admin = AdminClient(clients.properties({}, {}))
+
+    def partition_counts(self) -> dict[str, int]:
+        with self._clients.classified("list topics"):
+            try:
+                listed = self._admin.list_topics(timeout=REQUEST_DEADLINE_S).topics
+            finally:
+                self._admin.poll(0)
+        return {name: len(topic.partitions) for name, topic in listed.items()}
+
+    def ensure(self, wanted: Sequence[WantedTopic]) -> dict[str, int]:
+        """Creates those that are missing, and returns every topic's count of partitions."""
+        counts = self.partition_counts()
+        self._check([topic for topic in wanted if topic.name in counts], counts)
+        missing = [self._new(topic) for topic in wanted if topic.name not in counts]
+        created = self._admin.create_topics(missing, request_timeout=4 * REQUEST_DEADLINE_S) if missing else {}
+        for name, outcome in created.items():
+            with self._clients.classified(f"create the topic {name}"):
+                outcome.result()
+        deadline = time.monotonic() + REQUEST_DEADLINE_S
+        while not all(counts.get(topic.name) for topic in wanted):
+            if time.monotonic() > deadline:
+                raise Transient("Kafka does not list a topic that it has just created")
+            time.sleep(0.01)
+            counts = self.partition_counts()
+        return counts
+
+    def smallest_batch_limit(self, names: Collection[str]) -> int | None:
+        return min((int(config["max.message.bytes"]) for config in self._configs(names).values()), default=None)
+
+    def offsets(self, partitions: Collection[tuple[str, int]]) -> dict[tuple[str, int], range]:
+        """The offsets that each partition's log spans, open and aborted transactions included."""
+        deadline = time.monotonic() + REQUEST_DEADLINE_S
+        while True:
+            try:
+                starts = self._offsets(partitions, OffsetSpec.earliest())
+                ends = self._offsets(partitions, OffsetSpec.latest())
+                return {partition: range(starts[partition], ends[partition]) for partition in partitions}
+            except KafkaException as exception:
+                # A partition that is new, or whose broker is, has no leader for a moment.
+                error = self._clients.error("list offsets", exception.args[0])
+                if isinstance(error, Fatal) or time.monotonic() > deadline:
+                    raise error from None
+                time.sleep(0.05)
+
+    def _offsets(self, partitions: Collection[tuple[str, int]], spec: OffsetSpec) -> dict[tuple[str, int], int]:
+        if not partitions:
+            return {}
+        answers = self._admin.list_offsets(
+            {TopicPartition(*partition): spec for partition in partitions},
+            isolation_level=IsolationLevel.READ_UNCOMMITTED,
+            request_timeout=REQUEST_DEADLINE_S,
+        )
+        return {(asked.topic, asked.partition): answer.result().offset for asked, answer in answers.items()}
+
+    def _new(self, topic: WantedTopic) -> NewTopic:
+        config = _CONFIGS[topic.kind]
+        if topic.kind is TopicKind.KEYED:
+            config = config | self._settings.config
+        elif topic.kind is TopicKind.KEYLESS:
+            config = self._settings.config | config
+        partitions = (self._settings.partitions or -1) if topic.kind is TopicKind.KEYED else 1
+        return NewTopic(
+            topic.name,
+            topic.pinned_partitions or partitions,
+            self._settings.replication_factor or -1,
+            config=config,
+        )
+
+    def _configs(self, names: Collection[str]) -> dict[str, dict[str, str]]:
+        resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
+        answers = self._admin.describe_configs(resources, request_timeout=REQUEST_DEADLINE_S) if names else {}
+        configs = {}
+        for resource, answer in answers.items():
+            with self._clients.classified(f"describe the topic {resource.name}"):
+                configs[resource.name] = {name: entry.value for name, entry in answer.result().items()}
+        return configs
+
+    def _check(self, existing: Sequence[WantedTopic], counts: dict[str, int]) -> None:
+        configs = self._configs([topic.name for topic in existing])
+        problems = []
+        for name, kind, pinned in existing:
+            policy, count = configs[name]["cleanup.policy"], counts[name]
+            if kind is TopicKind.STATE and (policy != "compact" or count != 1):
+                problems.append(
+                    Fatal(
+                        f"The topic {name} has {count} partitions and cleanup.policy={policy}, so Walferry's "
+                        "state could expire or be read out of order.",
+                        "it needs one partition and cleanup.policy=compact.",
+                    )
+                )
+            elif kind in (TopicKind.KEYLESS, TopicKind.JOURNAL) and "compact" in policy:
+                problems.append(
+                    Fatal(
+                        f"The topic {name} is compacted, and its records have no key.",
+                        "set cleanup.policy=delete.",
+                    )
+                )
+            elif pinned and count < pinned:
+                problems.append(
+                    Fatal(
+                        f"The topic {name} has {count} partitions, and its keys are spread over {pinned}.",
+                        f"raise it to {pinned} partitions.",
+                    )
+                )
+            elif pinned and count > pinned:
+                log.warning(
+                    "%s: only the first %d of %d partitions are used, so that no key moves",
+                    name,
+                    pinned,
+                    count,
+                )
+            if kind is TopicKind.KEYED and "delete" in policy and "cleanup.policy" not in self._settings.config:
+                log.warning("%s has cleanup.policy=%s, so rows that never change will expire from it", name, policy)
+        raise_all(problems)

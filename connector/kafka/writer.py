@@ -1,0 +1,179 @@
+"""Writes parcels in Kafka transactions, on a thread of its own, while the pipeline reads on.
+
+`fence` aborts an earlier instance's open transaction and refuses its later commits. From then on each
+transaction holds records and, last, the checkpoint that covers them. `committed_lsn` rises only after
+the broker has acknowledged such a commit.
+
+No error proves that a commit failed: the broker may take it after the client has given up. So the first
+error or missed deadline ends this writer for good. The next session fences, and reads what was committed.
+
+If we die here: the transaction commits whole or is aborted whole, and the checkpoint with it.
+
+Shown by tests/system/test_exactly_once.py and tests/system/test_outages.py.
+"""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import starmap
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+
+from connector.errors import Fatal, Transient
+from connector.kafka.client import REQUEST_DEADLINE_S, Clients
+from connector.model import Parcel
+
+BATCH_BYTES = 1_000_000
+RECORD_BYTES_MAX = 100_000_000  # a broker hangs up on a request over 100 MiB
+TRANSACTION_TIMEOUT_MS = 120_000
+ABORT_S = 0.5
+_PURGED = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)
+
+
+class Writer:
+    def __init__(self, clients: Clients, topic_limit_bytes: int | None, on_progress: Callable[[], None]) -> None:
+        self._clients = clients
+        self._on_progress = on_progress
+        defaults = {
+            "transaction.timeout.ms": TRANSACTION_TIMEOUT_MS,
+            "compression.type": "lz4",
+            "linger.ms": 20,
+            "batch.size": BATCH_BYTES,
+            "message.max.bytes": RECORD_BYTES_MAX,
+            "queue.buffering.max.messages": 0,
+        }
+        fixed = {
+            "transactional.id": clients.settings.name,
+            "delivery.report.only.error": True,
+            "on_delivery": self._undelivered,
+        }
+        properties = clients.properties(defaults, fixed)
+        # librdkafka never splits a batch that a topic finds too large.
+        self.batch_bytes = properties["batch.size"] = min(int(properties["batch.size"]), topic_limit_bytes or 2**31)
+        self.timeout_s = int(properties["transaction.timeout.ms"]) / 1000
+        with clients.classified("connect"):
+            self._producer = Producer(properties)
+        self._parcels: deque[Parcel] = deque()  # a parcel stays here until it is written
+        self._changed = threading.Condition()
+        self._thread = threading.Thread(target=self._work, name="writer", daemon=True)
+        self._closed = self._in_transaction = False
+        self._failure: BaseException | None = None
+        self._busy_since = 0.0
+        self.queued_bytes = 0
+        self.committed_lsn = 0
+
+    def fence(self) -> None:
+        with self._clients.classified("begin transactions"):
+            self._producer.list_topics(timeout=REQUEST_DEADLINE_S)  # or the coordinator is found by a timer
+            self._producer.init_transactions(2 * REQUEST_DEADLINE_S)
+        self._thread.start()
+
+    def send(self, parcel: Parcel) -> None:
+        with self._changed:
+            if not self._parcels:
+                self._busy_since = time.monotonic()
+            self._parcels.append(parcel)
+            self.queued_bytes += parcel.size_bytes
+            self._changed.notify()
+
+    @property
+    def idle(self) -> bool:
+        return not self._parcels
+
+    def check(self) -> None:
+        """Raises what ended the writer. A commit can block for a whole outage, hence the deadline."""
+        if self._failure:
+            raise self._failure
+        if self._parcels and time.monotonic() - self._busy_since > self.timeout_s + 5:
+            raise Transient(f"Kafka has not finished a transaction in {self.timeout_s:g} s")
+
+    def close(self) -> None:
+        """Never waits for a broker that is away."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+        if self._thread.is_alive():
+            self._thread.join(ABORT_S)
+
+    def _work(self) -> None:
+        try:
+            while parcel := self._next():
+                self._write(parcel)
+                with self._changed:
+                    self._parcels.popleft()
+                    self.queued_bytes -= parcel.size_bytes
+                    self._busy_since = time.monotonic()
+                del parcel
+                self._on_progress()
+        except Exception as error:  # noqa: BLE001 - `check` raises it in the pipeline's thread
+            self._failure = self._failure or error
+            self._on_progress()
+        if self._in_transaction:
+            # Only a courtesy to consumers, which would wait for the next fence or the timeout.
+            with suppress(KafkaException, SystemError):
+                self._producer.abort_transaction(ABORT_S)
+        # Closing it would block while a broker is away, and letting go of it does not.
+        del self._producer
+
+    def _next(self) -> Parcel | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._parcels or self._closed)
+            return None if self._closed else self._parcels[0]
+
+    def _write(self, parcel: Parcel) -> None:
+        with self._clients.classified("commit a transaction"):
+            if not self._in_transaction:
+                self._producer.begin_transaction()
+                self._in_transaction = True
+            self._produce(parcel)
+            # Records go first, so that even a stray commit cannot store a checkpoint without them.
+            self._flush()
+            if parcel.checkpoint:
+                self._producer.produce(*parcel.checkpoint)
+                self._flush()
+                self._in_transaction = False
+                self._producer.commit_transaction()
+                self.committed_lsn = parcel.confirm_lsn
+
+    def _produce(self, parcel: Parcel) -> None:
+        try:
+            deque(starmap(self._producer.produce, parcel.records), maxlen=0)
+        except BufferError:
+            raise Fatal(
+                "The producer's queue cannot hold one batch.",
+                "remove `queue.buffering.max.*` from `kafka.client`.",
+            ) from None
+        except KafkaException as exception:
+            if exception.args[0].code() == KafkaError.MSG_SIZE_TOO_LARGE:
+                topic, value, _, _ = max(parcel.records, key=lambda record: len(record[1] or b""))
+                raise _too_large(topic, len(value or b"")) from None
+            self._flush()  # an earlier record's failure is the better explanation
+            raise
+
+    def _flush(self) -> None:
+        while True:
+            try:
+                waiting = self._producer.flush(0.2)
+            except SystemError as error:  # how the binding raises a fatal error while a report is pending
+                raise Transient(f"Kafka ended the producer: {error.__cause__}") from None
+            if self._failure or self._closed:
+                raise self._failure or Transient("The writer was closed")
+            if not waiting:
+                return
+
+    def _undelivered(self, error: KafkaError, message: Message) -> None:
+        if self._failure or error.code() in _PURGED:
+            return
+        if error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
+            self._failure = _too_large(message.topic() or "", len(message))
+        else:
+            self._failure = self._clients.error(f"write to {message.topic()}", error)
+
+
+def _too_large(topic: str, size_bytes: int) -> Fatal:
+    return Fatal(
+        f"A record of {size_bytes} bytes is too large for the topic {topic}.",
+        f"raise the topic's max.message.bytes, and start again. A record can have up to {RECORD_BYTES_MAX} bytes.",
+    )

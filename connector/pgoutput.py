@@ -1,0 +1,152 @@
+"""The replication protocol and pgoutput's messages, with the manual's field names. No policy.
+
+Every function takes a whole CopyData payload. Rows stay bytes: the transcoder reads them.
+"""
+
+import struct
+from typing import NamedTuple
+
+from connector.errors import MalformedMessage
+from connector.model import Identity, TableName
+
+POSTGRES_EPOCH_US = 946_684_800_000_000
+
+XLOG_DATA, KEEPALIVE = b"wk"
+BEGIN, COMMIT, ORIGIN, RELATION, TYPE, INSERT, UPDATE, DELETE, TRUNCATE = b"BCORYIUDT"
+
+# XLogData is 'w', WALStart, the end of WAL and the send time. pgoutput's tag follows.
+TAG_AT = 25
+ROW_HEAD = struct.Struct(">xQ17xI")  # WALStart, the relation's OID
+TUPLES_AT = ROW_HEAD.size
+
+_BEGIN = struct.Struct(">17xqxQqI")
+_COMMIT = struct.Struct(">26xx8xQ8x")
+_KEEPALIVE = struct.Struct(">xQ8x?")
+_STATUS = struct.Struct(">cQQQq?")
+
+
+class Begin(NamedTuple):
+    sent_us: int
+    commit_lsn: int
+    commit_us: int
+    xid: int
+
+
+class Keepalive(NamedTuple):
+    wal_end: int
+    reply_requested: bool
+
+
+class RelationColumn(NamedTuple):
+    in_identity: bool
+    name: str
+    type_oid: int
+    type_modifier: int
+
+
+class Relation(NamedTuple):
+    oid: int
+    name: TableName
+    identity: Identity
+    columns: tuple[RelationColumn, ...]
+
+
+class Type(NamedTuple):
+    """For a domain, `namespace` and `name` are those of its base type."""
+
+    oid: int
+    namespace: str
+    name: str
+
+
+class Truncate(NamedTuple):
+    lsn: int
+    oids: tuple[int, ...]
+
+
+def begin(message: bytes) -> Begin:
+    sent, commit_lsn, committed, xid = _whole(_BEGIN, message, "Begin")
+    return Begin(sent + POSTGRES_EPOCH_US, commit_lsn, committed + POSTGRES_EPOCH_US, xid)
+
+
+def commit_end_lsn(message: bytes) -> int:
+    return _whole(_COMMIT, message, "Commit")[0]
+
+
+def keepalive(message: bytes) -> Keepalive:
+    wal_end, reply_requested = _whole(_KEEPALIVE, message, "keepalive")
+    return Keepalive(wal_end, bool(reply_requested))
+
+
+def relation(message: bytes) -> Relation:
+    reader = _Reader(message, "Relation")
+    oid = reader.integer("I")
+    name = TableName(reader.string() or "pg_catalog", reader.string())
+    identity = chr(reader.integer("B"))
+    if identity not in tuple(Identity):
+        raise MalformedMessage(f"Relation has the replica identity {identity!r}")
+    columns = tuple(
+        RelationColumn(bool(reader.integer("B") & 1), reader.string(), reader.integer("I"), reader.integer("i"))
+        for _ in range(reader.integer("H"))
+    )
+    reader.end()
+    return Relation(oid, name, Identity(identity), columns)
+
+
+def type_(message: bytes) -> Type:
+    reader = _Reader(message, "Type")
+    found = Type(reader.integer("I"), reader.string() or "pg_catalog", reader.string())
+    reader.end()
+    return found
+
+
+def truncate(message: bytes) -> Truncate:
+    reader = _Reader(message, "Truncate")
+    count = reader.integer("I")
+    reader.integer("B")  # CASCADE and RESTART IDENTITY
+    oids = tuple(reader.integer("I") for _ in range(count))
+    reader.end()
+    return Truncate(wal_start(message), oids)
+
+
+def wal_start(message: bytes) -> int:
+    """Also a keepalive's end of WAL, which stands in the same place."""
+    return int.from_bytes(message[1:9])
+
+
+def status_update(written: int, flushed: int, now_us: int, *, reply_requested: bool) -> bytes:
+    return _STATUS.pack(b"r", written, flushed, flushed, now_us - POSTGRES_EPOCH_US, reply_requested)
+
+
+def _whole(layout: struct.Struct, message: bytes, name: str) -> tuple[int, ...]:
+    try:
+        return layout.unpack(message)
+    except struct.error:
+        raise MalformedMessage(f"{name} has {len(message)} bytes, not {layout.size}") from None
+
+
+class _Reader:
+    def __init__(self, message: bytes, name: str) -> None:
+        self._message = message
+        self._name = name
+        self._at = TAG_AT + 1
+
+    def integer(self, code: str) -> int:
+        layout = struct.Struct(">" + code)
+        if self._at + layout.size > len(self._message):
+            raise MalformedMessage(f"{self._name} is cut short")
+        value: int = layout.unpack_from(self._message, self._at)[0]
+        self._at += layout.size
+        return value
+
+    def string(self) -> str:
+        end = self._message.find(0, self._at)
+        if end < 0:
+            raise MalformedMessage(f"{self._name} is cut short")
+        text = self._message[self._at : end].decode(errors="replace")
+        self._at = end + 1
+        return text
+
+    def end(self) -> None:
+        if self._at != len(self._message):
+            raise MalformedMessage(f"{self._name} has bytes left over")

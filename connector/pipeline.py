@@ -1,0 +1,115 @@
+"""One session's loop: receive, encode, commit, confirm.
+
+The order is always the same: the broker acknowledges a Kafka transaction with its checkpoint, and only
+then `_confirm` tells PostgreSQL that checkpoint's LSN. Nothing else moves the slot.
+
+If we die between the two, the slot is behind the checkpoint. The next start asks for the stream from the
+checkpoint's LSN, not the slot's, so nothing comes twice. If we die before the acknowledgement, Kafka has
+either both records and checkpoint or neither, and the slot still holds the WAL for either case.
+
+While Kafka is slow, reading stops at a bound in bytes, and PostgreSQL keeps the rest in its WAL.
+
+Shown by tests/system/test_exactly_once.py and tests/system/test_outages.py.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from connector import ports
+from connector.core.outbox import BATCH_BYTES_MAX, Outbox
+from connector.dispatch import Dispatcher
+from connector.errors import Fatal, Stopped, Transient
+
+QUEUED_BYTES_MAX = 3 * BATCH_BYTES_MAX // 2
+COMMIT_INTERVAL_S = 0.1
+NAP_S = 0.002
+TICK_S = 0.25
+SERVER_CHECK_INTERVAL_S = 10.0
+LAST_COMMIT_S = 2.0
+
+
+class Pipeline:
+    def __init__(
+        self,
+        stream: ports.Stream,
+        server: ports.Server,
+        writer: ports.Writer,
+        outbox: Outbox,
+        dispatcher: Dispatcher,
+        clock: ports.Clock,
+        stopping: Callable[[], bool],
+    ) -> None:
+        self._stream = stream
+        self._server = server
+        self._writer = writer
+        self._outbox = outbox
+        self._dispatcher = dispatcher
+        self._clock = clock
+        self._stopping = stopping
+        self._confirmed_lsn = 0
+        self._server_checked_at = clock.monotonic()
+
+    def run(self) -> None:
+        """Returns once everything before `--until` is committed and confirmed."""
+        try:
+            while not self._dispatcher.arrived:
+                self._turn()
+            self._outbox.commit(self._clock.monotonic())
+            while not self._writer.idle:
+                self._attend()
+                self._wait_for_writer()
+            self._confirm()
+        except (Stopped, Fatal):
+            with suppress(Transient, Fatal):
+                self._save_what_is_whole()
+            raise
+
+    def _turn(self) -> None:
+        self._attend()
+        if self._writer.queued_bytes > QUEUED_BYTES_MAX:
+            self._wait_for_writer()
+            return
+        messages = self._stream.receive()
+        if not messages and self._dispatcher.in_backlog:
+            # Waking for each message costs the server and us more than letting some pile up.
+            self._stream.wait(NAP_S, for_messages=False)
+            messages = self._stream.receive()
+        self._dispatcher.dispatch(messages)
+
+        now = self._clock.monotonic()
+        due = not messages or now - self._outbox.checkpointed_at >= COMMIT_INTERVAL_S
+        if due and self._writer.idle and self._outbox.has_whole_transactions:
+            self._outbox.commit(now)
+        self._outbox.tick(now)
+        if not messages:
+            self._stream.wait(TICK_S, for_messages=True)
+
+    def _attend(self) -> None:
+        self._confirm()
+        self._writer.check()
+        if self._stopping():
+            raise Stopped
+        self._check_server(SERVER_CHECK_INTERVAL_S)
+
+    def _confirm(self) -> None:
+        if (acknowledged := self._writer.committed_lsn) > self._confirmed_lsn:
+            self._stream.confirm(acknowledged)
+            self._confirmed_lsn = acknowledged
+
+    def _wait_for_writer(self) -> None:
+        self._stream.wait(TICK_S, for_messages=False)
+        # A server cannot shut down while it has rows to send that we do not read. Noticing that ends the session.
+        self._check_server(1.0)
+
+    def _check_server(self, interval_s: float) -> None:
+        if (now := self._clock.monotonic()) - self._server_checked_at >= interval_s:
+            self._server_checked_at = now
+            self._server.check()
+
+    def _save_what_is_whole(self) -> None:
+        now = self._clock.monotonic()
+        self._outbox.commit(now)
+        while not self._writer.idle and self._clock.monotonic() < now + LAST_COMMIT_S:
+            self._writer.check()
+            self._stream.wait(TICK_S, for_messages=False)
+        self._confirm()

@@ -1,0 +1,1 @@
+"""The adapters to PostgreSQL, and the connector's only importer of psycopg."""

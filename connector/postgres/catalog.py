@@ -1,0 +1,115 @@
+"""Tables and types, as the catalog has them now."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+from connector.model import Attribute, ColumnType, Identity, Listed, Table, TableName, UniqueIndex
+from connector.pgoutput import Type
+from connector.postgres.connect import Connection
+
+_LISTED = """
+    c.oid, n.nspname, c.relname, c.relkind, c.relpersistence = 'p',
+    CASE WHEN c.relispartition
+         THEN ARRAY(SELECT relid::oid FROM pg_partition_ancestors(c.oid) WHERE relid <> c.oid) END
+"""
+
+_LISTING = f"""
+    SELECT {_LISTED} FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.relpersistence <> 't'
+      AND n.nspname NOT IN ('pg_catalog', 'information_schema')
+    ORDER BY 2, 3
+"""
+
+# One statement, so that it sees one state of the catalog. It takes no lock on any table.
+_TABLES = f"""
+    WITH RECURSIVE wanted (oid) AS (
+        SELECT unnest(%s::oid[])
+        UNION
+        SELECT inhrelid FROM wanted JOIN pg_inherits ON inhparent = wanted.oid
+        JOIN pg_class child ON child.oid = inhrelid AND child.relispartition WHERE %s
+    )
+    SELECT {_LISTED}, c.relreplident,
+        (SELECT json_agg(json_build_array(attnum, attname, atttypid::int8, atttypmod, attnotnull, attgenerated)
+                         ORDER BY attnum)
+         FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
+        (SELECT json_agg(json_build_array(ic.relname, (indkey::int2[])[0:indnkeyatts - 1], indisprimary,
+                                          indimmediate, indisreplident) ORDER BY indexrelid)
+         FROM pg_index JOIN pg_class ic ON ic.oid = indexrelid
+         WHERE indrelid = c.oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL)
+    FROM wanted JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace
+    ORDER BY 2, 3
+"""
+
+# Only a type that array_out prints is an array: int2vector and point have an element type too.
+_TYPE = """
+    SELECT format_type(t.oid, %s), typname, typdelim, typbasetype, typtypmod,
+        CASE WHEN typoutput = 'array_out'::regproc THEN typelem END,
+        typnamespace = 'pg_catalog'::regnamespace OR EXISTS (
+            SELECT FROM pg_depend JOIN pg_extension e ON e.oid = refobjid AND e.extname = 'vector'
+            WHERE classid = 'pg_type'::regclass AND objid = t.oid AND deptype = 'e')
+    FROM pg_type t WHERE t.oid = %s
+"""
+
+
+class Catalog:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._types: dict[tuple[int, int], ColumnType] = {}
+
+    def listing(self) -> list[Listed]:
+        return [_listed(row) for row in self._connection.rows(_LISTING)]
+
+    def tables(self, oids: Collection[int], *, with_partitions: bool) -> dict[int, Table]:
+        """Those of the tables that still exist."""
+        rows = self._connection.rows(_TABLES, list(oids), with_partitions)
+        found = {row[0]: self._table(row) for row in rows}
+        leaves: dict[int, list[Table]] = {}
+        for table in found.values():
+            for ancestor in table.listed.ancestors if table.listed.kind != "p" else ():
+                leaves.setdefault(ancestor, []).append(table)
+        return {oid: replace(found[oid], partitions=tuple(leaves.get(oid, ()))) for oid in oids if oid in found}
+
+    def column_type(self, oid: int, modifier: int, announced: Type | None = None) -> ColumnType:
+        """`announced` is the stream's name for the type, which is all that is left of a dropped one."""
+        if (oid, modifier) not in self._types:
+            self._types[oid, modifier] = self._read_type(oid, modifier) or self._dropped_type(oid, announced)
+        return self._types[oid, modifier]
+
+    def _read_type(self, oid: int, modifier: int) -> ColumnType | None:
+        for declared, name, delimiter, base, base_modifier, element, known in self._connection.rows(
+            _TYPE, modifier, oid
+        ):
+            if base:
+                return replace(self.column_type(base, base_modifier), declared=declared)
+            if element:
+                return ColumnType(declared, "", element=self.column_type(element, modifier))
+            if known and name == "money":
+                modifier = self._connection.money_digits
+            return ColumnType(declared, name if known else "", modifier, delimiter=delimiter)
+        return None
+
+    def _dropped_type(self, oid: int, announced: Type | None) -> ColumnType:
+        if announced and announced.namespace == "pg_catalog":  # a domain, announced by its base
+            base = self._connection.value("SELECT to_regtype(quote_ident(%s))::oid", announced.name)
+            if base:
+                return self.column_type(base, -1)
+        return ColumnType(str(TableName(*announced[1:])) if announced else f"type {oid}", "")
+
+    def _table(self, row: tuple[Any, ...]) -> Table:
+        identity, attribute_rows, index_rows = row[-3:]
+        streamed = ("", "s") if self._connection.version >= 18 else ("",)
+        attributes = {
+            number: Attribute(number, name, self.column_type(oid, modifier), not_null, made, made in streamed)
+            for number, name, oid, modifier, not_null, made in attribute_rows or ()
+        }
+        indexes = tuple(
+            UniqueIndex(name, tuple(attributes[number].name for number in numbers), *flags)
+            for name, numbers, *flags in index_rows or ()
+        )
+        return Table(_listed(row), Identity(identity), tuple(attributes.values()), indexes)
+
+
+def _listed(row: tuple[Any, ...]) -> Listed:
+    oid, schema, table, kind, logged, ancestors = row[:6]
+    return Listed(oid, TableName(schema, table), kind, logged, tuple(ancestors or ()))

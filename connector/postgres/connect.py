@@ -1,0 +1,162 @@
+"""Connections with pinned settings and a deadline, whose errors are Transient or Fatal."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import psycopg
+from psycopg import abc
+from psycopg.conninfo import conninfo_to_dict
+
+from connector.config.settings import PostgresSettings
+from connector.errors import BadSetting, Fatal, Transient
+
+VERSION_MIN = 14
+QUERY_DEADLINE_S = 30.0
+
+# Each of these changes how a value is spelt, and a server, database or role may set any of them.
+SPELLING = {
+    "DateStyle": "ISO, MDY",
+    "TimeZone": "UTC",
+    "IntervalStyle": "iso_8601",
+    "extra_float_digits": "3",
+    "bytea_output": "hex",
+    "lc_monetary": "C",
+    "search_path": "pg_catalog",
+    "quote_all_identifiers": "off",
+    "standard_conforming_strings": "on",
+}
+_CONDUCT = {
+    "client_min_messages": "warning",
+    "default_transaction_isolation": "read committed",
+    "statement_timeout": "0",
+    "lock_timeout": "0",
+    "transaction_timeout": "0",
+    "idle_session_timeout": "0",
+    "idle_in_transaction_session_timeout": "0",
+    "jit": "off",
+    # So that the server lets go of a vanished instance's lock.
+    "tcp_keepalives_idle": "10",
+    "tcp_keepalives_interval": "5",
+    "tcp_keepalives_count": "3",
+}
+_DEFAULTS = {"application_name": "walferry", "connect_timeout": 10, "target_session_attrs": "primary"}
+
+# libpq gives no SQLSTATE for a failed connection, so these go by the text.
+_REFUSALS = {
+    r"password authentication failed|no password supplied": "correct the user or the password.",
+    r"no pg_hba.conf entry|pg_hba.conf rejects": "allow this user and host in pg_hba.conf.",
+    r'(database|role) ".*" does not exist|not permitted to log in': "correct `postgres.dsn`.",
+    r"permission denied to start WAL sender|superuser or replication role": "ALTER ROLE ... REPLICATION;",
+    r"permission denied for database": "GRANT CONNECT on the database to this user.",
+    r"invalid (integer|\w+) value|invalid port number": "correct `postgres.dsn`.",
+}
+# Connection, rollback, resources, object in use, lock not available, operator, system; a read-only server.
+_PASSING = ("08", "40", "53", "55006", "55P03", "57", "58", "25006")
+
+
+class Connection(psycopg.Connection[tuple[Any, ...]]):
+    deadline_s: float = QUERY_DEADLINE_S
+    money_digits: int
+
+    def wait(self, gen: abc.PQGen[abc.RV], interval: float = 0.1, timeout: float | None = None) -> abc.RV:
+        # A connection that swallows traffic would otherwise hold a query for ever.
+        return super().wait(gen, interval, timeout or self.deadline_s)
+
+    def rows(self, query: abc.QueryNoTemplate, *parameters: Any) -> list[tuple[Any, ...]]:
+        with classified():
+            cursor = self.execute(query, parameters or None)
+            return cursor.fetchall() if cursor.description else []
+
+    def value(self, query: abc.QueryNoTemplate, *parameters: Any) -> Any:
+        return self.rows(query, *parameters)[0][0]
+
+    @property
+    def version(self) -> int:
+        return self.info.server_version // 10000
+
+
+def parse_dsn(settings: PostgresSettings) -> dict[str, Any]:
+    try:
+        options: dict[str, Any] = conninfo_to_dict(settings.dsn.get_secret_value())
+    except psycopg.ProgrammingError:
+        # libpq's message quotes the string, password and all.
+        raise BadSetting(
+            ("postgres", "dsn"),
+            "is not a connection string that libpq can read.",
+            "write postgresql://user@host:5432/database, and put the password in `postgres.password`.",
+        ) from None
+    if "@" in options.get("host", "")[1:] or not re.fullmatch(r"[\d,]*", options.get("port", "")):
+        raise BadSetting(
+            ("postgres", "dsn"),
+            "has no valid host and port. A password with `@` or `/` in it causes this.",
+            "put the password in `postgres.password`.",
+        )
+    options.pop("replication", None)
+    if settings.password is not None:
+        options["password"] = settings.password.get_secret_value()
+    return options
+
+
+def connect(settings: PostgresSettings, *, replication: bool = False, beside: Connection | None = None) -> Connection:
+    """With `beside`, connects to the very server that it reached, whichever hosts the DSN lists."""
+    options = {**_DEFAULTS, **parse_dsn(settings), "client_encoding": "UTF8"}
+    if replication:
+        options["replication"] = "database"
+    if beside:
+        options |= {"host": beside.info.host, "hostaddr": beside.info.hostaddr, "port": beside.info.port}
+    try:
+        # A replication connection takes no bound parameters, so the client binds them.
+        connection = Connection.connect(
+            autocommit=True, prepare_threshold=None, cursor_factory=psycopg.ClientCursor, **options
+        )
+    except psycopg.Error as error:
+        reason = _one_line(error)
+        for symptom, fix in _REFUSALS.items():
+            if re.search(symptom, reason):
+                raise Fatal(f"PostgreSQL refused the connection: {reason}", fix) from None
+        raise Transient(f"Cannot connect to PostgreSQL: {reason}") from None
+    try:
+        _prepare(connection)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+@contextmanager
+def classified() -> Iterator[None]:
+    try:
+        yield
+    except psycopg.Error as error:
+        if (error.sqlstate or _PASSING[0]).startswith(_PASSING):
+            raise Transient(f"PostgreSQL: {_one_line(error)}") from error
+        fix = error.diag.message_hint or "mend what the server reports, and start again."
+        if error.sqlstate == "42501":
+            fix = "connect as a role that owns the tables, has CREATE on the database, and has REPLICATION."
+        raise Fatal(f"PostgreSQL refused: {_one_line(error)} (SQLSTATE {error.sqlstate}).", fix) from error
+
+
+def _prepare(connection: Connection) -> None:
+    if connection.version < VERSION_MIN:
+        raise Fatal(f"This is PostgreSQL {connection.version}.", f"upgrade to {VERSION_MIN} or later.")
+    connection.money_digits = connection.value("SELECT pg_catalog.scale(1::pg_catalog.money::numeric)")
+    wanted = SPELLING | _CONDUCT
+    connection.rows(
+        "SELECT pg_catalog.set_config(name, value, false)"
+        " FROM ROWS FROM (pg_catalog.unnest(%s::text[]), pg_catalog.unnest(%s::text[])) AS wanted (name, value)"
+        " WHERE pg_catalog.current_setting(name, true) IS NOT NULL",
+        list(wanted),
+        list(wanted.values()),
+    )
+    actual = dict(connection.rows("SELECT name, current_setting(name) FROM unnest(%s::text[]) name", list(SPELLING)))
+    if actual != SPELLING:
+        raise Fatal(
+            "PostgreSQL did not keep this session's settings, so values could be misread.",
+            "connect to the server directly, not through a pooler.",
+        )
+
+
+def _one_line(error: psycopg.Error) -> str:
+    return " ".join((error.diag.message_primary or str(error)).split())

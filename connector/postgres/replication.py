@@ -1,0 +1,239 @@
+"""The replication connection: the instance's lock, slot commands, the stream and its status updates.
+
+The slot moves only by `confirm`. Every other status update has a flush position of 0, which moves
+nothing, and a write position of what was received, which lets the server shut down without waiting for
+Kafka. Those go out from a thread of their own, so nothing that the pipeline waits for can silence them.
+
+If we die here: the slot is at or behind the checkpoint, and the server releases the lock.
+
+Shown by tests/system/test_outages.py.
+"""
+
+import hashlib
+import select
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import psycopg
+from psycopg import pq, sql
+
+from connector import pgoutput
+from connector.config.settings import PostgresSettings
+from connector.errors import Fatal, Gap, Transient
+from connector.model import Lsn, Server
+from connector.postgres.connect import classified, connect
+
+RECEIVE_BYTES_MAX = 256 << 10
+STATUS_INTERVAL_S_MAX = 1.0
+DEFAULT_TIMEOUT_MS = 60_000
+GOODBYE_S = 1.0
+_UNDEFINED_OBJECT, _NOT_IN_PREREQUISITE_STATE = "42704", "55000"
+
+
+class Replication:
+    def __init__(self, settings: PostgresSettings) -> None:
+        self.connection = connect(settings, replication=True)
+        self._pgconn = self.connection.pgconn
+        self._lock = threading.Lock()  # libpq serves one thread at a time
+        self._closed = threading.Event()
+        self._woken, self._waker = socket.socketpair()
+        self._waker.setblocking(False)
+        self._streaming = False
+        self._received_lsn = 0
+        self._heard_at = self._timeout_s = 0.0
+        self._skipped: str | None = None
+
+    def try_lock(self, name: str) -> bool:
+        """Polled, because a backend that waits for a lock holds back vacuum."""
+        key = int.from_bytes(hashlib.sha256(f"walferry {name}".encode()).digest()[:8], signed=True)
+        return bool(self.connection.value("SELECT pg_try_advisory_lock(%s::bigint)", key))
+
+    def identify(self) -> Server:
+        ((system_id, timeline, flush_lsn, database),) = self.connection.rows("IDENTIFY_SYSTEM")
+        return Server(system_id, int(timeline), database, Lsn.parse(flush_lsn))
+
+    def create_slot(self, name: str, still_waiting: Callable[[], None]) -> int:
+        """The server first waits for running transactions. Meanwhile `still_waiting` is called."""
+        command = sql.SQL("CREATE_REPLICATION_SLOT {} LOGICAL pgoutput NOEXPORT_SNAPSHOT")
+        with classified():
+            try:
+                result = self._command(command.format(sql.Identifier(name)), still_waiting)
+            except BaseException:
+                # Or the server would finish the slot later, and keep WAL for nobody.
+                with suppress(psycopg.Error):
+                    self.connection.cancel_safe(timeout=GOODBYE_S)
+                raise
+            if result.status != pq.ExecStatus.TUPLES_OK:
+                raise psycopg.errors.error_from_result(result)
+            while self._result(lambda: None):
+                pass
+        return Lsn.parse((result.get_value(0, 1) or b"").decode())
+
+    def start(self, slot: str, publication: str, lsn: int) -> None:
+        connection = self.connection
+        timeout_ms = connection.value("SELECT setting::int FROM pg_settings WHERE name = 'wal_sender_timeout'")
+        if not timeout_ms:
+            # A server that is busy decoding answers only at half of this, and with 0 never.
+            timeout_ms = DEFAULT_TIMEOUT_MS
+            connection.rows("SET wal_sender_timeout = %s", timeout_ms)
+        self._timeout_s = timeout_ms / 1000
+        command = sql.SQL("START_REPLICATION SLOT {} LOGICAL {} (proto_version '1', publication_names {})")
+        names = sql.Identifier(publication).as_string().replace("'", "''")
+        if connection.info.parameter_status("server_encoding") == "SQL_ASCII":
+            # The server would end a UTF-8 stream at the first byte that is not UTF-8.
+            connection.rows("SET client_encoding = 'SQL_ASCII'")
+        connection.add_notice_handler(self._notice)
+        self._heard_at = time.monotonic()
+        with classified():
+            result = self._command(
+                command.format(sql.Identifier(slot), sql.SQL(str(Lsn(lsn))), sql.SQL(f"'{names}'")),
+                self._check_silence,
+            )
+            if result.status != pq.ExecStatus.COPY_BOTH:
+                raise self._ending(result)
+        self._streaming = True
+        threading.Thread(target=self._keep_alive, name="status", daemon=True).start()
+
+    def receive(self) -> list[bytes]:
+        """The messages that have arrived, without waiting."""
+        messages: list[bytes] = []
+        total_bytes, refilled = 0, False
+        get_copy_data = self._pgconn.get_copy_data
+        with self._lock, classified():
+            while total_bytes < RECEIVE_BYTES_MAX:
+                size, data = get_copy_data(1)
+                if size > 0:
+                    messages.append(bytes(data))
+                    total_bytes += size
+                    refilled = False
+                elif size < 0:
+                    self._streaming = False
+                    raise self._ending(self._result(self._check_silence))
+                elif refilled:
+                    break
+                else:
+                    self._pgconn.consume_input()
+                    refilled = True
+        if self._skipped:
+            raise _publication_missing(self._skipped)
+        if messages:
+            self._heard_at = time.monotonic()
+            self._received_lsn = max(self._received_lsn, pgoutput.wal_start(messages[-1]))
+        else:
+            self._check_silence()
+        return messages
+
+    def wait(self, timeout_s: float, *, for_messages: bool) -> None:
+        """Returns early on `wake`."""
+        poll = select.poll()
+        poll.register(self._woken, select.POLLIN)
+        if for_messages:
+            with classified():
+                poll.register(self._pgconn.socket, select.POLLIN)
+        for ready, _ in poll.poll(timeout_s * 1000):
+            if ready == self._woken.fileno():
+                self._woken.recv(4096)
+            else:
+                self._heard_at = time.monotonic()  # a large message may be long in coming
+
+    def wake(self) -> None:
+        with suppress(OSError):
+            self._waker.send(b"!")
+
+    def answer(self, keepalive: pgoutput.Keepalive) -> None:
+        self._received_lsn = max(self._received_lsn, keepalive.wal_end)
+        if keepalive.reply_requested:
+            self._send_status(0)
+
+    def confirm(self, lsn: int) -> None:
+        """Lets the server forget everything below `lsn`."""
+        self._send_status(lsn)
+
+    def say_goodbye(self) -> None:
+        """Ends the stream so that the server reads the last confirmation. A large transaction may run on."""
+        self._closed.set()
+        deadline = time.monotonic() + GOODBYE_S
+        with self._lock, suppress(psycopg.Error):
+            if not self._streaming:
+                return
+            self._pgconn.put_copy_end()
+            while time.monotonic() < deadline and (size := self._pgconn.get_copy_data(1)[0]) >= 0:
+                if not size:
+                    self._pump(0.05)
+            # The slot is released before the command's result is sent.
+            while time.monotonic() < deadline and self._pgconn.is_busy():
+                self._pump(0.05)
+
+    def close(self) -> None:
+        self._closed.set()
+        with self._lock:
+            self.connection.close()
+        self._woken.close()
+        self._waker.close()
+
+    def _keep_alive(self) -> None:
+        while not self._closed.wait(min(STATUS_INTERVAL_S_MAX, self._timeout_s / 5)):
+            with suppress(Transient):  # `receive` will meet the same fault
+                self._send_status(0, reply_requested=True)
+
+    def _send_status(self, flushed: int, *, reply_requested: bool = False) -> None:
+        written, now_us = max(self._received_lsn, flushed), time.time_ns() // 1000
+        with self._lock, classified():
+            if not self._closed.is_set():
+                self._pgconn.put_copy_data(
+                    pgoutput.status_update(written, flushed, now_us, reply_requested=reply_requested)
+                )
+                self._pgconn.flush()
+
+    def _check_silence(self) -> None:
+        if time.monotonic() - self._heard_at > self._timeout_s:
+            raise Transient(f"PostgreSQL has been silent for {self._timeout_s:g} s")
+
+    def _command(self, command: sql.Composed, while_waiting: Callable[[], None]) -> pq.abc.PGresult:
+        self._pgconn.send_query(command.as_string().encode())
+        if result := self._result(while_waiting):
+            return result
+        raise Transient("PostgreSQL gave no answer")
+
+    def _result(self, while_waiting: Callable[[], None]) -> pq.abc.PGresult | None:
+        while self._pgconn.is_busy():
+            if not self._pump(0.5):
+                while_waiting()
+        return self._pgconn.get_result()
+
+    def _pump(self, timeout_s: float) -> bool:
+        self._pgconn.flush()
+        poll = select.poll()
+        poll.register(self._pgconn.socket, select.POLLIN)
+        readable = bool(poll.poll(timeout_s * 1000))
+        self._pgconn.consume_input()
+        return readable
+
+    def _notice(self, notice: psycopg.errors.Diagnostic) -> None:
+        # Where older servers fail on a publication that did not exist yet, 18 warns and skips the change.
+        if notice.sqlstate == _NOT_IN_PREREQUISITE_STATE:
+            self._skipped = notice.message_primary
+
+    @staticmethod
+    def _ending(result: pq.abc.PGresult | None) -> Exception:
+        if result is None or result.status != pq.ExecStatus.FATAL_ERROR:
+            return Transient("PostgreSQL ended the stream, as it does when it shuts down")
+        error = psycopg.errors.error_from_result(result)
+        message = error.diag.message_primary or ""
+        if error.sqlstate == _UNDEFINED_OBJECT and "pgoutput" in (error.diag.context or ""):
+            return _publication_missing(message)
+        if error.sqlstate in (_UNDEFINED_OBJECT, _NOT_IN_PREREQUISITE_STATE):
+            return Transient(f"PostgreSQL: {message}")  # the next start reads the slot's state, and says why
+        if error.sqlstate == "22P05":
+            return Fatal(
+                f"A row holds a character that the database's encoding does not define: {message}.",
+                "the stream cannot pass it. Correct the row, and start afresh under a new `name`.",
+            )
+        return error
+
+
+def _publication_missing(message: str) -> Gap:
+    return Gap(f"The publication did not exist when a change was written ({message}), and no slot can decode that.")

@@ -1,0 +1,56 @@
+"""The schema registry: a schema's text goes in, and its id comes out."""
+
+import re
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
+from confluent_kafka.schema_registry.error import SchemaRegistryError
+
+from connector.config.settings import RegistrySettings
+from connector.errors import BadSetting, Fatal, Incompatible, Transient
+
+# Retrying is the session's business.
+_DEFAULTS = {"timeout": 10, "max.retries": 1, "retries.wait.ms": 50}
+_NUMBERS = re.compile(r"timeout|cache\..*|max\.retries|retries\..*")
+_PASSING = (408, 429)
+
+
+class Registry:
+    def __init__(self, settings: RegistrySettings) -> None:
+        properties: dict[str, Any] = {**_DEFAULTS, **settings.client, "url": settings.url}
+        for name, text in settings.client.items():
+            if _NUMBERS.fullmatch(name):
+                with suppress(ValueError):
+                    properties[name] = float(text) if name == "timeout" else int(text)
+        try:
+            if "url" in settings.client or isinstance(properties["timeout"], str):
+                raise ValueError("`url` belongs one level up, and `timeout` is a number of seconds")
+            self._client = SchemaRegistryClient(properties)
+        except (ValueError, TypeError, OSError) as error:
+            raise BadSetting(
+                ("schema_registry", "client"),
+                f"{error}.",
+                "see the properties of confluent-kafka's SchemaRegistryClient.",
+            ) from None
+        self._host = urlsplit(settings.url.split(",")[0]).netloc.rpartition("@")[2]
+
+    def register(self, subject: str, schema: str) -> int:
+        try:
+            return self._client.register_schema(subject, Schema(schema, "AVRO"))
+        except SchemaRegistryError as error:
+            status, said = error.http_status_code, str(error.error_message)[:500]
+            if status == 409:
+                raise Incompatible(subject, said) from None
+            if status >= 500 or status in _PASSING:
+                raise Transient(f"The schema registry at {self._host} answered {status}: {said}") from None
+            fix = "check `schema_registry.url`. Apicurio has Confluent's API under /apis/ccompat/v6 or v7."
+            if status in (401, 403):
+                fix = "check `basic.auth.user.info` under `schema_registry.client`, and that user's rights."
+            raise Fatal(f"The schema registry at {self._host} refused {subject} with {status}: {said}", fix) from None
+        except Exception as error:  # the client passes on whatever its HTTP library raises
+            raise Transient(f"Cannot reach the schema registry at {self._host}: {error!r}") from error
+
+    def close(self) -> None:
+        self._client.__exit__()

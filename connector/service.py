@@ -1,0 +1,75 @@
+"""Runs sessions one after another, until a signal, `--until` or a Fatal error."""
+
+import logging
+import signal
+import threading
+import time
+from concurrent.futures import Future
+
+from connector.avro.encode import COMPILED
+from connector.config import ConfigFile, Settings
+from connector.errors import BadUsage, Fatal, Stopped, Transient
+from connector.session import Session, Until
+
+log = logging.getLogger(__name__)
+
+BACKOFF_S_MIN, BACKOFF_S_MAX = 0.1, 5.0
+HEALTHY_SESSION_S = 30.0
+SIGNAL_POLL_S = 0.2
+STOP_DEADLINE_S = 3.5
+
+
+def serve(config: ConfigFile, until: Until | None) -> None:
+    """Threads may still wait for a server when this returns, so the process must then leave without them."""
+    settings = config.settings()
+    if COMPILED:
+        log.info("Starting %s with the compiled transcoder", settings.name)
+    else:
+        log.warning("The compiled transcoder is missing, so encoding is far slower. Install again with a C compiler")
+    stop = threading.Event()
+    outcome: Future[None] = Future()
+    signalled: list[int] = []
+
+    def work() -> None:
+        try:
+            _retry(config, settings, until, stop)
+            outcome.set_result(None)
+        except BaseException as error:  # noqa: BLE001 - raised again in the main thread
+            outcome.set_exception(error)
+
+    # Python runs a signal's handler only in the main thread, and not while that is inside a library.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda received, _: signalled.append(received))
+    worker = threading.Thread(target=work, name="session", daemon=True)
+    worker.start()
+    while not signalled and worker.is_alive():
+        worker.join(SIGNAL_POLL_S)
+    stop.set()
+    try:
+        outcome.result(STOP_DEADLINE_S)
+    except Fatal as error:
+        raise config.located(error) from None
+    except TimeoutError:
+        log.warning("A server does not answer; the next start settles what is open")
+    log.info("Stopped" if signalled else "Everything before --until is delivered")
+
+
+def _retry(config: ConfigFile, settings: Settings, until: Until | None, stop: threading.Event) -> None:
+    backoff_s = BACKOFF_S_MIN
+    while True:
+        began = time.monotonic()
+        try:
+            return Session(settings, until, stop).run()
+        except Stopped:
+            return None
+        except Transient as error:
+            if time.monotonic() - began > HEALTHY_SESSION_S:
+                backoff_s = BACKOFF_S_MIN
+            log.warning("%s. Starting again in %g s", str(error).rstrip("."), backoff_s)
+        if stop.wait(backoff_s):
+            return None
+        backoff_s = min(2 * backoff_s, BACKOFF_S_MAX)
+        try:
+            settings = config.settings()
+        except BadUsage as error:  # a secret's file can be away for a moment while it is rotated
+            log.warning("Keeping the earlier settings: %s", error.problem)

@@ -1,0 +1,130 @@
+"""What Walferry keeps in its own topics, as versioned JSON. schemas/ has the JSON Schemas of these models.
+
+A release reads every format version up to its own, and refuses a later one.
+"""
+
+import json
+from typing import Literal, NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from connector.errors import Fatal
+from connector.model import Position, Record, TableName
+
+FORMAT_VERSION = 1
+CHECKPOINT_KEY = b"checkpoint"
+
+# Topics under the prefix that are Walferry's own, so that no table may take them.
+RESERVED_SUFFIXES = (
+    *("checkpoint", "tables", "commands", "journal", "status"),
+    *("sequences", "transaction", "message", "dead-letters"),
+)
+
+
+class OwnTopics(NamedTuple):
+    checkpoint: str
+    tables: str
+    journal: str
+
+    @classmethod
+    def under(cls, prefix: str) -> Self:
+        return cls(*(f"{prefix}.{suffix}" for suffix in cls._fields))
+
+
+class Value(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, defer_build=True)
+
+
+class Stored(Value):
+    version: int = FORMAT_VERSION
+
+    @classmethod
+    def parse(cls, content: bytes, topic: str) -> Self:
+        try:
+            version = json.loads(content)["version"]
+            if version > FORMAT_VERSION:
+                raise Fatal(
+                    f"{topic} has format version {version}, and this release reads up to {FORMAT_VERSION}.",
+                    "run the newer release of Walferry that wrote it.",
+                )
+            return cls.model_validate_json(content)
+        except (ValidationError, ValueError, KeyError, TypeError):
+            raise Fatal(
+                f"{topic} holds a record that Walferry did not write.",
+                "choose a `kafka.topic_prefix` that nothing else uses.",
+            ) from None
+
+    def to_json(self) -> bytes:
+        return self.model_dump_json().encode()
+
+
+class Checkpoint(Stored):
+    """How far the stream is delivered. It commits in one Kafka transaction with the records it covers."""
+
+    name: str
+    system_id: str
+    timeline: int
+    database: str
+    slot: str
+    publication: str
+    epoch: int
+    position: Position | None
+    """The last change delivered. Its transaction was cut if its commit is not below `confirm_lsn`."""
+    published_lsn: int
+    """The end of the last transaction that had a change; for one that was cut, its commit."""
+    confirm_lsn: int
+    """Each transaction that commits below it is delivered. Streaming resumes here; the slot never passes it."""
+
+    def record(self, topics: OwnTopics) -> Record:
+        return topics.checkpoint, self.to_json(), CHECKPOINT_KEY, 0
+
+
+class KeyColumn(Value):
+    name: str
+    """As the stream last called it."""
+    number: int
+    """pg_attribute.attnum, which a rename leaves alone."""
+    family: str
+    """Types of one family give equal keys the same bytes."""
+
+
+class FrozenKey(Value):
+    avro_schema: str
+    schema_id: int
+    columns: tuple[KeyColumn, ...]
+
+
+class TopicState(Stored):
+    """What must stay true of one table's topic. Its key in the tables topic is the topic's name."""
+
+    topic: str
+    topic_chosen: bool
+    """Whether the config named the topic."""
+    table: TableName
+    """The name under which the table is configured, which a rename leaves alone."""
+    oid: int
+    captured: bool
+    """False once the table has left the config."""
+    partitions: int
+    key: FrozenKey | None
+
+    def record(self, topics: OwnTopics) -> Record:
+        return topics.tables, self.to_json(), self.topic.encode(), 0
+
+
+JournalEvent = Literal["start", "table_added", "table_removed", "table_skipped", "truncate"]
+
+
+class JournalEntry(Stored):
+    """Something that an operator or an auditor may need to know. Later releases may add events."""
+
+    ts_ms: int
+    event: JournalEvent
+    message: str
+    table: str | None
+    epoch: int
+    lsn: int
+    """Where the stream stood."""
+
+    def record(self, topics: OwnTopics) -> Record:
+        return topics.journal, self.to_json(), None, 0

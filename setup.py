@@ -1,0 +1,10 @@
+"""Builds the compiled transcoder. Everything else is in pyproject.toml."""
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+(transcoder,) = cythonize([Extension("connector.avro._compiled", ["connector/avro/_compiled.pyx"])], build_dir="build")
+# Without a compiler the install still succeeds, and the readable twin runs instead.
+transcoder.optional = True
+
+setup(ext_modules=[transcoder])

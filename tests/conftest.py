@@ -1,0 +1,40 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("tests.support")
+
+from connector.sandbox import Sandbox  # noqa: E402
+from tests.support.rig import Rig  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--postgres", type=int, default=18, help="the major version of PostgreSQL to test against")
+
+
+@pytest.fixture(scope="session")
+def sandbox(request):
+    with Sandbox(request.config.getoption("--postgres")) as servers:
+        yield servers
+
+
+@pytest.fixture
+def make_rig(sandbox):
+    rigs = []
+
+    def make(**options):
+        rigs.append(Rig(sandbox, **options))
+        return rigs[-1]
+
+    yield make
+    for rig in rigs:
+        rig.end_connectors()
+    for rig in rigs:
+        rig.close()
+
+
+@pytest.fixture
+def rig(make_rig):
+    return make_rig()

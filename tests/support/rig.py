@@ -1,0 +1,174 @@
+"""One test's world: a database of its own, a config, connectors run as users run them, and a judge."""
+
+import json
+import secrets
+import signal
+import sys
+from pathlib import Path
+
+from psycopg.rows import dict_row
+
+from connector.model import Lsn
+from tests.support.judge import Judge, in_order, replay, replay_keyless
+from tests.support.waiting import wait_for
+
+
+def merged(base, changes):
+    nested = {name: merged(base.get(name, {}), value) for name, value in changes.items() if isinstance(value, dict)}
+    return base | changes | nested
+
+
+def peak_memory_mb(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) / 1024
+
+
+class Rig:
+    def __init__(self, sandbox, database_options=""):
+        self.sandbox = sandbox
+        self.name = f"t{secrets.token_hex(4)}"
+        self.config_path = sandbox.supervisor.folder / f"{self.name}.yaml"
+        self.judge = Judge(sandbox.kafka.address, sandbox.registry.url)
+        self.connectors = []
+        self._connections = []
+        with sandbox.postgres.connect() as connection:
+            connection.execute(f"CREATE DATABASE {self.name} {database_options}")
+            self.version = connection.info.server_version // 10000
+        self.reconnect()
+        self.settings = {
+            "name": self.name,
+            "postgres": {"dsn": sandbox.postgres.dsn(self.name)},
+            "tables": ["public.*"],
+            "kafka": {"bootstrap_servers": sandbox.kafka.address},
+            "schema_registry": {"url": sandbox.registry.url},
+        }
+        self.configure()
+
+    # PostgreSQL
+
+    def connect(self):
+        self._connections.append(self.sandbox.postgres.connect(self.name, client_encoding="UTF8"))
+        return self._connections[-1]
+
+    def reconnect(self):
+        self.connection = self.connect()
+
+    def sql(self, statement, parameters=None):
+        cursor = self.connection.execute(statement, parameters)
+        return cursor.fetchall() if cursor.description else None
+
+    def value(self, query):
+        rows = self.sql(query)
+        return rows[0][0] if rows else None
+
+    def copy(self, table, lines, connection=None):
+        with (connection or self.connection).cursor().copy(f"COPY {table} FROM STDIN") as copy:
+            copy.write("".join(f"{line}\n" for line in lines))
+
+    def rows(self, table):
+        return self.connection.cursor(row_factory=dict_row).execute(f"SELECT * FROM {table}").fetchall()
+
+    def wal_lsn(self):
+        return Lsn.parse(self.value("SELECT pg_current_wal_insert_lsn()::text"))
+
+    def slot(self, column):
+        return self.value(f"SELECT {column} FROM pg_replication_slots WHERE slot_name = '{self.name}'")
+
+    def slot_lsn(self):
+        return Lsn.parse(self.slot("confirmed_flush_lsn::text"))
+
+    def wait_for_free_slot(self):
+        wait_for(lambda: not self.slot("active"), "the slot's release")
+
+    # The connector
+
+    def configure(self, **changes):
+        self.settings = merged(self.settings, changes)
+        self.config_path.write_text(json.dumps(self.settings, indent=1))
+
+    def spawn(self, *arguments, command="run"):
+        words = [sys.executable, "-m", "connector", command, "-c", self.config_path, *arguments]
+        self.connectors.append(self.sandbox.supervisor.spawn("walferry", words))
+        return self.connectors[-1]
+
+    def start(self):
+        connector = self.spawn()
+        self.wait_for_log(connector, "Streaming")
+        return connector
+
+    def run(self, until="now", *, exit_code=0):
+        """Runs to the end, and returns the log."""
+        return self.finish(self.spawn("--until", str(until)), exit_code)
+
+    def finish(self, connector, exit_code=0):
+        assert connector.wait(240) == exit_code, connector.output()
+        assert "Traceback" not in connector.output()
+        return connector.output()
+
+    def stop(self, connector):
+        connector.send(signal.SIGTERM)
+        return self.finish(connector)
+
+    def wait_for_log(self, connector, text, times=1):
+        connector.wait_until(lambda: connector.output().count(text) >= times, f"{text!r} in the log")
+
+    # Kafka
+
+    def topic(self, table):
+        return f"{self.name}.{table if '.' in table else f'public.{table}'}"
+
+    def events(self, table, **options):
+        return self.judge.events(self.topic(table), **options)
+
+    def wait_for_events(self, table, count):
+        def enough():
+            return events if len(events := self.events(table, settled=False)) >= count else None
+
+        return wait_for(enough, f"{count} events of {table}")
+
+    def ops(self, table):
+        return [(event.op, event.key) for event in self.events(table)]
+
+    def checkpoints(self, **options):
+        return self.judge.documents(f"{self.name}.checkpoint", **options)
+
+    def journal(self, event):
+        entries = self.judge.documents(f"{self.name}.journal", settled=False)
+        return [entry for entry in entries if entry["event"] == event]
+
+    def our_topics(self):
+        return sorted(topic for topic in self.judge.topics() if topic.startswith(self.name))
+
+    def assert_topic_equals_table(self, table):
+        events = self.events(table)
+        keyless = bool(events) and events[0].raw_key is None
+        replayed, stored = in_order((replay_keyless if keyless else replay)(events)), in_order(self.rows(table))
+        # One pair at a time, since a difference between long lists takes minutes to print.
+        for ours, theirs in zip(replayed, stored, strict=False):
+            assert ours == theirs
+        assert len(replayed) == len(stored)
+        return events
+
+    def assert_nothing_was_made(self):
+        assert self.slot("slot_name") is None
+        assert self.value("SELECT count(*) FROM pg_publication") == 0
+        assert self.our_topics() == []
+
+    # The end
+
+    def end_connectors(self):
+        for connector in self.connectors:
+            connector.end()
+            print(f"--- the log of connector {connector.pid}\n{connector.output()}")
+
+    def close(self):
+        for connection in self._connections:
+            connection.close()
+        with self.sandbox.postgres.connect() as connection:
+            slots = f"FROM pg_replication_slots WHERE database = '{self.name}'"
+            connection.execute(f"SELECT pg_terminate_backend(active_pid, 60000) {slots}")
+            connection.execute(f"SELECT pg_drop_replication_slot(slot_name) {slots}")
+            connection.execute(f"DROP DATABASE {self.name} WITH (FORCE)")
+        if topics := self.our_topics():
+            for deletion in self.judge.admin.delete_topics(topics).values():
+                deletion.result()
