@@ -13,7 +13,7 @@ test: install
 
 test-full: lint test
 	$(PYTEST) tests/slow
-	for version in $(OLDER_POSTGRES); do $(PYTEST) tests/system --postgres $$version || exit; done
+	for version in $(OLDER_POSTGRES); do $(PYTEST) tests/system --postgres $$version -m "not any_postgres" || exit; done
 
 lint: install
 	$(BIN)/ruff check .

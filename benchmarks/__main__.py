@@ -41,7 +41,7 @@ def main() -> None:
     )
     with Sandbox(POSTGRES_VERSION, full_speed=True) as sandbox:
         print("Warming the broker up, so that the first contender does not pay for it", file=sys.stderr)
-        workloads.drain(sandbox, [Walferry()], min(arguments.scale, 0.3))
+        workloads.drain(sandbox, [Walferry()] * 6, min(arguments.scale, 0.5))
         for name in arguments.workloads or WORKLOADS:
             print(name, file=sys.stderr)
             workload, peers = WORKLOADS[name]

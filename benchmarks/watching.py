@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
@@ -24,7 +25,7 @@ def peak_memory_mb(process: Process) -> float:
 class TopicWatch:
     def __init__(self, track: Track) -> None:
         self._topic = track.topic
-        self._properties = {"bootstrap.servers": track.sandbox.kafka.address, "log_level": 0}
+        self._properties: dict[str, Any] = {"bootstrap.servers": track.sandbox.kafka.address, "log_level": 0}
         self._admin = AdminClient(self._properties)
         if self._topic not in self._admin.list_topics(timeout=PATIENCE_S).topics:
             self._admin.create_topics([NewTopic(self._topic, 1, 1)])[self._topic].result()

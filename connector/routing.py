@@ -89,7 +89,7 @@ class Router:
             raise Fatal(
                 f"The registry now gives the key schema of {state.topic} the id {schema_id}, not "
                 f"{frozen.schema_id}. The id is part of every key, so all rows would move.",
-                f"point `schema_registry.url` at the registry that has the old ids, or give {state.table} a new `topic`.",
+                f"point `schema_registry.url` at the registry with the old ids, or give {state.table} a new `topic`.",
             )
         if columns != frozen.columns:
             capture.state = state.model_copy(update={"key": frozen.model_copy(update={"columns": columns})})

@@ -1,5 +1,6 @@
 """Runs sessions one after another, until a signal, `--until` or a Fatal error."""
 
+import gc
 import logging
 import signal
 import threading
@@ -26,6 +27,9 @@ def serve(config: ConfigFile, until: Until | None) -> None:
         log.info("Starting %s with the compiled transcoder", settings.name)
     else:
         log.warning("The compiled transcoder is missing, so encoding is far slower. Install again with a C compiler")
+    # Records are short-lived and hold no cycles, so the collector would search them in vain.
+    gc.freeze()
+    gc.set_threshold(100_000)
     stop = threading.Event()
     outcome: Future[None] = Future()
     signalled: list[int] = []

@@ -1,9 +1,12 @@
+from contextlib import closing
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
 
 from connector.sandbox import Sandbox  # noqa: E402
+from tests.support.proxy import Proxy  # noqa: E402
 from tests.support.rig import Rig  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
@@ -38,3 +41,12 @@ def make_rig(sandbox):
 @pytest.fixture
 def rig(make_rig):
     return make_rig()
+
+
+@pytest.fixture
+def proxy(rig):
+    """Stands between the rig's connector and PostgreSQL."""
+    port = rig.sandbox.postgres.port
+    with closing(Proxy(port)) as between:
+        rig.configure(postgres={"dsn": rig.settings["postgres"]["dsn"].replace(f":{port}/", f":{between.port}/")})
+        yield between

@@ -104,7 +104,7 @@ cdef int put_twos_complement(Buffer* out, int64_t number) except -1:
         count += 1
     for at in range(count):
         room[at] = <uint64_t>number >> 8 * (count - 1 - at) & 0xFF
-    return put_bytes(out, Text(room, room + count))
+    return put_bytes(out, Text(&room[0], &room[count]))
 
 
 cdef int close_array(Buffer* out, Py_ssize_t start, Py_ssize_t items) except -1:

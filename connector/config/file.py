@@ -92,7 +92,7 @@ def _mistake(error: ErrorDetails) -> BadSetting:
 def _meant(path: SettingPath) -> SettingPath | None:
     """The valid path that an unknown one most likely means: the same name elsewhere, or a near one here."""
     name = str(path[-1])
-    for known in _known_paths(Settings, ()):
+    for known in known_paths(Settings, ()):
         if name in (known[-1], _dotted(known)) and "*" not in known:
             return known
     near = nearest(name, [str(known[-1]) for known in _siblings(path)])
@@ -102,18 +102,18 @@ def _meant(path: SettingPath) -> SettingPath | None:
 def _siblings(path: SettingPath) -> list[SettingPath]:
     return [
         known
-        for known in _known_paths(Settings, ())
+        for known in known_paths(Settings, ())
         if len(known) == len(path) and all(part in ("*", own) for part, own in zip(known[:-1], path, strict=False))
     ]
 
 
-def _known_paths(annotation: Any, path: SettingPath) -> Iterator[SettingPath]:
+def known_paths(annotation: Any, path: SettingPath) -> Iterator[SettingPath]:
     """The path of every setting, with `*` for any index or any key of the user's choice."""
     if isinstance(annotation, type) and issubclass(annotation, Section):
         for name, field in annotation.model_fields.items():
             yield (own := (*path, field.alias or name))
-            yield from _known_paths(field.annotation, own)
+            yield from known_paths(field.annotation, own)
     else:
         inner = (*path, "*") if getattr(annotation, "__origin__", None) in (list, dict) else path
         for argument in get_args(annotation):
-            yield from _known_paths(argument, inner)
+            yield from known_paths(argument, inner)

@@ -40,11 +40,11 @@ class Reader:
 
     def last(self, topic: str, *, settled: bool) -> bytes | None:
         """The last committed value of a one-partition topic. It takes as long after months as on day one."""
-        span = self._topics.offsets([(topic, 0)])[topic, 0]
+        span = self._topics.offsets([(topic, 0)], settled=settled)[topic, 0]
         window = FIRST_WINDOW
         while True:
             value = None
-            for message in self._read(topic, 0, span[-window:], settled=settled):
+            for message in self._read(topic, 0, span[-window:]):
                 value = message.value()
             if value is not None or window >= len(span):
                 return value
@@ -52,31 +52,33 @@ class Reader:
 
     def latest(self, topic: str, *, settled: bool) -> dict[bytes, bytes]:
         """Each key's last committed value in a one-partition topic."""
-        span = self._topics.offsets([(topic, 0)])[topic, 0]
-        values = {message.key(): message.value() for message in self._read(topic, 0, span, settled=settled)}
+        span = self._topics.offsets([(topic, 0)], settled=settled)[topic, 0]
+        values = {message.key(): message.value() for message in self._read(topic, 0, span)}
         return {key: value for key, value in values.items() if key is not None and value is not None}
 
     def with_records(self, names: Collection[str]) -> list[str]:
         """Those of the topics that hold a committed record."""
         counts = self._topics.partition_counts() if names else {}
-        spans = self._topics.offsets([(name, number) for name in names for number in range(counts.get(name, 0))])
+        spans = self._topics.offsets(
+            [(name, number) for name in names for number in range(counts.get(name, 0))], settled=False
+        )
         found: list[str] = []
         for (name, number), span in spans.items():
-            if name not in found and any(True for _ in self._read(name, number, span, settled=False)):
+            if name not in found and any(True for _ in self._read(name, number, span)):
                 found.append(name)
         return found
 
     def close(self) -> None:
         self._consumer.close()
 
-    def _read(self, topic: str, partition: int, span: range, *, settled: bool) -> Iterator[Message]:
+    def _read(self, topic: str, partition: int, span: range) -> Iterator[Message]:
         if not span:
             return
         with self._clients.classified(f"read {topic}"):
             self._consumer.list_topics(topic, timeout=REQUEST_DEADLINE_S)  # or the leader is found by a timer
             self._consumer.assign([TopicPartition(topic, partition, span.start)])
             try:
-                yield from self._until_end(topic, span.stop if settled else 0)
+                yield from self._until_end(topic, span.stop)
             finally:
                 self._consumer.unassign()
 

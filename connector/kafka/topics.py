@@ -62,13 +62,14 @@ class Topics:
     def smallest_batch_limit(self, names: Collection[str]) -> int | None:
         return min((int(config["max.message.bytes"]) for config in self._configs(names).values()), default=None)
 
-    def offsets(self, partitions: Collection[tuple[str, int]]) -> dict[tuple[str, int], range]:
-        """The offsets that each partition's log spans, open and aborted transactions included."""
+    def offsets(self, partitions: Collection[tuple[str, int]], *, settled: bool) -> dict[tuple[str, int], range]:
+        """The offsets that each log spans: to its very end if `settled`, or else to its first open transaction."""
+        level = IsolationLevel.READ_UNCOMMITTED if settled else IsolationLevel.READ_COMMITTED
         deadline = time.monotonic() + REQUEST_DEADLINE_S
         while True:
             try:
-                starts = self._offsets(partitions, OffsetSpec.earliest())
-                ends = self._offsets(partitions, OffsetSpec.latest())
+                starts = self._offsets(partitions, OffsetSpec.earliest(), level)
+                ends = self._offsets(partitions, OffsetSpec.latest(), level)
                 return {partition: range(starts[partition], ends[partition]) for partition in partitions}
             except KafkaException as exception:
                 # A partition that is new, or whose broker is, has no leader for a moment.
@@ -77,12 +78,14 @@ class Topics:
                     raise error from None
                 time.sleep(0.05)
 
-    def _offsets(self, partitions: Collection[tuple[str, int]], spec: OffsetSpec) -> dict[tuple[str, int], int]:
+    def _offsets(
+        self, partitions: Collection[tuple[str, int]], spec: OffsetSpec, level: IsolationLevel
+    ) -> dict[tuple[str, int], int]:
         if not partitions:
             return {}
         answers = self._admin.list_offsets(
             {TopicPartition(*partition): spec for partition in partitions},
-            isolation_level=IsolationLevel.READ_UNCOMMITTED,
+            isolation_level=level,
             request_timeout=REQUEST_DEADLINE_S,
         )
         return {(asked.topic, asked.partition): answer.result().offset for asked, answer in answers.items()}

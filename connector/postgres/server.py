@@ -17,7 +17,7 @@ _SLOT = """
 # A transaction holds a lock on its id from its first write until it ends, prepared or not.
 _WRITERS = """
     SELECT transactionid::text,
-        coalesce('the prepared transaction ' || quote_literal(gid), 'the transaction of process ' || l.pid, 'a transaction')
+        coalesce('the prepared transaction ' || quote_literal(gid), 'the transaction of process ' || l.pid, 'a writer')
         || coalesce(', open for ' || extract(epoch FROM now() - coalesce(prepared, xact_start))::int || ' s', '')
     FROM pg_locks l LEFT JOIN pg_stat_activity a USING (pid) LEFT JOIN pg_prepared_xacts ON transaction = transactionid
     WHERE locktype = 'transactionid' AND granted AND mode = 'ExclusiveLock'

@@ -42,11 +42,11 @@ def postgres(version: int | None) -> Path:
             if _major_version(program) in POSTGRES_VERSIONS and program.with_name("initdb").exists():
                 return program.parent
         version = POSTGRES_VERSIONS[-1]
-    return _from_conda_forge(f"postgresql-{version}", [f"postgresql={version}", "pgvector"]) / "bin"
+    return from_conda_forge(f"postgresql-{version}", [f"postgresql={version}", "pgvector"]) / "bin"
 
 
-def java() -> Path:
-    found = shutil.which("java")
+def java(*, with_compiler: bool = False) -> Path:
+    found = shutil.which("javac" if with_compiler else "java") and shutil.which("java")
     if found and _major_version(Path(found)) >= JAVA_VERSION_MIN:
         return Path(found).resolve()
     return (_fetched_java_tools() / "bin" / "java").resolve()
@@ -129,7 +129,7 @@ def _cached(name: str, fetch: Callable[[Path], None]) -> Path:
     return folder
 
 
-def _from_conda_forge(name: str, specs: list[str]) -> Path:
+def from_conda_forge(name: str, specs: list[str]) -> Path:
     async def install(folder: Path) -> None:
         import rattler
 
@@ -154,7 +154,7 @@ def _from_conda_forge(name: str, specs: list[str]) -> Path:
 
 
 def _fetched_java_tools() -> Path:
-    return _from_conda_forge("java", ["openjdk=21", "maven=3"])
+    return from_conda_forge("java", ["openjdk=21", "maven=3"])
 
 
 def _maven(folder: Path, goal: str, *options: str) -> None:

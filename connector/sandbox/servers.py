@@ -1,6 +1,7 @@
 """PostgreSQL, Apache Kafka and Apicurio Registry, each able to stop, crash, freeze and start again."""
 
 import base64
+import copy
 import os
 import secrets
 import signal
@@ -15,7 +16,7 @@ import psycopg
 from connector.sandbox.processes import LOOPBACK, Process, Supervisor, free_port, unprivileged_user
 
 QUICK_JVM = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx768m")
-FULL_SPEED_JVM = ("-Xms1g", "-Xmx1g")
+FULL_SPEED_JVM = ("-Xms1g", "-Xmx1g", "-XX:+AlwaysPreTouch")
 
 
 def write_properties(path: Path, properties: Mapping[str, object]) -> Path:
@@ -114,9 +115,23 @@ class Kafka:
         self._java: list[str | Path] = [java, *(FULL_SPEED_JVM if full_speed else QUICK_JVM)]
         self._java += ["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", f"{jars}/*"]
         self.port = free_port()
-        self.address = f"{LOOPBACK}:{self.port}"
-        self._data = supervisor.folder / f"kafka-{self.port}"
-        self._config = self._data.with_suffix(".properties")
+        self._controller = f"{LOOPBACK}:{free_port()}"
+        self._cluster_id = base64.urlsafe_b64encode(b"w" + secrets.token_bytes(15)).decode().rstrip("=")
+        self._node_id = 1
+
+    def another_broker(self, node_id: int) -> "Kafka":
+        """A further broker of this cluster, not yet started."""
+        broker = copy.copy(self)
+        broker._node_id, broker.port = node_id, free_port()
+        return broker
+
+    @property
+    def address(self) -> str:
+        return f"{LOOPBACK}:{self.port}"
+
+    @property
+    def _config(self) -> Path:
+        return self._supervisor.folder / f"kafka-{self.port}.properties"
 
     def start(self) -> None:
         if not self._config.exists():
@@ -125,16 +140,16 @@ class Kafka:
         self.process.wait_until(self._answers, "Kafka to start")
 
     def _format(self) -> None:
-        controller = f"{LOOPBACK}:{free_port()}"
+        controls = self._node_id == 1
         properties = {
-            "process.roles": "broker,controller",
-            "node.id": 1,
-            "log.dirs": self._data,
-            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
+            "process.roles": "broker,controller" if controls else "broker",
+            "node.id": self._node_id,
+            "log.dirs": self._config.with_suffix(""),
+            "listeners": f"PLAINTEXT://{self.address}" + (f",CONTROLLER://{self._controller}" if controls else ""),
             "advertised.listeners": f"PLAINTEXT://{self.address}",
             "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
             "controller.listener.names": "CONTROLLER",
-            "controller.quorum.voters": f"1@{controller}",
+            "controller.quorum.voters": f"1@{self._controller}",
             "offsets.topic.replication.factor": 1,
             "offsets.topic.num.partitions": 1,
             "transaction.state.log.replication.factor": 1,
@@ -147,8 +162,7 @@ class Kafka:
             "log.index.size.max.bytes": 1 << 20,
         }
         write_properties(self._config, properties)
-        cluster_id = base64.urlsafe_b64encode(b"w" + secrets.token_bytes(15)).decode().rstrip("=")
-        command = [*self._java, "kafka.tools.StorageTool", "format", "-t", cluster_id, "-c", self._config]
+        command = [*self._java, "kafka.tools.StorageTool", "format", "-t", self._cluster_id, "-c", self._config]
         self._supervisor.spawn("kafka-format", command).finish("format Kafka's storage")
 
     def _answers(self) -> bool:

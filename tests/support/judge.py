@@ -2,15 +2,16 @@
 
 import json
 import time
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from confluent_kafka import Consumer, IsolationLevel, KafkaError, TopicPartition
+from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroDeserializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
-from tests.support.waiting import DEADLINE_S
+from tests.support.waiting import DEADLINE_S, wait_for
 
 
 class Event(NamedTuple):
@@ -47,18 +48,27 @@ class Judge:
 
     def log_size(self, topic):
         """Offsets taken so far, committed or not."""
-        asked = {TopicPartition(topic, number): OffsetSpec.latest() for number in range(self.topics()[topic])}
-        answers = self.admin.list_offsets(asked, isolation_level=IsolationLevel.READ_UNCOMMITTED)
-        return sum(answer.result().offset for answer in answers.values())
+        return sum(self._ends(topic).values())
+
+    def _ends(self, topic):
+        def ask():
+            asked = {
+                TopicPartition(topic, number): OffsetSpec.latest() for number in range(self.topics().get(topic, 0))
+            }
+            if asked:
+                answers = self.admin.list_offsets(asked, isolation_level=IsolationLevel.READ_UNCOMMITTED)
+                return {partition.partition: answer.result().offset for partition, answer in answers.items()}
+            return None
+
+        def patiently():
+            with suppress(KafkaException):  # a broker that has just come back leads nothing yet
+                return ask()
+
+        return wait_for(patiently, f"the leaders of {topic}")
 
     def messages(self, topic, *, settled=True):
         """All that is committed. `settled` also waits for the end of each transaction that is open now."""
-        partitions = [TopicPartition(topic, number, 0) for number in range(self.topics()[topic])]
-        answers = self.admin.list_offsets(
-            {partition: OffsetSpec.latest() for partition in partitions},
-            isolation_level=IsolationLevel.READ_UNCOMMITTED,
-        )
-        ends = {asked.partition: answer.result().offset for asked, answer in answers.items()}
+        ends = self._ends(topic)
         consumer = Consumer(
             {
                 **self._properties,
@@ -73,7 +83,7 @@ class Judge:
         )
         try:
             consumer.list_topics(topic, timeout=60)
-            consumer.assign(partitions)
+            consumer.assign([TopicPartition(topic, number, 0) for number in ends])
             deadline = time.monotonic() + DEADLINE_S
             while ends:
                 assert time.monotonic() < deadline, f"{topic} did not end"

@@ -1,8 +1,8 @@
 """What a consumer gets for each kind of change."""
 
-import json
 import time
 
+import pytest
 from confluent_kafka.admin import ConfigResource
 
 LARGE = "x" * 10_000
@@ -177,11 +177,16 @@ def test_f17_any_column_name_becomes_a_field(rig):
     assert event.after == {"_u0032fa": 1, "unit_u0020price": 2, "gr_u00f6_u00dfe": 3, "a_u002db": 4, "a_b": 5}
     schema = rig.judge.schema(f"{rig.topic('Odd-1')}-value")
     assert (schema["namespace"], schema["name"]) == (f"{rig.name}.public.Odd_u002d1", "Envelope")
-    assert schema["fields"][0]["type"][1]["fields"][2] == json.loads(
-        '{"name": "gr_u00f6_u00dfe", "type": ["null", "int"], "default": null, "pg.name": "größe", "pg.type": "integer"}'
-    )
+    assert schema["fields"][0]["type"][1]["fields"][2] == {
+        "name": "gr_u00f6_u00dfe",
+        "type": ["null", "int"],
+        "default": None,
+        "pg.name": "größe",
+        "pg.type": "integer",
+    }
 
 
+@pytest.mark.any_postgres
 def test_colliding_fields_are_refused_until_one_is_renamed(rig):
     rig.sql('CREATE TABLE t (id int PRIMARY KEY, "a-b" int, a_u002db int)')
     assert "rename" in rig.run(exit_code=1)
@@ -193,6 +198,7 @@ def test_colliding_fields_are_refused_until_one_is_renamed(rig):
     assert rig.events("t")[0].after == {"id": 1, "dashed": 2, "a_u002db": 3}
 
 
+@pytest.mark.any_postgres
 def test_topics_are_made_with_the_documented_settings(rig):
     rig.sql(
         "CREATE TABLE keyed (id int PRIMARY KEY); CREATE TABLE bare (n int); ALTER TABLE bare REPLICA IDENTITY FULL"

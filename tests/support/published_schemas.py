@@ -1,0 +1,51 @@
+"""What the files in schemas/ must hold. `make schemas` writes them."""
+
+import json
+from pathlib import Path
+
+from connector import state
+from connector.avro import schema
+from connector.config import Settings
+from connector.model import Column, ColumnType, Identity, Shape, TableName
+
+FOLDER = Path(__file__).parents[2] / "schemas"
+DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+
+
+def with_text_allowed(node):
+    """A number or a boolean may also be quoted, or be a `${...}` reference."""
+    if isinstance(node, list):
+        return [with_text_allowed(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    node = {name: with_text_allowed(value) for name, value in node.items()}
+    text = {"integer": r"^[0-9_]+$|\$\{", "boolean": r"^(true|false)$|\$\{"}.get(str(node.get("type")))
+    return node | {"type": [node["type"], "string"], "pattern": text} if text else node
+
+
+def expected():
+    columns = (
+        Column("id", ColumnType("bigint", "int8"), in_identity=True),
+        Column("total", ColumnType("numeric(10,2)", "numeric", (10 << 16 | 2) + 4)),
+    )
+    example = Shape(1, TableName("public", "orders"), Identity.DEFAULT, columns)
+    documents = {
+        "config.schema.json": DIALECT | with_text_allowed(Settings.model_json_schema()),
+        "checkpoint.schema.json": DIALECT | state.Checkpoint.model_json_schema(),
+        "tables.schema.json": DIALECT | state.TopicState.model_json_schema(),
+        "journal.schema.json": DIALECT | state.JournalEntry.model_json_schema(),
+        "source.avsc": schema.SOURCE,
+        "remark.avsc": schema.REMARK,
+        "example-key.avsc": json.loads(schema.first_key_schema("shop.public.orders", example, ["id"], {})),
+        "example-value.avsc": json.loads(schema.value_layout("shop.public.orders", example, {}).schema),
+    }
+    return {name: json.dumps(document, indent=2) + "\n" for name, document in documents.items()}
+
+
+def published(name):
+    return json.loads((FOLDER / name).read_text())
+
+
+if __name__ == "__main__":
+    for name, text in expected().items():
+        (FOLDER / name).write_text(text)

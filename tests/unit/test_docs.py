@@ -1,0 +1,38 @@
+"""The manual's examples and its list of settings are held to the code."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from connector.config import ConfigFile
+from connector.config.file import known_paths
+from connector.config.settings import Settings
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/configuration.md"])
+def test_the_example_config_loads(page, tmp_path, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", "secret")
+    (tmp_path / "w.yaml").write_text(re.search(r"```yaml\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1])
+    assert ConfigFile(tmp_path / "w.yaml").settings().name == "shop"
+
+
+def test_the_reference_lists_every_setting_and_no_other():
+    table = (ROOT / "docs/configuration.md").read_text().split("## Settings")[1].split("\n## ")[0]
+    listed = set(re.findall(r"^\| `([^`]+)`", table, re.MULTILINE))
+    paths = {".".join(path).replace("tables.*", "tables[]") for path in known_paths(Settings, ())}
+    sections = {path.rpartition(".")[0] for path in paths}
+    assert listed == paths - sections
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
+            file = page.parent / target if target else page
+            assert file.exists(), f"{page.name}: {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]

@@ -1,0 +1,102 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from connector.core.outbox import BATCH_BYTES_MAX, Outbox
+from connector.core.progress import ALREADY_DELIVERED, Progress
+from connector.state import Checkpoint, OwnTopics
+from tests.support.values import checkpoint
+
+
+class Bench:
+    """Feeds an outbox as the dispatcher does. Each record holds its change's position."""
+
+    def __init__(self, start=None, records_max=100):
+        self.parcels = []
+        self.progress = Progress(start or checkpoint())
+        topics = OwnTopics.under("p")
+        self.outbox = Outbox(self.progress, topics, self.parcels.append, records_max=records_max, open_s_max=30)
+
+    def change(self, commit_lsn, lsn, records=1, size=10, now=0):
+        if self.outbox.full:
+            self.outbox.make_room(now)
+        if (ordinal := self.progress.change(lsn)) != ALREADY_DELIVERED:
+            self.outbox.records.extend(("t", None, (commit_lsn, lsn, ordinal), part) for part in range(records))
+            self.outbox.grew(size)
+
+    def transaction(self, commit_lsn, changes):
+        self.progress.begin(commit_lsn)
+        for change in changes:
+            self.change(commit_lsn, *change)
+        self.progress.commit(commit_lsn + 10)
+        self.outbox.end_transaction(0)
+
+    def commits(self):
+        """Each Kafka transaction's records and checkpoint."""
+        done, records = [], []
+        for parcel in self.parcels:
+            records = records + parcel.records
+            if parcel.checkpoint:
+                done.append((records, Checkpoint.parse(parcel.checkpoint[1], "p")))
+                assert done[-1][1].confirm_lsn == parcel.confirm_lsn
+                records = []
+        return done
+
+
+CHANGES = st.tuples(st.integers(1, 4), st.integers(1, 3), st.sampled_from([10, 10, BATCH_BYTES_MAX // 2]))
+
+
+@settings(max_examples=300)
+@given(st.lists(st.lists(CHANGES, max_size=8).map(sorted), max_size=6), st.integers(1, 12))
+def test_a_restart_from_any_checkpoint_gives_each_record_once(transactions, records_max):
+    def stream(start):
+        bench = Bench(start, records_max)
+        for number, changes in enumerate(transactions, 1):
+            if number * 100 >= start.confirm_lsn:
+                bench.transaction(number * 100, changes)
+        bench.outbox.commit(0)
+        return bench.commits()
+
+    commits = stream(checkpoint())
+    everything = [record for records, _ in commits for record in records]
+    assert len(set(everything)) == len(everything) == sum(change[1] for changes in transactions for change in changes)
+    delivered = []
+    for records, reached in commits:
+        assert not records or records[0][3] == 0, "the records of one message were cut apart"
+        delivered += records
+        assert delivered + [record for again, _ in stream(reached) for record in again] == everything
+        if reached.position and reached.position.commit_lsn >= reached.confirm_lsn:
+            cut = transactions[reached.position.commit_lsn // 100 - 1]
+            assert sum(change[1] for change in cut) > records_max, "a transaction within the limit was cut"
+
+
+def test_a_transaction_of_many_bytes_goes_ahead_uncommitted():
+    bench = Bench()
+    bench.transaction(100, [(1,)])
+    bench.progress.begin(200)
+    for lsn in range(1, 6):
+        bench.change(200, lsn, size=BATCH_BYTES_MAX)
+        bench.outbox.commit(0)
+    assert len(bench.outbox.records) == 1
+    assert [record[2] for records, _ in bench.commits() for record in records] == [(100, 1, 0)]
+
+
+def test_a_slow_transaction_is_cut_before_kafka_times_it_out():
+    bench = Bench()
+    bench.progress.begin(200)
+    bench.change(200, 1, size=BATCH_BYTES_MAX, now=5)
+    bench.change(200, 2, now=5)
+    bench.outbox.tick(34)
+    assert bench.commits() == []
+    bench.outbox.tick(35)
+    ((records, reached),) = bench.commits()
+    assert (len(records), reached.position, reached.confirm_lsn) == (2, (200, 2, 0), 0)
+
+
+def test_idle_advances_are_checkpointed_at_most_every_ten_seconds():
+    bench = Bench()
+    bench.outbox.commit(0)
+    for now in range(1, 26):
+        bench.progress.passed(min(now, 15) * 100)
+        bench.outbox.tick(now)
+    bench.outbox.tick(99)
+    assert [reached.confirm_lsn for _, reached in bench.commits()] == [0, 1000, 1500]

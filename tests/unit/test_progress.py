@@ -1,0 +1,85 @@
+import pytest
+
+from connector.core.progress import ALREADY_DELIVERED, Progress
+from connector.core.resume import reachable
+from connector.errors import Gap, MalformedMessage
+from tests.support.values import checkpoint
+
+
+def cut_at(*position):
+    return Progress(checkpoint(confirm_lsn=100, position=position))
+
+
+def test_rows_of_one_wal_record_are_counted():
+    progress = Progress(checkpoint(confirm_lsn=100))
+    progress.begin(200)
+    assert [progress.change(lsn) for lsn in (110, 110, 110, 120)] == [0, 1, 2, 0]
+    progress.commit(210)
+    progress.begin(210)
+    assert progress.change(105) == 0, "WALStart runs backwards between transactions"
+
+
+def test_a_cut_transaction_resumes_at_the_next_row():
+    progress = cut_at(200, 110, 1)
+    progress.begin(200)
+    assert [progress.change(lsn) for lsn in (105, 110, 110, 110, 120)] == [*[ALREADY_DELIVERED] * 3, 2, 0]
+
+
+def test_the_position_never_goes_back_while_rows_are_skipped():
+    progress = cut_at(200, 110, 1)
+    progress.begin(200)
+    progress.change(105)
+    assert progress.cut().position == (200, 110, 1)
+
+
+def test_a_checkpoint_of_whole_transactions_leaves_out_the_open_one():
+    progress = Progress(checkpoint(confirm_lsn=100))
+    progress.begin(200)
+    progress.change(110)
+    progress.commit(210)
+    progress.begin(300)
+    progress.change(250)
+    whole, cut = progress.whole_transactions(), progress.cut()
+    assert (whole.position, whole.published_lsn, whole.confirm_lsn) == ((200, 110, 0), 210, 210)
+    assert (cut.position, cut.published_lsn, cut.confirm_lsn) == ((300, 250, 0), 300, 210)
+
+
+def test_keepalives_advance_only_forwards_and_between_transactions():
+    progress = Progress(checkpoint(confirm_lsn=100))
+    progress.passed(50)
+    assert progress.confirm_lsn == 100
+    progress.passed(150)
+    progress.begin(200)
+    progress.passed(900)
+    assert (progress.confirm_lsn, progress.whole_transactions().published_lsn) == (150, 0)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [("begin", 300)],
+        [("passed", 201)],
+        [("begin", 200), ("change", 110), ("change", 120), ("commit", 210)],
+    ],
+)
+def test_a_cut_transaction_that_does_not_come_again_alike_is_a_gap(steps):
+    progress = cut_at(200, 110, 1)
+    for name, lsn in steps[:-1]:
+        getattr(progress, name)(lsn)
+    with pytest.raises(Gap):
+        getattr(progress, steps[-1][0])(steps[-1][1])
+
+
+def test_messages_out_of_order_are_refused():
+    progress = Progress(checkpoint(confirm_lsn=100))
+    for step in (lambda: progress.begin(99), lambda: progress.change(110), lambda: progress.commit(210)):
+        with pytest.raises(MalformedMessage):
+            step()
+
+
+@pytest.mark.parametrize(
+    ("insert_lsn", "expected"),
+    [(0x1002018, 0x1002000), (0x1000028, 0x1000000), (0x1002028, 0x1002028), (0x1002020, 0x1002020)],
+)
+def test_an_lsn_just_past_a_page_header_is_rounded_down(insert_lsn, expected):
+    assert reachable(insert_lsn, 8192, 16 << 20) == expected
