@@ -24,7 +24,9 @@ lint: install
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# Tests start the command hundreds of times, also where Python may not cache its bytecode.
 install: .venv/.built
+	@$(BIN)/python -m compileall -q connector
 
 .venv/.dependencies: requirements/dev.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Walferry needs Python 3.11 or newer: make PYTHON=python3.11")'

@@ -2,6 +2,7 @@ import argparse
 import os
 import platform
 import sys
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from rich import box
@@ -18,9 +19,11 @@ BACKLOG: list[Contender] = [FASTEST, EXACT, RawForwarder()]
 LIVE: list[Contender] = [replace(EXACT, low_latency=True), replace(FASTEST, low_latency=True)]
 
 # The first peer is the one that ratios are taken to.
-WORKLOADS = {
+Workload = Callable[[Sandbox, Sequence[Contender], float], workloads.Results]
+WORKLOADS: dict[str, tuple[Workload, list[Contender]]] = {
     "drain": (workloads.drain, BACKLOG),
     "oltp": (workloads.oltp, BACKLOG),
+    "snapshot": (workloads.snapshot, [FASTEST, EXACT]),
     "latency": (workloads.latency, LIVE),
     "crash": (workloads.crash, LIVE),
 }

@@ -21,6 +21,7 @@ class Track:
     sandbox: Sandbox
     database: str
     name: str
+    snapshots: bool = False  # the table's rows are there before the slot
 
     @property
     def topic(self) -> str:
@@ -45,7 +46,8 @@ class Walferry:
             "schema_registry": {"url": sandbox.registry.url},
         }
         self._config(track).write_text(json.dumps(settings))
-        self._spawn(track, "--until", "now").finish("make Walferry's slot")
+        if not track.snapshots:
+            self._spawn(track, "--until", "now").finish("make Walferry's slot")
 
     def start(self, track: Track) -> Process:
         return self._spawn(track)
@@ -169,7 +171,7 @@ class Debezium:
             "publication.autocreate.mode": "disabled",
             "topic.prefix": track.name,
             "table.include.list": TABLE,
-            "snapshot.mode": "no_data",
+            "snapshot.mode": "initial" if track.snapshots else "no_data",
             "max.batch.size": "16384",
             "max.queue.size": "65536",
             "poll.interval.ms": "1" if self.low_latency else "10",

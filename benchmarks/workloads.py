@@ -62,6 +62,12 @@ def oltp(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Res
     return _backlog(sandbox, contenders, _OLTP.format(transactions), transactions // 4 * 5)
 
 
+def snapshot(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
+    """The first load of a table that is already filled."""
+    rows = int(15_000 * scale) * 100
+    return _backlog(sandbox, contenders, f"{_INSERT} FROM generate_series(1, {rows}::bigint) n", rows, snapshots=True)
+
+
 def latency(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
     """From the insert to a consumer, at 1,000 commits a second, after as long again to warm up."""
     results, span_s = [], max(20 * scale, 2)
@@ -104,16 +110,17 @@ def crash(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Re
 
 
 @contextmanager
-def _tracks(sandbox: Sandbox, contenders: Sequence[Contender]) -> Iterator[list[Track]]:
-    """A new database, in which every contender's slot begins before the first row."""
+def _tracks(sandbox: Sandbox, contenders: Sequence[Contender], *, snapshots: bool = False) -> Iterator[list[Track]]:
+    """A new database. Unless they are to take snapshots, the contenders' slots begin before the first row."""
     database = f"bench_{secrets.token_hex(3)}"
     with sandbox.postgres.connect() as connection:
         connection.execute(f"CREATE DATABASE {database}")
     with sandbox.postgres.connect(database) as connection:
         connection.execute(_CREATE)
-    tracks = [Track(sandbox, database, f"{database}_{number}") for number in range(len(contenders))]
+    tracks = [Track(sandbox, database, f"{database}_{number}", snapshots) for number in range(len(contenders))]
     for contender, track in zip(contenders, tracks, strict=True):
-        contender.prepare(track)
+        if not snapshots:
+            contender.prepare(track)
     yield tracks
     with sandbox.postgres.connect() as connection:
         connection.execute("SELECT pg_terminate_backend(active_pid, 60000) FROM pg_replication_slots")
@@ -121,13 +128,17 @@ def _tracks(sandbox: Sandbox, contenders: Sequence[Contender]) -> Iterator[list[
         connection.execute(f"DROP DATABASE {database} WITH (FORCE)")
 
 
-def _backlog(sandbox: Sandbox, contenders: Sequence[Contender], load: str, records: int) -> Results:
+def _backlog(
+    sandbox: Sandbox, contenders: Sequence[Contender], load: str, records: int, *, snapshots: bool = False
+) -> Results:
     results = []
-    with _tracks(sandbox, contenders) as tracks:
+    with _tracks(sandbox, contenders, snapshots=snapshots) as tracks:
         with sandbox.postgres.connect(tracks[0].database) as connection:
             for statement in (load, "VACUUM ANALYZE", "CHECKPOINT"):
                 connection.execute(statement)
         for contender, track in zip(contenders, tracks, strict=True):
+            if snapshots:
+                contender.prepare(track)
             results.append((contender.title, _race(contender, track, records)))
     return results
 

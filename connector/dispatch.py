@@ -1,47 +1,57 @@
 """Turns the stream's messages into records in the outbox. This is the hot loop."""
 
+from collections.abc import Iterator
+from typing import Protocol
+
 from connector import pgoutput, ports
-from connector.core.journal import Journal
-from connector.core.outbox import Outbox
-from connector.core.progress import ALREADY_DELIVERED, Progress
+from connector.avro.encode import LACKS_VALUES
+from connector.backfill.large_values import LargeValues
+from connector.backfill.run import Site
+from connector.backfill.scheduler import Backfills
+from connector.core import drift
+from connector.core.progress import ALREADY_DELIVERED
 from connector.errors import BadKey, Fatal, MalformedMessage
-from connector.model import Lsn, Stamp
+from connector.model import Lsn, Record, Stamp
 from connector.pgoutput import BEGIN, COMMIT, DELETE, INSERT, ROW_HEAD, TAG_AT, TUPLES_AT, UPDATE, XLOG_DATA
-from connector.routing import Router
+from connector.routing import Route
 
 BACKLOG_US = 250_000
 
 
+class Host(Protocol):
+    """What the dispatcher asks of the pipeline in the middle of a batch."""
+
+    def between_transactions(self) -> None: ...
+    def pause(self) -> None: ...
+    def may_end(self) -> bool: ...
+
+
 class Dispatcher:
     def __init__(
-        self,
-        stream: ports.Stream,
-        progress: Progress,
-        outbox: Outbox,
-        router: Router,
-        journal: Journal,
-        clock: ports.Clock,
-        until_lsn: int | None,
+        self, stream: ports.Stream, site: Site, backfills: Backfills, large_values: LargeValues, until_lsn: int | None
     ) -> None:
         self._stream = stream
-        self._progress = progress
-        self._outbox = outbox
-        self._router = router
-        self._journal = journal
-        self._clock = clock
+        self._progress, self._outbox, self._router, self._clock = site.progress, site.outbox, site.router, site.clock
+        self._site = site
+        self._backfills = backfills
+        self._large_values = large_values
         self._until_lsn = 1 << 64 if until_lsn is None else until_lsn
-        self._stamp = Stamp(None, 0, progress.epoch, 0)
+        self._stamp = Stamp(None, 0, site.progress.epoch, 0)
+        self._now_ms = 0
+        self._ended = False
         self.in_backlog = False
 
-    @property
-    def arrived(self) -> bool:
-        """Whether each transaction that committed before `--until` has been dispatched."""
-        return self._progress.confirm_lsn >= self._until_lsn
+    def arrived(self, host: Host) -> bool:
+        """Whether each transaction that committed before `--until` has been dispatched, and nothing else is to do."""
+        past = self._progress.confirm_lsn >= self._until_lsn and not self._progress.in_transaction
+        return self._ended or (past and host.may_end())
 
-    def dispatch(self, messages: list[bytes]) -> None:
-        progress, outbox, transcoders = self._progress, self._outbox, self._router.transcoders
+    def dispatch(self, messages: list[bytes], host: Host) -> None:
+        """The host gets one turn between transactions, if the batch has such a place."""
+        progress, outbox, routes, runs = self._progress, self._outbox, self._router.routes, self._backfills.runs
         now, now_ms = self._clock.monotonic(), int(self._clock.time() * 1000)
-        for message in messages:
+        self._now_ms, stamp, records, host_is_due = now_ms, self._stamp, outbox.records, True
+        for at, message in enumerate(messages):
             tag = message[TAG_AT] if len(message) >= TUPLES_AT and message[0] == XLOG_DATA else None
             if tag in (INSERT, UPDATE, DELETE):
                 if outbox.full:
@@ -49,26 +59,53 @@ class Dispatcher:
                 lsn, oid = ROW_HEAD.unpack_from(message)
                 if (ordinal := progress.change(lsn)) == ALREADY_DELIVERED:
                     continue
-                if transcoder := transcoders.get(oid) or self._router.transcoder(oid):
+                if route := routes.get(oid) or self._router.route(oid, stamp.commit_lsn):
                     try:
-                        outbox.grew(transcoder.change(message, self._stamp, lsn, ordinal, now_ms, outbox.records))
+                        if (
+                            route.topic in runs
+                            or (size := route.transcoder.change(message, stamp, lsn, ordinal, now_ms, records))
+                            == LACKS_VALUES
+                        ):
+                            self._change_with_care(route, messages, at, ordinal, host)
+                        else:
+                            outbox.grew(size)
                     except (BadKey, MalformedMessage) as error:
-                        raise self._placed(error, oid, lsn) from None
+                        raise Fatal(f"{route.capture.state.table}, at {Lsn(lsn)}: {error.problem}", error.fix) from None
             elif tag == BEGIN:
                 sent_us, commit_lsn, commit_us, xid = pgoutput.begin(message)
-                if commit_lsn >= self._until_lsn:
+                if commit_lsn >= self._until_lsn and host.may_end():
                     progress.passed(commit_lsn)
+                    self._ended = True
                     return
                 progress.begin(commit_lsn)
-                self._stamp = Stamp(xid, commit_us, progress.epoch, commit_lsn)
+                self._stamp = stamp = Stamp(xid, commit_us, progress.epoch, commit_lsn)
                 self.in_backlog = sent_us - commit_us > BACKLOG_US  # both by the server's clock
             elif tag == COMMIT:
                 progress.commit(pgoutput.commit_end_lsn(message))
                 outbox.end_transaction(now)
+                if host_is_due:
+                    host_is_due = False
+                    host.between_transactions()
             else:
-                self._rare(tag, message, now, now_ms)
+                self._rare(tag, message, now)
+        self._large_values.forget()
+        if host_is_due and not progress.in_transaction:
+            host.between_transactions()
 
-    def _rare(self, tag: int | None, message: bytes, now: float, now_ms: int) -> None:
+    def _change_with_care(self, route: Route, messages: list[bytes], at: int, ordinal: int, host: Host) -> None:
+        """For a row that lacks values, or whose table is being read."""
+        message, xid = messages[at], self._stamp.xid or 0
+        records: list[Record] = []
+        arguments = message, self._stamp, pgoutput.wal_start(message), ordinal, self._now_ms, records
+        if (size_bytes := route.transcoder.change(*arguments)) == LACKS_VALUES:
+            later = _later_rows(messages, at, route.shape.oid)
+            size_bytes = route.transcoder.change(
+                *arguments, self._large_values.fetch(route, xid, message, later, host.pause)
+            )
+        if self._backfills.admit(route, xid, records):
+            self._outbox.add(records, size_bytes)
+
+    def _rare(self, tag: int | None, message: bytes, now: float) -> None:
         if message[0] == pgoutput.KEEPALIVE:
             keepalive = pgoutput.keepalive(message)
             self._progress.passed(keepalive.wal_end)
@@ -80,26 +117,36 @@ class Dispatcher:
         elif tag == pgoutput.TRUNCATE:
             if self._outbox.full:
                 self._outbox.make_room(now)
-            self._truncate(pgoutput.truncate(message), now_ms)
+            truncate = pgoutput.truncate(message)
+            if (ordinal := self._progress.change(truncate.lsn)) != ALREADY_DELIVERED:
+                for oid in truncate.oids:
+                    self._truncate(oid, truncate.lsn, ordinal)
         elif tag != pgoutput.ORIGIN:
             raise MalformedMessage(f"it has the unknown tag {message[TAG_AT : TAG_AT + 1]!r}")
 
-    def _truncate(self, truncate: pgoutput.Truncate, now_ms: int) -> None:
-        if (ordinal := self._progress.change(truncate.lsn)) == ALREADY_DELIVERED:
+    def _truncate(self, oid: int, lsn: int, ordinal: int) -> None:
+        if not (capture := self._router.capture(oid)):
             return
-        for oid in truncate.oids:
-            capture, transcoder = self._router.capture(oid), self._router.transcoder(oid)
-            if not (capture and transcoder):
-                continue
-            state = capture.state
-            if state.key:
-                message = f"{state.table} was truncated, and {state.topic} still has its rows"
-            else:
-                message = f"{state.table} was truncated"
-                self._outbox.grew(transcoder.truncate(self._stamp, truncate.lsn, ordinal, now_ms, self._outbox.records))
-            self._journal.note("truncate", state.table, message)
+        state, deletes = capture.state, self._site.settings.on_truncate == "delete"
+        outcome = "" if deletes else f", and {state.topic} keeps its rows, since `on_truncate` is `ignore`"
+        self._site.journal.note("truncate", state.table, f"{state.table} was truncated{outcome}")
+        if state.key:
+            self._backfills.discard_reads(state.topic)
+            if deletes:
+                self._site.captures.plan(capture, drift.SWEEP)
+        elif deletes and (route := self._router.route(oid, self._stamp.commit_lsn)):
+            records: list[Record] = []
+            route.transcoder.truncate(self._stamp, lsn, ordinal, self._now_ms, records)
+            if self._backfills.admit(route, self._stamp.xid or 0, records):
+                self._outbox.add(records)
 
-    def _placed(self, error: Fatal, oid: int, lsn: int) -> Fatal:
-        capture = self._router.capture(oid)
-        assert capture
-        return Fatal(f"{capture.state.table}, at {Lsn(lsn)}: {error.problem}", error.fix)
+
+def _later_rows(messages: list[bytes], at: int, oid: int) -> Iterator[bytes]:
+    """The batch's further updates of this relation, for as long as they are sure to have the same shape."""
+    for message in messages[at + 1 :]:
+        if len(message) < TUPLES_AT or message[0] != XLOG_DATA:
+            continue
+        if message[TAG_AT] in (UPDATE, pgoutput.RELATION) and ROW_HEAD.unpack_from(message)[1] == oid:
+            if message[TAG_AT] != UPDATE:
+                return
+            yield message

@@ -63,7 +63,8 @@ class Gap(Fatal):
         super().__init__(
             f"{problem} Changes may be lost, so nothing more is published.",
             "if the config names the wrong server, slot or topic prefix, correct it. Otherwise start "
-            "afresh under a new `name`, which gets a new slot and new topics, and drop the old slot.",
+            "afresh under a new `name` (and a new `slot`, `publication`, `topic_prefix` or `topic`, where you set "
+            "those), and drop the old slot and publication. The new topics are backfilled.",
         )
 
 
@@ -84,12 +85,24 @@ class BadKey(Fatal):
         )
 
 
-class Incompatible(Fatal):
-    def __init__(self, subject: str, reason: str) -> None:
-        super().__init__(
-            f"The schema registry finds the new schema of {subject} incompatible: {reason}",
-            "give the table a new `topic`.",
-        )
+class Incompatible(Exception):
+    """The schema registry refuses a schema as the next version of its subject."""
+
+
+class Harmful(Fatal):
+    """While this table is published, the application's updates and deletes fail."""
+
+
+class BadCondition(Fatal):
+    """PostgreSQL cannot evaluate a backfill's `--where`."""
+
+
+class Busy(Exception):
+    """A table cannot be read just now, because of someone's lock. Try again soon."""
+
+
+class Gone(Exception):
+    """The table has been dropped."""
 
 
 def raise_all(problems: list[Fatal]) -> None:
@@ -97,8 +110,8 @@ def raise_all(problems: list[Fatal]) -> None:
         raise problems[0] if len(problems) == 1 else Problems(problems)
 
 
-def nearest(name: str, valid: Iterable[str]) -> str | None:
+def nearest(name: str, valid: Iterable[str], likeness: float = 0.5) -> str | None:
     """The valid name that a mistyped one most likely means."""
     by_folded = {candidate.lower(): candidate for candidate in valid}
-    matches = get_close_matches(name.lower(), by_folded, n=1, cutoff=0.5)
+    matches = get_close_matches(name.lower(), by_folded, n=1, cutoff=likeness)
     return by_folded[matches[0]] if matches else None

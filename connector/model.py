@@ -1,6 +1,7 @@
 """Immutable values that the layers pass to each other."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple, Self
@@ -76,6 +77,7 @@ class ColumnType:
     modifier: int = -1  # PostgreSQL's typmod; for money, the digits after the point
     element: "ColumnType | None" = None
     delimiter: str = ","
+    source: str = ""  # for a user-defined type: its OID and modifier
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +124,9 @@ class Attribute:
     not_null: bool
     generated: str  # "", "s" for stored or "v" for virtual
     streamed: bool
+    version: str  # changes with any change to the column's definition
+    filled: bool  # added with a default, which rows from before have without any event
+    labels: dict[int, str]  # of its enum, by their OIDs
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +148,12 @@ class Table:
     identity: Identity
     attributes: tuple[Attribute, ...]
     indexes: tuple[UniqueIndex, ...]
+    storage: int  # relfilenode, which a rewrite or a truncate changes
+    attachment: str  # of a partition: changes when it is attached again
+    born_attached: bool  # a partition that never held rows outside its parent
+    may_publish: bool
+    may_select: bool
+    row_security: bool  # whether it would hide rows from us
     partitions: tuple["Table", ...] = ()  # the leaves
 
     @property
@@ -169,6 +180,10 @@ class Table:
         return frozenset(self.identity_index.columns if self.identity_index else ())
 
     @property
+    def streamed_names(self) -> dict[int, str]:
+        return {attribute.number: attribute.name for attribute in self.attributes if attribute.streamed}
+
+    @property
     def shape(self) -> Shape:
         """What a Relation message would say now."""
         identity = self.identity_columns
@@ -182,6 +197,18 @@ class Server:
     timeline: int
     database: str
     flush_lsn: int
+
+
+class Wal(NamedTuple):
+    insert_lsn: int
+    flush_lsn: int
+    page_bytes: int
+    segment_bytes: int
+
+    def reachable(self, lsn: int) -> int:
+        """An insert LSN just past a page's header is one that an idle server's stream never reaches."""
+        past_a_header = lsn % self.segment_bytes == 40 or lsn % self.page_bytes == 24
+        return lsn - lsn % self.page_bytes if past_a_header else lsn
 
 
 @dataclass(frozen=True, slots=True)
@@ -215,3 +242,61 @@ class WantedTopic(NamedTuple):
     name: str
     kind: TopicKind
     pinned_partitions: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """Which transactions a read saw. The stream has reached all of those at `high_lsn`."""
+
+    xmax: int
+    running: frozenset[int]
+    high_lsn: int
+
+    def sees(self, xid: int) -> bool:
+        """For a committed transaction, by the 32 bits of its id that the stream carries."""
+        behind = (self.xmax - xid) % 2**32
+        return 0 < behind < 2**31 and self.xmax - behind not in self.running
+
+
+class Cursor(NamedTuple):
+    """A place in a table: the key of the last row read, as PostgreSQL's text."""
+
+    order: str  # names the index order in which that holds
+    values: tuple[str, ...]
+
+
+class Selection(NamedTuple):
+    """Some rows of a table, under the publication's row filter."""
+
+    columns: Sequence[str | None]  # None holds a place, and reads nothing
+    key: Sequence[str] = ()  # the key's columns
+    where: str | None = None
+    partition: int | None = None
+    keys: Sequence[Sequence[str]] = ()  # only the rows with these keys
+
+
+class Page(NamedTuple):
+    lines: list[bytes]  # in COPY's text format
+    cursor: Cursor | None  # where the next page begins; None after the last
+
+
+class Member(NamedTuple):
+    """A table's place in the publication."""
+
+    token: str  # changes whenever what is published of the table may have
+    filtered: bool
+    all_columns: bool
+
+
+class JobProgress(NamedTuple):
+    """How far a backfill or a sweep is."""
+
+    words: str
+    rows: int
+    estimate: int | None  # of the rows at its end
+    rows_per_second: float
+    obstacle: str | None
+
+    @property
+    def seconds_left(self) -> float | None:
+        return (self.estimate - self.rows) / self.rows_per_second if self.estimate and self.rows_per_second else None

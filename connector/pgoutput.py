@@ -1,9 +1,13 @@
 """The replication protocol and pgoutput's messages, with the manual's field names. No policy.
 
-Every function takes a whole CopyData payload. Rows stay bytes: the transcoder reads them.
+Every function takes a whole CopyData payload. The compiled transcoder has its own twin of `rows` and `copy_row`.
 """
 
+import io
+import re
 import struct
+from collections.abc import Sequence
+from enum import Enum
 from typing import NamedTuple
 
 from connector.errors import MalformedMessage
@@ -23,6 +27,16 @@ _BEGIN = struct.Struct(">17xqxQqI")
 _COMMIT = struct.Struct(">26xx8xQ8x")
 _KEEPALIVE = struct.Struct(">xQ8x?")
 _STATUS = struct.Struct(">cQQQq?")
+
+_COPY_ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
+_COPY_ESCAPES = {b"b": b"\b", b"f": b"\f", b"n": b"\n", b"r": b"\r", b"t": b"\t", b"v": b"\v", b"\\": b"\\"}
+
+
+class Marker(Enum):
+    UNCHANGED = "a large value that the update left alone"
+
+
+Row = Sequence[bytes | Marker | None]
 
 
 class Begin(NamedTuple):
@@ -107,6 +121,75 @@ def truncate(message: bytes) -> Truncate:
     oids = tuple(reader.integer("I") for _ in range(count))
     reader.end()
     return Truncate(wal_start(message), oids)
+
+
+def rows(message: bytes, width: int) -> tuple[Row | None, bool, Row | None]:
+    """The old row, whether that is whole and not just the replica identity, and the new row.
+
+    The new row has what it can take from the old one. A null there may only mean "not in the identity".
+    """
+    reader = io.BytesIO(message)
+
+    def take(count: int) -> bytes:
+        if count > len(message) - reader.tell():
+            raise MalformedMessage("a row is cut short")
+        return reader.read(count)
+
+    def row() -> Row:
+        if (count := int.from_bytes(take(2))) != width:
+            raise MalformedMessage(f"a row has {count} values for {width} columns")
+        return [value() for _ in range(width)]
+
+    def value() -> bytes | Marker | None:
+        match take(1):
+            case b"n":
+                return None
+            case b"u":
+                return Marker.UNCHANGED
+            case b"t":
+                return take(int.from_bytes(take(4)))
+        raise MalformedMessage("a value has an unknown tag")
+
+    tag = take(TUPLES_AT)[TAG_AT]
+    old: Row | None = None
+    new: Row | None = None
+    whole = False
+    kind = take(1)
+    if tag in (UPDATE, DELETE) and kind in b"KO":
+        old, whole = row(), kind == b"O"
+        if tag == UPDATE:
+            kind = take(1)
+    if tag in (INSERT, UPDATE) and kind == b"N":
+        new = row()
+    elif tag != DELETE or old is None:
+        raise MalformedMessage("a row has an unknown tag")
+    if reader.tell() != len(message):
+        raise MalformedMessage("a row has bytes left over")
+    if old is not None and new is not None:
+        new = [was if now is Marker.UNCHANGED and was is not None else now for was, now in zip(old, new, strict=True)]
+    return old, whole, new
+
+
+def delete(oid: int, old: list[bytes | None]) -> bytes:
+    """The message that a delete of this row would be."""
+    values = (b"n" if value is None else b"t" + len(value).to_bytes(4) + value for value in old)
+    return bytes(TAG_AT) + b"D" + oid.to_bytes(4) + b"K" + len(old).to_bytes(2) + b"".join(values)
+
+
+def copy_row(line: bytes, width: int) -> list[bytes | None]:
+    """One row in the text format of COPY TO."""
+    if not line.endswith(b"\n"):
+        raise MalformedMessage("a row is cut short")
+    texts = line[:-1].split(b"\t") if width or line != b"\n" else []
+    if len(texts) != width:
+        raise MalformedMessage(f"a row has {len(texts)} values for {width} columns")
+    return [None if text == b"\\N" else _COPY_ESCAPE.sub(_unescaped, text) for text in texts]
+
+
+def _unescaped(escape: re.Match[bytes]) -> bytes:
+    if escape[1] not in _COPY_ESCAPES:
+        raise MalformedMessage("a value has an unknown escape")
+    return _COPY_ESCAPES[escape[1]]
 
 
 def wal_start(message: bytes) -> int:

@@ -16,13 +16,16 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from connector import ports
+from connector.backfill.scheduler import Backfills
 from connector.core.outbox import BATCH_BYTES_MAX, Outbox
 from connector.dispatch import Dispatcher
 from connector.errors import Fatal, Stopped, Transient
+from connector.watch import Watch
 
 QUEUED_BYTES_MAX = 3 * BATCH_BYTES_MAX // 2
 COMMIT_INTERVAL_S = 0.1
 NAP_S = 0.002
+PAUSE_S = 0.05
 TICK_S = 0.25
 SERVER_CHECK_INTERVAL_S = 10.0
 LAST_COMMIT_S = 2.0
@@ -36,6 +39,8 @@ class Pipeline:
         writer: ports.Writer,
         outbox: Outbox,
         dispatcher: Dispatcher,
+        watch: Watch,
+        backfills: Backfills,
         clock: ports.Clock,
         stopping: Callable[[], bool],
     ) -> None:
@@ -44,6 +49,8 @@ class Pipeline:
         self._writer = writer
         self._outbox = outbox
         self._dispatcher = dispatcher
+        self._watch = watch
+        self._backfills = backfills
         self._clock = clock
         self._stopping = stopping
         self._confirmed_lsn = 0
@@ -52,7 +59,7 @@ class Pipeline:
     def run(self) -> None:
         """Returns once everything before `--until` is committed and confirmed."""
         try:
-            while not self._dispatcher.arrived:
+            while not self._dispatcher.arrived(self):
                 self._turn()
             self._outbox.commit(self._clock.monotonic())
             while not self._writer.idle:
@@ -64,6 +71,21 @@ class Pipeline:
                 self._save_what_is_whole()
             raise
 
+    def between_transactions(self) -> None:
+        now = self._clock.monotonic()
+        self._watch.tick(now)
+        self._backfills.advance(now)
+
+    def pause(self) -> None:
+        """While one change cannot be completed. It is counted already, so its transaction must not be cut."""
+        self._attend()
+        if self._outbox.has_whole_transactions:
+            self._outbox.commit(self._clock.monotonic())
+        self._stream.wait(PAUSE_S, for_messages=False)
+
+    def may_end(self) -> bool:
+        return not (self._backfills.pending or self._watch.waits_for_a_lock)
+
     def _turn(self) -> None:
         self._attend()
         if self._writer.queued_bytes > QUEUED_BYTES_MAX:
@@ -74,14 +96,14 @@ class Pipeline:
             # Waking for each message costs the server and us more than letting some pile up.
             self._stream.wait(NAP_S, for_messages=False)
             messages = self._stream.receive()
-        self._dispatcher.dispatch(messages)
+        self._dispatcher.dispatch(messages, self)
 
         now = self._clock.monotonic()
         due = not messages or now - self._outbox.checkpointed_at >= COMMIT_INTERVAL_S
         if due and self._writer.idle and self._outbox.has_whole_transactions:
             self._outbox.commit(now)
         self._outbox.tick(now)
-        if not messages:
+        if not messages and not self._backfills.has_piece_ready:
             self._stream.wait(TICK_S, for_messages=True)
 
     def _attend(self) -> None:

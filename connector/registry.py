@@ -42,7 +42,7 @@ class Registry:
         except SchemaRegistryError as error:
             status, said = error.http_status_code, str(error.error_message)[:500]
             if status == 409:
-                raise Incompatible(subject, said) from None
+                raise Incompatible(said) from None
             if status >= 500 or status in _PASSING:
                 raise Transient(f"The schema registry at {self._host} answered {status}: {said}") from None
             fix = "check `schema_registry.url`. Apicurio has Confluent's API under /apis/ccompat/v6 or v7."

@@ -1,14 +1,35 @@
-"""Finds the transcoder for a row: by the Relation message of the row's own time, never today's catalog."""
+"""Finds the transcoder for a row: by the Relation message of the row's own time, never today's catalog.
+
+Schemas are registered here, when their first row is about to join the stream, and so in the stream's order.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
 from connector import pgoutput, ports
 from connector.avro import schema
 from connector.avro.encode import Transcoder
 from connector.avro.plan import Layout, Plan
-from connector.captures import Capture, Captures, treatments
-from connector.core import keys
+from connector.avro.schema import Treatment
+from connector.captures import Capture, Captures
+from connector.core import columns, drift, evolution, keys
 from connector.core.journal import Journal
-from connector.errors import Fatal, MalformedMessage
-from connector.model import Column, Shape
+from connector.errors import Fatal, Incompatible, MalformedMessage
+from connector.model import Column, Identity, Shape, Table
+from connector.state import KeyColumn
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """How rows of one shape reach their topic."""
+
+    topic: str
+    transcoder: Transcoder
+    capture: Capture
+    shape: Shape
+    treatments: Mapping[str, Treatment]
+    plan: Plan
 
 
 class Router:
@@ -19,79 +40,148 @@ class Router:
         catalog: ports.Catalog,
         registry: ports.Registry,
         journal: Journal,
+        *,
+        expects_strangers: bool,
     ) -> None:
         self._captures = captures
         self._database = database
         self._catalog = catalog
         self._registry = registry
         self._journal = journal
-        self._by_name = {capture.state.table: capture for capture in captures.active}
-        self._by_oid = {capture.state.oid: capture for capture in sorted(captures.active, key=lambda c: bool(c.table))}
+        self._expects_strangers = expects_strangers  # in a publication that is not ours
         self._relations: dict[int, pgoutput.Relation] = {}
         self._types: dict[int, pgoutput.Type] = {}
-        self.transcoders: dict[int, Transcoder | None] = {}  # None: not captured
+        self._just_announced: pgoutput.Relation | None = None
+        self._weak_partitions: dict[int, set[int]] = {}  # by their roots
+        self._left_out: dict[int, float] = {}  # changes of these relations that commit below this
+        self._reported: set[int] = set()
+        self._reads: dict[str, Route] = {}
+        self.routes: dict[int, Route] = {}
+
+    def forget_routes(self) -> None:
+        for cache in (self.routes, self._reads, self._left_out):
+            cache.clear()
 
     def announce_relation(self, relation: pgoutput.Relation) -> None:
-        """Nothing is planned yet: a partition is announced too, though its rows come as its root's."""
-        if self._relations.get(relation.oid) != relation:
+        """Nothing is planned yet: a partition is announced too, right after its root, whose rows it brings."""
+        # Under FULL the message does not show a change of key.
+        if self._relations.get(relation.oid) != relation or relation.identity is Identity.FULL:
             self._relations[relation.oid] = relation
-            self.transcoders.pop(relation.oid, None)
+            self.routes.pop(relation.oid, None)
+            self._left_out.pop(relation.oid, None)
+        root, self._just_announced = self._just_announced, relation
+        if root and root.identity is Identity.FULL and not self._captures.find(relation.name, relation.oid):
+            weak = self._weak_partitions.setdefault(root.oid, set())
+            (weak.discard if relation.identity is Identity.FULL else weak.add)(relation.oid)
 
     def announce_type(self, type_: pgoutput.Type) -> None:
         self._types[type_.oid] = type_
 
     def capture(self, oid: int) -> Capture | None:
+        self._just_announced = None
         if oid not in self._relations:
             raise MalformedMessage(f"a change came for the relation {oid} before its description")
-        return self._by_name.get(self._relations[oid].name) or self._by_oid.get(oid)
+        return self._captures.find(self._relations[oid].name, oid)
 
-    def transcoder(self, oid: int) -> Transcoder | None:
-        if oid not in self.transcoders:
-            if capture := self.capture(oid):
-                self.transcoders[oid] = Transcoder(self._plan(capture, self._shape(self._relations[oid])))
-            else:
+    def route(self, oid: int, commit_lsn: int) -> Route | None:
+        """None if the change is to be left out."""
+        if oid in self.routes or commit_lsn < self._left_out.get(oid, 0):
+            return self.routes.get(oid)
+        if not (capture := self.capture(oid)):
+            self._left_out[oid] = float("inf")
+            if not self._expects_strangers and oid not in self._reported:
+                self._reported.add(oid)
                 name = self._relations[oid].name
                 self._journal.note("table_skipped", name, f"Changes of {name} are left out: it is not in `tables`")
-                self.transcoders[oid] = None
-        return self.transcoders[oid]
+            return None
+        shape, table = self._shape(self._relations[oid], capture), capture.table
+        if table is None or table.shape != shape or shape.identity is Identity.FULL:
+            table = self._catalog.tables([oid], with_partitions=False).get(oid)
+        if commit_lsn < capture.state.since_lsn and self._is_outdated(capture, shape, table):
+            self._leave_to_backfill(capture, oid)
+            return None
+        doubtful = bool(self._weak_partitions.get(oid))
+        if doubtful and not capture.state.key:
+            self._captures.plan(capture, drift.READ)  # its deletes cannot be matched to rows
+        self.routes[oid] = self._route(capture, shape, table, doubts_old_nulls=doubtful)
+        return self.routes[oid]
 
-    def _shape(self, relation: pgoutput.Relation) -> Shape:
-        columns = (
-            Column(name, self._catalog.column_type(oid, modifier, self._types.get(oid)), in_identity)
+    def route_for_read(self, capture: Capture, table: Table) -> Route:
+        route = self._reads.get(capture.state.topic)
+        if not route or route.shape != table.shape:
+            route = self._reads[capture.state.topic] = self._route(capture, table.shape, table)
+        return route
+
+    def _shape(self, relation: pgoutput.Relation, capture: Capture) -> Shape:
+        remembered = capture.state.own_types
+        streamed = (
+            Column(name, self._catalog.column_type(oid, modifier, remembered, self._types.get(oid)), in_identity)
             for in_identity, name, oid, modifier in relation.columns
         )
-        return Shape(relation.oid, relation.name, relation.identity, tuple(columns))
+        return Shape(relation.oid, relation.name, relation.identity, tuple(streamed))
 
-    def _plan(self, capture: Capture, shape: Shape) -> Plan:
-        key = self._key_layout(capture, shape)
+    @staticmethod
+    def _is_outdated(capture: Capture, shape: Shape, table: Table | None) -> bool:
+        """Whether rows from before a new topic or field would bring back the very conflict that it was made to end."""
+        try:
+            capture.key(shape, table)
+        except Fatal:
+            return True
+        if not (now := capture.table):
+            return False
+        topic = capture.state.topic
+        layout = schema.value_layout(topic, shape, capture.treatments(shape, table))
+        present = schema.value_layout(topic, now.shape, capture.treatments(now.shape, now))
+        return evolution.born_outdated(capture.state, layout, present)
+
+    def _leave_to_backfill(self, capture: Capture, oid: int) -> None:
         state = capture.state
-        value = schema.value_layout(state.topic, shape, treatments(capture.entry))
-        return Plan(
+        self._left_out[oid] = state.since_lsn
+        message = (
+            f"Changes of {state.table} from before its migration do not fit {state.topic}, and are left to a backfill"
+        )
+        self._journal.note("table_skipped", state.table, message)
+        for job in (drift.READ, drift.SWEEP):
+            self._captures.plan(capture, job)
+
+    def _route(self, capture: Capture, shape: Shape, table: Table | None, *, doubts_old_nulls: bool = False) -> Route:
+        state, key, treatments = capture.state, capture.key(shape, table), capture.treatments(shape, table)
+        keys.check_shown(state.table, key, treatments)
+        value = schema.value_layout(state.topic, shape, treatments)
+        types = evolution.next_types(state, shape, value, treatments)
+        key_layout = self._key_layout(capture, shape, key)
+        try:
+            schema_id = self._registry.register(f"{state.topic}-value", value.schema)
+        except Incompatible as refusal:
+            raise evolution.refused(state, shape, value, str(refusal)) from None
+        if schema_id != state.value_schema_id:
+            self._journal.note("schema", state.table, f"Events in {state.topic} now have the schema {schema_id}")
+        changes: dict[str, Any] = {"own_types": state.own_types | columns.own_types(shape)}
+        if state.key and shape.oid == state.oid:
+            changes["key"] = state.key.model_copy(update={"columns": key})
+        self._captures.update(capture, types=types, value_schema_id=schema_id, **changes)
+        plan = Plan(
             topic=state.topic,
             partitions=state.partitions,
             database=self._database,
             table=shape.name,
             width=len(shape.columns),
             value=value,
-            value_schema_id=self._registry.register(f"{state.topic}-value", value.schema),
-            key=key,
+            value_schema_id=schema_id,
+            key=key_layout,
             key_schema_id=state.key.schema_id if state.key else 0,
+            doubts_old_nulls=doubts_old_nulls,
         )
+        return Route(state.topic, Transcoder(plan), capture, shape, treatments, plan)
 
-    def _key_layout(self, capture: Capture, shape: Shape) -> Layout | None:
-        state, table = capture.state, capture.table
-        if table is None or table.shape != shape:
-            table = self._catalog.tables([shape.oid], with_partitions=False).get(shape.oid)
-        columns = keys.follow_key(state, shape, table, capture.entry.key)
+    def _key_layout(self, capture: Capture, shape: Shape, key: tuple[KeyColumn, ...]) -> Layout | None:
+        state = capture.state
         if not (frozen := state.key):
             return None
-        if (schema_id := self._registry.register(f"{state.topic}-key", frozen.avro_schema)) != frozen.schema_id:
+        if (schema_id := keys.registered(self._registry, state.topic, frozen.avro_schema)) != frozen.schema_id:
             raise Fatal(
                 f"The registry now gives the key schema of {state.topic} the id {schema_id}, not "
                 f"{frozen.schema_id}. The id is part of every key, so all rows would move.",
                 f"point `schema_registry.url` at the registry with the old ids, or give {state.table} a new `topic`.",
             )
-        if columns != frozen.columns:
-            capture.state = state.model_copy(update={"key": frozen.model_copy(update={"columns": columns})})
-            self._captures.keep(capture.state, self._journal)
-        return schema.key_layout(frozen.avro_schema, shape, [column.name for column in columns])
+        return schema.key_layout(frozen.avro_schema, shape, [column.name for column in key])

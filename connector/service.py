@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from connector.avro.encode import COMPILED
 from connector.config import ConfigFile, Settings
 from connector.errors import BadUsage, Fatal, Stopped, Transient
-from connector.session import Session, Until
+from connector.session import Errand, Session
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ SIGNAL_POLL_S = 0.2
 STOP_DEADLINE_S = 3.5
 
 
-def serve(config: ConfigFile, until: Until | None) -> None:
+def serve(config: ConfigFile, errand: Errand) -> None:
     """Threads may still wait for a server when this returns, so the process must then leave without them."""
     settings = config.settings()
     if COMPILED:
@@ -30,14 +30,12 @@ def serve(config: ConfigFile, until: Until | None) -> None:
     # Records are short-lived and hold no cycles, so the collector would search them in vain.
     gc.freeze()
     gc.set_threshold(100_000)
-    stop = threading.Event()
-    outcome: Future[None] = Future()
+    outcome: Future[bool] = Future()
     signalled: list[int] = []
 
     def work() -> None:
         try:
-            _retry(config, settings, until, stop)
-            outcome.set_result(None)
+            outcome.set_result(_retry(config, settings, errand))
         except BaseException as error:  # noqa: BLE001 - raised again in the main thread
             outcome.set_exception(error)
 
@@ -48,30 +46,36 @@ def serve(config: ConfigFile, until: Until | None) -> None:
     worker.start()
     while not signalled and worker.is_alive():
         worker.join(SIGNAL_POLL_S)
-    stop.set()
+    errand.stop.set()
+    arrived = False
     try:
-        outcome.result(STOP_DEADLINE_S)
+        arrived = outcome.result(STOP_DEADLINE_S)
     except Fatal as error:
         raise config.located(error) from None
     except TimeoutError:
         log.warning("A server does not answer; the next start settles what is open")
-    log.info("Stopped" if signalled else "Everything before --until is delivered")
+    if errand.until is not None and not arrived:
+        log.warning("Stopped before --until was reached")
+    else:
+        log.info("Everything before --until is delivered" if arrived else "Stopped")
 
 
-def _retry(config: ConfigFile, settings: Settings, until: Until | None, stop: threading.Event) -> None:
+def _retry(config: ConfigFile, settings: Settings, errand: Errand) -> bool:
+    """True at `--until`, and False after a stop."""
     backoff_s = BACKOFF_S_MIN
     while True:
         began = time.monotonic()
         try:
-            return Session(settings, until, stop).run()
+            Session(settings, errand).run()
+            return True
         except Stopped:
-            return None
+            return False
         except Transient as error:
             if time.monotonic() - began > HEALTHY_SESSION_S:
                 backoff_s = BACKOFF_S_MIN
             log.warning("%s. Starting again in %g s", str(error).rstrip("."), backoff_s)
-        if stop.wait(backoff_s):
-            return None
+        if errand.stop.wait(backoff_s):
+            return False
         backoff_s = min(2 * backoff_s, BACKOFF_S_MAX)
         try:
             settings = config.settings()

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from connector.errors import Fatal
-from connector.model import Position, Record, TableName
+from connector.model import ColumnType, Cursor, Position, Record, TableName
 
 FORMAT_VERSION = 1
 CHECKPOINT_KEY = b"checkpoint"
@@ -24,6 +24,7 @@ RESERVED_SUFFIXES = (
 class OwnTopics(NamedTuple):
     checkpoint: str
     tables: str
+    commands: str
     journal: str
 
     @classmethod
@@ -74,6 +75,11 @@ class Checkpoint(Stored):
     """The end of the last transaction that had a change; for one that was cut, its commit."""
     confirm_lsn: int
     """Each transaction that commits below it is delivered. Streaming resumes here; the slot never passes it."""
+    serial: int = 0
+    """The last number given to a backfill or one of its chunks."""
+    state_count: int = 0
+    """How many topics have a record in the tables topic, so that its loss is noticed."""
+    mask_fingerprint: str | None = None
 
     def record(self, topics: OwnTopics) -> Record:
         return topics.checkpoint, self.to_json(), CHECKPOINT_KEY, 0
@@ -94,6 +100,51 @@ class FrozenKey(Value):
     columns: tuple[KeyColumn, ...]
 
 
+class FieldType(Value):
+    declared: str
+    avro: str
+
+
+class SeenColumn(Value):
+    name: str
+    version: str
+    labels: dict[int, str]
+    field: str | None
+    """What it becomes in an event; null if it is left out."""
+
+
+class SeenPartition(Value):
+    name: TableName
+    storage: int
+    attachment: str
+
+
+class Seen(Value):
+    """The table as the catalog watch last saw it."""
+
+    name: TableName
+    storage: int
+    columns: dict[int, SeenColumn]
+    partitions: dict[int, SeenPartition]
+    membership: str
+    where: str | None
+
+
+class Job(Value):
+    """A backfill or sweep that is not finished. With no `where`, `partition` or `keys`, it is of the whole table."""
+
+    serial: int = 0
+    sweep: bool = False
+    requested: bool = False
+    """It runs even where `backfill` is off."""
+    where: str | None = None
+    partition: int | None = None
+    keys: tuple[tuple[str, ...], ...] = ()
+    cursor: Cursor | None = None
+    rows: int = 0
+    """Rows sent or deleted so far."""
+
+
 class TopicState(Stored):
     """What must stay true of one table's topic. Its key in the tables topic is the topic's name."""
 
@@ -107,12 +158,58 @@ class TopicState(Stored):
     """False once the table has left the config."""
     partitions: int
     key: FrozenKey | None
+    since_lsn: int = 0
+    """Where WAL stood when the topic, or the name of one of its fields, was new."""
+    numbers: dict[str, int] = {}
+    """The attnum of each column that the config names, so that its settings follow it through a rename."""
+    types: dict[str, FieldType] = {}
+    """The last type of each field that an event ever had."""
+    own_types: dict[str, ColumnType] = {}
+    """What the table's user-defined types were made of, for rows that are read after such a type is dropped."""
+    value_schema_id: int | None = None
+    seen: Seen | None = None
+    absence: str | None = None
+    """Why the table is not flowing, as the journal was told."""
+    jobs: tuple[Job, ...] = ()
 
     def record(self, topics: OwnTopics) -> Record:
         return topics.tables, self.to_json(), self.topic.encode(), 0
 
 
-JournalEvent = Literal["start", "table_added", "table_removed", "table_skipped", "truncate"]
+class Command(Stored):
+    """A request to the connector, which commits a tombstone for it together with the job that it makes."""
+
+    command: Literal["backfill"]
+    topic: str
+    where: str | None
+
+
+JournalEvent = Literal[
+    "start",
+    "schema",
+    "truncate",
+    "table_added",
+    "table_removed",
+    "table_renamed",
+    "table_skipped",
+    "table_dropped",
+    "table_suspended",
+    "table_swapped",
+    "table_rewritten",
+    "columns_changed",
+    "partition_attached",
+    "partition_detached",
+    "partition_truncated",
+    "partition_identity",
+    "publication_changed",
+    "topic_recreated",
+    "backfill_planned",
+    "backfill_finished",
+    "backfill_failed",
+    "backfill_needed",
+    "sweep_planned",
+    "sweep_finished",
+]
 
 
 class JournalEntry(Stored):

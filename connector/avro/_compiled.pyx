@@ -8,12 +8,16 @@ written to room that `reserve` made.
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Realloc
 from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN, int64_t, uint32_t, uint64_t
-from libc.string cimport memcmp, memcpy, memmove
+from libc.string cimport memchr, memcmp, memcpy, memmove
+
+import hmac
 
 from connector.errors import BadKey, MalformedMessage
 
 include "_compiled_avro.pxi"
 include "_compiled_values.pxi"
+
+LACKS_VALUES = -1
 
 cdef enum:
     TAG_AT = 25
@@ -60,7 +64,8 @@ cdef class Transcoder:
     cdef bytes value_frame, key_frame, source_names
     cdef Cell* old
     cdef Cell* new
-    cdef Buffer buffer, remarks
+    cdef bint doubts_old_nulls
+    cdef Buffer buffer, remarks, unescaped
     cdef Py_ssize_t remark_count
 
     def __cinit__(self, plan):
@@ -69,6 +74,7 @@ cdef class Transcoder:
         self.topic = plan.topic
         self.partitions = plan.partitions
         self.width = plan.width
+        self.doubts_old_nulls = plan.doubts_old_nulls
         self.value_fields = tuple([Field(field, self.width) for field in plan.value.fields])
         self.value_frame = b"\0" + plan.value_schema_id.to_bytes(4)
         if plan.key:
@@ -87,10 +93,13 @@ cdef class Transcoder:
         PyMem_Free(self.old)
         PyMem_Free(self.buffer.data)
         PyMem_Free(self.remarks.data)
+        PyMem_Free(self.unescaped.data)
 
     def change(
-        self, bytes message not None, stamp, int64_t lsn, int64_t ordinal, int64_t now_ms, list out not None
+        self, bytes message not None, stamp, int64_t lsn, int64_t ordinal, int64_t now_ms, list out not None,
+        dict fetched=None,
     ):
+        cdef Field field
         cdef Moment moment = Moment(lsn, ordinal, now_ms)
         cdef Text rest = text_of(message)
         cdef Cell* old = NULL
@@ -118,15 +127,19 @@ cdef class Transcoder:
                 if new[at].presence == UNCHANGED and old[at].presence != ABSENT:
                     new[at] = old[at]
         cdef bytes old_key = self.key(old), new_key = self.key(new)
+        if new and fetched is None:
+            for field in self.value_fields:
+                if new[field.at].presence == UNCHANGED:
+                    return LACKS_VALUES
 
         cdef bytes gone = None, present = None
         cdef bint moved = old != NULL and new != NULL and old_key != new_key
         if not new or moved:
-            gone = self.event(b"d", old, NULL, stamp, moment)
+            gone = self.event(b"d", old, NULL, stamp, moment, None)
         if moved or tag == b"I":
-            present = self.event(b"c", NULL, new, stamp, moment)
+            present = self.event(b"c", NULL, new, stamp, moment, fetched)
         elif new:
-            present = self.event(b"u", old if whole else NULL, new, stamp, moment)
+            present = self.event(b"u", old if whole else NULL, new, stamp, moment, fetched)
 
         cdef Py_ssize_t size = 0
         if gone is not None:
@@ -138,7 +151,49 @@ cdef class Transcoder:
         return size
 
     def truncate(self, stamp, int64_t lsn, int64_t ordinal, int64_t now_ms, list out not None):
-        return self.append(None, self.event(b"t", NULL, NULL, stamp, Moment(lsn, ordinal, now_ms)), out)
+        return self.append(None, self.event(b"t", NULL, NULL, stamp, Moment(lsn, ordinal, now_ms), None), out)
+
+    def rows(self, list lines not None, stamp, int64_t ordinal, int64_t now_ms, list out not None, skipped):
+        cdef Moment moment = Moment(0, ordinal, now_ms)
+        cdef Py_ssize_t size = 0
+        cdef bytes line, key
+        cdef list records = []
+        for line in lines:
+            if line is None:
+                raise TypeError("a line must be bytes")
+            self.read_copy_row(text_of(line))
+            key = self.key(self.new)
+            if key is None or key not in skipped:
+                size += self.append(key, self.event(b"r", NULL, self.new, stamp, moment, None), records)
+        empty(&self.unescaped)
+        out.extend(records)
+        return size
+
+    cdef int read_copy_row(self, Text line) except -1:
+        cdef const unsigned char* tab
+        cdef Py_ssize_t at, count = 0
+        if not length(line) or (line.end - 1)[0] != b"\n":
+            raise MalformedMessage("a row is cut short")
+        line.end -= 1
+        cdef unsigned char* room = reserve(&self.unescaped, length(line))
+        cdef bint escaped = memchr(line.at, ord("\\"), length(line)) != NULL
+        cdef bint more = self.width > 0 or length(line) > 0
+        while more:
+            tab = <const unsigned char*>memchr(line.at, ord("\t"), length(line))
+            more = tab != NULL
+            if count < self.width:
+                self.new[count].presence = PRESENT
+                self.new[count].text.at = line.at
+                self.new[count].text.end = tab if more else line.end
+            count += 1
+            if more:
+                line.at = tab + 1
+        if count != self.width:
+            raise MalformedMessage(f"a row has {count} values for {self.width} columns")
+        if escaped:
+            for at in range(count):
+                room = unescape(&self.new[at], room)
+        return 0
 
     cdef int read_row(self, Text* rest, Cell* row) except -1:
         cdef const unsigned char* bytes_ = take(rest, 2)
@@ -187,12 +242,12 @@ cdef class Transcoder:
                 raise BadKey(field.column, "Avro cannot hold its value exactly")
         return finish(&self.buffer)
 
-    cdef bytes event(self, unsigned char op, Cell* before, Cell* after, stamp, Moment moment):
+    cdef bytes event(self, unsigned char op, Cell* before, Cell* after, stamp, Moment moment, dict fetched):
         cdef Buffer* out = &self.buffer
         out.size = self.remarks.size = self.remark_count = 0
         put_raw(out, text_of(self.value_frame))
-        self.image(b"before", before)
-        self.image(b"after", after)
+        self.image(b"before", before, None, self.doubts_old_nulls)
+        self.image(b"after", after, fetched, False)
 
         xid, ts_us, epoch, commit_lsn = (<tuple>stamp if isinstance(stamp, tuple) else tuple(stamp))
         put_raw(out, text_of(self.source_names))
@@ -214,18 +269,27 @@ cdef class Transcoder:
         put_long(out, 0)
         return finish(out)
 
-    cdef int image(self, bytes which, Cell* row) except -1:
+    cdef int image(self, bytes which, Cell* row, dict fetched, bint doubts_nulls) except -1:
         cdef Field field
+        cdef Cell found
         cdef Cell* cell
+        cdef bytes owner
         cdef int outcome
         put_long(&self.buffer, row != NULL)
         if not row:
             return 0
         for field in self.value_fields:
             cell = &row[field.at]
+            if cell.presence == UNCHANGED and fetched is not None and field.at in fetched:
+                owner = fetched[field.at]
+                cell = &found
+                found.presence = ABSENT if owner is None else PRESENT
+                if owner is not None:
+                    found.text = text_of(owner)
+                self.remark(which, field, b"fetched", NULL)
             if cell.presence != PRESENT:
                 put_long(&self.buffer, 0)
-                if cell.presence == UNCHANGED:
+                if cell.presence == UNCHANGED or doubts_nulls:
                     self.remark(which, field, b"unchanged", NULL)
                 continue
             outcome = write_nullable(&self.buffer, field.codec, cell.text)
@@ -255,6 +319,30 @@ cdef inline const unsigned char* take(Text* rest, uint32_t count) except NULL:
         raise MalformedMessage("a row is cut short")
     rest.at += count
     return rest.at - count
+
+
+cdef unsigned char* unescape(Cell* cell, unsigned char* room) except NULL:
+    """Moves a value of COPY's to `room`, without its escapes, and returns the room that is left."""
+    cdef Text text = cell.text
+    cdef const char* letters = b"bfnrtv\\"
+    cdef const char* meanings = b"\b\f\n\r\t\v\\"
+    cdef const char* letter
+    if equals(text, b"\\N", 2):
+        cell.presence = ABSENT
+        return room
+    cell.text.at = room
+    while length(text):
+        if skip(&text, b"\\"):
+            letter = <const char*>memchr(letters, text.at[0], 7) if length(text) else NULL
+            if not letter:
+                raise MalformedMessage("a value has an unknown escape")
+            room[0] = meanings[letter - letters]
+        else:
+            room[0] = text.at[0]
+        room += 1
+        text.at += 1
+    cell.text.end = room
+    return room
 
 
 cdef uint32_t murmur2(Text key) noexcept:

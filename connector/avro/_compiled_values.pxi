@@ -5,7 +5,7 @@ from libc.stdlib cimport strtod, strtof
 
 cdef enum Kind:
     BOOLEAN, INT, LONG, FLOAT, DOUBLE, DECIMAL, MONEY, DATE, TIME, TIMESTAMP, TIMESTAMPTZ
-    BYTES, STRING, VECTOR, ARRAY
+    BYTES, STRING, VECTOR, ARRAY, MASK
 
 cdef enum Outcome:
     EXACT, APPROXIMATE, UNREADABLE
@@ -25,12 +25,15 @@ cdef int64_t DAY_US = 86_400_000_000
 cdef class Codec:
     cdef int kind, precision, scale
     cdef unsigned char delimiter
+    cdef int64_t unit_us
+    cdef bytes secret
     cdef Codec element
     cdef Buffer unquoted
 
     def __cinit__(self, codec):
         self.kind, self.precision, self.scale = codec.kind, codec.precision, codec.scale
         self.delimiter = ord(codec.delimiter)
+        self.unit_us, self.secret = max(codec.unit_us, 1), codec.secret
         if self.kind == ARRAY:
             self.element = Codec(codec.element)
 
@@ -70,7 +73,11 @@ cdef int write_value(Buffer* out, Codec codec, Text text) except -1:
     if codec.kind == TIMESTAMP or codec.kind == TIMESTAMPTZ:
         if not (read_infinite(text, &number) or read_timestamp(codec, text, &number)):
             return UNREADABLE
-        return put_clamped(out, number, FIRST_DAY * DAY_US, (LAST_DAY + 1) * DAY_US - 1)
+        return put_timestamp(out, number, codec.unit_us)
+    if codec.kind == MASK:
+        replaced = hmac.digest(codec.secret, bytes_of(text), "sha256").hex().encode()
+        put_bytes(out, text_of(replaced))
+        return EXACT
     if codec.kind == VECTOR:
         return write_vector(out, text)
     if codec.kind == ARRAY:
@@ -121,6 +128,14 @@ cdef int write_plain(Buffer* out, Codec codec, Text text) except -1:
 cdef inline int put_clamped(Buffer* out, int64_t number, int64_t low, int64_t high) except -1:
     put_long(out, min(max(number, low), high))
     return EXACT if low <= number <= high else APPROXIMATE
+
+
+cdef inline int put_timestamp(Buffer* out, int64_t micros, int64_t unit_us) except -1:
+    cdef int64_t first = FIRST_DAY * DAY_US
+    cdef int64_t since_first = min(max(micros, first), (LAST_DAY + 1) * DAY_US - 1) - first  # so it rounds down
+    cdef int64_t units = first + since_first if unit_us == 1 else first // unit_us + since_first // unit_us
+    put_long(out, units)
+    return EXACT if units * unit_us == micros else APPROXIMATE
 
 
 # Scanning

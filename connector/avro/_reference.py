@@ -1,12 +1,12 @@
 """The readable transcoder, on fastavro. It is the specification of the compiled one.
 
-Both turn a pgoutput row message into Kafka records by a plan, and they agree on every byte and every
-error (tests/unit/test_twins.py). A message that fails adds no record.
+Both turn a pgoutput row message, or the lines of a COPY, into Kafka records by a plan, and they agree on every
+byte and every error (tests/unit/test_twins.py). A message that fails adds no record.
 """
 
 import io
 import json
-from enum import Enum
+from collections.abc import Container
 from typing import Any
 
 import fastavro
@@ -16,13 +16,9 @@ from connector.avro import _values
 from connector.avro.plan import Field, Plan
 from connector.errors import BadKey, MalformedMessage
 from connector.model import Record, Stamp
+from connector.pgoutput import Marker, Row
 
-
-class Marker(Enum):
-    UNCHANGED = "a large value that the update left alone"
-
-
-Row = list[bytes | Marker | None]
+LACKS_VALUES = -1
 
 
 class Transcoder:
@@ -31,18 +27,28 @@ class Transcoder:
         self._value_schema = fastavro.parse_schema(json.loads(plan.value.schema))
         self._key_schema = fastavro.parse_schema(json.loads(plan.key.schema)) if plan.key else None
 
-    def change(self, message: bytes, stamp: Stamp, lsn: int, ordinal: int, now_ms: int, out: list[Record]) -> int:
-        """Appends the records of an Insert, Update or Delete to `out`, and returns their size in bytes."""
-        old, whole, new = _rows(message, self._plan.width)
-        if old is not None and new is not None:
-            # A null in an old row may only mean "not in the replica identity", so it fills nothing.
-            new = [
-                was if now is Marker.UNCHANGED and was is not None else now for was, now in zip(old, new, strict=True)
-            ]
+    def change(
+        self,
+        message: bytes,
+        stamp: Stamp,
+        lsn: int,
+        ordinal: int,
+        now_ms: int,
+        out: list[Record],
+        fetched: dict[int, bytes | None] | None = None,
+    ) -> int:
+        """Appends the records of an Insert, Update or Delete to `out`, and returns their size in bytes.
+
+        If the new row lacks a large value, it returns LACKS_VALUES instead. Call it again with `fetched`:
+        whichever of those values could be found, by their places in the row.
+        """
+        old, whole, new = pgoutput.rows(message, self._plan.width)
         old_key, new_key = self._key(old), self._key(new)
+        if fetched is None and new and any(new[field.at] is Marker.UNCHANGED for field in self._plan.value.fields):
+            return LACKS_VALUES
 
         def event(op: str, before: Row | None, after: Row | None) -> bytes:
-            return self._event(op, before, after, stamp, lsn, ordinal, now_ms)
+            return self._event(op, before, after, stamp, lsn, ordinal, now_ms, fetched)
 
         pairs: list[tuple[bytes | None, bytes | None]] = []
         moved = old is not None and new is not None and old_key != new_key
@@ -59,6 +65,17 @@ class Transcoder:
     def truncate(self, stamp: Stamp, lsn: int, ordinal: int, now_ms: int, out: list[Record]) -> int:
         """Appends the `t` event of a keyless table."""
         return self._append([(None, self._event("t", None, None, stamp, lsn, ordinal, now_ms))], out)
+
+    def rows(
+        self, lines: list[bytes], stamp: Stamp, ordinal: int, now_ms: int, out: list[Record], skipped: Container[bytes]
+    ) -> int:
+        """Appends an `r` event for each line of a COPY whose key is not among `skipped`."""
+        pairs: list[tuple[bytes | None, bytes | None]] = []
+        for line in lines:
+            row = pgoutput.copy_row(line, self._plan.width)
+            if (key := self._key(row)) is None or key not in skipped:
+                pairs.append((key, self._event("r", None, row, stamp, 0, ordinal, now_ms)))
+        return self._append(pairs, out)
 
     def _append(self, pairs: list[tuple[bytes | None, bytes | None]], out: list[Record]) -> int:
         for key, value in pairs:
@@ -90,11 +107,12 @@ class Transcoder:
         lsn: int,
         ordinal: int,
         now_ms: int,
+        fetched: dict[int, bytes | None] | None = None,
     ) -> bytes:
         remarks: list[dict[str, Any]] = []
         envelope = {
-            "before": self._image("before", before, remarks),
-            "after": self._image("after", after, remarks),
+            "before": self._image("before", before, {}, remarks),
+            "after": self._image("after", after, fetched or {}, remarks),
             "source": {
                 "db": self._plan.database,
                 "schema": self._plan.table.schema,
@@ -112,7 +130,9 @@ class Transcoder:
         }
         return _framed(self._plan.value_schema_id, self._value_schema, envelope)
 
-    def _image(self, which: str, row: Row | None, remarks: list[dict[str, Any]]) -> dict[str, Any] | None:
+    def _image(
+        self, which: str, row: Row | None, fetched: dict[int, bytes | None], remarks: list[dict[str, Any]]
+    ) -> dict[str, Any] | None:
         if row is None:
             return None
         image: dict[str, Any] = {}
@@ -120,7 +140,10 @@ class Transcoder:
             text = row[field.at]
             remark = {"row": which, "column": field.name}
             image[field.name] = None
-            if text is Marker.UNCHANGED:
+            if text is Marker.UNCHANGED and field.at in fetched:
+                text = fetched[field.at]
+                remarks.append({**remark, "kind": "fetched", "text": None})
+            if text is Marker.UNCHANGED or (text is None and which == "before" and self._plan.doubts_old_nulls):
                 remarks.append({**remark, "kind": "unchanged", "text": None})
             elif text is not None:
                 try:
@@ -155,43 +178,3 @@ def _framed(schema_id: int, schema: Any, datum: dict[str, Any]) -> bytes:
 
 def _unreadable(field: Field) -> MalformedMessage:
     return MalformedMessage(f'the column "{field.column}" does not hold a value of its type')
-
-
-def _rows(message: bytes, width: int) -> tuple[Row | None, bool, Row | None]:
-    """The old row, whether that is whole and not just the replica identity, and the new row."""
-    reader = io.BytesIO(message)
-
-    def take(count: int) -> bytes:
-        if count > len(message) - reader.tell():
-            raise MalformedMessage("a row is cut short")
-        return reader.read(count)
-
-    def row() -> Row:
-        if (count := int.from_bytes(take(2))) != width:
-            raise MalformedMessage(f"a row has {count} values for {width} columns")
-        return [value() for _ in range(width)]
-
-    def value() -> bytes | Marker | None:
-        match take(1):
-            case b"n":
-                return None
-            case b"u":
-                return Marker.UNCHANGED
-            case b"t":
-                return take(int.from_bytes(take(4)))
-        raise MalformedMessage("a value has an unknown tag")
-
-    tag = take(pgoutput.TUPLES_AT)[pgoutput.TAG_AT]
-    old, whole, new = None, False, None
-    kind = take(1)
-    if tag in (pgoutput.UPDATE, pgoutput.DELETE) and kind in b"KO":
-        old, whole = row(), kind == b"O"
-        if tag == pgoutput.UPDATE:
-            kind = take(1)
-    if tag in (pgoutput.INSERT, pgoutput.UPDATE) and kind == b"N":
-        new = row()
-    elif tag != pgoutput.DELETE or old is None:
-        raise MalformedMessage("a row has an unknown tag")
-    if reader.tell() != len(message):
-        raise MalformedMessage("a row has bytes left over")
-    return old, whole, new

@@ -4,6 +4,7 @@ Sessions pin DateStyle, TimeZone, bytea_output and lc_monetary, so each type has
 Dates are counted with integers, because `datetime` has no year 0 or 10000.
 """
 
+import hmac
 import math
 import re
 import struct
@@ -52,7 +53,10 @@ def read_value(codec: Codec, text: bytes) -> Value:
             return _clamped(_time(text), 0, DAY_US - 1)
         case Kind.TIMESTAMP | Kind.TIMESTAMPTZ:
             micros = _INFINITE.get(text) or _timestamp(codec, text)
-            return _clamped(micros, FIRST_DAY * DAY_US, (LAST_DAY + 1) * DAY_US - 1)
+            micros, in_range = _clamped(micros, FIRST_DAY * DAY_US, (LAST_DAY + 1) * DAY_US - 1)
+            return Value(micros // codec.unit_us, exact=in_range and micros % codec.unit_us == 0)
+        case Kind.MASK:
+            return Value(hmac.digest(codec.secret, text, "sha256").hex())
         case Kind.STRING:
             return Value(text.decode(errors="replace"), exact=_is_utf8(text))
         case Kind.VECTOR:

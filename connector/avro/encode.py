@@ -3,17 +3,17 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from connector.avro._reference import Transcoder
+    from connector.avro._reference import LACKS_VALUES, Transcoder
 
     COMPILED: bool
 else:
     try:
-        from connector.avro._compiled import Transcoder
+        from connector.avro._compiled import LACKS_VALUES, Transcoder
 
         COMPILED = True
     except ImportError:
-        from connector.avro._reference import Transcoder
+        from connector.avro._reference import LACKS_VALUES, Transcoder
 
         COMPILED = False
 
-__all__ = ["COMPILED", "Transcoder"]
+__all__ = ["COMPILED", "LACKS_VALUES", "Transcoder"]

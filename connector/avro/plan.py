@@ -1,6 +1,6 @@
 """All that a transcoder knows of a table. It is decided once, so that no row needs a look-up."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 from connector.model import TableName
@@ -24,6 +24,7 @@ class Kind(IntEnum):
     STRING = 12
     VECTOR = 13
     ARRAY = 14
+    MASK = 15
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +34,8 @@ class Codec:
     scale: int = 0
     element: "Codec | None" = None
     delimiter: str = ","
+    unit_us: int = 1  # of a timestamp
+    secret: bytes = field(default=b"", repr=False)  # of a mask
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +44,7 @@ class Field:
     column: str
     name: str
     codec: Codec
+    avro: str = ""  # the type of a row's field, as JSON
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,3 +66,4 @@ class Plan:
     value_schema_id: int
     key: Layout | None
     key_schema_id: int
+    doubts_old_nulls: bool = False  # a partition sends less of an old row than its root claims

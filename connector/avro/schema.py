@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from connector.avro import types
 from connector.avro.plan import Field, Layout
 from connector.errors import Fatal
-from connector.model import Shape
+from connector.model import Column, Shape
 
 SOURCE: dict[str, Any] = {
     "type": "record",
@@ -44,7 +44,14 @@ class Treatment(NamedTuple):
     """What the config asks for one column."""
 
     rename: str | None = None
-    as_text: bool = False
+    as_: str | None = None
+    mask_secret: bytes | None = None
+    excluded: bool = False
+    accept_type: str | None = None
+
+    @property
+    def hides(self) -> bool:
+        return self.excluded or self.mask_secret is not None
 
 
 def avro_name(name: str) -> str:
@@ -60,6 +67,8 @@ def value_layout(topic: str, shape: Shape, treatments: Mapping[str, Treatment]) 
     row = []
     for at, column in enumerate(shape.columns):
         treatment = treatments.get(column.name, Treatment())
+        if treatment.excluded:
+            continue
         name = treatment.rename or avro_name(column.name)
         if name in fields:
             raise Fatal(
@@ -67,8 +76,8 @@ def value_layout(topic: str, shape: Shape, treatments: Mapping[str, Treatment]) 
                 f"Avro field {name}.",
                 f"in the table's entry, add `columns: {{{json.dumps(column.name)}: {{rename: other_name}}}}`.",
             )
-        mapping = types.TEXT if treatment.as_text else types.value_mapping(column.type)
-        fields[name] = Field(at, column.name, name, mapping.codec)
+        mapping = _mapping(shape, column, treatment)
+        fields[name] = Field(at, column.name, name, mapping.codec, json.dumps(mapping.avro))
         properties = {"pg.name": column.name, "pg.type": column.type.declared}
         row.append({**_nullable(name, mapping.avro), **properties})
     envelope = [
@@ -102,6 +111,19 @@ def key_layout(frozen_schema: str, shape: Shape, key: Sequence[str]) -> Layout:
         at = shape.column_names.index(name)
         fields.append(Field(at, name, frozen["name"], types.key_mapping(shape.columns[at].type).codec))
     return Layout(tuple(fields), frozen_schema)
+
+
+def _mapping(shape: Shape, column: Column, treatment: Treatment) -> types.Mapping:
+    if treatment.mask_secret is not None:
+        return types.mask_mapping(treatment.mask_secret)
+    if treatment.as_ != "millis":
+        return types.TEXT if treatment.as_ else types.value_mapping(column.type)
+    if mapping := types.millis_mapping(column.type):
+        return mapping
+    raise Fatal(
+        f'The column "{column.name}" of {shape.name} is {column.type.declared}, and `as: millis` is for timestamps.',
+        "remove it.",
+    )
 
 
 def _nullable(name: str, avro: Any) -> dict[str, Any]:

@@ -71,6 +71,18 @@ def value_mapping(type_: ColumnType) -> Mapping:
     return _VALUES.get(type_.base, TEXT)
 
 
+def millis_mapping(type_: ColumnType) -> Mapping | None:
+    """None for anything but a timestamp."""
+    if type_.base not in ("timestamp", "timestamptz"):
+        return None
+    avro, codec = _VALUES[type_.base]
+    return Mapping(_logical("long", avro["logicalType"].replace("micros", "millis")), Codec(codec.kind, unit_us=1000))
+
+
+def mask_mapping(secret: bytes) -> Mapping:
+    return Mapping("string", Codec(Kind.MASK, secret=secret))
+
+
 def key_mapping(type_: ColumnType) -> KeyMapping:
     """A key has no logical types, so whatever would need one is a count or PostgreSQL's text."""
     if type_.base in _KEYS:

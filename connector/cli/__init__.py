@@ -4,11 +4,12 @@ from typing import Annotated
 
 import typer
 
-from connector.cli import demo, run
+from connector.cli import backfill, demo, run
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo.demo)
 app.command()(run.run)
+app.command()(backfill.backfill)
 
 
 def _print_version(wanted: bool) -> None:

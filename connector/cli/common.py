@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from connector.errors import Fatal
+from connector.errors import Fatal, Transient
 
 log = logging.getLogger("connector")
 
@@ -19,10 +19,18 @@ DEFAULT_CONFIG = Path("walferry.yaml")
 ConfigOption = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The YAML config.")]
 
 
+class _Stderr:
+    """Whatever sys.stderr is at the moment: a progress bar replaces it, to keep lines above itself."""
+
+    def write(self, text: str) -> None:
+        sys.stderr.write(text)
+        sys.stderr.flush()
+
+
 def log_to_stderr() -> None:
     formatter = logging.Formatter("%(asctime)s.%(msecs)03dZ %(levelname)-7s %(message)s", "%Y-%m-%dT%H:%M:%S")
     formatter.converter = time.gmtime
-    handler = logging.StreamHandler()
+    handler = logging.StreamHandler(_Stderr())
     handler.setFormatter(formatter)
     log.addHandler(handler)
     log.setLevel(logging.INFO)
@@ -37,6 +45,9 @@ def leaving_at_once() -> Iterator[None]:
     except Fatal as error:
         log.error("%s", error)
         exit_code = error.exit_code
+    except Transient as error:  # `run` tries again by itself
+        log.error("%s\n  Fix: check that the server is up and the config has its address, and try again.", error)
+        exit_code = 1
     except Exception:
         log.exception("This is a bug in Walferry; please report it. The next start resumes from the checkpoint")
         exit_code = 1

@@ -1,8 +1,10 @@
-from typing import Annotated
+import threading
+from typing import Annotated, Literal
 
 import typer
 
 from connector.cli.common import DEFAULT_CONFIG, ConfigOption, leaving_at_once, log_to_stderr
+from connector.cli.progress import progress_display
 from connector.errors import BadUsage
 from connector.model import Lsn
 
@@ -19,17 +21,17 @@ def run(
     with leaving_at_once():
         from connector.config import ConfigFile
 
-        until_lsn = _parse_until(until)
+        end = _parse_until(until)
         file = ConfigFile(config)
 
         from connector.service import serve
-        from connector.session import Until
+        from connector.session import Errand
 
-        serve(file, None if until is None else Until(until_lsn))
+        serve(file, Errand(threading.Event(), progress_display(), end))
 
 
-def _parse_until(text: str | None) -> int | None:
+def _parse_until(text: str | None) -> Literal["now"] | int | None:
     try:
-        return None if text in (None, "now") else Lsn.parse(str(text))
+        return None if text is None else "now" if text == "now" else Lsn.parse(text)
     except ValueError as error:
         raise BadUsage(f"--until: {error}.", "write it as PostgreSQL does, such as 0/16B3748, or `now`.") from None

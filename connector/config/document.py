@@ -92,6 +92,9 @@ def _compose(text: str) -> Node | None:
     except MarkedYAMLError as error:
         unclosed = "flow" in (error.context or "") or "scanning a" in (error.context or "")
         mark = error.context_mark if unclosed and error.context_mark else error.problem_mark
+        if ":\u00a0" in text:
+            line = text.count("\n", 0, text.index(":\u00a0")) + 1
+            raise BadYaml(line, (), "has a no-break space, as text from a web page can.", "type a space.") from None
         if "\\t" in error.problem:
             raise BadYaml(mark.line + 1, (), "has a tab.", "use spaces.") from None
         fix = "check the indentation, and put quotes around a value that holds `: ` or begins with `*`, `@` or `%`."

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
 
 from connector.config.patterns import Pattern, pattern
-from connector.errors import BadSetting
+from connector.errors import BadSetting, SettingPath
 
 # librdkafka properties that a promise rests on, with the reason.
 FIXED_CLIENT_PROPERTIES = {
@@ -103,6 +103,8 @@ class PostgresSettings(Section):
     """The replication slot. Default: `name` in small letters, with _ for each dot and hyphen."""
     publication: Annotated[str, _matching("[!-~][ -~]{0,62}", "up to 63 ASCII characters")] | None = None
     """The publication. Default: as for `slot`."""
+    manage_publication: bool = True
+    """False: someone else owns the publication, and Walferry only checks it."""
 
 
 class ColumnSettings(Section):
@@ -110,8 +112,12 @@ class ColumnSettings(Section):
         None
     )
     """The name of the Avro field."""
-    as_: Literal["text"] | None = Field(None, alias="as")
-    """`text` carries PostgreSQL's text of the value as a string."""
+    as_: Literal["text", "millis"] | None = Field(None, alias="as")
+    """`text` carries PostgreSQL's text as a string. `millis` carries a timestamp in milliseconds."""
+    mask: Literal["hash"] | None = None
+    """`hash` carries only the HMAC-SHA256 of the value, under `mask_secret`."""
+    accept_type: Text | None = None
+    """Lets the column change to this type, though its values then mean something else to a reader."""
 
 
 class TableSettings(Section):
@@ -121,6 +127,12 @@ class TableSettings(Section):
     """The topic's whole name. Default: `<topic_prefix>.<schema>.<table>`."""
     key: Names | None = None
     """The key's columns, or `[]` for none. Default: the replica identity index, or the primary key."""
+    exclude: Names = []
+    """Columns to leave out."""
+    where: Text | None = None
+    """An SQL condition on the replica identity's columns. Other rows are left out. PostgreSQL 15 and later."""
+    backfill: bool = True
+    """False: rows are read from the table only on request."""
     columns: dict[str, ColumnSettings] = {}
     """Settings for single columns, by their names in PostgreSQL."""
 
@@ -162,6 +174,11 @@ class RegistrySettings(Section):
     """SchemaRegistryClient properties."""
 
 
+class BackfillSettings(Section):
+    rows_per_second: Count | None = None
+    """A limit for all backfills together. Default: none."""
+
+
 class Settings(Section):
     """Walferry's config file."""
 
@@ -175,6 +192,11 @@ class Settings(Section):
     """The tables to capture: names, patterns, or entries with settings."""
     exclude_tables: list[TablePattern] = []
     """Names or patterns to leave out of the patterns in `tables`."""
+    mask_secret: Annotated[SecretStr, Field(min_length=1)] | None = None
+    """The key of `mask: hash`. It cannot change later."""
+    on_truncate: Literal["delete", "ignore"] = "delete"
+    """Whether rows that a TRUNCATE or a detached partition takes away are deleted from the topic."""
+    backfill: BackfillSettings = Field(default_factory=BackfillSettings)
     kafka: KafkaSettings
     schema_registry: RegistrySettings
 
@@ -199,6 +221,11 @@ class Settings(Section):
         for name in self.kafka.client:
             if reason := FIXED_CLIENT_PROPERTIES.get(name.removeprefix("topic.")):
                 raise BadSetting(("kafka", "client", name), f"cannot be set: {reason}.", "remove it.")
+        for name in ("batch.size", "transaction.timeout.ms"):  # Walferry reckons with these itself
+            if not self.kafka.client.get(name, "0").isdecimal():
+                raise BadSetting(
+                    ("kafka", "client", name), "is not a whole number.", "write digits only, with no unit."
+                )
         seen = set()
         for at, entry in enumerate(self.tables):
             path, exact = ("tables", at), entry.pattern.name
@@ -213,4 +240,20 @@ class Settings(Section):
                 raise BadSetting(path, f"{exact} is also in `exclude_tables`.", "remove it from one of them.")
             if entry.key and len(set(entry.key)) < len(entry.key):
                 raise BadSetting((*path, "key"), "names a column twice.", "name each column once.")
+            if entry.where and not self.postgres.manage_publication:
+                raise BadSetting(
+                    (*path, "where"),
+                    "needs `postgres.manage_publication`.",
+                    "have the publication's owner put the filter there. Backfills then follow it.",
+                )
+            for name, column in entry.columns.items():
+                self._check_column((*path, "columns", name), column, excluded=name in entry.exclude)
         return self
+
+    def _check_column(self, path: SettingPath, column: ColumnSettings, *, excluded: bool) -> None:
+        if excluded:
+            raise BadSetting(path, "is also in `exclude`.", "remove it from one of them.")
+        if column.mask and column.as_:
+            raise BadSetting((*path, "as"), "has no effect on a masked column.", "remove it.")
+        if column.mask and not self.mask_secret:
+            raise BadSetting((*path, "mask"), "needs a secret.", "add `mask_secret: ${MASK_SECRET}` at the top level.")

@@ -1,9 +1,8 @@
 """Whether a table can be published without harm to the application, and without a quiet loss."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from connector.config import TableSettings
-from connector.errors import Fatal, nearest
+from connector.errors import Fatal, Harmful, nearest
 from connector.model import Identity, Table, TableName, sql_name
 
 _OR_LEAVE_OUT = "Or leave the table out, with `exclude_tables` if a pattern matches it."
@@ -20,19 +19,38 @@ def check_publishable(table: Table, captured: Mapping[int, TableName]) -> None:
         _check_part(part, table)
         virtual = [a.name for a in part.attributes if a.generated == "v" and a.name in part.identity_columns]
         if virtual:
-            raise Fatal(
+            raise Harmful(
                 f'The replica identity of {part.name} includes the virtual column "{virtual[0]}". Publishing '
                 "it would make the application's updates and deletes fail.",
                 f"use a primary key and ALTER TABLE {part.name} REPLICA IDENTITY DEFAULT; {_OR_LEAVE_OUT}",
             )
 
 
-def check_columns(table: Table, entry: TableSettings) -> None:
-    """A setting for a column that is not there is most likely a typing mistake."""
-    names = [attribute.name for attribute in table.attributes]
-    for name in entry.columns:
-        if name not in names:
-            raise no_such_column(table, name)
+def weak_partition(table: Table, key: Sequence[str], *, filtered: bool) -> Fatal | None:
+    """A partition that sends less of its old rows than the root claims. Raises unless remarks can make up for it."""
+    weak = [part for part in table.partitions if table.identity_columns - part.identity_columns]
+    if not weak:
+        return None
+    part = next((part for part in weak if not part.identity_columns.issuperset(key)), weak[0])
+    unsent = ", ".join(sorted(table.identity_columns - part.identity_columns))
+    lack = f"The replica identity of {part.name}, a partition of {table.name}, lacks some of its root's ({unsent})"
+    fix = f"ALTER TABLE {part.name} REPLICA IDENTITY FULL;"
+    if filtered:
+        raise Harmful(f"{lack}. Under a `where`, that can make the application's updates and deletes fail.", fix)
+    problem = Fatal(f"{lack}, so its old rows are incomplete.", fix)
+    if not key or not part.identity_columns.issuperset(key) or table.identity is not Identity.FULL:
+        raise problem
+    return problem
+
+
+def check_readable(table: Table) -> None:
+    if not table.may_select:
+        raise Fatal(f"This role may not read {table.name}.", f"GRANT SELECT ON {table.name} to the connector's role.")
+    if table.row_security:
+        raise Fatal(
+            f"Row-level security would hide rows of {table.name} from this role, though the stream has them all.",
+            "give the connector's role BYPASSRLS, with ALTER ROLE.",
+        )
 
 
 def no_such_column(table: Table, name: str) -> Fatal:
@@ -53,16 +71,10 @@ def _check_part(part: Table, root: Table) -> None:
             f"ALTER TABLE {part.name} SET LOGGED; {_OR_LEAVE_OUT}",
         )
     if not part.identity_columns:
-        raise Fatal(
+        raise Harmful(
             f"{name} has no replica identity{_why_no_identity(part)}. Publishing it would make the "
             "application's updates and deletes fail.",
             f"{_identity_fix(part)} {_OR_LEAVE_OUT}",
-        )
-    if unsent := root.identity_columns - part.identity_columns:
-        raise Fatal(
-            f"The replica identity of {name} lacks columns that its root's has ({', '.join(sorted(unsent))}), "
-            "so its old rows would show false nulls.",
-            f"ALTER TABLE {part.name} REPLICA IDENTITY FULL;",
         )
 
 

@@ -6,11 +6,14 @@ from connector.core.outbox import Outbox
 from connector.core.progress import Progress
 from connector.model import TableName
 from connector.ports import Clock
-from connector.state import JournalEntry, JournalEvent, OwnTopics, TopicState
+from connector.state import JournalEntry, JournalEvent, OwnTopics
 
 log = logging.getLogger(__name__)
 
-_ROUTINE = ("start", "table_added", "table_removed")
+_ALARMING = (
+    *("table_skipped", "table_dropped", "table_suspended", "table_swapped", "partition_identity"),
+    *("publication_changed", "topic_recreated", "backfill_failed", "backfill_needed"),
+)
 
 
 class Journal:
@@ -21,7 +24,7 @@ class Journal:
         self._clock = clock
 
     def note(self, event: JournalEvent, table: TableName | None, message: str) -> None:
-        log.log(logging.INFO if event in _ROUTINE else logging.WARNING, "%s", message)
+        log.log(logging.WARNING if event in _ALARMING else logging.INFO, "%s", message)
         entry = JournalEntry(
             ts_ms=int(self._clock.time() * 1000),
             event=event,
@@ -30,11 +33,4 @@ class Journal:
             epoch=self._progress.epoch,
             lsn=self._progress.confirm_lsn,
         )
-        self._outbox.add(entry.record(self._topics))
-
-    def keep(self, state: TopicState) -> None:
-        self._outbox.add(state.record(self._topics))
-
-    def forget(self, state: TopicState) -> None:
-        topic, _, key, partition = state.record(self._topics)
-        self._outbox.add((topic, None, key, partition))
+        self._outbox.add([entry.record(self._topics)])

@@ -7,12 +7,14 @@ leaves the bytes alone passes: a renamed column, or a type of the same family.
 Shown by tests/system/test_keys.py.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from connector.avro.schema import Treatment
 from connector.avro.types import key_mapping
 from connector.core.fitness import no_such_column
-from connector.errors import Fatal
-from connector.model import Identity, Shape, Table, sql_name
+from connector.errors import Fatal, Incompatible
+from connector.model import Identity, Shape, Table, TableName, sql_name
+from connector.ports import Registry
 from connector.state import KeyColumn, TopicState
 
 
@@ -58,6 +60,22 @@ def check_key(table: Table, key: Sequence[KeyColumn]) -> None:
         )
 
 
+def check_shown(table: TableName, key: Sequence[KeyColumn], treatments: Mapping[str, Treatment]) -> None:
+    for column in key:
+        if treatments.get(column.name, Treatment()).hides:
+            raise Fatal(
+                f'The key column "{column.name}" of {table} is masked or excluded, but every key would show it.',
+                "choose another `key`, or `key: []` under REPLICA IDENTITY FULL.",
+            )
+
+
+def registered(registry: Registry, topic: str, key_schema: str) -> int:
+    try:
+        return registry.register(f"{topic}-key", key_schema)
+    except Incompatible:
+        raise Fatal(f"The registry holds another key schema for {topic}.", "give the table a new `topic`.") from None
+
+
 def follow_key(
     state: TopicState, shape: Shape, table: Table | None, chosen: Sequence[str] | None
 ) -> tuple[KeyColumn, ...]:
@@ -78,9 +96,12 @@ def follow_key(
         later_names = {a.number: a.name for a in table.attributes} if table and same_table else {}
         found = _in_earlier_shape(state, frozen, shape, later_names, by_default=chosen is None)
     types = {column.name: column.type for column in shape.columns}
+    identity = [column.name for column in shape.columns if column.in_identity]
     for was, column in zip(frozen, found, strict=True):
         if column.name not in types:
             raise key_changed(state, f'has lost the column "{column.name}"')
+        if identity and column.name not in identity:
+            raise key_changed(state, f'has "{column.name}" outside the replica identity')
         if key_mapping(types[column.name]).family != was.family:
             raise key_changed(state, f'now has "{column.name}" as {types[column.name].declared}, not {was.family}')
     return tuple(

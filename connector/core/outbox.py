@@ -13,7 +13,7 @@ If we die here: what was not committed is aborted by the next start, and sent ag
 Shown by tests/unit/test_outbox.py.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from connector.core.progress import Progress
 from connector.model import Parcel, Record
@@ -47,6 +47,7 @@ class Outbox:
         self._ahead_since = 0.0
         self._checkpointed_lsn = progress.confirm_lsn
         self.checkpointed_at = float("-inf")
+        self.commits = 0
 
     def grew(self, size_bytes: int) -> None:
         """Accounts for the records that one message appended."""
@@ -57,10 +58,10 @@ class Outbox:
             or self._ahead_count + count >= self._records_max
         )
 
-    def add(self, record: Record) -> None:
-        """Adds a record of our own, to commit with the stream as far as it has come."""
-        self.records.append(record)
-        self.grew(len(record[1] or b""))
+    def add(self, records: Sequence[Record], size_bytes: int | None = None) -> None:
+        """Adds records from outside the stream, to commit with it as far as it has come."""
+        self.records.extend(records)
+        self.grew(sum(len(record[1] or b"") for record in records) if size_bytes is None else size_bytes)
         if not self._progress.in_transaction:
             self._whole_count, self._whole_bytes = len(self.records), self._bytes
 
@@ -104,6 +105,7 @@ class Outbox:
 
     def _end(self, count: int, size_bytes: int, checkpoint: Checkpoint, now: float) -> None:
         self._ahead_count = 0
+        self.commits += 1
         self._checkpointed_lsn, self.checkpointed_at = checkpoint.confirm_lsn, now
         self._release(count, size_bytes, checkpoint)
 

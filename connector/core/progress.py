@@ -27,6 +27,8 @@ class Progress:
         self._start = start
         self.epoch = start.epoch
         self.confirm_lsn = start.confirm_lsn
+        self.state_count = start.state_count
+        self._serial = start.serial
         self.in_transaction = False
         self._published_lsn = start.published_lsn
         self._position: tuple[int, int, int] | None = start.position
@@ -73,6 +75,16 @@ class Progress:
         # After a reconnect the server reports where it reads old WAL again, far behind us.
         self.confirm_lsn = max(self.confirm_lsn, lsn)
 
+    def next_serial(self) -> int:
+        """A number that no committed record has yet."""
+        self._serial += 1
+        return self._serial
+
+    def join(self) -> int:
+        """Counts rows that were read from a table and join the stream where it stands. Returns their ordinal."""
+        self._published_lsn = max(self._published_lsn, self.confirm_lsn)
+        return self.next_serial()
+
     def whole_transactions(self) -> Checkpoint:
         """Covers each transaction that has ended, and nothing more of an open one."""
         return self._start.model_copy(
@@ -80,6 +92,8 @@ class Progress:
                 "position": Position(*self._position) if self._position else None,
                 "published_lsn": self._published_lsn,
                 "confirm_lsn": self.confirm_lsn,
+                "serial": self._serial,
+                "state_count": self.state_count,
             }
         )
 

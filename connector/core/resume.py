@@ -8,12 +8,12 @@ behind it is normal: we died before confirming, or the server crashed and forgot
 Shown by tests/system/test_gaps.py.
 """
 
+import hmac
+
 from connector.config import Settings
 from connector.errors import BadSetting, Fatal, Gap
 from connector.model import Lsn, Server, Slot
 from connector.state import Checkpoint
-
-_SHORT_PAGE_HEADER_BYTES, _LONG_PAGE_HEADER_BYTES = 24, 40
 
 
 def first_checkpoint(settings: Settings, server: Server, start_lsn: int, now_s: float) -> Checkpoint:
@@ -56,7 +56,24 @@ def check_owner(checkpoint: Checkpoint, settings: Settings, server: Server) -> N
             )
 
 
-def check_history(checkpoint: Checkpoint, server: Server, *, publication_exists: bool) -> None:
+def with_mask(checkpoint: Checkpoint, settings: Settings) -> Checkpoint:
+    """Another secret would give equal values different hashes, and nobody downstream could tell."""
+    if not settings.mask_secret:
+        return checkpoint
+    secret = settings.mask_secret.get_secret_value().encode()
+    fingerprint = hmac.digest(secret, b"the fingerprint of a mask's secret", "sha256").hex()[:16]
+    if checkpoint.mask_fingerprint not in (None, fingerprint):
+        raise BadSetting(
+            ("mask_secret",),
+            "is not the secret that earlier events were masked with.",
+            "use that secret. A new one needs a new `name`, and so new topics.",
+        )
+    return checkpoint.model_copy(update={"mask_fingerprint": fingerprint})
+
+
+def check_history(checkpoint: Checkpoint, server: Server, state_count: int, *, publication_exists: bool) -> None:
+    if state_count < checkpoint.state_count:
+        raise Gap("The tables topic has lost records, so the keys and unfinished backfills of tables are unknown.")
     if checkpoint.timeline != server.timeline:
         raise Gap(
             f"The server went from timeline {checkpoint.timeline} to {server.timeline}, by a failover or a "
@@ -101,10 +118,3 @@ def check_usable(name: str, slot: Slot, database: str) -> None:
                 f"The slot {name} {fault}.",
                 f"choose another `postgres.slot`, or if nothing needs it: SELECT pg_drop_replication_slot('{name}');",
             )
-
-
-def reachable(lsn: int, page_bytes: int, segment_bytes: int) -> int:
-    """An insert LSN just past a page's header is one that an idle server's stream never reaches."""
-    if lsn % segment_bytes == _LONG_PAGE_HEADER_BYTES or lsn % page_bytes == _SHORT_PAGE_HEADER_BYTES:
-        return lsn - lsn % page_bytes
-    return lsn

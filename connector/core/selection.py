@@ -42,6 +42,8 @@ def choose(settings: Settings, listing: Sequence[Listed], states: Iterable[Topic
         name, entry = state.table, entries.get(state.table)
         listed = by_name.get(name) if entry else None
         renamed = by_oid.get(state.oid) if not listed and state.oid not in held else None
+        if renamed and not entries.admits(renamed):
+            continue  # it has become a partition, and its root speaks for it now
         if renamed and not entries.excludes(renamed.name):
             listed, own_entry = renamed, entries.get(renamed.name)
             if own_entry and (own_entry.pattern.name or not entry):
@@ -79,6 +81,11 @@ def missing_tables(settings: Settings, listing: Sequence[Listed], choices: Seque
             fix = f"did you mean {near}?" if near else "create it, or check the database in `postgres.dsn`."
         problems.append(BadSetting(("tables", at), problem, fix))
     return problems
+
+
+def idle_patterns(settings: Settings, listing: Sequence[Listed]) -> list[str]:
+    patterns = [entry for entry in settings.tables if not entry.pattern.name]
+    return [entry.table for entry in patterns if not any(entry.pattern.matches(listed.name) for listed in listing)]
 
 
 class TopicClaims:

@@ -84,6 +84,8 @@ def _spawn(sandbox: Sandbox, config: Path, *options: str) -> Process:
 def _start(sandbox: Sandbox, config: Path) -> Process:
     connector = _spawn(sandbox, config)
     connector.wait_until(lambda: "Streaming" in connector.output(), "the connector to start")
+    if "sweeps to do" in connector.output():
+        connector.wait_until(lambda: "No backfill or sweep is left" in connector.output(), "the first backfill")
     return connector
 
 

@@ -8,7 +8,8 @@ Shown by tests/system/test_checkpoint.py.
 """
 
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator, Iterator
+from contextlib import closing
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
@@ -17,26 +18,28 @@ from connector.kafka.client import REQUEST_DEADLINE_S, Clients
 from connector.kafka.topics import Topics
 
 FIRST_WINDOW = 64
+KEYS_AT_ONCE = 2000
+
+
+def committed_consumer(clients: Clients, *, wait_ms: int = 10) -> Consumer:
+    defaults = {"group.id": clients.settings.name, "queued.max.messages.kbytes": 4096}
+    fixed = {
+        "isolation.level": "read_committed",
+        "enable.partition.eof": True,
+        "enable.auto.commit": False,
+        "auto.offset.reset": "error",
+        "fetch.queue.backoff.ms": 10,
+        "fetch.wait.max.ms": wait_ms,
+    }
+    with clients.classified("connect"):
+        return Consumer(clients.properties(defaults, fixed))
 
 
 class Reader:
     def __init__(self, clients: Clients, topics: Topics) -> None:
         self._clients = clients
         self._topics = topics
-        defaults = {
-            "group.id": clients.settings.name,
-            "fetch.wait.max.ms": 10,
-            "queued.max.messages.kbytes": 4096,
-        }
-        fixed = {
-            "isolation.level": "read_committed",
-            "enable.partition.eof": True,
-            "enable.auto.commit": False,
-            "auto.offset.reset": "error",
-            "fetch.queue.backoff.ms": 10,
-        }
-        with clients.classified("connect"):
-            self._consumer = Consumer(clients.properties(defaults, fixed))
+        self._consumer = committed_consumer(clients)
 
     def last(self, topic: str, *, settled: bool) -> bytes | None:
         """The last committed value of a one-partition topic. It takes as long after months as on day one."""
@@ -52,7 +55,9 @@ class Reader:
 
     def latest(self, topic: str, *, settled: bool) -> dict[bytes, bytes]:
         """Each key's last committed value in a one-partition topic."""
-        span = self._topics.offsets([(topic, 0)], settled=settled)[topic, 0]
+        return self.latest_in(topic, self._topics.offsets([(topic, 0)], settled=settled)[topic, 0])
+
+    def latest_in(self, topic: str, span: range) -> dict[bytes, bytes]:
         values = {message.key(): message.value() for message in self._read(topic, 0, span)}
         return {key: value for key, value in values.items() if key is not None and value is not None}
 
@@ -67,6 +72,28 @@ class Reader:
             if name not in found and any(True for _ in self._read(name, number, span)):
                 found.append(name)
         return found
+
+    def keys(self, topic: str, partitions: int) -> Generator[dict[bytes, bool]]:
+        """A table's keys in batches, each with whether it is live after that batch. It may run on another thread.
+
+        It reads all that is written so far, and yields empty batches while that is not yet committed.
+        """
+        spans = self._topics.offsets([(topic, number) for number in range(partitions)], settled=True)
+        with self._clients.classified(f"read {topic}"), closing(committed_consumer(self._clients)) as consumer:
+            consumer.list_topics(topic, timeout=REQUEST_DEADLINE_S)
+            for (_, number), span in spans.items():
+                consumer.assign([TopicPartition(topic, number, span.start)])
+                at = span.start
+                while at < span.stop:
+                    batch = {}
+                    for message in consumer.consume(KEYS_AT_ONCE, 0.02):
+                        if (error := message.error()) is None:
+                            batch[message.key() or b""] = message.value() is not None
+                        elif error.code() not in (KafkaError._PARTITION_EOF, KafkaError.GROUP_AUTHORIZATION_FAILED):
+                            raise self._clients.error(f"read {topic}", error)
+                        if message.partition() == number:
+                            at = max(at, message.offset() or 0)
+                    yield batch
 
     def close(self) -> None:
         self._consumer.close()

@@ -13,6 +13,7 @@ from connector.model import TopicKind, WantedTopic
 
 log = logging.getLogger(__name__)
 
+FIRST_ANSWER_S = 3.0
 _WEEK_MS = str(7 * 24 * 3600 * 1000)
 _CONFIGS = {
     TopicKind.KEYED: {
@@ -33,6 +34,16 @@ class Topics:
         self._settings = clients.settings.kafka.topics
         with clients.classified("connect"):
             self._admin = AdminClient(clients.properties({}, {}))
+
+    def say_if_unreachable(self) -> None:
+        """Or the first request's whole deadline would pass in silence."""
+        try:
+            self._admin.list_topics(timeout=FIRST_ANSWER_S)
+        except KafkaException as exception:
+            self._admin.poll(0)
+            if isinstance(error := self._clients.error("answer", exception.args[0]), Fatal):
+                raise error from None
+            log.warning("%s", error)
 
     def partition_counts(self) -> dict[str, int]:
         with self._clients.classified("list topics"):
@@ -58,6 +69,11 @@ class Topics:
             time.sleep(0.01)
             counts = self.partition_counts()
         return counts
+
+    def never_written(self, names: Collection[str]) -> set[str]:
+        counts = self.partition_counts() if names else {}
+        spans = self.offsets([(name, number) for name in names for number in range(counts.get(name, 0))], settled=True)
+        return set(names) - {name for (name, _), span in spans.items() if span.stop}
 
     def smallest_batch_limit(self, names: Collection[str]) -> int | None:
         return min((int(config["max.message.bytes"]) for config in self._configs(names).values()), default=None)

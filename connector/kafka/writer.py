@@ -62,7 +62,7 @@ class Writer:
         self._failure: BaseException | None = None
         self._busy_since = 0.0
         self.queued_bytes = 0
-        self.committed_lsn = 0
+        self.committed_lsn = self.commits = 0
 
     def fence(self) -> None:
         with self._clients.classified("begin transactions"):
@@ -136,6 +136,7 @@ class Writer:
                 self._in_transaction = False
                 self._producer.commit_transaction()
                 self.committed_lsn = parcel.confirm_lsn
+                self.commits += 1
 
     def _produce(self, parcel: Parcel) -> None:
         try:

@@ -1,12 +1,14 @@
 """Tables and types, as the catalog has them now."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 from connector.model import Attribute, ColumnType, Identity, Listed, Table, TableName, UniqueIndex
 from connector.pgoutput import Type
 from connector.postgres.connect import Connection
+
+_FIRST_OWN_OID = 16384  # lower ones are built in
 
 _LISTED = """
     c.oid, n.nspname, c.relname, c.relkind, c.relpersistence = 'p',
@@ -29,16 +31,43 @@ _TABLES = f"""
         SELECT inhrelid FROM wanted JOIN pg_inherits ON inhparent = wanted.oid
         JOIN pg_class child ON child.oid = inhrelid AND child.relispartition WHERE %s
     )
-    SELECT {_LISTED}, c.relreplident,
-        (SELECT json_agg(json_build_array(attnum, attname, atttypid::int8, atttypmod, attnotnull, attgenerated)
-                         ORDER BY attnum)
-         FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
+    SELECT {_LISTED}, c.relfilenode,
+        coalesce((SELECT xmin::text FROM pg_inherits WHERE inhrelid = c.oid AND c.relispartition), ''),
+        -- Attaching updates the columns' rows, and leaves those of the system columns alone.
+        (SELECT count(DISTINCT xmin::text || ' ' || cmin::text) = 1 FROM pg_attribute WHERE attrelid = c.oid),
+        pg_has_role(c.relowner, 'USAGE') AND has_schema_privilege(n.oid, 'USAGE'),
+        coalesce(has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE'), false),
+        c.relrowsecurity AND NOT (SELECT rolsuper OR rolbypassrls FROM pg_roles WHERE rolname = current_user)
+            AND (c.relforcerowsecurity OR NOT pg_has_role(c.relowner, 'USAGE')),
+        c.relreplident,
+        (SELECT json_agg(json_build_array(attnum, attname, atttypid::int8, atttypmod, attnotnull, attgenerated,
+                    a.xmin::text, atthasmissing,
+                    (SELECT json_agg(json_build_array(e.oid::int8, enumlabel)) FROM pg_enum e
+                     WHERE atttypid >= {_FIRST_OWN_OID} AND enumtypid IN (atttypid, typelem, typbasetype)))
+                ORDER BY attnum)
+         FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid
+         WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
         (SELECT json_agg(json_build_array(ic.relname, (indkey::int2[])[0:indnkeyatts - 1], indisprimary,
                                           indimmediate, indisreplident) ORDER BY indexrelid)
          FROM pg_index JOIN pg_class ic ON ic.oid = indexrelid
          WHERE indrelid = c.oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL)
     FROM wanted JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace
     ORDER BY 2, 3
+"""
+
+# Any change to a catalog row gives it another xmin. Statistics are updated in place, and give none.
+_DIGEST = """
+    SELECT count(*), sum(hashtextextended(id::text || ' ' || version::text, 0)) FROM (
+        SELECT oid, xmin FROM pg_class WHERE relkind IN ('r', 'p', 'f') AND relpersistence <> 't'
+        UNION ALL SELECT oid, xmin FROM pg_namespace WHERE nspname !~ '^pg_'
+        UNION ALL SELECT inhrelid, xmin FROM pg_inherits
+        UNION ALL SELECT oid, xmin FROM pg_enum
+        UNION ALL SELECT oid, xmin FROM pg_publication
+        UNION ALL SELECT oid, xmin FROM pg_publication_rel
+        UNION ALL SELECT attrelid, xmin FROM pg_attribute WHERE attrelid = ANY (%s::oid[]) AND attnum > 0
+        UNION ALL SELECT indexrelid, xmin FROM pg_index WHERE indrelid = ANY (%s::oid[])
+        {}
+    ) AS each_row (id, version)
 """
 
 # Only a type that array_out prints is an array: int2vector and point have an element type too.
@@ -55,10 +84,15 @@ _TYPE = """
 class Catalog:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._types: dict[tuple[int, int], ColumnType] = {}
+        self._types: dict[str, ColumnType] = {}
 
     def listing(self) -> list[Listed]:
         return [_listed(row) for row in self._connection.rows(_LISTING)]
+
+    def digest(self, oids: Collection[int]) -> object:
+        """Cheap to ask, and different after any DDL that could matter to these tables or to a pattern."""
+        schemas = "UNION ALL SELECT oid, xmin FROM pg_publication_namespace" if self._connection.version >= 15 else ""
+        return self._connection.rows(_DIGEST.format(schemas), list(oids), list(oids))
 
     def tables(self, oids: Collection[int], *, with_partitions: bool) -> dict[int, Table]:
         """Those of the tables that still exist."""
@@ -70,11 +104,14 @@ class Catalog:
                 leaves.setdefault(ancestor, []).append(table)
         return {oid: replace(found[oid], partitions=tuple(leaves.get(oid, ()))) for oid in oids if oid in found}
 
-    def column_type(self, oid: int, modifier: int, announced: Type | None = None) -> ColumnType:
-        """`announced` is the stream's name for the type, which is all that is left of a dropped one."""
-        if (oid, modifier) not in self._types:
-            self._types[oid, modifier] = self._read_type(oid, modifier) or self._dropped_type(oid, announced)
-        return self._types[oid, modifier]
+    def column_type(
+        self, oid: int, modifier: int, remembered: Mapping[str, ColumnType] = {}, announced: Type | None = None
+    ) -> ColumnType:
+        """A type that has been dropped is `remembered`, or else known only by the name that the stream `announced`."""
+        source = f"{oid}/{modifier}"
+        if source not in self._types and (found := self._read_type(oid, modifier)):
+            self._types[source] = replace(found, source=source if oid >= _FIRST_OWN_OID else "")
+        return self._types.get(source) or remembered.get(source) or self._dropped_type(oid, announced)
 
     def _read_type(self, oid: int, modifier: int) -> ColumnType | None:
         for declared, name, delimiter, base, base_modifier, element, known in self._connection.rows(
@@ -100,14 +137,24 @@ class Catalog:
         identity, attribute_rows, index_rows = row[-3:]
         streamed = ("", "s") if self._connection.version >= 18 else ("",)
         attributes = {
-            number: Attribute(number, name, self.column_type(oid, modifier), not_null, made, made in streamed)
-            for number, name, oid, modifier, not_null, made in attribute_rows or ()
+            number: Attribute(
+                number,
+                name,
+                self.column_type(oid, modifier),
+                not_null,
+                made,
+                made in streamed,
+                version,
+                filled,
+                dict(labels or ()),
+            )
+            for number, name, oid, modifier, not_null, made, version, filled, labels in attribute_rows or ()
         }
         indexes = tuple(
             UniqueIndex(name, tuple(attributes[number].name for number in numbers), *flags)
             for name, numbers, *flags in index_rows or ()
         )
-        return Table(_listed(row), Identity(identity), tuple(attributes.values()), indexes)
+        return Table(_listed(row), Identity(identity), tuple(attributes.values()), indexes, *row[6:12])
 
 
 def _listed(row: tuple[Any, ...]) -> Listed:

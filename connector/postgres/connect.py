@@ -1,12 +1,14 @@
 """Connections with pinned settings and a deadline, whose errors are Transient or Fatal."""
 
 import re
-from collections.abc import Iterator
+import select
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import psycopg
-from psycopg import abc
+from psycopg import abc, pq
 from psycopg.conninfo import conninfo_to_dict
 
 from connector.config.settings import PostgresSettings
@@ -36,6 +38,7 @@ _CONDUCT = {
     "idle_session_timeout": "0",
     "idle_in_transaction_session_timeout": "0",
     "jit": "off",
+    "row_security": "off",  # an error, where rows would otherwise be hidden
     # So that the server lets go of a vanished instance's lock.
     "tcp_keepalives_idle": "10",
     "tcp_keepalives_interval": "5",
@@ -50,19 +53,19 @@ _REFUSALS = {
     r'(database|role) ".*" does not exist|not permitted to log in': "correct `postgres.dsn`.",
     r"permission denied to start WAL sender|superuser or replication role": "ALTER ROLE ... REPLICATION;",
     r"permission denied for database": "GRANT CONNECT on the database to this user.",
-    r"invalid (integer|\w+) value|invalid port number": "correct `postgres.dsn`.",
+    r"invalid (integer|\w+) value|invalid port number|server does not support SSL": "correct `postgres.dsn`.",
 }
-# Connection, rollback, resources, object in use, lock not available, operator, system; a read-only server.
-_PASSING = ("08", "40", "53", "55006", "55P03", "57", "58", "25006")
+# Connection, rollback, resources, object in use, lock not available, operator, system.
+_PASSING = ("08", "40", "53", "55006", "55P03", "57", "58")
+LOCKED_OR_RENAMED = ("55P03", "40P01", "42P01", "3F000")
 
 
 class Connection(psycopg.Connection[tuple[Any, ...]]):
-    deadline_s: float = QUERY_DEADLINE_S
     money_digits: int
 
     def wait(self, gen: abc.PQGen[abc.RV], interval: float = 0.1, timeout: float | None = None) -> abc.RV:
         # A connection that swallows traffic would otherwise hold a query for ever.
-        return super().wait(gen, interval, timeout or self.deadline_s)
+        return super().wait(gen, interval, timeout or QUERY_DEADLINE_S)
 
     def rows(self, query: abc.QueryNoTemplate, *parameters: Any) -> list[tuple[Any, ...]]:
         with classified():
@@ -71,6 +74,43 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
 
     def value(self, query: abc.QueryNoTemplate, *parameters: Any) -> Any:
         return self.rows(query, *parameters)[0][0]
+
+    def pump(self, timeout_s: float) -> bool:
+        """For commands that go past psycopg: sends what is pending, and takes in what comes. False if nothing did."""
+        sending = self.pgconn.flush()
+        poll = select.poll()
+        poll.register(self.pgconn.socket, select.POLLIN | (select.POLLOUT if sending else 0))
+        ready = bool(poll.poll(timeout_s * 1000))
+        self.pgconn.consume_input()
+        return ready
+
+    def next_result(self, while_waiting: Callable[[], None]) -> pq.abc.PGresult | None:
+        while self.pgconn.is_busy():
+            if not self.pump(0.5):
+                while_waiting()
+        return self.pgconn.get_result()
+
+    def last_result(self) -> pq.abc.PGresult | None:
+        last, deadline = None, self.deadline(QUERY_DEADLINE_S)
+        while result := self.next_result(deadline):
+            last = result
+        return last
+
+    @staticmethod
+    def deadline(seconds: float) -> Callable[[], None]:
+        """A check that fails from that many seconds on."""
+        due = time.monotonic() + seconds
+
+        def check() -> None:
+            if time.monotonic() > due:
+                raise Transient(f"PostgreSQL has not answered for {seconds:g} s")
+
+        return check
+
+    @property
+    def place(self) -> dict[str, Any]:
+        """The very server that this connection reached, whichever hosts the DSN lists."""
+        return {"host": self.info.host, "hostaddr": self.info.hostaddr, "port": self.info.port}
 
     @property
     def version(self) -> int:
@@ -99,13 +139,12 @@ def parse_dsn(settings: PostgresSettings) -> dict[str, Any]:
     return options
 
 
-def connect(settings: PostgresSettings, *, replication: bool = False, beside: Connection | None = None) -> Connection:
-    """With `beside`, connects to the very server that it reached, whichever hosts the DSN lists."""
-    options = {**_DEFAULTS, **parse_dsn(settings), "client_encoding": "UTF8"}
+def connect(
+    settings: PostgresSettings, *, replication: bool = False, place: dict[str, Any] | None = None
+) -> Connection:
+    options = {**_DEFAULTS, **parse_dsn(settings), **(place or {}), "client_encoding": "UTF8"}
     if replication:
         options["replication"] = "database"
-    if beside:
-        options |= {"host": beside.info.host, "hostaddr": beside.info.hostaddr, "port": beside.info.port}
     try:
         # A replication connection takes no bound parameters, so the client binds them.
         connection = Connection.connect(
@@ -125,14 +164,26 @@ def connect(settings: PostgresSettings, *, replication: bool = False, beside: Co
     return connection
 
 
+def sqlstate_of(error: Exception) -> str | None:
+    """Of the server's error behind one of ours."""
+    return error.__cause__.sqlstate if isinstance(error.__cause__, psycopg.Error) else None
+
+
+def passes(error: psycopg.Error) -> bool:
+    """Whether another try may end otherwise."""
+    return (error.sqlstate or _PASSING[0]).startswith(_PASSING)
+
+
 @contextmanager
 def classified() -> Iterator[None]:
     try:
         yield
     except psycopg.Error as error:
-        if (error.sqlstate or _PASSING[0]).startswith(_PASSING):
+        if passes(error):
             raise Transient(f"PostgreSQL: {_one_line(error)}") from error
         fix = error.diag.message_hint or "mend what the server reports, and start again."
+        if error.sqlstate == "25006":
+            fix = "turn default_transaction_read_only off for this role, or set `postgres.manage_publication: false`."
         if error.sqlstate == "42501":
             fix = "connect as a role that owns the tables, has CREATE on the database, and has REPLICATION."
         raise Fatal(f"PostgreSQL refused: {_one_line(error)} (SQLSTATE {error.sqlstate}).", fix) from error

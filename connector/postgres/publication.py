@@ -1,103 +1,212 @@
-"""Keeps the publication equal to the captured tables. It is altered, and never dropped and made again."""
+"""The publication: kept equal to the captured tables, or only checked where someone else owns it.
 
+It is altered, and never dropped and made again, since a slot cannot decode a time without it.
+"""
+
+import logging
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from psycopg import sql
 
-from connector.errors import Fatal, Transient
-from connector.model import TableName
-from connector.postgres.connect import Connection, classified
+from connector.config import Settings
+from connector.errors import BadCondition, Fatal, Transient
+from connector.model import Member, Table, sql_name
+from connector.postgres.conditions import check_condition
+from connector.postgres.connect import LOCKED_OR_RENAMED, Connection, classified, sqlstate_of
 
-LOCK_TIMEOUT = "5s"
+log = logging.getLogger(__name__)
+
+# The stream waits meanwhile. Autovacuum gives way only to someone who has waited for a second.
+LOCK_TIMEOUT, PATIENT_LOCK_TIMEOUT = "200ms", "1500ms"
 _MARK = "Managed by the Walferry connector "
+_PUBLISH = "publish = 'insert, update, delete, truncate'"
+_VIA_ROOT = "publish_via_partition_root = true"
+_GENERATED = "publish_generated_columns = stored"
+_ANOTHER = "choose another `postgres.publication`, or set `postgres.manage_publication: false`."
 
 # Rows as JSON, since later versions have more columns.
 _READ = """
-    SELECT to_jsonb(p), obj_description(p.oid, 'pg_publication'),
-        (SELECT json_agg(json_build_array(prrelid::int8, prrelid::regclass::text,
-                                          jsonb_strip_nulls(to_jsonb(r)) ?| '{prqual,prattrs}'))
+    SELECT to_jsonb(p), p.xmin::text, obj_description(p.oid, 'pg_publication'),
+        (SELECT json_agg(json_build_array(prrelid::int8, prrelid::regclass::text, r.oid,
+                                          to_jsonb(r) ->> 'prqual' IS NOT NULL, to_jsonb(r) ->> 'prattrs' IS NULL))
          FROM pg_publication_rel r WHERE prpubid = p.oid)
     FROM pg_publication p WHERE pubname = %s
 """
-_HAS_SCHEMAS = """
-    SELECT EXISTS (SELECT FROM pg_publication_namespace JOIN pg_publication p ON p.oid = pnpubid WHERE pubname = %s)
+_BY_SCHEMA = """
+    SELECT c.oid, n.oid FROM pg_publication_namespace n LEFT JOIN pg_class c ON relnamespace = pnnspid
+    WHERE pnpubid = %s::oid
 """
-_FLAGS = ("pubinsert", "pubupdate", "pubdelete", "pubtruncate", "pubviaroot")
+_FILTER_COLUMNS = """
+    SELECT attname FROM pg_publication p JOIN pg_publication_rel r ON prpubid = p.oid
+    JOIN pg_depend ON classid = 'pg_publication_rel'::regclass AND objid = r.oid AND refclassid = 'pg_class'::regclass
+    JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid
+    WHERE pubname = %s AND prrelid = %s::oid
+"""
 
 
 class _Found(NamedTuple):
-    options_right: bool
-    ours: bool
-    members: dict[int, str]
-    whole: set[int]  # members with no row filter and no column list
+    row: dict[str, Any]
+    version: str
+    comment: str | None
+    members: dict[int, Member]
+    names: dict[int, str]  # of the tables that are listed one by one
+    by_schema: bool
+
+    @property
+    def all_operations(self) -> bool:
+        return all(self.row[f"pub{operation}"] for operation in ("insert", "update", "delete", "truncate"))
+
+    @property
+    def generated(self) -> bool:
+        return bool(self.row.get("pubgencols", "s") == "s")
+
+    def member(self, oid: int) -> Member | None:
+        return Member(self.version, False, True) if self.row["puballtables"] else self.members.get(oid)
 
 
 class Publication:
-    def __init__(self, connection: Connection, name: str, connector: str) -> None:
+    def __init__(self, connection: Connection, settings: Settings) -> None:
         self._connection = connection
-        self._name = name
-        self._mark = _MARK + connector
+        self._name = settings.publication
+        self._managed = settings.postgres.manage_publication
+        self._mark = f"{_MARK}{settings.name}, with topics under {settings.topic_prefix}"
+        self._found: _Found | None = None
+        self._foreign = False
 
-    def tables(self) -> set[int] | None:
-        """The tables whose changes are all published. None if there is no publication."""
-        found = self._read()
-        return None if found is None else found.whole if found.options_right else set()
+    def read(self) -> bool:
+        """Reads it anew, for the methods below. False if there is none."""
+        self._found = None
+        for row, version, comment, listed in self._connection.rows(_READ, self._name):
+            members = {oid: Member(f"{version}/{place}", *flags) for oid, _, place, *flags in listed or ()}
+            by_schema = self._connection.rows(_BY_SCHEMA, row["oid"]) if self._connection.version >= 15 else []
+            members |= {oid: Member(f"{version}/{place}", False, True) for oid, place in by_schema}
+            names = {oid: name for oid, name, *_ in listed or ()}
+            self._found = _Found(row, version, comment, members, names, bool(by_schema))
+        return self._found is not None
 
-    def set_tables(self, tables: Mapping[int, TableName]) -> None:
-        found = self._read()
-        if found and found.options_right and found.members.keys() == found.whole == tables.keys():
+    def member(self, oid: int) -> Member | None:
+        return self._found.member(oid) if self._found else None
+
+    def check(self, *, first_start: bool) -> None:
+        found, name = self._found, self._name
+        if not self._managed and not found:
+            create = f"CREATE PUBLICATION {sql_name(name)} FOR TABLE ... WITH ({self._options()});"
+            raise Fatal(f"There is no publication {name}.", f"have it made: {create}")
+        if not found:
             return
-        name = sql.Identifier(self._name)
-        options = "publish = 'insert, update, delete, truncate', publish_via_partition_root = true"
-        if self._connection.version >= 18:
-            options += ", publish_generated_columns = stored"
-        members, kept = (found.members, found.whole & tables.keys()) if found else ({}, set())
-        unwanted = [members[oid] for oid in members.keys() - kept]
-        if found and unwanted and not found.ours:
+        if not self._managed and not found.all_operations:
+            raise self._lacks(f"The publication {name} leaves out some kinds of change.", _PUBLISH)
+        if self._managed and (found.row["puballtables"] or found.by_schema):
+            raise Fatal(f"The publication {name} covers whole schemas, and Walferry lists tables one by one.", _ANOTHER)
+        if self._managed and (found.comment or "").startswith(_MARK) and found.comment != self._mark:
+            owner = str(found.comment).removeprefix(_MARK)
             raise Fatal(
-                f"The publication {self._name} was not made by this connector, and also serves {unwanted[0]}.",
-                "choose another `postgres.publication`.",
+                f"The publication {name} belongs to the connector {owner}.",
+                f"check `name` and `kafka.topic_prefix`. Or {_ANOTHER}",
             )
-        create = "ALTER PUBLICATION {} SET ({})" if found else "CREATE PUBLICATION {} WITH ({})"
-        statements = [
-            sql.SQL("SET LOCAL lock_timeout = {}").format(LOCK_TIMEOUT),
-            sql.SQL(create).format(name, sql.SQL(options)),
-            sql.SQL("COMMENT ON PUBLICATION {} IS {}").format(name, self._mark),
-        ]
-        changes: dict[str, list[sql.Composable]] = {
-            "DROP": [sql.SQL(quoted) for quoted in unwanted],
-            "ADD": [sql.Identifier(*tables[oid]) for oid in sorted(tables.keys() - kept)],
-        }
-        for verb, names in changes.items():
-            if names:
-                # Without ONLY, tables that inherit from these would be published too.
-                listed = sql.SQL(", ").join(sql.SQL("ONLY {}").format(table) for table in names)
-                statements.append(sql.SQL("ALTER PUBLICATION {} {} TABLE {}").format(name, sql.SQL(verb), listed))
-        with classified(), self._connection.transaction():
-            for statement in statements:
-                self._connection.rows(statement)
-            if self.tables() != set(tables):
-                raise Transient("A table was renamed while it was being published")
+        self._foreign = self._managed and first_start and found.comment != self._mark
+        if self._foreign and not (
+            found.all_operations and all(m.all_columns and not m.filtered for m in found.members.values())
+        ):
+            raise Fatal(f"The publication {name} was not made by this connector, and has limits of its own.", _ANOTHER)
 
-    def _read(self) -> _Found | None:
-        for row, comment, members in self._connection.rows(_READ, self._name):
-            if row["puballtables"] or (
-                self._connection.version >= 15 and self._connection.value(_HAS_SCHEMAS, self._name)
-            ):
-                raise Fatal(
-                    f"The publication {self._name} covers whole schemas, and Walferry lists its tables one by one.",
-                    "choose another `postgres.publication`.",
-                )
-            if comment and comment.startswith(_MARK) and comment != self._mark:
-                raise Fatal(
-                    f"The publication {self._name} belongs to the connector {comment.removeprefix(_MARK)}.",
-                    "choose another `postgres.publication`.",
-                )
-            return _Found(
-                all(row[flag] for flag in _FLAGS) and row.get("pubgencols", "s") == "s",
-                comment == self._mark,
-                {oid: quoted for oid, quoted, _ in members or ()},
-                {oid for oid, _, narrowed in members or () if not narrowed},
+    def check_table(self, table: Table, where: str | None) -> None:
+        if where and self._connection.version < 15:
+            raise Fatal(f"The `where` of {table.name} needs PostgreSQL 15 or later.", "remove it.")
+        if self._managed and not (table.may_publish or self.member(table.oid)):
+            raise Fatal(
+                f"This role does not own {table.name}, so it cannot publish it.",
+                "make it a member of the table's owner, or set `postgres.manage_publication: false`.",
             )
-        return None
+        if self._managed or not (found := self._found):
+            return
+        alter, member = f"ALTER PUBLICATION {sql_name(self._name)}", found.member(table.oid)
+        if not member:
+            raise Fatal(f"{table.name} is not in the publication {self._name}.", f"{alter} ADD TABLE {table.name};")
+        if not member.all_columns:
+            raise Fatal(
+                f"The publication {self._name} has a column list for {table.name}.",
+                f"{alter} DROP TABLE {table.name}; {alter} ADD TABLE {table.name}; and use `exclude` for the columns.",
+            )
+        if table.listed.kind == "p" and not found.row["pubviaroot"]:
+            raise self._lacks(f"Changes of {table.name} would come under the names of its partitions.", _VIA_ROOT)
+        if not found.generated and any(attribute.generated == "s" for attribute in table.attributes):
+            raise self._lacks(f"Changes of {table.name} would lack its generated columns.", _GENERATED)
+
+    def set_tables(
+        self, tables: Mapping[int, tuple[Table, str | None]], unchanged: set[int], *, patient: bool
+    ) -> set[int]:
+        """`tables` come with their row filters. Those in `unchanged` are already published as they should be.
+
+        Returns the tables that were left as they are, because of someone's lock.
+        """
+        found, name = self._found, sql.Identifier(self._name)
+        right = bool(found and found.all_operations and found.generated and found.row["pubviaroot"])
+        listed = found.names if found else {}
+        ours = bool(found and found.comment == self._mark)
+        if not self._managed or (right and ours and listed.keys() == unchanged == tables.keys()):
+            return set()
+        if self._foreign and (strangers := listed.keys() - tables.keys()):
+            raise Fatal(
+                f"The publication {self._name} was not made by this connector, and also serves "
+                f"{listed[min(strangers)]}.",
+                _ANOTHER,
+            )
+        if self._foreign:
+            log.warning("Taking over the publication %s. From now on it follows `tables`", self._name)
+        run = self._connection.rows
+        with classified(), self._connection.transaction():
+            run("SET LOCAL lock_timeout = %s", PATIENT_LOCK_TIMEOUT if patient else LOCK_TIMEOUT)
+            if not right:
+                command = "ALTER PUBLICATION {} SET ({})" if found else "CREATE PUBLICATION {} WITH ({})"
+                run(sql.SQL(command).format(name, sql.SQL(self._options())))
+            run(sql.SQL("COMMENT ON PUBLICATION {} IS {}").format(name, self._mark))
+            locked = {
+                oid
+                for oid in sorted((listed.keys() | tables.keys()) - unchanged)
+                if not self._replace(listed.get(oid), tables.get(oid))
+            }
+            if not self.read() or (self._found and self._found.names.keys() - locked != tables.keys() - locked):
+                raise Transient("A table was renamed while it was being published")
+        return locked
+
+    def _replace(self, listed_as: str | None, wanted: tuple[Table, str | None] | None) -> bool:
+        try:
+            with self._connection.transaction():
+                # Without ONLY, tables that inherit from this one would be meant too.
+                if listed_as:
+                    drop = sql.SQL("ALTER PUBLICATION {} DROP TABLE ONLY {}")
+                    self._connection.rows(drop.format(sql.Identifier(self._name), sql.SQL(listed_as)))
+                if wanted:
+                    self._add(*wanted)
+        except (Transient, Fatal) as error:
+            if sqlstate_of(error) in LOCKED_OR_RENAMED:
+                return False
+            raise
+        return True
+
+    def _add(self, table: Table, where: str | None) -> None:
+        target = sql.Identifier(*table.name)
+        command = sql.SQL("ALTER PUBLICATION {} ADD TABLE ONLY {}").format(sql.Identifier(self._name), target)
+        if not where:
+            self._connection.rows(command)
+            return
+        try:
+            check_condition(self._connection, target, where)
+        except BadCondition as error:
+            raise Fatal(f"The `where` of {table.name} is wrong: {error.problem}", error.fix) from None
+        self._connection.rows(command + sql.SQL(f" WHERE ({where}\n)"))
+        for (column,) in self._connection.rows(_FILTER_COLUMNS, self._name, table.oid):
+            if column not in table.identity_columns:
+                raise Fatal(
+                    f'The `where` of {table.name} uses "{column}", which is outside the replica identity. Publishing '
+                    "that would make the application's updates and deletes fail.",
+                    f"use only the identity's columns, or ALTER TABLE {table.name} REPLICA IDENTITY FULL;",
+                )
+
+    def _options(self) -> str:
+        return ", ".join([_PUBLISH, _VIA_ROOT, *([_GENERATED] if self._connection.version >= 18 else [])])
+
+    def _lacks(self, problem: str, option: str) -> Fatal:
+        return Fatal(problem, f"ALTER PUBLICATION {sql_name(self._name)} SET ({option});")

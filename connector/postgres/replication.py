@@ -68,8 +68,7 @@ class Replication:
                 raise
             if result.status != pq.ExecStatus.TUPLES_OK:
                 raise psycopg.errors.error_from_result(result)
-            while self._result(lambda: None):
-                pass
+            self.connection.last_result()
         return Lsn.parse((result.get_value(0, 1) or b"").decode())
 
     def start(self, slot: str, publication: str, lsn: int) -> None:
@@ -111,7 +110,7 @@ class Replication:
                     refilled = False
                 elif size < 0:
                     self._streaming = False
-                    raise self._ending(self._result(self._check_silence))
+                    raise self._ending(self.connection.next_result(self._check_silence))
                 elif refilled:
                     break
                 else:
@@ -162,10 +161,10 @@ class Replication:
             self._pgconn.put_copy_end()
             while time.monotonic() < deadline and (size := self._pgconn.get_copy_data(1)[0]) >= 0:
                 if not size:
-                    self._pump(0.05)
+                    self.connection.pump(0.05)
             # The slot is released before the command's result is sent.
             while time.monotonic() < deadline and self._pgconn.is_busy():
-                self._pump(0.05)
+                self.connection.pump(0.05)
 
     def close(self) -> None:
         self._closed.set()
@@ -194,23 +193,9 @@ class Replication:
 
     def _command(self, command: sql.Composed, while_waiting: Callable[[], None]) -> pq.abc.PGresult:
         self._pgconn.send_query(command.as_string().encode())
-        if result := self._result(while_waiting):
+        if result := self.connection.next_result(while_waiting):
             return result
         raise Transient("PostgreSQL gave no answer")
-
-    def _result(self, while_waiting: Callable[[], None]) -> pq.abc.PGresult | None:
-        while self._pgconn.is_busy():
-            if not self._pump(0.5):
-                while_waiting()
-        return self._pgconn.get_result()
-
-    def _pump(self, timeout_s: float) -> bool:
-        self._pgconn.flush()
-        poll = select.poll()
-        poll.register(self._pgconn.socket, select.POLLIN)
-        readable = bool(poll.poll(timeout_s * 1000))
-        self._pgconn.consume_input()
-        return readable
 
     def _notice(self, notice: psycopg.errors.Diagnostic) -> None:
         # Where older servers fail on a publication that did not exist yet, 18 warns and skips the change.

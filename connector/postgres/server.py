@@ -1,10 +1,9 @@
 """Facts about the server as a whole: its settings, slots, WAL and running transactions."""
 
 import re
-from typing import NamedTuple
 
 from connector.errors import Fatal
-from connector.model import Slot
+from connector.model import Slot, Wal
 from connector.postgres.connect import Connection
 
 _SLOT = """
@@ -19,17 +18,12 @@ _WRITERS = """
     SELECT transactionid::text,
         coalesce('the prepared transaction ' || quote_literal(gid), 'the transaction of process ' || l.pid, 'a writer')
         || coalesce(', open for ' || extract(epoch FROM now() - coalesce(prepared, xact_start))::int || ' s', '')
-    FROM pg_locks l LEFT JOIN pg_stat_activity a USING (pid) LEFT JOIN pg_prepared_xacts ON transaction = transactionid
+    FROM pg_locks l LEFT JOIN pg_stat_activity a USING (pid)
+    LEFT JOIN pg_prepared_xacts p ON transaction = transactionid
     WHERE locktype = 'transactionid' AND granted AND mode = 'ExclusiveLock'
+      AND (%s OR coalesce(a.datname, p.database, current_database()) = current_database())
     ORDER BY age(transactionid) DESC
 """
-
-
-class Wal(NamedTuple):
-    insert_lsn: int
-    flush_lsn: int
-    page_bytes: int
-    segment_bytes: int
 
 
 class ServerFacts:
@@ -68,10 +62,15 @@ class ServerFacts:
             )[0]
         )
 
+    def present_lsn(self) -> int:
+        """An LSN past every commit so far, which the stream will reach even if nothing more is written."""
+        wal = self.wal()
+        return wal.reachable(wal.insert_lsn)
+
     def hasten_flush(self) -> None:
         """An idle server leaves an open transaction's WAL unflushed for up to 15 s. An empty commit ends that."""
         self._connection.rows("SELECT pg_current_xact_id()")
 
-    def writers(self) -> dict[str, str]:
+    def writers(self, *, in_any_database: bool = False) -> dict[str, str]:
         """The transactions that have written and not ended, oldest first: their ids, and words for each."""
-        return dict(self._connection.rows(_WRITERS))
+        return dict(self._connection.rows(_WRITERS, in_any_database))

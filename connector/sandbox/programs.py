@@ -5,9 +5,11 @@ import fcntl
 import os
 import re
 import shutil
+import ssl
 import subprocess
 import sys
 import tarfile
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
@@ -157,11 +159,28 @@ def _fetched_java_tools() -> Path:
     return from_conda_forge("java", ["openjdk=21", "maven=3"])
 
 
+def _trust_store() -> Path | None:
+    """The machine's certificate authorities for a fetched Java, whose own list lacks that of a company's proxy."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
+
+    if not (bundle := ssl.get_default_verify_paths().cafile):
+        return None
+    with warnings.catch_warnings(action="ignore"):  # some old roots break today's rules
+        roots = x509.load_pem_x509_certificates(Path(bundle).read_bytes())
+        entries = [pkcs12.PKCS12Certificate(root, b"root%d" % number) for number, root in enumerate(roots)]
+    store = cache() / f"trusted-{os.getpid()}.p12"
+    store.write_bytes(pkcs12.serialize_java_truststore(entries, NoEncryption()))
+    return store.replace(cache() / "trusted.p12")
+
+
 def _maven(folder: Path, goal: str, *options: str) -> None:
     maven = shutil.which("mvn") or _fetched_java_tools() / "bin" / "mvn"
     java_home = java().parent.parent
     command = [maven, "--batch-mode", f"{MAVEN_PLUGIN}:{goal}", f"-DoutputDirectory={folder}", *options]
     command.append(f"-Dmaven.repo.local={cache() / 'maven'}")
+    if java_home.is_relative_to(cache().resolve()) and (trusted := _trust_store()):
+        command += [f"-Djavax.net.ssl.trustStore={trusted}", "-Djavax.net.ssl.trustStoreType=PKCS12"]
     columns = TextColumn("{task.description}"), BarColumn(), TextColumn("{task.completed} files")
     with (
         Supervisor() as supervisor,

@@ -142,7 +142,7 @@ def replay(events):
 
 
 def replay_keyless(events):
-    positions = [event.position for event in events]
+    positions = [event.position for event in events if event.value["source"]["lsn"]]  # of streamed changes
     assert positions == sorted(set(positions)), "a position did not rise"
     rows = []
     for event in events:

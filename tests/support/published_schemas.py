@@ -33,6 +33,7 @@ def expected():
         "config.schema.json": DIALECT | with_text_allowed(Settings.model_json_schema()),
         "checkpoint.schema.json": DIALECT | state.Checkpoint.model_json_schema(),
         "tables.schema.json": DIALECT | state.TopicState.model_json_schema(),
+        "commands.schema.json": DIALECT | state.Command.model_json_schema(),
         "journal.schema.json": DIALECT | state.JournalEntry.model_json_schema(),
         "source.avsc": schema.SOURCE,
         "remark.avsc": schema.REMARK,

@@ -4,6 +4,7 @@ import json
 import secrets
 import signal
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 from psycopg.rows import dict_row
@@ -80,6 +81,25 @@ class Rig:
     def wait_for_free_slot(self):
         wait_for(lambda: not self.slot("active"), "the slot's release")
 
+    @contextmanager
+    def server_setting(self, name, value):
+        self.sql(f"ALTER SYSTEM SET {name} = '{value}'")
+        try:
+            self.sql("SELECT pg_reload_conf()")
+            wait_for(lambda: self.value(f"SHOW {name}") == value, "the setting")
+            yield
+        finally:
+            self.sql(f"ALTER SYSTEM RESET {name}")
+            self.sql("SELECT pg_reload_conf()")
+
+    def connect_as_role(self):
+        """From now on the connector is no superuser. Returns its role."""
+        role, postgres = self.name, self.sandbox.postgres
+        self.sql(f"CREATE ROLE {role} LOGIN REPLICATION PASSWORD '{postgres.password}'")
+        self.sql(f"GRANT CREATE ON DATABASE {self.name} TO {role}")
+        self.configure(postgres={"dsn": postgres.dsn(self.name).replace("//postgres:", f"//{role}:")})
+        return role
+
     # The connector
 
     def configure(self, **changes):
@@ -91,14 +111,19 @@ class Rig:
         self.connectors.append(self.sandbox.supervisor.spawn("walferry", words))
         return self.connectors[-1]
 
-    def start(self):
+    def start(self, *, backfilled=True):
         connector = self.spawn()
         self.wait_for_log(connector, "Streaming")
+        if backfilled and "sweeps to do" in connector.output():
+            self.wait_for_log(connector, "No backfill or sweep is left")
         return connector
 
     def run(self, until="now", *, exit_code=0):
         """Runs to the end, and returns the log."""
         return self.finish(self.spawn("--until", str(until)), exit_code)
+
+    def command(self, command, *arguments, exit_code=0):
+        return self.finish(self.spawn(*arguments, command=command), exit_code)
 
     def finish(self, connector, exit_code=0):
         assert connector.wait(240) == exit_code, connector.output()
@@ -136,11 +161,22 @@ class Rig:
         entries = self.judge.documents(f"{self.name}.journal", settled=False)
         return [entry for entry in entries if entry["event"] == event]
 
+    def state(self, table):
+        states = self.judge.documents(f"{self.name}.tables", settled=False)
+        return [state for state in states if state["topic"] == self.topic(table)][-1]
+
+    def delete_topic(self, topic):
+        self.judge.admin.delete_topics([topic])[topic].result()
+        wait_for(lambda: topic not in self.judge.topics(), "the topic's deletion")
+
+    def replay(self, table):
+        return replay(self.events(table))
+
     def our_topics(self):
         return sorted(topic for topic in self.judge.topics() if topic.startswith(self.name))
 
-    def assert_topic_equals_table(self, table):
-        events = self.events(table)
+    def assert_topic_equals_table(self, table, topic=None):
+        events = self.events(topic or table)
         keyless = bool(events) and events[0].raw_key is None
         replayed, stored = in_order((replay_keyless if keyless else replay)(events)), in_order(self.rows(table))
         # One pair at a time, since a difference between long lists takes minutes to print.

@@ -54,7 +54,7 @@ def test_pgbench_and_a_large_copy_through_sigkills(rig):
     )
     rig.run()
 
-    transactions = len(rig.assert_topic_equals_table("pgbench_history"))
+    transactions = len(rig.assert_topic_equals_table("pgbench_history")) - 1  # the first backfill's `t`
     assert transactions == rig.value("SELECT count(*) FROM pgbench_history") > 0
     for table, rows in seeded.items():
         events = rig.assert_topic_equals_table(f"pgbench_{table}")

@@ -49,21 +49,15 @@ def test_f44_an_invalidated_slot(rig):
         rig.sql("CHECKPOINT")
         return rig.slot("wal_status") == "lost"
 
-    rig.sql("ALTER SYSTEM SET max_slot_wal_keep_size = '1MB'")
-    try:
-        rig.sql("SELECT pg_reload_conf()")
+    with rig.server_setting("max_slot_wal_keep_size", "1MB"):
         wait_for(write_past_the_limit, "the slot's loss")
-    finally:
-        rig.sql("ALTER SYSTEM RESET max_slot_wal_keep_size")
-        rig.sql("SELECT pg_reload_conf()")
     assert_gap(rig, "invalidated")
 
 
-def test_a_lost_checkpoint(rig):
-    topic = f"{rig.name}.checkpoint"
-    rig.judge.admin.delete_topics([topic])[topic].result()
-    wait_for(lambda: topic not in rig.our_topics(), "the topic's deletion")
-    assert_gap(rig, "no checkpoint")
+@pytest.mark.parametrize(("suffix", "words"), [("checkpoint", "no checkpoint"), ("tables", "has lost records")])
+def test_a_lost_topic_of_our_own(rig, suffix, words):
+    rig.delete_topic(f"{rig.name}.{suffix}")
+    assert_gap(rig, words)
 
 
 def test_f34_a_dropped_publication(rig):
@@ -92,9 +86,9 @@ def test_f34_a_slot_older_than_the_publication_is_used_from_the_present_on(make_
     connector = rig.spawn()
     rig.wait_for_log(connector, "Waiting for the transaction")
     straddler.execute("COMMIT")
-    rig.wait_for_log(connector, "Streaming")
+    rig.wait_for_log(connector, "No backfill or sweep is left")
     rig.sql("INSERT INTO t VALUES (3)")
-    assert [event.key for event in rig.wait_for_events("t", 1)] == [{"id": 3}]
+    assert [(event.op, event.key["id"]) for event in rig.wait_for_events("t", 3)] == [("r", 1), ("r", 2), ("c", 3)]
 
 
 def test_the_wrong_database_is_noticed_before_the_right_connector_is_fenced(rig, make_rig):

@@ -114,7 +114,7 @@ def test_any_other_key_change_stops_and_a_new_topic_is_a_way_out(rig, change):
     assert rig.events("t") == []
     rig.configure(tables=[{"table": "t", "topic": rig.topic("t2")}])
     rig.run()
-    assert len(rig.events("t2")) == 1
+    assert [event.op for event in rig.assert_topic_equals_table("t", topic="t2")] == ["c", "r"]
 
 
 def test_a_key_that_changed_and_changed_back_is_noticed(rig):

@@ -82,14 +82,8 @@ def test_a_wrong_password_is_named_and_not_shown(rig):
 
 
 def test_it_refuses_to_be_a_synchronous_standby(rig):
-    rig.sql("ALTER SYSTEM SET synchronous_standby_names = 'ANY 1 (*)'")
-    try:
-        rig.sql("SELECT pg_reload_conf()")
-        wait_for(lambda: rig.value("SHOW synchronous_standby_names"), "the setting")
+    with rig.server_setting("synchronous_standby_names", "ANY 1 (*)"):
         assert "synchronous standby" in rig.run(exit_code=1)
-    finally:
-        rig.sql("ALTER SYSTEM RESET synchronous_standby_names")
-        rig.sql("SELECT pg_reload_conf()")
     rig.assert_nothing_was_made()
 
 
@@ -135,7 +129,7 @@ def test_a_second_instance_waits_and_then_takes_over(rig):
     assert len(rig.assert_topic_equals_table("t")) == 2
 
 
-def test_a_first_start_says_what_it_waits_for_and_leaves_no_slot_if_stopped(rig):
+def test_f37_a_first_start_says_what_it_waits_for_and_leaves_no_slot_if_stopped(rig):
     rig.sql("CREATE TABLE t (id int PRIMARY KEY)")
     blocker = rig.connect()
     blocker.execute("BEGIN; INSERT INTO t VALUES (1)")
@@ -156,3 +150,15 @@ def test_another_connectors_publication_is_left_alone(make_rig):
         other.configure(postgres=rig.settings["postgres"] | {"publication": publication}, tables=["b"])
         assert said in other.run(exit_code=1)
     assert rig.value("SELECT count(*) FROM pg_publication_tables") == 3
+
+
+@pytest.mark.any_postgres
+def test_a_mistyped_topic_prefix_does_not_take_over_the_slot(rig):
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY)")
+    rig.run()
+    rig.sql("INSERT INTO t VALUES (1)")
+    rig.wait_for_free_slot()
+    before = rig.slot_lsn()
+    rig.configure(kafka={"topic_prefix": f"{rig.name}x"})
+    assert "kafka.topic_prefix" in rig.run(exit_code=1)
+    assert rig.slot_lsn() == before

@@ -33,9 +33,14 @@ def test_every_sample_of_the_type_table(rig):
         [s.literal for s in samples.values()],
     )
     rig.sql("UPDATE samples SET id = 1 WHERE id = 1")
+    rig.command("backfill", "samples")
     rig.run()
 
-    filled, empty, updated = rig.events("samples")
+    filled, empty, updated, *read = rig.events("samples")
+    # Up to `source`, which begins with the database's name, an event's bytes are its schema's id and its rows.
+    rows = [(m.key(), m.value().partition(rig.name.encode())[0]) for m in rig.judge.messages(rig.topic("samples"))]
+    assert rows[3:] == rows[:2]
+    assert [(event.op, event.value["remarks"]) for event in read] == [("r", filled.value["remarks"]), ("r", [])]
     assert empty.after == {"id": 2} | dict.fromkeys(samples)
     remarks = {remark["column"]: remark for remark in filled.value["remarks"]}
     for name, sample in samples.items():
@@ -108,18 +113,22 @@ def test_f14_other_encodings(make_rig, encoding, decoded, remarks):
     rig.sql('CREATE TABLE t (id int PRIMARY KEY, v text, vs text[], "é" text)')
     rig.run()
     rig.sql(r"INSERT INTO t VALUES (1, E'caf\xe9', ARRAY[E'caf\xe9'], 'ü')")
+    rig.command("backfill", "t")
     rig.run()
-    (event,) = rig.events("t")
-    assert event.after == {"id": 1, "v": decoded, "vs": [decoded], "_u00e9": "ü"}
-    assert [(remark["column"], remark["text"]) for remark in event.value["remarks"]] == remarks
+    streamed, read = rig.events("t")
+    for event in (streamed, read):
+        assert event.after == {"id": 1, "v": decoded, "vs": [decoded], "_u00e9": "ü"}
+        assert [(remark["column"], remark["text"]) for remark in event.value["remarks"]] == remarks
 
 
-def test_generated_columns_come_where_the_server_sends_them(rig):
+def test_f26_generated_columns_come_where_the_server_sends_them(rig):
     rig.sql("CREATE TABLE t (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (id * 2) STORED)")
     rig.sql("ALTER TABLE t REPLICA IDENTITY FULL")
+    rig.sql("INSERT INTO t VALUES (1)")
+    assert ('"twice" of public.t is generated' in rig.run()) == (rig.version < 18)
+    rig.sql("UPDATE t SET id = 2")
     rig.run()
-    rig.sql("INSERT INTO t VALUES (1); UPDATE t SET id = 2")
-    rig.run()
+    assert rig.events("t")[0].after.keys() == rig.events("t")[-1].after.keys()
     assert rig.events("t")[-1].after == ({"id": 2, "twice": 4} if rig.version >= 18 else {"id": 2})
 
 

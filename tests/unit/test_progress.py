@@ -1,8 +1,8 @@
 import pytest
 
 from connector.core.progress import ALREADY_DELIVERED, Progress
-from connector.core.resume import reachable
 from connector.errors import Gap, MalformedMessage
+from connector.model import Wal
 from tests.support.values import checkpoint
 
 
@@ -82,4 +82,4 @@ def test_messages_out_of_order_are_refused():
     [(0x1002018, 0x1002000), (0x1000028, 0x1000000), (0x1002028, 0x1002028), (0x1002020, 0x1002020)],
 )
 def test_an_lsn_just_past_a_page_header_is_rounded_down(insert_lsn, expected):
-    assert reachable(insert_lsn, 8192, 16 << 20) == expected
+    assert Wal(0, 0, 8192, 16 << 20).reachable(insert_lsn) == expected

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from connector.avro import _compiled, _reference, encode, schema
 from connector.avro.plan import Plan
+from connector.avro.schema import Treatment
 from connector.errors import Fatal
 from connector.model import Column, ColumnType, Identity, Shape, Stamp, TableName
 from tests.support import wire
@@ -86,13 +87,23 @@ def texts(type_):
     return braces(elements, 0) | braces(braces(elements, 1), 1) | braces(elements, 1).map(b"[0:2]=".__add__)
 
 
-def plan_for(types, key_width=0, partitions=12):
+def plan_for(types, key_width=0, partitions=12, treatments=None, doubts=False):
     columns = tuple(Column(f"c{at}", type_) for at, type_ in enumerate(types))
     shape = Shape(1, TableName("sché", "t"), Identity.DEFAULT, columns)
     key = shape.column_names[:key_width][::-1]
     key_layout = schema.key_layout(schema.first_key_schema("p.t", shape, key, {}), shape, key) if key else None
-    value = schema.value_layout("p.t", shape, {})
-    return Plan("p.t", partitions, "db", shape.name, len(types), value, 70_000, key_layout, 3)
+    value = schema.value_layout("p.t", shape, treatments or {})
+    return Plan("p.t", partitions, "db", shape.name, len(types), value, 70_000, key_layout, 3, doubts)
+
+
+@st.composite
+def plans(draw, types, key_width):
+    treatments = {}
+    for at, type_ in enumerate(types):
+        special = [Treatment(excluded=True), Treatment(mask_secret=b"secret"), Treatment(as_="text")]
+        special += [Treatment(as_="millis")] * 5 * type_.base.startswith("timestamp")
+        treatments[f"c{at}"] = draw(st.sampled_from([Treatment()] * 8 + special))
+    return plan_for(types, key_width, draw(st.integers(1, 50)), treatments, draw(st.booleans()))
 
 
 @st.composite
@@ -116,24 +127,31 @@ def changes(draw):
             payload = wire.update(1, new, row(), old_kind)
         case "delete":
             payload = wire.delete(1, new, old_kind)
-    return plan_for(types, key_width, draw(st.integers(1, 50))), wire.xlog(100, payload)
+    return draw(plans(types, key_width)), wire.xlog(100, payload)
 
 
 class Twins:
     def __init__(self, plan):
         self._transcoders = _compiled.Transcoder(plan), _reference.Transcoder(plan)
 
-    def agree(self, message, stamp=Stamp(7, 1, 2, 3), numbers=(4, 5, 6)):  # noqa: B008
+    def agree(self, message, stamp=Stamp(7, 1, 2, 3), numbers=(4, 5, 6), fetched=None):  # noqa: B008
         """The records, or the error's text."""
+        outcome = self._both(lambda twin, out: twin.change(message, stamp, *numbers, out, fetched))
+        return self.agree(message, stamp, numbers, {}) if outcome == [] else outcome
+
+    def agree_on_rows(self, lines, skipped=()):
+        return self._both(lambda twin, out: twin.rows(lines, Stamp(None, 1, 2, 3), 5, 6, out, skipped))
+
+    def _both(self, call):
         outcomes = []
         for transcoder in self._transcoders:
             records = []
             try:
-                outcomes.append((transcoder.change(message, stamp, *numbers, records), records))
+                outcomes.append((call(transcoder, records), records))
             except Fatal as error:
                 assert records == []
                 outcomes.append((type(error), str(error)))
-        assert outcomes[0] == outcomes[1], message
+        assert outcomes[0] == outcomes[1]
         return outcomes[0][1]
 
 
@@ -219,3 +237,43 @@ def test_large_values_and_truncates():
     _compiled.Transcoder(plan).truncate(Stamp(1, 2, 3, 4), 5, 6, 7, ours)
     _reference.Transcoder(plan).truncate(Stamp(1, 2, 3, 4), 5, 6, 7, theirs)
     assert ours == theirs != []
+
+
+@settings(max_examples=200)
+@given(st.data(), st.lists(st.sampled_from(TYPES), min_size=1, max_size=3))
+def test_fetched_values(data, types):
+    fetched = {at: data.draw(st.none() | texts(type_)) for at, type_ in enumerate(types) if data.draw(st.booleans())}
+    message = wire.xlog(1, wire.update(1, [wire.UNCHANGED] * len(types)))
+    assert Twins(data.draw(plans(types, 0))).agree(message, fetched=fetched)
+
+
+def copy_line(values):
+    escapes = {b"\\": rb"\\", b"\t": rb"\t", b"\n": rb"\n", b"\r": rb"\r", b"\b": rb"\b", b"\f": rb"\f", b"\v": rb"\v"}
+
+    def escaped(value):
+        return b"".join(escapes.get(bytes([byte]), bytes([byte])) for byte in value)
+
+    return b"\t".join(rb"\N" if value is None else escaped(value) for value in values) + b"\n"
+
+
+@settings(max_examples=300)
+@given(st.data(), st.lists(st.sampled_from(TYPES), min_size=1, max_size=4), st.randoms(use_true_random=True))
+def test_a_line_of_copy_is_read_like_a_message_and_may_be_garbled(data, types, random):
+    twins = Twins(data.draw(plans(types, data.draw(st.integers(0, 1)))))
+    values = [data.draw(texts(type_) | st.none()) for type_ in types]
+    line = copy_line(values)
+    read, streamed = (
+        twins.agree_on_rows([line]),
+        twins.agree(wire.xlog(1, wire.insert(1, values)), Stamp(None, 1, 2, 3), (0, 5, 6)),
+    )
+    if isinstance(streamed, str):
+        assert read == streamed
+    else:
+        ((topic, value, key, partition),) = streamed
+        before, _, after = value.rpartition(b"\x00\x0a\x02c\x0c")
+        assert read == [(topic, before + b"\x00\x0a\x02r\x0c" + after, key, partition)]
+        assert twins.agree_on_rows([line], {key}) == ([] if key else read)
+    for _ in range(30):
+        garbled, at = bytearray(line), random.randrange(len(line))
+        garbled[at : at + random.randint(0, 2)] = random.choices(b"\\\t\nNnx0\0", k=random.randint(0, 2))
+        twins.agree_on_rows([line, bytes(garbled)])

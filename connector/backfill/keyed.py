@@ -1,0 +1,64 @@
+"""The backfill of a table with a key: chunk after chunk, in the key's order.
+
+A chunk joins once the stream has everything that its snapshot saw, so it never runs ahead of an older change.
+It leaves out the keys that later changes, already streamed, have touched (core/touches.py), so it never undoes
+a newer one. Its cursor is stored in the same Kafka transaction as its rows.
+
+If we die here: the chunks in flight are read again, and none that was committed is.
+
+Shown by tests/system/test_backfill.py and tests/system/test_backfill_under_load.py.
+"""
+
+from functools import partial
+
+from connector import ports
+from connector.backfill.feed import Piece, Steps
+from connector.backfill.run import PAGE_BYTES_MAX, PAGE_ROWS_FIRST, Run, next_page_rows
+from connector.model import Cursor, Page, Record, Selection, Shape, Snapshot, Table
+from connector.routing import Route
+
+
+class KeyedRun(Run):
+    _streamed_shape: Shape | None = None
+
+    def steps(self) -> Steps:
+        yield from self.gate.wait()
+        cursor, rows_max = self.job.cursor, PAGE_ROWS_FIRST
+        while True:
+            rows_max = min(rows_max, self.site.page_rows_max())
+            piece, page = yield from self._read(partial(self._read_page, cursor, rows_max))
+            self.site.feed.put(piece)
+            self.site.pace(len(page.lines))
+            cursor, rows_max = page.cursor, next_page_rows(rows_max, page.lines)
+            del piece, page
+            yield True
+            if cursor is None:
+                return
+
+    def admit(self, route: Route, xid: int, records: list[Record]) -> bool:
+        self._streamed_shape = route.shape
+        if not self.cancelled and not self.site.touches.note(self.topic, xid, (record[2] or b"" for record in records)):
+            self.cancel()
+        return True
+
+    def _read_page(self, cursor: Cursor | None, rows_max: int, reading: ports.Reading) -> tuple[Piece, Page]:
+        selection, snapshot, read_at = self._selection(reading.table), reading.snapshot, self.site.clock.time()
+        if self.estimate is None:
+            self._begin_measuring(reading.estimate(selection, cursor))
+        page = reading.page(selection, cursor, rows_max, PAGE_BYTES_MAX)
+        join = partial(self._join, reading.table, selection, snapshot, page, read_at)
+        return Piece(self, join, snapshot, sum(map(len, page.lines)), horizon=snapshot), page
+
+    def _join(self, table: Table, selection: Selection, snapshot: Snapshot, page: Page, read_at: float) -> None:
+        stale = self.site.touches.unseen_by(snapshot, self.topic)
+        if stale and self._streamed_shape not in (None, table.shape):
+            self.cancel()  # the stream may have a later schema already
+            return
+        sent = self._send_rows(table, selection, page.lines, read_at, stale)
+        if self.cancelled:
+            return
+        self.job = self.job.model_copy(update={"cursor": page.cursor, "rows": self.job.rows + sent})
+        if page.cursor:
+            self.site.captures.advance(self.capture, self.job)
+        else:
+            self._finish()

@@ -1,0 +1,216 @@
+"""What every backfill and sweep has in common while it runs.
+
+A run's `steps` are the reader thread's. The methods that it queues as pieces, and `admit`, are the pipeline's.
+"""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from connector import ports
+from connector.backfill.feed import Feed, Piece, Steps, Task
+from connector.captures import Capture, Captures
+from connector.config import Settings
+from connector.core import jobs
+from connector.core.journal import Journal
+from connector.core.outbox import Outbox
+from connector.core.progress import Progress
+from connector.core.touches import Touches
+from connector.errors import BadKey, Busy, Fatal, Gone, MalformedMessage
+from connector.model import JobProgress, Record, Selection, Stamp, Table
+from connector.routing import Route, Router
+from connector.state import Job
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+PAGE_BYTES_MAX = 3 << 20
+PAGE_ROWS_FIRST, PAGE_ROWS_MAX = 500, 20_000
+GATE_POLL_S, RETRY_S, QUIET_WAIT_S, REMINDER_S = 0.1, 1.0, 1.0, 30.0
+
+
+@dataclass
+class Site:
+    """What runs work with."""
+
+    settings: Settings
+    captures: Captures
+    router: Router
+    outbox: Outbox
+    progress: Progress
+    journal: Journal
+    writer: ports.Writer
+    reader: ports.Reader
+    rows: ports.Rows  # for reads that end within one step
+    long_rows: ports.Rows  # for the one read that does not
+    clock: ports.Clock
+    feed: Feed
+    touches: Touches = field(default_factory=Touches)
+    long_read: "Run | None" = None
+    paced_until: float = 0.0
+
+    def page_rows_max(self) -> int:
+        rate = self.settings.backfill.rows_per_second
+        return min(PAGE_ROWS_MAX, self.settings.kafka.max_transaction_records, rate // 4 + 1 if rate else PAGE_ROWS_MAX)
+
+    def may_read(self) -> bool:
+        return self.feed.has_room and self.clock.monotonic() >= self.paced_until
+
+    def pace(self, rows: int) -> None:
+        if rate := self.settings.backfill.rows_per_second:
+            self.paced_until = max(self.paced_until, self.clock.monotonic() - 0.25) + rows / rate
+
+
+class Gate:
+    """Waits for the end of each transaction that is running when it is first asked.
+
+    Such a one may have written before its table was published, or have been streamed before we noted keys, and
+    still be invisible. It would then be in neither the read nor the stream.
+    """
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._running: dict[str, str] | None = None
+        self._polled_at = float("-inf")
+        self._remind_at = site.clock.monotonic() + QUIET_WAIT_S
+        self.obstacle: str | None = None
+
+    def wait(self) -> Steps:
+        while self._running != {}:
+            if (now := self._site.clock.monotonic()) - self._polled_at < GATE_POLL_S:
+                yield False
+                continue
+            self._polled_at, writers = now, self._site.rows.writers()
+            earlier = writers if self._running is None else self._running
+            self._running = {xid: words for xid, words in writers.items() if xid in earlier}
+            self.obstacle = next(iter(self._running.values()), None)
+            if self.obstacle and now >= self._remind_at:
+                self._remind_at = now + REMINDER_S
+                log.info("Waiting for %s, before tables can be read", self.obstacle)
+
+
+class Run(Task, ABC):
+    def __init__(self, site: Site, capture: Capture, job: Job, gate: Gate) -> None:
+        super().__init__()
+        self.site = site
+        self.capture = capture
+        self.job = job
+        self.gate = gate
+        self.topic, self.oid = capture.state.topic, capture.state.oid
+        self.words = jobs.words(job, capture.state.table)
+        self.estimate: int | None = None  # of `job.rows` at the end
+        self._began: tuple[float, int] | None = None
+        self._locked_out = False
+
+    @abstractmethod
+    def steps(self) -> Steps: ...
+
+    @abstractmethod
+    def admit(self, route: Route, xid: int, records: list[Record]) -> bool:
+        """Sees the records of one streamed change of its table. False if it keeps them back."""
+
+    def cancel(self) -> None:
+        """If its job still stands, a new run goes on from what is stored."""
+        self.cancelled = self.site.captures.jobs_changed = True
+
+    def close(self) -> None:
+        self.cancelled = True
+
+    def report(self) -> JobProgress:
+        now, rows = self.site.clock.monotonic(), self.job.rows
+        rate = (rows - self._began[1]) / (now - self._began[0]) if self._began and now > self._began[0] else 0.0
+        obstacle = self.gate.obstacle or ("a lock" if self._locked_out else None)
+        return JobProgress(
+            self.words, rows, None if self.estimate is None else max(self.estimate, rows), rate, obstacle
+        )
+
+    # In the reader's thread
+
+    def _read(self, read: Callable[[ports.Reading], T]) -> Generator[bool, None, T]:
+        """One short read. Nothing is yielded after its snapshot, so no later snapshot can overtake it."""
+        while True:
+            while not self.site.may_read():
+                yield False
+            try:
+                with self.site.rows.reading(self.oid) as reading:
+                    result = read(reading)
+            except (Busy, Gone):  # the catalog watch ends the job of a table that is gone
+                yield from self._wait_for_lock()
+            else:
+                self._locked_out = False
+                return result
+
+    def _wait_for_lock(self) -> Steps:
+        if not self._locked_out:
+            log.info("The %s waits for a lock", self.words)
+        self._locked_out, until = True, self.site.clock.monotonic() + RETRY_S
+        while self.site.clock.monotonic() < until:
+            yield False
+
+    def _meet_stream(self, then: Callable[[], None]) -> Steps:
+        """Waits until the stream has all that is committed now, and the pipeline has called `then`."""
+        met = False
+
+        def meet() -> None:
+            nonlocal met
+            then()
+            met = True
+
+        self.site.feed.put(Piece(self, meet, self.site.rows.snapshot()))
+        while not met:
+            yield False
+
+    def _selection(self, table: Table) -> Selection:
+        shape, job = table.shape, self.job
+        excluded = {name for name, treatment in self.capture.treatments(shape, table).items() if treatment.excluded}
+        columns = [None if name in excluded else name for name in shape.column_names]
+        key = [column.name for column in self.capture.key(shape, table)]
+        return Selection(columns, key, job.where, job.partition, job.keys)
+
+    def _begin_measuring(self, rows_left: int) -> None:
+        self.estimate = self.job.rows + rows_left
+        self._began = self.site.clock.monotonic(), self.job.rows
+
+    # In the pipeline's thread
+
+    def _stamp(self, read_at: float) -> tuple[Stamp, int, int]:
+        """The stamp, the ordinal and the time in ms for events that join the stream now."""
+        progress = self.site.progress
+        ordinal = progress.join()
+        stamp = Stamp(None, int(read_at * 1e6), progress.epoch, progress.confirm_lsn)
+        return stamp, ordinal, int(self.site.clock.time() * 1000)
+
+    def _send_rows(
+        self, table: Table, selection: Selection, lines: list[bytes], read_at: float, skipped: set[bytes]
+    ) -> int:
+        if not lines:
+            return 0
+        route = self.site.router.route_for_read(self.capture, table)
+        if any(selection.columns[field.at] is None for field in route.plan.value.fields):
+            self.cancel()  # a column that was excluded for the read no longer is
+            return 0
+        records: list[Record] = []
+        try:
+            size_bytes = route.transcoder.rows(lines, *self._stamp(read_at), records, skipped)
+        except (BadKey, MalformedMessage) as error:
+            raise Fatal(f"In the {self.words}: {error.problem}", error.fix) from None
+        self.site.outbox.add(records, size_bytes)
+        return len(records)
+
+    def _finish(self) -> None:
+        table, rows = self.capture.state.table, f"{self.job.rows:,} rows"
+        if self.job.sweep:
+            self.site.journal.note("sweep_finished", table, f"The {self.words} is finished: {rows} deleted")
+        else:
+            self.site.journal.note("backfill_finished", table, f"The {self.words} is finished: {rows} sent")
+        self.site.captures.end(self.capture, self.job)
+
+
+def next_page_rows(rows_max: int, lines: list[bytes]) -> int:
+    """As many as should fill most of a page, since one that overflows costs a new connection."""
+    if not lines:
+        return rows_max
+    return max(1, min(8 * rows_max, int(0.7 * PAGE_BYTES_MAX * len(lines) / sum(map(len, lines)))))

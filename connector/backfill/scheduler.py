@@ -1,0 +1,161 @@
+"""Runs the jobs that the tables' state holds, and lets what they read join the stream."""
+
+import logging
+from collections.abc import Callable
+
+from connector import ports
+from connector.backfill.feed import Piece, Steps, Task
+from connector.backfill.keyed import KeyedRun
+from connector.backfill.keyless import KeylessRun
+from connector.backfill.run import Gate, Run, Site
+from connector.backfill.sweep import SweepRun
+from connector.captures import Capture
+from connector.errors import BadCondition, Fatal
+from connector.model import JobProgress, Record
+from connector.routing import Route
+from connector.state import Command, Job, OwnTopics
+
+log = logging.getLogger(__name__)
+
+PULSE_S = TICK_S = 0.25
+
+
+class Backfills:
+    def __init__(
+        self, site: Site, inbox: ports.Inbox, topics: OwnTopics, show: Callable[[list[JobProgress]], None]
+    ) -> None:
+        self._site = site
+        self._inbox = inbox
+        self._topics = topics
+        self._show = show
+        self._ticked_at = float("-inf")
+        self._last_commit = 0  # the Kafka transaction that ends the last job
+        self._pulse: Task | None = None
+        self.runs: dict[str, list[Run]] = {}  # by topic; the same dict for good
+
+    @property
+    def pending(self) -> int:
+        return sum(len(c.state.jobs) for c in self._site.captures.active.values() if c.published)
+
+    def admit(self, route: Route, xid: int, records: list[Record]) -> bool:
+        """Shows a streamed change to the runs of its table. False if one keeps it back."""
+        verdicts = [run.admit(route, xid, records) for run in self.runs.get(route.topic, ())]
+        return all(verdicts)
+
+    def discard_reads(self, topic: str) -> None:
+        for run in self.runs.get(topic, ()):
+            run.cancel()
+
+    @property
+    def has_piece_ready(self) -> bool:
+        piece = self._site.feed.head
+        return bool(piece and self._is_ready(piece) and not self._site.progress.in_transaction)
+
+    def advance(self, now: float) -> None:
+        """Call between two source transactions. It adds about one batch to the outbox, at most."""
+        site = self._site
+        if ticks := now - self._ticked_at >= TICK_S:
+            self._ticked_at = now
+            self._take_commands()
+        self._match_jobs()
+        while (piece := site.feed.head) and not site.outbox.full:
+            if piece.horizon and not piece.task.cancelled:
+                site.touches.advance(piece.horizon)
+            if not self._is_ready(piece):
+                break
+            site.feed.take()
+            self._join(piece)
+            self._match_jobs()
+        if site.outbox.full:
+            site.outbox.make_room(now)
+        if self._last_commit and site.writer.commits >= self._last_commit:
+            self._last_commit = 0
+            if not self.runs:
+                log.info("No backfill or sweep is left")
+        if ticks:
+            self._show([run.report() for runs in self.runs.values() for run in runs])
+
+    def close(self) -> None:
+        for runs in self.runs.values():
+            for run in runs:
+                run.close()
+        self._show([])
+
+    def _is_ready(self, piece: Piece) -> bool:
+        return piece.task.cancelled or not piece.snapshot or self._site.progress.confirm_lsn >= piece.snapshot.high_lsn
+
+    def _join(self, piece: Piece) -> None:
+        try:
+            if not piece.task.cancelled:
+                piece.join()
+        except BadCondition as error:
+            run = piece.task
+            assert isinstance(run, Run)
+            self._site.journal.note("backfill_failed", run.capture.state.table, f"The {run.words} is given up: {error}")
+            self._site.captures.end(run.capture, run.job)
+
+    def _take_commands(self) -> None:
+        site = self._site
+        for key, content in self._inbox.take().items():
+            try:
+                command = Command.parse(content, self._topics.commands)
+            except Fatal as error:
+                log.warning("A request is left alone: %s", error.problem)
+                continue
+            capture = site.captures.active.get(command.topic)
+            if not capture or capture.state.absence:
+                site.journal.note(
+                    "backfill_failed", None, f"No table goes to {command.topic}, so none can be backfilled"
+                )
+            else:
+                site.captures.plan(capture, Job(where=command.where, requested=True))
+            site.outbox.add([(self._topics.commands, None, key, 0)])
+
+    def _match_jobs(self) -> None:
+        """Ends the runs whose jobs are gone, and starts one for each job that may run."""
+        site = self._site
+        if not site.captures.jobs_changed:
+            return
+        site.captures.jobs_changed = False
+        running = {run.job.serial: run for runs in self.runs.values() for run in runs}
+        had_runs, gate = bool(running), Gate(site)
+        self.runs.clear()
+        for capture, job in self._due(running):
+            if (run := running.get(job.serial)) and not run.cancelled:
+                del running[job.serial]
+            else:
+                kind = SweepRun if job.sweep else KeyedRun if capture.state.key else KeylessRun
+                # A sweep notes keys only from a later moment on, so it needs a later gate.
+                run = kind(site, capture, job, Gate(site) if job.sweep else gate)
+                site.feed.add(run, run.steps())
+            self.runs.setdefault(run.topic, []).append(run)
+        for run in running.values():
+            run.close()
+            if all(other.gate is gate or other.job.sweep for other in self.runs.get(run.topic, ())):
+                site.touches.forget(run.topic)
+        if self.runs and not self._pulse:
+            self._pulse = Task()
+            site.feed.add(self._pulse, self._pulses(self._pulse))
+        elif self._pulse and not self.runs:
+            self._pulse.cancelled, self._pulse = True, None
+            site.touches.reset()
+        if had_runs and not self.runs:
+            self._last_commit = site.outbox.commits + 1
+
+    def _due(self, running: dict[int, Run]) -> list[tuple[Capture, Job]]:
+        """All reads, and one sweep. A sweep waits for its table's reads, whose rows it would not know of."""
+        reads, sweeps = [], []
+        for capture in self._site.captures.active.values():
+            jobs = capture.state.jobs if capture.published else ()
+            reads += (own := [(capture, job) for job in jobs if not job.sweep])
+            sweeps += [] if own else [(capture, job) for job in jobs]
+        return reads + sorted(sweeps, key=lambda sweep: (sweep[1].serial not in running, sweep[1].serial))[:1]
+
+    def _pulses(self, task: Task) -> Steps:
+        """Snapshots with no rows, so that touched keys can be forgotten while no chunk comes."""
+        site, pulsed_at = self._site, float("-inf")
+        while True:
+            if not site.feed.head and (now := site.clock.monotonic()) - pulsed_at >= PULSE_S:
+                pulsed_at = now
+                site.feed.put(Piece(task, lambda: None, horizon=site.rows.snapshot()))
+            yield False

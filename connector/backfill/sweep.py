@@ -1,0 +1,122 @@
+"""A sweep deletes the keys that a topic still has, and its table no longer does.
+
+1. The stream catches up with the present, and Kafka commits that. From then on, touched keys are noted.
+2. Running transactions end, so that the table shows all that the topic does.
+3. The topic's live keys go into a file, and the table's keys are struck out, page by page.
+4. Once the stream has all that the last page saw, the rest are deleted, unless they were touched since step 1.
+   The stream's own event is the truth for those.
+
+If we die here: the deletes that were committed are in the topic, so the next run finds only the others.
+
+Shown by tests/system/test_sweep.py.
+"""
+
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+
+from connector import pgoutput, ports
+from connector.avro import schema
+from connector.avro.encode import Transcoder
+from connector.avro.key_text import KeyReader
+from connector.avro.plan import Plan
+from connector.backfill.disk import KeySet
+from connector.backfill.feed import Piece, Steps
+from connector.backfill.run import PAGE_BYTES_MAX, PAGE_ROWS_FIRST, PAGE_ROWS_MAX, Run, next_page_rows
+from connector.errors import Fatal
+from connector.model import Cursor, Page, Record, Selection, Snapshot, Stamp, Table
+from connector.routing import Route
+
+KEYS_AT_ONCE = 2000
+
+
+class SweepRun(Run):
+    _touched: KeySet | None = None
+    _commit_number = 0
+
+    def steps(self) -> Steps:
+        site, state = self.site, self.capture.state
+        assert state.key
+        yield from self._meet_stream(self._begin)
+        while site.writer.commits < self._commit_number:
+            yield False
+        yield from self.gate.wait()
+        frame = b"\0" + state.key.schema_id.to_bytes(4)
+        with closing(KeySet()) as live, closing(site.reader.keys(self.topic, state.partitions)) as batches:
+            for batch in batches:
+                live.add(key for key, is_live in batch.items() if is_live and key.startswith(frame))
+                live.remove(key for key, is_live in batch.items() if not is_live)
+                yield bool(batch)
+            table, snapshot = yield from self._strike_out(live)
+            self._begin_measuring(len(live))
+            read_at = site.clock.time()
+            for keys in live.batches(min(KEYS_AT_ONCE, site.page_rows_max())):
+                while not site.may_read():
+                    yield False
+                size_bytes = sum(map(len, keys)) + 200 * len(keys)
+                site.feed.put(Piece(self, partial(self._delete, table, keys, read_at), snapshot, size_bytes))
+                site.pace(len(keys))
+                yield True
+        site.feed.put(Piece(self, self._finish))
+
+    def admit(self, route: Route, xid: int, records: list[Record]) -> bool:
+        if self._touched is not None:
+            self._touched.add(record[2] or b"" for record in records)
+        return True
+
+    def close(self) -> None:
+        super().close()
+        if self._touched is not None:
+            self._touched.close()
+
+    def _begin(self) -> None:
+        self._touched = KeySet()
+        self.site.outbox.commit(self.site.clock.monotonic())
+        self._commit_number = self.site.outbox.commits
+
+    def _strike_out(self, live: KeySet) -> Generator[bool, None, tuple[Table, Snapshot]]:
+        cursor, rows_max = None, PAGE_ROWS_FIRST
+        while True:
+            table, snapshot, page = yield from self._read(partial(self._read_keys, cursor, rows_max))
+            live.remove(self._key_bytes(table, page.lines))
+            self.site.pace(len(page.lines))
+            cursor, rows_max = (
+                page.cursor,
+                min(next_page_rows(rows_max, page.lines), PAGE_ROWS_MAX, self.site.page_rows_max()),
+            )
+            yield True
+            if cursor is None or live.is_empty:
+                return table, snapshot
+
+    def _read_keys(self, cursor: Cursor | None, rows_max: int, reading: ports.Reading) -> tuple[Table, Snapshot, Page]:
+        key = self._selection(reading.table).key
+        return reading.table, reading.snapshot, reading.page(Selection(key, key), cursor, rows_max, PAGE_BYTES_MAX)
+
+    def _key_bytes(self, table: Table, lines: list[bytes]) -> list[bytes]:
+        frozen, names = self.capture.state.key, self._selection(table).key
+        assert frozen
+        by_name = {column.name: column for column in table.shape.columns}
+        shape = replace(table.shape, columns=tuple(by_name[name] for name in names))
+        no_value = schema.value_layout(self.topic, replace(shape, columns=()), {})
+        key = schema.key_layout(frozen.avro_schema, shape, names)
+        transcoder = Transcoder(Plan(self.topic, 1, "", table.name, len(names), no_value, 0, key, frozen.schema_id))
+        records: list[Record] = []
+        transcoder.rows(lines, Stamp(None, 0, 0, 0), 0, 0, records, ())
+        return [record[2] or b"" for record in records]
+
+    def _delete(self, table: Table, keys: list[bytes], read_at: float) -> None:
+        assert self._touched is not None
+        route = self.site.router.route_for_read(self.capture, table)
+        assert route.plan.key
+        reader, (stamp, ordinal, now_ms) = KeyReader(route.plan.key), self._stamp(read_at)
+        gone = [key for key in keys if key not in self._touched]
+        records: list[Record] = []
+        for key in gone:
+            message = pgoutput.delete(self.oid, reader.row(key, route.plan.width))
+            route.transcoder.change(message, stamp, 0, ordinal, now_ms, records)
+            if records[-1][2] != key:
+                raise Fatal(f"{self.topic} holds a key that Walferry did not write.", "give the table a new `topic`.")
+        self.site.outbox.add(records)
+        self.job = self.job.model_copy(update={"rows": self.job.rows + len(gone)})
+        self.site.captures.advance(self.capture, self.job)

@@ -1,0 +1,83 @@
+"""Whether a topic's next schema may follow its last.
+
+A registry compares Avro's plain types only. It passes a decimal whose scale changed, and a reader with a
+fixed schema then takes 12.34 for 1234.00. So a change of scale or logical type is ours to refuse.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from connector.avro.plan import Field, Layout
+from connector.avro.schema import Treatment
+from connector.errors import Fatal
+from connector.model import Shape
+from connector.state import FieldType, TopicState
+
+_NEW_TOPIC = "give the table a new `topic`, which is then backfilled."
+
+
+def next_types(
+    state: TopicState, shape: Shape, layout: Layout, treatments: Mapping[str, Treatment]
+) -> dict[str, FieldType]:
+    types = dict(state.types)
+    for field in layout.fields:
+        type_, was = shape.columns[field.at].type, types.get(field.name)
+        accepted = _plain(treatments.get(field.column, Treatment()).accept_type or "-")
+        changed = was and _meaning(json.loads(was.avro)) != _meaning(json.loads(field.avro))
+        if was and changed and accepted not in (_plain(type_.declared), type_.base):
+            column = json.dumps(field.column)
+            raise Fatal(
+                f"{_change(shape, field, was)}. A consumer with the old schema would misread its values.",
+                f"once consumers are ready, set `columns: {{{column}: {{accept_type: {json.dumps(type_.declared)}}}}}` "
+                f"in the table's entry. Or {_ways_out(field)}",
+            )
+        types[field.name] = FieldType(declared=type_.declared, avro=field.avro)
+    return types
+
+
+def refused(state: TopicState, shape: Shape, layout: Layout, reason: str) -> Fatal:
+    """Explains the registry's refusal by the column that caused it."""
+    for field in layout.fields:
+        if (was := state.types.get(field.name)) and was.avro != field.avro:
+            return Fatal(
+                f"{_change(shape, field, was)}, and the registry finds that incompatible with {state.topic}-value.",
+                _ways_out(field),
+            )
+    return Fatal(
+        f"The registry finds the schema of {shape.name} incompatible with {state.topic}-value: {reason}", _NEW_TOPIC
+    )
+
+
+def born_outdated(state: TopicState, layout: Layout, present: Layout) -> bool:
+    """Whether a field would begin its life with a type that its column no longer has."""
+    now = {field.name: field.avro for field in present.fields}
+    return any(
+        field.name not in state.types and now.get(field.name, field.avro) != field.avro for field in layout.fields
+    )
+
+
+def _meaning(avro: Any) -> object:
+    if isinstance(avro, str):
+        return "bytes" if avro == "bytes" else None  # Avro reads bytes as a string, and the reverse
+    if isinstance(avro, list):
+        return _meaning(avro[1])
+    return _meaning(avro["items"]) if "items" in avro else (avro["logicalType"], avro.get("scale"))
+
+
+def _change(shape: Shape, field: Field, was: FieldType) -> str:
+    now = shape.columns[field.at].type.declared
+    before, after = (was.avro, field.avro) if was.declared == now else (was.declared, now)
+    return f'The column "{field.column}" of {shape.name} changed from {before} to {after}'
+
+
+def _ways_out(field: Field) -> str:
+    column = json.dumps(field.column)
+    return (
+        f"carry it as a new field, with `columns: {{{column}: {{rename: {field.name}_2}}}}`; "
+        f"or leave it out, with `exclude: [{column}]`; or {_NEW_TOPIC}"
+    )
+
+
+def _plain(declared: str) -> str:
+    return "".join(declared.lower().split())

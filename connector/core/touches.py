@@ -1,0 +1,55 @@
+"""The keys that streamed transactions touched, for as long as a backfill's read may not have seen them.
+
+A chunk joins the stream after everything that its snapshot saw. Its row is stale exactly if a transaction
+that the snapshot did not see has already been streamed for that key. LSNs cannot tell which those are:
+a commit is in WAL, and streamed, before it is visible, and a synchronous standby can stretch that moment
+without limit. So the test is by transaction id, against the snapshot itself.
+
+Snapshots reach us in the order in which they were taken. What one saw, all later ones see, so it is
+forgotten. What was streamed before tracking began is covered by the reader, which first waits for the
+end of each transaction then running.
+
+Shown by tests/unit/test_touches.py and tests/system/test_backfill_under_load.py.
+"""
+
+from collections.abc import Iterable
+
+from connector.model import Snapshot
+
+KEYS_MAX = 200_000
+
+
+class Touches:
+    def __init__(self) -> None:
+        self._by_topic: dict[str, dict[int, list[bytes]]] = {}
+        self._horizon: Snapshot | None = None
+        self._count = 0
+
+    def note(self, topic: str, xid: int, keys: Iterable[bytes]) -> bool:
+        """False once there are too many to keep. The topic's reads must then begin anew."""
+        if not (self._horizon and self._horizon.sees(xid)):
+            touched = self._by_topic.setdefault(topic, {}).setdefault(xid, [])
+            self._count -= len(touched)
+            touched.extend(keys)
+            self._count += len(touched)
+        return self._count <= KEYS_MAX
+
+    def unseen_by(self, snapshot: Snapshot, topic: str) -> set[bytes]:
+        by_xid = self._by_topic.get(topic, {})
+        return {key for xid, keys in by_xid.items() if not snapshot.sees(xid) for key in keys}
+
+    def advance(self, oldest: Snapshot) -> None:
+        """No chunk that is still to come has an older snapshot than this."""
+        if oldest == self._horizon:
+            return
+        self._horizon = oldest
+        for by_xid in self._by_topic.values():
+            for xid in [xid for xid in by_xid if oldest.sees(xid)]:
+                self._count -= len(by_xid.pop(xid))
+
+    def forget(self, topic: str) -> None:
+        self._count -= sum(map(len, self._by_topic.pop(topic, {}).values()))
+
+    def reset(self) -> None:
+        """Between backfills. A horizon that was kept for billions of transactions would misjudge their ids."""
+        self._horizon = None

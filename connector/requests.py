@@ -1,0 +1,66 @@
+"""Asks the connector for something, through its commands topic."""
+
+import logging
+import uuid
+from contextlib import closing
+
+from connector.config import Settings
+from connector.config.patterns import pattern
+from connector.errors import BadCondition, BadUsage, Busy, Fatal, Gone, Transient, nearest
+from connector.kafka.client import Clients, check_properties
+from connector.kafka.commands import send_command
+from connector.kafka.reader import Reader
+from connector.kafka.topics import Topics
+from connector.model import Selection
+from connector.postgres.rows import Rows
+from connector.state import Command, OwnTopics, TopicState
+
+log = logging.getLogger(__name__)
+
+
+def request_backfill(settings: Settings, table: str, where: str | None) -> TopicState:
+    check_properties(settings)
+    own, clients = OwnTopics.under(settings.topic_prefix), Clients(settings)
+    topics = Topics(clients)
+    if not {own.tables, own.commands} <= topics.partition_counts().keys():
+        raise Fatal(f"The connector {settings.name} has never run.", "`walferry run` backfills each table at first.")
+    with closing(Reader(clients, topics)) as reader:
+        contents = reader.latest(own.tables, settled=False).values()
+    state = _captured(table, [TopicState.parse(content, own.tables) for content in contents])
+    if where is not None:
+        _check_where(settings, state, where)
+    command = Command(command="backfill", topic=state.topic, where=where)
+    send_command(clients, own.commands, uuid.uuid4().hex.encode(), command.to_json())
+    return state
+
+
+def _captured(table: str, states: list[TopicState]) -> TopicState:
+    try:
+        name = pattern(table).name
+    except ValueError as error:
+        raise BadUsage(f"{error}.", "name one table.") from None
+    flowing = [state for state in states if state.captured and not state.absence]
+    by_name = {state.seen.name: state for state in flowing if state.seen} | {state.table: state for state in flowing}
+    if name not in by_name:
+        near = nearest(str(name or table), map(str, by_name), 0.8)
+        fix = (
+            f"did you mean {near}?"
+            if near
+            else "name one table. One that is new in `tables` is backfilled at the next start."
+        )
+        raise BadUsage(f"The connector does not capture {name or table}.", fix)
+    return by_name[name]
+
+
+def _check_where(settings: Settings, state: TopicState, where: str) -> None:
+    if not state.key:
+        raise BadUsage(f"{state.table} has no key, so it can only be read as a whole.", "leave out --where.")
+    if not where.strip():
+        raise BadUsage("--where is empty.", "leave it out, to read the whole table.")
+    try:
+        with closing(Rows(settings, {})) as rows, rows.reading(state.oid) as reading:
+            reading.estimate(Selection((), where=where), None)
+    except BadCondition as error:
+        raise BadUsage(f"--where is wrong: {error.problem}", error.fix) from None
+    except (Transient, Fatal, Busy, Gone):
+        log.warning("--where could not be tried on the table from here. The connector's log will say if it is wrong")

@@ -1,0 +1,87 @@
+"""The last event of a live key is complete, though PostgreSQL does not send a large value that was left alone."""
+
+import pytest
+
+from tests.support.load import absent_standby
+from tests.support.rig import peak_memory_mb
+from tests.support.waiting import wait_for
+
+LARGE = "x" * 10_000
+
+
+@pytest.fixture
+def rig(rig):
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY, n int, body text); ALTER TABLE t ALTER body SET STORAGE EXTERNAL")
+    rig.sql("INSERT INTO t VALUES (1, 0, %s)", [LARGE])
+    return rig
+
+
+def kinds(event):
+    return [(remark["column"], remark["kind"]) for remark in event.value["remarks"]]
+
+
+def test_f21_f13_a_value_is_fetched_for_an_update_and_a_key_change(rig):
+    rig.sql("CREATE EXTENSION vector; ALTER TABLE t ADD embedding vector(1536)")
+    rig.sql("UPDATE t SET embedding = array_fill(0.5, ARRAY[1536])::vector")
+    rig.run()
+    for change in ("n = 1", "id = 2"):
+        rig.sql(f"UPDATE t SET {change}")
+        rig.run()
+        event = rig.events("t")[-1]
+        assert (event.after["body"], event.after["embedding"]) == (LARGE, [0.5] * 1536)
+        assert kinds(event) == [("body", "fetched"), ("embedding", "fetched")]
+
+
+def test_the_old_row_has_it_under_full(rig):
+    rig.sql("ALTER TABLE t REPLICA IDENTITY FULL")
+    rig.run()
+    rig.sql("UPDATE t SET n = 1")
+    rig.run()
+    assert kinds(rig.assert_topic_equals_table("t")[-1]) == []
+
+
+def test_it_is_marked_unchanged_when_the_row_is_gone(rig):
+    rig.run()
+    rig.sql("UPDATE t SET n = 1; UPDATE t SET id = 2")
+    rig.run()
+    update = rig.assert_topic_equals_table("t")[1].value
+    assert update["after"] == {"id": 1, "n": 1, "body": None}
+    assert update["remarks"] == [{"row": "after", "column": "body", "kind": "unchanged", "text": None}]
+
+
+def test_a_row_whose_column_has_changed_since_is_read_again(rig):
+    rig.sql("ALTER TABLE t ADD other text; UPDATE t SET other = 'not the body'")
+    rig.run()
+    rig.sql("UPDATE t SET n = 1")
+    for old, new in (("body", "spare"), ("other", "body"), ("spare", "other")):
+        rig.sql(f"ALTER TABLE t RENAME {old} TO {new}")
+    rig.configure(tables=[{"table": "t", "backfill": False}])
+    rig.run()
+    _, update, read = rig.assert_topic_equals_table("t")
+    assert (update.after["body"], kinds(update), read.op) == (None, [("body", "unchanged")], "r")
+
+
+def test_the_fetch_waits_until_the_change_is_visible(rig):
+    connector = rig.start()
+    with absent_standby(rig) as commit_invisibly:
+        commit_invisibly("UPDATE t SET body = repeat('y', 10000); UPDATE t SET n = 1")
+        rig.wait_for_log(connector, "to become visible")
+    rig.wait_for_events("t", 3)
+    rig.assert_topic_equals_table("t")
+
+
+def test_many_are_fetched_in_batches_of_bounded_size(rig):
+    rig.sql(
+        "INSERT INTO t SELECT n, 0, repeat('x', CASE WHEN n > 1800 THEN 700000 ELSE 3000 END)"
+        " FROM generate_series(2, 2000) n"
+    )
+    rig.configure(tables=[{"table": "t", "backfill": False}])
+    connector = rig.start()
+    commits = f"SELECT xact_commit FROM pg_stat_database WHERE datname = '{rig.name}'"
+    before = rig.value(commits)
+    rig.sql("UPDATE t SET n = 1")
+    wait_for(lambda: rig.checkpoints(settled=False)[-1]["position"], "the update's delivery")
+    assert peak_memory_mb(connector) < 200
+    rig.stop(connector)
+    assert rig.value(commits) - before < 500
+    assert len(rig.assert_topic_equals_table("t")) == 2000

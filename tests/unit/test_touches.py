@@ -1,0 +1,27 @@
+from connector.core import touches
+from connector.core.touches import Touches
+from connector.model import Snapshot
+
+
+def test_a_snapshot_judges_ids_across_the_wrap():
+    snapshot = Snapshot(2**32 + 5, frozenset({2**32 - 2, 2**32 + 3}), 0)
+    assert [xid for xid in (2**32 - 3, 2**32 - 2, 3, 4, 5, 6) if snapshot.sees(xid)] == [2**32 - 3, 4]
+
+
+def test_only_keys_of_unseen_transactions_are_stale_and_seen_ones_are_forgotten():
+    noted, early, late = Touches(), Snapshot(12, frozenset({10}), 0), Snapshot(13, frozenset(), 0)
+    for xid in (10, 11, 12, 13):
+        noted.note("t", xid, [b"%d" % xid])
+    noted.note("other", 13, [b"other"])
+    assert noted.unseen_by(early, "t") == {b"10", b"12", b"13"}
+    noted.advance(late)
+    noted.note("t", 9, [b"9"])
+    assert noted.unseen_by(Snapshot(1, frozenset(), 0), "t") == {b"13"}
+
+
+def test_too_many_keys_are_reported_and_forgetting_makes_room():
+    noted = Touches()
+    assert noted.note("t", 1, [b""] * touches.KEYS_MAX)
+    assert not noted.note("t", 1, [b""])
+    noted.forget("t")
+    assert noted.note("t", 1, [b""])
