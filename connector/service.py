@@ -27,9 +27,7 @@ def serve(config: ConfigFile, errand: Errand) -> None:
         log.info("Starting %s with the compiled transcoder", settings.name)
     else:
         log.warning("The compiled transcoder is missing, so encoding is far slower. Install again with a C compiler")
-    # Records are short-lived and hold no cycles, so the collector would search them in vain.
     gc.freeze()
-    gc.set_threshold(100_000)
     outcome: Future[bool] = Future()
     signalled: list[int] = []
 

@@ -75,12 +75,10 @@ def treatments_in(
         places = names[sum(other < number for other in later) : number]
         certain = len(places) == 1 and number in later and all(other in later for other in range(1, number))
         strangers = [place for place in places if place not in later.values()]
-        if certain or later.get(number) in places:
-            suspects = places if certain else [later[number]]
-        elif treatment.hides and name not in strangers:
-            suspects = strangers
-        else:
-            suspects = []
+        suspects = places if certain else [later[number]] if later.get(number) in places else []
+        kept_its_name = name in places and later.get(number, name) == name and (number in later or name in strangers)
+        if treatment.hides and not (certain or kept_its_name):
+            suspects += strangers
         for suspect in suspects:
             own = treatments.get(suspect)
             if own is None or (treatment.hides and not own.excluded):

@@ -22,7 +22,7 @@ def test_a_transaction_open_across_the_tables_addition(rig):
 def test_a_sweep_of_many_keys_takes_little_memory(rig):
     rig.sql("CREATE TABLE t (id text PRIMARY KEY)")
     rig.sql("INSERT INTO t SELECT repeat(md5(n::text), 6) FROM generate_series(1, 700000) n")
-    connector = rig.start()
+    connector = rig.start(fresh=True)
     rig.sql("TRUNCATE t")
     rig.wait_for_log(connector, "700,000 rows deleted")
     assert peak_memory_mb(connector) < 200

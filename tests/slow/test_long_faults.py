@@ -22,7 +22,7 @@ def test_f50_one_update_of_ten_million_rows_killed_midway(rig):
     rig.run()
     rig.sql("UPDATE t SET n = 1")
     for goal in (rows // 2, rows):
-        connector = rig.start()
+        connector = rig.start(fresh=True)
         wait_for(lambda: rig.judge.log_size(rig.topic("t")) >= goal, f"{goal} records", deadline_s=900)  # noqa: B023
         assert peak_memory_mb(connector) < 150
         if goal < rows:

@@ -24,7 +24,7 @@ def assert_freeze_is_harmless(rig, sender_timeout_s, freeze_s):
     """While the broker is frozen, far more is written than the connector may hold."""
     rig.sql("CREATE TABLE wide (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, v text)")
     sender_timeout(rig, sender_timeout_s)
-    connector = rig.start()
+    connector = rig.start(fresh=True)
     walsender = rig.slot("active_pid")
     with frozen(rig.sandbox.kafka):
         acknowledged = rig.wal_lsn()

@@ -5,13 +5,17 @@ import secrets
 import signal
 import sys
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from psycopg.rows import dict_row
 
 from connector.model import Lsn
 from tests.support.judge import Judge, in_order, replay, replay_keyless
+from tests.support.launcher import Forked, Launcher
 from tests.support.waiting import wait_for
+
+launcher_of = cache(Launcher)
 
 
 def merged(base, changes):
@@ -20,6 +24,7 @@ def merged(base, changes):
 
 
 def peak_memory_mb(process):
+    assert not isinstance(process, Forked), "a fork's count leaves out shared pages: start it with `fresh=True`"
     status = Path(f"/proc/{process.pid}/status").read_text()
     return int(status.split("VmHWM:")[1].split()[0]) / 1024
 
@@ -106,13 +111,16 @@ class Rig:
         self.settings = merged(self.settings, changes)
         self.config_path.write_text(json.dumps(self.settings, indent=1))
 
-    def spawn(self, *arguments, command="run"):
-        words = [sys.executable, "-m", "connector", command, "-c", self.config_path, *arguments]
-        self.connectors.append(self.sandbox.supervisor.spawn("walferry", words))
+    def spawn(self, *arguments, command="run", fresh=False):
+        words, supervisor = [command, "-c", self.config_path, *arguments], self.sandbox.supervisor
+        if fresh:
+            self.connectors.append(supervisor.spawn("walferry", [sys.executable, "-m", "connector", *words]))
+        else:
+            self.connectors.append(launcher_of(supervisor).spawn(words))
         return self.connectors[-1]
 
-    def start(self, *, backfilled=True):
-        connector = self.spawn()
+    def start(self, *, backfilled=True, fresh=False):
+        connector = self.spawn(fresh=fresh)
         self.wait_for_log(connector, "Streaming")
         if backfilled and "sweeps to do" in connector.output():
             self.wait_for_log(connector, "No backfill or sweep is left")

@@ -49,7 +49,7 @@ def test_any_key_is_read_once_in_many_chunks(rig):
 def test_wide_rows_take_little_memory(rig):
     rig.sql("CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT generate_series(1, 3000), 'narrow'")
     rig.sql("INSERT INTO t SELECT generate_series(3001, 3400), repeat('x', 600000)")
-    assert peak_memory_mb(rig.start()) < 200
+    assert peak_memory_mb(rig.start(fresh=True)) < 200
     assert sum(1 for _ in rig.judge.messages(rig.topic("t"))) == 3400
 
 

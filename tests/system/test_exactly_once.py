@@ -136,7 +136,7 @@ def test_f56_a_frozen_instance_that_wakes_up_is_fenced(rig):
 
 def test_f50_a_transaction_of_many_bytes_is_atomic_in_little_memory(rig):
     rig.sql("CREATE TABLE t (id int PRIMARY KEY, v text)")
-    connector = rig.start()
+    connector = rig.start(fresh=True)
     rig.sql("INSERT INTO t SELECT generate_series(1, 3000), repeat('x', 100000)")
     wait_for(lambda: rig.checkpoints(settled=False)[-1]["position"], "the transaction's delivery")
     assert peak_memory_mb(connector) < 150

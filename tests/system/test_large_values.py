@@ -76,7 +76,7 @@ def test_many_are_fetched_in_batches_of_bounded_size(rig):
         " FROM generate_series(2, 2000) n"
     )
     rig.configure(tables=[{"table": "t", "backfill": False}])
-    connector = rig.start()
+    connector = rig.start(fresh=True)
     commits = f"SELECT xact_commit FROM pg_stat_database WHERE datname = '{rig.name}'"
     before = rig.value(commits)
     rig.sql("UPDATE t SET n = 1")

@@ -33,7 +33,7 @@ def histories(draw):
                 del names[number]
             case "reuse":
                 free = sorted({name for earlier in history for name in earlier.values()} - set(names.values()))
-                if HIDDEN not in names:  # the documented limit: nothing is left to tell by
+                if number != HIDDEN:  # the documented limit: nothing is left to tell by
                     free = [name for name in free if name == "c3" or name not in [h.get(HIDDEN) for h in history]]
                 names[number] = draw(st.sampled_from(free)) if free else fresh
             case _:
