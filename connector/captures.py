@@ -48,6 +48,7 @@ class Captures:
         self.states = {state.topic: state for state in states}
         self.active: dict[str, Capture] = {}
         self.jobs_changed = True
+        self.activations = 0
         self._outbox = outbox
         self._progress = progress
         self._topics = topics
@@ -60,6 +61,7 @@ class Captures:
         self._by_name = {capture.state.table: capture for capture in self.active.values()}
         self._by_oid = {c.state.oid: c for c in sorted(self.active.values(), key=lambda c: bool(c.table))}
         self.jobs_changed = True
+        self.activations += 1
 
     def find(self, name: TableName, oid: int) -> Capture | None:
         return self._by_name.get(name) or self._by_oid.get(oid)

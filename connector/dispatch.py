@@ -11,6 +11,8 @@ from connector.backfill.scheduler import Backfills
 from connector.core import drift
 from connector.core.progress import ALREADY_DELIVERED
 from connector.errors import BadKey, Fatal, MalformedMessage
+from connector.markers import Markers
+from connector.messages import Messages
 from connector.model import Lsn, Record, Stamp
 from connector.pgoutput import BEGIN, COMMIT, DELETE, INSERT, ROW_HEAD, TAG_AT, TUPLES_AT, UPDATE, XLOG_DATA
 from connector.routing import Route
@@ -28,18 +30,33 @@ class Host(Protocol):
 
 class Dispatcher:
     def __init__(
-        self, stream: ports.Stream, site: Site, backfills: Backfills, large_values: LargeValues, until_lsn: int | None
+        self,
+        stream: ports.Stream,
+        site: Site,
+        backfills: Backfills,
+        large_values: LargeValues,
+        markers: Markers | None,
+        messages: Messages | None,
+        until_lsn: int | None,
     ) -> None:
         self._stream = stream
         self._progress, self._outbox, self._router, self._clock = site.progress, site.outbox, site.router, site.clock
         self._site = site
         self._backfills = backfills
         self._large_values = large_values
+        self._markers = markers
+        self._messages = messages
+        self._prepared: pgoutput.Ending | None = None  # the commit of the next or open transaction, if it was prepared
         self._until_lsn = 1 << 64 if until_lsn is None else until_lsn
         self._stamp = Stamp(None, 0, site.progress.epoch, 0)
         self._now_ms = 0
         self._ended = False
         self.in_backlog = False
+
+    @property
+    def commit_us(self) -> int | None:
+        """Of the last transaction, if that came late."""
+        return self._stamp.ts_us if self.in_backlog else None
 
     def arrived(self, host: Host) -> bool:
         """Whether each transaction that committed before `--until` has been dispatched, and nothing else is to do."""
@@ -51,6 +68,7 @@ class Dispatcher:
         progress, outbox, routes, runs = self._progress, self._outbox, self._router.routes, self._backfills.runs
         now, now_ms = self._clock.monotonic(), int(self._clock.time() * 1000)
         self._now_ms, stamp, records, host_is_due = now_ms, self._stamp, outbox.records, True
+        markers = self._markers
         for at, message in enumerate(messages):
             tag = message[TAG_AT] if len(message) >= TUPLES_AT and message[0] == XLOG_DATA else None
             if tag in (INSERT, UPDATE, DELETE):
@@ -62,7 +80,8 @@ class Dispatcher:
                 if route := routes.get(oid) or self._router.route(oid, stamp.commit_lsn):
                     try:
                         if (
-                            route.topic in runs
+                            markers
+                            or route.topic in runs
                             or (size := route.transcoder.change(message, stamp, lsn, ordinal, now_ms, records))
                             == LACKS_VALUES
                         ):
@@ -74,26 +93,36 @@ class Dispatcher:
             elif tag == BEGIN:
                 sent_us, commit_lsn, commit_us, xid = pgoutput.begin(message)
                 if commit_lsn >= self._until_lsn and host.may_end():
-                    progress.passed(commit_lsn)
+                    if commit_lsn > progress.confirm_lsn:  # a detour's transaction comes ahead of its place
+                        progress.passed(commit_lsn)
                     self._ended = True
                     return
-                progress.begin(commit_lsn)
+                is_new = progress.begin(commit_lsn, commit_us)
                 self._stamp = stamp = Stamp(xid, commit_us, progress.epoch, commit_lsn)
+                if markers:
+                    markers.begin(stamp, self._prepared.gid if self._prepared else None, is_new=is_new)
                 self.in_backlog = sent_us - commit_us > BACKLOG_US  # both by the server's clock
             elif tag == COMMIT:
+                if markers:
+                    markers.end()
                 progress.commit(pgoutput.commit_end_lsn(message))
+                if self._prepared:
+                    progress.release(self._prepared.xid)
+                    self._prepared = None
                 outbox.end_transaction(now)
                 if host_is_due:
                     host_is_due = False
                     host.between_transactions()
             else:
-                self._rare(tag, message, now)
+                self._rare(tag, message, now, host)
+                if self._ended:
+                    return
         self._large_values.forget()
         if host_is_due and not progress.in_transaction:
             host.between_transactions()
 
     def _change_with_care(self, route: Route, messages: list[bytes], at: int, ordinal: int, host: Host) -> None:
-        """For a row that lacks values, or whose table is being read."""
+        """For a row that lacks values, whose table is being read, or that is to be counted."""
         message, xid = messages[at], self._stamp.xid or 0
         records: list[Record] = []
         arguments = message, self._stamp, pgoutput.wal_start(message), ordinal, self._now_ms, records
@@ -102,10 +131,15 @@ class Dispatcher:
             size_bytes = route.transcoder.change(
                 *arguments, self._large_values.fetch(route, xid, message, later, host.pause)
             )
-        if self._backfills.admit(route, xid, records):
+        self._add(route, records, size_bytes)
+
+    def _add(self, route: Route, records: list[Record], size_bytes: int | None = None) -> None:
+        if self._backfills.admit(route, self._stamp.xid or 0, records):
+            if self._markers:
+                self._markers.count(str(route.shape.name), sum(record[1] is not None for record in records))
             self._outbox.add(records, size_bytes)
 
-    def _rare(self, tag: int | None, message: bytes, now: float) -> None:
+    def _rare(self, tag: int | None, message: bytes, now: float, host: Host) -> None:
         if message[0] == pgoutput.KEEPALIVE:
             keepalive = pgoutput.keepalive(message)
             self._progress.passed(keepalive.wal_end)
@@ -121,8 +155,40 @@ class Dispatcher:
             if (ordinal := self._progress.change(truncate.lsn)) != ALREADY_DELIVERED:
                 for oid in truncate.oids:
                     self._truncate(oid, truncate.lsn, ordinal)
+        elif tag == pgoutput.MESSAGE and self._messages:
+            self._message(self._messages, pgoutput.logical_message(message), now, host)
+        elif tag in (pgoutput.PREPARE, pgoutput.STREAM_PREPARE):
+            prepare = pgoutput.ending(message)
+            self._progress.hold(prepare.xid, prepare.lsn)
+            self._mark("PREPARE", prepare, host)
+        elif tag == pgoutput.COMMIT_PREPARED:
+            self._prepared = pgoutput.ending(message)
+        elif tag == pgoutput.ROLLBACK_PREPARED:
+            rollback = pgoutput.ending(message)
+            if not self._ends_before(rollback.end_lsn, host) and self._progress.release(rollback.xid):
+                self._mark("ROLLBACK", rollback, host)
         elif tag != pgoutput.ORIGIN:
             raise MalformedMessage(f"it has the unknown tag {message[TAG_AT : TAG_AT + 1]!r}")
+
+    def _ends_before(self, end_lsn: int, host: Host) -> bool:
+        """Whether `--until` ends the run before a WAL record that stands outside transactions."""
+        self._ended = end_lsn > self._until_lsn and host.may_end()
+        return self._ended
+
+    def _mark(self, status: str, ending: pgoutput.Ending, host: Host) -> None:
+        if self._markers and not self._ends_before(ending.end_lsn, host):
+            self._markers.alone(status, ending)
+
+    def _message(self, messages: Messages, message: pgoutput.Message, now: float, host: Host) -> None:
+        if not message.transactional and self._ends_before(message.lsn, host):
+            return
+        if self._outbox.full:
+            self._outbox.make_room(now)
+        records = messages.records(message, self._stamp, self._now_ms)
+        if self._markers and message.transactional:
+            self._markers.count("message", len(records))
+        if records:
+            self._outbox.add(records)
 
     def _truncate(self, oid: int, lsn: int, ordinal: int) -> None:
         if not (capture := self._router.capture(oid)):
@@ -137,8 +203,7 @@ class Dispatcher:
         elif deletes and (route := self._router.route(oid, self._stamp.commit_lsn)):
             records: list[Record] = []
             route.transcoder.truncate(self._stamp, lsn, ordinal, self._now_ms, records)
-            if self._backfills.admit(route, self._stamp.xid or 0, records):
-                self._outbox.add(records)
+            self._add(route, records)
 
 
 def _later_rows(messages: list[bytes], at: int, oid: int) -> Iterator[bytes]:

@@ -10,6 +10,14 @@ class Transient(Exception):
     """Drop the session, back off, and start up again."""
 
 
+class Reconnect(Transient):
+    """Nothing has failed, but the stream must be asked for with other options."""
+
+
+class OnlyStandby(Transient):
+    """The one server that the DSN names is a standby."""
+
+
 class Stopped(Exception):
     """A stop was requested while the session waited for something."""
 
@@ -59,12 +67,22 @@ class Gap(Fatal):
 
     exit_code = 3
 
-    def __init__(self, problem: str) -> None:
+    def __init__(self, finding: str) -> None:
+        self.finding = finding
         super().__init__(
-            f"{problem} Changes may be lost, so nothing more is published.",
-            "if the config names the wrong server, slot or topic prefix, correct it. Otherwise start "
-            "afresh under a new `name` (and a new `slot`, `publication`, `topic_prefix` or `topic`, where you set "
-            "those), and drop the old slot and publication. The new topics are backfilled.",
+            f"{finding} Changes may be lost, so nothing more is published.",
+            "if the config names the wrong server, slot or topic prefix, correct it. Otherwise run `walferry "
+            "recover`, and start again: the tables are then backfilled and swept.",
+        )
+
+
+class Standby(Fatal):
+    def __init__(self) -> None:
+        super().__init__(
+            "The server is a standby. It does not show which transactions run on its primary, so a backfill could "
+            "miss their rows, and a conflict with recovery can invalidate a slot there.",
+            "connect to the primary. With several hosts in `postgres.dsn` and no target_session_attrs, Walferry "
+            "follows it.",
         )
 
 

@@ -10,6 +10,9 @@ from typing import NamedTuple, Self
 Record = tuple[str, bytes | None, bytes | None, int]
 
 
+FAILOVER_SINCE, TWO_PHASE_SINCE = 17, 15  # versions of PostgreSQL
+
+
 class Lsn(int):
     """A place in the WAL, written as PostgreSQL writes it. Hot paths carry plain integers."""
 
@@ -191,12 +194,22 @@ class Table:
         return Shape(self.oid, self.name, self.identity, tuple(columns))
 
 
+class Timeline(NamedTuple):
+    number: int
+    begin_lsn: int  # tells apart two promotions that took the same number
+
+
 @dataclass(frozen=True, slots=True)
 class Server:
     system_id: str
-    timeline: int
+    history: tuple[Timeline, ...]  # the oldest first, and the present one last
     database: str
     flush_lsn: int
+    version: int
+
+    @property
+    def timeline(self) -> Timeline:
+        return self.history[-1]
 
 
 class Wal(NamedTuple):
@@ -218,7 +231,28 @@ class Slot:
     confirmed_lsn: int
     lost: bool
     two_phase: bool
+    failover: bool
     active_pid: int | None
+
+
+class StreamOptions(NamedTuple):
+    streaming: bool
+    two_phase: bool
+    messages: bool
+
+
+class ListedSequence(NamedTuple):
+    oid: int
+    name: TableName
+    owned: bool  # a captured table owns it, or draws a default from it
+    may_read: bool
+
+
+class SequenceValue(NamedTuple):
+    last_value: int
+    increment: int
+    used: bool  # False while it stands untouched at its start
+    logged: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -228,6 +262,7 @@ class Parcel:
     records: list[Record]
     size_bytes: int
     checkpoint: Record | None = None
+    slot_lsn: int = 0
     confirm_lsn: int = 0
 
 
@@ -236,6 +271,8 @@ class TopicKind(Enum):
     KEYLESS = auto()
     STATE = auto()
     JOURNAL = auto()
+    EVENTS = auto()
+    STATUS = auto()
 
 
 class WantedTopic(NamedTuple):

@@ -16,15 +16,22 @@ from connector.model import Identity, TableName
 POSTGRES_EPOCH_US = 946_684_800_000_000
 
 XLOG_DATA, KEEPALIVE = b"wk"
-BEGIN, COMMIT, ORIGIN, RELATION, TYPE, INSERT, UPDATE, DELETE, TRUNCATE = b"BCORYIUDT"
+BEGIN, COMMIT, ORIGIN, RELATION, TYPE, INSERT, UPDATE, DELETE, TRUNCATE, MESSAGE = b"BCORYIUDTM"
+STREAM_START, STREAM_STOP, STREAM_COMMIT, STREAM_ABORT, STREAM_PREPARE = b"SEcAp"
+BEGIN_PREPARE, PREPARE, COMMIT_PREPARED, ROLLBACK_PREPARED = b"bPKr"
 
 # XLogData is 'w', WALStart, the end of WAL and the send time. pgoutput's tag follows.
 TAG_AT = 25
 ROW_HEAD = struct.Struct(">xQ17xI")  # WALStart, the relation's OID
 TUPLES_AT = ROW_HEAD.size
+# Between Stream Start and Stream Stop, a subtransaction's id follows the tag.
+XID_AT, XID_END = TAG_AT + 1, TAG_AT + 5
 
 _BEGIN = struct.Struct(">17xqxQqI")
 _COMMIT = struct.Struct(">26xx8xQ8x")
+_STREAM_START = struct.Struct(">26xI?")
+_STREAM_ABORT = struct.Struct(">26xII")
+_STREAM_COMMIT = struct.Struct(">26xIxQQq")
 _KEEPALIVE = struct.Struct(">xQ8x?")
 _STATUS = struct.Struct(">cQQQq?")
 
@@ -78,6 +85,29 @@ class Truncate(NamedTuple):
     oids: tuple[int, ...]
 
 
+class Ending(NamedTuple):
+    """A commit, a prepare or a rollback. PostgreSQL does not say where a rollback begins, so its `lsn` is within it."""
+
+    xid: int
+    lsn: int
+    end_lsn: int
+    time_us: int
+    gid: str | None
+
+
+class Message(NamedTuple):
+    """Of pg_logical_emit_message. `lsn` is the end of its WAL record."""
+
+    transactional: bool
+    lsn: int
+    prefix: str
+    content: bytes
+
+
+def tag(message: bytes) -> int | None:
+    return message[TAG_AT] if len(message) > TAG_AT and message[0] == XLOG_DATA else None
+
+
 def begin(message: bytes) -> Begin:
     sent, commit_lsn, committed, xid = _whole(_BEGIN, message, "Begin")
     return Begin(sent + POSTGRES_EPOCH_US, commit_lsn, committed + POSTGRES_EPOCH_US, xid)
@@ -85,6 +115,57 @@ def begin(message: bytes) -> Begin:
 
 def commit_end_lsn(message: bytes) -> int:
     return _whole(_COMMIT, message, "Commit")[0]
+
+
+def stream_start(message: bytes) -> tuple[int, bool]:
+    """The transaction's id, and whether this is its first block."""
+    xid, first = _whole(_STREAM_START, message, "Stream Start")
+    return xid, bool(first)
+
+
+def stream_abort(message: bytes) -> tuple[int, int]:
+    """The ids of the transaction and of the subtransaction. They are equal if all of it is rolled back."""
+    xid, subxid = _whole(_STREAM_ABORT, message, "Stream Abort")
+    return xid, subxid
+
+
+def ending(message: bytes) -> Ending:
+    """Reads Stream Commit, and each message of two-phase commit."""
+    kind = tag(message)
+    if kind == STREAM_COMMIT:
+        xid, lsn, end_lsn, time_us = _whole(_STREAM_COMMIT, message, "Stream Commit")
+        return Ending(xid, lsn, end_lsn, time_us + POSTGRES_EPOCH_US, None)
+    reader = _Reader(message, "a message of two-phase commit")
+    if kind != BEGIN_PREPARE:
+        reader.integer("B")
+    lsn, end_lsn, time_us = reader.integer("Q"), reader.integer("Q"), reader.integer("q")
+    if kind == ROLLBACK_PREPARED:  # the first LSN and time were those of the PREPARE
+        lsn, time_us = end_lsn - 1, reader.integer("q")
+    found = Ending(reader.integer("I"), lsn, end_lsn, time_us + POSTGRES_EPOCH_US, reader.string())
+    reader.end()
+    return found
+
+
+def logical_message(message: bytes) -> Message:
+    reader = _Reader(message, "Message")
+    transactional, lsn, prefix = bool(reader.integer("B") & 1), reader.integer("Q"), reader.string()
+    content = reader.content(reader.integer("I"))
+    reader.end()
+    return Message(transactional, lsn, prefix, content)
+
+
+def as_begin_and_commit(message: bytes) -> tuple[bytes, bytes]:
+    """What would frame the transaction of this Stream Commit or Commit Prepared, had it come whole."""
+    xid, lsn, end_lsn, time_us, _ = ending(message)
+    head, time_us = message[:TAG_AT], time_us - POSTGRES_EPOCH_US
+    return (
+        head + struct.pack(">BQqI", BEGIN, lsn, time_us, xid),
+        head + struct.pack(">BxQQq", COMMIT, lsn, end_lsn, time_us),
+    )
+
+
+def as_keepalive(wal_end: int) -> bytes:
+    return struct.pack(">BQ9x", KEEPALIVE, wal_end)
 
 
 def keepalive(message: bytes) -> Keepalive:
@@ -150,18 +231,18 @@ def rows(message: bytes, width: int) -> tuple[Row | None, bool, Row | None]:
                 return take(int.from_bytes(take(4)))
         raise MalformedMessage("a value has an unknown tag")
 
-    tag = take(TUPLES_AT)[TAG_AT]
+    change = take(TUPLES_AT)[TAG_AT]
     old: Row | None = None
     new: Row | None = None
     whole = False
     kind = take(1)
-    if tag in (UPDATE, DELETE) and kind in b"KO":
+    if change in (UPDATE, DELETE) and kind in b"KO":
         old, whole = row(), kind == b"O"
-        if tag == UPDATE:
+        if change == UPDATE:
             kind = take(1)
-    if tag in (INSERT, UPDATE) and kind == b"N":
+    if change in (INSERT, UPDATE) and kind == b"N":
         new = row()
-    elif tag != DELETE or old is None:
+    elif change != DELETE or old is None:
         raise MalformedMessage("a row has an unknown tag")
     if reader.tell() != len(message):
         raise MalformedMessage("a row has bytes left over")
@@ -229,6 +310,12 @@ class _Reader:
         text = self._message[self._at : end].decode(errors="replace")
         self._at = end + 1
         return text
+
+    def content(self, size: int) -> bytes:
+        if self._at + size > len(self._message):
+            raise MalformedMessage(f"{self._name} is cut short")
+        self._at += size
+        return self._message[self._at - size : self._at]
 
     def end(self) -> None:
         if self._at != len(self._message):

@@ -12,15 +12,16 @@ While Kafka is slow, reading stops at a bound in bytes, and PostgreSQL keeps the
 Shown by tests/system/test_exactly_once.py and tests/system/test_outages.py.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from connector import ports
-from connector.backfill.scheduler import Backfills
-from connector.core.outbox import BATCH_BYTES_MAX, Outbox
+from connector.backfill.run import Site
+from connector.core.health import Pulse
+from connector.core.outbox import BATCH_BYTES_MAX
 from connector.dispatch import Dispatcher
-from connector.errors import Fatal, Stopped, Transient
-from connector.watch import Watch
+from connector.errors import Fatal, Reconnect, Stopped, Transient
+from connector.intake import Intake
 
 QUEUED_BYTES_MAX = 3 * BATCH_BYTES_MAX // 2
 COMMIT_INTERVAL_S = 0.1
@@ -35,26 +36,28 @@ class Pipeline:
     def __init__(
         self,
         stream: ports.Stream,
+        intake: Intake,
         server: ports.Server,
-        writer: ports.Writer,
-        outbox: Outbox,
+        site: Site,
         dispatcher: Dispatcher,
-        watch: Watch,
-        backfills: Backfills,
-        clock: ports.Clock,
+        chores: Sequence[Callable[[float], None]],
+        *,
+        may_end: Callable[[], bool],
+        has_work: Callable[[], bool],
         stopping: Callable[[], bool],
     ) -> None:
+        """`chores` are done between source transactions. `has_work` says that one of them should not wait."""
         self._stream = stream
+        self._intake = intake
         self._server = server
-        self._writer = writer
-        self._outbox = outbox
+        self._writer, self._outbox, self._progress, self._clock = site.writer, site.outbox, site.progress, site.clock
         self._dispatcher = dispatcher
-        self._watch = watch
-        self._backfills = backfills
-        self._clock = clock
+        self._chores = chores
+        self._may_end = may_end
+        self._has_work = has_work
         self._stopping = stopping
         self._confirmed_lsn = 0
-        self._server_checked_at = clock.monotonic()
+        self._server_checked_at = self._turned_at = site.clock.monotonic()
 
     def run(self) -> None:
         """Returns once everything before `--until` is committed and confirmed."""
@@ -66,15 +69,15 @@ class Pipeline:
                 self._attend()
                 self._wait_for_writer()
             self._confirm()
-        except (Stopped, Fatal):
+        except (Stopped, Fatal, Reconnect):
             with suppress(Transient, Fatal):
                 self._save_what_is_whole()
             raise
 
     def between_transactions(self) -> None:
         now = self._clock.monotonic()
-        self._watch.tick(now)
-        self._backfills.advance(now)
+        for chore in self._chores:
+            chore(now)
 
     def pause(self) -> None:
         """While one change cannot be completed. It is counted already, so its transaction must not be cut."""
@@ -84,26 +87,43 @@ class Pipeline:
         self._stream.wait(PAUSE_S, for_messages=False)
 
     def may_end(self) -> bool:
-        return not (self._backfills.pending or self._watch.waits_for_a_lock)
+        return self._may_end()
+
+    def pulse(self) -> Pulse:
+        """For another thread, which may see these values from slightly different moments."""
+        writer, progress = self._writer, self._progress
+        caught_up = writer.idle and not self._outbox.records
+        return Pulse(
+            epoch=progress.epoch,
+            delivered_lsn=progress.confirm_lsn if caught_up else writer.delivered_lsn,
+            commit_us=None if caught_up and self._intake.drained else self._dispatcher.commit_us,
+            kafka_wait_s=writer.waiting_s,
+            standstill_s=self._clock.monotonic() - self._turned_at,
+            spooled_bytes=self._intake.spooled_bytes,
+            records=writer.records,
+            commits=writer.commits,
+        )
 
     def _turn(self) -> None:
         self._attend()
+        intake, self._turned_at = self._intake, self._clock.monotonic()
+        intake.confirmed(self._confirmed_lsn)
         if self._writer.queued_bytes > QUEUED_BYTES_MAX:
             self._wait_for_writer()
             return
-        messages = self._stream.receive()
-        if not messages and self._dispatcher.in_backlog:
+        messages = intake.receive()
+        if intake.drained and (self._dispatcher.in_backlog or intake.in_block):
             # Waking for each message costs the server and us more than letting some pile up.
             self._stream.wait(NAP_S, for_messages=False)
-            messages = self._stream.receive()
+            messages = intake.receive()
         self._dispatcher.dispatch(messages, self)
 
         now = self._clock.monotonic()
-        due = not messages or now - self._outbox.checkpointed_at >= COMMIT_INTERVAL_S
+        due = intake.drained or now - self._outbox.checkpointed_at >= COMMIT_INTERVAL_S
         if due and self._writer.idle and self._outbox.has_whole_transactions:
             self._outbox.commit(now)
         self._outbox.tick(now)
-        if not messages and not self._backfills.has_piece_ready:
+        if intake.drained and not self._has_work():
             self._stream.wait(TICK_S, for_messages=True)
 
     def _attend(self) -> None:

@@ -5,7 +5,20 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from connector import pgoutput
-from connector.model import ColumnType, Cursor, Listed, Member, Page, Parcel, Selection, Snapshot, Table, WantedTopic
+from connector.model import (
+    ColumnType,
+    Cursor,
+    Listed,
+    ListedSequence,
+    Member,
+    Page,
+    Parcel,
+    Selection,
+    SequenceValue,
+    Snapshot,
+    Table,
+    WantedTopic,
+)
 
 
 class Stream(Protocol):
@@ -56,8 +69,16 @@ class Rows(Protocol):
     def close(self) -> None: ...
 
 
+class SequenceReader(Protocol):
+    def digest(self) -> object: ...
+    def listing(self, table_oids: Collection[int]) -> list[ListedSequence]: ...
+    def values(self, sequences: Collection[ListedSequence]) -> dict[int, SequenceValue] | None: ...
+
+
 class Writer(Protocol):
     committed_lsn: int
+    delivered_lsn: int
+    records: int
     commits: int
     queued_bytes: int
     batch_bytes: int
@@ -65,6 +86,8 @@ class Writer(Protocol):
 
     @property
     def idle(self) -> bool: ...
+    @property
+    def waiting_s(self) -> float: ...
     def send(self, parcel: Parcel) -> None: ...
     def check(self) -> None: ...
 
@@ -78,6 +101,7 @@ class Topics(Protocol):
 
 class Reader(Protocol):
     def with_records(self, names: Collection[str]) -> list[str]: ...
+    def sample(self, topic: str) -> list[tuple[int, bytes | None]]: ...
     def keys(self, topic: str, partitions: int) -> Generator[dict[bytes, bool]]: ...
 
 

@@ -1,4 +1,4 @@
-"""Asks the connector for something, through its commands topic."""
+"""What commands ask of a connector, or learn about it, through Kafka alone."""
 
 import logging
 import uuid
@@ -6,14 +6,18 @@ from contextlib import closing
 
 from connector.config import Settings
 from connector.config.patterns import pattern
+from connector.core.extremes import Published
 from connector.errors import BadCondition, BadUsage, Busy, Fatal, Gone, Transient, nearest
 from connector.kafka.client import Clients, check_properties
 from connector.kafka.commands import send_command
 from connector.kafka.reader import Reader
+from connector.kafka.status import recent_statuses
 from connector.kafka.topics import Topics
-from connector.model import Selection
+from connector.model import Selection, TableName
 from connector.postgres.rows import Rows
+from connector.sequences import published_values
 from connector.state import Command, OwnTopics, TopicState
+from connector.status import Status
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +36,28 @@ def request_backfill(settings: Settings, table: str, where: str | None) -> Topic
     command = Command(command="backfill", topic=state.topic, where=where)
     send_command(clients, own.commands, uuid.uuid4().hex.encode(), command.to_json())
     return state
+
+
+def read_sequences(settings: Settings) -> dict[TableName, Published]:
+    topic = OwnTopics.under(settings.topic_prefix).sequences
+    with closing(_reader(settings, topic, "list sequences under `sequences`, and run the connector.")) as reader:
+        return published_values(reader.latest(topic, settled=False).values())
+
+
+def read_statuses(settings: Settings) -> list[Status]:
+    topic, fix = OwnTopics.under(settings.topic_prefix).status, "start it with `walferry run`, or check `name`."
+    with closing(_reader(settings, topic, fix)) as reader:
+        if statuses := recent_statuses(reader, topic):
+            return statuses
+    raise Fatal(f"The connector {settings.name} has left no status in the last day.", fix)
+
+
+def _reader(settings: Settings, topic: str, fix: str) -> Reader:
+    check_properties(settings)
+    topics = Topics(clients := Clients(settings))
+    if topic not in topics.partition_counts():
+        raise Fatal(f"There is no topic {topic}.", fix)
+    return Reader(clients, topics)
 
 
 def _captured(table: str, states: list[TopicState]) -> TopicState:

@@ -71,6 +71,9 @@ class Router:
             self._left_out.pop(relation.oid, None)
         root, self._just_announced = self._just_announced, relation
         if root and root.identity is Identity.FULL and not self._captures.find(relation.name, relation.oid):
+            above = self._captures.find(root.name, root.oid)
+            if above and above.table and above.table.oid == root.oid and above.table.listed.kind != "p":
+                return  # a replay can bring two descriptions together that have nothing to do with each other
             weak = self._weak_partitions.setdefault(root.oid, set())
             (weak.discard if relation.identity is Identity.FULL else weak.add)(relation.oid)
 

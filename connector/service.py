@@ -8,8 +8,10 @@ import time
 from concurrent.futures import Future
 
 from connector.avro.encode import COMPILED
-from connector.config import ConfigFile, Settings
-from connector.errors import BadUsage, Fatal, Stopped, Transient
+from connector.config import ConfigFile
+from connector.errors import BadUsage, Fatal, Gap, OnlyStandby, Reconnect, Standby, Stopped, Transient
+from connector.intake import Overflow
+from connector.monitor import Monitor
 from connector.session import Errand, Session
 
 log = logging.getLogger(__name__)
@@ -28,12 +30,25 @@ def serve(config: ConfigFile, errand: Errand) -> None:
     else:
         log.warning("The compiled transcoder is missing, so encoding is far slower. Install again with a C compiler")
     gc.freeze()
+    monitor = Monitor(settings, errand.vitals)
+    try:
+        _supervise(config, errand, monitor)
+        errand.vitals.enter("stopped")
+    except Exception as error:
+        reason = str(error) if isinstance(error, Fatal) else f"A bug: {type(error).__name__}. The log has more"
+        errand.vitals.enter("gap" if getattr(error, "exit_code", 1) == Gap.exit_code else "failed", reason)
+        raise
+    finally:
+        monitor.say_last_word()
+
+
+def _supervise(config: ConfigFile, errand: Errand, monitor: Monitor) -> None:
     outcome: Future[bool] = Future()
     signalled: list[int] = []
 
     def work() -> None:
         try:
-            outcome.set_result(_retry(config, settings, errand))
+            outcome.set_result(_retry(config, errand, monitor))
         except BaseException as error:  # noqa: BLE001 - raised again in the main thread
             outcome.set_exception(error)
 
@@ -58,17 +73,25 @@ def serve(config: ConfigFile, errand: Errand) -> None:
         log.info("Everything before --until is delivered" if arrived else "Stopped")
 
 
-def _retry(config: ConfigFile, settings: Settings, errand: Errand) -> bool:
+def _retry(config: ConfigFile, errand: Errand, monitor: Monitor) -> bool:
     """True at `--until`, and False after a stop."""
     backoff_s = BACKOFF_S_MIN
     while True:
         began = time.monotonic()
         try:
-            Session(settings, errand).run()
+            Session(monitor.settings, errand).run()
             return True
         except Stopped:
             return False
+        except Reconnect as error:
+            log.log(logging.WARNING if isinstance(error, Overflow) else logging.INFO, "%s", error)
+            errand.vitals.enter("starting", str(error))
+            backoff_s = BACKOFF_S_MIN
         except Transient as error:
+            if isinstance(error, OnlyStandby) and not errand.started:
+                raise Standby from None
+            errand.vitals.restarts += 1
+            errand.vitals.enter("retrying", str(error))
             if time.monotonic() - began > HEALTHY_SESSION_S:
                 backoff_s = BACKOFF_S_MIN
             log.warning("%s. Starting again in %g s", str(error).rstrip("."), backoff_s)
@@ -76,6 +99,6 @@ def _retry(config: ConfigFile, settings: Settings, errand: Errand) -> bool:
             return False
         backoff_s = min(2 * backoff_s, BACKOFF_S_MAX)
         try:
-            settings = config.settings()
+            monitor.settings = config.settings()
         except BadUsage as error:  # a secret's file can be away for a moment while it is rotated
             log.warning("Keeping the earlier settings: %s", error.problem)

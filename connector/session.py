@@ -5,11 +5,12 @@
 3. The fence settles the last instance's transaction, and only then is the checkpoint read for good.
 4. The tables are checked before anything is made for them. A first start makes the publication, then the slot
    (which cannot decode a time without it), then a checkpoint.
-5. The stream starts at the checkpoint's LSN. The slot is compared again once we hold it.
+5. The stream starts at the checkpoint's LSN, once a checkpoint has the present timeline. The slot is
+   compared again once we hold it.
 
 If we die during a first start, the next one finds no checkpoint and no records, and is a first start too.
 
-Shown by tests/system/test_gaps.py and tests/system/test_start.py.
+Shown by tests/system/test_gaps.py, tests/system/test_start.py and tests/system/test_failover.py.
 """
 
 import logging
@@ -17,44 +18,37 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
+from connector import beginning
+from connector.avro import own
 from connector.backfill.feed import Feed
 from connector.backfill.large_values import LargeValues
 from connector.backfill.run import Site
 from connector.backfill.scheduler import Backfills
-from connector.captures import Captures
+from connector.books import Books
 from connector.config import Settings
 from connector.core import resume
-from connector.core.journal import Journal
-from connector.core.outbox import Outbox
-from connector.core.progress import Progress
 from connector.dispatch import Dispatcher
-from connector.errors import Fatal, Stopped
-from connector.kafka.client import Clients, check_properties
+from connector.errors import Fatal, Reconnect, Stopped
+from connector.intake import Detour, Intake, Overflow
 from connector.kafka.commands import Inbox
-from connector.kafka.reader import Reader
-from connector.kafka.topics import Topics
-from connector.kafka.writer import Writer
-from connector.model import JobProgress, Lsn, Server, TopicKind, WantedTopic
+from connector.links import Links, Patience
+from connector.markers import Markers
+from connector.messages import Messages
+from connector.model import JobProgress, Lsn, Server, StreamOptions
 from connector.pipeline import Pipeline
-from connector.postgres.catalog import Catalog
-from connector.postgres.connect import connect, parse_dsn
-from connector.postgres.publication import Publication
-from connector.postgres.replication import Replication
-from connector.postgres.rows import Rows
-from connector.postgres.server import ServerFacts
-from connector.registry import Registry
+from connector.postgres.sequences import SequenceReader
 from connector.routing import Router
-from connector.state import Checkpoint, OwnTopics, TopicState
-from connector.survey import Surveyor
+from connector.sequences import Sequences
+from connector.spool import Spools, check_directory
+from connector.state import Checkpoint, Job
+from connector.survey import Survey
+from connector.vitals import Vitals
 from connector.watch import Watch
 
 log = logging.getLogger(__name__)
-
-POLL_S = 0.1
-REMINDER_S = 30.0
 
 
 @dataclass
@@ -65,198 +59,188 @@ class Errand:
     show_progress: Callable[[list[JobProgress]], None]
     until: Literal["now"] | int | None  # the first session turns `now` into an LSN
     started: bool = False
+    vitals: Vitals = field(default_factory=Vitals)
+    detours: dict[tuple[int, int], Detour] = field(default_factory=dict)  # by epoch and timeline, in which LSNs hold
 
 
 class Session:
     def __init__(self, settings: Settings, errand: Errand) -> None:
         self._settings = settings
         self._errand = errand
-        self._stop = errand.stop
-        self._own = OwnTopics.under(settings.topic_prefix)
-        self._reminded_at = float("-inf")
+        self._vitals = errand.vitals
 
     def run(self) -> None:
         """Returns at `--until`. Everything that it opens is dropped when it ends, however that is."""
-        parse_dsn(self._settings.postgres)
-        check_properties(self._settings)
+        check_directory(self._settings.spool.directory)
         with ExitStack() as opened:
-            self._registry = opened.enter_context(closing(Registry(self._settings.schema_registry)))
-            self._open_postgres(opened)
+            self._links = links = Links(self._settings, opened)
             until_lsn = self._until_lsn()
-            self._wait(lambda: not self._stream.try_lock(self._settings.name) and "the instance that is running")
-            server = self._stream.identify()
-            checkpoint = self._open_kafka(opened, server)
-            pipeline = self._start(opened, checkpoint, server, until_lsn)
-            try:
-                pipeline.run()
-            except (Stopped, Fatal):
-                self._stream.say_goodbye()
-                raise
-            self._stream.say_goodbye()
+            standing_by = Patience(self._errand.stop, lambda _: self._vitals.enter("standing_by"))
+            standing_by.wait(lambda: not links.stream.try_lock(self._settings.name) and "the instance that is running")
+            server = links.stream.identify()
+            resume.check_features(self._settings, server)
+            links.open_kafka()
+            self._checkpoint(server, settled=False)
+            links.fence()
+            checkpoint, site, watch = self._start(self._checkpoint(server, settled=True), server)
+            self._stream(checkpoint, site, watch, server, until_lsn)
 
-    def _open_postgres(self, opened: ExitStack) -> None:
-        settings = self._settings
-        self._stream = opened.enter_context(closing(Replication(settings.postgres)))
-        connection = opened.enter_context(closing(connect(settings.postgres, place=self._stream.connection.place)))
-        self._facts = ServerFacts(connection)
-        self._catalog = Catalog(connection)
-        self._publication = Publication(connection, settings)
-        self._facts.check()
+    def _checkpoint(self, server: Server, *, settled: bool) -> Checkpoint | None:
+        if checkpoint := self._links.checkpoint(settled=settled):
+            resume.check_owner(checkpoint, self._settings, server)
+        return checkpoint
 
-    def _open_kafka(self, opened: ExitStack, server: Server) -> Checkpoint | None:
-        self._clients = clients = Clients(self._settings)
-        self._topics = Topics(clients)
-        self._topics.say_if_unreachable()
-        self._reader = opened.enter_context(closing(Reader(clients, self._topics)))
-        existing = self._topics.partition_counts()
-        self._read_checkpoint(existing, server, settled=False)
-        ours = {state.topic for state in self._read_states(existing, settled=False)}
-        ours |= {entry.topic for entry in self._settings.tables if entry.topic}
-        prefix = f"{self._settings.topic_prefix}."
-        limit = self._topics.smallest_batch_limit(
-            [name for name in existing if name in ours or name.startswith(prefix)]
-        )
-        self._writer = opened.enter_context(closing(Writer(clients, limit, self._stream.wake)))
-        self._writer.fence()
-        return self._read_checkpoint(self._topics.partition_counts(), server, settled=True)
-
-    def _start(
-        self, opened: ExitStack, checkpoint: Checkpoint | None, server: Server, until_lsn: int | None
-    ) -> Pipeline:
-        settings, writer = self._settings, self._writer
-        states = self._read_states(self._topics.partition_counts(), settled=True)
-        if checkpoint:
-            resume.check_history(checkpoint, server, len(states), publication_exists=self._publication.read())
-            resume.check_slot(checkpoint, self._facts.slot(settings.slot))
-            checkpoint = resume.with_mask(checkpoint, settings)
+    def _start(self, stored: Checkpoint | None, server: Server) -> tuple[Checkpoint, Site, Watch]:
+        settings, links = self._settings, self._links
+        states = links.states(settled=True)
+        checkpoint = self._continued(stored, server, len(states)) if stored else None
         # Without a checkpoint, table state is left over from a life whose topics are empty or gone.
         states, left_over = (states, []) if checkpoint else ([], states)
-        surveyor = Surveyor(settings, self._catalog, self._publication, self._topics, self._reader, self._registry)
+        surveyor = links.surveyor()
         survey = surveyor.survey({state.topic: state for state in states}, first_start=checkpoint is None)
-        emptied = self._topics.never_written([state.topic for state in states if state.value_schema_id is not None])
+        self._sequences = self._open_sequences(survey)
+        emptied = links.topics.never_written([state.topic for state in states if state.value_schema_id is not None])
         surveyor.establish(survey)
-        kinds = {self._own.journal: TopicKind.JOURNAL}
-        self._topics.ensure([WantedTopic(name, kinds.get(name, TopicKind.STATE)) for name in self._own])
-        if checkpoint is None:
-            first = resume.first_checkpoint(settings, server, self._first_lsn(server), time.time())
-            checkpoint = resume.with_mask(first, settings)
+        links.ensure_own_topics()
+        checkpoint = checkpoint or resume.with_mask(self._first_checkpoint(server), settings)
 
-        site = self._site(checkpoint, states, server)
-        watch = Watch(
-            settings, surveyor, site.captures, site.journal, self._facts, writer.batch_bytes, site.router.forget_routes
-        )
-        site.outbox.add([(self._own.tables, None, state.topic.encode(), 0) for state in left_over])
+        books = Books(links, checkpoint, states)
+        site = self._site(books, server)
+        watch = books.watch(surveyor, site.router.forget_routes)
+        books.outbox.add([(links.own.tables, None, state.topic.encode(), 0) for state in left_over])
         if not self._errand.started:
-            site.journal.note("start", None, f"Resuming at {Lsn(checkpoint.confirm_lsn)}")
+            books.journal.note("start", None, f"Resuming at {Lsn(checkpoint.confirm_lsn)}")
         watch.take_in(survey, emptied=emptied)
-        site.outbox.commit(time.monotonic())
-        self._await_writer()
+        if stored and (switch_lsn := resume.switch_lsn(stored, server)):
+            self._after_failover(books, stored, switch_lsn)
+        if self._sequences:
+            encoder = own.Encoder(links.own.sequences, own.SEQUENCE, links.registry.register)
+            self._sequences.start(books.captures, books.outbox, books.progress, encoder)
+        books.commit()
         self._errand.started = True
+        return checkpoint, site, watch
 
-        self._stream.start(settings.slot, settings.publication, checkpoint.confirm_lsn)
-        resume.check_slot(checkpoint, self._facts.slot(settings.slot))
-        backfills = self._start_backfills(opened, site)
+    def _continued(self, stored: Checkpoint, server: Server, state_count: int) -> Checkpoint:
+        slot = self._links.facts.slot(self._settings.slot)
+        resume.check_states(stored, state_count)
+        checkpoint = resume.continued(stored, server, slot, publication_exists=self._links.publication.read())
+        assert slot
+        resume.check_two_phase(self._settings, server, slot)
+        return resume.with_mask(checkpoint, self._settings)
+
+    def _first_checkpoint(self, server: Server) -> Checkpoint:
+        patience = Patience(self._errand.stop, lambda what: self._vitals.enter("waiting", f"for {what}"))
+        if slot := self._links.facts.slot(self._settings.slot):
+            return beginning.from_the_present(self._links, server, slot, int(time.time()), patience)
+        return beginning.on_new_slot(self._links, server, int(time.time()), patience)
+
+    def _open_sequences(self, survey: Survey) -> Sequences | None:
+        settings, links = self._settings, self._links
+        if not settings.sequences:
+            return None
+        reader = links.opened.enter_context(closing(SequenceReader(settings.postgres, links.place)))
+        topic = links.own.sequences
+        published = links.reader.latest(topic, settled=True) if topic in links.topics.partition_counts() else {}
+        sequences = Sequences(settings.sequences, reader, links.facts, published.values())
+        sequences.check([each.table for each in survey.candidates if each.table], strictly=not self._errand.started)
+        return sequences
+
+    @staticmethod
+    def _after_failover(books: Books, stored: Checkpoint, switch_lsn: int) -> None:
+        message = f"The server left timeline {stored.timeline} at {Lsn(switch_lsn)}, and has all that was published"
+        books.journal.note("failover", None, message)
+        for topic, fetched_lsn in stored.fetched_lsns.items():
+            if fetched_lsn > switch_lsn and (capture := books.captures.active.get(topic)):
+                books.captures.plan(capture, Job(requested=True))  # a large value may be of a lost transaction
+
+    def _site(self, books: Books, server: Server) -> Site:
+        settings, links = self._settings, self._links
+        captures, journal, shared = books.captures, books.journal, not settings.postgres.manage_publication
+        router = Router(captures, server.database, links.catalog, links.registry, journal, expects_strangers=shared)
+        adapters = links.writer, links.reader, links.rows(), links.rows(), time, Feed(links.stream.wake)
+        return Site(settings, captures, router, books.outbox, books.progress, journal, *adapters)
+
+    def _stream(self, checkpoint: Checkpoint, site: Site, watch: Watch, server: Server, until_lsn: int | None) -> None:
+        links, era = self._links, (checkpoint.epoch, checkpoint.timeline)
+        intake = self._start_stream(checkpoint, server, self._errand.detours.get(era))
+        backfills = self._start_backfills(site)
         to_do = f", with {backfills.pending} backfills or sweeps to do" if backfills.pending else ""
         log.info("Streaming %d tables of %s to Kafka%s", len(site.captures.active), server.database, to_do)
-        large_values = LargeValues(opened.enter_context(closing(self._rows())), site.captures)
-        dispatcher = Dispatcher(self._stream, site, backfills, large_values, until_lsn)
-        return Pipeline(
-            self._stream, self._facts, writer, site.outbox, dispatcher, watch, backfills, time, self._stop.is_set
-        )
+        dispatcher = self._dispatcher(site, backfills, server, until_lsn)
+        chores = [watch.tick, backfills.advance, *([self._sequences.tick] if self._sequences else [])]
+        pipeline = Pipeline(
+            links.stream, intake, links.facts, site, dispatcher, chores,
+            may_end=lambda: not (backfills.pending or watch.waits_for_a_lock),
+            has_work=lambda: backfills.has_piece_ready,
+            stopping=self._errand.stop.is_set,
+        )  # fmt: skip
+        try:
+            with self._vitals.running(pipeline.pulse):
+                pipeline.run()
+        except (Stopped, Fatal, Reconnect) as error:
+            if isinstance(error, Overflow):
+                self._errand.detours[era] = error.detour
+            links.stream.say_goodbye()
+            raise
+        links.stream.say_goodbye()
 
-    def _site(self, checkpoint: Checkpoint, states: list[TopicState], server: Server) -> Site:
-        settings, writer, progress = self._settings, self._writer, Progress(checkpoint)
-        records_max = settings.kafka.max_transaction_records
-        outbox = Outbox(progress, self._own, writer.send, records_max=records_max, open_s_max=writer.timeout_s / 4)
-        journal = Journal(outbox, progress, self._own, time)
-        captures = Captures(states, outbox, progress, self._own, journal)
-        shared = not settings.postgres.manage_publication
-        router = Router(captures, server.database, self._catalog, self._registry, journal, expects_strangers=shared)
-        rows, long_rows, feed = self._rows(), self._rows(), Feed(self._stream.wake)
-        return Site(
-            settings, captures, router, outbox, progress, journal, writer, self._reader, rows, long_rows, time, feed
+    def _start_stream(self, checkpoint: Checkpoint, server: Server, detour: Detour | None) -> Intake:
+        settings, links = self._settings, self._links
+        slot = links.facts.slot(settings.slot)
+        if slot and resume.may_become_failover_slot(settings, server, slot):
+            links.stream.enable_failover(settings.slot)
+        two_phase = bool(slot and slot.two_phase)
+        if two_phase and not settings.postgres.two_phase:
+            log.warning(
+                "The slot decodes two-phase commits, whatever `two_phase` says, until `recover` makes a new one"
+            )
+        detour = detour if detour and checkpoint.slot_lsn < detour.commit.end_lsn else None
+        streaming = settings.postgres.streaming and not settings.messages
+        options = StreamOptions(
+            streaming=streaming and not detour,
+            two_phase=settings.postgres.two_phase or (two_phase and server.version > 14),
+            messages=bool(settings.messages),
         )
+        links.stream.start(settings.slot, settings.publication, checkpoint.slot_lsn, options)
+        resume.check_slot(checkpoint, links.facts.slot(settings.slot))
+        room = Spools(settings.spool.directory, settings.spool.max_bytes)
+        intake = Intake(links.stream, room, checkpoint.confirm_lsn, detour, streams_after_detour=streaming)
+        return links.opened.enter_context(closing(intake))
 
-    def _start_backfills(self, opened: ExitStack, site: Site) -> Backfills:
+    def _start_backfills(self, site: Site) -> Backfills:
         def disconnect() -> None:
             site.rows.close()
             site.long_rows.close()
 
-        inbox = opened.enter_context(closing(Inbox(self._clients, self._topics, self._reader, self._own.commands)))
+        def show(jobs: list[JobProgress]) -> None:
+            self._vitals.jobs = jobs
+            self._errand.show_progress(jobs)
+
+        links, opened = self._links, self._links.opened
+        inbox = opened.enter_context(closing(Inbox(links.clients, links.topics, links.reader, links.own.commands)))
         opened.enter_context(closing(site.feed)).start(when_idle=disconnect)
-        backfills = opened.enter_context(closing(Backfills(site, inbox, self._own, self._errand.show_progress)))
+        backfills = opened.enter_context(closing(Backfills(site, inbox, links.own, show)))
         backfills.advance(time.monotonic())
         return backfills
 
-    def _rows(self) -> Rows:
-        return Rows(self._settings, self._stream.connection.place)
-
-    def _read_checkpoint(self, existing: dict[str, int], server: Server, *, settled: bool) -> Checkpoint | None:
-        topic = self._own.checkpoint
-        if topic not in existing or (content := self._reader.last(topic, settled=settled)) is None:
-            return None
-        checkpoint = Checkpoint.parse(content, topic)
-        resume.check_owner(checkpoint, self._settings, server)
-        return checkpoint
-
-    def _read_states(self, existing: dict[str, int], *, settled: bool) -> list[TopicState]:
-        topic = self._own.tables
-        contents = self._reader.latest(topic, settled=settled).values() if topic in existing else ()
-        return [TopicState.parse(content, topic) for content in contents]
-
-    def _first_lsn(self, server: Server) -> int:
-        name = self._settings.slot
-        if (slot := self._facts.slot(name)) is None:
-            return self._stream.create_slot(name, self._slot_is_waiting)
-        resume.check_usable(name, slot, server.database)
-        if slot.active_pid:
-            raise Fatal(f"The slot {name} is in use by process {slot.active_pid}.", "choose another `postgres.slot`.")
-        log.warning(
-            "The slot %s is already there. It is used from the present on, and its backlog is passed over", name
-        )
-        # A transaction that began before the publication was made could not be decoded.
-        earlier = self._facts.writers().keys()
-        self._wait(lambda: next((words for xid, words in self._facts.writers().items() if xid in earlier), False))
-        lsn = self._present_lsn()
-        self._wait(lambda: self._facts.wal().flush_lsn < lsn, quietly=True)
-        return lsn
+    def _dispatcher(self, site: Site, backfills: Backfills, server: Server, until_lsn: int | None) -> Dispatcher:
+        settings, links, markers, messages = self._settings, self._links, None, None
+        if settings.transaction_events:
+            encoder = own.Encoder(links.own.transaction, own.TRANSACTION, links.registry.register)
+            markers = Markers(encoder, site.outbox, site.progress)
+        if settings.messages:
+            encoder = own.Encoder(links.own.message, own.MESSAGE, links.registry.register)
+            messages = Messages(encoder, settings.messages, server.database, site.progress)
+        large_values = LargeValues(links.opened.enter_context(closing(links.rows())), site.captures, site.progress)
+        return Dispatcher(links.stream, site, backfills, large_values, markers, messages, until_lsn)
 
     def _until_lsn(self) -> int | None:
         errand = self._errand
         if errand.until is None:
             return None
-        present, wal = self._present_lsn(), self._facts.wal()
+        present, wal = self._links.present_lsn(), self._links.facts.wal()
         if errand.until == "now":
             errand.until = present
         elif errand.until > wal.insert_lsn:
             log.warning("The WAL ends at %s, so --until %s waits for more", Lsn(wal.insert_lsn), Lsn(errand.until))
         return wal.reachable(errand.until)
-
-    def _present_lsn(self) -> int:
-        lsn = self._facts.present_lsn()
-        if self._facts.wal().flush_lsn < lsn:
-            self._facts.hasten_flush()
-        return lsn
-
-    def _await_writer(self) -> None:
-        while not self._writer.idle:
-            self._writer.check()
-            self._stream.wait(POLL_S, for_messages=False)
-
-    def _slot_is_waiting(self) -> None:
-        if self._stop.is_set():
-            raise Stopped
-        if oldest := next(iter(self._facts.writers().values()), None):
-            self._remind(f"{oldest}, before the slot can be made")
-
-    def _wait(self, obstacle: Callable[[], str | bool], *, quietly: bool = False) -> None:
-        while what := obstacle():
-            if not quietly:
-                self._remind(str(what))
-            if self._stop.wait(POLL_S):
-                raise Stopped
-
-    def _remind(self, what: str) -> None:
-        if time.monotonic() - self._reminded_at >= REMINDER_S:
-            self._reminded_at = time.monotonic()
-            log.info("Waiting for %s", what)

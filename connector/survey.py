@@ -12,7 +12,7 @@ from connector.avro import schema
 from connector.avro.plan import Layout
 from connector.avro.schema import Treatment
 from connector.config import Settings
-from connector.core import columns, fitness, keys, selection
+from connector.core import columns, fitness, keys, rebinding, selection
 from connector.core.selection import Choice
 from connector.errors import Fatal, Gap, Harmful, raise_all
 from connector.model import Member, Table, TableName, TopicKind, WantedTopic
@@ -47,6 +47,7 @@ class Survey:
     skipped: dict[TableName, Fatal] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     missing_topics: set[str] = field(default_factory=set)  # that had been made before
+    adopted: set[str] = field(default_factory=set)  # topics with records and no state
     locked: set[int] = field(default_factory=set)
     batch_limit: int | None = None  # the least that a topic takes at once, in bytes
 
@@ -73,19 +74,20 @@ class Surveyor:
         """While this stays the same, so does a survey."""
         return self._catalog.digest([state.oid for state in states.values()])
 
-    def survey(self, states: Mapping[str, TopicState], *, first_start: bool) -> Survey:
+    def survey(self, states: Mapping[str, TopicState], *, first_start: bool, adopting: bool = False) -> Survey:
+        """`adopting`: a topic that has records and no state is taken over, and not refused."""
         survey = Survey(self.digest(states))
         listing = self._catalog.listing()
         choices = selection.choose(self._settings, listing, states.values())
         names = {choice.listed.oid: choice.name for choice in choices if choice.listed}
         tables = self._catalog.tables(names, with_partitions=True)
         if tables.keys() != names.keys():
-            return self.survey(states, first_start=first_start)  # one was dropped just now
+            return self.survey(states, first_start=first_start, adopting=adopting)  # one was dropped just now
         used = self._reader.with_records([choice.topic for choice in choices if choice.topic not in states])
         if used and first_start:
             raise Gap(f"There is no checkpoint, but the topic {used[0]} has records.")
         self._publication.read()
-        self._publication.check(first_start=first_start)
+        self._publication.check(first_start=first_start or (adopting and not states))
 
         all_ready = all(choice.topic in self._ready for choice in choices)
         existing = self._ready if all_ready else self._topics.partition_counts()
@@ -99,15 +101,22 @@ class Surveyor:
             candidate = Candidate(choice, tables[choice.listed.oid] if choice.listed else None, state)
             try:
                 claims.claim(choice)
-                if choice.topic in used:
+                if choice.topic in used and adopting:
+                    survey.adopted.add(choice.topic)
+                elif choice.topic in used:
                     raise Fatal(
                         f"The topic {choice.topic} has records that this connector did not write.",
                         f"give {choice.name} another `topic`.",
                     )
                 self._examine(candidate, names, survey)
+                if choice.topic in survey.adopted:
+                    first = self._first_state(candidate, existing[choice.topic])
+                    candidate.state = rebinding.adopted(first, self._reader.sample(choice.topic))
             except Fatal as problem:
                 # Someone else's new table must not stop the tables that already flow.
-                if choice.by_pattern and not first_start and not (state and state.captured):
+                if choice.by_pattern and not (
+                    first_start or choice.topic in survey.adopted or (state and state.captured)
+                ):
                     survey.skipped[choice.name] = problem
                 else:
                     problems.append(problem)

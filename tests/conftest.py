@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 pytest.register_assert_rewrite("tests.support")
 
 from connector.sandbox import Sandbox  # noqa: E402
+from tests.support.cluster import Cluster  # noqa: E402
 from tests.support.proxy import Proxy  # noqa: E402
 from tests.support.rig import Rig  # noqa: E402
 
@@ -15,6 +16,14 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--postgres", type=int, default=18, help="the major version of PostgreSQL to test against")
+
+
+def pytest_collection_modifyitems(config, items):
+    def applies(item):
+        return all(config.getoption("--postgres") >= mark.args[0] for mark in item.iter_markers("postgres_since"))
+
+    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
+    items[:] = filter(applies, items)
 
 
 @pytest.fixture(scope="session")
@@ -50,3 +59,9 @@ def proxy(rig):
     with closing(Proxy(port)) as between:
         rig.configure(postgres={"dsn": rig.settings["postgres"]["dsn"].replace(f":{port}/", f":{between.port}/")})
         yield between
+
+
+@pytest.fixture
+def cluster(sandbox):
+    with closing(Cluster(sandbox)) as own:
+        yield own

@@ -17,9 +17,9 @@ _IN_MEMORY_BYTES = 64 << 10
 class KeySet:
     """Serves one thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, directory: str | None) -> None:
         with _on_disk():
-            descriptor, path = tempfile.mkstemp(prefix="walferry-")
+            descriptor, path = tempfile.mkstemp(prefix="walferry-", dir=directory)
             os.close(descriptor)
             try:
                 self._database = sqlite3.connect(path, isolation_level=None)
@@ -60,8 +60,8 @@ class KeySet:
 class HeldRecords:
     """A queue of records' values, each with its transaction's id."""
 
-    def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115 - until `close`
+    def __init__(self, directory: str | None) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=directory)  # noqa: SIM115 - until `close`
         self._read_at = self._end = 0
 
     def extend(self, xid: int, values: Iterable[bytes]) -> None:
@@ -95,5 +95,5 @@ def _on_disk() -> Iterator[None]:
         yield
     except (OSError, sqlite3.OperationalError) as error:
         raise Fatal(
-            f"Cannot write a temporary file: {error}.", "point TMPDIR at a writable folder with room."
+            f"Cannot write a temporary file: {error}.", "point `spool.directory` at a writable folder with room."
         ) from None

@@ -26,7 +26,7 @@ LOOKOUT_S = 0.2
 class KeylessRun(Run):
     def __init__(self, site: Site, capture: Capture, job: Job, gate: Gate) -> None:
         super().__init__(site, capture, job, gate)
-        self._held = HeldRecords()
+        self._held = HeldRecords(site.settings.spool.directory)
         self._finished = False
         self._looked_out_at = 0.0
 

@@ -15,6 +15,7 @@ from itertools import count, islice
 
 from connector import pgoutput, ports
 from connector.captures import Captures
+from connector.core.progress import Progress
 from connector.errors import Busy, Gone
 from connector.model import Selection, Snapshot, Table
 from connector.pgoutput import Marker, Row
@@ -39,7 +40,8 @@ class _Fetched:
 
 
 class LargeValues:
-    def __init__(self, rows: ports.Rows, captures: Captures) -> None:
+    def __init__(self, rows: ports.Rows, captures: Captures, progress: Progress) -> None:
+        self._progress = progress
         self._rows = rows
         self._captures = captures
         self._fetched: _Fetched | None = None
@@ -78,6 +80,7 @@ class LargeValues:
 
     def _read(self, route: Route, reading: ports.Reading, wants: list[tuple[Key, frozenset[int]]]) -> _Fetched:
         table, capture = reading.table, route.capture
+        self._progress.fetched(route.topic, reading.snapshot.high_lsn)
         keys = list(dict.fromkeys(key for key, _ in wants))
         fetched = _Fetched(route, reading.snapshot, frozenset().union(*(places for _, places in wants)))
         places = sorted(fetched.places & _as_they_were(route, table))

@@ -43,7 +43,10 @@ class SweepRun(Run):
             yield False
         yield from self.gate.wait()
         frame = b"\0" + state.key.schema_id.to_bytes(4)
-        with closing(KeySet()) as live, closing(site.reader.keys(self.topic, state.partitions)) as batches:
+        with (
+            closing(KeySet(site.settings.spool.directory)) as live,
+            closing(site.reader.keys(self.topic, state.partitions)) as batches,
+        ):
             for batch in batches:
                 live.add(key for key, is_live in batch.items() if is_live and key.startswith(frame))
                 live.remove(key for key, is_live in batch.items() if not is_live)
@@ -71,7 +74,7 @@ class SweepRun(Run):
             self._touched.close()
 
     def _begin(self) -> None:
-        self._touched = KeySet()
+        self._touched = KeySet(self.site.settings.spool.directory)
         self.site.outbox.commit(self.site.clock.monotonic())
         self._commit_number = self.site.outbox.commits
 

@@ -4,12 +4,15 @@ from typing import Annotated
 
 import typer
 
-from connector.cli import backfill, demo, run
+from connector.cli import backfill, demo, recover, run, sequences, status
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo.demo)
 app.command()(run.run)
+app.command()(status.status)
 app.command()(backfill.backfill)
+app.command()(recover.recover)
+app.command()(sequences.sequences)
 
 
 def _print_version(wanted: bool) -> None:

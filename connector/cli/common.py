@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from connector.errors import Fatal, Transient
+from connector.errors import Fatal, OnlyStandby, Standby, Transient
 
 log = logging.getLogger("connector")
 
@@ -25,6 +25,11 @@ class _Stderr:
     def write(self, text: str) -> None:
         sys.stderr.write(text)
         sys.stderr.flush()
+
+
+def printable(text: str) -> str:
+    """Names from the database must not steer a terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def log_to_stderr() -> None:
@@ -45,9 +50,17 @@ def leaving_at_once() -> Iterator[None]:
     except Fatal as error:
         log.error("%s", error)
         exit_code = error.exit_code
+    except OnlyStandby:
+        log.error("%s", Standby())
+        exit_code = 1
     except Transient as error:  # `run` tries again by itself
         log.error("%s\n  Fix: check that the server is up and the config has its address, and try again.", error)
         exit_code = 1
+    except KeyboardInterrupt:
+        log.error("Interrupted")
+        exit_code = 1
+    except SystemExit as leaving:
+        exit_code = int(leaving.code or 0)
     except Exception:
         log.exception("This is a bug in Walferry; please report it. The next start resumes from the checkpoint")
         exit_code = 1

@@ -5,7 +5,17 @@ from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    SecretStr,
+    TypeAdapter,
+    model_validator,
+)
 
 from connector.config.patterns import Pattern, pattern
 from connector.errors import BadSetting, SettingPath
@@ -68,6 +78,13 @@ def _registry_url(urls: str) -> str:
     return urls
 
 
+def _size(value: Any) -> Any:
+    try:
+        return TypeAdapter(ByteSize).validate_python(value)
+    except ValueError:
+        raise ValueError(f"{value!r} is not a size. Write it as 500MB, 20GiB or a number of bytes") from None
+
+
 def _wrapped_string(wrap: Callable[[str], Any], accepted: Any) -> BeforeValidator:
     return BeforeValidator(
         lambda value: wrap(value) if isinstance(value, str) else value, json_schema_input_type=accepted
@@ -105,6 +122,10 @@ class PostgresSettings(Section):
     """The publication. Default: as for `slot`."""
     manage_publication: bool = True
     """False: someone else owns the publication, and Walferry only checks it."""
+    streaming: bool = True
+    """Receive large transactions while they run. `messages` turns this off."""
+    two_phase: bool = False
+    """Receive prepared transactions at PREPARE. They are published at their commit either way. PostgreSQL 15+."""
 
 
 class ColumnSettings(Section):
@@ -179,6 +200,13 @@ class BackfillSettings(Section):
     """A limit for all backfills together. Default: none."""
 
 
+class SpoolSettings(Section):
+    directory: Text | None = None
+    """For the temporary files of undecided transactions, backfills and sweeps. Default: the system's."""
+    max_bytes: Annotated[ByteSize, BeforeValidator(_size, json_schema_input_type=int | str)] = ByteSize(20 * 10**9)
+    """For all undecided transactions together, such as `500MB` or `20GiB`."""
+
+
 class Settings(Section):
     """Walferry's config file."""
 
@@ -194,9 +222,16 @@ class Settings(Section):
     """Names or patterns to leave out of the patterns in `tables`."""
     mask_secret: Annotated[SecretStr, Field(min_length=1)] | None = None
     """The key of `mask: hash`. It cannot change later."""
+    sequences: Annotated[list[TablePattern], _wrapped_string(lambda text: [text], str | list[str])] = []
+    """Sequences to publish: names, patterns, or `owned` for those of the captured tables."""
+    messages: Annotated[list[str], _wrapped_string(lambda text: [text], str | list[str])] = []
+    """The prefixes of pg_logical_emit_message to carry."""
+    transaction_events: bool = False
+    """Publish where each transaction begins and ends, with its counts of events."""
     on_truncate: Literal["delete", "ignore"] = "delete"
     """Whether rows that a TRUNCATE or a detached partition takes away are deleted from the topic."""
     backfill: BackfillSettings = Field(default_factory=BackfillSettings)
+    spool: SpoolSettings = Field(default_factory=SpoolSettings)
     kafka: KafkaSettings
     schema_registry: RegistrySettings
 
@@ -226,6 +261,12 @@ class Settings(Section):
                 raise BadSetting(
                     ("kafka", "client", name), "is not a whole number.", "write digits only, with no unit."
                 )
+        if self.messages and self.postgres.streaming and "streaming" in self.postgres.model_fields_set:
+            raise BadSetting(
+                ("postgres", "streaming"),
+                "cannot be on with `messages`: a message that a savepoint rolled back would be published.",
+                "remove it.",
+            )
         seen = set()
         for at, entry in enumerate(self.tables):
             path, exact = ("tables", at), entry.pattern.name

@@ -45,7 +45,8 @@ class Outbox:
         self._whole_count = self._whole_bytes = 0
         self._ahead_count = 0  # records in the Kafka transaction that is open
         self._ahead_since = 0.0
-        self._checkpointed_lsn = progress.confirm_lsn
+        self._checkpointed_lsns = progress.confirm_lsn, progress.slot_lsn
+        self.last_records: Callable[[], list[Record]] = list  # of each Kafka transaction
         self.checkpointed_at = float("-inf")
         self.commits = 0
 
@@ -84,16 +85,16 @@ class Outbox:
             if not self._ahead_count:
                 self._ahead_since = now
             self._ahead_count += len(self.records)
-            self._release(len(self.records), self._bytes, None)
+            self._send(Parcel(*self._take(len(self.records), self._bytes)))
 
     def commit(self, now: float) -> None:
         """Commits the transactions that have ended."""
         if not (self._ahead_count and self._progress.in_transaction):
-            self._end(self._whole_count, self._whole_bytes, self._progress.whole_transactions(), now)
+            self._end(self._whole_count, self._whole_bytes, self._progress.whole_transactions, now)
 
     def tick(self, now: float) -> None:
         """Cuts a transaction that Kafka would time out, and checkpoints an idle advance."""
-        advanced = self._progress.confirm_lsn > self._checkpointed_lsn
+        advanced = (self._progress.confirm_lsn, self._progress.slot_lsn) != self._checkpointed_lsns
         if self._ahead_count:
             if now - self._ahead_since >= self._open_s_max:
                 self._cut(now)
@@ -101,21 +102,22 @@ class Outbox:
             self.commit(now)
 
     def _cut(self, now: float) -> None:
-        self._end(len(self.records), self._bytes, self._progress.cut(), now)
+        self._end(len(self.records), self._bytes, self._progress.cut, now)
 
-    def _end(self, count: int, size_bytes: int, checkpoint: Checkpoint, now: float) -> None:
+    def _end(self, count: int, size_bytes: int, make_checkpoint: Callable[[], Checkpoint], now: float) -> None:
+        last = self.last_records()
+        checkpoint = make_checkpoint()
         self._ahead_count = 0
         self.commits += 1
-        self._checkpointed_lsn, self.checkpointed_at = checkpoint.confirm_lsn, now
-        self._release(count, size_bytes, checkpoint)
+        self._checkpointed_lsns, self.checkpointed_at = (checkpoint.confirm_lsn, checkpoint.slot_lsn), now
+        records, size_bytes = self._take(count, size_bytes)
+        records += last
+        record = checkpoint.record(self._topics)
+        self._send(Parcel(records, size_bytes, record, checkpoint.slot_lsn, checkpoint.confirm_lsn))
 
-    def _release(self, count: int, size_bytes: int, checkpoint: Checkpoint | None) -> None:
+    def _take(self, count: int, size_bytes: int) -> tuple[list[Record], int]:
         records = self.records[:count]
         del self.records[:count]
         self._whole_count = self._whole_bytes = 0
         self.grew(-size_bytes)
-        size_bytes += count * RECORD_OVERHEAD_BYTES
-        if checkpoint:
-            self._send(Parcel(records, size_bytes, checkpoint.record(self._topics), checkpoint.confirm_lsn))
-        else:
-            self._send(Parcel(records, size_bytes))
+        return records, size_bytes + count * RECORD_OVERHEAD_BYTES

@@ -9,15 +9,19 @@ rows of a COPY share it, and it runs backwards from one transaction to the next.
 WALStart and an ordinal among the rows of that WALStart together are unique, rising, and the same in
 every replay, as long as every row is counted, also those that we then leave out.
 
+A prepared transaction's rows come at its PREPARE, and only to a stream that starts at or before it. So until it
+is decided, the slot is held there. A start from a hold repeats the transactions below `confirm_lsn`, which are
+dropped, and keeps the hold until the server has passed `confirm_lsn` and so has named each undecided one again.
+
 If we die here: nothing is lost, because this is memory only. The next start reads the last checkpoint
 that Kafka committed, which covers exactly the records that Kafka committed.
 
-Shown by tests/unit/test_progress.py and tests/system/test_exactly_once.py.
+Shown by tests/unit/test_progress.py, tests/system/test_exactly_once.py and tests/system/test_prepared.py.
 """
 
 from connector.errors import Gap, MalformedMessage
 from connector.model import Lsn, Position
-from connector.state import Checkpoint
+from connector.state import Checkpoint, Cut
 
 ALREADY_DELIVERED = -1
 
@@ -28,20 +32,39 @@ class Progress:
         self.epoch = start.epoch
         self.confirm_lsn = start.confirm_lsn
         self.state_count = start.state_count
+        self.sequence_floors = start.sequence_floors
         self._serial = start.serial
-        self.in_transaction = False
-        self._published_lsn = start.published_lsn
+        self._published_lsn, self._published_us = start.published_lsn, start.published_us
         self._position: tuple[int, int, int] | None = start.position
-        self._cut = start.position if start.position and start.position.commit_lsn >= start.confirm_lsn else None
-        self._commit_lsn = self._lsn = self._ordinal = 0
+        self._fetched_lsns = dict(start.fetched_lsns)
+        self._holds: dict[int, int] = {}  # by xid
+        self._start_hold = start.held_lsn
+        self._cut = start.position if start.is_cut else None  # until the stream is past it
+        self._cut_details = start.cut
 
-    def begin(self, commit_lsn: int) -> None:
-        if self.in_transaction or commit_lsn < self.confirm_lsn:
+        # Of the open transaction:
+        self.in_transaction = False
+        self.counts: dict[str, int] | None = None  # of its events, while transaction events keep them
+        self._repeated = self._skipping = False
+        self._commit_lsn = self._commit_us = self._lsn = self._ordinal = self._message_lsn = 0
+
+    @property
+    def slot_lsn(self) -> int:
+        return min([self.confirm_lsn, *self._holds.values(), self._start_hold or self.confirm_lsn])
+
+    def begin(self, commit_lsn: int, commit_us: int = 0) -> bool:
+        """False if some or all of the transaction is delivered already."""
+        self._repeated = self._skipping = commit_lsn < self.confirm_lsn
+        if self.in_transaction or (self._repeated and not self._may_repeat(commit_lsn)):
             raise MalformedMessage(f"the transaction that commits at {Lsn(commit_lsn)} is out of order")
-        if self._cut and commit_lsn != self._cut.commit_lsn:
-            raise self._not_resent(self._cut)
         self.in_transaction = True
-        self._commit_lsn, self._lsn = commit_lsn, 0
+        self._commit_lsn, self._commit_us = commit_lsn, commit_us
+        self._lsn = self._message_lsn = 0
+        self.counts = None
+        if self._cut and not self._repeated:
+            self._resume(self._cut)
+            return False
+        return not self._repeated
 
     def change(self, lsn: int) -> int:
         """Counts a change, and returns its ordinal or ALREADY_DELIVERED."""
@@ -49,31 +72,65 @@ class Progress:
             raise MalformedMessage(f"the change at {Lsn(lsn)} is out of order")
         self._ordinal = ordinal = self._ordinal + 1 if lsn == self._lsn else 0
         self._lsn = lsn
-        if self._cut:
-            if (lsn, ordinal) == self._cut[1:]:
-                self._cut = None
+        if self._skipping:
+            if (self._commit_lsn, lsn, ordinal) == self._cut:
+                self._cut, self._skipping = None, False
             return ALREADY_DELIVERED
         return ordinal
+
+    def message(self, lsn: int) -> bool:
+        """Whether a transactional message is new. They are counted apart, so that no row's position depends on them."""
+        if not self.in_transaction:
+            raise MalformedMessage(f"the message at {Lsn(lsn)} is out of order")
+        if self._repeated or lsn <= self._message_lsn:
+            return False
+        self._message_lsn = lsn
+        return True
 
     def commit(self, end_lsn: int) -> None:
         if not self.in_transaction or end_lsn <= self._commit_lsn:
             raise MalformedMessage(f"the commit that ends at {Lsn(end_lsn)} is out of order")
-        if self._cut:
+        if self._cut and not self._repeated:
             raise self._not_resent(self._cut)
         self.in_transaction = False
-        self.confirm_lsn = end_lsn
-        if self._lsn:
-            self._position = self._commit_lsn, self._lsn, self._ordinal
-            self._published_lsn = end_lsn
+        if self._repeated:
+            return
+        self.confirm_lsn, self._cut_details = end_lsn, None
+        if self._lsn or self._message_lsn or self.counts is not None:
+            self._position = self._commit_lsn, self._lsn, self._ordinal if self._lsn else 0
+            self._published_lsn, self._published_us = end_lsn, self._commit_us
 
     def passed(self, lsn: int) -> None:
-        """The server has sent every transaction that commits below `lsn`."""
+        """The server has sent every transaction that commits or is prepared below `lsn`."""
+        if lsn >= self._start.confirm_lsn:
+            self._start_hold = None
         if self.in_transaction:
             return
         if self._cut and lsn > self._cut.commit_lsn:
             raise self._not_resent(self._cut)
         # After a reconnect the server reports where it reads old WAL again, far behind us.
         self.confirm_lsn = max(self.confirm_lsn, lsn)
+
+    def published_alone(self, end_lsn: int) -> bool:
+        """Whether a WAL record that is an event by itself is new. If so, the event must follow at once."""
+        if self.in_transaction:
+            raise MalformedMessage(f"the record that ends at {Lsn(end_lsn)} is out of order")
+        if end_lsn <= self.confirm_lsn:
+            return False
+        self.passed(end_lsn)
+        self._published_lsn = end_lsn
+        return True
+
+    def hold(self, xid: int, prepare_lsn: int) -> None:
+        # One that was prepared before the slot decoded two-phase commits comes late, and from any start.
+        self._holds[xid] = max(prepare_lsn, self.slot_lsn)
+
+    def release(self, xid: int) -> bool:
+        return self._holds.pop(xid, None) is not None
+
+    def fetched(self, topic: str, lsn: int) -> None:
+        """An event holds a value that the table had when the WAL stood at `lsn`, which a failover could undo."""
+        self._fetched_lsns[topic] = lsn
 
     def next_serial(self) -> int:
         """A number that no committed record has yet."""
@@ -87,11 +144,17 @@ class Progress:
 
     def whole_transactions(self) -> Checkpoint:
         """Covers each transaction that has ended, and nothing more of an open one."""
+        self._fetched_lsns = {topic: lsn for topic, lsn in self._fetched_lsns.items() if lsn > self._published_lsn}
         return self._start.model_copy(
             update={
                 "position": Position(*self._position) if self._position else None,
                 "published_lsn": self._published_lsn,
+                "published_us": self._published_us,
                 "confirm_lsn": self.confirm_lsn,
+                "held_lsn": slot_lsn if (slot_lsn := self.slot_lsn) < self.confirm_lsn else None,
+                "cut": self._cut_details,
+                "fetched_lsns": dict(self._fetched_lsns),
+                "sequence_floors": self.sequence_floors,
                 "serial": self._serial,
                 "state_count": self.state_count,
             }
@@ -99,10 +162,24 @@ class Progress:
 
     def cut(self) -> Checkpoint:
         """Also covers the open transaction up to its last change."""
-        if self.in_transaction and self._lsn and not self._cut:
-            self._position = self._commit_lsn, self._lsn, self._ordinal
-            self._published_lsn = self._commit_lsn
+        if self.in_transaction and not self._repeated and (self._lsn or self._message_lsn):
+            if not self._skipping:
+                self._position = self._commit_lsn, self._lsn, self._ordinal if self._lsn else 0
+            self._published_lsn, self._published_us = self._commit_lsn, self._commit_us
+            self._cut_details = Cut(message_lsn=self._message_lsn, counts=self.counts)
         return self.whole_transactions()
+
+    def _may_repeat(self, commit_lsn: int) -> bool:
+        return self._start.slot_lsn <= commit_lsn < self._start.confirm_lsn
+
+    def _resume(self, cut: Position) -> None:
+        if self._commit_lsn != cut.commit_lsn:
+            raise self._not_resent(cut)
+        if details := self._cut_details:
+            self._message_lsn = details.message_lsn
+            self.counts = None if details.counts is None else dict(details.counts)
+        self._skipping = bool(cut.lsn)
+        self._cut = cut if self._skipping else None
 
     @staticmethod
     def _not_resent(cut: Position) -> Gap:

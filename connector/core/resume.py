@@ -5,41 +5,66 @@ someone else, and simply skips what lies between. We confirm an LSN only after a
 idle advances too. So a slot beyond the checkpoint is never our doing, and always means a gap. A slot
 behind it is normal: we died before confirming, or the server crashed and forgot.
 
-Shown by tests/system/test_gaps.py.
+After a promotion, WAL past the switch is another history under the same LSNs. If nothing from there was
+published, the stream resumes at the switch at the latest. Otherwise Kafka has changes that the database has not.
+
+Shown by tests/unit/test_resume.py, tests/system/test_gaps.py and tests/system/test_failover.py.
 """
 
 import hmac
+from datetime import UTC, datetime
+from itertools import pairwise
 
 from connector.config import Settings
 from connector.errors import BadSetting, Fatal, Gap
-from connector.model import Lsn, Server, Slot
+from connector.model import FAILOVER_SINCE, TWO_PHASE_SINCE, Lsn, Server, Slot, Timeline
 from connector.state import Checkpoint
 
 
-def first_checkpoint(settings: Settings, server: Server, start_lsn: int, now_s: float) -> Checkpoint:
+def first_checkpoint(settings: Settings, server: Server, start_lsn: int, epoch: int) -> Checkpoint:
     return Checkpoint(
         name=settings.name,
         system_id=server.system_id,
-        timeline=server.timeline,
+        timeline=server.timeline.number,
+        timeline_lsn=server.timeline.begin_lsn,
         database=server.database,
         slot=settings.slot,
         publication=settings.publication,
-        epoch=int(now_s),
+        epoch=epoch,
         position=None,
         published_lsn=0,
         confirm_lsn=start_lsn,
     )
 
 
-def check_owner(checkpoint: Checkpoint, settings: Settings, server: Server) -> None:
-    """A connector that is aimed at the wrong place must stop before it fences the right one."""
+def check_features(settings: Settings, server: Server) -> None:
+    if settings.postgres.two_phase and server.version < TWO_PHASE_SINCE:
+        raise BadSetting(
+            ("postgres", "two_phase"),
+            f"needs PostgreSQL {TWO_PHASE_SINCE} or later, and this is {server.version}.",
+            "remove it. Prepared transactions are delivered without it too.",
+        )
+
+
+def check_name(checkpoint: Checkpoint, settings: Settings) -> None:
     if checkpoint.name != settings.name:
         raise BadSetting(
             ("name",),
             f"the topics under {settings.topic_prefix} belong to the connector named {checkpoint.name}.",
             "use that name, or another `kafka.topic_prefix`.",
         )
-    if (checkpoint.system_id, checkpoint.database) != (server.system_id, server.database):
+
+
+def is_of(checkpoint: Checkpoint, server: Server) -> bool:
+    return (checkpoint.system_id, checkpoint.database) == (server.system_id, server.database)
+
+
+def check_owner(checkpoint: Checkpoint, settings: Settings, server: Server) -> None:
+    """A connector that is aimed at the wrong place must stop before it fences the right one."""
+    check_name(checkpoint, settings)
+    if checkpoint.recovering:
+        raise Gap("`walferry recover` was begun, and did not finish.")
+    if not is_of(checkpoint, server):
         raise Gap(
             f"The checkpoint is of the database {checkpoint.database} in the cluster {checkpoint.system_id}, "
             f"but this is {server.database} in {server.system_id}."
@@ -71,33 +96,73 @@ def with_mask(checkpoint: Checkpoint, settings: Settings) -> Checkpoint:
     return checkpoint.model_copy(update={"mask_fingerprint": fingerprint})
 
 
-def check_history(checkpoint: Checkpoint, server: Server, state_count: int, *, publication_exists: bool) -> None:
+def check_states(checkpoint: Checkpoint, state_count: int) -> None:
     if state_count < checkpoint.state_count:
         raise Gap("The tables topic has lost records, so the keys and unfinished backfills of tables are unknown.")
-    if checkpoint.timeline != server.timeline:
-        raise Gap(
-            f"The server went from timeline {checkpoint.timeline} to {server.timeline}, by a failover or a "
-            "restore, and Walferry cannot tell whether it has all that was published."
-        )
+
+
+def continued(checkpoint: Checkpoint, server: Server, slot: Slot | None, *, publication_exists: bool) -> Checkpoint:
+    """The checkpoint from which this server's stream goes on exactly."""
+    if Timeline(checkpoint.timeline, checkpoint.timeline_lsn) != server.timeline:
+        checkpoint = _on_new_timeline(checkpoint, server, slot)
     if checkpoint.confirm_lsn > server.flush_lsn or checkpoint.published_lsn > server.flush_lsn:
         raise Gap(
             f"The server's WAL ends at {Lsn(server.flush_lsn)}, before the checkpoint's "
-            f"{Lsn(checkpoint.confirm_lsn)}: it was restored from a backup."
+            f"{Lsn(checkpoint.confirm_lsn)}: it was restored from a backup. {_last_published(checkpoint)}"
         )
     if not publication_exists:
         raise Gap(f"The publication {checkpoint.publication} was dropped, and no slot can decode past that.")
+    check_slot(checkpoint, slot)
+    return checkpoint
+
+
+def switch_lsn(checkpoint: Checkpoint, server: Server) -> int | None:
+    """Where the server's history leaves the checkpoint's timeline. None if it does not, or never was on it."""
+    ours = Timeline(checkpoint.timeline, checkpoint.timeline_lsn)
+    return next((later.begin_lsn for earlier, later in pairwise(server.history) if earlier == ours), None)
+
+
+def _on_new_timeline(checkpoint: Checkpoint, server: Server, slot: Slot | None) -> Checkpoint:
+    timeline = server.timeline
+    if (switch := switch_lsn(checkpoint, server)) is None:
+        raise Gap(
+            f"The server is on timeline {timeline.number}, which does not descend from the checkpoint's timeline "
+            f"{checkpoint.timeline}: it is an old primary, another promoted standby, or a restore. "
+            f"{_last_published(checkpoint)}"
+        )
+    # For a transaction that was cut, `published_lsn` is where its commit begins.
+    if checkpoint.published_lsn + checkpoint.is_cut > switch:
+        raise Gap(
+            f"The server left timeline {checkpoint.timeline} at {Lsn(switch)}, by a failover or a restore. Kafka has "
+            f"events from {Lsn(switch)} to {Lsn(checkpoint.published_lsn)} that this server never had. "
+            f"{_last_published(checkpoint)}"
+        )
+    changes: dict[str, int | None] = {"timeline": timeline.number, "timeline_lsn": timeline.begin_lsn}
+    if checkpoint.confirm_lsn > switch:
+        # A rollback past the switch is undone too, and that transaction's rows are wanted again.
+        held_lsn = slot.confirmed_lsn if slot and slot.two_phase else switch
+        held_lsn = min(held_lsn, checkpoint.slot_lsn)
+        changes |= {"confirm_lsn": switch, "held_lsn": held_lsn if held_lsn < switch else None, "sequence_floors": None}
+    return checkpoint.model_copy(update=changes)
+
+
+def _last_published(checkpoint: Checkpoint) -> str:
+    if checkpoint.published_us is None:
+        return "No streamed change was published."
+    moment = datetime.fromtimestamp(checkpoint.published_us / 1e6, UTC)
+    return f"The last change published is from {moment:%Y-%m-%d %H:%M:%S} UTC."
 
 
 def check_slot(checkpoint: Checkpoint, slot: Slot | None) -> None:
-    name, since = checkpoint.slot, Lsn(checkpoint.confirm_lsn)
+    name, since = checkpoint.slot, Lsn(checkpoint.slot_lsn)
     if slot is None:
-        raise Gap(f"The slot {name} is gone, and with it the changes since {since}.")
+        raise Gap(f"The slot {name} is gone, and with it the changes since {since}. {_last_published(checkpoint)}")
     if slot.lost:
         raise Gap(
             f"PostgreSQL invalidated the slot {name}, and the changes since {since} with it "
-            "(see max_slot_wal_keep_size)."
+            f"(see max_slot_wal_keep_size). {_last_published(checkpoint)}"
         )
-    if slot.confirmed_lsn > checkpoint.confirm_lsn:
+    if slot.confirmed_lsn > since:
         raise Gap(
             f"The slot {name} was advanced or made again: it stands at {Lsn(slot.confirmed_lsn)}, and "
             f"Kafka has the changes only up to {since}."
@@ -105,12 +170,28 @@ def check_slot(checkpoint: Checkpoint, slot: Slot | None) -> None:
     check_usable(name, slot, checkpoint.database)
 
 
+def check_two_phase(settings: Settings, server: Server, slot: Slot) -> None:
+    """A standby of version 17 does not learn from where on a slot decodes two-phase commits."""
+    if settings.postgres.two_phase and not slot.two_phase and slot.failover and server.version == FAILOVER_SINCE:
+        raise BadSetting(
+            ("postgres", "two_phase"),
+            f"cannot be turned on later for the failover slot {settings.slot}: on PostgreSQL 17, a promoted standby "
+            "would then leave out the rows of transactions that were prepared before.",
+            "remove it, since prepared transactions are delivered without it too. Or make a new slot with "
+            "`walferry recover`.",
+        )
+
+
+def may_become_failover_slot(settings: Settings, server: Server, slot: Slot) -> bool:
+    risky = server.version == FAILOVER_SINCE and (slot.two_phase or settings.postgres.two_phase)
+    return server.version >= FAILOVER_SINCE and not (slot.failover or slot.active_pid or risky)
+
+
 def check_usable(name: str, slot: Slot, database: str) -> None:
     faults = {
         "is not a pgoutput slot": slot.plugin != "pgoutput",
         "belongs to another database": slot.database != database,
         "was invalidated": slot.lost,
-        "decodes two-phase commits": slot.two_phase,
     }
     for fault, found in faults.items():
         if found:

@@ -10,6 +10,7 @@ Shown by tests/system/test_checkpoint.py.
 import time
 from collections.abc import Collection, Generator, Iterator
 from contextlib import closing
+from itertools import islice
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
@@ -19,6 +20,7 @@ from connector.kafka.topics import Topics
 
 FIRST_WINDOW = 64
 KEYS_AT_ONCE = 2000
+SAMPLE_RECORDS = 100
 
 
 def committed_consumer(clients: Clients, *, wait_ms: int = 10) -> Consumer:
@@ -56,6 +58,19 @@ class Reader:
     def latest(self, topic: str, *, settled: bool) -> dict[bytes, bytes]:
         """Each key's last committed value in a one-partition topic."""
         return self.latest_in(topic, self._topics.offsets([(topic, 0)], settled=settled)[topic, 0])
+
+    def recent(self, topic: str, count: int) -> dict[bytes, bytes]:
+        """As `latest`, among the last so many records."""
+        return self.latest_in(topic, self._topics.offsets([(topic, 0)], settled=False)[topic, 0][-count:])
+
+    def sample(self, topic: str) -> list[tuple[int, bytes | None]]:
+        """The partitions and keys of each partition's first records."""
+        partitions = [(topic, number) for number in range(self._topics.partition_counts()[topic])]
+        found: list[tuple[int, bytes | None]] = []
+        for (_, number), span in self._topics.offsets(partitions, settled=False).items():
+            with closing(self._read(topic, number, span)) as messages:
+                found += [(number, message.key()) for message in islice(messages, SAMPLE_RECORDS)]
+        return found
 
     def latest_in(self, topic: str, span: range) -> dict[bytes, bytes]:
         values = {message.key(): message.value() for message in self._read(topic, 0, span)}
@@ -98,7 +113,7 @@ class Reader:
     def close(self) -> None:
         self._consumer.close()
 
-    def _read(self, topic: str, partition: int, span: range) -> Iterator[Message]:
+    def _read(self, topic: str, partition: int, span: range) -> Generator[Message]:
         if not span:
             return
         with self._clients.classified(f"read {topic}"):

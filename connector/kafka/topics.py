@@ -14,7 +14,7 @@ from connector.model import TopicKind, WantedTopic
 log = logging.getLogger(__name__)
 
 FIRST_ANSWER_S = 3.0
-_WEEK_MS = str(7 * 24 * 3600 * 1000)
+_DAY_MS, _WEEK_MS = str(24 * 3600 * 1000), str(7 * 24 * 3600 * 1000)
 _CONFIGS = {
     TopicKind.KEYED: {
         "cleanup.policy": "compact",
@@ -25,6 +25,8 @@ _CONFIGS = {
     # The active segment is never compacted, so it is kept small.
     TopicKind.STATE: {"cleanup.policy": "compact", "segment.bytes": str(4 << 20)},
     TopicKind.JOURNAL: {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"},
+    TopicKind.EVENTS: {"cleanup.policy": "delete"},
+    TopicKind.STATUS: {"cleanup.policy": "delete", "retention.ms": _DAY_MS, "segment.ms": _DAY_MS},
 }
 
 
@@ -110,7 +112,7 @@ class Topics:
         config = _CONFIGS[topic.kind]
         if topic.kind is TopicKind.KEYED:
             config = config | self._settings.config
-        elif topic.kind is TopicKind.KEYLESS:
+        elif topic.kind in (TopicKind.KEYLESS, TopicKind.EVENTS):
             config = self._settings.config | config
         partitions = (self._settings.partitions or -1) if topic.kind is TopicKind.KEYED else 1
         return NewTopic(
@@ -148,6 +150,10 @@ class Topics:
                         f"The topic {name} is compacted, and its records have no key.",
                         "set cleanup.policy=delete.",
                     )
+                )
+            elif kind is TopicKind.EVENTS and "compact" in policy:
+                problems.append(
+                    Fatal(f"The topic {name} is compacted, which would remove events.", "set cleanup.policy=delete.")
                 )
             elif pinned and count < pinned:
                 problems.append(

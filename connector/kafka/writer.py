@@ -62,7 +62,8 @@ class Writer:
         self._failure: BaseException | None = None
         self._busy_since = 0.0
         self.queued_bytes = 0
-        self.committed_lsn = self.commits = 0
+        self.committed_lsn = self.delivered_lsn = 0  # what the slot may be told, and how far transactions are in Kafka
+        self.commits = self.records = self._open_records = 0
 
     def fence(self) -> None:
         with self._clients.classified("begin transactions"):
@@ -82,11 +83,16 @@ class Writer:
     def idle(self) -> bool:
         return not self._parcels
 
+    @property
+    def waiting_s(self) -> float:
+        """For how long Kafka has not finished the parcel in hand."""
+        return time.monotonic() - self._busy_since if self._parcels else 0.0
+
     def check(self) -> None:
         """Raises what ended the writer. A commit can block for a whole outage, hence the deadline."""
         if self._failure:
             raise self._failure
-        if self._parcels and time.monotonic() - self._busy_since > self.timeout_s + 5:
+        if self.waiting_s > self.timeout_s + 5:
             raise Transient(f"Kafka has not finished a transaction in {self.timeout_s:g} s")
 
     def close(self) -> None:
@@ -128,6 +134,7 @@ class Writer:
                 self._producer.begin_transaction()
                 self._in_transaction = True
             self._produce(parcel)
+            self._open_records += len(parcel.records)
             # Records go first, so that even a stray commit cannot store a checkpoint without them.
             self._flush()
             if parcel.checkpoint:
@@ -135,7 +142,8 @@ class Writer:
                 self._flush()
                 self._in_transaction = False
                 self._producer.commit_transaction()
-                self.committed_lsn = parcel.confirm_lsn
+                self.committed_lsn, self.delivered_lsn = parcel.slot_lsn, parcel.confirm_lsn
+                self.records, self._open_records = self.records + self._open_records, 0
                 self.commits += 1
 
     def _produce(self, parcel: Parcel) -> None:

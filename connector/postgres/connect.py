@@ -12,7 +12,7 @@ from psycopg import abc, pq
 from psycopg.conninfo import conninfo_to_dict
 
 from connector.config.settings import PostgresSettings
-from connector.errors import BadSetting, Fatal, Transient
+from connector.errors import BadSetting, Fatal, OnlyStandby, Transient
 
 VERSION_MIN = 14
 QUERY_DEADLINE_S = 30.0
@@ -155,6 +155,8 @@ def connect(
         for symptom, fix in _REFUSALS.items():
             if re.search(symptom, reason):
                 raise Fatal(f"PostgreSQL refused the connection: {reason}", fix) from None
+        if "hot standby mode" in reason and "," not in f"{options.get('host')}{options.get('port')}":
+            raise OnlyStandby("PostgreSQL is a standby") from None
         raise Transient(f"Cannot connect to PostgreSQL: {reason}") from None
     try:
         _prepare(connection)

@@ -10,6 +10,7 @@ Shown by tests/system/test_outages.py.
 """
 
 import hashlib
+import re
 import select
 import socket
 import threading
@@ -23,7 +24,7 @@ from psycopg import pq, sql
 from connector import pgoutput
 from connector.config.settings import PostgresSettings
 from connector.errors import Fatal, Gap, Transient
-from connector.model import Lsn, Server
+from connector.model import FAILOVER_SINCE, Lsn, Server, StreamOptions, Timeline
 from connector.postgres.connect import classified, connect
 
 RECEIVE_BYTES_MAX = 256 << 10
@@ -53,11 +54,14 @@ class Replication:
 
     def identify(self) -> Server:
         ((system_id, timeline, flush_lsn, database),) = self.connection.rows("IDENTIFY_SYSTEM")
-        return Server(system_id, int(timeline), database, Lsn.parse(flush_lsn))
+        return Server(system_id, self._history(int(timeline)), database, Lsn.parse(flush_lsn), self.connection.version)
 
-    def create_slot(self, name: str, still_waiting: Callable[[], None]) -> int:
+    def create_slot(self, name: str, still_waiting: Callable[[], None], *, two_phase: bool) -> int:
         """The server first waits for running transactions. Meanwhile `still_waiting` is called."""
-        command = sql.SQL("CREATE_REPLICATION_SLOT {} LOGICAL pgoutput NOEXPORT_SNAPSHOT")
+        version = self.connection.version
+        options = ["SNAPSHOT 'nothing'", *["TWO_PHASE"] * two_phase, *["FAILOVER"] * (version >= FAILOVER_SINCE)]
+        listed = f"({', '.join(options)})" if version >= 15 else "NOEXPORT_SNAPSHOT"
+        command = sql.SQL("CREATE_REPLICATION_SLOT {} LOGICAL pgoutput " + listed)
         with classified():
             try:
                 result = self._command(command.format(sql.Identifier(name)), still_waiting)
@@ -71,7 +75,13 @@ class Replication:
             self.connection.last_result()
         return Lsn.parse((result.get_value(0, 1) or b"").decode())
 
-    def start(self, slot: str, publication: str, lsn: int) -> None:
+    def drop_slot(self, name: str) -> None:
+        self.connection.rows(sql.SQL("DROP_REPLICATION_SLOT {}").format(sql.Identifier(name)))
+
+    def enable_failover(self, slot: str) -> None:
+        self.connection.rows(sql.SQL("ALTER_REPLICATION_SLOT {} (FAILOVER true)").format(sql.Identifier(slot)))
+
+    def start(self, slot: str, publication: str, lsn: int, options: StreamOptions) -> None:
         connection = self.connection
         timeout_ms = connection.value("SELECT setting::int FROM pg_settings WHERE name = 'wal_sender_timeout'")
         if not timeout_ms:
@@ -79,7 +89,9 @@ class Replication:
             timeout_ms = DEFAULT_TIMEOUT_MS
             connection.rows("SET wal_sender_timeout = %s", timeout_ms)
         self._timeout_s = timeout_ms / 1000
-        command = sql.SQL("START_REPLICATION SLOT {} LOGICAL {} (proto_version '1', publication_names {})")
+        asked = [f"proto_version '{3 if options.two_phase else 2}'"]
+        asked += [f"{name} 'on'" for name, wanted in options._asdict().items() if wanted]
+        command = sql.SQL("START_REPLICATION SLOT {} LOGICAL {} (" + ", ".join(asked) + ", publication_names {})")
         names = sql.Identifier(publication).as_string().replace("'", "''")
         if connection.info.parameter_status("server_encoding") == "SQL_ASCII":
             # The server would end a UTF-8 stream at the first byte that is not UTF-8.
@@ -173,6 +185,20 @@ class Replication:
         self._woken.close()
         self._waker.close()
 
+    def _history(self, present: int) -> tuple[Timeline, ...]:
+        """Each line of the history file has a parent timeline, and the LSN at which the next one left it."""
+        content = b""
+        if present > 1:
+            with classified():  # past psycopg, since older servers call the content bytea and send it raw
+                result = self._command(sql.SQL("TIMELINE_HISTORY {}").format(present), self.connection.deadline(30))
+                if result.status != pq.ExecStatus.TUPLES_OK:
+                    raise psycopg.errors.error_from_result(result)
+                self.connection.last_result()
+            content = result.get_value(0, 1) or b""
+        lines = re.findall(r"^\s*(\d+)\s+(\w+/\w+)", content.decode(errors="replace"), re.MULTILINE)
+        numbers, begins = [*(int(parent) for parent, _ in lines), present], [0, *(Lsn.parse(lsn) for _, lsn in lines)]
+        return tuple(map(Timeline, numbers, begins))
+
     def _keep_alive(self) -> None:
         while not self._closed.wait(min(STATUS_INTERVAL_S_MAX, self._timeout_s / 5)):
             with suppress(Transient):  # `receive` will meet the same fault
@@ -215,7 +241,7 @@ class Replication:
         if error.sqlstate == "22P05":
             return Fatal(
                 f"A row holds a character that the database's encoding does not define: {message}.",
-                "the stream cannot pass it. Correct the row, and start afresh under a new `name`.",
+                "the stream cannot pass it. Correct the row, and run `walferry recover`.",
             )
         return error
 

@@ -2,14 +2,14 @@
 
 import re
 
-from connector.errors import Fatal
+from connector.errors import Fatal, Standby
 from connector.model import Slot, Wal
 from connector.postgres.connect import Connection
 
 _SLOT = """
     SELECT plugin, database, coalesce(confirmed_flush_lsn - '0/0', 0)::int8,
         wal_status IS NOT DISTINCT FROM 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL,
-        two_phase, active_pid
+        two_phase, coalesce((to_jsonb(s) -> 'failover')::bool, false), active_pid
     FROM pg_replication_slots s WHERE slot_name = %s
 """
 
@@ -42,7 +42,7 @@ class ServerFacts:
                 "ALTER SYSTEM SET wal_level = logical; and restart the server.",
             )
         if in_recovery:
-            raise Fatal("The server is a standby.", "connect to the primary.")
+            raise Standby
         names = {name.strip('"').lower() for name in re.findall(r'"[^"]*"|[^\s,()]+', standbys)}
         if names & {"*", our_name.lower()}:
             raise Fatal(

@@ -58,6 +58,26 @@ class Postgres:
         self.process = self._spawn("postgres", "-D", self.data, "-p", str(self.port))
         self.process.wait_until(self._accepts_connections, "PostgreSQL to start")
 
+    def another(self) -> "Postgres":
+        """A new cluster with the same password, not yet started."""
+        other = Postgres(self._supervisor, self.programs)
+        other.password = self.password
+        return other
+
+    def standby(self, slot: str, **settings: object) -> "Postgres":
+        """A copy of this running server that follows it through a physical slot, not yet started."""
+        standby = self.another()
+        standby._make_folder()
+        options = ["--checkpoint=fast", "--no-sync", "--write-recovery-conf", "--create-slot", f"--slot={slot}"]
+        standby._spawn("pg_basebackup", "-D", standby.data, "-d", self.dsn(), *options).finish("copy the primary")
+        with (standby.data / "postgresql.auto.conf").open("a") as config:
+            config.writelines(f"{name} = '{value}'\n" for name, value in settings.items())
+        return standby
+
+    def promote(self) -> None:
+        with self.connect() as connection:
+            connection.execute("SELECT pg_promote()")
+
     def stop(self) -> None:
         """A fast shutdown, as `pg_ctl stop` does by default."""
         self.process.end(signal.SIGINT)
@@ -66,13 +86,16 @@ class Postgres:
         """An immediate shutdown: the next start recovers from WAL."""
         self.process.end(signal.SIGQUIT)
 
-    def _initialise(self) -> None:
+    def _make_folder(self) -> None:
         self.folder.mkdir(mode=0o700)
+        if self._user:
+            os.chown(self.folder, self._user.pw_uid, self._user.pw_gid)
+
+    def _initialise(self) -> None:
+        self._make_folder()
         password_file = self.folder / "password"
         password_file.write_text(self.password)
-        if self._user:
-            for path in (self.folder, password_file):
-                os.chown(path, self._user.pw_uid, self._user.pw_gid)
+        password_file.chmod(0o644)  # the folder is the server's alone
         options = ["--username=postgres", f"--pwfile={password_file}", "--auth=scram-sha-256"]
         options += ["--encoding=UTF8", "--locale=C", "--no-sync"]
         self._spawn("initdb", "-D", self.data, *options).finish("create a PostgreSQL cluster")

@@ -18,7 +18,9 @@ def test_f48_the_broker_is_frozen_for_a_minute(rig):
 def test_f50_one_update_of_ten_million_rows_killed_midway(rig):
     rows = 10_000_000
     rig.sql(f"CREATE TABLE t AS SELECT generate_series(1, {rows}) id, 0 n; ALTER TABLE t ADD PRIMARY KEY (id)")
-    rig.configure(kafka={"topics": {"config": {"cleanup.policy": "delete"}}})
+    rig.configure(
+        tables=[{"table": "t", "backfill": False}], kafka={"topics": {"config": {"cleanup.policy": "delete"}}}
+    )
     rig.run()
     rig.sql("UPDATE t SET n = 1")
     for goal in (rows // 2, rows):

@@ -67,6 +67,7 @@ class _Child:
 
 def _serve(address):
     import connector.cli
+    import connector.recovery
     import connector.requests
     import connector.service
     from connector.__main__ import main

@@ -1,5 +1,6 @@
+import os
 import signal
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from tests.support.rig import peak_memory_mb
 from tests.support.waiting import holds_for, wait_for
@@ -14,6 +15,19 @@ def frozen(*servers):
     finally:
         for server in servers:
             server.process.send(signal.SIGCONT)
+
+
+@contextmanager
+def frozen_pids(pids):
+    """For single processes of a sandbox's PostgreSQL."""
+    for pid in pids:
+        os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
 
 
 def sender_timeout(rig, seconds):

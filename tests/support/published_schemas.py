@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from connector import state
-from connector.avro import schema
+from connector import state, status
+from connector.avro import own, schema
 from connector.config import Settings
 from connector.model import Column, ColumnType, Identity, Shape, TableName
 
@@ -35,6 +35,12 @@ def expected():
         "tables.schema.json": DIALECT | state.TopicState.model_json_schema(),
         "commands.schema.json": DIALECT | state.Command.model_json_schema(),
         "journal.schema.json": DIALECT | state.JournalEntry.model_json_schema(),
+        "status.schema.json": DIALECT | status.Status.model_json_schema(),
+        **{
+            f"{name}-{part}.avsc": document
+            for name, both in (("sequences", own.SEQUENCE), ("transaction", own.TRANSACTION), ("message", own.MESSAGE))
+            for part, document in both._asdict().items()
+        },
         "source.avsc": schema.SOURCE,
         "remark.avsc": schema.REMARK,
         "example-key.avsc": json.loads(schema.first_key_schema("shop.public.orders", example, ["id"], {})),

@@ -169,6 +169,26 @@ class Rig:
         entries = self.judge.documents(f"{self.name}.journal", settled=False)
         return [entry for entry in entries if entry["event"] == event]
 
+    def status(self):
+        topic = f"{self.name}.status"
+        return [{}, *self.judge.documents(topic, settled=False)][-1]
+
+    def wait_for_status(self, condition):
+        return wait_for(lambda: (status := self.status()) and condition(status) and status, "a status")
+
+    def own_events(self, suffix, **options):
+        return [event.value for event in self.judge.events(f"{self.name}.{suffix}", **options)]
+
+    def ids(self, table):
+        return [event.key["id"] for event in self.events(table)]
+
+    def stream_early(self):
+        """Has the server stream each transaction of more than a few hundred rows."""
+        self.sql(f"ALTER DATABASE {self.name} SET logical_decoding_work_mem = '64kB'")
+
+    def streamed_transactions(self):
+        return self.value(f"SELECT stream_txns FROM pg_stat_replication_slots WHERE slot_name = '{self.name}'")
+
     def state(self, table):
         states = self.judge.documents(f"{self.name}.tables", settled=False)
         return [state for state in states if state["topic"] == self.topic(table)][-1]
@@ -213,6 +233,9 @@ class Rig:
             connection.execute(f"SELECT pg_terminate_backend(active_pid, 60000) {slots}")
             connection.execute(f"SELECT pg_drop_replication_slot(slot_name) {slots}")
             connection.execute(f"DROP DATABASE {self.name} WITH (FORCE)")
+        self.delete_topics()
+
+    def delete_topics(self):
         if topics := self.our_topics():
             for deletion in self.judge.admin.delete_topics(topics).values():
                 deletion.result()

@@ -19,7 +19,7 @@ def rig(rig):
 
 def assert_gap(rig, words):
     def world():
-        sizes = {topic: rig.judge.log_size(topic) for topic in rig.our_topics()}
+        sizes = {topic: rig.judge.log_size(topic) for topic in rig.our_topics() if not topic.endswith(".status")}
         return sizes, rig.slot("confirmed_flush_lsn"), rig.sql("SELECT oid FROM pg_publication")
 
     before = world()

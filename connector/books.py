@@ -1,0 +1,33 @@
+"""The parts that keep what a Kafka transaction will store, put together around one checkpoint."""
+
+import time
+from collections.abc import Callable
+
+from connector.captures import Captures
+from connector.core.journal import Journal
+from connector.core.outbox import Outbox
+from connector.core.progress import Progress
+from connector.links import Links
+from connector.state import Checkpoint, TopicState
+from connector.survey import Surveyor
+from connector.watch import Watch
+
+
+class Books:
+    def __init__(self, links: Links, checkpoint: Checkpoint, states: list[TopicState]) -> None:
+        self._links = links
+        writer, records_max = links.writer, links.settings.kafka.max_transaction_records
+        self.progress = progress = Progress(checkpoint)
+        self.outbox = Outbox(progress, links.own, writer.send, records_max=records_max, open_s_max=writer.timeout_s / 4)
+        self.journal = Journal(self.outbox, progress, links.own, time)
+        self.captures = Captures(states, self.outbox, progress, links.own, self.journal)
+
+    def watch(self, surveyor: Surveyor, on_change: Callable[[], None]) -> Watch:
+        links = self._links
+        batch_bytes = links.writer.batch_bytes
+        return Watch(links.settings, surveyor, self.captures, self.journal, links.facts, batch_bytes, on_change)
+
+    def commit(self) -> None:
+        """Returns once the broker has acknowledged it."""
+        self.outbox.commit(time.monotonic())
+        self._links.await_writer()

@@ -1,0 +1,36 @@
+import logging
+from typing import Annotated
+
+import typer
+
+from connector.cli.common import DEFAULT_CONFIG, ConfigOption, leaving_at_once, log_to_stderr, printable
+from connector.model import TableName
+
+log = logging.getLogger(__name__)
+
+
+def sequences(
+    config: ConfigOption = DEFAULT_CONFIG,
+    sql: Annotated[bool, typer.Option("--sql", help="Print setval statements, for a cut-over.")] = False,
+) -> None:
+    """Print the latest value of each sequence in Kafka. It needs no database."""
+    log_to_stderr()
+    with leaving_at_once():
+        from connector.config import ConfigFile
+        from connector.requests import read_sequences
+
+        values = sorted(read_sequences(ConfigFile(config).settings()).items())
+        if not values:
+            log.warning("No sequence has been used yet")
+        width = max((len(str(name)) for name, _ in values), default=0)
+        for name, value in values:
+            line = f"{printable(str(name)):{width}}  {value.last_value}  (increment {value.increment})"
+            print(_setval(name, value.last_value) if sql else line)
+
+
+def _setval(name: TableName, value: int) -> str:
+    quoted = ".".join('"' + part.replace('"', '""') + '"' for part in name)
+    literal = "'" + quoted.replace("'", "''") + "'"
+    if "\\" in literal:  # the same whatever standard_conforming_strings is
+        literal = "E" + literal.replace("\\", "\\\\")
+    return f"SELECT pg_catalog.setval({literal}, {value});"

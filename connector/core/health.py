@@ -1,0 +1,149 @@
+"""Makes one status out of what the pipeline and PostgreSQL say, with lag and the time left for the slot."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from connector.model import JobProgress
+from connector.status import Counts, Failover, JobStatus, PreparedTransaction, SlotStatus, State, Status
+
+STUCK_AFTER_S = 10.0
+IDLE_AFTER_S = 4.0
+TREND_S = 300.0
+OLD_PREPARED_S = 300.0
+SAMPLES_MAX = 20_000
+JOBS_MAX = 50
+
+
+class Probe(NamedTuple):
+    """PostgreSQL at one moment."""
+
+    flush_lsn: int
+    slot: SlotStatus | None
+    prepared: tuple[PreparedTransaction, ...]
+    failover: Failover | None
+    waits_for_standby: bool
+
+
+class Pulse(NamedTuple):
+    """A running pipeline at one moment."""
+
+    epoch: int
+    delivered_lsn: int
+    commit_us: int | None  # of the transaction in hand, in a backlog
+    kafka_wait_s: float
+    standstill_s: float  # since it last turned to the stream
+    spooled_bytes: int
+    records: int
+    commits: int
+
+
+class Phase(NamedTuple):
+    state: State
+    reason: str | None = None
+    pulse: Callable[[], Pulse] | None = None
+    earlier_records: int = 0  # of the sessions before
+    earlier_commits: int = 0
+
+
+class Health:
+    def __init__(self, name: str, instance: str) -> None:
+        self._name, self._instance = name, instance
+        self._undelivered: deque[tuple[float, int]] = deque()  # when the WAL was seen to end where
+        self._headrooms: deque[tuple[float, int]] = deque()
+        self._records, self._flowed_at = 0, float("-inf")
+        self._delivered_lsn, self._advanced_at = 0, 0.0
+
+    def status(
+        self,
+        now: float,
+        phase: Phase,
+        pulse: Pulse | None,
+        probe: Probe | None,
+        jobs: Sequence[JobProgress],
+        restarts: int,
+    ) -> Status:
+        """`pulse` is the last one, also when its session has ended."""
+        live = pulse if phase.pulse else None
+        counts = Counts(
+            records=phase.earlier_records + (live.records if live else 0),
+            commits=phase.earlier_commits + (live.commits if live else 0),
+            restarts=restarts,
+        )
+        if counts.records != self._records or jobs:
+            self._records, self._flowed_at = counts.records, now
+        if pulse and pulse.delivered_lsn != self._delivered_lsn:
+            self._delivered_lsn, self._advanced_at = pulse.delivered_lsn, now
+        state, reason = self._running(now, live, probe) if live else (phase.state, phase.reason)
+        slot = self._with_trend(now, probe.slot) if probe and probe.slot else None
+        return Status(
+            name=self._name,
+            instance=self._instance,
+            ts_ms=int(now * 1000),
+            state=state,
+            reason=reason,
+            epoch=pulse.epoch if pulse else None,
+            delivered_lsn=pulse.delivered_lsn if pulse else None,
+            lag_bytes=max(0, probe.flush_lsn - pulse.delivered_lsn) if probe and pulse else None,
+            lag_seconds=self._lag_s(now, pulse, probe) if probe and pulse else None,
+            spooled_bytes=live.spooled_bytes if live else 0,
+            slot=slot,
+            prepared=probe.prepared if probe else None,
+            failover=probe.failover if probe else None,
+            jobs=tuple(map(_job, jobs[:JOBS_MAX])),
+            counts=counts,
+            warnings=tuple(_warnings(slot, probe.prepared if probe else ())),
+        )
+
+    def _running(self, now: float, pulse: Pulse, probe: Probe | None) -> tuple[State, str | None]:
+        if pulse.kafka_wait_s >= STUCK_AFTER_S:
+            return "stuck", f"Kafka has not acknowledged a transaction for {pulse.kafka_wait_s:.0f} s"
+        if pulse.standstill_s >= STUCK_AFTER_S:
+            return "stuck", f"The stream has waited {pulse.standstill_s:.0f} s for a table or the registry"
+        if probe and probe.waits_for_standby and now - self._advanced_at >= STUCK_AFTER_S:
+            return "stuck", "PostgreSQL waits for a standby that synchronized_standby_slots names"
+        return "streaming" if now - self._flowed_at < IDLE_AFTER_S else "idle", None
+
+    def _lag_s(self, now: float, pulse: Pulse, probe: Probe) -> float:
+        """The age of the oldest WAL that is known to be undelivered."""
+        samples = self._undelivered
+        if len(samples) < SAMPLES_MAX and (not samples or probe.flush_lsn > samples[-1][1]):
+            samples.append((now, probe.flush_lsn))
+        while samples and (samples[0][1] <= pulse.delivered_lsn or samples[0][1] > probe.flush_lsn):
+            samples.popleft()
+        if not samples:
+            return 0.0
+        return round(max(0.0, now - min(samples[0][0], pulse.commit_us / 1e6 if pulse.commit_us else now)), 1)
+
+    def _with_trend(self, now: float, slot: SlotStatus) -> SlotStatus:
+        samples, headroom = self._headrooms, slot.headroom_bytes
+        if headroom is None or (samples and headroom > samples[-1][1]):
+            samples.clear()
+        if headroom is None:
+            return slot
+        samples.append((now, headroom))
+        while now - samples[0][0] > TREND_S:
+            samples.popleft()
+        then, was = samples[0]
+        seconds_left = round(max(0, headroom) * (now - then) / (was - headroom)) if was > headroom else None
+        return slot.model_copy(update={"seconds_left": seconds_left})
+
+
+def _job(job: JobProgress) -> JobStatus:
+    return JobStatus(
+        job=job.words,
+        rows=job.rows,
+        estimate=job.estimate,
+        rows_per_second=round(job.rows_per_second),
+        seconds_left=job.seconds_left,
+        waits_for=job.obstacle,
+    )
+
+
+def _warnings(slot: SlotStatus | None, prepared: Sequence[PreparedTransaction]) -> Iterator[str]:
+    """Each keeps its words for as long as it holds, so that it is logged once."""
+    if slot and slot.headroom_bytes is not None and slot.headroom_bytes < slot.retained_bytes:
+        yield "The slot has used over half of max_slot_wal_keep_size. Past it, the slot is lost"
+    for each in prepared:
+        if each.age_s >= OLD_PREPARED_S:
+            yield f"The prepared transaction {each.gid!r} has kept WAL for over {OLD_PREPARED_S / 60:g} minutes"

@@ -1,0 +1,65 @@
+"""Says beforehand whether the slot would survive a failover, and what is missing if not."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from connector.model import FAILOVER_SINCE
+from connector.status import Failover
+
+
+class Primary(NamedTuple):
+    version: int
+    failover_slot: bool
+    awaited: list[str]  # synchronized_standby_slots
+    physical_slots: Mapping[str, bool]  # and whether each is in use
+
+
+class Standby(NamedTuple):
+    syncs_slots: bool
+    feedback: bool
+    slot_name: str  # primary_slot_name
+    has_our_slot: bool  # synced, and for good
+    awaited_but_missing: list[str]  # in its own synchronized_standby_slots
+
+
+def readiness(primary: Primary, standbys: Mapping[str, Standby | None]) -> Failover:
+    """`standbys` are the DSN's other hosts. None stands for one that does not answer as a standby."""
+    if primary.version < FAILOVER_SINCE:
+        reason = f"PostgreSQL {FAILOVER_SINCE} or later: this version does not copy a slot to a standby"
+        return Failover(survives="no", missing=(reason,))
+    missing = list(_on_primary(primary))
+    for host, standby in standbys.items():
+        missing += [f"{what} on {host}" for what in _on_standby(standby, primary)] if standby else []
+    if missing:
+        return Failover(survives="no", missing=tuple(missing))
+    unseen = [f"an answer from the standby {host}" for host, standby in standbys.items() if not standby]
+    if not standbys:
+        unseen = ["the standby among the hosts of `postgres.dsn`, so that its copy of the slot can be checked"]
+    return Failover(survives="unknown" if unseen else "yes", missing=tuple(unseen))
+
+
+def _on_primary(primary: Primary) -> Iterator[str]:
+    if not primary.failover_slot:
+        yield "a failover slot, which `walferry recover` makes"
+    if not primary.physical_slots:
+        yield "a standby that streams through a physical slot (primary_slot_name)"
+    if not primary.awaited:
+        yield "synchronized_standby_slots on the primary, without which Kafka can get ahead of the standby"
+    for name in primary.awaited:
+        if not primary.physical_slots.get(name):
+            yield f"a standby on the slot {name}, for which synchronized_standby_slots makes the stream wait"
+
+
+def _on_standby(standby: Standby, primary: Primary) -> Iterator[str]:
+    if not standby.syncs_slots:
+        yield "sync_replication_slots = on"
+    if not standby.feedback:
+        yield "hot_standby_feedback = on"
+    if not standby.slot_name:
+        yield "primary_slot_name"
+    elif primary.awaited and standby.slot_name not in primary.awaited:
+        yield f"{standby.slot_name} in the primary's synchronized_standby_slots, for the standby"
+    if not standby.has_our_slot:
+        yield "a synced copy of the slot (it needs a dbname in primary_conninfo)"
+    for name in standby.awaited_but_missing:
+        yield f"the removal of {name} from synchronized_standby_slots, which would stall the stream once promoted,"

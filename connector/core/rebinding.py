@@ -1,0 +1,81 @@
+"""Carries table state over to a server on which OIDs, column numbers and LSNs may all be others.
+
+Shown by tests/system/test_recover.py.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from connector.avro._reference import partition_of
+from connector.errors import Fatal
+from connector.model import Listed, Table
+from connector.state import Job, Seen, TopicState
+
+
+def oids_by_name(states: Iterable[TopicState], listing: Sequence[Listed]) -> dict[str, int]:
+    """For each topic, the table that has the name which its table last had."""
+    by_name = {listed.name: listed.oid for listed in listing if listed.is_table}
+    found = {s.topic: (s.seen and by_name.get(s.seen.name)) or by_name.get(s.table) for s in states}
+    return {topic: oid for topic, oid in found.items() if oid}
+
+
+def rebound(state: TopicState, table: Table | None, present_lsn: int, *, same_cluster: bool) -> TopicState:
+    state = state.model_copy(update={"since_lsn": min(state.since_lsn, present_lsn)})
+    if not same_cluster:
+        jobs = tuple(_from_the_start(job) for job in state.jobs)
+        state = state.model_copy(update={"own_types": {}, "jobs": jobs, "oid": state.oid if table else 0})
+    if not table or not state.seen:
+        return state
+    present = {attribute.name: attribute.number for attribute in table.attributes}
+    moved = {number: present[c.name] for number, c in state.seen.columns.items() if c.name in present}
+    if table.oid == state.oid and (same_cluster or len(moved) < len(state.seen.columns)):
+        return state  # the very table, whose numbers also follow a column that was renamed meanwhile
+    key = state.key
+    if key:
+        columns = tuple(column.model_copy(update={"number": moved.get(column.number, 0)}) for column in key.columns)
+        key = key.model_copy(update={"columns": columns})
+    seen_columns = {moved[number]: column for number, column in state.seen.columns.items() if number in moved}
+    return state.model_copy(
+        update={
+            "oid": table.oid,
+            "key": key,
+            "numbers": {name: moved[number] for name, number in state.numbers.items() if number in moved},
+            "seen": state.seen.model_copy(update={"columns": seen_columns}),
+            "jobs": tuple(_from_the_start(job) for job in state.jobs),
+        }
+    )
+
+
+def vouched_for(was: Seen | None, now: Seen) -> Seen:
+    """What the watch would have to remember, to find nothing but new columns and changes of the config."""
+    if was is None:
+        return now
+    columns = {
+        number: column.model_copy(update={"field": was.columns[number].field})
+        for number, column in now.columns.items()
+        if number in was.columns
+    }
+    filter_ = {} if was.where == now.where else {"where": was.where, "membership": ""}
+    return now.model_copy(update={"columns": columns, **filter_})
+
+
+def adopted(state: TopicState, sample: Sequence[tuple[int, bytes | None]]) -> TopicState:
+    """For a topic whose state is lost. `sample` has partitions and keys, which must stay as they are."""
+    if not state.key:
+        if all(record == (0, None) for record in sample):
+            return state
+    elif all(key and key[:5] == b"\0" + state.key.schema_id.to_bytes(4) for _, key in sample):
+        for count in range(state.partitions, 0, -1):  # partitions may have been added, and left empty
+            if all(partition_of(key or b"", count) == partition for partition, key in sample):
+                return state.model_copy(update={"partitions": count})
+    raise Fatal(
+        f"The records in {state.topic} have other keys or partitions than {state.table} would now get.",
+        "give the table a new `topic`.",
+    )
+
+
+def highest_serial(states: Mapping[str, TopicState]) -> int:
+    return max((job.serial for state in states.values() for job in state.jobs), default=0)
+
+
+def _from_the_start(job: Job) -> Job:
+    return job.model_copy(update={"cursor": None, "rows": 0, "partition": None})

@@ -1,0 +1,243 @@
+"""Turns the stream into whole, committed transactions in commit order, whichever way PostgreSQL sent them.
+
+The blocks of a running transaction and the rows of a prepared one go to a spool. At the commit they are replayed
+between a Begin and a Commit, as if they had come then. So nothing later on knows the difference, positions are the
+same either way, and nothing uncommitted gets past here.
+
+The server describes a relation only when it thinks that we lack the description. One in a spool may yet be rolled
+back, and one that is replayed may be older than the last. So descriptions are numbered as they arrive, a prepared
+transaction is given copies of those that it relies on, and after a replay the newest is in force again.
+
+A spool that overflows matters only if its transaction commits. Then all before that commit is delivered, and the
+next session asks for that transaction whole: a detour.
+
+If we die here: the spools go, and PostgreSQL sends their transactions again from their first rows.
+
+Shown by tests/unit/test_intake.py, tests/system/test_streaming.py and tests/system/test_prepared.py.
+"""
+
+from collections.abc import Iterator
+from itertools import count, groupby
+from operator import itemgetter
+from typing import NamedTuple
+
+from connector import pgoutput, ports
+from connector.errors import Gap, MalformedMessage, Reconnect, Transient
+from connector.model import Lsn
+from connector.pgoutput import RELATION, TAG_AT, XID_AT, XID_END
+from connector.spool import Spool, Spools
+
+BATCH_BYTES_MAX = 256 << 10
+
+_tag_of = itemgetter(slice(TAG_AT, TAG_AT + 1))  # empty for a keepalive
+_xid_of = itemgetter(slice(XID_AT, XID_END))
+_oid_of = _xid_of  # of a row or a Relation outside a block
+_NUMBER = slice(9, 17)  # a field of XLogData that nothing reads
+_ROWS = {b"I", b"U", b"D"}
+_CHANGES = _ROWS | {b"T", b"M"}
+_PLAIN = _CHANGES | {b"B", b"C", b"Y", b"O", b""}
+
+
+class Detour(NamedTuple):
+    """A transaction that no spool can hold."""
+
+    commit: pgoutput.Ending
+    message: bytes  # its Stream Commit or Commit Prepared
+
+
+class Overflow(Reconnect):
+    def __init__(self, reason: str, detour: Detour) -> None:
+        super().__init__(
+            f"The spool cannot hold the transaction that commits at {Lsn(detour.commit.lsn)} ({reason}), "
+            "so it is asked for again, whole"
+        )
+        self.detour = detour
+
+
+class Intake:
+    def __init__(
+        self, stream: ports.Stream, room: Spools, confirm_lsn: int, detour: Detour | None, *, streams_after_detour: bool
+    ) -> None:
+        """`confirm_lsn` is the checkpoint's."""
+        self._stream = stream
+        self._room = room
+        self._confirm_lsn = confirm_lsn
+        self._detour = detour
+        self._streams_after_detour = streams_after_detour
+        self._spools: dict[int, Spool] = {}
+        self._block: Spool | None = None  # between Stream Start and Stream Stop
+        self._preparing: tuple[int, Spool, set[bytes]] | None = None  # xid, spool, the relations described in it
+        self._direct: int | None = None  # a prepared transaction that is let through, as its commit is known
+        self._relations: dict[bytes, bytes] = {}  # each one's newest description that is in force
+        self._numbers = count(1)
+        self._batches: Iterator[list[bytes]] = iter(())
+        self.drained = True
+
+    @property
+    def in_block(self) -> bool:
+        return bool(self._block or self._preparing)
+
+    def receive(self) -> list[bytes]:
+        """Never waits. No messages may also mean that they went to a spool: see `drained`."""
+        if (batch := next(self._batches, None)) is not None:
+            return batch
+        messages = self._stream.receive()
+        self.drained = not messages
+        if not self.in_block and set(map(_tag_of, messages)) <= _PLAIN:
+            return messages
+        self._batches = self._sorted(messages)
+        return next(self._batches, [])
+
+    @property
+    def spooled_bytes(self) -> int:
+        return self._room.used_bytes
+
+    def confirmed(self, slot_lsn: int) -> None:
+        """A detour ends once no start would bring its transaction again."""
+        if self._detour and self._streams_after_detour and slot_lsn >= self._detour.commit.end_lsn:
+            raise Reconnect("The transaction that the spool could not hold is delivered, so streaming is on again")
+
+    def close(self) -> None:
+        for spool in self._spools.values():
+            spool.close()
+
+    def _sorted(self, messages: list[bytes]) -> Iterator[list[bytes]]:
+        batch: list[bytes] = []
+        size_bytes = 0
+        try:
+            for kind, run in groupby(messages, _tag_of):
+                for part in self._take(kind, list(run)):
+                    batch += part
+                    if (size_bytes := size_bytes + sum(map(len, part))) >= BATCH_BYTES_MAX:
+                        yield batch
+                        batch, size_bytes = [], 0
+        except (Overflow, Gap):
+            yield batch  # what came before it is sound
+            raise
+        except OSError as error:
+            raise Transient(f"Cannot read the spool: {error}") from None
+        yield batch
+
+    def _take(self, kind: bytes, run: list[bytes]) -> Iterator[list[bytes]]:
+        """`run` has messages of one kind."""
+        if kind in _CHANGES and self._block:
+            for xid, changes in groupby(run, _xid_of):
+                self._block.write(int.from_bytes(xid), [change[:XID_AT] + change[XID_END:] for change in changes])
+        elif kind in _CHANGES and self._preparing:
+            self._keep_prepared(kind, run, *self._preparing)
+        elif kind == b"Y" and self._block:
+            yield [message[:XID_AT] + message[XID_END:] for message in run]
+        elif kind in _PLAIN:
+            yield run
+        else:
+            for message in run:
+                yield from self._act_on(message)
+
+    def _act_on(self, message: bytes) -> Iterator[list[bytes]]:
+        match pgoutput.tag(message):
+            case pgoutput.RELATION:
+                yield self._describe(message)
+            case pgoutput.STREAM_START:
+                xid, first = pgoutput.stream_start(message)
+                self._block = self._open(xid) if first and xid not in self._spools else self._spool(xid)
+            case pgoutput.STREAM_STOP:
+                self._block = None
+            case pgoutput.STREAM_ABORT:
+                xid, subxid = pgoutput.stream_abort(message)
+                if xid == subxid:
+                    self._drop(xid)
+                elif xid in self._spools:
+                    self._spools[xid].roll_back(subxid)
+            case pgoutput.BEGIN_PREPARE:
+                yield self._begin_prepare(pgoutput.ending(message).xid)
+            case pgoutput.PREPARE | pgoutput.STREAM_PREPARE:
+                yield self._prepare(message)
+            case pgoutput.STREAM_COMMIT | pgoutput.COMMIT_PREPARED:
+                yield from self._commit(message, pgoutput.ending(message))
+            case pgoutput.ROLLBACK_PREPARED:
+                self._drop(pgoutput.ending(message).xid)
+                yield [message]
+            case _:
+                yield [message]  # to be refused in its turn
+
+    def _describe(self, message: bytes) -> list[bytes]:
+        message = message[: _NUMBER.start] + next(self._numbers).to_bytes(8) + message[_NUMBER.stop :]
+        if self._block:
+            self._block.write(int.from_bytes(_xid_of(message)), [message[:XID_AT] + message[XID_END:]])
+            return []
+        if self._preparing:
+            xid, spool, described = self._preparing
+            described.add(_oid_of(message))
+            spool.write(xid, [message])
+        self._relations[_oid_of(message)] = message
+        return [message]
+
+    def _begin_prepare(self, xid: int) -> list[bytes]:
+        detour = self._detour
+        if detour and (detour.commit.xid, detour.commit.lsn) == (xid, self._confirm_lsn):
+            self._direct = xid
+            return [detour.message, pgoutput.as_begin_and_commit(detour.message)[0]]
+        self._preparing = xid, self._open(xid), set()
+        return []
+
+    def _keep_prepared(self, kind: bytes, run: list[bytes], xid: int, spool: Spool, described: set[bytes]) -> None:
+        oids = set(map(_oid_of, run)) if kind in _ROWS else set()
+        if kind == b"T":
+            oids = {oid.to_bytes(4) for message in run for oid in pgoutput.truncate(message).oids}
+        for oid in (oids - described) & self._relations.keys():
+            described.add(oid)
+            spool.write(xid, [self._relations[oid]])
+        spool.write(xid, run)
+
+    def _prepare(self, message: bytes) -> list[bytes]:
+        xid, self._preparing = pgoutput.ending(message).xid, None
+        if self._detour and xid == self._direct:
+            return [pgoutput.as_begin_and_commit(self._detour.message)[1]]
+        if xid not in self._spools:  # the server found it rolled back before it had sent a row
+            self._open(xid)
+        return [message]
+
+    def _commit(self, message: bytes, commit: pgoutput.Ending) -> Iterator[list[bytes]]:
+        prepared, delivered = commit.gid is not None, commit.lsn < self._confirm_lsn
+        if prepared and commit.xid not in self._spools:
+            if not delivered and commit.xid != self._direct:
+                raise Gap(
+                    f"The prepared transaction {commit.gid!r} committed at {Lsn(commit.lsn)}, and PostgreSQL did "
+                    "not send its rows."
+                )
+            return
+        spool = self._spool(commit.xid)
+        if spool.overflow and not (prepared and delivered):
+            yield [pgoutput.as_keepalive(commit.lsn)]
+            raise Overflow(spool.overflow, Detour(commit, message))
+        first, last = pgoutput.as_begin_and_commit(message)
+        yield [message, first] if prepared else [first]
+        yield from () if spool.overflow else self._replay(spool)
+        yield [last]
+        self._drop(commit.xid)
+
+    def _replay(self, spool: Spool) -> Iterator[list[bytes]]:
+        replayed: dict[bytes, bytes] = {}
+        for frame in spool.frames():
+            if frame[0][TAG_AT] == RELATION:  # it has a frame to itself
+                replayed[_oid_of(frame[0])] = frame[0]
+            yield frame
+        for oid, relation in replayed.items():
+            if (newest := self._relations.get(oid, relation))[_NUMBER] > relation[_NUMBER]:
+                yield [newest]
+            else:
+                self._relations[oid] = relation
+
+    def _open(self, xid: int) -> Spool:
+        self._drop(xid)
+        self._spools[xid] = Spool(self._room, xid)
+        return self._spools[xid]
+
+    def _spool(self, xid: int) -> Spool:
+        if xid not in self._spools:
+            raise MalformedMessage(f"the transaction {xid} goes on, and never began")
+        return self._spools[xid]
+
+    def _drop(self, xid: int) -> None:
+        if spool := self._spools.pop(xid, None):
+            spool.close()

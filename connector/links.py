@@ -1,0 +1,124 @@
+"""The connections to the three servers that a session or `recover` works with, and the state read through them."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+
+from connector.config import Settings
+from connector.errors import Stopped
+from connector.kafka.client import Clients, check_properties
+from connector.kafka.reader import Reader
+from connector.kafka.topics import Topics
+from connector.kafka.writer import Writer
+from connector.model import TopicKind, WantedTopic
+from connector.postgres.catalog import Catalog
+from connector.postgres.connect import connect, parse_dsn
+from connector.postgres.publication import Publication
+from connector.postgres.replication import Replication
+from connector.postgres.rows import Rows
+from connector.postgres.server import ServerFacts
+from connector.registry import Registry
+from connector.state import Checkpoint, OwnTopics, TopicState
+from connector.survey import Surveyor
+
+log = logging.getLogger(__name__)
+
+POLL_S = 0.1
+REMINDER_S = 30.0
+
+
+class Links:
+    """PostgreSQL is connected at once, and Kafka in two later steps. `opened` closes them all."""
+
+    def __init__(self, settings: Settings, opened: ExitStack) -> None:
+        parse_dsn(settings.postgres)
+        check_properties(settings)
+        self.settings = settings
+        self.own = OwnTopics.under(settings.topic_prefix)
+        self.opened = opened
+        self.registry = opened.enter_context(closing(Registry(settings.schema_registry)))
+        self.stream = opened.enter_context(closing(Replication(settings.postgres)))
+        self.place = self.stream.connection.place
+        connection = opened.enter_context(closing(connect(settings.postgres, place=self.place)))
+        self.facts = ServerFacts(connection)
+        self.catalog = Catalog(connection)
+        self.publication = Publication(connection, settings)
+        self.facts.check()
+
+    def open_kafka(self) -> None:
+        self.clients = Clients(self.settings)
+        self.topics = Topics(self.clients)
+        self.topics.say_if_unreachable()
+        self.reader = self.opened.enter_context(closing(Reader(self.clients, self.topics)))
+
+    def fence(self) -> None:
+        existing, prefix = self.topics.partition_counts(), f"{self.settings.topic_prefix}."
+        ours = {state.topic for state in self.states(settled=False)}
+        ours |= {entry.topic for entry in self.settings.tables if entry.topic}
+        limit = self.topics.smallest_batch_limit([name for name in existing if name in ours or name.startswith(prefix)])
+        self.writer = self.opened.enter_context(closing(Writer(self.clients, limit, self.stream.wake)))
+        self.writer.fence()
+
+    def checkpoint(self, *, settled: bool) -> Checkpoint | None:
+        topic = self.own.checkpoint
+        content = self.reader.last(topic, settled=settled) if topic in self.topics.partition_counts() else None
+        return None if content is None else Checkpoint.parse(content, topic)
+
+    def states(self, *, settled: bool) -> list[TopicState]:
+        topic = self.own.tables
+        contents = self.reader.latest(topic, settled=settled) if topic in self.topics.partition_counts() else {}
+        return [TopicState.parse(content, topic) for content in contents.values()]
+
+    def ensure_own_topics(self) -> None:
+        own, settings = self.own, self.settings
+        kinds = {
+            **dict.fromkeys((own.checkpoint, own.tables, own.commands), TopicKind.STATE),
+            own.journal: TopicKind.JOURNAL,
+            own.status: TopicKind.STATUS,
+            own.sequences: TopicKind.STATE if settings.sequences else None,
+            own.transaction: TopicKind.EVENTS if settings.transaction_events else None,
+            own.message: TopicKind.EVENTS if settings.messages else None,
+        }
+        self.topics.ensure([WantedTopic(name, kind) for name, kind in kinds.items() if kind])
+
+    def surveyor(self) -> Surveyor:
+        return Surveyor(self.settings, self.catalog, self.publication, self.topics, self.reader, self.registry)
+
+    def rows(self) -> Rows:
+        return Rows(self.settings, self.place)
+
+    def present_lsn(self) -> int:
+        lsn = self.facts.present_lsn()
+        if self.facts.wal().flush_lsn < lsn:
+            self.facts.hasten_flush()
+        return lsn
+
+    def await_writer(self) -> None:
+        while not self.writer.idle:
+            self.writer.check()
+            self.stream.wait(POLL_S, for_messages=False)
+
+
+class Patience:
+    """Waits for as long as it takes, says for what, and gives way to a stop."""
+
+    def __init__(self, stop: threading.Event, tell: Callable[[str], None] = lambda _: None) -> None:
+        self._stop = stop
+        self._tell = tell
+        self._reminded_at = float("-inf")
+
+    def wait(self, obstacle: Callable[[], str | bool]) -> None:
+        """An obstacle that is just True is not worth a word."""
+        while what := obstacle():
+            self.still_waiting(what if isinstance(what, str) else None)
+            self._stop.wait(POLL_S)
+
+    def still_waiting(self, what: str | None) -> None:
+        if self._stop.is_set():
+            raise Stopped
+        if what and time.monotonic() - self._reminded_at >= REMINDER_S:
+            self._reminded_at = time.monotonic()
+            log.info("Waiting for %s", what)
+            self._tell(what)

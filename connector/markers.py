@@ -1,0 +1,56 @@
+"""Transaction events: where each source transaction begins and ends, and how many events it had.
+
+They are records in the outbox like rows, and the counts of a transaction that is cut go into its checkpoint.
+
+Shown by tests/system/test_messages.py.
+"""
+
+from connector.avro.own import Encoder
+from connector.core.outbox import Outbox
+from connector.core.progress import Progress
+from connector.model import Stamp
+from connector.pgoutput import Ending
+
+
+class Markers:
+    def __init__(self, encoder: Encoder, outbox: Outbox, progress: Progress) -> None:
+        self._encoder = encoder
+        self._outbox = outbox
+        self._progress = progress
+        self._stamp = Stamp(None, 0, 0, 0)
+        self._gid: str | None = None
+        self._begin_is_due = False
+
+    def begin(self, stamp: Stamp, gid: str | None, *, is_new: bool) -> None:
+        """BEGIN waits for the first event, so that a transaction on other tables leaves no trace."""
+        self._stamp, self._gid, self._begin_is_due = stamp, gid, is_new
+
+    def count(self, source: str, events: int) -> None:
+        """Call before those events are added."""
+        if events:
+            self._begin()
+            if (counts := self._progress.counts) is not None:
+                counts[source] = counts.get(source, 0) + events
+
+    def end(self) -> None:
+        if self._gid is not None:
+            self._begin()  # each PREPARE gets its outcome
+        if self._progress.counts is not None:
+            self._mark("END", self._progress.counts)
+
+    def alone(self, status: str, ending: Ending) -> None:
+        if self._progress.published_alone(ending.end_lsn):
+            record = self._encoder.record(status=status, txId=ending.xid, gid=ending.gid, ts_us=ending.time_us)
+            self._outbox.add([record])
+
+    def _begin(self) -> None:
+        if self._begin_is_due:
+            self._begin_is_due, self._progress.counts = False, {}
+            self._mark("BEGIN", None)
+
+    def _mark(self, status: str, counts: dict[str, int] | None) -> None:
+        xid, ts_us, _, commit_lsn = self._stamp
+        record = self._encoder.record(
+            status=status, txId=xid, gid=self._gid, commit_lsn=commit_lsn, ts_us=ts_us, event_counts=counts
+        )
+        self._outbox.add([record])

@@ -1,0 +1,85 @@
+"""Publishes the status. One thread asks PostgreSQL and another tells Kafka, so that neither can silence the other."""
+
+import logging
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+
+from connector.config import Settings
+from connector.core.health import Health, Probe
+from connector.kafka.client import Clients
+from connector.kafka.status import StatusWriter
+from connector.postgres.probe import Prober
+from connector.state import OwnTopics
+from connector.status import INTERVAL_S, Status
+from connector.vitals import Vitals
+
+log = logging.getLogger(__name__)
+
+LAST_WORD_S = 0.7
+STALE_PROBE_S = 3 * INTERVAL_S
+
+
+class Monitor:
+    def __init__(self, settings: Settings, vitals: Vitals) -> None:
+        self.settings = settings  # replaced when they are read again
+        self._vitals = vitals
+        self._health = Health(settings.name, f"{socket.gethostname()}:{os.getpid()}")
+        self._probe: tuple[float, Probe | None] = 0.0, None
+        self._probe_is_due = threading.Event()
+        self._ending = False
+        self._said: set[str] = set()
+        self._publisher = self._thread(self._publish_on)
+        self._thread(self._probe_on)
+
+    def say_last_word(self) -> None:
+        self._ending = True
+        self._vitals.changed.set()
+        self._publisher.join(LAST_WORD_S)
+
+    def _probe_on(self) -> None:
+        prober = Prober()
+        while True:
+            self._probe_is_due.wait(INTERVAL_S)
+            self._probe_is_due.clear()
+            probe = prober.probe(self.settings)
+            self._probe = time.monotonic(), probe
+            self._vitals.changed.set()
+
+    def _publish_on(self) -> None:
+        vitals, settings, writer, last_phase = self._vitals, None, None, None
+        while True:
+            vitals.changed.wait(INTERVAL_S + 1)  # each probe sets it
+            vitals.changed.clear()
+            ending, phase, (probed_at, probe) = self._ending, vitals.phase, self._probe
+            if phase.pulse and phase != last_phase:
+                self._probe_is_due.set()
+            if not writer or not settings or settings.kafka != self.settings.kafka:
+                settings = self.settings
+                writer = StatusWriter(Clients(settings), OwnTopics.under(settings.topic_prefix).status)
+            last_phase, pulse = phase, phase.pulse() if phase.pulse else vitals.last_pulse
+            probe = probe if time.monotonic() - probed_at < STALE_PROBE_S else None
+            status = self._health.status(time.time(), phase, pulse, probe, vitals.jobs, vitals.restarts)
+            if phase.pulse and probe:
+                self._log_news(status)
+            writer.send(status)
+            if ending:
+                return
+
+    def _log_news(self, status: Status) -> None:
+        lines = dict.fromkeys(status.warnings, logging.WARNING)
+        if failover := status.failover:
+            verdict = {"yes": "would", "no": "would not", "unknown": "may or may not"}[failover.survives]
+            missing = f". Missing: {'; '.join(failover.missing)}" if failover.missing else ""
+            lines[f"The slot {verdict} survive a failover{missing}"] = logging.INFO
+        for line in lines.keys() - self._said:
+            log.log(lines[line], "%s", line)
+        self._said = set(lines)
+
+    @staticmethod
+    def _thread(work: Callable[[], None]) -> threading.Thread:
+        thread = threading.Thread(target=work, name="monitor", daemon=True)
+        thread.start()
+        return thread

@@ -1,0 +1,91 @@
+"""What the status says of PostgreSQL, read on connections that the pipeline does not use."""
+
+from contextlib import suppress
+from typing import Any
+
+from connector.config import Settings
+from connector.core.health import Probe
+from connector.core.readiness import Primary, Standby, readiness
+from connector.errors import Fatal, Transient
+from connector.model import FAILOVER_SINCE
+from connector.postgres.connect import Connection, connect, parse_dsn
+from connector.status import Failover, PreparedTransaction, SlotStatus
+
+PREPARED_MAX = 20
+
+_SLOT = """
+    SELECT coalesce(pg_current_wal_lsn() - restart_lsn, 0)::int8, safe_wal_size,
+        coalesce((to_jsonb(s) -> 'failover')::bool, false),
+        (SELECT wait_event FROM pg_stat_activity WHERE pid = active_pid) = 'WaitForStandbyConfirmation'
+    FROM pg_replication_slots s WHERE slot_name = %s
+"""
+_PREPARED = f"""
+    SELECT gid, extract(epoch FROM now() - prepared)::float8 FROM pg_prepared_xacts
+    WHERE database = current_database() ORDER BY prepared LIMIT {PREPARED_MAX}
+"""
+_PHYSICAL = "SELECT slot_name, active FROM pg_replication_slots WHERE slot_type = 'physical'"
+_STANDBY = """
+    SELECT current_setting('sync_replication_slots')::bool, current_setting('hot_standby_feedback')::bool,
+        current_setting('primary_slot_name'),
+        EXISTS (SELECT FROM pg_replication_slots
+                WHERE slot_name = %s AND synced AND NOT temporary AND invalidation_reason IS NULL)
+    WHERE pg_is_in_recovery()
+"""
+
+
+class Prober:
+    def __init__(self) -> None:
+        self._primary: Connection | None = None
+        self._others: dict[str, Connection] = {}
+
+    def probe(self, settings: Settings) -> Probe | None:
+        """None if the primary does not answer."""
+        try:
+            self._primary = self._primary or connect(settings.postgres)
+            return self._read(self._primary, settings)
+        except (Transient, Fatal):
+            for connection in (self._primary, *self._others.values()):
+                if connection:
+                    connection.close()
+            self._primary, self._others = None, {}
+            return None
+
+    def _read(self, primary: Connection, settings: Settings) -> Probe:
+        slot, failover, waits_for_standby = None, None, False
+        for retained, headroom, failover_slot, waits in primary.rows(_SLOT, settings.slot):
+            slot, waits_for_standby = SlotStatus(retained_bytes=retained, headroom_bytes=headroom), bool(waits)
+            failover = self._readiness(primary, settings, failover_slot)
+        prepared = tuple(PreparedTransaction(gid=gid, age_s=age) for gid, age in primary.rows(_PREPARED))
+        flush_lsn = primary.value("SELECT (pg_current_wal_flush_lsn() - '0/0')::int8")
+        return Probe(flush_lsn, slot, prepared, failover, waits_for_standby)
+
+    def _readiness(self, primary: Connection, settings: Settings, failover_slot: bool) -> Failover:
+        facts = Primary(primary.version, failover_slot, _awaited(primary), dict(primary.rows(_PHYSICAL)))
+        places = _other_places(parse_dsn(settings.postgres), primary) if primary.version >= FAILOVER_SINCE else {}
+        return readiness(facts, {host: self._standby(settings, host, place) for host, place in places.items()})
+
+    def _standby(self, settings: Settings, host: str, place: dict[str, Any]) -> Standby | None:
+        with suppress(Transient, Fatal):
+            connection = self._others[host] = self._others.get(host) or connect(settings.postgres, place=place)
+            physical = dict(connection.rows(_PHYSICAL))
+            missing = [name for name in _awaited(connection) if name not in physical]
+            return next((Standby._make([*row, missing]) for row in connection.rows(_STANDBY, settings.slot)), None)
+        if broken := self._others.pop(host, None):
+            broken.close()
+        return None
+
+
+def _awaited(connection: Connection) -> list[str]:
+    text = connection.value("SELECT current_setting('synchronized_standby_slots', true)") or ""
+    return [name for part in text.split(",") if (name := part.strip().strip('"'))]
+
+
+def _other_places(options: dict[str, Any], primary: Connection) -> dict[str, dict[str, Any]]:
+    lists = {name: str(options.get(name, "")).split(",") for name in ("host", "hostaddr", "port")}
+    places = {}
+    for at in range(count := max(map(len, lists.values()))):
+        host, address, port = (values[at] if len(values) == count else values[0] for values in lists.values())
+        if count > 1 and (host or address, int(port or 5432)) != (primary.info.host, primary.info.port):
+            place = {"host": host, "hostaddr": address, "port": port, "target_session_attrs": "any"}
+            places[f"{host or address}:{port or 5432}"] = place | {"connect_timeout": 2}
+    return places

@@ -1,0 +1,211 @@
+"""`walferry recover`: begins a new epoch where the stream cannot go on, and leaves the mending to `run`.
+
+All that can be refused is refused first. Then the old checkpoint is marked, so that no `run` takes a new slot for
+the old one. The new checkpoint, the tables' state and their backfills and sweeps commit in one Kafka transaction.
+
+If we die here: either that transaction committed, or `run` exits 3 as before, and `recover` can be run again.
+
+Shown by tests/system/test_recover.py and tests/system/test_failover.py.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+from connector import beginning
+from connector.books import Books
+from connector.config import Settings
+from connector.core import drift, rebinding, resume
+from connector.errors import Fatal
+from connector.kafka.status import recent_statuses
+from connector.links import Links, Patience
+from connector.model import Lsn, Server, Slot
+from connector.state import Checkpoint, Job, JournalEntry, TopicState
+from connector.survey import Survey
+
+LOCK_WAIT_S = 2.0  # for the server to notice that a connector has just gone
+
+
+@dataclass
+class Recovery:
+    settings: Settings
+    backfill: bool
+    keep_slot: bool
+    say: Callable[[str], None]
+
+    def run(self) -> None:
+        with ExitStack() as opened:
+            self._links = links = Links(self.settings, opened)
+            self._lock()
+            self._server = server = links.stream.identify()
+            resume.check_features(self.settings, server)
+            links.open_kafka()
+            self._check_nobody_runs_elsewhere(links.checkpoint(settled=False), server)
+            links.fence()
+            self._recover(links.checkpoint(settled=True), links.facts.slot(self.settings.slot))
+
+    def _lock(self) -> None:
+        deadline = time.monotonic() + LOCK_WAIT_S
+        while not self._links.stream.try_lock(self.settings.name):
+            if time.monotonic() > deadline:
+                raise Fatal(f"The connector {self.settings.name} is running.", "stop each instance first.")
+            time.sleep(0.05)
+
+    def _check_nobody_runs_elsewhere(self, stored: Checkpoint | None, server: Server) -> None:
+        """Our lock says nothing of a connector that still reads the old server."""
+        links = self._links
+        if not stored:
+            return
+        resume.check_name(stored, self.settings)
+        if resume.is_of(stored, server) and stored.timeline == server.timeline.number:
+            return
+        known = links.own.status in links.topics.partition_counts()
+        for status in recent_statuses(links.reader, links.own.status) if known else ():
+            if status.state in ("streaming", "idle", "stuck") and not status.is_silent(time.time()):
+                raise Fatal(
+                    f"The connector {status.name} is running on {status.instance}, against another server.",
+                    "stop each instance first. One that was killed counts as running for 20 s.",
+                )
+
+    def _recover(self, stored: Checkpoint | None, slot: Slot | None) -> None:
+        links = self._links
+        states = links.states(settled=True)
+        continued, fault = self._diagnose(stored, slot, len(states))
+        if not (fault or self.backfill):
+            self.say("The stream can go on exactly from its checkpoint, so there is nothing to do.")
+            return
+        self._check_slot(slot)
+        rebound = self._rebound(states, same_cluster=bool(stored and resume.is_of(stored, self._server)))
+        surveyor = links.surveyor()
+        survey = surveyor.survey(rebound, first_start=False, adopting=True)
+        if not (stored or states or survey.adopted or self.keep_slot):
+            self.say("This connector has never run, so there is nothing to do. `walferry run` makes its first start.")
+            return
+        if stored:
+            resume.with_mask(stored, self.settings)
+        unpublished = {each.table.oid for each in survey.candidates if each.table}
+        unpublished = {oid for oid in unpublished if self.keep_slot and not links.publication.member(oid)}
+        epoch = max(self._last_epoch(stored) + 1, int(time.time()))
+        self._say_plan(fault, stored, slot, survey, epoch)
+
+        links.ensure_own_topics()
+        if stored:
+            Books(links, stored.model_copy(update={"recovering": True}), states).commit()
+        surveyor.establish(survey, patient=True)
+        if survey.locked:
+            raise Fatal("A table is locked, and could not be published.", "run `walferry recover` again.")
+        checkpoint = self._begin(continued, slot, epoch)
+        carried = {
+            "serial": max(stored.serial if stored else 0, rebinding.highest_serial(rebound)),
+            "state_count": len(states),
+            "mask_fingerprint": stored.mask_fingerprint if stored else None,
+        }
+        books = Books(links, resume.with_mask(checkpoint.model_copy(update=carried), self.settings), states)
+        books.journal.note("recovery", None, f"Epoch {epoch} begins at {Lsn(checkpoint.confirm_lsn)}. {fault or ''}")
+        for state in rebound.values():
+            books.captures.store(state)
+        self._vouch(survey, unpublished)
+        emptied = links.topics.never_written([state.topic for state in states if state.value_schema_id is not None])
+        books.watch(surveyor, lambda: None).take_in(survey, emptied=emptied)
+        for capture in books.captures.active.values():
+            if self.backfill and capture.published:
+                books.captures.plan(capture, Job(requested=True))
+                if capture.state.key:
+                    books.captures.plan(capture, drift.SWEEP)
+        books.commit()
+        self.say("Done. Start the connector with `walferry run`.")
+
+    def _diagnose(
+        self, stored: Checkpoint | None, slot: Slot | None, state_count: int
+    ) -> tuple[Checkpoint | None, str | None]:
+        """The checkpoint, if the slot could continue it, and what is wrong."""
+        exists, continued = self._links.publication.read(), None
+        if not stored:
+            return None, "There is no checkpoint."
+        try:
+            resume.check_owner(stored.model_copy(update={"recovering": False}), self.settings, self._server)
+            continued = resume.continued(stored, self._server, slot, publication_exists=exists)
+            resume.check_owner(stored, self.settings, self._server)
+            resume.check_states(stored, state_count)
+        except Fatal as error:
+            return continued, getattr(error, "finding", f"The config differs: {error.problem}")
+        assert slot
+        changes_mode = slot.two_phase != self.settings.postgres.two_phase and not self.keep_slot
+        return continued, "The slot was made for another `two_phase`." if changes_mode else None
+
+    def _check_slot(self, slot: Slot | None) -> None:
+        name, without = self.settings.slot, "leave out --keep-slot, to make a new one."
+        if self.keep_slot and (not slot or slot.lost):
+            raise Fatal(f"The slot {name} {'was invalidated' if slot else 'is not there'}.", without)
+        if self.keep_slot and not self._links.publication.read():
+            problem = f"There is no publication {self.settings.publication}, and the slot cannot be read without it."
+            raise Fatal(problem, f"set `postgres.publication` to the slot's own, or {without}")
+        if slot:
+            beginning.check_free(name, replace(slot, lost=False), self._server)
+        if slot and self.keep_slot:
+            resume.check_two_phase(self.settings, self._server, slot)
+
+    def _rebound(self, states: list[TopicState], *, same_cluster: bool) -> dict[str, TopicState]:
+        catalog = self._links.catalog
+        oids = rebinding.oids_by_name(states, catalog.listing())
+        if not (same_cluster or oids) and any(state.captured for state in states):
+            raise Fatal(
+                f"The database {self._server.database} has none of the tables that this connector captured.",
+                "correct `postgres.dsn`, or restore the tables first.",
+            )
+        tables, lsn = catalog.tables(set(oids.values()), with_partitions=False), self._server.flush_lsn
+        return {
+            state.topic: rebinding.rebound(state, tables.get(oids.get(state.topic, 0)), lsn, same_cluster=same_cluster)
+            for state in states
+        }
+
+    def _last_epoch(self, stored: Checkpoint | None) -> int:
+        links, topic = self._links, self._links.own.journal
+        if stored:
+            return stored.epoch
+        entry = links.reader.last(topic, settled=True) if topic in links.topics.partition_counts() else None
+        return JournalEntry.parse(entry, topic).epoch if entry else int(time.time())
+
+    def _say_plan(
+        self, fault: str | None, stored: Checkpoint | None, slot: Slot | None, survey: Survey, epoch: int
+    ) -> None:
+        name, tables = self.settings.slot, sum(bool(each.table) for each in survey.candidates)
+        self.say(fault or "No gap shows from here, but the stream is begun anew as asked.")
+        self.say("Walferry will now:")
+        if slot and self.keep_slot:
+            self.say(f"  - go on from the slot {name}, which stands at {Lsn(slot.confirmed_lsn)};")
+        else:
+            self.say(f"  - {'drop the slot and make it again' if slot else 'make the slot'}: {name};")
+        self.say(f"  - begin the epoch {epoch}, in the same topics and with the same keys;")
+        if self.backfill:
+            self.say(
+                f"  - have {tables} tables backfilled and swept at the next `run`, so that their topics equal them."
+            )
+        else:
+            self.say(
+                "  - read no table again. What was written before the slot's position, and is not in Kafka, is lost."
+            )
+        if stored and stored.slot != name and self._links.facts.slot(stored.slot):
+            self.say(f"The old slot is left, and keeps WAL: SELECT pg_drop_replication_slot('{stored.slot}');")
+
+    def _begin(self, continued: Checkpoint | None, slot: Slot | None, epoch: int) -> Checkpoint:
+        if self.keep_slot and continued:
+            return continued.model_copy(update={"epoch": epoch, "recovering": False})
+        if self.keep_slot and slot:
+            return resume.first_checkpoint(self.settings, self._server, slot.confirmed_lsn, epoch)
+        if slot:
+            self._links.stream.drop_slot(self.settings.slot)
+        return beginning.on_new_slot(self._links, self._server, epoch, Patience(threading.Event()))
+
+    def _vouch(self, survey: Survey, unpublished: set[int]) -> None:
+        """Keeps the watch from taking the new server for so many swapped tables."""
+        for each in survey.candidates:
+            state, table, topic = each.state, each.table, each.choice.topic
+            if not (state and table and each.fit and each.member):
+                continue
+            # A table that is new to Kafka, or to the slot that is kept, is backfilled in any case.
+            if (state.seen or topic in survey.adopted) and table.oid not in unpublished:
+                now = drift.see(table, each.fit.layout, each.member.token, each.choice.entry.where)
+                each.state = state.model_copy(update={"seen": rebinding.vouched_for(state.seen, now)})

@@ -1,0 +1,115 @@
+"""Publishes sequences, which the stream does not carry.
+
+They are polled as each Kafka transaction ends, and so after its rows were committed in PostgreSQL. What is published
+with those rows is therefore at least every id that a sequence gave them. A locked sequence is left for later.
+
+If we die here: values and rows commit together or not at all, and the next start reads the values from their topic.
+
+Shown by tests/system/test_sequences.py.
+"""
+
+import logging
+from collections.abc import Iterable, Sequence
+
+from connector import ports
+from connector.avro import own
+from connector.captures import Captures
+from connector.config.patterns import pattern
+from connector.core.extremes import Extremes, Published
+from connector.core.outbox import Outbox
+from connector.core.progress import Progress
+from connector.errors import BadSetting, Fatal, nearest, raise_all
+from connector.model import ListedSequence, Record, SequenceValue, Table, TableName
+
+log = logging.getLogger(__name__)
+
+OWNED = "owned"
+IDLE_POLL_S, LISTING_S = 1.0, 3.0
+TRIES = 3
+
+
+def published_values(contents: Iterable[bytes]) -> dict[TableName, Published]:
+    events = (own.decode(own.SEQUENCE.value, content) for content in contents)
+    return {TableName(e["schema"], e["name"]): Published(e["last_value"], e["increment"], e["reset"]) for e in events}
+
+
+class Sequences:
+    def __init__(
+        self, entries: Sequence[str], reader: ports.SequenceReader, server: ports.Server, published: Iterable[bytes]
+    ) -> None:
+        self._entries = entries
+        self._reader = reader
+        self._server = server
+        self._published = published_values(published)
+        self._chosen: list[ListedSequence] = []
+        self._listed_for: object = None
+        self._listed_at = self._polled_at = float("-inf")
+
+    def check(self, tables: Iterable[Table], *, strictly: bool) -> None:
+        """Before anything is made. `strictly`: a name that nothing ever had is a mistake."""
+        names = [sequence.name for sequence in self._list(tables)]
+        for at, entry in enumerate(self._entries):
+            if entry == OWNED or any(map(pattern(entry).matches, names)):
+                continue
+            if strictly and (name := pattern(entry).name) and name not in self._published:
+                near = nearest(entry, [OWNED]) or nearest(str(name), map(str, names))
+                fix = f"did you mean {near}?" if near else "create it, or remove the entry."
+                raise BadSetting(("sequences", at), f"the database has no sequence {name}.", fix)
+            log.warning("No sequence matches %s", entry)
+
+    def start(self, captures: Captures, outbox: Outbox, progress: Progress, encoder: own.Encoder) -> None:
+        self._captures, self._outbox, self._progress, self._encoder = captures, outbox, progress, encoder
+        self._extremes = Extremes(self._published, progress.sequence_floors)
+        outbox.last_records = self._poll
+
+    def tick(self, now: float) -> None:
+        """Call between source transactions."""
+        if now - self._listed_at >= LISTING_S:
+            self._listed_at, self._listed_for = now, None
+        if now - max(self._polled_at, self._outbox.checkpointed_at) >= IDLE_POLL_S:
+            self._polled_at, floors = now, self._progress.sequence_floors
+            if records := self._poll():
+                self._outbox.add(records)
+            if records or floors != self._progress.sequence_floors:
+                self._outbox.commit(now)
+
+    def _poll(self) -> list[Record]:
+        extremes = self._extremes
+        news = extremes.take(self._values())
+        extremes.settle(self._progress.confirm_lsn)
+        if extremes.wants_mark:
+            extremes.mark(self._server.present_lsn())
+            extremes.settle(self._progress.confirm_lsn)
+        self._progress.sequence_floors = extremes.floors()
+        return [
+            self._encoder.record(schema=name.schema, name=name.table, **value._asdict()) for name, value in news.items()
+        ]
+
+    def _values(self) -> dict[TableName, SequenceValue]:
+        for _ in range(TRIES):
+            if (listed_for := (self._captures.activations, self._reader.digest())) != self._listed_for:
+                self._list(capture.table for capture in self._captures.active.values() if capture.table)
+                self._listed_for = listed_for
+            if (values := self._reader.values(self._chosen)) is not None:
+                return {sequence.name: values[sequence.oid] for sequence in self._chosen if sequence.oid in values}
+            self._listed_for = None
+        return {}
+
+    def _list(self, tables: Iterable[Table]) -> list[ListedSequence]:
+        """Chooses anew, and returns all that there are."""
+        listing = self._reader.listing([each.oid for table in tables for each in (table, *table.partitions)])
+        patterns = [pattern(entry) for entry in self._entries if entry != OWNED]
+        self._chosen = [
+            sequence
+            for sequence in listing
+            if (sequence.owned and OWNED in self._entries) or any(each.matches(sequence.name) for each in patterns)
+        ]
+        raise_all([_unreadable(sequence.name) for sequence in self._chosen if not sequence.may_read])
+        return listing
+
+
+def _unreadable(name: TableName) -> Fatal:
+    return Fatal(
+        f"This role may not read the sequence {name}.",
+        f"GRANT SELECT ON SEQUENCE {name} TO the role, which also needs USAGE on its schema.",
+    )

@@ -1,0 +1,85 @@
+"""The records of the status topic. Later releases may add fields, states and warnings."""
+
+from typing import Literal
+
+from connector.state import Stored, Value
+
+INTERVAL_S = 5.0
+SILENT_AFTER_S = 3 * INTERVAL_S + 5
+
+State = Literal[
+    "starting", "waiting", "standing_by", "streaming", "idle", "stuck", "retrying", "stopped", "failed", "gap"
+]
+
+
+class SlotStatus(Value):
+    retained_bytes: int
+    """The WAL that the server keeps for this slot."""
+    headroom_bytes: int | None
+    """How much more WAL may be written before the slot is lost. Null without max_slot_wal_keep_size."""
+    seconds_left: float | None = None
+    """Until then, at the pace of the last minutes. Null while the headroom does not shrink."""
+
+
+class PreparedTransaction(Value):
+    gid: str
+    age_s: float
+
+
+class Failover(Value):
+    survives: Literal["yes", "no", "unknown"]
+    """Whether the stream would resume exactly if a standby were promoted now."""
+    missing: tuple[str, ...] = ()
+
+
+class JobStatus(Value):
+    job: str
+    rows: int
+    estimate: int | None
+    rows_per_second: float
+    seconds_left: float | None
+    waits_for: str | None
+
+
+class Counts(Value):
+    """Since the process started."""
+
+    records: int
+    commits: int
+    restarts: int
+
+
+class Status(Stored):
+    """One instance's state. The record's key is `instance`. What PostgreSQL did not answer is null."""
+
+    name: str
+    instance: str
+    ts_ms: int
+    state: State
+    reason: str | None
+    epoch: int | None
+    delivered_lsn: int | None
+    """Each transaction that commits below it is in Kafka."""
+    lag_bytes: int | None
+    lag_seconds: float | None
+    spooled_bytes: int
+    slot: SlotStatus | None
+    prepared: tuple[PreparedTransaction, ...] | None
+    """The database's undecided prepared transactions, the oldest first."""
+    failover: Failover | None
+    jobs: tuple[JobStatus, ...]
+    counts: Counts
+    warnings: tuple[str, ...]
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in ("stopped", "failed", "gap")
+
+    def is_silent(self, now_s: float) -> bool:
+        return not self.has_ended and now_s - self.ts_ms / 1000 > SILENT_AFTER_S
+
+    def is_present(self, now_s: float) -> bool:
+        return not (self.has_ended or self.is_silent(now_s))
+
+    def is_healthy(self, now_s: float) -> bool:
+        return self.state in ("streaming", "idle") and not self.is_silent(now_s)

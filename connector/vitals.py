@@ -1,0 +1,33 @@
+"""What the sessions tell the monitor, which runs on threads of its own."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from connector.core.health import Phase, Pulse
+from connector.model import JobProgress
+from connector.status import State
+
+
+class Vitals:
+    def __init__(self) -> None:
+        self.phase = Phase("starting")  # replaced whole, so that a reader sees one or the other
+        self.changed = threading.Event()
+        self.jobs: list[JobProgress] = []
+        self.last_pulse: Pulse | None = None
+        self.restarts = 0
+
+    def enter(self, state: State, reason: str | None = None) -> None:
+        self.phase = self.phase._replace(state=state, reason=reason, pulse=None)
+        self.changed.set()
+
+    @contextmanager
+    def running(self, pulse: Callable[[], Pulse]) -> Iterator[None]:
+        began = self.phase = self.phase._replace(state="streaming", reason=None, pulse=pulse)
+        self.changed.set()
+        try:
+            yield
+        finally:
+            last = self.last_pulse = pulse()
+            counts = began.earlier_records + last.records, began.earlier_commits + last.commits
+            self.phase = Phase("streaming", None, None, *counts)
