@@ -68,6 +68,12 @@ def snapshot(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) ->
     return _backlog(sandbox, contenders, f"{_INSERT} FROM generate_series(1, {rows}::bigint) n", rows, snapshots=True)
 
 
+def huge(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
+    """A backlog of one transaction."""
+    rows = int(100_000 * scale) * 100
+    return _backlog(sandbox, contenders, f"{_INSERT} FROM generate_series(1, {rows}::bigint) n", rows)
+
+
 def latency(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
     """From the insert to a consumer, at 1,000 commits a second, after as long again to warm up."""
     results, span_s = [], max(20 * scale, 2)

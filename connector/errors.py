@@ -14,6 +14,15 @@ class Reconnect(Transient):
     """Nothing has failed, but the stream must be asked for with other options."""
 
 
+class StreamingFailed(Reconnect):
+    """PostgreSQL 14 to 18 cannot stream a transaction that alters a table again after rolling one ALTER back."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(
+            f"PostgreSQL failed to decode a running transaction ({reason}), so streaming is off until the next start"
+        )
+
+
 class OnlyStandby(Transient):
     """The one server that the DSN names is a standby."""
 

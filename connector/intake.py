@@ -56,12 +56,21 @@ class Overflow(Reconnect):
 
 class Intake:
     def __init__(
-        self, stream: ports.Stream, room: Spools, confirm_lsn: int, detour: Detour | None, *, streams_after_detour: bool
+        self,
+        stream: ports.Stream,
+        room: Spools,
+        confirm_lsn: int,
+        version: int,
+        detour: Detour | None,
+        *,
+        streams_after_detour: bool,
     ) -> None:
-        """`confirm_lsn` is the checkpoint's."""
+        """`confirm_lsn` is the checkpoint's, and `version` the server's."""
         self._stream = stream
         self._room = room
         self._confirm_lsn = confirm_lsn
+        # Before 18, a prepared transaction that changed nothing has a Commit Prepared and no Prepare.
+        self._commit_proves_prepare = version >= 18
         self._detour = detour
         self._streams_after_detour = streams_after_detour
         self._spools: dict[int, Spool] = {}
@@ -200,7 +209,7 @@ class Intake:
     def _commit(self, message: bytes, commit: pgoutput.Ending) -> Iterator[list[bytes]]:
         prepared, delivered = commit.gid is not None, commit.lsn < self._confirm_lsn
         if prepared and commit.xid not in self._spools:
-            if not delivered and commit.xid != self._direct:
+            if self._commit_proves_prepare and not delivered and commit.xid != self._direct:
                 raise Gap(
                     f"The prepared transaction {commit.gid!r} committed at {Lsn(commit.lsn)}, and PostgreSQL did "
                     "not send its rows."

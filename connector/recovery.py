@@ -76,7 +76,7 @@ class Recovery:
         if not (fault or self.backfill):
             self.say("The stream can go on exactly from its checkpoint, so there is nothing to do.")
             return
-        self._check_slot(slot)
+        self._check_slot(slot, continues=continued is not None)
         rebound = self._rebound(states, same_cluster=bool(stored and resume.is_of(stored, self._server)))
         surveyor = links.surveyor()
         survey = surveyor.survey(rebound, first_start=False, adopting=True)
@@ -135,13 +135,16 @@ class Recovery:
         changes_mode = slot.two_phase != self.settings.postgres.two_phase and not self.keep_slot
         return continued, "The slot was made for another `two_phase`." if changes_mode else None
 
-    def _check_slot(self, slot: Slot | None) -> None:
+    def _check_slot(self, slot: Slot | None, *, continues: bool) -> None:
         name, without = self.settings.slot, "leave out --keep-slot, to make a new one."
         if self.keep_slot and (not slot or slot.lost):
             raise Fatal(f"The slot {name} {'was invalidated' if slot else 'is not there'}.", without)
         if self.keep_slot and not self._links.publication.read():
             problem = f"There is no publication {self.settings.publication}, and the slot cannot be read without it."
             raise Fatal(problem, f"set `postgres.publication` to the slot's own, or {without}")
+        if self.keep_slot and slot and slot.two_phase and not continues:
+            problem = f"The slot {name} decodes two-phase commits, and may be past the rows of an undecided one."
+            raise Fatal(problem, without)
         if slot:
             beginning.check_free(name, replace(slot, lost=False), self._server)
         if slot and self.keep_slot:

@@ -10,7 +10,6 @@ from concurrent.futures import Future
 from connector.avro.encode import COMPILED
 from connector.config import ConfigFile
 from connector.errors import BadUsage, Fatal, Gap, OnlyStandby, Reconnect, Standby, Stopped, Transient
-from connector.intake import Overflow
 from connector.monitor import Monitor
 from connector.session import Errand, Session
 
@@ -84,7 +83,7 @@ def _retry(config: ConfigFile, errand: Errand, monitor: Monitor) -> bool:
         except Stopped:
             return False
         except Reconnect as error:
-            log.log(logging.WARNING if isinstance(error, Overflow) else logging.INFO, "%s", error)
+            log.log(logging.INFO if type(error) is Reconnect else logging.WARNING, "%s", error)
             errand.vitals.enter("starting", str(error))
             backoff_s = BACKOFF_S_MIN
         except Transient as error:

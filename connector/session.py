@@ -31,7 +31,7 @@ from connector.books import Books
 from connector.config import Settings
 from connector.core import resume
 from connector.dispatch import Dispatcher
-from connector.errors import Fatal, Reconnect, Stopped
+from connector.errors import Fatal, Reconnect, Stopped, StreamingFailed
 from connector.intake import Detour, Intake, Overflow
 from connector.kafka.commands import Inbox
 from connector.links import Links, Patience
@@ -59,6 +59,7 @@ class Errand:
     show_progress: Callable[[list[JobProgress]], None]
     until: Literal["now"] | int | None  # the first session turns `now` into an LSN
     started: bool = False
+    streaming_failed: bool = False
     vitals: Vitals = field(default_factory=Vitals)
     detours: dict[tuple[int, int], Detour] = field(default_factory=dict)  # by epoch and timeline, in which LSNs hold
 
@@ -178,6 +179,7 @@ class Session:
             with self._vitals.running(pipeline.pulse):
                 pipeline.run()
         except (Stopped, Fatal, Reconnect) as error:
+            self._errand.streaming_failed |= isinstance(error, StreamingFailed)
             if isinstance(error, Overflow):
                 self._errand.detours[era] = error.detour
             links.stream.say_goodbye()
@@ -195,7 +197,7 @@ class Session:
                 "The slot decodes two-phase commits, whatever `two_phase` says, until `recover` makes a new one"
             )
         detour = detour if detour and checkpoint.slot_lsn < detour.commit.end_lsn else None
-        streaming = settings.postgres.streaming and not settings.messages
+        streaming = settings.postgres.streaming and not (settings.messages or self._errand.streaming_failed)
         options = StreamOptions(
             streaming=streaming and not detour,
             two_phase=settings.postgres.two_phase or (two_phase and server.version > 14),
@@ -204,7 +206,9 @@ class Session:
         links.stream.start(settings.slot, settings.publication, checkpoint.slot_lsn, options)
         resume.check_slot(checkpoint, links.facts.slot(settings.slot))
         room = Spools(settings.spool.directory, settings.spool.max_bytes)
-        intake = Intake(links.stream, room, checkpoint.confirm_lsn, detour, streams_after_detour=streaming)
+        intake = Intake(
+            links.stream, room, checkpoint.confirm_lsn, server.version, detour, streams_after_detour=streaming
+        )
         return links.opened.enter_context(closing(intake))
 
     def _start_backfills(self, site: Site) -> Backfills:

@@ -23,7 +23,7 @@ from psycopg import pq, sql
 
 from connector import pgoutput
 from connector.config.settings import PostgresSettings
-from connector.errors import Fatal, Gap, Transient
+from connector.errors import Fatal, Gap, StreamingFailed, Transient
 from connector.model import FAILOVER_SINCE, Lsn, Server, StreamOptions, Timeline
 from connector.postgres.connect import classified, connect
 
@@ -31,7 +31,7 @@ RECEIVE_BYTES_MAX = 256 << 10
 STATUS_INTERVAL_S_MAX = 1.0
 DEFAULT_TIMEOUT_MS = 60_000
 GOODBYE_S = 1.0
-_UNDEFINED_OBJECT, _NOT_IN_PREREQUISITE_STATE = "42704", "55000"
+_UNDEFINED_OBJECT, _NOT_IN_PREREQUISITE_STATE, _INTERNAL_ERROR = "42704", "55000", "XX000"
 
 
 class Replication:
@@ -42,7 +42,7 @@ class Replication:
         self._closed = threading.Event()
         self._woken, self._waker = socket.socketpair()
         self._waker.setblocking(False)
-        self._streaming = False
+        self._streaming = self._in_progress_too = False
         self._received_lsn = 0
         self._heard_at = self._timeout_s = 0.0
         self._skipped: str | None = None
@@ -88,7 +88,7 @@ class Replication:
             # A server that is busy decoding answers only at half of this, and with 0 never.
             timeout_ms = DEFAULT_TIMEOUT_MS
             connection.rows("SET wal_sender_timeout = %s", timeout_ms)
-        self._timeout_s = timeout_ms / 1000
+        self._timeout_s, self._in_progress_too = timeout_ms / 1000, options.streaming
         asked = [f"proto_version '{3 if options.two_phase else 2}'"]
         asked += [f"{name} 'on'" for name, wanted in options._asdict().items() if wanted]
         command = sql.SQL("START_REPLICATION SLOT {} LOGICAL {} (" + ", ".join(asked) + ", publication_names {})")
@@ -225,11 +225,10 @@ class Replication:
 
     def _notice(self, notice: psycopg.errors.Diagnostic) -> None:
         # Where older servers fail on a publication that did not exist yet, 18 warns and skips the change.
-        if notice.sqlstate == _NOT_IN_PREREQUISITE_STATE:
+        if notice.sqlstate == _NOT_IN_PREREQUISITE_STATE and notice.source_file == "pgoutput.c":
             self._skipped = notice.message_primary
 
-    @staticmethod
-    def _ending(result: pq.abc.PGresult | None) -> Exception:
+    def _ending(self, result: pq.abc.PGresult | None) -> Exception:
         if result is None or result.status != pq.ExecStatus.FATAL_ERROR:
             return Transient("PostgreSQL ended the stream, as it does when it shuts down")
         error = psycopg.errors.error_from_result(result)
@@ -238,6 +237,8 @@ class Replication:
             return _publication_missing(message)
         if error.sqlstate in (_UNDEFINED_OBJECT, _NOT_IN_PREREQUISITE_STATE):
             return Transient(f"PostgreSQL: {message}")  # the next start reads the slot's state, and says why
+        if error.sqlstate == _INTERNAL_ERROR and self._in_progress_too:
+            return StreamingFailed(message)
         if error.sqlstate == "22P05":
             return Fatal(
                 f"A row holds a character that the database's encoding does not define: {message}.",

@@ -11,6 +11,10 @@ from tests.support.waiting import wait_for
 pytestmark = pytest.mark.timeout(1500)
 
 
+def int_key(message):
+    return sum((byte & 0x7F) << 7 * place for place, byte in enumerate(message.key()[5:])) >> 1
+
+
 def test_f48_the_broker_is_frozen_for_a_minute(rig):
     assert_freeze_is_harmless(rig, sender_timeout_s=5, freeze_s=60)
 
@@ -34,8 +38,7 @@ def test_f50_one_update_of_ten_million_rows_killed_midway(rig):
 
     seen = bytearray(rows + 1)
     for message in rig.judge.messages(rig.topic("t")):
-        zigzag = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(message.key()[5:]))
-        seen[zigzag >> 1] += 1
+        seen[int_key(message)] += 1
     assert seen.count(1) == rows
 
 
@@ -65,3 +68,26 @@ def test_f55_two_of_three_brokers_freeze_past_the_delivery_timeout():
         rig.wait_for_events("t", 7000)
         rig.stop(connector)
         assert len(rig.assert_topic_equals_table("t")) == 7000
+
+
+def test_a_streamed_transaction_of_two_million_rows_with_a_savepoint_killed_midway(rig):
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY, note text)")
+    connector, writer = rig.start(fresh=True), rig.connect()
+    insert = "INSERT INTO t SELECT n, md5(n::text) FROM generate_series({}, {}) n;"
+    writer.execute(f"BEGIN; {insert.format(1, 750_000)} SAVEPOINT s; {insert.format(2_000_001, 2_500_000)}")
+    writer.execute(f"ROLLBACK TO s; {insert.format(750_001, 1_500_000)}")
+    rig.wait_for_status(lambda status: status["spooled_bytes"] > 50_000_000)
+    assert rig.judge.log_size(rig.topic("t")) == 0
+    writer.execute("COMMIT")
+    wait_for(lambda: rig.judge.log_size(rig.topic("t")) >= 700_000, "half of the rows")
+    peaks_mb = [peak_memory_mb(connector)]
+    connector.end()
+    assert (last := rig.checkpoints(settled=False)[-1])["confirm_lsn"] <= last["position"][0], "it was not cut"
+
+    connector = rig.start(fresh=True)
+    wait_for(lambda: (last := rig.checkpoints(settled=False)[-1])["confirm_lsn"] > last["position"][0], "the commit")
+    peaks_mb.append(peak_memory_mb(connector))
+    rig.stop(connector)
+    print(f"peak memory in MB: {peaks_mb}")
+    assert max(peaks_mb) < 200
+    assert [int_key(message) for message in rig.judge.messages(rig.topic("t"))] == list(range(1, 1_500_001))

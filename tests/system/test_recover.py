@@ -55,7 +55,7 @@ def test_after_a_gap_the_topics_equal_the_tables_again(rig, harm):
     harm(rig)
     assert "walferry recover" in rig.run(exit_code=3)
     assert "have 2 tables backfilled and swept" in rig.command("recover")
-    assert assert_mended(rig)[-1].position[0] > epoch
+    assert [event.position[0] > epoch for event in assert_mended(rig) if event.key == {"id": 100}][-1]
     assert len(rig.journal("recovery")) == 1
 
 

@@ -15,8 +15,7 @@ TANGLED = """
     SAVEPOINT c; SAVEPOINT d; INSERT INTO t SELECT generate_series(1001, 2000); RELEASE d;
         SAVEPOINT e; DELETE FROM t; ROLLBACK TO e;
     RELEASE c;
-    ALTER TABLE t ADD COLUMN later int;
-    INSERT INTO t SELECT generate_series(2001, 3000), 0, 7;
+    INSERT INTO t SELECT generate_series(2001, 3000);
     DELETE FROM t WHERE id % 10 = 0;
     COMMIT
 """
@@ -40,18 +39,27 @@ def test_events_and_positions_are_the_same_with_streaming_on_and_off(rig):
         rig.configure(name=twin, postgres={"streaming": streaming})
         rig.run()
     rig.sql(TANGLED)
+    rig.sql("BEGIN; UPDATE t SET n = 2 WHERE id <= 1000; ALTER TABLE t ADD later int; UPDATE t SET later = 7; COMMIT")
     rig.copy("t", [f"{n}\t0\t0" for n in range(5001, 7000)])
     seen = []
     for twin, streaming in twins.items():
         rig.configure(name=twin, postgres={"streaming": streaming})
-        rig.run()
+        assert "streaming is off" not in rig.run()
         events = [event.value for event in rig.judge.events(f"{twin}.public.t") if event.value]
         seen.append([(e["op"], e["before"], e["after"], e["source"] | {"epoch": 0}) for e in events if e["op"] != "r"])
-    assert len(seen[0]) == 3000 + 500 + 300 + 1999
+    assert len(seen[0]) == 3000 + 500 + 300 + 900 + 2700 + 1999
     assert seen[0] == seen[1]
     assert not any("never" in (after or ()) for _, _, after, _ in seen[0])
     wait_for(rig.streamed_transactions, "the server's count of streamed transactions")
     assert rig.value(f"SELECT stream_txns FROM pg_stat_replication_slots WHERE slot_name = '{name}_whole'") == 0
+
+
+def test_a_transaction_that_postgresql_cannot_stream_comes_whole(rig):
+    rig.run()
+    rig.sql(TANGLED.replace("COMMIT", "ALTER TABLE t ADD later int; COMMIT"))
+    assert "streaming is off" in rig.run()
+    assert [event.op for event in rig.events("t")].count("c") == 3000
+    assert len(rig.replay("t")) == 2700
 
 
 def test_nothing_is_published_before_the_commit_or_after_a_rollback_or_twice_after_a_restart(rig):

@@ -83,3 +83,17 @@ def test_messages_out_of_order_are_refused():
 )
 def test_an_lsn_just_past_a_page_header_is_rounded_down(insert_lsn, expected):
     assert Wal(0, 0, 8192, 16 << 20).reachable(insert_lsn) == expected
+
+
+def test_a_start_from_a_hold_drops_what_is_repeated_and_keeps_the_hold_until_the_server_is_past():
+    progress = Progress(checkpoint(confirm_lsn=500, held_lsn=100))
+    assert not progress.begin(200)
+    assert (progress.change(150), progress.message(160)) == (ALREADY_DELIVERED, False)
+    progress.commit(210)
+    progress.passed(499)
+    assert (progress.confirm_lsn, progress.slot_lsn) == (500, 100)
+    progress.hold(7, 300)
+    progress.passed(500)
+    assert progress.whole_transactions().held_lsn == 300
+    progress.release(7)
+    assert progress.whole_transactions().held_lsn is None
