@@ -10,6 +10,9 @@ from typing import NamedTuple, Self
 Record = tuple[str, bytes | None, bytes | None, int]
 
 
+# Compiled code keeps the interpreter until it returns. Given this many at a time, it lets other threads have turns.
+UNBROKEN_RECORDS = 250
+
 FAILOVER_SINCE, TWO_PHASE_SINCE = 17, 15  # versions of PostgreSQL
 
 

@@ -23,7 +23,7 @@ from connector.dispatch import Dispatcher
 from connector.errors import Fatal, Reconnect, Stopped, Transient
 from connector.intake import Intake
 
-QUEUED_BYTES_MAX = 3 * BATCH_BYTES_MAX // 2
+QUEUED_BYTES_MAX = 4 * BATCH_BYTES_MAX
 COMMIT_INTERVAL_S = 0.1
 NAP_S = 0.002
 PAUSE_S = 0.05

@@ -3,6 +3,7 @@
 import gc
 import logging
 import signal
+import sys
 import threading
 import time
 from concurrent.futures import Future
@@ -17,6 +18,7 @@ log = logging.getLogger(__name__)
 
 BACKOFF_S_MIN, BACKOFF_S_MAX = 0.1, 5.0
 HEALTHY_SESSION_S = 30.0
+SWITCH_S = 0.0005  # the reader and the writer need the interpreter often and briefly, and servers idle meanwhile
 SIGNAL_POLL_S = 0.2
 STOP_DEADLINE_S = 3.5
 
@@ -29,6 +31,7 @@ def serve(config: ConfigFile, errand: Errand) -> None:
     else:
         log.warning("The compiled transcoder is missing, so encoding is far slower. Install again with a C compiler")
     gc.freeze()
+    sys.setswitchinterval(SWITCH_S)
     monitor = Monitor(settings, errand.vitals)
     try:
         _supervise(config, errand, monitor)

@@ -16,6 +16,7 @@ from connector.errors import BadKey, MalformedMessage
 
 include "_compiled_avro.pxi"
 include "_compiled_values.pxi"
+include "_compiled_libpq.pxi"
 
 LACKS_VALUES = -1
 

@@ -19,7 +19,7 @@ from connector.core.outbox import Outbox
 from connector.core.progress import Progress
 from connector.core.touches import Touches
 from connector.errors import BadKey, Busy, Fatal, Gone, MalformedMessage
-from connector.model import JobProgress, Record, Selection, Stamp, Table
+from connector.model import UNBROKEN_RECORDS, JobProgress, Record, Selection, Stamp, Table
 from connector.routing import Route, Router
 from connector.state import Job
 
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-PAGE_BYTES_MAX = 3 << 20
+PAGE_BYTES_MAX = 6 << 20
 PAGE_ROWS_FIRST, PAGE_ROWS_MAX = 500, 20_000
 GATE_POLL_S, RETRY_S, QUIET_WAIT_S, REMINDER_S = 0.1, 1.0, 1.0, 30.0
 
@@ -194,7 +194,9 @@ class Run(Task, ABC):
             return 0
         records: list[Record] = []
         try:
-            size_bytes = route.transcoder.rows(lines, *self._stamp(read_at), records, skipped)
+            size_bytes, stamp = 0, self._stamp(read_at)
+            for at in range(0, len(lines), UNBROKEN_RECORDS):
+                size_bytes += route.transcoder.rows(lines[at : at + UNBROKEN_RECORDS], *stamp, records, skipped)
         except (BadKey, MalformedMessage) as error:
             raise Fatal(f"In the {self.words}: {error.problem}", error.fix) from None
         self.site.outbox.add(records, size_bytes)

@@ -2,7 +2,8 @@
 
 `fence` aborts an earlier instance's open transaction and refuses its later commits. From then on each
 transaction holds records and, last, the checkpoint that covers them. `committed_lsn` rises only after
-the broker has acknowledged such a commit.
+the broker has acknowledged such a commit. In a backlog, parcels that wait in line share one transaction, whose
+checkpoint is the last one's.
 
 No error proves that a commit failed: the broker may take it after the client has given up. So the first
 error or missed deadline ends this writer for good. The next session fences, and reads what was committed.
@@ -23,11 +24,12 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from connector.errors import Fatal, Transient
 from connector.kafka.client import REQUEST_DEADLINE_S, Clients
-from connector.model import Parcel
+from connector.model import UNBROKEN_RECORDS, Parcel
 
-BATCH_BYTES = 1_000_000
+BATCH_BYTES = 250_000  # so that the broker works on one batch while the next is compressed
 RECORD_BYTES_MAX = 100_000_000  # a broker hangs up on a request over 100 MiB
 TRANSACTION_TIMEOUT_MS = 120_000
+SHARED_S_MAX = 0.5
 ABORT_S = 0.5
 _PURGED = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)
 
@@ -39,7 +41,6 @@ class Writer:
         defaults = {
             "transaction.timeout.ms": TRANSACTION_TIMEOUT_MS,
             "compression.type": "lz4",
-            "linger.ms": 20,
             "batch.size": BATCH_BYTES,
             "message.max.bytes": RECORD_BYTES_MAX,
             "queue.buffering.max.messages": 0,
@@ -60,10 +61,10 @@ class Writer:
         self._thread = threading.Thread(target=self._work, name="writer", daemon=True)
         self._closed = self._in_transaction = False
         self._failure: BaseException | None = None
-        self._busy_since = 0.0
+        self._busy_since = self._begun_at = 0.0
         self.queued_bytes = 0
         self.committed_lsn = self.delivered_lsn = 0  # what the slot may be told, and how far transactions are in Kafka
-        self.commits = self.records = self._open_records = 0
+        self.commits = self.records = self._open_records = self._open_checkpoints = 0
 
     def fence(self) -> None:
         with self._clients.classified("begin transactions"):
@@ -132,23 +133,33 @@ class Writer:
         with self._clients.classified("commit a transaction"):
             if not self._in_transaction:
                 self._producer.begin_transaction()
-                self._in_transaction = True
+                self._in_transaction, self._begun_at = True, time.monotonic()
             self._produce(parcel)
             self._open_records += len(parcel.records)
+            self._open_checkpoints += bool(parcel.checkpoint)
+            if not parcel.checkpoint or self._next_may_join():
+                self._flush(leaving=len(parcel.records))  # so that the broker has work while the next is produced
+                return
             # Records go first, so that even a stray commit cannot store a checkpoint without them.
             self._flush()
-            if parcel.checkpoint:
-                self._producer.produce(*parcel.checkpoint)
-                self._flush()
-                self._in_transaction = False
-                self._producer.commit_transaction()
-                self.committed_lsn, self.delivered_lsn = parcel.slot_lsn, parcel.confirm_lsn
-                self.records, self._open_records = self.records + self._open_records, 0
-                self.commits += 1
+            self._producer.produce(*parcel.checkpoint)
+            self._flush()
+            self._in_transaction = False
+            self._producer.commit_transaction()
+            self.committed_lsn, self.delivered_lsn = parcel.slot_lsn, parcel.confirm_lsn
+            self.records, self._open_records = self.records + self._open_records, 0
+            self.commits, self._open_checkpoints = self.commits + self._open_checkpoints, 0
+
+    def _next_may_join(self) -> bool:
+        if len(self._parcels) < 2 or not (following := self._parcels[1]).checkpoint:
+            return False
+        fits = self._open_records + len(following.records) <= self._clients.settings.kafka.max_transaction_records
+        return fits and time.monotonic() - self._begun_at < min(SHARED_S_MAX, self.timeout_s / 10)
 
     def _produce(self, parcel: Parcel) -> None:
         try:
-            deque(starmap(self._producer.produce, parcel.records), maxlen=0)
+            for at in range(0, len(parcel.records), UNBROKEN_RECORDS):
+                deque(starmap(self._producer.produce, parcel.records[at : at + UNBROKEN_RECORDS]), maxlen=0)
         except BufferError:
             raise Fatal(
                 "The producer's queue cannot hold one batch.",
@@ -161,16 +172,18 @@ class Writer:
             self._flush()  # an earlier record's failure is the better explanation
             raise
 
-    def _flush(self) -> None:
+    def _flush(self, leaving: int = 0) -> None:
+        timeout_s = 0.0 if leaving else 0.2
         while True:
             try:
-                waiting = self._producer.flush(0.2)
+                waiting = self._producer.flush(timeout_s)
             except SystemError as error:  # how the binding raises a fatal error while a report is pending
                 raise Transient(f"Kafka ended the producer: {error.__cause__}") from None
             if self._failure or self._closed:
                 raise self._failure or Transient("The writer was closed")
-            if not waiting:
+            if waiting <= leaving:
                 return
+            timeout_s = timeout_s or 0.005
 
     def _undelivered(self, error: KafkaError, message: Message) -> None:
         if self._failure or error.code() in _PURGED:

@@ -75,6 +75,10 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
     def value(self, query: abc.QueryNoTemplate, *parameters: Any) -> Any:
         return self.rows(query, *parameters)[0][0]
 
+    def widen_buffer(self) -> None:
+        """libpq takes in 16 kB at a time until one message was larger, and each wait can lose us the interpreter."""
+        self.rows("SELECT repeat(' ', 500000)")
+
     def pump(self, timeout_s: float) -> bool:
         """For commands that go past psycopg: sends what is pending, and takes in what comes. False if nothing did."""
         sending = self.pgconn.flush()

@@ -26,6 +26,7 @@ from connector.config.settings import PostgresSettings
 from connector.errors import Fatal, Gap, StreamingFailed, Transient
 from connector.model import FAILOVER_SINCE, Lsn, Server, StreamOptions, Timeline
 from connector.postgres.connect import classified, connect
+from connector.postgres.copy_data import take_copy_data
 
 RECEIVE_BYTES_MAX = 256 << 10
 STATUS_INTERVAL_S_MAX = 1.0
@@ -111,23 +112,17 @@ class Replication:
     def receive(self) -> list[bytes]:
         """The messages that have arrived, without waiting."""
         messages: list[bytes] = []
-        total_bytes, refilled = 0, False
-        get_copy_data = self._pgconn.get_copy_data
+        room_bytes, refilled = RECEIVE_BYTES_MAX, False
         with self._lock, classified():
-            while total_bytes < RECEIVE_BYTES_MAX:
-                size, data = get_copy_data(1)
-                if size > 0:
-                    messages.append(bytes(data))
-                    total_bytes += size
-                    refilled = False
-                elif size < 0:
+            while True:
+                size_bytes, ended = take_copy_data(self._pgconn, messages, room_bytes)
+                if ended:
                     self._streaming = False
                     raise self._ending(self.connection.next_result(self._check_silence))
-                elif refilled:
+                if (room_bytes := room_bytes - size_bytes) <= 0 or (refilled and not size_bytes):
                     break
-                else:
-                    self._pgconn.consume_input()
-                    refilled = True
+                self._pgconn.consume_input()
+                refilled = True
         if self._skipped:
             raise _publication_missing(self._skipped)
         if messages:

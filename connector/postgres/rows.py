@@ -18,6 +18,7 @@ from connector.model import Cursor, Page, Selection, Snapshot, Table
 from connector.postgres.catalog import Catalog
 from connector.postgres.conditions import check_condition
 from connector.postgres.connect import LOCKED_OR_RENAMED, Connection, classified, connect, passes, sqlstate_of
+from connector.postgres.copy_data import take_copy_data
 from connector.postgres.key_order import KeyOrder
 from connector.postgres.server import ServerFacts
 
@@ -107,6 +108,7 @@ class Rows:
     def _connected(self) -> Connection:
         if self._connection is None:
             self._connection = connect(self._settings.postgres, place=self._place)
+            self._connection.widen_buffer()
             self._catalog = Catalog(self._connection)
         return self._connection
 
@@ -204,17 +206,16 @@ class Reading:
             pgconn.send_query_params(sql.SQL("COPY ({}) TO STDOUT").format(query).as_string().encode(), None)
             result = connection.next_result(connection.deadline(SILENCE_S_MAX))
             if result and result.status == pq.ExecStatus.COPY_OUT:
-                total_bytes, get_copy_data = 0, pgconn.get_copy_data
-                while (got := get_copy_data(1))[0] >= 0:
-                    if not got[0]:
+                total_bytes, ended = 0, False
+                while not ended:
+                    size_bytes, ended = take_copy_data(pgconn, lines, bytes_max - total_bytes)
+                    if (total_bytes := total_bytes + size_bytes) >= bytes_max:
+                        yield lines
+                        lines, total_bytes = [], 0
+                    elif not ended:
                         deadline = connection.deadline(SILENCE_S_MAX)
                         while not connection.pump(0.5):
                             deadline()
-                        continue
-                    lines.append(bytes(got[1]))
-                    if (total_bytes := total_bytes + got[0]) >= bytes_max:
-                        yield lines
-                        lines, total_bytes = [], 0
             if (result := connection.last_result() or result) and result.status == pq.ExecStatus.FATAL_ERROR:
                 raise psycopg.errors.error_from_result(result)
         yield lines

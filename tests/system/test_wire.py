@@ -1,4 +1,8 @@
+import psycopg
+import pytest
+
 from connector import pgoutput
+from connector.postgres import copy_data
 from tests.support import wire
 
 
@@ -28,3 +32,20 @@ def test_the_test_writers_and_our_readers_agree_with_a_real_server(rig):
         wire.commit(begin.commit_lsn, end_lsn, commit_us),
     ]
     assert pgoutput.relation(wire.xlog(0, relation)) == (oid, ("public", "t"), "d", columns)
+
+
+def test_both_takers_of_copy_data_give_the_same_rows_and_fail_alike(rig):
+    assert copy_data.take_copy_data is not copy_data._one_by_one, "the compiled one is not in use"
+    for take in (copy_data.take_copy_data, copy_data._one_by_one):
+        pgconn = rig.connect().pgconn
+        pgconn.exec_(b"COPY (SELECT repeat('x', n) FROM generate_series(0, 999) n) TO STDOUT")
+        lines, sizes, ended = [], [], False
+        while not ended:
+            pgconn.consume_input()
+            size_bytes, ended = take(pgconn, lines, 5000)
+            sizes.append(size_bytes)
+        assert lines == [b"x" * n + b"\n" for n in range(1000)]
+        assert (sum(sizes), max(sizes) < 6000) == (500_500, True)
+        pgconn.finish()
+        with pytest.raises(psycopg.OperationalError):
+            take(pgconn, lines, 5000)

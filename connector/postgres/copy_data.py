@@ -1,0 +1,47 @@
+"""Takes the messages of a COPY or of the stream that libpq holds already. It never waits."""
+
+import ctypes
+import sys
+from collections.abc import Callable
+from importlib import import_module
+
+import psycopg
+from psycopg import pq
+
+# Appends messages until they have so many bytes. Returns their size, and whether the COPY has ended.
+Take = Callable[[pq.abc.PGconn, list[bytes], int], tuple[int, bool]]
+
+_ENDED, _FAILED = -1, -2
+
+
+def _one_by_one(pgconn: pq.abc.PGconn, out: list[bytes], bytes_max: int) -> tuple[int, bool]:
+    total_bytes, size = 0, 0
+    while total_bytes < bytes_max:
+        size, data = pgconn.get_copy_data(1)
+        if size <= 0:
+            break
+        out.append(bytes(data))
+        total_bytes += size
+    return total_bytes, size == _ENDED
+
+
+def _compiled() -> Take | None:
+    """Only psycopg's own extension leads to the very libpq that made its connections."""
+    try:
+        take_copy_data = import_module("connector.avro._compiled").take_copy_data
+        libpq = ctypes.CDLL(sys.modules[pq.PGconn.__module__].__file__)
+        get, free = (ctypes.cast(f, ctypes.c_void_p).value for f in (libpq.PQgetCopyData, libpq.PQfreemem))
+    except (ImportError, AttributeError, OSError):
+        return None
+
+    def at_once(pgconn: pq.abc.PGconn, out: list[bytes], bytes_max: int) -> tuple[int, bool]:
+        # For the null pointer of a closed connection, libpq reports a failure.
+        total_bytes, size = take_copy_data(getattr(pgconn, "pgconn_ptr", None) or 0, get, free, out, bytes_max)
+        if size == _FAILED:
+            raise psycopg.OperationalError(f"receiving copy data failed: {pgconn.get_error_message()}")
+        return total_bytes, size == _ENDED
+
+    return at_once
+
+
+take_copy_data: Take = _compiled() or _one_by_one
