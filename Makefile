@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 3 --dist worksteal
+PIN_ALIKE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-annotate \
+	--custom-compile-command "make pins" --constraint requirements/dev.txt
 OLDER_POSTGRES := 14 15 16 17
 
 .PHONY: demo test test-full lint bench install schemas pins clean
@@ -46,6 +48,8 @@ schemas: install
 pins:
 	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --all-extras --generate-hashes \
 		--custom-compile-command "make pins" pyproject.toml -o requirements/dev.txt
+	$(PIN_ALIKE) pyproject.toml -o requirements/run.txt
+	$(PIN_ALIKE) requirements/build.in -o requirements/build.txt
 
 clean:
 	rm -rf .venv build dist *.egg-info connector/avro/*.so

@@ -27,6 +27,7 @@ WORKLOADS: dict[str, tuple[Workload, list[Contender]]] = {
     "huge": (workloads.huge, [FASTEST]),
     "latency": (workloads.latency, LIVE),
     "crash": (workloads.crash, LIVE),
+    "takeover": (workloads.takeover, []),
 }
 
 

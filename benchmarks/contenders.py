@@ -44,6 +44,7 @@ class Walferry:
             "tables": [TABLE],
             "kafka": {"bootstrap_servers": sandbox.kafka.address},
             "schema_registry": {"url": sandbox.registry.url},
+            "http": None,
         }
         self._config(track).write_text(json.dumps(settings))
         if not track.snapshots:

@@ -1,6 +1,6 @@
 """The captured tables and their stored state. Each change to that state commits with the stream."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,6 +66,9 @@ class Captures:
     def find(self, name: TableName, oid: int) -> Capture | None:
         return self._by_name.get(name) or self._by_oid.get(oid)
 
+    def absences(self) -> list[str]:
+        return [capture.state.absence for capture in self.active.values() if capture.state.absence]
+
     def store(self, state: TopicState) -> None:
         if self.states.get(state.topic) != state:
             self.states[state.topic] = state
@@ -76,14 +79,17 @@ class Captures:
         capture.state = capture.state.model_copy(update=changes)
         self.store(capture.state)
 
-    def plan(self, capture: Capture, job: Job) -> None:
+    def plan(self, capture: Capture, job: Job, spared: Collection[int] = ()) -> None:
         state = capture.state
         reads = not (job.sweep and state.key)
         if reads and not (capture.entry.backfill or job.requested):
             self.say_backfill_is_needed(state)
             return
         planned = jobs.joined(
-            state.jobs, job.model_copy(update={"serial": self._progress.next_serial()}), keyed=bool(state.key)
+            state.jobs,
+            job.model_copy(update={"serial": self._progress.next_serial()}),
+            keyed=bool(state.key),
+            spared=spared,
         )
         if not (job.keys and state.jobs):  # those can come by the thousand
             event: JournalEvent = "backfill_planned" if reads else "sweep_planned"

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from connector import pgoutput, ports
 from connector.avro.encode import LACKS_VALUES
-from connector.backfill.large_values import LargeValues
+from connector.backfill.large_values import LargeValues, key_of
 from connector.backfill.run import Site
 from connector.backfill.scheduler import Backfills
 from connector.core import drift
@@ -16,6 +16,7 @@ from connector.messages import Messages
 from connector.model import Lsn, Record, Stamp
 from connector.pgoutput import BEGIN, COMMIT, DELETE, INSERT, ROW_HEAD, TAG_AT, TUPLES_AT, UPDATE, XLOG_DATA
 from connector.routing import Route
+from connector.state import Job
 
 BACKLOG_US = 250_000
 
@@ -55,8 +56,8 @@ class Dispatcher:
 
     @property
     def commit_us(self) -> int | None:
-        """Of the last transaction, if that came late."""
-        return self._stamp.ts_us if self.in_backlog else None
+        """Of the last transaction, if that came late or is still in hand."""
+        return self._stamp.ts_us if self.in_backlog or self._progress.in_transaction else None
 
     def arrived(self, host: Host) -> bool:
         """Whether each transaction that committed before `--until` has been dispatched, and nothing else is to do."""
@@ -68,7 +69,7 @@ class Dispatcher:
         progress, outbox, routes, runs = self._progress, self._outbox, self._router.routes, self._backfills.runs
         now, now_ms = self._clock.monotonic(), int(self._clock.time() * 1000)
         self._now_ms, stamp, records, host_is_due = now_ms, self._stamp, outbox.records, True
-        markers = self._markers
+        markers, harmless_bytes = self._markers, self._site.bad_rows.harmless_bytes
         for at, message in enumerate(messages):
             tag = message[TAG_AT] if len(message) >= TUPLES_AT and message[0] == XLOG_DATA else None
             if tag in (INSERT, UPDATE, DELETE):
@@ -78,18 +79,17 @@ class Dispatcher:
                 if (ordinal := progress.change(lsn)) == ALREADY_DELIVERED:
                     continue
                 if route := routes.get(oid) or self._router.route(oid, stamp.commit_lsn):
+                    count, size = len(records), LACKS_VALUES
                     try:
-                        if (
-                            markers
-                            or route.topic in runs
-                            or (size := route.transcoder.change(message, stamp, lsn, ordinal, now_ms, records))
-                            == LACKS_VALUES
-                        ):
-                            self._change_with_care(route, messages, at, ordinal, host)
-                        else:
-                            outbox.grew(size)
-                    except (BadKey, MalformedMessage) as error:
-                        raise Fatal(f"{route.capture.state.table}, at {Lsn(lsn)}: {error.problem}", error.fix) from None
+                        if not (markers or route.topic in runs):
+                            size = route.transcoder.change(message, stamp, lsn, ordinal, now_ms, records)
+                    except (BadKey, MalformedMessage):
+                        pass  # it is met again below, and told
+                    if 0 <= size <= harmless_bytes:
+                        outbox.grew(size)
+                    else:
+                        del records[count:]
+                        self._change_with_care(route, messages, at, ordinal, host)
             elif tag == BEGIN:
                 sent_us, commit_lsn, commit_us, xid = pgoutput.begin(message)
                 if commit_lsn >= self._until_lsn and host.may_end():
@@ -122,16 +122,33 @@ class Dispatcher:
             host.between_transactions()
 
     def _change_with_care(self, route: Route, messages: list[bytes], at: int, ordinal: int, host: Host) -> None:
-        """For a row that lacks values, whose table is being read, or that is to be counted."""
-        message, xid = messages[at], self._stamp.xid or 0
+        """For a row that lacks values or may be bad, whose table is being read, or that is to be counted."""
+        message, xid, bad_rows = messages[at], self._stamp.xid or 0, self._site.bad_rows
         records: list[Record] = []
-        arguments = message, self._stamp, pgoutput.wal_start(message), ordinal, self._now_ms, records
-        if (size_bytes := route.transcoder.change(*arguments)) == LACKS_VALUES:
-            later = _later_rows(messages, at, route.shape.oid)
-            size_bytes = route.transcoder.change(
-                *arguments, self._large_values.fetch(route, xid, message, later, host.pause)
-            )
-        self._add(route, records, size_bytes)
+        lsn = pgoutput.wal_start(message)
+        arguments = message, self._stamp, lsn, ordinal, self._now_ms, records
+        try:
+            if (size_bytes := route.transcoder.change(*arguments)) == LACKS_VALUES:
+                fetched = self._large_values.fetch(
+                    route, xid, message, _later_rows(messages, at, route.shape.oid), host.pause
+                )
+                size_bytes = route.transcoder.change(*arguments, fetched)
+        except MalformedMessage as error:
+            raise Fatal(f"{route.capture.state.table}, at {Lsn(lsn)}: {error.problem}", error.fix) from None
+        except BadKey as error:
+            self._bad_key(route, message, error, ordinal)
+            return
+        if size_bytes > bad_rows.harmless_bytes:
+            self._add(route, bad_rows.without_large(route, records))
+        else:
+            self._add(route, records, size_bytes)
+
+    def _bad_key(self, route: Route, message: bytes, error: BadKey, ordinal: int) -> None:
+        old, _, new = pgoutput.rows(message, route.plan.width)
+        self._site.bad_rows.bad_key(route, new or old or (), error, self._stamp, pgoutput.wal_start(message), ordinal)
+        if old and new and key_of(route, old) != key_of(route, new):  # one of the two keys may be sound
+            for job in (Job(keys=(key_of(route, new),), requested=True), drift.SWEEP):
+                self._site.captures.plan(route.capture, job)
 
     def _add(self, route: Route, records: list[Record], size_bytes: int | None = None) -> None:
         if self._backfills.admit(route, self._stamp.xid or 0, records):
@@ -197,9 +214,9 @@ class Dispatcher:
         outcome = "" if deletes else f", and {state.topic} keeps its rows, since `on_truncate` is `ignore`"
         self._site.journal.note("truncate", state.table, f"{state.table} was truncated{outcome}")
         if state.key:
-            self._backfills.discard_reads(state.topic)
+            sweeping = self._backfills.discard_reads(state.topic)
             if deletes:
-                self._site.captures.plan(capture, drift.SWEEP)
+                self._site.captures.plan(capture, drift.SWEEP, spared=sweeping)
         elif deletes and (route := self._router.route(oid, self._stamp.commit_lsn)):
             records: list[Record] = []
             route.transcoder.truncate(self._stamp, lsn, ordinal, self._now_ms, records)

@@ -1,6 +1,7 @@
 """Errors, sorted by what happens next. Any other exception is a bug."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 SettingPath = tuple[str | int, ...]
@@ -41,6 +42,10 @@ class Fatal(Exception):
         self.problem = problem
         self.fix = fix
 
+    @property
+    def each(self) -> list["Fatal"]:
+        return [self]
+
     def __str__(self) -> str:
         return f"{self.problem}\n  Fix: {self.fix}"
 
@@ -52,6 +57,10 @@ class Problems(Fatal):
         super().__init__(problems[0].problem, problems[0].fix)
         self.problems = problems
         self.exit_code = max(problem.exit_code for problem in problems)
+
+    @property
+    def each(self) -> list[Fatal]:
+        return [each for problem in self.problems for each in problem.each]
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.problems))
@@ -95,6 +104,15 @@ class Standby(Fatal):
         )
 
 
+class Pooler(Fatal):
+    def __init__(self) -> None:
+        super().__init__(
+            "This address takes no replication command, so it is a connection pooler.",
+            "put the server's direct address in `postgres.dsn`. Providers often give the pooler another port, or "
+            "`pooler` in its host name.",
+        )
+
+
 class MalformedMessage(Fatal):
     def __init__(self, reason: str) -> None:
         super().__init__(
@@ -108,7 +126,7 @@ class BadKey(Fatal):
     def __init__(self, column: str, reason: str) -> None:
         super().__init__(
             f'The key column "{column}" cannot be written: {reason}.',
-            "give the table another `key` and a new `topic`, or take it out of `tables`.",
+            "set such rows aside with `on_bad_row: dead_letter`, or give the table another `key` and a new `topic`.",
         )
 
 
@@ -130,6 +148,15 @@ class Busy(Exception):
 
 class Gone(Exception):
     """The table has been dropped."""
+
+
+@contextmanager
+def collecting(problems: list[Fatal]) -> Iterator[None]:
+    """Lets the next check run after one has failed."""
+    try:
+        yield
+    except Fatal as error:
+        problems.extend(error.each)
 
 
 def raise_all(problems: list[Fatal]) -> None:

@@ -4,6 +4,9 @@ The blocks of a running transaction and the rows of a prepared one go to a spool
 between a Begin and a Commit, as if they had come then. So nothing later on knows the difference, positions are the
 same either way, and nothing uncommitted gets past here.
 
+The server does not always say that a savepoint was rolled back: not if its rows had been on the server's disk before
+they were streamed. So before a replay, it is asked for the outcome of each subtransaction.
+
 The server describes a relation only when it thinks that we lack the description. One in a spool may yet be rolled
 back, and one that is replayed may be older than the last. So descriptions are numbered as they arrive, a prepared
 transaction is given copies of those that it relies on, and after a replay the newest is in force again.
@@ -17,7 +20,7 @@ Shown by tests/unit/test_intake.py, tests/system/test_streaming.py and tests/sys
 """
 
 from collections.abc import Iterator
-from itertools import count, groupby
+from itertools import count, groupby, islice
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -28,6 +31,7 @@ from connector.pgoutput import RELATION, TAG_AT, XID_AT, XID_END
 from connector.spool import Spool, Spools
 
 BATCH_BYTES_MAX = 256 << 10
+SUBXIDS_AT_ONCE = 10_000
 
 _tag_of = itemgetter(slice(TAG_AT, TAG_AT + 1))  # empty for a keepalive
 _xid_of = itemgetter(slice(XID_AT, XID_END))
@@ -58,6 +62,7 @@ class Intake:
     def __init__(
         self,
         stream: ports.Stream,
+        server: ports.Server,
         room: Spools,
         confirm_lsn: int,
         version: int,
@@ -67,6 +72,7 @@ class Intake:
     ) -> None:
         """`confirm_lsn` is the checkpoint's, and `version` the server's."""
         self._stream = stream
+        self._server = server
         self._room = room
         self._confirm_lsn = confirm_lsn
         # Before 18, a prepared transaction that changed nothing has a Commit Prepared and no Prepare.
@@ -226,10 +232,15 @@ class Intake:
         self._drop(commit.xid)
 
     def _replay(self, spool: Spool) -> Iterator[list[bytes]]:
+        subxids, aborted = spool.subxids(), set[int]()
+        while some := set(islice(subxids, SUBXIDS_AT_ONCE)):
+            aborted |= self._server.aborted(some)
         replayed: dict[bytes, bytes] = {}
-        for frame in spool.frames():
-            if frame[0][TAG_AT] == RELATION:  # it has a frame to itself
+        for subxid, frame in spool.frames():
+            if frame[0][TAG_AT] == RELATION:  # it has a frame to itself, and later rows may rely on it in any case
                 replayed[_oid_of(frame[0])] = frame[0]
+            elif subxid in aborted:
+                continue
             yield frame
         for oid, relation in replayed.items():
             if (newest := self._relations.get(oid, relation))[_NUMBER] > relation[_NUMBER]:

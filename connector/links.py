@@ -7,12 +7,14 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 
 from connector.config import Settings
-from connector.errors import Stopped
+from connector.core.selection import own_topics
+from connector.errors import Fatal, Stopped
+from connector.kafka import stored
 from connector.kafka.client import Clients, check_properties
 from connector.kafka.reader import Reader
+from connector.kafka.status import recent_statuses
 from connector.kafka.topics import Topics
 from connector.kafka.writer import Writer
-from connector.model import TopicKind, WantedTopic
 from connector.postgres.catalog import Catalog
 from connector.postgres.connect import connect, parse_dsn
 from connector.postgres.publication import Publication
@@ -27,6 +29,7 @@ log = logging.getLogger(__name__)
 
 POLL_S = 0.1
 REMINDER_S = 30.0
+LOCK_WAIT_S = 2.0  # for the server to notice that a connector has just gone
 
 
 class Links:
@@ -45,7 +48,6 @@ class Links:
         self.facts = ServerFacts(connection)
         self.catalog = Catalog(connection)
         self.publication = Publication(connection, settings)
-        self.facts.check()
 
     def open_kafka(self) -> None:
         self.clients = Clients(self.settings)
@@ -57,31 +59,38 @@ class Links:
         existing, prefix = self.topics.partition_counts(), f"{self.settings.topic_prefix}."
         ours = {state.topic for state in self.states(settled=False)}
         ours |= {entry.topic for entry in self.settings.tables if entry.topic}
+        if self.own.checkpoint not in existing:
+            self.topics.check_transaction_log(existing)
         limit = self.topics.smallest_batch_limit([name for name in existing if name in ours or name.startswith(prefix)])
         self.writer = self.opened.enter_context(closing(Writer(self.clients, limit, self.stream.wake)))
         self.writer.fence()
 
     def checkpoint(self, *, settled: bool) -> Checkpoint | None:
-        topic = self.own.checkpoint
-        content = self.reader.last(topic, settled=settled) if topic in self.topics.partition_counts() else None
-        return None if content is None else Checkpoint.parse(content, topic)
+        return stored.checkpoint(self.topics, self.reader, self.own, settled=settled)
 
     def states(self, *, settled: bool) -> list[TopicState]:
-        topic = self.own.tables
-        contents = self.reader.latest(topic, settled=settled) if topic in self.topics.partition_counts() else {}
-        return [TopicState.parse(content, topic) for content in contents.values()]
+        return stored.states(self.topics, self.reader, self.own, settled=settled)
+
+    def lock_or_refuse(self) -> None:
+        """For commands that must not work beside a connector."""
+        deadline = time.monotonic() + LOCK_WAIT_S
+        while not self.stream.try_lock(self.settings.name):
+            if time.monotonic() > deadline:
+                raise Fatal(f"The connector {self.settings.name} is running.", "stop each instance first.")
+            time.sleep(POLL_S)
+
+    def check_nobody_runs_elsewhere(self) -> None:
+        """Our lock says nothing of a connector that reads another server."""
+        known = self.own.status in self.topics.partition_counts()
+        for status in recent_statuses(self.reader, self.own.status) if known else ():
+            if status.state in ("streaming", "idle", "stuck") and not status.is_silent(time.time()):
+                raise Fatal(
+                    f"The connector {status.name} is running on {status.instance}, against another server.",
+                    "stop each instance first. One that was killed counts as running for 20 s.",
+                )
 
     def ensure_own_topics(self) -> None:
-        own, settings = self.own, self.settings
-        kinds = {
-            **dict.fromkeys((own.checkpoint, own.tables, own.commands), TopicKind.STATE),
-            own.journal: TopicKind.JOURNAL,
-            own.status: TopicKind.STATUS,
-            own.sequences: TopicKind.STATE if settings.sequences else None,
-            own.transaction: TopicKind.EVENTS if settings.transaction_events else None,
-            own.message: TopicKind.EVENTS if settings.messages else None,
-        }
-        self.topics.ensure([WantedTopic(name, kind) for name, kind in kinds.items() if kind])
+        self.topics.ensure(own_topics(self.settings))
 
     def surveyor(self) -> Surveyor:
         return Surveyor(self.settings, self.catalog, self.publication, self.topics, self.reader, self.registry)

@@ -55,6 +55,10 @@ class TableName(NamedTuple):
         return ".".join(map(sql_name, self))
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def sql_name(name: str) -> str:
     """The name as SQL in a message needs it. Queries do their own quoting."""
     plain = re.fullmatch(r"[a-z_][a-z0-9_]*", name) and name not in _RESERVED
@@ -84,6 +88,17 @@ class ColumnType:
     element: "ColumnType | None" = None
     delimiter: str = ","
     source: str = ""  # for a user-defined type: its OID and modifier
+
+    def __eq__(self, other: object) -> bool:
+        """A user-defined type stays itself through a rename."""
+        return isinstance(other, ColumnType) and self._essence == other._essence
+
+    def __hash__(self) -> int:
+        return hash(self._essence)
+
+    @property
+    def _essence(self) -> object:
+        return self.source or self.declared, self.base, self.modifier, self.element, self.delimiter
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,7 +170,7 @@ class Table:
     attributes: tuple[Attribute, ...]
     indexes: tuple[UniqueIndex, ...]
     storage: int  # relfilenode, which a rewrite or a truncate changes
-    attachment: str  # of a partition: changes when it is attached again
+    attachment: str  # of a partition: changes when it, or one above it, is attached again
     born_attached: bool  # a partition that never held rows outside its parent
     may_publish: bool
     may_select: bool

@@ -8,17 +8,18 @@ import time
 from collections.abc import Callable
 
 from connector.config import Settings
-from connector.core.health import Health, Probe
+from connector.core.health import Health, Probe, slot_warnings
+from connector.endpoints import serve_endpoints
 from connector.kafka.client import Clients
 from connector.kafka.status import StatusWriter
 from connector.postgres.probe import Prober
 from connector.state import OwnTopics
-from connector.status import INTERVAL_S, Status
+from connector.status import INTERVAL_S
 from connector.vitals import Vitals
 
 log = logging.getLogger(__name__)
 
-LAST_WORD_S = 0.7
+LAST_PROBE_S, LAST_WORD_S = 0.2, 0.6
 STALE_PROBE_S = 3 * INTERVAL_S
 
 
@@ -28,13 +29,18 @@ class Monitor:
         self._vitals = vitals
         self._health = Health(settings.name, f"{socket.gethostname()}:{os.getpid()}")
         self._probe: tuple[float, Probe | None] = 0.0, None
-        self._probe_is_due = threading.Event()
+        self._probe_is_due, self._probed = threading.Event(), threading.Event()
         self._ending = False
         self._said: set[str] = set()
+        self._status = self._health.status(time.time(), vitals.reading(), None)
+        serve_endpoints(settings.http, lambda: self._status)
         self._publisher = self._thread(self._publish_on)
         self._thread(self._probe_on)
 
     def say_last_word(self) -> None:
+        self._probed.clear()
+        self._probe_is_due.set()
+        self._probed.wait(LAST_PROBE_S)  # whoever is paged wants to know how long the slot will last
         self._ending = True
         self._vitals.changed.set()
         self._publisher.join(LAST_WORD_S)
@@ -44,8 +50,9 @@ class Monitor:
         while True:
             self._probe_is_due.wait(INTERVAL_S)
             self._probe_is_due.clear()
-            probe = prober.probe(self.settings)
+            probe = prober.probe(self.settings) if self._vitals.reached_postgres else None
             self._probe = time.monotonic(), probe
+            self._probed.set()
             self._vitals.changed.set()
 
     def _publish_on(self) -> None:
@@ -53,27 +60,24 @@ class Monitor:
         while True:
             vitals.changed.wait(INTERVAL_S + 1)  # each probe sets it
             vitals.changed.clear()
-            ending, phase, (probed_at, probe) = self._ending, vitals.phase, self._probe
-            if phase.pulse and phase != last_phase:
+            ending, reading, (probed_at, probe) = self._ending, vitals.reading(), self._probe
+            if reading.phase.pulse and reading.phase != last_phase:
                 self._probe_is_due.set()
             if not writer or not settings or settings.kafka != self.settings.kafka:
                 settings = self.settings
                 writer = StatusWriter(Clients(settings), OwnTopics.under(settings.topic_prefix).status)
-            last_phase, pulse = phase, phase.pulse() if phase.pulse else vitals.last_pulse
-            probe = probe if time.monotonic() - probed_at < STALE_PROBE_S else None
-            status = self._health.status(time.time(), phase, pulse, probe, vitals.jobs, vitals.restarts)
-            if phase.pulse and probe:
-                self._log_news(status)
-            writer.send(status)
+            last_phase, probe = reading.phase, probe if time.monotonic() - probed_at < STALE_PROBE_S else None
+            self._status = self._health.status(time.time(), reading, probe)
+            if reading.phase.pulse and probe:
+                self._log_news(probe)
+            writer.send(self._status)
             if ending:
                 return
 
-    def _log_news(self, status: Status) -> None:
-        lines = dict.fromkeys(status.warnings, logging.WARNING)
-        if failover := status.failover:
-            verdict = {"yes": "would", "no": "would not", "unknown": "may or may not"}[failover.survives]
-            missing = f". Missing: {'; '.join(failover.missing)}" if failover.missing else ""
-            lines[f"The slot {verdict} survive a failover{missing}"] = logging.INFO
+    def _log_news(self, probe: Probe) -> None:
+        lines = dict.fromkeys(slot_warnings(probe), logging.WARNING)
+        if probe.failover:
+            lines[probe.failover.in_words] = logging.INFO
         for line in lines.keys() - self._said:
             log.log(lines[line], "%s", line)
         self._said = set(lines)

@@ -21,11 +21,9 @@ from connector.core import drift, rebinding, resume
 from connector.errors import Fatal
 from connector.kafka.status import recent_statuses
 from connector.links import Links, Patience
-from connector.model import Lsn, Server, Slot
+from connector.model import Lsn, Slot
 from connector.state import Checkpoint, Job, JournalEntry, TopicState
 from connector.survey import Survey
-
-LOCK_WAIT_S = 2.0  # for the server to notice that a connector has just gone
 
 
 @dataclass
@@ -38,36 +36,17 @@ class Recovery:
     def run(self) -> None:
         with ExitStack() as opened:
             self._links = links = Links(self.settings, opened)
-            self._lock()
+            links.facts.check()
+            links.lock_or_refuse()
             self._server = server = links.stream.identify()
             resume.check_features(self.settings, server)
             links.open_kafka()
-            self._check_nobody_runs_elsewhere(links.checkpoint(settled=False), server)
+            if stored := links.checkpoint(settled=False):
+                resume.check_name(stored, self.settings)
+                if not resume.is_of(stored, server) or stored.timeline != server.timeline.number:
+                    links.check_nobody_runs_elsewhere()
             links.fence()
             self._recover(links.checkpoint(settled=True), links.facts.slot(self.settings.slot))
-
-    def _lock(self) -> None:
-        deadline = time.monotonic() + LOCK_WAIT_S
-        while not self._links.stream.try_lock(self.settings.name):
-            if time.monotonic() > deadline:
-                raise Fatal(f"The connector {self.settings.name} is running.", "stop each instance first.")
-            time.sleep(0.05)
-
-    def _check_nobody_runs_elsewhere(self, stored: Checkpoint | None, server: Server) -> None:
-        """Our lock says nothing of a connector that still reads the old server."""
-        links = self._links
-        if not stored:
-            return
-        resume.check_name(stored, self.settings)
-        if resume.is_of(stored, server) and stored.timeline == server.timeline.number:
-            return
-        known = links.own.status in links.topics.partition_counts()
-        for status in recent_statuses(links.reader, links.own.status) if known else ():
-            if status.state in ("streaming", "idle", "stuck") and not status.is_silent(time.time()):
-                raise Fatal(
-                    f"The connector {status.name} is running on {status.instance}, against another server.",
-                    "stop each instance first. One that was killed counts as running for 20 s.",
-                )
 
     def _recover(self, stored: Checkpoint | None, slot: Slot | None) -> None:
         links = self._links
@@ -76,6 +55,8 @@ class Recovery:
         if not (fault or self.backfill):
             self.say("The stream can go on exactly from its checkpoint, so there is nothing to do.")
             return
+        if continued and slot and slot.two_phase == self.settings.postgres.two_phase and not self._last_run_failed():
+            self.keep_slot = True  # nothing is wrong with it, and it may hold changes
         self._check_slot(slot, continues=continued is not None)
         rebound = self._rebound(states, same_cluster=bool(stored and resume.is_of(stored, self._server)))
         surveyor = links.surveyor()
@@ -89,6 +70,10 @@ class Recovery:
         unpublished = {oid for oid in unpublished if self.keep_slot and not links.publication.member(oid)}
         epoch = max(self._last_epoch(stored) + 1, int(time.time()))
         self._say_plan(fault, stored, slot, survey, epoch)
+        loss = None
+        if continued and not self.keep_slot:
+            loss = f"The old slot's changes since {Lsn(continued.confirm_lsn)} are given up, messages too."
+            self.say(loss)
 
         links.ensure_own_topics()
         if stored:
@@ -103,7 +88,11 @@ class Recovery:
             "mask_fingerprint": stored.mask_fingerprint if stored else None,
         }
         books = Books(links, resume.with_mask(checkpoint.model_copy(update=carried), self.settings), states)
-        books.journal.note("recovery", None, f"Epoch {epoch} begins at {Lsn(checkpoint.confirm_lsn)}. {fault or ''}")
+        books.journal.note(
+            "recovery",
+            None,
+            " ".join(filter(None, (f"Epoch {epoch} begins at {Lsn(checkpoint.confirm_lsn)}.", fault, loss))),
+        )
         for state in rebound.values():
             books.captures.store(state)
         self._vouch(survey, unpublished)
@@ -135,6 +124,13 @@ class Recovery:
         changes_mode = slot.two_phase != self.settings.postgres.two_phase and not self.keep_slot
         return continued, "The slot was made for another `two_phase`." if changes_mode else None
 
+    def _last_run_failed(self) -> bool:
+        """Some gaps show only in the stream, such as a publication that was away for a change."""
+        links = self._links
+        known = links.own.status in links.topics.partition_counts()
+        statuses = recent_statuses(links.reader, links.own.status) if known else []
+        return bool(statuses) and statuses[0].state in ("gap", "failed")
+
     def _check_slot(self, slot: Slot | None, *, continues: bool) -> None:
         name, without = self.settings.slot, "leave out --keep-slot, to make a new one."
         if self.keep_slot and (not slot or slot.lost):
@@ -147,6 +143,8 @@ class Recovery:
             raise Fatal(problem, without)
         if slot:
             beginning.check_free(name, replace(slot, lost=False), self._server)
+        else:
+            self._links.facts.check_room_for_slot()
         if slot and self.keep_slot:
             resume.check_two_phase(self.settings, self._server, slot)
 
@@ -175,7 +173,7 @@ class Recovery:
         self, fault: str | None, stored: Checkpoint | None, slot: Slot | None, survey: Survey, epoch: int
     ) -> None:
         name, tables = self.settings.slot, sum(bool(each.table) for each in survey.candidates)
-        self.say(fault or "No gap shows from here, but the stream is begun anew as asked.")
+        self.say(fault or "The checkpoint fits this server and its slot.")
         self.say("Walferry will now:")
         if slot and self.keep_slot:
             self.say(f"  - go on from the slot {name}, which stands at {Lsn(slot.confirmed_lsn)};")
@@ -184,7 +182,7 @@ class Recovery:
         self.say(f"  - begin the epoch {epoch}, in the same topics and with the same keys;")
         if self.backfill:
             self.say(
-                f"  - have {tables} tables backfilled and swept at the next `run`, so that their topics equal them."
+                f"  - have {counted(tables, 'table')} backfilled and swept at the next `run`, so that their topics equal them."
             )
         else:
             self.say(
@@ -210,5 +208,5 @@ class Recovery:
                 continue
             # A table that is new to Kafka, or to the slot that is kept, is backfilled in any case.
             if (state.seen or topic in survey.adopted) and table.oid not in unpublished:
-                now = drift.see(table, each.fit.layout, each.member.token, each.choice.entry.where)
+                now = drift.see(table, each.fit.layout, each.member.token, each.choice.entry.where, state.seen)
                 each.state = state.model_copy(update={"seen": rebinding.vouched_for(state.seen, now)})

@@ -1,7 +1,8 @@
 """The schema registry: a schema's text goes in, and its id comes out."""
 
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -37,19 +38,46 @@ class Registry:
         self._host = urlsplit(settings.url.split(",")[0]).netloc.rpartition("@")[2]
 
     def register(self, subject: str, schema: str) -> int:
-        try:
+        with self._classified(subject):
             return self._client.register_schema(subject, Schema(schema, "AVRO"))
+
+    def would_take(self, subject: str, schema: str) -> bool:
+        with self._classified(subject):
+            try:
+                return self._client.test_compatibility(subject, Schema(schema, "AVRO"))
+            except SchemaRegistryError as error:
+                if error.http_status_code != 404:
+                    raise
+                return True
+
+    def reach(self) -> None:
+        with self._classified("the list of subjects"):
+            self._client.get_subjects()
+
+    def schema(self, schema_id: int) -> str:
+        with self._classified(f"the schema {schema_id}"):
+            return self._client.get_schema(schema_id).schema_str or ""
+
+    @contextmanager
+    def _classified(self, what: str) -> Iterator[None]:
+        registry = f"The schema registry at {self._host}"
+        try:
+            yield
         except SchemaRegistryError as error:
             status, said = error.http_status_code, str(error.error_message)[:500]
             if status == 409:
                 raise Incompatible(said) from None
             if status >= 500 or status in _PASSING:
-                raise Transient(f"The schema registry at {self._host} answered {status}: {said}") from None
-            fix = "check `schema_registry.url`. Apicurio has Confluent's API under /apis/ccompat/v6 or v7."
+                raise Transient(f"{registry} answered {status}: {said}") from None
             if status in (401, 403):
                 fix = "check `basic.auth.user.info` under `schema_registry.client`, and that user's rights."
-            raise Fatal(f"The schema registry at {self._host} refused {subject} with {status}: {said}", fix) from None
+                raise Fatal(f"{registry} refused the user or the password, with {status}.", fix) from None
+            fix = "check `schema_registry.url`. Apicurio has Confluent's API under /apis/ccompat/v6 or v7."
+            raise Fatal(f"{registry} refused {what} with {status}: {said}", fix) from None
         except Exception as error:  # the client passes on whatever its HTTP library raises
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                fix = "name its certificate authority in `ssl.ca.location` under `schema_registry.client`."
+                raise Fatal(f"{registry} has a certificate that is not accepted: {error}", fix) from None
             raise Transient(f"Cannot reach the schema registry at {self._host}: {error!r}") from error
 
     def close(self) -> None:

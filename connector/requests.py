@@ -1,13 +1,15 @@
 """What commands ask of a connector, or learn about it, through Kafka alone."""
 
 import logging
+import time
 import uuid
+from collections.abc import Iterator
 from contextlib import closing
 
 from connector.config import Settings
-from connector.config.patterns import pattern
+from connector.core import selection
 from connector.core.extremes import Published
-from connector.errors import BadCondition, BadUsage, Busy, Fatal, Gone, Transient, nearest
+from connector.errors import BadCondition, BadUsage, Busy, Fatal, Gone, Transient
 from connector.kafka.client import Clients, check_properties
 from connector.kafka.commands import send_command
 from connector.kafka.reader import Reader
@@ -21,6 +23,8 @@ from connector.status import Status
 
 log = logging.getLogger(__name__)
 
+WATCH_INTERVAL_S = 1.0
+
 
 def request_backfill(settings: Settings, table: str, where: str | None) -> TopicState:
     check_properties(settings)
@@ -30,7 +34,7 @@ def request_backfill(settings: Settings, table: str, where: str | None) -> Topic
         raise Fatal(f"The connector {settings.name} has never run.", "`walferry run` backfills each table at first.")
     with closing(Reader(clients, topics)) as reader:
         contents = reader.latest(own.tables, settled=False).values()
-    state = _captured(table, [TopicState.parse(content, own.tables) for content in contents])
+    state = selection.captured(table, [TopicState.parse(content, own.tables) for content in contents])
     if where is not None:
         _check_where(settings, state, where)
     command = Command(command="backfill", topic=state.topic, where=where)
@@ -44,38 +48,22 @@ def read_sequences(settings: Settings) -> dict[TableName, Published]:
         return published_values(reader.latest(topic, settled=False).values())
 
 
-def read_statuses(settings: Settings) -> list[Status]:
+def watch_statuses(settings: Settings) -> Iterator[list[Status]]:
     topic, fix = OwnTopics.under(settings.topic_prefix).status, "start it with `walferry run`, or check `name`."
     with closing(_reader(settings, topic, fix)) as reader:
-        if statuses := recent_statuses(reader, topic):
-            return statuses
+        while statuses := recent_statuses(reader, topic):
+            yield statuses
+            time.sleep(WATCH_INTERVAL_S)
     raise Fatal(f"The connector {settings.name} has left no status in the last day.", fix)
 
 
 def _reader(settings: Settings, topic: str, fix: str) -> Reader:
     check_properties(settings)
     topics = Topics(clients := Clients(settings))
+    topics.say_if_unreachable()
     if topic not in topics.partition_counts():
         raise Fatal(f"There is no topic {topic}.", fix)
     return Reader(clients, topics)
-
-
-def _captured(table: str, states: list[TopicState]) -> TopicState:
-    try:
-        name = pattern(table).name
-    except ValueError as error:
-        raise BadUsage(f"{error}.", "name one table.") from None
-    flowing = [state for state in states if state.captured and not state.absence]
-    by_name = {state.seen.name: state for state in flowing if state.seen} | {state.table: state for state in flowing}
-    if name not in by_name:
-        near = nearest(str(name or table), map(str, by_name), 0.8)
-        fix = (
-            f"did you mean {near}?"
-            if near
-            else "name one table. One that is new in `tables` is backfilled at the next start."
-        )
-        raise BadUsage(f"The connector does not capture {name or table}.", fix)
-    return by_name[name]
 
 
 def _check_where(settings: Settings, state: TopicState, where: str) -> None:

@@ -43,6 +43,7 @@ class Sequences:
         self._published = published_values(published)
         self._chosen: list[ListedSequence] = []
         self._listed_for: object = None
+        self.waits_for_a_lock = False
         self._listed_at = self._polled_at = float("-inf")
 
     def check(self, tables: Iterable[Table], *, strictly: bool) -> None:
@@ -56,6 +57,10 @@ class Sequences:
                 fix = f"did you mean {near}?" if near else "create it, or remove the entry."
                 raise BadSetting(("sequences", at), f"the database has no sequence {name}.", fix)
             log.warning("No sequence matches %s", entry)
+
+    @property
+    def chosen(self) -> list[TableName]:
+        return [sequence.name for sequence in self._chosen]
 
     def start(self, captures: Captures, outbox: Outbox, progress: Progress, encoder: own.Encoder) -> None:
         self._captures, self._outbox, self._progress, self._encoder = captures, outbox, progress, encoder
@@ -75,7 +80,11 @@ class Sequences:
 
     def _poll(self) -> list[Record]:
         extremes = self._extremes
-        news = extremes.take(self._values())
+        news = extremes.take(values := self._values())
+        locked = [sequence.name for sequence in self._chosen if sequence.name not in values]
+        if locked and not self.waits_for_a_lock:
+            log.info("The sequence %s is locked, and is published once it is free", locked[0])
+        self.waits_for_a_lock = bool(locked)
         extremes.settle(self._progress.confirm_lsn)
         if extremes.wants_mark:
             extremes.mark(self._server.present_lsn())

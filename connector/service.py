@@ -9,8 +9,8 @@ import time
 from concurrent.futures import Future
 
 from connector.avro.encode import COMPILED
-from connector.config import ConfigFile
-from connector.errors import BadUsage, Fatal, Gap, OnlyStandby, Reconnect, Standby, Stopped, Transient
+from connector.config import ConfigFile, Settings
+from connector.errors import BadUsage, Fatal, Gap, OnlyStandby, Problems, Reconnect, Standby, Stopped, Transient
 from connector.monitor import Monitor
 from connector.session import Errand, Session
 
@@ -89,6 +89,10 @@ def _retry(config: ConfigFile, errand: Errand, monitor: Monitor) -> bool:
             log.log(logging.INFO if type(error) is Reconnect else logging.WARNING, "%s", error)
             errand.vitals.enter("starting", str(error))
             backoff_s = BACKOFF_S_MIN
+        except Fatal as error:
+            if not _read_anew(config, monitor):
+                raise (error if errand.started else _with_all_others(error, monitor.settings)) from None
+            log.warning("%s A secret has changed meanwhile, so starting again", error.problem)
         except Transient as error:
             if isinstance(error, OnlyStandby) and not errand.started:
                 raise Standby from None
@@ -100,7 +104,27 @@ def _retry(config: ConfigFile, errand: Errand, monitor: Monitor) -> bool:
         if errand.stop.wait(backoff_s):
             return False
         backoff_s = min(2 * backoff_s, BACKOFF_S_MAX)
-        try:
-            monitor.settings = config.settings()
-        except BadUsage as error:  # a secret's file can be away for a moment while it is rotated
-            log.warning("Keeping the earlier settings: %s", error.problem)
+        _read_anew(config, monitor)
+
+
+def _read_anew(config: ConfigFile, monitor: Monitor) -> bool:
+    """Whether a file that the settings refer to has changed."""
+    earlier = monitor.settings
+    try:
+        monitor.settings = config.settings()
+    except BadUsage as error:  # a secret's file can be away for a moment while it is rotated
+        log.warning("Keeping the earlier settings: %s", error.problem)
+    return monitor.settings != earlier
+
+
+def _with_all_others(error: Fatal, settings: Settings) -> Fatal:
+    """So that one round of fixes is enough."""
+    if isinstance(error, Gap):
+        return error
+    from connector.check import Check
+
+    told = {each.fix for each in error.each} | {each.problem for each in error.each}
+    others = [each for each in Check(settings).run().problems if not {each.problem, each.fix} & told]
+    together = Problems([error, *others])
+    together.exit_code = error.exit_code
+    return together

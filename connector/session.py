@@ -27,6 +27,7 @@ from connector.backfill.feed import Feed
 from connector.backfill.large_values import LargeValues
 from connector.backfill.run import Site
 from connector.backfill.scheduler import Backfills
+from connector.bad_rows import BadRows
 from connector.books import Books
 from connector.config import Settings
 from connector.core import resume
@@ -37,7 +38,7 @@ from connector.kafka.commands import Inbox
 from connector.links import Links, Patience
 from connector.markers import Markers
 from connector.messages import Messages
-from connector.model import JobProgress, Lsn, Server, StreamOptions
+from connector.model import JobProgress, Lsn, Server, StreamOptions, counted
 from connector.pipeline import Pipeline
 from connector.postgres.sequences import SequenceReader
 from connector.routing import Router
@@ -75,6 +76,8 @@ class Session:
         check_directory(self._settings.spool.directory)
         with ExitStack() as opened:
             self._links = links = Links(self._settings, opened)
+            self._vitals.reached_postgres = True
+            links.facts.check()
             until_lsn = self._until_lsn()
             standing_by = Patience(self._errand.stop, lambda _: self._vitals.enter("standing_by"))
             standing_by.wait(lambda: not links.stream.try_lock(self._settings.name) and "the instance that is running")
@@ -101,6 +104,8 @@ class Session:
         survey = surveyor.survey({state.topic: state for state in states}, first_start=checkpoint is None)
         self._sequences = self._open_sequences(survey)
         emptied = links.topics.never_written([state.topic for state in states if state.value_schema_id is not None])
+        if not (checkpoint or links.facts.slot(settings.slot)):
+            links.facts.check_room_for_slot()
         surveyor.establish(survey)
         links.ensure_own_topics()
         checkpoint = checkpoint or resume.with_mask(self._first_checkpoint(server), settings)
@@ -110,7 +115,9 @@ class Session:
         watch = books.watch(surveyor, site.router.forget_routes)
         books.outbox.add([(links.own.tables, None, state.topic.encode(), 0) for state in left_over])
         if not self._errand.started:
-            books.journal.note("start", None, f"Resuming at {Lsn(checkpoint.confirm_lsn)}")
+            books.journal.note(
+                "start", None, f"{'Resuming' if stored else 'Beginning'} at {Lsn(checkpoint.confirm_lsn)}"
+            )
         watch.take_in(survey, emptied=emptied)
         if stored and (switch_lsn := resume.switch_lsn(stored, server)):
             self._after_failover(books, stored, switch_lsn)
@@ -158,20 +165,27 @@ class Session:
         settings, links = self._settings, self._links
         captures, journal, shared = books.captures, books.journal, not settings.postgres.manage_publication
         router = Router(captures, server.database, links.catalog, links.registry, journal, expects_strangers=shared)
+        sets_aside = settings.on_bad_row == "dead_letter"
+        encoder = own.Encoder(links.own.dead_letters, own.DEAD_LETTER, links.registry.register) if sets_aside else None
+        bad_rows = BadRows(
+            encoder, books.outbox, journal, links.topics, links.writer, time, self._vitals.count_dead_letter
+        )
+        self._vitals.warnings = lambda: [*links.topics.warnings, *captures.absences()]
         adapters = links.writer, links.reader, links.rows(), links.rows(), time, Feed(links.stream.wake)
-        return Site(settings, captures, router, books.outbox, books.progress, journal, *adapters)
+        return Site(settings, captures, router, books.outbox, books.progress, journal, bad_rows, *adapters)
 
     def _stream(self, checkpoint: Checkpoint, site: Site, watch: Watch, server: Server, until_lsn: int | None) -> None:
         links, era = self._links, (checkpoint.epoch, checkpoint.timeline)
         intake = self._start_stream(checkpoint, server, self._errand.detours.get(era))
         backfills = self._start_backfills(site)
-        to_do = f", with {backfills.pending} backfills or sweeps to do" if backfills.pending else ""
-        log.info("Streaming %d tables of %s to Kafka%s", len(site.captures.active), server.database, to_do)
+        to_do = f", with backfills or sweeps to do ({backfills.pending})" if backfills.pending else ""
+        log.info("Streaming %s of %s to Kafka%s", counted(len(site.captures.active), "table"), server.database, to_do)
         dispatcher = self._dispatcher(site, backfills, server, until_lsn)
         chores = [watch.tick, backfills.advance, *([self._sequences.tick] if self._sequences else [])]
+        lockable = watch, self._sequences
         pipeline = Pipeline(
             links.stream, intake, links.facts, site, dispatcher, chores,
-            may_end=lambda: not (backfills.pending or watch.waits_for_a_lock),
+            may_end=lambda: not (backfills.pending or any(each and each.waits_for_a_lock for each in lockable)),
             has_work=lambda: backfills.has_piece_ready,
             stopping=self._errand.stop.is_set,
         )  # fmt: skip
@@ -207,7 +221,13 @@ class Session:
         resume.check_slot(checkpoint, links.facts.slot(settings.slot))
         room = Spools(settings.spool.directory, settings.spool.max_bytes)
         intake = Intake(
-            links.stream, room, checkpoint.confirm_lsn, server.version, detour, streams_after_detour=streaming
+            links.stream,
+            links.facts,
+            room,
+            checkpoint.confirm_lsn,
+            server.version,
+            detour,
+            streams_after_detour=streaming,
         )
         return links.opened.enter_context(closing(intake))
 

@@ -2,6 +2,7 @@
 
 import errno
 import marshal
+import struct
 import tempfile
 from array import array
 from bisect import bisect_left
@@ -12,6 +13,7 @@ from pathlib import Path
 from connector.errors import BadSetting
 
 _IN_MEMORY_BYTES = 64 << 10
+_HEAD = struct.Struct("=II")  # of a frame: its subtransaction, and its size
 
 
 def check_directory(directory: str | None) -> None:
@@ -55,7 +57,7 @@ class Spool:
             self._subxids.append(age)
             self._offsets.append(self._size)
         frame = marshal.dumps(messages)
-        frame = len(frame).to_bytes(4) + frame
+        frame = _HEAD.pack(subxid, len(frame)) + frame
         if self._room.used_bytes + len(frame) > self._room.bytes_max:
             self._give_up("`spool.max_bytes` is reached")
             return
@@ -80,13 +82,23 @@ class Spool:
         except OSError as error:
             self._give_up(str(error))
 
-    def frames(self) -> Iterator[list[bytes]]:
+    def subxids(self) -> Iterator[int]:
+        """Those that have frames, some more than once."""
+        at = 0 if self._subxids else self._size
+        while at < self._size:
+            self._file.seek(at)
+            subxid, size = _HEAD.unpack(self._file.read(_HEAD.size))
+            at += _HEAD.size + size
+            if subxid != self._xid:
+                yield subxid
+
+    def frames(self) -> Iterator[tuple[int, list[bytes]]]:
         self._file.seek(0)
         left = self._size
         while left:
-            size = int.from_bytes(self._file.read(4))
-            yield marshal.loads(self._file.read(size))
-            left -= 4 + size
+            subxid, size = _HEAD.unpack(self._file.read(_HEAD.size))
+            yield subxid, marshal.loads(self._file.read(size))
+            left -= _HEAD.size + size
 
     def close(self) -> None:
         self._resize(0)

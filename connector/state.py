@@ -24,14 +24,11 @@ class OwnTopics(NamedTuple):
     sequences: str
     transaction: str
     message: str
+    dead_letters: str
 
     @classmethod
     def under(cls, prefix: str) -> Self:
-        return cls(*(f"{prefix}.{suffix}" for suffix in cls._fields))
-
-
-# Topics under the prefix that are Walferry's own, so that no table may take them.
-RESERVED_SUFFIXES = (*OwnTopics._fields, "dead-letters")
+        return cls(*(f"{prefix}.{suffix.replace('_', '-')}" for suffix in cls._fields))
 
 
 class Value(BaseModel):
@@ -160,6 +157,13 @@ class Seen(Value):
     partitions: dict[int, SeenPartition]
     membership: str
     where: str | None
+    former_fields: tuple[str, ...] = ()
+    """Of columns that are gone. Old events still have values under these names."""
+
+    @property
+    def hidden(self) -> set[str]:
+        """The names of the columns that are excluded or masked."""
+        return {column.name for column in self.columns.values() if (column.field or " masked").endswith(" masked")}
 
 
 class Job(Value):
@@ -222,6 +226,7 @@ JournalEvent = Literal[
     "recovery",
     "schema",
     "truncate",
+    "rows_set_aside",
     "table_added",
     "table_removed",
     "table_renamed",

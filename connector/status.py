@@ -31,6 +31,11 @@ class Failover(Value):
     """Whether the stream would resume exactly if a standby were promoted now."""
     missing: tuple[str, ...] = ()
 
+    @property
+    def in_words(self) -> str:
+        verdict = {"yes": "would", "no": "would not", "unknown": "may or may not"}[self.survives]
+        return f"The slot {verdict} survive a failover" + (f". Missing: {'; '.join(self.missing)}" * bool(self.missing))
+
 
 class JobStatus(Value):
     job: str
@@ -47,6 +52,7 @@ class Counts(Value):
     records: int
     commits: int
     restarts: int
+    dead_letters: int
 
 
 class Status(Stored):
@@ -62,6 +68,8 @@ class Status(Stored):
     """Each transaction that commits below it is in Kafka."""
     lag_bytes: int | None
     lag_seconds: float | None
+    catch_up_seconds: float | None
+    """Until the lag is gone, at the pace of the last minutes. Null while it does not shrink."""
     spooled_bytes: int
     slot: SlotStatus | None
     prepared: tuple[PreparedTransaction, ...] | None

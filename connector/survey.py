@@ -14,9 +14,9 @@ from connector.avro.schema import Treatment
 from connector.config import Settings
 from connector.core import columns, fitness, keys, rebinding, selection
 from connector.core.selection import Choice
-from connector.errors import Fatal, Gap, Harmful, raise_all
+from connector.errors import Fatal, Gap, Harmful, collecting, raise_all
 from connector.model import Member, Table, TableName, TopicKind, WantedTopic
-from connector.state import FrozenKey, KeyColumn, TopicState
+from connector.state import FrozenKey, KeyColumn, OwnTopics, TopicState
 
 
 @dataclass
@@ -36,14 +36,33 @@ class Candidate:
     table: Table | None  # None once it is dropped
     state: TopicState | None  # `establish` gives a new one its first
     fit: Fit | None = None
+    earlier: TopicState | None = None  # of the topic that the table goes to now, if that is another
     harm: Harmful | None = None
     member: Member | None = None  # set once it is published as it should be
+
+    @property
+    def wanted_topic(self) -> WantedTopic:
+        keyed = self.state.key if self.state else self.fit and self.fit.key
+        kind = TopicKind.KEYED if keyed else TopicKind.KEYLESS
+        return WantedTopic(self.choice.topic, kind, self.state.partitions if self.state else None)
+
+    @property
+    def key_schema(self) -> str | None:
+        if self.state:
+            return self.state.key.avro_schema if self.state.key else None
+        if not (self.table and self.fit and self.fit.key):
+            return None
+        names = [column.name for column in self.fit.key]
+        return schema.first_key_schema(self.choice.topic, self.table.shape, names, self.fit.treatments)
 
 
 @dataclass
 class Survey:
     digest: object
+    first_start: bool
     candidates: list[Candidate] = field(default_factory=list)
+    refused: list[Candidate] = field(default_factory=list)
+    problems: list[Fatal] = field(default_factory=list)
     skipped: dict[TableName, Fatal] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     missing_topics: set[str] = field(default_factory=set)  # that had been made before
@@ -76,56 +95,81 @@ class Surveyor:
 
     def survey(self, states: Mapping[str, TopicState], *, first_start: bool, adopting: bool = False) -> Survey:
         """`adopting`: a topic that has records and no state is taken over, and not refused."""
-        survey = Survey(self.digest(states))
+        survey = self.look(states, first_start=first_start, adopting=adopting)
+        raise_all(survey.problems)
+        return survey
+
+    def look(self, states: Mapping[str, TopicState], *, first_start: bool, adopting: bool = False) -> Survey:
+        """Goes on past problems, so that all can be told at once."""
+        survey = Survey(self.digest(states), first_start)
         listing = self._catalog.listing()
         choices = selection.choose(self._settings, listing, states.values())
         names = {choice.listed.oid: choice.name for choice in choices if choice.listed}
         tables = self._catalog.tables(names, with_partitions=True)
         if tables.keys() != names.keys():
-            return self.survey(states, first_start=first_start, adopting=adopting)  # one was dropped just now
+            return self.look(states, first_start=first_start, adopting=adopting)  # one was dropped just now
         used = self._reader.with_records([choice.topic for choice in choices if choice.topic not in states])
-        if used and first_start:
-            raise Gap(f"There is no checkpoint, but the topic {used[0]} has records.")
+        messages = [OwnTopics.under(self._settings.topic_prefix).message]
+        if first_start and (written := used or self._reader.with_records(messages)):
+            raise Gap(f"There is no checkpoint, but the topic {written[0]} has records.")
         self._publication.read()
-        self._publication.check(first_start=first_start or (adopting and not states))
+        with collecting(survey.problems):
+            self._publication.check(first_start=first_start or (adopting and not states))
 
         all_ready = all(choice.topic in self._ready for choice in choices)
         existing = self._ready if all_ready else self._topics.partition_counts()
-        problems = selection.missing_tables(self._settings, listing, choices)
+        survey.problems += selection.missing_tables(self._settings, listing, choices)
         survey.warnings = [f"No table matches {text} yet" for text in selection.idle_patterns(self._settings, listing)]
         claims = selection.TopicClaims(self._settings.topic_prefix, existing)
+        flowing = {state.oid: state for state in states.values() if state.captured}
+        hiding = [state for state in states.values() if state.seen and state.seen.hidden]
         for choice in choices:
             state = states.get(choice.topic)
             if not choice.listed and not (state and choice.topic in existing):
                 continue
             candidate = Candidate(choice, tables[choice.listed.oid] if choice.listed else None, state)
-            try:
+            candidate.earlier = (
+                flowing.get(choice.listed.oid) if choice.listed and not (state and state.captured) else None
+            )
+            problems = self._examine(candidate, names, survey)
+            with collecting(problems):
+                if candidate.table and candidate.fit and choice.by_pattern and not state:
+                    columns.check_not_a_copy(candidate.table, candidate.fit.treatments, hiding)
+                if candidate.table and candidate.fit and not choice.by_pattern and choice.topic in used and adopting:
+                    columns.check_hidden_are_found(choice.entry, candidate.table, candidate.fit.numbers)
                 claims.claim(choice)
-                if choice.topic in used and adopting:
-                    survey.adopted.add(choice.topic)
-                elif choice.topic in used:
+                if choice.topic in used and not adopting:
                     raise Fatal(
                         f"The topic {choice.topic} has records that this connector did not write.",
                         f"give {choice.name} another `topic`.",
                     )
-                self._examine(candidate, names, survey)
-                if choice.topic in survey.adopted:
+                if choice.topic in used and not problems:
                     first = self._first_state(candidate, existing[choice.topic])
                     candidate.state = rebinding.adopted(first, self._reader.sample(choice.topic))
-            except Fatal as problem:
-                # Someone else's new table must not stop the tables that already flow.
-                if choice.by_pattern and not (
-                    first_start or choice.topic in survey.adopted or (state and state.captured)
-                ):
-                    survey.skipped[choice.name] = problem
-                else:
-                    problems.append(problem)
-                continue
-            survey.candidates.append(candidate)
-            if state and choice.topic not in existing:
+                    survey.adopted.add(choice.topic)
+                elif not (state or problems):
+                    self.check_schemas(candidate)
+            (survey.refused if problems else survey.candidates).append(candidate)
+            # Someone else's new table must not stop the tables that already flow.
+            must_flow = first_start or (adopting and choice.topic in used) or (state and state.captured)
+            if problems and choice.by_pattern and not must_flow:
+                survey.skipped[choice.name] = problems[0]
+            else:
+                survey.problems += problems
+            if state and not problems and choice.topic not in existing:
                 survey.missing_topics.add(choice.topic)
-        raise_all(problems)
         return survey
+
+    def check_schemas(self, candidate: Candidate) -> None:
+        """Whether the registry would take the table as it is now."""
+        topic, fit = candidate.choice.topic, candidate.fit
+        schemas = {"value": fit.layout.schema, "key": candidate.key_schema} if fit else {}
+        for part, text in schemas.items():
+            if text and not self._registry.would_take(f"{topic}-{part}", text):
+                raise Fatal(
+                    f"{candidate.choice.name} is not compatible with the registry's schema for {topic}-{part}.",
+                    "give the table another `topic`. If nothing reads that subject, it can be deleted instead.",
+                )
 
     def establish(self, survey: Survey, *, patient: bool = False) -> None:
         """Publishes the tables, makes their topics, and freezes the keys of new ones."""
@@ -135,7 +179,7 @@ class Surveyor:
             {table.oid for candidate, table in fit if self._is_published(candidate, table)},
             patient=patient,
         )
-        if wanted := [self._wanted(each) for each in survey.candidates if each.choice.topic not in self._ready]:
+        if wanted := [each.wanted_topic for each in survey.candidates if each.choice.topic not in self._ready]:
             counts = self._topics.ensure(wanted)
             self._ready |= {topic.name: counts[topic.name] for topic in wanted}
             survey.batch_limit = self._topics.smallest_batch_limit([topic.name for topic in wanted])
@@ -144,22 +188,28 @@ class Surveyor:
                 candidate.member = self._publication.member(table.oid)
                 candidate.state = candidate.state or self._first_state(candidate, self._ready[candidate.choice.topic])
 
-    def _examine(self, candidate: Candidate, captured: Mapping[int, TableName], survey: Survey) -> None:
+    def _examine(self, candidate: Candidate, captured: Mapping[int, TableName], survey: Survey) -> list[Fatal]:
+        problems: list[Fatal] = []
         if not (table := candidate.table):
-            return
-        flowing = bool(candidate.state and candidate.state.captured)
-        try:
+            return problems
+        entry, flowing = candidate.choice.entry, bool(candidate.state and candidate.state.captured)
+        with collecting(problems):
             fitness.check_publishable(table, captured)
             candidate.fit = self._fit(candidate, table, survey, flowing=flowing)
-        except Harmful as harm:
-            # A stop would leave it published, and the application's writes failing.
-            if not (flowing and self._settings.postgres.manage_publication):
-                raise
-            candidate.harm = harm
+        if problems and isinstance(problems[0], Harmful) and flowing and self._settings.postgres.manage_publication:
+            candidate.harm = problems[0]  # a stop would leave it published, and the application's writes failing
+            return []
+        if candidate.fit:  # or its fix would be to publish a table that must not be
+            with collecting(problems):
+                self._publication.check_table(table, entry.where)
+        if entry.backfill and not flowing:
+            with collecting(problems):
+                fitness.check_readable(table)
+        return problems
 
     def _fit(self, candidate: Candidate, table: Table, survey: Survey, *, flowing: bool) -> Fit:
         choice, entry, state = candidate.choice, candidate.choice.entry, candidate.state
-        numbers = columns.numbers(entry, table, state)
+        numbers = columns.numbers(entry, table, candidate.earlier or state)
         if not choice.by_pattern:
             for name in columns.absent(entry, table, numbers):
                 survey.warnings.append(f'The config names the column "{name}", and {table.name} has none such yet')
@@ -175,9 +225,6 @@ class Surveyor:
             raise weak_partition
         keys.check_key(table, key)
         keys.check_shown(table.name, key, treatments)
-        self._publication.check_table(table, entry.where)
-        if entry.backfill and not flowing:
-            fitness.check_readable(table)
         return Fit(numbers, treatments, schema.value_layout(choice.topic, table.shape, treatments), key, weak_partition)
 
     def _is_published(self, candidate: Candidate, table: Table) -> bool:
@@ -187,20 +234,11 @@ class Surveyor:
         seen = candidate.state and candidate.state.seen
         return bool(member and seen and (seen.membership, seen.where) == (member.token, where))
 
-    @staticmethod
-    def _wanted(candidate: Candidate) -> WantedTopic:
-        state = candidate.state
-        keyed = state.key if state else candidate.fit and candidate.fit.key
-        kind = TopicKind.KEYED if keyed else TopicKind.KEYLESS
-        return WantedTopic(candidate.choice.topic, kind, state.partitions if state else None)
-
     def _first_state(self, candidate: Candidate, partitions: int) -> TopicState:
         choice, table, fit = candidate.choice, candidate.table, candidate.fit
         assert table and fit
         frozen = None
-        if fit.key:
-            names = [column.name for column in fit.key]
-            text = schema.first_key_schema(choice.topic, table.shape, names, fit.treatments)
+        if text := candidate.key_schema:
             schema_id = keys.registered(self._registry, choice.topic, text)
             frozen = FrozenKey(avro_schema=text, schema_id=schema_id, columns=fit.key)
         return TopicState(

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from connector.core.health import Phase, Pulse
+from connector.core.health import Phase, Pulse, Reading
 from connector.model import JobProgress
 from connector.status import State
 
@@ -15,7 +15,17 @@ class Vitals:
         self.changed = threading.Event()
         self.jobs: list[JobProgress] = []
         self.last_pulse: Pulse | None = None
-        self.restarts = 0
+        self.warnings: Callable[[], list[str]] = list
+        self.restarts = self.dead_letters = 0
+        self.reached_postgres = False  # directly: until then it may be a pooler, which the monitor must leave alone
+
+    def count_dead_letter(self) -> None:
+        self.dead_letters += 1
+
+    def reading(self) -> Reading:
+        phase = self.phase
+        pulse = phase.pulse() if phase.pulse else self.last_pulse
+        return Reading(phase, pulse, self.jobs, self.warnings(), self.restarts, self.dead_letters)
 
     def enter(self, state: State, reason: str | None = None) -> None:
         self.phase = self.phase._replace(state=state, reason=reason, pulse=None)

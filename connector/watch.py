@@ -47,6 +47,7 @@ class Watch:
         self._looked_at: float | None = None
         self._said: set[str] = set()
         self._locked_looks = 0
+        self._at_first_start = False
 
     @property
     def waits_for_a_lock(self) -> bool:
@@ -68,7 +69,7 @@ class Watch:
         """`emptied` are topics that hold none of what was written to them."""
         if survey.batch_limit and survey.batch_limit < self._batch_bytes:
             raise Transient(f"A topic takes at most {survey.batch_limit} bytes at once, so batches must be smaller")
-        self._digest = survey.digest
+        self._digest, self._at_first_start = survey.digest, survey.first_start
         self._locked_looks = self._locked_looks + 1 if survey.locked else 0
         for warning in survey.warnings:
             if self._is_news(warning):
@@ -115,6 +116,9 @@ class Watch:
     def _absent(self, capture: Capture, event: JournalEvent, message: str) -> None:
         if capture.state.absence != message:
             self._journal.note(event, capture.state.table, message)
+            if any(not job.sweep for job in capture.state.jobs):
+                unfinished = f"The backfill of {capture.state.table} is unfinished, so {capture.state.topic} lacks rows"
+                self._journal.note("backfill_failed", capture.state.table, unfinished)
             self._captures.update(capture, absence=message, jobs=())
         elif event == "table_suspended" and self._is_news(message):
             log.warning("%s", message)
@@ -122,7 +126,7 @@ class Watch:
 
     def _present(self, capture: Capture, candidate: Candidate, table: Table, fit: Fit, member: Member) -> None:
         entry, was = capture.entry, capture.state.model_copy(update={"table": candidate.choice.name})
-        seen = drift.see(table, fit.layout, member.token, entry.where)
+        seen = drift.see(table, fit.layout, member.token, entry.where, was.seen)
         findings = list(drift.findings(was, seen, table, truncates_delete=self._settings.on_truncate == "delete"))
         key = was.key
         if key and was.oid != table.oid:
@@ -142,8 +146,9 @@ class Watch:
         )
         for finding in findings:
             self._journal.note(finding.event, was.table, finding.message)
+        unannounced = candidate.choice.by_pattern and not self._at_first_start  # it may have had rows before we saw it
         for job in dict.fromkeys(job for finding in findings for job in finding.jobs):
-            if was.seen or entry.backfill:
+            if was.seen or entry.backfill or unannounced:
                 self._captures.plan(capture, job)
         if not entry.backfill:
             self._call_off_backfills(capture, was)

@@ -16,10 +16,13 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--postgres", type=int, default=18, help="the major version of PostgreSQL to test against")
+    parser.addoption("--servers", choices=("local", "containers"), default="local", help="where the servers come from")
 
 
 def pytest_collection_modifyitems(config, items):
     def applies(item):
+        if config.getoption("--servers") == "containers" and item.get_closest_marker("local_servers"):
+            return False
         return all(config.getoption("--postgres") >= mark.args[0] for mark in item.iter_markers("postgres_since"))
 
     config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
@@ -28,7 +31,10 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session")
 def sandbox(request):
-    with Sandbox(request.config.getoption("--postgres")) as servers:
+    kind = Sandbox
+    if request.config.getoption("--servers") == "containers":
+        from tests.support.containers import ContainerSandbox as kind  # noqa: N813 - its import takes a second
+    with kind(request.config.getoption("--postgres")) as servers:
         yield servers
 
 

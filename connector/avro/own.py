@@ -46,6 +46,26 @@ MESSAGE = Format(
 )
 
 
+DEAD_LETTER = Format(
+    _record("DeadLetterKey", table="string", key=["null", "string"]),
+    _record(
+        "DeadLetter",
+        table="string",
+        key=["null", "string"],
+        topic="string",
+        epoch="long",
+        commit_lsn="long",
+        lsn="long",
+        ordinal="long",
+        reason="string",
+        size_bytes=["null", "long"],
+        limit_bytes=["null", "long"],
+        largest_column=["null", "string"],
+        largest_column_bytes=["null", "long"],
+    ),
+)
+
+
 class Encoder:
     """For a topic of one partition. A key's fields are taken from the value."""
 

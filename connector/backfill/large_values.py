@@ -46,6 +46,7 @@ class LargeValues:
         self._captures = captures
         self._fetched: _Fetched | None = None
         self._rows_max = FETCH_ROWS_FIRST
+        self._durable_lsn = 0
 
     def forget(self) -> None:
         self._fetched = None
@@ -61,6 +62,11 @@ class LargeValues:
             known = self._fetched
             usable = known and known.route is route and known.snapshot.sees(xid) and places <= known.places
             if known and usable and key in known.rows:
+                while known.snapshot.high_lsn > self._durable_lsn:  # a crash can undo a commit that is visible
+                    if self._rows.is_durable(known.snapshot.high_lsn):
+                        self._durable_lsn = known.snapshot.high_lsn
+                    else:
+                        pause()
                 return known.rows[key]
             try:
                 with self._rows.reading(route.shape.oid) as reading:
@@ -105,9 +111,14 @@ class LargeValues:
 
 def _wants(route: Route, message: bytes) -> tuple[Key, frozenset[int]]:
     _, _, new = pgoutput.rows(message, route.plan.width)
-    assert new is not None and route.plan.key
+    assert new is not None
     places = frozenset(field.at for field in route.plan.value.fields if new[field.at] is Marker.UNCHANGED)
-    return _texts([new[field.at] for field in route.plan.key.fields]), places
+    return key_of(route, new), places
+
+
+def key_of(route: Route, row: Row) -> Key:
+    assert route.plan.key
+    return _texts([row[field.at] for field in route.plan.key.fields])
 
 
 def _texts(values: Row) -> Key:

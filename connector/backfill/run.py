@@ -9,8 +9,9 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from connector import ports
+from connector import pgoutput, ports
 from connector.backfill.feed import Feed, Piece, Steps, Task
+from connector.bad_rows import BadRows
 from connector.captures import Capture, Captures
 from connector.config import Settings
 from connector.core import jobs
@@ -42,6 +43,7 @@ class Site:
     outbox: Outbox
     progress: Progress
     journal: Journal
+    bad_rows: BadRows
     writer: ports.Writer
     reader: ports.Reader
     rows: ports.Rows  # for reads that end within one step
@@ -193,14 +195,30 @@ class Run(Task, ABC):
             self.cancel()  # a column that was excluded for the read no longer is
             return 0
         records: list[Record] = []
+        size_bytes, stamp = 0, self._stamp(read_at)
         try:
-            size_bytes, stamp = 0, self._stamp(read_at)
             for at in range(0, len(lines), UNBROKEN_RECORDS):
-                size_bytes += route.transcoder.rows(lines[at : at + UNBROKEN_RECORDS], *stamp, records, skipped)
-        except (BadKey, MalformedMessage) as error:
+                size_bytes += self._encode(route, lines[at : at + UNBROKEN_RECORDS], stamp, skipped, records)
+        except MalformedMessage as error:
             raise Fatal(f"In the {self.words}: {error.problem}", error.fix) from None
         self.site.outbox.add(records, size_bytes)
         return len(records)
+
+    def _encode(
+        self, route: Route, lines: list[bytes], stamp: tuple[Stamp, int, int], skipped: set[bytes], out: list[Record]
+    ) -> int:
+        bad_rows, records = self.site.bad_rows, list[Record]()
+        try:
+            size_bytes = route.transcoder.rows(lines, *stamp, records, skipped)
+        except BadKey as error:
+            if len(lines) > 1:
+                return sum(self._encode(route, [line], stamp, skipped, out) for line in lines)
+            bad_rows.bad_key(route, pgoutput.copy_row(lines[0], route.plan.width), error, stamp[0], 0, stamp[1])
+            return 0
+        if size_bytes > bad_rows.harmless_bytes and len(kept := bad_rows.without_large(route, records)) < len(records):
+            records, size_bytes = kept, sum(len(record[1] or b"") for record in kept)
+        out += records
+        return size_bytes
 
     def _finish(self) -> None:
         table, rows = self.capture.state.table, f"{self.job.rows:,} rows"

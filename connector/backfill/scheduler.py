@@ -42,9 +42,12 @@ class Backfills:
         verdicts = [run.admit(route, xid, records) for run in self.runs.get(route.topic, ())]
         return all(verdicts)
 
-    def discard_reads(self, topic: str) -> None:
+    def discard_reads(self, topic: str) -> list[int]:
+        """Returns the serials of running sweeps. Those go on, or a table that is often truncated would see none end."""
         for run in self.runs.get(topic, ()):
-            run.cancel()
+            if not run.job.sweep:
+                run.cancel()
+        return [run.job.serial for run in self.runs.get(topic, ()) if run.job.sweep]
 
     @property
     def has_piece_ready(self) -> bool:

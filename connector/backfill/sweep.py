@@ -12,7 +12,7 @@ Shown by tests/system/test_sweep.py.
 """
 
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -24,7 +24,7 @@ from connector.avro.plan import Plan
 from connector.backfill.disk import KeySet
 from connector.backfill.feed import Piece, Steps
 from connector.backfill.run import PAGE_BYTES_MAX, PAGE_ROWS_FIRST, PAGE_ROWS_MAX, Run, next_page_rows
-from connector.errors import Fatal
+from connector.errors import BadKey, Fatal
 from connector.model import Cursor, Page, Record, Selection, Snapshot, Stamp, Table
 from connector.routing import Route
 
@@ -105,7 +105,12 @@ class SweepRun(Run):
         key = schema.key_layout(frozen.avro_schema, shape, names)
         transcoder = Transcoder(Plan(self.topic, 1, "", table.name, len(names), no_value, 0, key, frozen.schema_id))
         records: list[Record] = []
-        transcoder.rows(lines, Stamp(None, 0, 0, 0), 0, 0, records, ())
+        try:
+            transcoder.rows(lines, Stamp(None, 0, 0, 0), 0, 0, records, ())
+        except BadKey:  # no topic has such a key
+            for line in lines:
+                with suppress(BadKey):
+                    transcoder.rows([line], Stamp(None, 0, 0, 0), 0, 0, records, ())
         return [record[2] or b"" for record in records]
 
     def _delete(self, table: Table, keys: list[bytes], read_at: float) -> None:

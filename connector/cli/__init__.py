@@ -4,15 +4,16 @@ from typing import Annotated
 
 import typer
 
-from connector.cli import backfill, demo, recover, run, sequences, status
+from connector.cli import backfill, check, demo, init, recover, run, sequences, status, tail, teardown
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(demo.demo)
-app.command()(run.run)
-app.command()(status.status)
-app.command()(backfill.backfill)
-app.command()(recover.recover)
-app.command()(sequences.sequences)
+app = typer.Typer(
+    no_args_is_help=True, rich_markup_mode="markdown", add_completion=False, pretty_exceptions_enable=False
+)
+for each in (
+    *(demo.demo, init.init, check.check, run.run, status.status, tail.tail),
+    *(backfill.backfill, recover.recover, sequences.sequences, teardown.teardown),
+):
+    app.command()(each)
 
 
 def _print_version(wanted: bool) -> None:

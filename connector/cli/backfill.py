@@ -2,7 +2,8 @@ from typing import Annotated
 
 import typer
 
-from connector.cli.common import DEFAULT_CONFIG, ConfigOption, leaving_at_once, log_to_stderr
+from connector.cli.common import DEFAULT_CONFIG, ConfigOption, command
+from connector.cli.logs import printable
 
 
 def backfill(
@@ -11,10 +12,10 @@ def backfill(
     where: Annotated[str | None, typer.Option(metavar="SQL", help="Only the rows for which this holds.")] = None,
 ) -> None:
     """Ask the connector to read a table again. If it is not running, it does so at its next start."""
-    log_to_stderr()
-    with leaving_at_once():
-        from connector.config import ConfigFile
+    with command(config) as file:
         from connector.requests import request_backfill
 
-        state = request_backfill(ConfigFile(config).settings(), table, where)
-        print(f"Asked for a backfill of {state.table} into {state.topic}. The connector's log shows its progress.")
+        state = request_backfill(file.settings(), table, where)
+        print(
+            printable(f"A backfill of {state.table} is queued. `walferry status` shows whether a connector is at it.")
+        )

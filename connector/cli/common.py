@@ -1,17 +1,21 @@
-"""What the commands share: the config option, the log, and how the process ends."""
+"""What the commands share: the config option, and how the process begins and ends."""
 
 import logging
 import os
+import signal
 import sys
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from connector.cli.logs import log_to_stderr
 from connector.errors import Fatal, OnlyStandby, Standby, Transient
+
+if TYPE_CHECKING:
+    from connector.config import ConfigFile
 
 log = logging.getLogger("connector")
 
@@ -19,51 +23,45 @@ DEFAULT_CONFIG = Path("walferry.yaml")
 ConfigOption = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The YAML config.")]
 
 
-class _Stderr:
-    """Whatever sys.stderr is at the moment: a progress bar replaces it, to keep lines above itself."""
+@contextmanager
+def command(config: Path, *, as_service: bool = False, quiet: bool = False) -> Iterator["ConfigFile"]:
+    with leaving_at_once(as_service=as_service, quiet=quiet):
+        from connector.config import ConfigFile
 
-    def write(self, text: str) -> None:
-        sys.stderr.write(text)
-        sys.stderr.flush()
-
-
-def printable(text: str) -> str:
-    """Names from the database must not steer a terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
-
-
-def log_to_stderr() -> None:
-    formatter = logging.Formatter("%(asctime)s.%(msecs)03dZ %(levelname)-7s %(message)s", "%Y-%m-%dT%H:%M:%S")
-    formatter.converter = time.gmtime
-    handler = logging.StreamHandler(_Stderr())
-    handler.setFormatter(formatter)
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
+        file = ConfigFile(config)
+        try:
+            yield file
+        except Fatal as error:
+            raise file.located(error) from None
 
 
 @contextmanager
-def leaving_at_once() -> Iterator[None]:
+def leaving_at_once(*, as_service: bool = False, quiet: bool = False) -> Iterator[None]:
     """Ends the process without the clean-up of client libraries, which waits for servers that are away."""
-    exit_code = 0
+    log_to_stderr(as_service=as_service, level=logging.ERROR if quiet else logging.INFO)
+    for number in () if as_service else (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)  # work that was cut short must not exit 0
+    exit_code = 1
     try:
         yield
+        exit_code = 0
     except Fatal as error:
-        log.error("%s", error)
+        for problem in error.each:
+            log.error("%s", problem)
         exit_code = error.exit_code
     except OnlyStandby:
         log.error("%s", Standby())
-        exit_code = 1
     except Transient as error:  # `run` tries again by itself
         log.error("%s\n  Fix: check that the server is up and the config has its address, and try again.", error)
-        exit_code = 1
     except KeyboardInterrupt:
         log.error("Interrupted")
-        exit_code = 1
+    except BrokenPipeError:  # as under `| head`
+        exit_code = 0
     except SystemExit as leaving:
         exit_code = int(leaving.code or 0)
     except Exception:
         log.exception("This is a bug in Walferry; please report it. The next start resumes from the checkpoint")
-        exit_code = 1
-    sys.stdout.flush()
-    sys.stderr.flush()
+    with suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
     os._exit(exit_code)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from datetime import timedelta
 
+from connector.cli.logs import printable
 from connector.model import JobProgress
 
 log = logging.getLogger(__name__)
@@ -61,6 +62,10 @@ class _Bars:
             return
         bars = Table.grid(padding=(0, 2))
         for job in _largest(jobs):
-            bars.add_row(Text(job.words), ProgressBar(job.estimate or None, job.rows, width=20), Text(in_words(job)))
+            bars.add_row(
+                Text(printable(job.words)),
+                ProgressBar(job.estimate or None, job.rows, width=20),
+                Text(printable(in_words(job))),
+            )
         self._live.start()
         self._live.update(bars, refresh=True)

@@ -1,10 +1,9 @@
-import signal
 from typing import Annotated
 
 import typer
 
-from connector.cli.common import DEFAULT_CONFIG, ConfigOption, leaving_at_once, log_to_stderr
-from connector.errors import Fatal
+from connector.cli.common import DEFAULT_CONFIG, ConfigOption, command
+from connector.cli.logs import printable
 
 
 def recover(
@@ -20,14 +19,7 @@ def recover(
 
     Stop the connector first. It is safe to interrupt this, and to run it again.
     """
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # an interrupted recovery must not exit 0
-    log_to_stderr()
-    with leaving_at_once():
-        from connector.config import ConfigFile
+    with command(config) as file:
         from connector.recovery import Recovery
 
-        file = ConfigFile(config)
-        try:
-            Recovery(file.settings(), not no_backfill, keep_slot, lambda line: print(line, flush=True)).run()
-        except Fatal as error:
-            raise file.located(error) from None
+        Recovery(file.settings(), not no_backfill, keep_slot, lambda line: print(printable(line), flush=True)).run()

@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from connector.cli.common import DEFAULT_CONFIG, ConfigOption, leaving_at_once, log_to_stderr
+from connector.cli.common import DEFAULT_CONFIG, ConfigOption, command
 from connector.cli.progress import progress_display
 from connector.errors import BadUsage
 from connector.model import Lsn
@@ -17,12 +17,8 @@ def run(
     ] = None,
 ) -> None:
     """Stream changes from PostgreSQL to Kafka, until SIGTERM or Ctrl-C."""
-    log_to_stderr()
-    with leaving_at_once():
-        from connector.config import ConfigFile
-
+    with command(config, as_service=True) as file:
         end = _parse_until(until)
-        file = ConfigFile(config)
 
         from connector.service import serve
         from connector.session import Errand

@@ -3,7 +3,8 @@ from typing import Annotated
 
 import typer
 
-from connector.cli.common import DEFAULT_CONFIG, ConfigOption, leaving_at_once, log_to_stderr, printable
+from connector.cli.common import DEFAULT_CONFIG, ConfigOption, command
+from connector.cli.logs import printable
 from connector.model import TableName
 
 log = logging.getLogger(__name__)
@@ -14,12 +15,10 @@ def sequences(
     sql: Annotated[bool, typer.Option("--sql", help="Print setval statements, for a cut-over.")] = False,
 ) -> None:
     """Print the latest value of each sequence in Kafka. It needs no database."""
-    log_to_stderr()
-    with leaving_at_once():
-        from connector.config import ConfigFile
+    with command(config) as file:
         from connector.requests import read_sequences
 
-        values = sorted(read_sequences(ConfigFile(config).settings()).items())
+        values = sorted(read_sequences(file.settings()).items())
         if not values:
             log.warning("No sequence has been used yet")
         width = max((len(str(name)) for name, _ in values), default=0)

@@ -1,33 +1,65 @@
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from connector.cli.common import DEFAULT_CONFIG, ConfigOption, leaving_at_once, log_to_stderr, printable
+from connector.cli.common import DEFAULT_CONFIG, ConfigOption, command
+from connector.cli.logs import printable
 
 if TYPE_CHECKING:
+    from rich.table import Table
+
     from connector.status import Status
 
 
 def status(
     config: ConfigOption = DEFAULT_CONFIG,
     as_json: Annotated[bool, typer.Option("--json", help="Print each instance's record, one a line.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep showing it, until Ctrl-C.")] = False,
 ) -> None:
     """Show the connector's status from Kafka, and exit 1 if it is unhealthy or silent. It needs no database."""
-    log_to_stderr()
-    with leaving_at_once():
-        from connector.config import ConfigFile
-        from connector.requests import read_statuses
+    with command(config) as file:
+        from rich.console import Console
+        from rich.live import Live
 
-        statuses, now = read_statuses(ConfigFile(config).settings()), time.time()
-        present = [each for each in statuses if each.is_present(now)] or statuses[:1]
-        for each in present:
-            lines = (f"{label:10}{printable(text)}" for label, text in _lines(each, now))
-            print(each.to_json().decode() if as_json else "\n".join(lines) + "\n")
-        sys.exit(0 if any(each.is_healthy(now) for each in present) else 1)
+        from connector.requests import watch_statuses
+
+        console, healthy, shown = Console(), False, None
+        live = Live(console=console, auto_refresh=False) if watch and console.is_terminal and not as_json else None
+        with suppress(KeyboardInterrupt), live or nullcontext():
+            for statuses in watch_statuses(file.settings()):
+                now = time.time()
+                present = [each for each in statuses if each.is_present(now)] or statuses[:1]
+                healthy = any(each.is_healthy(now) for each in present)
+                if live:
+                    live.update(_table(present, now), refresh=True)
+                elif (present, healthy) != shown and as_json:
+                    print("\n".join(each.to_json().decode() for each in present), flush=True)
+                elif (present, healthy) != shown:
+                    lines = (line for each in present for line in (*_lines(each, now), ("", "")))
+                    print("\n".join(f"{label:10}{printable(text)}".rstrip() for label, text in lines), flush=True)
+                shown = present, healthy
+                if not watch:
+                    break
+        sys.exit(0 if healthy else 1)
+
+
+def _table(statuses: list["Status"], now: float) -> "Table":
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    table = Table(Column(style="bold"), Column(overflow="fold"), show_header=False)
+    for each in statuses:
+        fine = each.is_healthy(now) or (each.state == "standing_by" and each.is_present(now))
+        styles = {"State": "green" if fine else "red", "Warning": "yellow"}
+        for label, text in _lines(each, now):
+            table.add_row(label, Text(printable(text), styles.get(label, "")))
+        table.add_section()
+    return table
 
 
 def _lines(status: "Status", now: float) -> Iterator[tuple[str, str]]:
@@ -38,7 +70,8 @@ def _lines(status: "Status", now: float) -> Iterator[tuple[str, str]]:
     yield "State", state
     yield from (("", line.strip()) for line in (status.reason or "").splitlines())
     if status.lag_bytes is not None:
-        yield "Lag", f"{size(status.lag_bytes)}, {_span(status.lag_seconds or 0)}"
+        catching_up = f", caught up in {_span(status.catch_up_seconds)}" if status.catch_up_seconds else ""
+        yield "Lag", f"{size(status.lag_bytes)}, {_span(status.lag_seconds or 0)}{catching_up}"
     if slot := status.slot:
         room = "no limit" if slot.headroom_bytes is None else f"room for {size(max(0, slot.headroom_bytes))} more"
         left = "" if slot.seconds_left is None else f", lost in {_span(slot.seconds_left)} at this pace"
@@ -59,6 +92,8 @@ def _lines(status: "Status", now: float) -> Iterator[tuple[str, str]]:
         )
     counts = status.counts
     yield "Counts", f"{counts.records:,} records, {counts.commits:,} commits, {counts.restarts:,} restarts"
+    if counts.dead_letters:
+        yield "Warning", f"{counts.dead_letters:,} rows were set aside as dead letters"
     yield from (("Warning", warning) for warning in status.warnings)
 
 

@@ -47,7 +47,9 @@ class ConfigFile:
     def located(self, error: Fatal) -> Fatal:
         """The same error, with file, line and path in front of each bad setting."""
         if isinstance(error, Problems):
-            return Problems([self.located(problem) for problem in error.problems])
+            together = Problems([self.located(problem) for problem in error.problems])
+            together.exit_code = error.exit_code
+            return together
         if isinstance(error, BadSetting):
             return self._at(self._document.line_of(error.path), error.path, error.problem, error.fix)
         return error

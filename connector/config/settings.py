@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -66,6 +66,13 @@ def _broker(address: str) -> str:
     return address
 
 
+def _listen_address(address: str) -> str:
+    parts = re.fullmatch(r"(\[[0-9a-fA-F:]+\]|[\w.-]*):(\d+)", address)
+    if not parts or not 0 < int(parts[2]) < 65536:
+        raise ValueError(f"{address!r} is not an address. Write host:port, such as 0.0.0.0:9187")
+    return address
+
+
 def _registry_url(urls: str) -> str:
     for url in urls.split(","):
         try:
@@ -91,6 +98,7 @@ def _wrapped_string(wrap: Callable[[str], Any], accepted: Any) -> BeforeValidato
     )
 
 
+NAME = "[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
 _TOPIC_RULE = "up to {} letters, digits, dots, hyphens and underscores"
 Text = Annotated[str, Field(min_length=1)]
 Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
@@ -101,14 +109,19 @@ Properties = dict[str, Annotated[str, BeforeValidator(lambda v: v, json_schema_i
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True)
+    keeps_nulls: ClassVar[bool] = False
 
     @model_validator(mode="before")
     @classmethod
     def _null_means_default(cls, values: Any) -> Any:
-        if not isinstance(values, dict):
-            return values
-        known = {field.alias or name for name, field in cls.model_fields.items()}
-        return {name: value for name, value in values.items() if value is not None or name not in known}
+        return values if cls.keeps_nulls else _without_nulls(cls, values)
+
+
+def _without_nulls(section: type[Section], values: Any) -> Any:
+    if not isinstance(values, dict):
+        return values
+    known = {field.alias or name for name, field in section.model_fields.items()}
+    return {name: value for name, value in values.items() if value is not None or name not in known}
 
 
 class PostgresSettings(Section):
@@ -207,10 +220,16 @@ class SpoolSettings(Section):
     """For all undecided transactions together, such as `500MB` or `20GiB`."""
 
 
+class HttpSettings(Section):
+    keeps_nulls = True
+    listen: Annotated[str, AfterValidator(_listen_address)] | None = "127.0.0.1:9187"
+    """`host:port` for /metrics, /healthz and /readyz. Null turns them off."""
+
+
 class Settings(Section):
     """Walferry's config file."""
 
-    name: Annotated[str, _matching("[A-Za-z0-9][A-Za-z0-9._-]{0,62}", _TOPIC_RULE.format(63))]
+    name: Annotated[str, _matching(NAME, _TOPIC_RULE.format(63))]
     """Names the slot, the publication, the topic prefix and the transactional id."""
     postgres: PostgresSettings
     tables: Annotated[
@@ -230,10 +249,20 @@ class Settings(Section):
     """Publish where each transaction begins and ends, with its counts of events."""
     on_truncate: Literal["delete", "ignore"] = "delete"
     """Whether rows that a TRUNCATE or a detached partition takes away are deleted from the topic."""
+    on_bad_row: Literal["stop", "dead_letter"] = "stop"
+    """For a row that is too large for its topic, or whose key cannot be written."""
     backfill: BackfillSettings = Field(default_factory=BackfillSettings)
     spool: SpoolSettings = Field(default_factory=SpoolSettings)
     kafka: KafkaSettings
     schema_registry: RegistrySettings
+    http: HttpSettings = Field(default_factory=HttpSettings)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_default(cls, values: Any) -> Any:
+        if isinstance(values, dict) and values.get("http", {}) is None:
+            values = values | {"http": {"listen": None}}
+        return _without_nulls(cls, values)
 
     @property
     def slot(self) -> str:
@@ -256,7 +285,7 @@ class Settings(Section):
         for name in self.kafka.client:
             if reason := FIXED_CLIENT_PROPERTIES.get(name.removeprefix("topic.")):
                 raise BadSetting(("kafka", "client", name), f"cannot be set: {reason}.", "remove it.")
-        for name in ("batch.size", "transaction.timeout.ms"):  # Walferry reckons with these itself
+        for name in ("batch.size", "message.max.bytes", "transaction.timeout.ms"):  # Walferry reckons with these itself
             if not self.kafka.client.get(name, "0").isdecimal():
                 raise BadSetting(
                     ("kafka", "client", name), "is not a whole number.", "write digits only, with no unit."

@@ -6,12 +6,12 @@ masked column, even twice, or giving its name to another, lets no value out.
 Shown by tests/unit/test_columns.py and tests/system/test_shaping.py.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from connector.avro.schema import Treatment
 from connector.config import Settings, TableSettings
 from connector.core.fitness import no_such_column
-from connector.errors import nearest
+from connector.errors import Fatal, nearest
 from connector.model import ColumnType, Shape, Table
 from connector.state import TopicState
 
@@ -60,6 +60,29 @@ def absent(entry: TableSettings, table: Table, found: Mapping[str, int]) -> list
         if nearest(name, others, _TYPING_MISTAKE):
             raise no_such_column(table, name)
     return missing
+
+
+def check_not_a_copy(table: Table, treatments: Mapping[str, Treatment], hiding: Iterable[TopicState]) -> None:
+    """For a table that is new to a pattern. A swap, a detached partition or a backup makes one with hidden values."""
+    names = set(table.shape.column_names)
+    for state in hiding:
+        assert state.seen
+        shown = sorted(name for name in names & state.seen.hidden if not treatments.get(name, Treatment()).hides)
+        if shown and 2 * len(names & {column.name for column in state.seen.columns.values()}) > len(names):
+            raise Fatal(
+                f'{table.name} looks like a copy or a part of {state.table}, whose column "{shown[0]}" is hidden.',
+                "give it an entry of its own in `tables`, or list it in `exclude_tables`.",
+            )
+
+
+def check_hidden_are_found(entry: TableSettings, table: Table, found: Mapping[str, int]) -> None:
+    """For a table whose state is lost, and with that the memory of which column was renamed."""
+    for name in (*entry.exclude, *(name for name, column in entry.columns.items() if column.mask)):
+        if name not in found:
+            raise Fatal(
+                f'The config hides the column "{name}", and {table.name} has none such. It may have been renamed.',
+                "write its present name, or remove it from the table's entry.",
+            )
 
 
 def treatments_in(

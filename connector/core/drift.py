@@ -16,7 +16,7 @@ class Finding(NamedTuple):
     jobs: tuple[Job, ...] = ()
 
 
-def see(table: Table, layout: Layout, membership: str, where: str | None) -> Seen:
+def see(table: Table, layout: Layout, membership: str, where: str | None, was: Seen | None) -> Seen:
     fields = {
         field.column: f"{field.name} {'masked' if field.codec.kind is Kind.MASK else field.avro}"
         for field in layout.fields
@@ -35,6 +35,7 @@ def see(table: Table, layout: Layout, membership: str, where: str | None) -> See
         },
         membership=membership,
         where=where,
+        former_fields=tuple(sorted(_fields_ever(was) - {field.name for field in layout.fields})),
     )
 
 
@@ -54,7 +55,7 @@ def findings(state: TopicState, now: Seen, table: Table, *, truncates_delete: bo
         if was.name != now.name:
             yield Finding("table_renamed", f"{was.name} is now called {now.name}, and still goes to {state.topic}")
         yield from _column_findings(state, was, now, table)
-        yield from _partition_findings(was, now, table, (SWEEP,) if truncates_delete else ())
+        yield from _partition_findings(was, now, table, (SWEEP,) if truncates_delete else (), keyed=bool(state.key))
 
 
 def settings_changed(was: Seen | None, now: Seen) -> bool:
@@ -68,6 +69,10 @@ def settings_changed(was: Seen | None, now: Seen) -> bool:
 
 def _field_name(column: SeenColumn) -> str:
     return (column.field or "").partition(" ")[0]
+
+
+def _fields_ever(seen: Seen | None) -> set[str]:
+    return {*seen.former_fields, *(_field_name(c) for c in seen.columns.values() if c.field)} if seen else set()
 
 
 def _column_findings(state: TopicState, was: Seen, now: Seen, table: Table) -> Iterator[Finding]:
@@ -92,14 +97,20 @@ def _column_findings(state: TopicState, was: Seen, now: Seen, table: Table) -> I
             yield Finding("columns_changed", f'A label of the enum in "{column.name}" of {name} was renamed', jobs)
         elif column and column.field and not before and attribute.filled:
             yield Finding("columns_changed", f'{name} has the new column "{column.name}", with a default', (READ,))
+        elif column and column.field and not before and _field_name(column) in _fields_ever(was):
+            yield Finding("columns_changed", f'{name} has a new column "{column.name}" in an old one\'s place', (READ,))
 
 
-def _partition_findings(was: Seen, now: Seen, table: Table, on_loss: tuple[Job, ...]) -> Iterator[Finding]:
+def _partition_findings(
+    was: Seen, now: Seen, table: Table, on_loss: tuple[Job, ...], *, keyed: bool
+) -> Iterator[Finding]:
     for oid, leaf in was.partitions.items():
         if oid not in now.partitions or now.partitions[oid].attachment != leaf.attachment:
             yield Finding("partition_detached", f"{leaf.name} was detached from {now.name}, or dropped", on_loss)
     for oid in _with_new_storage(was.partitions, now.partitions):
-        yield Finding("partition_truncated", f"{now.partitions[oid].name} was truncated or rewritten", on_loss)
+        # It may also have been unlogged for a while. Reading it costs nothing after a truncate.
+        jobs = (Job(partition=oid), *on_loss) if keyed else on_loss
+        yield Finding("partition_truncated", f"{now.partitions[oid].name} was truncated or rewritten", jobs)
     for part in table.partitions:
         known = was.partitions.get(part.oid)
         all_streamed = known is None and part.born_attached and part.listed.ancestors[0] == table.oid

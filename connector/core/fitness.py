@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from connector.errors import Fatal, Harmful, nearest
+from connector.errors import Fatal, Harmful, nearest, raise_all
 from connector.model import Identity, Table, TableName, sql_name
 
 _OR_LEAVE_OUT = "Or leave the table out, with `exclude_tables` if a pattern matches it."
@@ -44,13 +44,14 @@ def weak_partition(table: Table, key: Sequence[str], *, filtered: bool) -> Fatal
 
 
 def check_readable(table: Table) -> None:
+    problems = []
     if not table.may_select:
-        raise Fatal(f"This role may not read {table.name}.", f"GRANT SELECT ON {table.name} to the connector's role.")
+        fix = f"GRANT SELECT ON {table.name} to the connector's role, and USAGE on its schema."
+        problems.append(Fatal(f"This role may not read {table.name}.", fix))
     if table.row_security:
-        raise Fatal(
-            f"Row-level security would hide rows of {table.name} from this role, though the stream has them all.",
-            "give the connector's role BYPASSRLS, with ALTER ROLE.",
-        )
+        problem = f"Row-level security would hide rows of {table.name} from this role, though the stream has them all."
+        problems.append(Fatal(problem, "give the connector's role BYPASSRLS, with ALTER ROLE."))
+    raise_all(problems)
 
 
 def no_such_column(table: Table, name: str) -> Fatal:

@@ -46,36 +46,66 @@ class Phase(NamedTuple):
     earlier_commits: int = 0
 
 
+class Reading(NamedTuple):
+    """The process at one moment."""
+
+    phase: Phase
+    pulse: Pulse | None  # the last one, also when its session has ended
+    jobs: Sequence[JobProgress]
+    warnings: Sequence[str]
+    restarts: int
+    dead_letters: int
+
+
+class Decline:
+    """When a shrinking amount will reach zero."""
+
+    def __init__(self) -> None:
+        self._samples: deque[tuple[float, int]] = deque()
+
+    def seconds_left(self, now: float, amount: int | None) -> float | None:
+        samples = self._samples
+        if amount is None or (samples and amount > samples[0][1]):
+            samples.clear()
+        if amount is None:
+            return None
+        samples.append((now, amount))
+        while now - samples[0][0] > TREND_S:
+            samples.popleft()
+        then, was = samples[0]
+        return round(max(0, amount) * (now - then) / (was - amount)) if was > amount else None
+
+
 class Health:
     def __init__(self, name: str, instance: str) -> None:
         self._name, self._instance = name, instance
         self._undelivered: deque[tuple[float, int]] = deque()  # when the WAL was seen to end where
-        self._headrooms: deque[tuple[float, int]] = deque()
+        self._headroom, self._lag = Decline(), Decline()
         self._records, self._flowed_at = 0, float("-inf")
         self._delivered_lsn, self._advanced_at = 0, 0.0
 
-    def status(
-        self,
-        now: float,
-        phase: Phase,
-        pulse: Pulse | None,
-        probe: Probe | None,
-        jobs: Sequence[JobProgress],
-        restarts: int,
-    ) -> Status:
-        """`pulse` is the last one, also when its session has ended."""
+    def status(self, now: float, reading: Reading, probe: Probe | None) -> Status:
+        phase, pulse, jobs = reading.phase, reading.pulse, reading.jobs
         live = pulse if phase.pulse else None
         counts = Counts(
             records=phase.earlier_records + (live.records if live else 0),
             commits=phase.earlier_commits + (live.commits if live else 0),
-            restarts=restarts,
+            restarts=reading.restarts,
+            dead_letters=reading.dead_letters,
         )
         if counts.records != self._records or jobs:
             self._records, self._flowed_at = counts.records, now
         if pulse and pulse.delivered_lsn != self._delivered_lsn:
             self._delivered_lsn, self._advanced_at = pulse.delivered_lsn, now
         state, reason = self._running(now, live, probe) if live else (phase.state, phase.reason)
-        slot = self._with_trend(now, probe.slot) if probe and probe.slot else None
+        lag_bytes = max(0, probe.flush_lsn - pulse.delivered_lsn) if probe and pulse else None
+        lag_s = self._lag_s(now, pulse, probe) if probe and pulse else None
+        slot = probe.slot if probe else None
+        if slot:
+            seconds_left = self._headroom.seconds_left(now, slot.headroom_bytes)
+            if seconds_left is None and not live and slot.headroom_bytes is not None and lag_bytes and lag_s:
+                seconds_left = round(max(0, slot.headroom_bytes) * lag_s / lag_bytes)  # by the backlog's own pace
+            slot = slot.model_copy(update={"seconds_left": seconds_left})
         return Status(
             name=self._name,
             instance=self._instance,
@@ -84,15 +114,16 @@ class Health:
             reason=reason,
             epoch=pulse.epoch if pulse else None,
             delivered_lsn=pulse.delivered_lsn if pulse else None,
-            lag_bytes=max(0, probe.flush_lsn - pulse.delivered_lsn) if probe and pulse else None,
-            lag_seconds=self._lag_s(now, pulse, probe) if probe and pulse else None,
+            lag_bytes=lag_bytes,
+            lag_seconds=lag_s,
+            catch_up_seconds=self._lag.seconds_left(now, lag_bytes or None),
             spooled_bytes=live.spooled_bytes if live else 0,
             slot=slot,
             prepared=probe.prepared if probe else None,
             failover=probe.failover if probe else None,
             jobs=tuple(map(_job, jobs[:JOBS_MAX])),
             counts=counts,
-            warnings=tuple(_warnings(slot, probe.prepared if probe else ())),
+            warnings=(*slot_warnings(probe), *reading.warnings[:JOBS_MAX]),
         )
 
     def _running(self, now: float, pulse: Pulse, probe: Probe | None) -> tuple[State, str | None]:
@@ -115,19 +146,6 @@ class Health:
             return 0.0
         return round(max(0.0, now - min(samples[0][0], pulse.commit_us / 1e6 if pulse.commit_us else now)), 1)
 
-    def _with_trend(self, now: float, slot: SlotStatus) -> SlotStatus:
-        samples, headroom = self._headrooms, slot.headroom_bytes
-        if headroom is None or (samples and headroom > samples[-1][1]):
-            samples.clear()
-        if headroom is None:
-            return slot
-        samples.append((now, headroom))
-        while now - samples[0][0] > TREND_S:
-            samples.popleft()
-        then, was = samples[0]
-        seconds_left = round(max(0, headroom) * (now - then) / (was - headroom)) if was > headroom else None
-        return slot.model_copy(update={"seconds_left": seconds_left})
-
 
 def _job(job: JobProgress) -> JobStatus:
     return JobStatus(
@@ -140,8 +158,9 @@ def _job(job: JobProgress) -> JobStatus:
     )
 
 
-def _warnings(slot: SlotStatus | None, prepared: Sequence[PreparedTransaction]) -> Iterator[str]:
+def slot_warnings(probe: Probe | None) -> Iterator[str]:
     """Each keeps its words for as long as it holds, so that it is logged once."""
+    slot, prepared = (probe.slot, probe.prepared) if probe else (None, ())
     if slot and slot.headroom_bytes is not None and slot.headroom_bytes < slot.retained_bytes:
         yield "The slot has used over half of max_slot_wal_keep_size. Past it, the slot is lost"
     for each in prepared:

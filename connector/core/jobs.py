@@ -1,12 +1,14 @@
 """How a new backfill or sweep joins those that a table already has."""
 
+from collections.abc import Collection
+
 from connector.state import Job
 
 KEYS_MAX = 2000  # they are stored with the table's state
 
 
-def joined(jobs: tuple[Job, ...], new: Job, *, keyed: bool) -> tuple[Job, ...]:
-    """A job of the same scope is replaced, since what it has done so far is from before the new cause."""
+def joined(jobs: tuple[Job, ...], new: Job, *, keyed: bool, spared: Collection[int] = ()) -> tuple[Job, ...]:
+    """A job of the same scope is replaced, since what it has done is from before the new cause, or else `spared`."""
     if new.keys:
         keys = dict.fromkeys(key for job in (*jobs, new) for key in job.keys)
         new = new.model_copy(update={"keys": tuple(keys) if len(keys) <= KEYS_MAX else ()})
@@ -14,7 +16,7 @@ def joined(jobs: tuple[Job, ...], new: Job, *, keyed: bool) -> tuple[Job, ...]:
         return (Job(serial=new.serial, requested=new.requested),)  # its only remedy is one whole read
     if _scope(new) == _scope(Job()):
         return (*(job for job in jobs if job.sweep), new)
-    return (*(job for job in jobs if _scope(job) != _scope(new)), new)
+    return (*(job for job in jobs if _scope(job) != _scope(new) or job.serial in spared), new)
 
 
 def words(job: Job, table: object) -> str:

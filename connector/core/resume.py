@@ -177,8 +177,8 @@ def check_two_phase(settings: Settings, server: Server, slot: Slot) -> None:
             ("postgres", "two_phase"),
             f"cannot be turned on later for the failover slot {settings.slot}: on PostgreSQL 17, a promoted standby "
             "would then leave out the rows of transactions that were prepared before.",
-            "remove it, since prepared transactions are delivered without it too. Or make a new slot with "
-            "`walferry recover`.",
+            "remove it, since prepared transactions are delivered without it too. Or, with writes frozen: "
+            "`walferry run --until now` without it, and then `walferry recover --no-backfill` with it.",
         )
 
 
@@ -188,9 +188,13 @@ def may_become_failover_slot(settings: Settings, server: Server, slot: Slot) -> 
 
 
 def check_usable(name: str, slot: Slot, database: str) -> None:
+    if slot.database and slot.database != database:
+        raise Fatal(
+            f"The slot {name} belongs to the database {slot.database}, and this is {database}.",
+            "correct `postgres.dsn`, or choose another `postgres.slot`.",
+        )
     faults = {
         "is not a pgoutput slot": slot.plugin != "pgoutput",
-        "belongs to another database": slot.database != database,
         "was invalidated": slot.lost,
     }
     for fault, found in faults.items():

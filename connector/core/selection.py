@@ -10,11 +10,12 @@ from dataclasses import dataclass
 
 from connector.config import Settings, TableSettings
 from connector.config.patterns import pattern
-from connector.errors import BadSetting, Fatal, nearest
-from connector.model import Listed, TableName
-from connector.state import RESERVED_SUFFIXES, TopicState
+from connector.errors import BadSetting, BadUsage, Fatal, nearest
+from connector.model import Listed, TableName, TopicKind, WantedTopic
+from connector.state import OwnTopics, TopicState
 
 TOPIC_LENGTH_MAX = 249
+TABLES_MAX = 10_000
 _KINDS = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
 
 
@@ -56,11 +57,48 @@ def choose(settings: Settings, listing: Sequence[Listed], states: Iterable[Topic
     for name, listed in by_name.items():
         if listed.oid not in taken and (entry := entries.get(name)):
             choices[name] = Choice(name, entry.topic or default_topic(settings, name), entry, listed)
+    if len(choices) > TABLES_MAX:
+        raise BadSetting(
+            ("tables",),
+            f"matches {len(choices):,} tables, and one connector takes up to {TABLES_MAX:,}.",
+            "narrow the patterns, or share the tables out among several connectors.",
+        )
     return list(choices.values())
 
 
 def default_topic(settings: Settings, name: TableName) -> str:
     return re.sub(r"[^A-Za-z0-9._-]", "_", f"{settings.topic_prefix}.{name.schema}.{name.table}")
+
+
+def own_topics(settings: Settings) -> list[WantedTopic]:
+    own = OwnTopics.under(settings.topic_prefix)
+    kinds = {
+        **dict.fromkeys((own.checkpoint, own.tables, own.commands), TopicKind.STATE),
+        own.journal: TopicKind.JOURNAL,
+        own.status: TopicKind.STATUS,
+        own.sequences: TopicKind.STATE if settings.sequences else None,
+        own.transaction: TopicKind.EVENTS if settings.transaction_events else None,
+        own.message: TopicKind.EVENTS if settings.messages else None,
+        own.dead_letters: TopicKind.JOURNAL if settings.on_bad_row == "dead_letter" else None,
+    }
+    return [WantedTopic(name, kind) for name, kind in kinds.items() if kind]
+
+
+def captured(table: str, states: Iterable[TopicState]) -> TopicState:
+    """The table that a command's argument names."""
+    try:
+        name = pattern(table).name
+    except ValueError as error:
+        raise BadUsage(f"{error}.", "name one table.") from None
+    if name is None:
+        raise BadUsage(f"{table} is a pattern.", "name one table.")
+    flowing = [state for state in states if state.captured and not state.absence]
+    by_name = {state.seen.name: state for state in flowing if state.seen} | {state.table: state for state in flowing}
+    if name not in by_name:
+        near = nearest(str(name), map(str, by_name), 0.8)
+        fix = f"did you mean {near}?" if near else "name one table. One that is new in `tables` needs a restart."
+        raise BadUsage(f"The connector does not capture {name}.", fix)
+    return by_name[name]
 
 
 def missing_tables(settings: Settings, listing: Sequence[Listed], choices: Sequence[Choice]) -> list[Fatal]:
@@ -93,7 +131,7 @@ class TopicClaims:
 
     def __init__(self, prefix: str, existing: Iterable[str]) -> None:
         self._existing = {self._folded(topic): topic for topic in existing}
-        self._owners = {self._folded(f"{prefix}.{suffix}"): "Walferry's own" for suffix in RESERVED_SUFFIXES}
+        self._owners = {self._folded(topic): "Walferry's own" for topic in OwnTopics.under(prefix)}
 
     def claim(self, choice: Choice) -> None:
         topic, folded = choice.topic, self._folded(choice.topic)

@@ -12,13 +12,14 @@ from connector.errors import BadSetting, Fatal, Transient
 
 REQUEST_DEADLINE_S = 15.0
 
-_ACL_FIX = "grant this user Write on the transactional id, and Create, DescribeConfigs, Read and Write on the topics."
+ACL_FIX = "grant this user the ACLs that `walferry check` prints."
 _LOGIN_FIX = "correct the `sasl.*` properties under `kafka.client`."
+_BAD_CERTIFICATE = r"certificate verify failed|hostname mismatch"
 _TOPIC_FIX = "correct `kafka.topics`."
 _FIXES = {
-    KafkaError.TOPIC_AUTHORIZATION_FAILED: _ACL_FIX,
-    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: _ACL_FIX,
-    KafkaError.CLUSTER_AUTHORIZATION_FAILED: _ACL_FIX,
+    KafkaError.TOPIC_AUTHORIZATION_FAILED: ACL_FIX,
+    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: ACL_FIX,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED: ACL_FIX,
     KafkaError.SASL_AUTHENTICATION_FAILED: _LOGIN_FIX,
     KafkaError._AUTHENTICATION: _LOGIN_FIX,
     KafkaError.INVALID_CONFIG: _TOPIC_FIX,
@@ -68,6 +69,11 @@ class Clients:
         for candidate in (error, cause):
             if candidate is not None and candidate.code() in _FIXES:
                 return Fatal(f"Kafka refused to {doing}: {candidate.str()}", _FIXES[candidate.code()])
+        if cause is not None and (untrusted := re.search(_BAD_CERTIFICATE, cause.str())):
+            fix = (
+                "name the broker's certificate authority in `ssl.ca.location`, and connect by a name that it certifies."
+            )
+            return Fatal(f"Kafka's certificate is not accepted ({untrusted[0]}): {cause.str()}", fix)
         detail = f" (last report: {cause.str()})" if cause is not None else ""
         return Transient(f"Kafka failed to {doing}: {error.str()}{detail}")
 

@@ -110,6 +110,22 @@ class Reader:
                             at = max(at, message.offset() or 0)
                     yield batch
 
+    def follow(self, topics: Collection[str], *, from_beginning: bool) -> Iterator[Message | None]:
+        """Never ends. None says that there is nothing just now; the first one, that the starting points are fixed."""
+        counts = self._topics.partition_counts()
+        spans = self._topics.offsets([(t, n) for t in topics for n in range(counts.get(t, 0))], settled=False)
+        with (
+            self._clients.classified("read events"),
+            closing(committed_consumer(self._clients, wait_ms=200)) as consumer,
+        ):
+            consumer.assign([TopicPartition(*at, s.start if from_beginning else s.stop) for at, s in spans.items()])
+            yield None
+            while True:
+                if (message := consumer.poll(0.2)) is None or (error := message.error()) is None:
+                    yield message
+                elif error.code() not in (KafkaError._PARTITION_EOF, KafkaError.GROUP_AUTHORIZATION_FAILED):
+                    raise self._clients.error(f"read {message.topic()}", error)
+
     def close(self) -> None:
         self._consumer.close()
 

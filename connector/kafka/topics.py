@@ -3,17 +3,19 @@
 import logging
 import time
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 
-from confluent_kafka import IsolationLevel, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType
+from confluent_kafka import IsolationLevel, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka.admin import AclOperation, AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType
 
-from connector.errors import Fatal, Transient, raise_all
-from connector.kafka.client import REQUEST_DEADLINE_S, Clients
+from connector.errors import Fatal, Transient, collecting, raise_all
+from connector.kafka.client import ACL_FIX, REQUEST_DEADLINE_S, Clients
 from connector.model import TopicKind, WantedTopic
 
 log = logging.getLogger(__name__)
 
 FIRST_ANSWER_S = 3.0
+_LOG_REPLICAS = "transaction.state.log.replication.factor"
 _DAY_MS, _WEEK_MS = str(24 * 3600 * 1000), str(7 * 24 * 3600 * 1000)
 _CONFIGS = {
     TopicKind.KEYED: {
@@ -34,18 +36,66 @@ class Topics:
     def __init__(self, clients: Clients) -> None:
         self._clients = clients
         self._settings = clients.settings.kafka.topics
+        self.warnings: list[str] = []
         with clients.classified("connect"):
             self._admin = AdminClient(clients.properties({}, {}))
+
+    def reach(self) -> None:
+        """Fails sooner than other requests do, and with the cause."""
+        with self._clients.classified("answer"):
+            try:
+                self._admin.list_topics(timeout=FIRST_ANSWER_S)
+            finally:
+                self._admin.poll(0)
 
     def say_if_unreachable(self) -> None:
         """Or the first request's whole deadline would pass in silence."""
         try:
-            self._admin.list_topics(timeout=FIRST_ANSWER_S)
-        except KafkaException as exception:
-            self._admin.poll(0)
-            if isinstance(error := self._clients.error("answer", exception.args[0]), Fatal):
-                raise error from None
+            self.reach()
+        except Transient as error:
             log.warning("%s", error)
+
+    def check(self, wanted: Sequence[WantedTopic]) -> None:
+        """What `ensure` and later writes would find, without changing anything."""
+        counts, problems = self.partition_counts(), list[Fatal]()
+        existing = [topic for topic in wanted if topic.name in counts]
+        with collecting(problems):
+            self._check(existing, counts)
+        missing = [self._new(topic) for topic in wanted if topic.name not in counts]
+        trials = self._admin.create_topics(missing, validate_only=True) if missing else {}
+        for name, outcome in trials.items():
+            with collecting(problems), self._clients.classified(f"create the topic {name}"):
+                outcome.result()
+        names = TopicCollection([topic.name for topic in existing])
+        answers = self._admin.describe_topics(names, include_authorized_operations=True) if existing else {}
+        for name, answer in answers.items():
+            with collecting(problems), self._clients.classified(f"describe the topic {name}"):
+                allowed = answer.result().authorized_operations
+                if allowed and not {AclOperation.READ, AclOperation.WRITE} <= set(allowed):
+                    raise Fatal(f"This user may not both read and write the topic {name}.", ACL_FIX)
+        with collecting(problems):
+            self.check_transaction_log(counts)
+        raise_all(problems)
+
+    def check_transaction_log(self, existing: Collection[str]) -> None:
+        """A cluster too small for its first transaction only lets that time out."""
+        if "__transaction_state" in existing:
+            return
+        with suppress(KafkaException):  # it takes a right on the cluster, which we do not ask for
+            brokers = self._admin.list_topics(timeout=REQUEST_DEADLINE_S).brokers
+            resource = ConfigResource(ResourceType.BROKER, str(min(brokers)))
+            config = self._admin.describe_configs([resource], request_timeout=FIRST_ANSWER_S)[resource].result()
+            if (entry := config.get(_LOG_REPLICAS)) and int(entry.value) > len(brokers):
+                raise Fatal(
+                    f"The brokers' {_LOG_REPLICAS} is {entry.value}, and only {len(brokers)} are up, so Kafka can "
+                    "begin no transaction.",
+                    "start the others. On a single broker, set it and transaction.state.log.min.isr to 1.",
+                )
+
+    def delete(self, names: Collection[str]) -> None:
+        for name, outcome in (self._admin.delete_topics(list(names)) if names else {}).items():
+            with self._clients.classified(f"delete the topic {name}"):
+                outcome.result()
 
     def partition_counts(self) -> dict[str, int]:
         with self._clients.classified("list topics"):
@@ -163,12 +213,11 @@ class Topics:
                     )
                 )
             elif pinned and count > pinned:
-                log.warning(
-                    "%s: only the first %d of %d partitions are used, so that no key moves",
-                    name,
-                    pinned,
-                    count,
-                )
+                self._warn(f"{name}: only the first {pinned} of {count} partitions are used, so that no key moves")
             if kind is TopicKind.KEYED and "delete" in policy and "cleanup.policy" not in self._settings.config:
-                log.warning("%s has cleanup.policy=%s, so rows that never change will expire from it", name, policy)
+                self._warn(f"{name} has cleanup.policy={policy}, so rows that never change will expire from it")
         raise_all(problems)
+
+    def _warn(self, warning: str) -> None:
+        self.warnings.append(warning)
+        log.warning("%s", warning)

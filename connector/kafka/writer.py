@@ -53,6 +53,7 @@ class Writer:
         properties = clients.properties(defaults, fixed)
         # librdkafka never splits a batch that a topic finds too large.
         self.batch_bytes = properties["batch.size"] = min(int(properties["batch.size"]), topic_limit_bytes or 2**31)
+        self.record_bytes_max = min(int(properties["message.max.bytes"]), RECORD_BYTES_MAX)
         self.timeout_s = int(properties["transaction.timeout.ms"]) / 1000
         with clients.classified("connect"):
             self._producer = Producer(properties)

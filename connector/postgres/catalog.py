@@ -32,7 +32,8 @@ _TABLES = f"""
         JOIN pg_class child ON child.oid = inhrelid AND child.relispartition WHERE %s
     )
     SELECT {_LISTED}, c.relfilenode,
-        coalesce((SELECT xmin::text FROM pg_inherits WHERE inhrelid = c.oid AND c.relispartition), ''),
+        coalesce((SELECT string_agg(xmin::text, ' ' ORDER BY inhrelid) FROM pg_inherits
+                  WHERE c.relispartition AND inhrelid = ANY (ARRAY(SELECT pg_partition_ancestors(c.oid)))), ''),
         -- Attaching updates the columns' rows, and leaves those of the system columns alone.
         (SELECT count(DISTINCT xmin::text || ' ' || cmin::text) = 1 FROM pg_attribute WHERE attrelid = c.oid),
         pg_has_role(c.relowner, 'USAGE') AND has_schema_privilege(n.oid, 'USAGE'),

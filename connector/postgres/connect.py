@@ -9,10 +9,10 @@ from typing import Any
 
 import psycopg
 from psycopg import abc, pq
-from psycopg.conninfo import conninfo_to_dict
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from connector.config.settings import PostgresSettings
-from connector.errors import BadSetting, Fatal, OnlyStandby, Transient
+from connector.errors import BadSetting, Fatal, OnlyStandby, Pooler, Transient
 
 VERSION_MIN = 14
 QUERY_DEADLINE_S = 30.0
@@ -46,12 +46,16 @@ _CONDUCT = {
 }
 _DEFAULTS = {"application_name": "walferry", "connect_timeout": 10, "target_session_attrs": "primary"}
 
+NO_REPLICATION = r"permission denied to start WAL sender|superuser or replication role|rds_replication"
 # libpq gives no SQLSTATE for a failed connection, so these go by the text.
 _REFUSALS = {
     r"password authentication failed|no password supplied": "correct the user or the password.",
     r"no pg_hba.conf entry|pg_hba.conf rejects": "allow this user and host in pg_hba.conf.",
     r'(database|role) ".*" does not exist|not permitted to log in': "correct `postgres.dsn`.",
-    r"permission denied to start WAL sender|superuser or replication role": "ALTER ROLE ... REPLICATION;",
+    NO_REPLICATION: "ALTER ROLE ... REPLICATION; or what `walferry check` prints for your provider.",
+    r"certificate verify failed|root certificate file": "name the server's certificate authority with `sslrootcert`.",
+    r"does not match host name": "connect by a name that the server's certificate has.",
+    r"private key file|certificate authentication failed|valid client certificate": "correct `sslcert` and `sslkey`.",
     r"permission denied for database": "GRANT CONNECT on the database to this user.",
     r"invalid (integer|\w+) value|invalid port number|server does not support SSL": "correct `postgres.dsn`.",
 }
@@ -143,9 +147,24 @@ def parse_dsn(settings: PostgresSettings) -> dict[str, Any]:
     return options
 
 
+def without_password(settings: PostgresSettings) -> tuple[str, bool]:
+    """The DSN in a form that may be shown, and whether it had a secret."""
+    options = parse_dsn(settings)
+    public = {name: value for name, value in options.items() if name not in ("password", "sslpassword")}
+    dsn = settings.dsn.get_secret_value()
+    if "password" in options and "://" in dsn:
+        dsn = re.sub(r"(://[^:@/]*):[^@/]*@", r"\1@", dsn, count=1)
+    return dsn if conninfo_to_dict(dsn) == public else make_conninfo("", **public), "password" in options
+
+
 def connect(
-    settings: PostgresSettings, *, replication: bool = False, place: dict[str, Any] | None = None
+    settings: PostgresSettings,
+    *,
+    replication: bool = False,
+    place: dict[str, Any] | None = None,
+    traceless: bool = False,
 ) -> Connection:
+    """A `traceless` one stays in one read-only transaction, so that behind a pooler no setting reaches others."""
     options = {**_DEFAULTS, **parse_dsn(settings), **(place or {}), "client_encoding": "UTF8"}
     if replication:
         options["replication"] = "database"
@@ -156,6 +175,8 @@ def connect(
         )
     except psycopg.Error as error:
         reason = _one_line(error)
+        if "unsupported startup parameter" in reason:
+            raise Pooler from None
         for symptom, fix in _REFUSALS.items():
             if re.search(symptom, reason):
                 raise Fatal(f"PostgreSQL refused the connection: {reason}", fix) from None
@@ -163,7 +184,11 @@ def connect(
             raise OnlyStandby("PostgreSQL is a standby") from None
         raise Transient(f"Cannot connect to PostgreSQL: {reason}") from None
     try:
-        _prepare(connection)
+        if replication:
+            _check_direct(connection)
+        if traceless:
+            connection.rows("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY")
+        _prepare(connection, for_transaction=traceless)
     except BaseException:
         connection.close()
         raise
@@ -195,15 +220,24 @@ def classified() -> Iterator[None]:
         raise Fatal(f"PostgreSQL refused: {_one_line(error)} (SQLSTATE {error.sqlstate}).", fix) from error
 
 
-def _prepare(connection: Connection) -> None:
+def _check_direct(connection: Connection) -> None:
+    """Comes before any setting or lock, which a pooler would pass on to the application's sessions."""
+    try:
+        connection.rows("IDENTIFY_SYSTEM")
+    except Fatal as error:
+        raise Pooler() if sqlstate_of(error) == "42601" else error from None
+
+
+def _prepare(connection: Connection, *, for_transaction: bool) -> None:
     if connection.version < VERSION_MIN:
         raise Fatal(f"This is PostgreSQL {connection.version}.", f"upgrade to {VERSION_MIN} or later.")
     connection.money_digits = connection.value("SELECT pg_catalog.scale(1::pg_catalog.money::numeric)")
     wanted = SPELLING | _CONDUCT
     connection.rows(
-        "SELECT pg_catalog.set_config(name, value, false)"
+        "SELECT pg_catalog.set_config(name, value, %s)"
         " FROM ROWS FROM (pg_catalog.unnest(%s::text[]), pg_catalog.unnest(%s::text[])) AS wanted (name, value)"
         " WHERE pg_catalog.current_setting(name, true) IS NOT NULL",
+        for_transaction,
         list(wanted),
         list(wanted.values()),
     )

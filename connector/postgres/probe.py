@@ -44,22 +44,25 @@ class Prober:
             self._primary = self._primary or connect(settings.postgres)
             return self._read(self._primary, settings)
         except (Transient, Fatal):
-            for connection in (self._primary, *self._others.values()):
-                if connection:
-                    connection.close()
-            self._primary, self._others = None, {}
+            self.close()
             return None
+
+    def close(self) -> None:
+        for connection in (self._primary, *self._others.values()):
+            if connection:
+                connection.close()
+        self._primary, self._others = None, {}
 
     def _read(self, primary: Connection, settings: Settings) -> Probe:
         slot, failover, waits_for_standby = None, None, False
         for retained, headroom, failover_slot, waits in primary.rows(_SLOT, settings.slot):
             slot, waits_for_standby = SlotStatus(retained_bytes=retained, headroom_bytes=headroom), bool(waits)
-            failover = self._readiness(primary, settings, failover_slot)
+            failover = self.readiness(primary, settings, failover_slot=failover_slot)
         prepared = tuple(PreparedTransaction(gid=gid, age_s=age) for gid, age in primary.rows(_PREPARED))
         flush_lsn = primary.value("SELECT (pg_current_wal_flush_lsn() - '0/0')::int8")
         return Probe(flush_lsn, slot, prepared, failover, waits_for_standby)
 
-    def _readiness(self, primary: Connection, settings: Settings, failover_slot: bool) -> Failover:
+    def readiness(self, primary: Connection, settings: Settings, *, failover_slot: bool) -> Failover:
         facts = Primary(primary.version, failover_slot, _awaited(primary), dict(primary.rows(_PHYSICAL)))
         places = _other_places(parse_dsn(settings.postgres), primary) if primary.version >= FAILOVER_SINCE else {}
         return readiness(facts, {host: self._standby(settings, host, place) for host, place in places.items()})

@@ -4,7 +4,7 @@ It is altered, and never dropped and made again, since a slot cannot decode a ti
 """
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from psycopg import sql
@@ -42,6 +42,12 @@ _FILTER_COLUMNS = """
     JOIN pg_depend ON classid = 'pg_publication_rel'::regclass AND objid = r.oid AND refclassid = 'pg_class'::regclass
     JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid
     WHERE pubname = %s AND prrelid = %s::oid
+"""
+
+
+_MAY_MANAGE = """
+    SELECT coalesce((SELECT pg_has_role(pubowner, 'USAGE') FROM pg_publication WHERE pubname = %s),
+                    has_database_privilege(current_database(), 'CREATE'))
 """
 
 
@@ -92,7 +98,13 @@ class Publication:
         found, name = self._found, self._name
         if not self._managed and not found:
             create = f"CREATE PUBLICATION {sql_name(name)} FOR TABLE ... WITH ({self._options()});"
-            raise Fatal(f"There is no publication {name}.", f"have it made: {create}")
+            raise Fatal(f"There is no publication {name}.", f"have it made: {create} `walferry check` prints it whole.")
+        if self._managed and first_start and not self._connection.value(_MAY_MANAGE, name):
+            raise Fatal(
+                f"This role may not {'alter' if found else 'create'} the publication {name}.",
+                f"{'make it the owner' if found else 'GRANT CREATE ON DATABASE to it'}, or set "
+                "`postgres.manage_publication: false` and have an administrator make the publication.",
+            )
         if not found:
             return
         if not self._managed and not found.all_operations:
@@ -133,6 +145,31 @@ class Publication:
             raise self._lacks(f"Changes of {table.name} would come under the names of its partitions.", _VIA_ROOT)
         if not found.generated and any(attribute.generated == "s" for attribute in table.attributes):
             raise self._lacks(f"Changes of {table.name} would lack its generated columns.", _GENERATED)
+
+    def try_where(self, table: Table, where: str) -> None:
+        """What publishing would find, without changing anything. Needs an open transaction."""
+        target = sql.Identifier(*table.name)
+        identity = sql.SQL(", ").join(map(sql.Identifier, table.identity_columns))
+        identity_only = sql.SQL("(SELECT {} FROM {}) {}").format(identity, target, sql.Identifier(table.name.table))
+        for source in (target, identity_only):
+            try:
+                with classified(), self._connection.transaction():
+                    check_condition(self._connection, source, where)
+            except BadCondition as error:
+                raise _wrong_where(table, error) if source is target else _outside_identity(table, "a column") from None
+
+    def as_sql(self, tables: Sequence[tuple[Table, str | None]]) -> str:
+        listed = ",\n    ".join(
+            f"ONLY {table.name}" + (f" WHERE ({where})" if where else "") for table, where in tables
+        )
+        return f"CREATE PUBLICATION {sql_name(self._name)} FOR TABLE\n    {listed}\n    WITH ({self._options()});"
+
+    @property
+    def is_ours(self) -> bool:
+        return bool(self._managed and self._found and self._found.comment == self._mark)
+
+    def drop(self) -> None:
+        self._connection.rows(sql.SQL("DROP PUBLICATION IF EXISTS {}").format(sql.Identifier(self._name)))
 
     def set_tables(
         self, tables: Mapping[int, tuple[Table, str | None]], unchanged: set[int], *, patient: bool
@@ -195,18 +232,26 @@ class Publication:
         try:
             check_condition(self._connection, target, where)
         except BadCondition as error:
-            raise Fatal(f"The `where` of {table.name} is wrong: {error.problem}", error.fix) from None
+            raise _wrong_where(table, error) from None
         self._connection.rows(command + sql.SQL(f" WHERE ({where}\n)"))
         for (column,) in self._connection.rows(_FILTER_COLUMNS, self._name, table.oid):
             if column not in table.identity_columns:
-                raise Fatal(
-                    f'The `where` of {table.name} uses "{column}", which is outside the replica identity. Publishing '
-                    "that would make the application's updates and deletes fail.",
-                    f"use only the identity's columns, or ALTER TABLE {table.name} REPLICA IDENTITY FULL;",
-                )
+                raise _outside_identity(table, f'"{column}"')
 
     def _options(self) -> str:
         return ", ".join([_PUBLISH, _VIA_ROOT, *([_GENERATED] if self._connection.version >= 18 else [])])
 
     def _lacks(self, problem: str, option: str) -> Fatal:
         return Fatal(problem, f"ALTER PUBLICATION {sql_name(self._name)} SET ({option});")
+
+
+def _wrong_where(table: Table, error: BadCondition) -> Fatal:
+    return Fatal(f"The `where` of {table.name} is wrong: {error.problem}", error.fix)
+
+
+def _outside_identity(table: Table, column: str) -> Fatal:
+    return Fatal(
+        f"The `where` of {table.name} uses {column}, which is outside the replica identity. Publishing that would "
+        "make the application's updates and deletes fail.",
+        f"use only the identity's columns, or ALTER TABLE {table.name} REPLICA IDENTITY FULL;",
+    )

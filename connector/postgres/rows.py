@@ -49,6 +49,13 @@ class Rows:
     def writers(self) -> dict[str, str]:
         return ServerFacts(self._connected()).writers()
 
+    def is_durable(self, lsn: int) -> bool:
+        """If not, it soon will be."""
+        facts = ServerFacts(self._connected())
+        if not (durable := facts.wal().flush_lsn >= lsn):
+            facts.hasten_flush()
+        return durable
+
     def snapshot(self) -> Snapshot:
         connection = self._connected()
         _, xmax, running = connection.value("SELECT pg_current_snapshot()::text").split(":")

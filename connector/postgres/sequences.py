@@ -37,10 +37,10 @@ _LOCKED = """
 
 
 class SequenceReader:
-    def __init__(self, settings: PostgresSettings, place: dict[str, Any]) -> None:
-        self._connection = connect(settings, place=place)
+    def __init__(self, settings: PostgresSettings, place: dict[str, Any], *, traceless: bool = False) -> None:
+        self._connection = connect(settings, place=place, traceless=traceless)
         self._met_a_lock = False
-        self._connection.rows("SET lock_timeout = %s", LOCK_TIMEOUT)
+        self._connection.rows("SELECT set_config('lock_timeout', %s, %s)", LOCK_TIMEOUT, traceless)
 
     def digest(self) -> object:
         """Changes when a sequence is made or dropped."""

@@ -1,9 +1,10 @@
 """Facts about the server as a whole: its settings, slots, WAL and running transactions."""
 
 import re
+from collections.abc import Collection, Iterator
 
-from connector.errors import Fatal, Standby
-from connector.model import Slot, Wal
+from connector.errors import Fatal, Standby, StreamingFailed, raise_all
+from connector.model import Slot, Wal, sql_name
 from connector.postgres.connect import Connection
 
 _SLOT = """
@@ -26,6 +27,22 @@ _WRITERS = """
 """
 
 
+# One that is still "in progress" belongs to a commit that is not yet visible.
+_NOT_COMMITTED = """
+    SELECT xid, status FROM unnest(%s::int8[]) xid, CAST(pg_snapshot_xmax(pg_current_snapshot())::text AS int8) now,
+        pg_xact_status((now + ((xid - now + 2147483648) & 4294967295) - 2147483648)::text::xid8) status
+    WHERE status IS NULL OR status = 'aborted'
+"""
+# A managed service shows itself by a setting of its own, and allows no ALTER SYSTEM.
+_WAL_LEVEL_FIXES = {
+    "rds.logical_replication": "set rds.logical_replication to 1 in the parameter group, and reboot the instance.",
+    "cloudsql.logical_decoding": "set the database flag cloudsql.logical_decoding to on, and restart the instance.",
+    "alloydb.logical_decoding": "set the database flag alloydb.logical_decoding to on, and restart the instance.",
+    "azure.extensions": "set the server parameter wal_level to logical, and restart the server.",
+    "neon.tenant_id": "enable logical replication in the project's settings.",
+}
+
+
 class ServerFacts:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -36,20 +53,56 @@ class ServerFacts:
             "SELECT current_setting('wal_level'), current_setting('synchronous_standby_names'),"
             " current_setting('application_name'), pg_is_in_recovery()"
         )
+        problems: list[Fatal] = [Standby()] if in_recovery else []
         if wal_level != "logical":
-            raise Fatal(
-                f"The server's wal_level is {wal_level}.",
-                "ALTER SYSTEM SET wal_level = logical; and restart the server.",
-            )
-        if in_recovery:
-            raise Standby
+            fixes = (fix for setting, fix in _WAL_LEVEL_FIXES.items() if self._has_setting(setting))
+            fix = next(fixes, "ALTER SYSTEM SET wal_level = logical; and restart the server.")
+            problems.append(Fatal(f"The server's wal_level is {wal_level}.", fix))
         names = {name.strip('"').lower() for name in re.findall(r'"[^"]*"|[^\s,()]+', standbys)}
         if names & {"*", our_name.lower()}:
-            raise Fatal(
+            problem = (
                 f"synchronous_standby_names is '{standbys}', which takes Walferry for a synchronous standby: "
-                "the application's commits would wait for Kafka.",
-                "name the real standbys there.",
+                "the application's commits would wait for Kafka."
             )
+            problems.append(Fatal(problem, "name the real standbys there."))
+        raise_all(problems)
+
+    def check_room_for_slot(self) -> None:
+        ((used, limit),) = self._connection.rows(
+            "SELECT count(*), current_setting('max_replication_slots')::int FROM pg_replication_slots"
+        )
+        if used >= limit:
+            raise Fatal(
+                f"All {limit} replication slots are taken.",
+                "raise max_replication_slots and restart the server, or drop a slot that nothing needs.",
+            )
+
+    def role(self) -> str:
+        return sql_name(self._connection.value("SELECT current_user::text"))
+
+    def replication_grant(self) -> str:
+        on_rds = self._has_setting("rds.logical_replication")
+        return f"GRANT rds_replication TO {self.role()};" if on_rds else f"ALTER ROLE {self.role()} REPLICATION;"
+
+    def remarks(self) -> Iterator[str]:
+        """What is worth knowing before a start, and stops none."""
+        ((limit, free_senders, pid),) = self._connection.rows(
+            "SELECT current_setting('max_slot_wal_keep_size'),"
+            " current_setting('max_wal_senders')::int - (SELECT count(*) FROM pg_stat_replication), pg_backend_pid()"
+        )
+        if limit == "-1":
+            yield "max_slot_wal_keep_size has no limit, so the slot of a stopped connector can fill the server's disk."
+        else:
+            yield f"max_slot_wal_keep_size is {limit}. If the connector falls further behind, its slot is lost."
+        if self._connection.value("SELECT current_setting('idle_replication_slot_timeout', true)") not in (None, "0"):
+            yield "idle_replication_slot_timeout is set. If the connector is stopped for longer, its slot is lost."
+        if free_senders < 2:
+            yield "max_wal_senders leaves no room for a second instance, which needs a sender of its own."
+        if pid != self._connection.info.backend_pid:
+            yield "A proxy stands before the server. It must not share one server session among several clients."
+
+    def _has_setting(self, name: str) -> bool:
+        return bool(self._connection.value("SELECT current_setting(%s, true) IS NOT NULL", name))
 
     def slot(self, name: str) -> Slot | None:
         return next((Slot(*row) for row in self._connection.rows(_SLOT, name)), None)
@@ -70,6 +123,13 @@ class ServerFacts:
     def hasten_flush(self) -> None:
         """An idle server leaves an open transaction's WAL unflushed for up to 15 s. An empty commit ends that."""
         self._connection.rows("SELECT pg_current_xact_id()")
+
+    def aborted(self, xids: Collection[int]) -> set[int]:
+        """Of these recent (sub)transactions, by the 32 bits of their ids that the stream carries."""
+        statuses = dict(self._connection.rows(_NOT_COMMITTED, list(xids)))
+        if None in statuses.values():
+            raise StreamingFailed("it has forgotten whether a savepoint was rolled back")
+        return set(statuses)
 
     def writers(self, *, in_any_database: bool = False) -> dict[str, str]:
         """The transactions that have written and not ended, oldest first: their ids, and words for each."""

@@ -9,7 +9,7 @@ import socket
 import urllib.request
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import psycopg
 
@@ -34,6 +34,16 @@ def answers(url: str) -> bool:
 
 
 class Postgres:
+    SETTINGS: ClassVar[Mapping[str, object]] = {
+        "listen_addresses": f"'{LOOPBACK}'",
+        "unix_socket_directories": "''",
+        "wal_level": "logical",
+        "max_wal_senders": 30,
+        "max_replication_slots": 30,
+        "max_prepared_transactions": 10,
+        "max_wal_size": "4GB",
+        "fsync": "off",
+    }
     process: Process
 
     def __init__(self, supervisor: Supervisor, programs: Path) -> None:
@@ -99,17 +109,7 @@ class Postgres:
         options = ["--username=postgres", f"--pwfile={password_file}", "--auth=scram-sha-256"]
         options += ["--encoding=UTF8", "--locale=C", "--no-sync"]
         self._spawn("initdb", "-D", self.data, *options).finish("create a PostgreSQL cluster")
-        settings = {
-            "listen_addresses": f"'{LOOPBACK}'",
-            "unix_socket_directories": "''",
-            "wal_level": "logical",
-            "max_wal_senders": 30,
-            "max_replication_slots": 30,
-            "max_prepared_transactions": 10,
-            "max_wal_size": "4GB",
-            "fsync": "off",
-        }
-        write_properties(self.data / "sandbox.conf", settings).chmod(0o644)
+        write_properties(self.data / "sandbox.conf", self.SETTINGS).chmod(0o644)
         with (self.data / "postgresql.conf").open("a") as config:
             config.write("include 'sandbox.conf'\n")
 
@@ -141,6 +141,7 @@ class Kafka:
         self._controller = f"{LOOPBACK}:{free_port()}"
         self._cluster_id = base64.urlsafe_b64encode(b"w" + secrets.token_bytes(15)).decode().rstrip("=")
         self._node_id = 1
+        self.appended: dict[str, str] = {}  # to the broker's properties of these names
 
     def another_broker(self, node_id: int) -> "Kafka":
         """A further broker of this cluster, not yet started."""
@@ -162,12 +163,11 @@ class Kafka:
         self.process = self._supervisor.spawn("kafka", [*self._java, "kafka.Kafka", self._config])
         self.process.wait_until(self._answers, "Kafka to start")
 
-    def _format(self) -> None:
+    def properties(self) -> dict[str, object]:
         controls = self._node_id == 1
-        properties = {
+        return {
             "process.roles": "broker,controller" if controls else "broker",
             "node.id": self._node_id,
-            "log.dirs": self._config.with_suffix(""),
             "listeners": f"PLAINTEXT://{self.address}" + (f",CONTROLLER://{self._controller}" if controls else ""),
             "advertised.listeners": f"PLAINTEXT://{self.address}",
             "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
@@ -184,6 +184,11 @@ class Kafka:
             "log.cleaner.dedupe.buffer.size": 16 << 20,
             "log.index.size.max.bytes": 1 << 20,
         }
+
+    def _format(self) -> None:
+        properties = self.properties() | {"log.dirs": self._config.with_suffix("")}
+        for name, text in self.appended.items():
+            properties[name] = f"{properties[name]},{text}" if name in properties else text
         write_properties(self._config, properties)
         command = [*self._java, "kafka.tools.StorageTool", "format", "-t", self._cluster_id, "-c", self._config]
         self._supervisor.spawn("kafka-format", command).finish("format Kafka's storage")

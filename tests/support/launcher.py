@@ -33,7 +33,21 @@ class Launcher:
         return Forked(_Child(self._address, [str(log), *map(str, arguments)]), log)
 
 
-class Forked(Process):
+class Connector(Process):
+    def output(self):
+        """With the JSON lines of its log as text."""
+
+        def as_text(line):
+            with suppress(ValueError, KeyError, TypeError):
+                entry = json.loads(line)
+                head = f"{entry['time']} {entry['level']} {entry['message']}"
+                return "\n  Fix: ".join([head, *filter(None, [entry.get("fix")])]) + entry.get("trace", "") + "\n"
+            return line
+
+        return "".join(map(as_text, super().output().splitlines(keepends=True)))
+
+
+class Forked(Connector):
     pass
 
 
@@ -66,6 +80,7 @@ class _Child:
 
 
 def _serve(address):
+    import connector.check
     import connector.cli
     import connector.recovery
     import connector.requests

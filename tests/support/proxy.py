@@ -36,15 +36,29 @@ class Proxy:
                 for ends in ((client, server, allowance, False), (server, client, allowance, True)):
                     threading.Thread(target=self._carry, args=ends, daemon=True).start()
 
-    @staticmethod
-    def _carry(source, sink, allowance, counted):
+    def _from_client(self, data):
+        return data
+
+    def _carry(self, source, sink, allowance, counted):
         sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         with contextlib.suppress(OSError):
             while data := source.recv(65536):
                 if allowance[0] > 0:
-                    passed = data[: min(len(data), allowance[0])] if counted else data
+                    passed = data[: min(len(data), allowance[0])] if counted else self._from_client(data)
                     allowance[0] -= len(passed) if counted else 0
                     sink.sendall(passed)
         if allowance[0] > 0:
             with contextlib.suppress(OSError):
                 sink.shutdown(socket.SHUT_RDWR)
+
+
+class Pooler(Proxy):
+    """Drops the wish for replication from a start-up message, as some poolers do, and keeps what clients say."""
+
+    sent = b""
+
+    def _from_client(self, data):
+        self.sent += data
+        if (wish := b"replication\0database\0") not in data:
+            return data
+        return (len(data) - len(wish)).to_bytes(4) + data[4:].replace(wish, b"")

@@ -38,7 +38,12 @@ def expected():
         "status.schema.json": DIALECT | status.Status.model_json_schema(),
         **{
             f"{name}-{part}.avsc": document
-            for name, both in (("sequences", own.SEQUENCE), ("transaction", own.TRANSACTION), ("message", own.MESSAGE))
+            for name, both in (
+                ("sequences", own.SEQUENCE),
+                ("transaction", own.TRANSACTION),
+                ("message", own.MESSAGE),
+                ("dead-letters", own.DEAD_LETTER),
+            )
             for part, document in both._asdict().items()
         },
         "source.avsc": schema.SOURCE,

@@ -8,18 +8,19 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from psycopg.rows import dict_row
 
 from connector.model import Lsn
 from tests.support.judge import Judge, in_order, replay, replay_keyless
-from tests.support.launcher import Forked, Launcher
+from tests.support.launcher import Connector, Forked, Launcher
 from tests.support.waiting import wait_for
 
 launcher_of = cache(Launcher)
 
 
 def merged(base, changes):
-    nested = {name: merged(base.get(name, {}), value) for name, value in changes.items() if isinstance(value, dict)}
+    nested = {name: merged(base.get(name) or {}, value) for name, value in changes.items() if isinstance(value, dict)}
     return base | changes | nested
 
 
@@ -47,6 +48,7 @@ class Rig:
             "tables": ["public.*"],
             "kafka": {"bootstrap_servers": sandbox.kafka.address},
             "schema_registry": {"url": sandbox.registry.url},
+            "http": None,
         }
         self.configure()
 
@@ -112,9 +114,11 @@ class Rig:
         self.config_path.write_text(json.dumps(self.settings, indent=1))
 
     def spawn(self, *arguments, command="run", fresh=False):
-        words, supervisor = [command, "-c", self.config_path, *arguments], self.sandbox.supervisor
+        config = [] if command == "init" else ["-c", self.config_path]
+        words, supervisor = [command, *config, *arguments], self.sandbox.supervisor
         if fresh:
-            self.connectors.append(supervisor.spawn("walferry", [sys.executable, "-m", "connector", *words]))
+            process = supervisor.spawn("walferry", [sys.executable, "-m", "connector", *words])
+            self.connectors.append(Connector(process._popen, process.log))
         else:
             self.connectors.append(launcher_of(supervisor).spawn(words))
         return self.connectors[-1]
@@ -192,6 +196,16 @@ class Rig:
     def state(self, table):
         states = self.judge.documents(f"{self.name}.tables", settled=False)
         return [state for state in states if state["topic"] == self.topic(table)][-1]
+
+    def set_topic_limit(self, table, size_bytes):
+        limit = ConfigEntry("max.message.bytes", str(size_bytes), incremental_operation=AlterConfigOpType.SET)
+        topic = ConfigResource("topic", self.topic(table), incremental_configs=[limit])
+        self.judge.admin.incremental_alter_configs([topic])[topic].result()
+
+        def shown():
+            return self.judge.admin.describe_configs([topic])[topic].result()["max.message.bytes"].value
+
+        wait_for(lambda: shown() == str(size_bytes), "the new limit")
 
     def delete_topic(self, topic):
         self.judge.admin.delete_topics([topic])[topic].result()

@@ -71,7 +71,7 @@ def test_a_key_that_cannot_be_written_stops_after_all_before_it(rig):
     rig.sql("INSERT INTO t VALUES ('2020-01-01')")
     rig.sql("INSERT INTO t VALUES ('2021-01-01'), ('294276-01-01')")
     log = rig.run(exit_code=1)
-    assert "public.t, at " in log
+    assert 'public.t with the key {"at": "294276-01-01 00:00:00"}, at ' in log
     assert 'The key column "at" cannot be written' in log
     assert len(rig.events("t")) == 1
 

@@ -1,10 +1,13 @@
 """The last event of a live key is complete, though PostgreSQL does not send a large value that was left alone."""
 
+import signal
+
 import pytest
 
 from tests.support.load import absent_standby
+from tests.support.outages import frozen_pids
 from tests.support.rig import peak_memory_mb
-from tests.support.waiting import wait_for
+from tests.support.waiting import holds_for, wait_for
 
 LARGE = "x" * 10_000
 
@@ -85,3 +88,25 @@ def test_many_are_fetched_in_batches_of_bounded_size(rig):
     rig.stop(connector)
     assert rig.value(commits) - before < 500
     assert len(rig.assert_topic_equals_table("t")) == 2000
+
+
+@pytest.mark.local_servers
+def test_a_value_is_fetched_after_its_type_is_renamed_and_only_once_no_crash_can_undo_it(rig):
+    rig.sql("CREATE DOMAIN long_text AS text; CREATE TABLE d (id int PRIMARY KEY, n int, big long_text)")
+    rig.sql("ALTER TABLE d ALTER big SET STORAGE EXTERNAL; INSERT INTO d VALUES (1, 0, repeat('a', 9000))")
+    connector = rig.start()
+    rig.sql("ALTER DOMAIN long_text RENAME TO renamed")
+    walwriter = [pid for (pid,) in rig.sql("SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'")]
+    connector.send(signal.SIGSTOP)
+    with frozen_pids(walwriter):
+        rig.sql("UPDATE d SET n = 1")
+        rig.sql("BEGIN; SET LOCAL synchronous_commit = off; UPDATE d SET big = 'not yet durable'; COMMIT")
+        written = rig.wal_lsn()
+        connector.send(signal.SIGCONT)
+
+        def check():
+            published = len(rig.events("d", settled=False)) > 1
+            assert not published or rig.value("SELECT pg_current_wal_flush_lsn() - '0/0'") > written - 100
+
+        holds_for(1, check)
+    assert rig.wait_for_events("d", 2)[1].after == {"id": 1, "n": 1, "big": "not yet durable"}

@@ -87,8 +87,21 @@ def test_it_refuses_beside_a_connector_and_does_nothing_where_nothing_is_asked(r
     assert len({event.position[0] for event in assert_mended(rig) if event.value}) == 1
 
 
+def test_a_sound_slot_is_kept_with_its_backlog_and_one_that_the_stream_cannot_pass_is_not(rig):
+    rig.sql("UPDATE t SET v = 'for a moment' WHERE id = 6;" + IN_THE_GAP)
+    assert "go on from the slot" in rig.command("recover")
+    assert {"id": 6, "v": "for a moment"} in [event.after for event in assert_mended(rig) if event.value]
+    rig.sql(f"DROP PUBLICATION {rig.name}")
+    rig.sql("DELETE FROM t WHERE id = 100")
+    rig.sql(f"CREATE PUBLICATION {rig.name} FOR TABLE t, bag")
+    rig.run(exit_code=3)
+    assert "are given up" in rig.command("recover")
+    assert_mended(rig)
+
+
 def test_it_can_be_killed_and_repeated(rig):
     rig.sql(IN_THE_GAP)
+    drop_slot(rig)
     holder = rig.connect()
     holder.execute("BEGIN; INSERT INTO t VALUES (50)")
     recovery = rig.spawn(command="recover")

@@ -81,6 +81,7 @@ def test_setting_one_back_is_a_reset_also_while_the_connector_is_down(rig):
     assert history(rig)[-2:] == [(51, False), (7, True)]
 
 
+@pytest.mark.local_servers
 def test_a_value_that_a_crash_undid_is_neither_a_reset_nor_taken_back(rig):
     connector, postgres = rig.start(), rig.sandbox.postgres
     insert(rig, 1)
@@ -107,14 +108,18 @@ def test_a_value_that_a_crash_undid_is_neither_a_reset_nor_taken_back(rig):
 def test_a_locked_sequence_holds_up_neither_rows_nor_others(rig):
     rig.sql("CREATE SEQUENCE locked")
     rig.configure(sequences=["owned", "locked"])
-    rig.start()
+    connector = rig.start()
     holder = rig.connect()
     holder.execute("BEGIN; SELECT nextval('locked'); DROP SEQUENCE locked")
     insert(rig, 3)
     rig.wait_for_events("t", 3)
     assert history(rig)[-1] == (3, False)
+    rig.stop(connector)
+    cut_over = rig.spawn("--until", "now")
+    rig.wait_for_log(cut_over, "Streaming")
     holder.execute("ROLLBACK")
-    wait_for_value(rig, 1, "locked")
+    assert "is locked" in rig.finish(cut_over)
+    assert history(rig, "locked") == [(1, False)]
 
 
 def test_a_missing_privilege_or_sequence_is_an_error_before_anything_is_made(rig):

@@ -92,3 +92,18 @@ def test_as_millis_and_a_key_that_follows_its_column(rig):
     assert exact.after["at"] == rounded.after["at"] == datetime(2020, 1, 2, 3, 4, 5, 678000, UTC)
     assert exact.raw_key == rounded.raw_key
     assert (exact.value["remarks"], rounded.value["remarks"][0]["text"]) == ([], "2020-01-02 03:04:05.678009+00")
+
+
+def test_a_hidden_column_stays_hidden_in_a_new_topic_and_in_copies_that_a_pattern_matches(rig):
+    rig.sql("CREATE TABLE c (id int PRIMARY KEY, ssn text); INSERT INTO c VALUES (1, 'secret')")
+    rig.configure(tables=["public.*", {"table": "c", "exclude": ["ssn"]}])
+    rig.run()
+    rig.sql("ALTER TABLE c RENAME ssn TO tax_id")
+    rig.run()
+    rig.configure(tables=["public.*", {"table": "c", "exclude": ["ssn"], "topic": rig.topic("second")}])
+    rig.run()
+    assert rig.replay("second") == [{"id": 1}]
+    rig.sql("ALTER TABLE c RENAME TO c_old; CREATE TABLE c (LIKE c_old INCLUDING ALL)")
+    for _ in range(2):
+        assert "public.c_old looks like a copy" in rig.run()
+    assert rig.topic("c_old") not in rig.our_topics()

@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic
+from confluent_kafka.admin import NewTopic
 
 from tests.support.waiting import wait_for
 
@@ -108,9 +108,7 @@ def test_batches_fit_a_small_topic_and_a_record_that_cannot_stops(rig):
     rig.sql(f"INSERT INTO t SELECT n, {noise.format(9000)} FROM generate_series(0, 0) n")
     assert f"too large for the topic {rig.topic('t')}" in rig.run(exit_code=1)
 
-    limit = ConfigEntry("max.message.bytes", "1000000", incremental_operation=AlterConfigOpType.SET)
-    resource = ConfigResource("topic", rig.topic("t"), incremental_configs=[limit])
-    rig.judge.admin.incremental_alter_configs([resource])[resource].result()
+    rig.set_topic_limit("t", 1_000_000)
     rig.run()
     rig.assert_topic_equals_table("t")
 
@@ -162,3 +160,12 @@ def test_a_mistyped_topic_prefix_does_not_take_over_the_slot(rig):
     rig.configure(kafka={"topic_prefix": f"{rig.name}x"})
     assert "kafka.topic_prefix" in rig.run(exit_code=1)
     assert rig.slot_lsn() == before
+
+
+def test_the_widest_table_that_postgresql_allows(rig):
+    rig.sql(f"CREATE TABLE t (id int PRIMARY KEY, {', '.join(f'c{n} int' for n in range(1599))})")
+    rig.sql("INSERT INTO t (id, c1598) VALUES (1, 1)")
+    rig.run()
+    rig.sql("UPDATE t SET c1598 = 2")
+    rig.run()
+    assert len(rig.assert_topic_equals_table("t")) == 2

@@ -54,6 +54,20 @@ def test_events_and_positions_are_the_same_with_streaming_on_and_off(rig):
     assert rig.value(f"SELECT stream_txns FROM pg_stat_replication_slots WHERE slot_name = '{name}_whole'") == 0
 
 
+def test_a_rollback_to_a_savepoint_that_the_server_does_not_tell_is_not_published(rig):
+    """The value's pieces go to the server's disk before its row is whole, and then no Stream Abort follows."""
+    rig.sql("ALTER TABLE t ADD big text; ALTER TABLE t ALTER big SET STORAGE EXTERNAL")
+    rig.configure(tables=[{"table": "t", "exclude": ["big"]}])
+    rig.start()
+    writer = rig.connect()
+    writer.execute("BEGIN; INSERT INTO t VALUES (1); SAVEPOINT s; INSERT INTO t VALUES (2, 0, repeat('x', 9000000))")
+    rig.sql("INSERT INTO t VALUES (0)")
+    rig.wait_for_events("t", 1)
+    writer.execute("ROLLBACK TO s; SAVEPOINT kept; INSERT INTO t VALUES (3); COMMIT")
+    rig.wait_for_events("t", 3)
+    assert rig.ids("t") == [0, 1, 3]
+
+
 def test_a_transaction_that_postgresql_cannot_stream_comes_whole(rig):
     rig.run()
     rig.sql(TANGLED.replace("COMMIT", "ALTER TABLE t ADD later int; COMMIT"))

@@ -170,3 +170,44 @@ def test_a_publication_of_the_dbas_is_only_checked(rig):
     assert "is not in the publication" in rig.finish(connector, exit_code=1)
     assert rig.sql("SELECT tablename FROM pg_publication_tables") == [("theirs",)]
     assert rig.journal("table_skipped") == []
+
+
+@pytest.mark.parametrize(
+    "unstreamed",
+    [
+        pytest.param(
+            [
+                "ALTER TABLE p DETACH PARTITION middle",
+                "UPDATE middle SET note = 'new' WHERE id = 1; DELETE FROM middle WHERE id = 2",
+                "ALTER TABLE p ATTACH PARTITION middle DEFAULT",
+            ],
+            id="a partition above the leaf is away",
+        ),
+        pytest.param(
+            ["ALTER TABLE leaf SET UNLOGGED", "INSERT INTO p VALUES (3, 'new')", "ALTER TABLE leaf SET LOGGED"],
+            id="a leaf is unlogged for a while",
+        ),
+        pytest.param(["ALTER TABLE p DROP note", "ALTER TABLE p ADD note text"], id="a column is made again"),
+    ],
+)
+def test_changes_that_leave_the_catalog_looking_as_before_are_found(rig, unstreamed):
+    rig.sql("""
+        CREATE TABLE p (id int PRIMARY KEY, note text) PARTITION BY LIST (id);
+        CREATE TABLE middle PARTITION OF p DEFAULT PARTITION BY LIST (id);
+        CREATE TABLE leaf PARTITION OF middle DEFAULT; INSERT INTO p VALUES (1, 'old'), (2, 'old')
+    """)
+    rig.configure(tables=["p"])
+    rig.run()
+    for statement in unstreamed:
+        rig.sql(statement)
+    rig.run()
+    rig.assert_topic_equals_table("p")
+
+
+def test_a_table_that_a_pattern_finds_late_is_said_to_need_a_backfill(rig):
+    rig.sql("CREATE TABLE first (id int PRIMARY KEY)")
+    rig.configure(tables=[{"table": "public.*", "backfill": False}])
+    rig.run()
+    rig.sql("CREATE TABLE late (id int PRIMARY KEY); INSERT INTO late VALUES (1)")
+    rig.run()
+    assert [entry["table"] for entry in rig.journal("backfill_needed")] == ["public.late"]

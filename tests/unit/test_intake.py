@@ -15,7 +15,8 @@ from tests.support import wire
 
 
 class Script:
-    def __init__(self, payloads, batch):
+    def __init__(self, payloads, batch, aborted):
+        self.aborted = aborted.intersection
         messages = [wire.xlog(1, payload) for payload in payloads]
         self._batches = iter([messages[at : at + batch] for at in range(0, len(messages), batch)])
 
@@ -23,9 +24,10 @@ class Script:
         return next(self._batches, [])
 
 
-def payloads_of(script, *, batch=3, bytes_max=10**9, version=18, confirm_lsn=0):
+def payloads_of(script, *, batch=3, bytes_max=10**9, version=18, confirm_lsn=0, aborted=frozenset()):
+    server = Script(script, batch, aborted)
     room = Spools(None, bytes_max)
-    intake, taken = Intake(Script(script, batch), room, confirm_lsn, version, None, streams_after_detour=True), []
+    intake, taken = Intake(server, server, room, confirm_lsn, version, None, streams_after_detour=True), []
     while (messages := intake.receive()) or not intake.drained:
         taken += [message[pgoutput.TAG_AT :] for message in messages]
     assert room.used_bytes == 0
@@ -57,8 +59,9 @@ SAVEPOINTS = st.recursive(st.just("row"), lambda inner: st.tuples(st.booleans(),
 
 
 @settings(max_examples=300)
-@given(st.lists(SAVEPOINTS, max_size=6), st.sampled_from([5, 2**32 - 3]), st.integers(1, 9))
-def test_exactly_the_rows_outside_rolled_back_savepoints_are_replayed(steps, top, batch):
+@given(st.lists(SAVEPOINTS, max_size=6), st.sampled_from([5, 2**32 - 3]), st.integers(1, 9), st.randoms())
+def test_exactly_the_rows_outside_rolled_back_savepoints_are_replayed(steps, top, batch, chance):
+    aborted = set()
     xids, numbers, script = count(top), count(), block(top)
 
     def run(steps):
@@ -74,11 +77,13 @@ def test_exactly_the_rows_outside_rolled_back_savepoints_are_replayed(steps, top
             if step[0]:
                 rows, writers = rows + inner_rows, inner_writers | writers
             else:
-                script.extend(struct.pack(">cII", b"A", top, sub) for sub in inner_writers)
+                aborted.update(inner_writers)
+                told = [sub for sub in inner_writers if chance.random() < 0.7]  # the server leaves some out
+                script.extend(struct.pack(">cII", b"A", top, sub) for sub in told)
         return rows, writers
 
     rows, _ = run(steps)
-    taken = payloads_of([*script, stream_commit(top, 9)], batch=batch)
+    taken = payloads_of([*script, stream_commit(top, 9)], batch=batch, aborted=aborted)
     assert taken == [wire.begin(9, top), *rows, wire.commit(9, 10)]
 
 

@@ -1,0 +1,144 @@
+"""Rows that Kafka cannot take: too large, or with a key that cannot be written. They stop us, or become dead letters.
+
+Size is judged before compression, so that the outcome does not depend on a row's content. A dead letter is a record
+in the outbox in its row's place, and so commits with the checkpoint that passes the row. Neither it nor the log has
+any value of the row but its key.
+
+Shown by tests/system/test_bad_rows.py.
+"""
+
+import io
+import json
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import fastavro
+
+from connector import ports
+from connector.avro import own
+from connector.core.journal import Journal
+from connector.core.outbox import Outbox
+from connector.errors import BadKey, Fatal
+from connector.model import Lsn, Record, Stamp
+from connector.pgoutput import Row
+from connector.routing import Route
+
+log = logging.getLogger(__name__)
+
+LIMIT_AGE_S_MAX = 5.0
+KEY_CHARACTERS_MAX = 500
+LOGGED_MAX = 100
+
+
+def room_in(batch_bytes: int) -> int:
+    """What a batch leaves for one record after its headers, if compression only makes it longer."""
+    return batch_bytes - 128 - batch_bytes // 4096
+
+
+class BadRows:
+    def __init__(
+        self,
+        encoder: own.Encoder | None,
+        outbox: Outbox,
+        journal: Journal,
+        topics: ports.Topics,
+        writer: ports.Writer,
+        clock: ports.Clock,
+        on_dead_letter: Callable[[], None],
+    ) -> None:
+        """Without an encoder for dead letters, a bad row is Fatal."""
+        self._encoder = encoder
+        self._outbox = outbox
+        self._journal = journal
+        self._topics = topics
+        self._record_bytes_max = writer.record_bytes_max
+        self._clock = clock
+        self._on_dead_letter = on_dead_letter
+        self._limits: dict[str, tuple[float, int]] = {}
+        self._counts: dict[str, int] = {}
+        self.harmless_bytes = room_in(min(writer.batch_bytes, writer.record_bytes_max)) // 2  # with any key
+
+    def without_large(self, route: Route, records: list[Record]) -> list[Record]:
+        kept = []
+        for record in records:
+            size_bytes = len(record[1] or b"") + len(record[2] or b"")
+            if size_bytes > self.harmless_bytes and size_bytes > room_in(limit_bytes := self._limit(route.topic)):
+                self._too_large(route, record, size_bytes, limit_bytes)
+            else:
+                kept.append(record)
+        return kept
+
+    def bad_key(self, route: Route, row: Row, error: BadKey, stamp: Stamp, lsn: int, ordinal: int) -> None:
+        assert route.plan.key
+        texts = {field.column: row[field.at] for field in route.plan.key.fields}
+        key = _key_text({name: text if isinstance(text, bytes) else None for name, text in texts.items()})
+        position = {"epoch": stamp.epoch, "commit_lsn": stamp.commit_lsn, "lsn": lsn, "ordinal": ordinal}
+        self._refuse(route, key, position, error.problem, error.fix)
+
+    def _too_large(self, route: Route, record: Record, size_bytes: int, limit_bytes: int) -> None:
+        _, value, raw_key, _ = record
+        envelope = _decode(route.plan.value.schema, value or b"")
+        key = _key_text(_decode(route.plan.key.schema, raw_key)) if route.plan.key and raw_key else None
+        sizes = {
+            field.column: max(_size((envelope[image] or {}).get(field.name)) for image in ("before", "after"))
+            for field in route.plan.value.fields
+        }
+        column = max(sizes, key=sizes.__getitem__, default="")
+        problem = (
+            f"Its event has {size_bytes:,} bytes, too large for the topic {route.topic}, which takes {limit_bytes:,}. "
+            f'Its largest column is "{column}", with {sizes.get(column, 0):,} bytes.'
+        )
+        higher = f"raise the topic's max.message.bytes, up to {self._record_bytes_max:,}; or "
+        fix = (
+            f"{higher * (size_bytes < self._record_bytes_max)}`exclude` that column; or set `on_bad_row: dead_letter`."
+        )
+        position = {name: envelope["source"][name] for name in ("epoch", "commit_lsn", "lsn", "ordinal")}
+        details = {"size_bytes": size_bytes, "limit_bytes": limit_bytes}
+        self._refuse(
+            route, key, position | details | {"largest_column": column, "largest_column_bytes": sizes.get(column)},
+            problem, fix,
+        )  # fmt: skip
+
+    def _refuse(self, route: Route, key: str | None, details: dict[str, Any], problem: str, fix: str) -> None:
+        table = route.capture.state.table
+        row = f"row of {table}{f' with the key {key}' if key else ''}, at {Lsn(details['commit_lsn'])},"
+        if not self._encoder:
+            raise Fatal(f"The {row} cannot be published. {problem}", fix)
+        self._outbox.add(
+            [self._encoder.record(table=str(table), key=key, topic=route.topic, reason=problem, **details)]
+        )
+        self._on_dead_letter()
+        count = self._counts[route.topic] = self._counts.get(route.topic, 0) + 1
+        if count == 1:
+            self._journal.note("rows_set_aside", table, f"Rows of {table} are set aside, as dead letters")
+        if count <= LOGGED_MAX:
+            log.warning("The %s is set aside. %s", row, problem)
+
+    def _limit(self, topic: str) -> int:
+        """Asked again now and then, so that raising it needs no restart."""
+        now = self._clock.monotonic()
+        if topic not in self._limits or now - self._limits[topic][0] > LIMIT_AGE_S_MAX:
+            limit = self._topics.smallest_batch_limit([topic]) or self._record_bytes_max
+            self._limits[topic] = now, min(limit, self._record_bytes_max)
+        return self._limits[topic][1]
+
+
+def _decode(schema: str, framed: bytes) -> Any:
+    (stream := io.BytesIO(framed)).seek(5)
+    return fastavro.schemaless_reader(stream, json.loads(schema), None)
+
+
+def _key_text(key: dict[str, Any]) -> str:
+    def text(value: Any) -> str:
+        return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+
+    return json.dumps(key, default=text, ensure_ascii=False)[:KEY_CHARACTERS_MAX]
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, list):
+        return sum(map(_size, value))
+    if isinstance(value, str):
+        return len(value) if value.isascii() else len(value.encode())
+    return len(value) if isinstance(value, bytes) else 0 if value is None else 8

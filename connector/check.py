@@ -1,0 +1,244 @@
+"""`walferry check`: each check of a start, on all three servers, changing nothing and going on past every problem."""
+
+import json
+import re
+import shlex
+from collections.abc import Collection, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from connector import beginning
+from connector.config import Settings
+from connector.core import columns, evolution, keys, resume, selection
+from connector.errors import Fatal, OnlyStandby, Standby, Transient, collecting
+from connector.kafka import stored
+from connector.kafka.client import Clients, check_properties
+from connector.kafka.reader import Reader
+from connector.kafka.topics import Topics
+from connector.model import FAILOVER_SINCE, Server, WantedTopic, sql_name
+from connector.postgres.catalog import Catalog
+from connector.postgres.connect import NO_REPLICATION, Connection, connect, parse_dsn
+from connector.postgres.probe import Prober
+from connector.postgres.publication import Publication
+from connector.postgres.replication import Replication
+from connector.postgres.sequences import SequenceReader
+from connector.postgres.server import ServerFacts
+from connector.registry import Registry
+from connector.sequences import Sequences
+from connector.state import Checkpoint, OwnTopics, TopicState
+from connector.survey import Candidate, Survey, Surveyor
+
+
+@dataclass
+class Preview:
+    table: str
+    topic: str
+    key: list[str]
+    key_schema: Any
+    value_schema: Any
+
+
+@dataclass
+class Report:
+    problems: list[Fatal] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    tables: list[Preview] = field(default_factory=list)
+    sql: list[str] = field(default_factory=list)
+    acls: list[str] = field(default_factory=list)
+
+
+class Away:
+    """Stands in for Kafka or the registry where one does not answer, so that the tables are still checked."""
+
+    def partition_counts(self) -> dict[str, int]:
+        return {}
+
+    def with_records(self, names: Collection[str]) -> list[str]:
+        return []
+
+    def would_take(self, subject: str, schema: str) -> bool:
+        return True
+
+
+class Check:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._report = Report(acls=_acls(settings))
+        self._topics: Topics | None = None
+        self._reader: Reader | None = None
+        self._registry: Registry | None = None
+        self._checkpoint: Checkpoint | None = None
+        self._states: list[TopicState] = []
+        self._wanted: list[WantedTopic] = selection.own_topics(settings)
+
+    def run(self) -> Report:
+        parse_dsn(self._settings.postgres)
+        with ExitStack() as self._opened:
+            for step in (self._open_kafka, self._open_registry, self._postgres, self._kafka_topics):
+                with self._collecting():
+                    step()
+        unique = {(problem.problem, problem.fix): problem for problem in self._report.problems}
+        self._report.problems = list(unique.values())
+        return self._report
+
+    @contextmanager
+    def _collecting(self) -> Iterator[None]:
+        with collecting(self._report.problems):
+            try:
+                yield
+            except OnlyStandby:
+                raise Standby from None
+            except Transient as error:
+                full = "max_wal_senders" in str(error)
+                fix = (
+                    "raise max_wal_senders." if full else "check that the server is up, and its address in the config."
+                )
+                raise Fatal(f"{str(error).rstrip('.')}.", fix) from None
+
+    def _open_kafka(self) -> None:
+        check_properties(self._settings)
+        topics = Topics(clients := Clients(self._settings))
+        topics.reach()
+        reader, own = self._opened.enter_context(closing(Reader(clients, topics))), self._own
+        self._checkpoint = stored.checkpoint(topics, reader, own, settled=False)
+        self._states = stored.states(topics, reader, own, settled=False) if self._checkpoint else []
+        self._topics, self._reader = topics, reader
+
+    def _open_registry(self) -> None:
+        registry = self._opened.enter_context(closing(Registry(self._settings.schema_registry)))
+        registry.reach()
+        self._registry = registry
+
+    def _kafka_topics(self) -> None:
+        if self._topics:
+            self._topics.check(self._wanted)
+            self._report.notes += [f"{warning}." for warning in self._topics.warnings]
+
+    def _postgres(self) -> None:
+        settings, notes = self._settings, self._report.notes
+        connection = self._opened.enter_context(closing(connect(settings.postgres, traceless=True)))
+        facts, publication = ServerFacts(connection), Publication(connection, settings)
+        with self._collecting():
+            facts.check()
+        slot = facts.slot(settings.slot)
+        with self._collecting():
+            server = self._identify(facts)
+            self._resumption(server, facts, publication)
+        if not slot:
+            with self._collecting():
+                facts.check_room_for_slot()
+            notes += [f"A first start would wait for {words}." for words in list(facts.writers().values())[:3]]
+        notes += facts.remarks()
+        with closing(Prober()) as prober:
+            copied = slot.failover if slot else connection.version >= FAILOVER_SINCE
+            notes.append(f"{prober.readiness(connection, settings, failover_slot=copied).in_words}.")
+        self._tables(connection, facts, publication)
+
+    def _identify(self, facts: ServerFacts) -> Server:
+        """By what the role can do: providers grant it in ways of their own."""
+        try:
+            with closing(Replication(self._settings.postgres)) as stream:
+                return stream.identify()
+        except Fatal as error:
+            if re.search(NO_REPLICATION, error.problem):
+                raise Fatal(f"The role {facts.role()} may not replicate.", facts.replication_grant()) from None
+            raise
+
+    def _resumption(self, server: Server, facts: ServerFacts, publication: Publication) -> None:
+        settings, checkpoint, slot = self._settings, self._checkpoint, facts.slot(self._settings.slot)
+        resume.check_features(settings, server)
+        if checkpoint:
+            resume.check_owner(checkpoint, settings, server)
+            resume.with_mask(checkpoint, settings)
+            # A connector that is running may have gone on since its checkpoint was read.
+            if not (slot and slot.active_pid):
+                resume.check_states(checkpoint, len(self._states))
+                resume.continued(checkpoint, server, slot, publication_exists=publication.read())
+        elif slot and self._topics:
+            beginning.check_free(settings.slot, slot, server)
+            self._report.notes.append(f"The slot {settings.slot} is there already. Its backlog would be passed over.")
+        if slot:
+            resume.check_two_phase(settings, server, slot)
+
+    def _tables(self, connection: Connection, facts: ServerFacts, publication: Publication) -> None:
+        report, away = self._report, _away()
+        adapters = self._topics or away, self._reader or away, self._registry or away
+        surveyor = Surveyor(self._settings, Catalog(connection), publication, *adapters)
+        survey = surveyor.look({state.topic: state for state in self._states}, first_start=not self._checkpoint)
+        report.problems += [*survey.problems, *survey.skipped.values()]
+        report.notes += [f"{warning}." for warning in survey.warnings]
+        for candidate in (*survey.candidates, *survey.refused):
+            with self._collecting():
+                self._table(candidate, surveyor, publication)
+        self._wanted += [each.wanted_topic for each in survey.candidates]
+        report.sql = list(self._sql(survey, facts, publication, self._sequences(survey)))
+
+    def _table(self, candidate: Candidate, surveyor: Surveyor, publication: Publication) -> None:
+        choice, table, fit, state = candidate.choice, candidate.table, candidate.fit, candidate.state
+        if candidate.harm:
+            raise candidate.harm
+        if not (table and fit):
+            return
+        key_schema, key = json.loads(candidate.key_schema or "null"), [column.name for column in fit.key]
+        self._report.tables.append(
+            Preview(str(choice.name), choice.topic, key, key_schema, json.loads(fit.layout.schema))
+        )
+        if choice.entry.where and table.may_publish:
+            publication.try_where(table, choice.entry.where)
+        if state:
+            keys.follow_key(state, table.shape, table, columns.chosen_key(choice.entry, table, fit.numbers))
+            evolution.next_types(state, table.shape, fit.layout, fit.treatments)
+            surveyor.check_schemas(candidate)
+
+    def _sequences(self, survey: Survey) -> Sequence[str]:
+        if not self._settings.sequences:
+            return []
+        with closing(SequenceReader(self._settings.postgres, {}, traceless=True)) as reader:
+            sequences = Sequences(self._settings.sequences, reader, _away(), ())
+            with self._collecting():
+                tables = [each.table for each in (*survey.candidates, *survey.refused) if each.table]
+                sequences.check(tables, strictly=not self._checkpoint)
+            return [str(name) for name in sequences.chosen]
+
+    def _sql(
+        self, survey: Survey, facts: ServerFacts, publication: Publication, sequences: Sequence[str]
+    ) -> Generator[str]:
+        role, everything = facts.role(), [*survey.candidates, *survey.refused]
+        tables = [each.table for each in everything if each.table]
+        yield facts.replication_grant()
+        if tables:
+            yield f"GRANT USAGE ON SCHEMA {', '.join(sorted({sql_name(t.name.schema) for t in tables}))} TO {role};"
+            yield f"GRANT SELECT ON {', '.join(str(table.name) for table in tables)} TO {role};"
+        if sequences:
+            yield f"GRANT SELECT ON SEQUENCE {', '.join(sequences)} TO {role};"
+        if any(table.row_security for table in tables):
+            yield f"ALTER ROLE {role} BYPASSRLS;"
+        fit = [(each.table, each.choice.entry.where) for each in everything if each.table and each.fit]
+        if fit and not publication.read():
+            yield "-- With `postgres.manage_publication: false`, the role need not own the tables:"
+            if len(fit) < len(tables):
+                yield "-- (Tables that cannot be published as they are now are left out. Mend those first.)"
+            yield publication.as_sql(fit)
+
+    @property
+    def _own(self) -> OwnTopics:
+        return OwnTopics.under(self._settings.topic_prefix)
+
+
+def _away() -> Any:
+    """A look at the tables calls nothing else of these adapters."""
+    return Away()
+
+
+def _acls(settings: Settings) -> list[str]:
+    """As arguments of kafka-acls.sh."""
+    user = shlex.quote(f"User:{settings.kafka.client.get('sasl.username', 'walferry')}")
+    add, prefix = f"--add --allow-principal {user}", f"{settings.topic_prefix}."
+    rights = f"{add} --operation Create --operation DescribeConfigs --operation Read --operation Write"
+    named = sorted({entry.topic for entry in settings.tables if entry.topic and not entry.topic.startswith(prefix)})
+    return [
+        f"{add} --operation Write --transactional-id {settings.name}",
+        f"{rights} --resource-pattern-type prefixed --topic {prefix}",
+        *(f"{rights} --topic {topic}" for topic in named),
+    ]

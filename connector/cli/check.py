@@ -1,0 +1,74 @@
+import json
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from connector.cli.common import DEFAULT_CONFIG, ConfigOption, command
+from connector.cli.logs import printable
+from connector.model import counted
+
+if TYPE_CHECKING:
+    from connector.check import Report
+
+
+def check(
+    config: ConfigOption = DEFAULT_CONFIG,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON, with whole schemas.")] = False,
+) -> None:
+    """List every problem with PostgreSQL, Kafka and the registry, each with its fix. It changes nothing.
+
+    It also previews topics, keys and schemas, and prints the SQL and the ACLs for an administrator.
+    It exits 1 if there are problems.
+    """
+    with command(config, quiet=True) as file:
+        from connector.check import Check
+
+        report = Check(file.settings()).run()
+        report.problems = [file.located(problem) for problem in report.problems]
+        if as_json:
+            problems = [{"problem": each.problem, "fix": each.fix} for each in report.problems]
+            tables = [asdict(table) for table in report.tables]
+            print(json.dumps(vars(report) | {"problems": problems, "tables": tables}, indent=2))
+        else:
+            print("\n".join(map(printable, _lines(report))))
+        sys.exit(1 if report.problems else 0)
+
+
+def _lines(report: "Report") -> Iterator[str]:
+    """The problems come last, where a terminal still shows them."""
+    yield "Topics"
+    for table in report.tables:
+        yield f"  {table.table} -> {table.topic}, " + (f"key ({', '.join(table.key)})" if table.key else "no key")
+        fields = table.value_schema["fields"][0]["type"][1]["fields"]
+        yield "      " + ", ".join(f"{field['name']} {_type(field['type'][1])}" for field in fields)
+    yield from () if report.tables else ["  (none could be previewed)"]
+    if report.sql:
+        yield from ("", "The least that the role needs, for an administrator")
+        yield from (f"  {line}" for statement in report.sql for line in statement.split("\n    "))
+    yield from ("", "Kafka ACLs, as arguments of kafka-acls.sh", *(f"  {acl}" for acl in report.acls))
+    if report.notes:
+        yield from ("", "Notes", *(f"  - {note}" for note in report.notes))
+    yield ""
+    count = len(report.problems)
+    yield counted(count, "problem") if count else "No problems. Start with `walferry run`."
+    for number, problem in enumerate(report.problems, 1):
+        yield f"  {number}. {problem.problem}"
+        if number == count or report.problems[number].fix != problem.fix:
+            yield f"     Fix: {problem.fix}"
+
+
+def _type(avro: Any) -> str:
+    if isinstance(avro, str):
+        return avro
+    if isinstance(avro, list):
+        return _type(avro[-1])
+    if avro["type"] == "array":
+        return f"{_type(avro['items'])}[]"
+    return (
+        f"decimal({avro['precision']},{avro['scale']})"
+        if "precision" in avro
+        else avro.get("logicalType", avro["type"])
+    )

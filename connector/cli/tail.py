@@ -1,0 +1,65 @@
+import json
+import math
+import sys
+from contextlib import suppress
+from datetime import UTC, date, datetime, time
+from typing import Annotated, Any
+
+import typer
+
+from connector.cli.common import DEFAULT_CONFIG, ConfigOption, command
+from connector.cli.logs import printable
+
+VALUE_CHARACTERS_MAX = 60
+_OPS = {"c": "insert", "u": "update", "d": "delete", "r": "backfill", "t": "truncate"}
+
+
+def tail(
+    table: Annotated[str | None, typer.Argument(metavar="[TABLE]", help="A captured table. Default: all.")] = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+    from_beginning: Annotated[bool, typer.Option("--from-beginning", help="Begin with the oldest events.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print whole records as JSON lines, tombstones too.")] = False,
+) -> None:
+    """Print change events from Kafka as they come, decoded, until Ctrl-C. It needs no database."""
+    with command(config) as file, suppress(KeyboardInterrupt):
+        from connector.tail import events
+
+        for event in events(file.settings(), table, from_beginning=from_beginning):
+            if event is None:
+                sys.stdout.flush()
+            elif as_json:
+                print(json.dumps(_plain(event._asdict())))
+            elif event.value:
+                print(printable(_line(event.key, event.value)))
+
+
+def _line(key: dict[str, Any] | None, envelope: dict[str, Any]) -> str:
+    source, before = envelope["source"], envelope["before"] or {}
+    row = envelope["after"] or {name: value for name, value in before.items() if not key or value is not None}
+    values = " ".join(f"{name}={_short(value)}" for name, value in row.items())
+    remarks = "".join(f" ({remark['column']}: {remark['kind']})" for remark in envelope["remarks"])
+    moment = datetime.fromtimestamp(source["ts_us"] / 1e6, UTC)
+    return f"{moment:%H:%M:%S} {_OPS[envelope['op']]:8} {source['schema']}.{source['table']} {values}{remarks}"
+
+
+def _short(value: Any) -> str:
+    text = json.dumps(_plain(value), ensure_ascii=False)
+    return text if len(text) <= VALUE_CHARACTERS_MAX else f"{text[:VALUE_CHARACTERS_MAX]}..."
+
+
+def _plain(value: Any) -> Any:
+    """What JSON has no form for becomes text."""
+    match value:
+        case dict():
+            return {name: _plain(item) for name, item in value.items()}
+        case list():
+            return [_plain(item) for item in value]
+        case bytes():
+            return f"\\x{value.hex()}"
+        case date() | time():
+            return value.isoformat()
+        case float() if not math.isfinite(value):
+            return str(value)
+        case None | str() | int() | float():
+            return value
+    return str(value)

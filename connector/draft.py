@@ -1,0 +1,113 @@
+"""`walferry init`: a first config for a database, with the tables that can be captured as they are."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import groupby
+
+from pydantic import SecretStr
+
+from connector.config.settings import NAME, PostgresSettings
+from connector.core import fitness, keys, selection
+from connector.errors import BadSetting, BadUsage, Fatal, collecting
+from connector.model import Table
+from connector.postgres.catalog import Catalog
+from connector.postgres.connect import connect, without_password
+
+LISTED_MAX = 8  # in one schema; more get a pattern
+
+
+def draft(dsn: str, name: str | None, brokers: str, registry: str) -> str:
+    if not dsn.strip():
+        raise BadUsage("The DSN is empty.", "write it as postgresql://user@host:5432/database.")
+    if name is not None and not re.fullmatch(NAME, name):
+        raise BadUsage(
+            f"--name: {name!r} is not allowed.", "use up to 63 letters, digits, dots, hyphens and underscores."
+        )
+    settings = PostgresSettings(dsn=SecretStr(dsn))
+    try:
+        public_dsn, has_password = without_password(settings)
+    except BadSetting as error:
+        raise BadUsage(
+            f"The DSN {error.problem}", "write postgresql://user@host:5432/database, and set PGPASSWORD."
+        ) from None
+    with closing(connect(settings, traceless=True)) as connection:
+        catalog, database = Catalog(connection), connection.info.dbname
+        roots = [listed.oid for listed in catalog.listing() if listed.is_table and not listed.ancestors]
+        tables = list(catalog.tables(roots[: selection.TABLES_MAX], with_partitions=True).values())
+        may_create = connection.value("SELECT has_database_privilege(current_database(), 'CREATE')")
+    unfit = {table.oid: problem for table in tables if (problem := _problem(table))}
+    fit = [table for table in tables if table.oid not in unfit]
+    name = name or re.sub(r"[^A-Za-z0-9_-]", "_", database).lstrip("_-") or "walferry"
+    lines = [
+        "# Try it with `walferry check`, and then `walferry run`.",
+        f"name: {_scalar(name)}  # names the slot, the publication and the topics; unique in the Kafka cluster",
+        "postgres:",
+        f"  dsn: {_scalar(public_dsn)}",
+        *["  password: ${PGPASSWORD}  # or ${file:/run/secrets/postgres}"] * has_password,
+    ]
+    if not (may_create and all(table.may_publish for table in fit)):
+        lines.append("  manage_publication: false  # this role cannot make it: `walferry check` prints the SQL")
+    return "\n".join(
+        [
+            *lines,
+            *_table_lines(tables, unfit),
+            "# sequences: [owned]",
+            "kafka:",
+            f"  bootstrap_servers: {_scalar(brokers)}",
+            "schema_registry:",
+            f"  url: {_scalar(registry)}",
+        ]
+    )
+
+
+def _problem(table: Table) -> Fatal | None:
+    problems: list[Fatal] = []
+    with collecting(problems):
+        fitness.check_publishable(table, {})
+        key = keys.key_columns(table, None)
+        keys.check_key(table, key)
+        if weak := fitness.weak_partition(table, [column.name for column in key], filtered=False):
+            raise weak
+        if table.may_publish:  # for the others, an administrator has to act anyway
+            fitness.check_readable(table)
+    return problems[0] if problems else None
+
+
+def _table_lines(tables: Sequence[Table], unfit: dict[int, Fatal]) -> Iterator[str]:
+    yield "tables:"
+    for schema, group in groupby(tables, lambda table: table.name.schema):
+        fit = [table for table in group if table.oid not in unfit]
+        if len(fit) > LISTED_MAX:
+            yield f"  - {_scalar(f'{_part(schema)}.*')}  # {len(fit)} tables, and those that are made later"
+        else:
+            yield from (f"  - {_entry(table)}" for table in fit)
+    if len(unfit) == len(tables):
+        yield "  - public.*  # also takes tables that are made later"
+    if unfit:
+        yield "exclude_tables:  # these cannot be captured as they are"
+    for table in tables:
+        if problem := unfit.get(table.oid):
+            yield f"  - {_entry(table)}  # {json.dumps(problem.problem)[1:-1]}"
+
+
+def _entry(table: Table) -> str:
+    return _scalar(".".join(map(_part, table.name)))
+
+
+def _part(name: str) -> str:
+    return name if re.fullmatch(r"\w+", name) else '"' + name.replace('"', '""') + '"'
+
+
+def _scalar(text: str) -> str:
+    """As YAML, and safe from the expansion of references."""
+    plain = re.fullmatch(r"[A-Za-z][\w.*/@:,=?&%-]*[\w*]", text, re.ASCII) and text.lower() not in (
+        "null",
+        "true",
+        "false",
+    )
+    if plain:
+        return text
+    quoted = json.dumps(text.replace("${", "$${"), ensure_ascii=False)
+    return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in quoted)

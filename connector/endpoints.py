@@ -1,0 +1,131 @@
+"""/metrics, /healthz and /readyz, all from the latest status. They change nothing, and show no reason or secret."""
+
+import logging
+import socket
+import socketserver
+import threading
+import time
+from collections.abc import Callable, Iterator
+from http.server import BaseHTTPRequestHandler
+from typing import Any, get_args
+
+from connector.config.settings import HttpSettings
+from connector.errors import BadSetting
+from connector.status import State, Status
+
+log = logging.getLogger(__name__)
+
+READY = ("streaming", "idle", "standing_by")
+
+Gauge = tuple[str, Callable[[Status], float | None]]
+GAUGES: dict[str, Gauge] = {
+    "lag_bytes": ("WAL that is not yet in Kafka", lambda s: s.lag_bytes),
+    "lag_seconds": ("The age of that WAL", lambda s: s.lag_seconds),
+    "catch_up_seconds": ("Until the lag is gone, while it shrinks", lambda s: s.catch_up_seconds),
+    "slot_retained_bytes": (
+        "WAL that the server keeps for the slot",
+        lambda s: s.slot.retained_bytes if s.slot else None,
+    ),
+    "slot_headroom_bytes": ("More WAL than this loses the slot", lambda s: s.slot.headroom_bytes if s.slot else None),
+    "slot_seconds_left": (
+        "Until the slot is lost, at the present pace",
+        lambda s: s.slot.seconds_left if s.slot else None,
+    ),
+    "spooled_bytes": ("Undecided transactions in temporary files", lambda s: s.spooled_bytes),
+    "oldest_prepared_seconds": (
+        "The age of the oldest undecided prepared transaction",
+        lambda s: None if s.prepared is None else max((each.age_s for each in s.prepared), default=0),
+    ),
+    "failover_ready": (
+        "Whether the slot would survive a failover; absent if unknown",
+        lambda s: {"yes": 1, "no": 0}.get(s.failover.survives if s.failover else ""),
+    ),
+    "warnings": ("Warnings that `walferry status` shows", lambda s: len(s.warnings)),
+}
+COUNTERS = {
+    "records": "Records committed to Kafka",
+    "commits": "Checkpoints committed to Kafka",
+    "restarts": "Fresh starts after a server was away",
+    "dead_letters": "Rows set aside",
+}
+
+
+def metric_families(status: Status) -> Iterator[Any]:
+    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+    def family(kind: Any, name: str, help_: str, values: dict[str, float | None], label: str = "") -> Any:
+        metric = kind(f"walferry_{name}", help_, labels=["connector", *[label] * bool(label)])
+        for label_value, value in values.items():
+            if value is not None:
+                metric.add_metric([status.name, *[label_value] * bool(label)], value)
+        return metric
+
+    states: dict[str, float | None] = {state: state == status.state for state in get_args(State)}
+    yield family(GaugeMetricFamily, "state", "1 for the present state", states, "state")
+    for name, (help_, value) in GAUGES.items():
+        yield family(GaugeMetricFamily, name, help_, {"": value(status)})
+    for name, help_ in COUNTERS.items():
+        yield family(CounterMetricFamily, name, help_, {"": getattr(status.counts, name)})
+    yield family(
+        GaugeMetricFamily, "task_rows", "Rows of a backfill or sweep", {j.job: j.rows for j in status.jobs}, "task"
+    )
+    estimates: dict[str, float | None] = {job.job: job.estimate for job in status.jobs}
+    yield family(GaugeMetricFamily, "task_rows_estimate", "Its rows at the end", estimates, "task")
+
+
+def serve_endpoints(settings: HttpSettings, latest: Callable[[], Status]) -> None:
+    if not settings.listen:
+        return
+    host, _, port = settings.listen.rpartition(":")
+
+    class Server(socketserver.ThreadingTCPServer):
+        address_family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+        allow_reuse_address = daemon_threads = True
+
+        def handle_error(self, request: Any, client_address: Any) -> None:
+            """A client that hangs up is not our news."""
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            code, content_type, body = _answer(self.path.partition("?")[0], latest())
+            self.send_response(code)
+            self.send_header("Content-Type", content_type)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_: Any) -> None:
+            """Probes would fill the log."""
+
+    try:
+        server = Server((host.strip("[]"), int(port)), Handler)
+    except OSError as error:
+        problem = f"cannot listen on {settings.listen}: {error.strerror}."
+        if "listen" in settings.model_fields_set:
+            raise BadSetting(("http", "listen"), problem, "choose another address, or null for none.") from None
+        # Nobody asked for this address, and a second connector on the machine should still run.
+        log.warning("There are no metrics: Walferry %s Set `http.listen`", problem)
+    else:
+        threading.Thread(target=server.serve_forever, args=[60], name="http", daemon=True).start()
+
+
+def _answer(path: str, status: Status) -> tuple[int, str, bytes]:
+    if path == "/metrics":
+        # Imported at the first request, since a start should not wait for it.
+        from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+
+        class Collector:
+            def collect(self) -> Iterator[Any]:
+                return metric_families(status)
+
+        registry = CollectorRegistry()
+        registry.register(Collector())
+        ProcessCollector(registry=registry)
+        return 200, "text/plain; version=0.0.4; charset=utf-8", generate_latest(registry)
+    alive = status.is_present(time.time())  # a server that is away is no reason to restart us
+    fine = {"/healthz": alive, "/readyz": alive and status.state in READY}.get(path)
+    if fine is None:
+        return 404, "text/plain", b"There are /metrics, /healthz and /readyz.\n"
+    return 200 if fine else 503, "text/plain", f"{status.state}\n".encode()

@@ -1,0 +1,64 @@
+"""Reads change events as any consumer would."""
+
+import io
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import closing
+from functools import cache
+from typing import Any, NamedTuple
+
+import fastavro
+
+from connector.config import Settings
+from connector.core import selection
+from connector.errors import Fatal
+from connector.kafka import stored
+from connector.kafka.client import Clients, check_properties
+from connector.kafka.reader import Reader
+from connector.kafka.topics import Topics
+from connector.registry import Registry
+from connector.state import OwnTopics
+
+log = logging.getLogger(__name__)
+
+
+class Event(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+    key: Any
+    value: Any  # None for a tombstone
+
+
+def events(settings: Settings, table: str | None, *, from_beginning: bool) -> Iterator[Event | None]:
+    """None says that there is nothing just now."""
+    check_properties(settings)
+    topics = Topics(clients := Clients(settings))
+    topics.say_if_unreachable()
+    with closing(Reader(clients, topics)) as reader, closing(Registry(settings.schema_registry)) as registry:
+
+        @cache
+        def schema(schema_id: int) -> Any:
+            return fastavro.parse_schema(json.loads(registry.schema(schema_id)))
+
+        def decode(framed: bytes | None) -> Any:
+            if not framed:
+                return None
+            if framed[0]:
+                raise Fatal("A record is not Avro, so Walferry did not write it.", "look for another producer.")
+            return fastavro.schemaless_reader(io.BytesIO(framed[5:]), schema(int.from_bytes(framed[1:5])), None)
+
+        states = stored.states(topics, reader, OwnTopics.under(settings.topic_prefix), settled=False)
+        chosen = [selection.captured(table, states)] if table else [state for state in states if state.captured]
+        if not chosen:
+            raise Fatal(f"The connector {settings.name} captures no table yet.", "start it with `walferry run`.")
+        messages = reader.follow([state.topic for state in chosen], from_beginning=from_beginning)
+        next(messages)
+        log.info("Reading %s, until Ctrl-C", chosen[0].topic if len(chosen) == 1 else f"{len(chosen)} topics")
+        for message in messages:
+            if message is None:
+                yield None
+            else:
+                place = message.topic() or "", message.partition() or 0, message.offset() or 0
+                yield Event(*place, decode(message.key()), decode(message.value()))

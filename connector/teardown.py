@@ -1,0 +1,52 @@
+"""`walferry teardown`: takes away what a connector has made, once the user has seen the list and agreed."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+
+from connector import beginning
+from connector.config import Settings
+from connector.core import resume
+from connector.errors import Fatal
+from connector.links import Links
+from connector.model import Server
+
+
+def teardown(settings: Settings, *, with_topics: bool, agree: Callable[[list[str]], None]) -> None:
+    """`agree` gets what would go, and raises if it must not. Without the topics, Kafka need not be up."""
+    with ExitStack() as opened:
+        links = Links(settings, opened)
+        links.lock_or_refuse()
+        server, slot = links.stream.identify(), links.facts.slot(settings.slot)
+        if slot:
+            beginning.check_free(settings.slot, replace(slot, lost=False), server)
+        has_publication = links.publication.read() and links.publication.is_ours
+        tables_topics, own_topics = _topics(links, server) if with_topics else ([], [])
+        agree(
+            [
+                *[f"the slot {settings.slot} of {server.database}"] * bool(slot),
+                *[f"the publication {settings.publication}"] * has_publication,
+                *(f"the topic {topic}" for topic in (*tables_topics, *own_topics)),
+            ]
+        )
+        if slot:
+            links.stream.drop_slot(settings.slot)
+        if has_publication:
+            links.publication.drop()
+        if with_topics:
+            links.topics.delete(tables_topics)  # first, since a second try needs the state that lists them
+            links.topics.delete(own_topics)
+
+
+def _topics(links: Links, server: Server) -> tuple[list[str], list[str]]:
+    links.open_kafka()
+    if checkpoint := links.checkpoint(settled=False):
+        resume.check_name(checkpoint, links.settings)
+        if not resume.is_of(checkpoint, server):
+            raise Fatal(
+                f"The topics under {links.settings.topic_prefix} are of another database than {server.database} here.",
+                "correct `postgres.dsn`, or delete the topics with Kafka's own tools.",
+            )
+    existing = links.topics.partition_counts()
+    tables_topics = sorted(state.topic for state in links.states(settled=False) if state.topic in existing)
+    return tables_topics, [topic for topic in links.own if topic in existing]

@@ -1,0 +1,16 @@
+{{- if not .Values.connectors }}
+{{- fail "Set `connectors`: see example-values.yaml." }}
+{{- end }}
+{{- $owners := dict }}
+{{- range $name, $own := .Values.connectors }}
+{{- $config := mergeOverwrite (deepCopy $.Values.shared) (deepCopy $own) }}
+{{- range $config.tables }}
+{{- $table := . }}
+{{- if kindIs "map" . }}{{ $table = .table }}{{ end }}
+{{- $place := printf "%s %s" (dig "postgres" "dsn" "" $config) $table }}
+{{- if hasKey $owners $place }}
+{{- fail (printf "The connectors %s and %s both list %s. Keep it in one." (get $owners $place) $name $table) }}
+{{- end }}
+{{- $_ := set $owners $place $name }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,54 @@
+groups:
+  - name: walferry
+    rules:
+      - alert: WalferryNotStreaming
+        expr: max by (connector) (walferry_state{state=~"streaming|idle"}) == 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.connector }} is not streaming"
+          description: "`walferry status` has the reason. The slot keeps WAL meanwhile."
+      - alert: WalferryGone
+        expr: max by (connector) (max_over_time(walferry_state[1d])) unless max by (connector) (walferry_state)
+        for: 3m
+        labels: {severity: page}
+        annotations:
+          summary: "No instance of {{ $labels.connector }} answers"
+          description: "`walferry status` has its last word. Exit code 3 needs `walferry recover`."
+      - alert: WalferrySlotAtRisk
+        expr: min by (connector) (walferry_slot_seconds_left) < 7200
+          and max by (connector) (walferry_slot_retained_bytes) > min by (connector) (walferry_slot_headroom_bytes)
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "The slot of {{ $labels.connector }} will be lost within two hours"
+          description: "Raise max_slot_wal_keep_size, and end what holds the connector up."
+      - alert: WalferryLagging
+        expr: max by (connector) (walferry_lag_seconds) > 300
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.connector }} is over five minutes behind"
+          description: "`walferry status` says whether it is catching up."
+      - alert: WalferryDeadLetters
+        expr: sum by (connector) (increase(walferry_dead_letters_total[15m])) > 0
+        for: 0m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.connector }} has set rows aside"
+          description: "Its dead-letters topic names them."
+      - alert: WalferryWarning
+        expr: max by (connector) (walferry_warnings) > 0
+        for: 30m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.connector }} has a warning"
+          description: "`walferry status` shows it, such as a table that does not flow or an old prepared transaction."
+      - alert: WalferryFailoverNoLongerSafe
+        expr: max by (connector) (walferry_failover_ready) == 0
+          and max by (connector) (max_over_time(walferry_failover_ready[7d])) == 1
+        for: 30m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.connector }} would no longer survive a failover"
+          description: "`walferry status` lists what is missing."

@@ -1,0 +1,161 @@
+"""PostgreSQL with TLS and SCRAM, Kafka with SASL_SSL and only the ACLs that `check` prints, a registry with a login."""
+
+import json
+import shlex
+import shutil
+import signal
+from contextlib import suppress
+from types import SimpleNamespace
+
+import pytest
+from confluent_kafka import KafkaException, admin
+
+from connector.sandbox import Sandbox, programs
+from connector.sandbox.processes import free_port
+from connector.sandbox.servers import Kafka
+from tests.support.rig import Rig, merged
+from tests.support.tls import Gatekeeper, make_authority
+from tests.support.waiting import wait_for
+
+FIRST, SECOND = "first-secret", "second-secret"
+
+
+@pytest.fixture(scope="module")
+def secured():
+    with Sandbox(18) as sandbox:
+        folder, postgres = sandbox.supervisor.folder, sandbox.postgres
+        (authority, server_pem), (stranger, _) = make_authority(folder, "ours"), make_authority(folder, "stranger")
+
+        own_copy = postgres.data / "server.pem"
+        shutil.copy(server_pem, own_copy)
+        shutil.chown(own_copy, postgres.data.stat().st_uid)
+        own_copy.chmod(0o600)
+        rules = "host all postgres 127.0.0.1/32 scram-sha-256\nhostssl all all 127.0.0.1/32 scram-sha-256\n"
+        (postgres.data / "pg_hba.conf").write_text(rules)
+        with (postgres.data / "sandbox.conf").open("a") as config:
+            config.write("ssl = on\nssl_cert_file = 'server.pem'\nssl_key_file = 'server.pem'\n")
+        postgres.stop()
+        postgres.start()
+
+        sandbox.kafka.process.end()
+        kafka = sandbox.kafka = Kafka(sandbox.supervisor, programs.java(), programs.kafka(), full_speed=False)
+        address = f"127.0.0.1:{free_port()}"
+        login = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
+        kafka.appended = {
+            **dict.fromkeys(("listeners", "advertised.listeners"), f"SECURE://{address}"),
+            "listener.security.protocol.map": "SECURE:SASL_SSL",
+            "sasl.enabled.mechanisms": "SCRAM-SHA-512",
+            "listener.name.secure.scram-sha-512.sasl.jaas.config": login,
+            "ssl.keystore.type": "PEM",
+            "ssl.keystore.location": str(server_pem),
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": "User:ANONYMOUS",  # the judge's plain listener
+        }
+        kafka.start()
+        with Gatekeeper(sandbox.registry, server_pem, f"cdc:{FIRST}") as gate:
+            yield SimpleNamespace(sandbox=sandbox, address=address, gate=gate, ours=authority, stranger=stranger)
+            gate.shutdown()
+
+
+@pytest.fixture
+def rig(secured, tmp_path):
+    rig = Rig(secured.sandbox)
+    role, rig.secret_file = rig.connect_as_role(), tmp_path / "secret"
+    rig.sql(
+        f"CREATE TABLE t (id serial PRIMARY KEY, v text); INSERT INTO t DEFAULT VALUES; ALTER TABLE t OWNER TO {role}"
+    )
+    set_secret(rig, secured, FIRST)
+    secret, trust = f"${{file:{rig.secret_file}}}", {"ssl.ca.location": str(secured.ours)}
+    sasl = {"security.protocol": "SASL_SSL", "sasl.mechanism": "SCRAM-SHA-512", "sasl.username": role}
+    dsn = f"postgresql://{role}@127.0.0.1:{secured.sandbox.postgres.port}/{rig.name}"
+    rig.configure(
+        postgres={"dsn": f"{dsn}?sslmode=verify-full&sslrootcert={secured.ours}", "password": secret},
+        kafka={"bootstrap_servers": secured.address, "client": sasl | trust | {"sasl.password": secret}},
+        schema_registry={"url": secured.gate.url, "client": trust | {"basic.auth.user.info": f"cdc:{secret}"}},
+        sequences=["owned"],
+    )
+    yield rig
+    rig.end_connectors()
+    for connector in rig.connectors:
+        assert FIRST not in connector.output()
+        assert SECOND not in connector.output()
+    rig.close()
+
+
+def set_secret(rig, secured, secret):
+    rig.sql(f"ALTER ROLE {rig.name} PASSWORD '{secret}'")
+    scram = admin.ScramCredentialInfo(admin.ScramMechanism.SCRAM_SHA_512, 4096)
+    change = admin.UserScramCredentialUpsertion(rig.name, scram, secret.encode())
+    rig.judge.admin.alter_user_scram_credentials([change])[rig.name].result()
+    wait_for(lambda: logs_in(rig, secured, secret), "the broker to know the password")
+    secured.gate.login = f"cdc:{secret}"
+    rig.secret_file.write_text(secret + "\n")
+
+
+def logs_in(rig, secured, secret):
+    properties = {"bootstrap.servers": secured.address, "ssl.ca.location": str(secured.ours), "log_level": 0}
+    properties |= {"security.protocol": "SASL_SSL", "sasl.mechanism": "SCRAM-SHA-512"}
+    client = admin.AdminClient(properties | {"sasl.username": rig.name, "sasl.password": secret})
+    with suppress(KafkaException):
+        return client.list_topics(timeout=2)
+    return None
+
+
+def grant(rig, line):
+    """As kafka-acls.sh would."""
+    words = shlex.split(line)[1:]
+    options = dict(pairs := list(zip(words[::2], words[1::2], strict=True)))
+    kind, flag = ("TOPIC", "--topic") if "--topic" in options else ("TRANSACTIONAL_ID", "--transactional-id")
+    place = kind, options[flag], options.get("--resource-pattern-type", "literal"), options["--allow-principal"], "*"
+    operations = [value.replace("Configs", "_Configs") for name, value in pairs if name == "--operation"]
+    for outcome in rig.judge.admin.create_acls([admin.AclBinding(*place, op, "ALLOW") for op in operations]).values():
+        outcome.result()
+
+
+def test_the_printed_acls_are_enough_and_rotated_secrets_are_picked_up(rig, secured):
+    report = json.loads(rig.command("check", "--json", exit_code=1))
+    assert all("ACLs" in problem["fix"] for problem in report["problems"])
+    for line in report["acls"][1:]:
+        grant(rig, line)
+    assert "Transactional Id authorization failed" in rig.run(exit_code=1)
+    rig.assert_nothing_was_made()
+    grant(rig, report["acls"][0])
+    rig.command("check")
+
+    connector = rig.start()
+    rig.wait_for_status(lambda status: status["slot"])
+    rig.command("status")
+    tail = rig.spawn("--from-beginning", command="tail")
+    rig.wait_for_log(tail, "backfill public.t id=1")
+    tail.end(signal.SIGINT)
+
+    set_secret(rig, secured, SECOND)
+    rig.command("backfill", "t")  # its reader connects anew, with the old password
+    rig.wait_for_log(connector, "A secret has changed")
+    rig.sql("ALTER TABLE t ADD n int; TRUNCATE t; INSERT INTO t DEFAULT VALUES")
+    rig.wait_for_log(connector, "The sweep of public.t is finished")
+    rig.stop(connector)
+    rig.assert_topic_equals_table("t")
+    assert rig.status()["state"] == "stopped"
+
+
+def test_a_wrong_password_or_certificate_is_named_as_such(rig, secured):
+    for line in json.loads(rig.command("check", "--json", exit_code=1))["acls"]:
+        grant(rig, line)
+    sound, dsn = rig.settings, rig.settings["postgres"]["dsn"]
+    distrust = {"client": {"ssl.ca.location": str(secured.stranger)}}
+    for mistake, words in (
+        ({"postgres": {"password": "wrong"}}, "correct the user or the password"),
+        ({"postgres": {"dsn": dsn.replace(str(secured.ours), str(secured.stranger))}}, "certificate verify failed"),
+        ({"postgres": {"dsn": dsn + "&host=localhost&hostaddr=127.0.0.1"}}, "does not match host name"),
+        ({"postgres": {"dsn": dsn.replace("verify-full", "disable")}}, "pg_hba.conf"),
+        ({"kafka": {"client": {"sasl.password": "wrong"}}}, "correct the `sasl.*` properties"),
+        ({"kafka": distrust}, "Kafka's certificate is not accepted"),
+        ({"schema_registry": {"client": {"basic.auth.user.info": "cdc:wrong"}}}, "refused the user or the password"),
+        ({"schema_registry": distrust}, "has a certificate that is not accepted"),
+    ):
+        rig.settings = merged(sound, mistake)
+        rig.configure()
+        assert words in rig.command("check", exit_code=1)
+        assert words in rig.run(exit_code=1)
+    rig.assert_nothing_was_made()
