@@ -21,7 +21,7 @@ from connector.core import drift, rebinding, resume
 from connector.errors import Fatal
 from connector.kafka.status import recent_statuses
 from connector.links import Links, Patience
-from connector.model import Lsn, Slot
+from connector.model import Lsn, Slot, counted
 from connector.state import Checkpoint, Job, JournalEntry, TopicState
 from connector.survey import Survey
 
@@ -181,9 +181,7 @@ class Recovery:
             self.say(f"  - {'drop the slot and make it again' if slot else 'make the slot'}: {name};")
         self.say(f"  - begin the epoch {epoch}, in the same topics and with the same keys;")
         if self.backfill:
-            self.say(
-                f"  - have {counted(tables, 'table')} backfilled and swept at the next `run`, so that their topics equal them."
-            )
+            self.say(f"  - have {counted(tables, 'table')} backfilled and swept at the next `run`.")
         else:
             self.say(
                 "  - read no table again. What was written before the slot's position, and is not in Kafka, is lost."

@@ -1,23 +1,33 @@
 """The files in deploy/, each judged by its own tool."""
 
+import http.client
+import json
 import subprocess
+from contextlib import closing
 from pathlib import Path
+from urllib.parse import urlencode
 
 import pytest
 from ruamel.yaml import YAML
 
 from connector.config import ConfigFile, references
+from connector.sandbox.processes import free_port
 from connector.sandbox.programs import from_conda_forge
+from connector.sandbox.servers import answers
+from tests.support.waiting import wait_for
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
 
 @pytest.fixture(scope="module")
-def tool():
-    folder = from_conda_forge("deploy-tools", ["docker-compose", "kubernetes-helm", "prometheus"])
+def tools():
+    return from_conda_forge("deploy-tools", ["docker-compose", "kubernetes-helm", "prometheus"])
 
+
+@pytest.fixture
+def tool(tools):
     def run(name, *arguments, fails=False):
-        program = next(path for path in folder.rglob(name) if path.is_file())
+        program = tools / "bin" / name
         done = subprocess.run([program, *arguments], cwd=DEPLOY, capture_output=True, text=True, check=False)
         assert bool(done.returncode) == fails, done.stdout + done.stderr
         return done.stderr if fails else done.stdout
@@ -52,6 +62,41 @@ def test_the_chart(tool, tmp_path, monkeypatch):
     assert "both list public.orders" in tool("helm", "template", "cdc", *example, *overlap, fails=True)
 
 
-def test_the_alert_rules(tool):
-    tool("promtool", "check", "rules", "monitoring/alerts.yaml")
-    tool("promtool", "test", "rules", "monitoring/alerts-test.yaml")
+def test_prometheus_runs_the_alert_rules_and_the_dashboards_queries_on_a_connector(tools, rig):
+    """conda-forge's Prometheus comes without promtool."""
+    ours, theirs, supervisor = f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}", rig.sandbox.supervisor
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY)")
+    rig.configure(http={"listen": ours})
+    connector, config = rig.start(), supervisor.folder / "prometheus.yaml"
+    settings = {
+        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+        "rule_files": [str(DEPLOY / "monitoring/alerts.yaml")],
+        "scrape_configs": [{"job_name": "walferry", "static_configs": [{"targets": [ours]}]}],
+    }
+    config.write_text(json.dumps(settings))
+    command = [tools / "bin/prometheus", f"--config.file={config}", f"--web.listen-address={theirs}"]
+    prometheus = supervisor.spawn("prometheus", command, cwd=supervisor.folder)
+    rig.connectors.append(prometheus)
+    prometheus.wait_until(lambda: answers(f"http://{theirs}/-/ready"), "Prometheus")
+
+    def ask(path, **parameters):
+        with closing(http.client.HTTPConnection(theirs)) as connection:
+            connection.request("GET", f"/api/v1/{path}?{urlencode(parameters)}")
+            answer = json.load(connection.getresponse())
+        assert answer["status"] == "success", answer
+        return answer["data"]
+
+    def alerts():
+        return [alert["labels"]["alertname"] for alert in ask("alerts")["alerts"]]
+
+    wait_for(lambda: ask("query", query="walferry_lag_bytes")["result"], "a scrape")
+    wait_for(lambda: all(rule["health"] == "ok" for rule in ask("rules")["groups"][0]["rules"]), "sound rules")
+    assert alerts() == []
+    for panel in json.loads((DEPLOY / "monitoring/dashboard.json").read_text())["panels"]:
+        for target in panel["targets"]:
+            ask("query", query=target["expr"].replace("$connector", ".*").replace("$__rate_interval", "1m"))
+    rig.sandbox.postgres.stop()
+    wait_for(lambda: alerts() == ["WalferryNotStreaming"], "an alert")
+    rig.sandbox.postgres.start()
+    connector.end()
+    wait_for(lambda: alerts() == ["WalferryGone"], "another alert")

@@ -1,6 +1,8 @@
 """The image, through testcontainers. WALFERRY_BASE_IMAGE names another base, for a machine that can pull none."""
 
+import json
 import os
+import re
 import secrets
 from contextlib import contextmanager
 from pathlib import Path
@@ -59,7 +61,8 @@ def test_it_delivers_stops_cleanly_and_resumes_exactly(image, rig):
     rig.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (0)")
     rig.stream_early()
     rig.configure(http={"listen": "127.0.0.1:9187"})
-    health_check = docker.from_env().images.get(image).attrs["Config"]["Healthcheck"]["Test"][1:]
+    # Podman leaves it out of the image.
+    health_check = json.loads(re.search(r"HEALTHCHECK .*\s+CMD (.*)", (ROOT / "deploy/Dockerfile").read_text())[1])
     with running(image, rig) as container:
         rig.wait_for_events("t", 1)
         rig.sql("INSERT INTO t SELECT generate_series(1, 20000)")  # through the spool's volume

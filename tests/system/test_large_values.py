@@ -23,6 +23,7 @@ def kinds(event):
     return [(remark["column"], remark["kind"]) for remark in event.value["remarks"]]
 
 
+@pytest.mark.local_servers
 def test_f21_f13_a_value_is_fetched_for_an_update_and_a_key_change(rig):
     rig.sql("CREATE EXTENSION vector; ALTER TABLE t ADD embedding vector(1536)")
     rig.sql("UPDATE t SET embedding = array_fill(0.5, ARRAY[1536])::vector")

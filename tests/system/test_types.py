@@ -20,6 +20,7 @@ HOSTILE_DEFAULTS = {  # F15
 }
 
 
+@pytest.mark.local_servers
 def test_every_sample_of_the_type_table(rig):
     samples = {f"c{number}": sample for number, sample in enumerate(SAMPLES) if sample.since <= rig.version}
     rig.sql(SET_UP)
