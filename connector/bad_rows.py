@@ -20,7 +20,7 @@ from connector.avro import own
 from connector.core.journal import Journal
 from connector.core.outbox import Outbox
 from connector.errors import BadKey, Fatal
-from connector.model import Lsn, Record, Stamp
+from connector.model import Lsn, Record, Stamp, TableName
 from connector.pgoutput import Row
 from connector.routing import Route
 
@@ -74,7 +74,19 @@ class BadRows:
         texts = {field.column: row[field.at] for field in route.plan.key.fields}
         key = _key_text({name: text if isinstance(text, bytes) else None for name, text in texts.items()})
         position = {"epoch": stamp.epoch, "commit_lsn": stamp.commit_lsn, "lsn": lsn, "ordinal": ordinal}
-        self._refuse(route, key, position, error.problem, error.fix)
+        self._refuse(route.capture.state.table, route.topic, key, position, error.problem, error.fix)
+
+    def without_large_message(self, records: list[Record]) -> list[Record]:
+        """For the one record, or none, of a logical message."""
+        for topic, value, key, _ in records:
+            size_bytes = len(value or b"") + len(key or b"")
+            if size_bytes > self.harmless_bytes and size_bytes > room_in(limit_bytes := self._limit(topic)):
+                message = own.decode(own.MESSAGE.value, value or b"")
+                details = _position(message) | {"size_bytes": size_bytes, "limit_bytes": limit_bytes}
+                problem, fix = self._size_in_words(topic, size_bytes, limit_bytes, "")
+                self._refuse(None, topic, _key_text({"prefix": message["prefix"]}), details, problem, fix)
+                return []
+        return records
 
     def _too_large(self, route: Route, record: Record, size_bytes: int, limit_bytes: int) -> None:
         _, value, raw_key, _ = record
@@ -85,35 +97,34 @@ class BadRows:
             for field in route.plan.value.fields
         }
         column = max(sizes, key=sizes.__getitem__, default="")
-        problem = (
-            f"Its event has {size_bytes:,} bytes, too large for the topic {route.topic}, which takes {limit_bytes:,}. "
-            f'Its largest column is "{column}", with {sizes.get(column, 0):,} bytes.'
-        )
-        higher = f"raise the topic's max.message.bytes, up to {self._record_bytes_max:,}; or "
-        fix = (
-            f"{higher * (size_bytes < self._record_bytes_max)}`exclude` that column; or set `on_bad_row: dead_letter`."
-        )
-        position = {name: envelope["source"][name] for name in ("epoch", "commit_lsn", "lsn", "ordinal")}
-        details = {"size_bytes": size_bytes, "limit_bytes": limit_bytes}
-        self._refuse(
-            route, key, position | details | {"largest_column": column, "largest_column_bytes": sizes.get(column)},
-            problem, fix,
-        )  # fmt: skip
+        problem, fix = self._size_in_words(route.topic, size_bytes, limit_bytes, "`exclude` that column; or ")
+        problem += f' Its largest column is "{column}", with {sizes.get(column, 0):,} bytes.'
+        details = _position(envelope) | {"size_bytes": size_bytes, "limit_bytes": limit_bytes}
+        details |= {"largest_column": column, "largest_column_bytes": sizes.get(column)}
+        self._refuse(route.capture.state.table, route.topic, key, details, problem, fix)
 
-    def _refuse(self, route: Route, key: str | None, details: dict[str, Any], problem: str, fix: str) -> None:
-        table = route.capture.state.table
-        row = f"row of {table}{f' with the key {key}' if key else ''}, at {Lsn(details['commit_lsn'])},"
+    def _size_in_words(self, topic: str, size_bytes: int, limit_bytes: int, other_way: str) -> tuple[str, str]:
+        problem = f"Its event has {size_bytes:,} bytes, too large for the topic {topic}, which takes {limit_bytes:,}."
+        enough = min(2 * size_bytes, self._record_bytes_max)
+        higher = f"kafka-configs.sh --alter --topic {topic} --add-config max.message.bytes={enough}; or "
+        return problem, f"{higher * (size_bytes <= room_in(enough))}{other_way}set `on_bad_row: dead_letter`."
+
+    def _refuse(
+        self, table: TableName | None, topic: str, key: str | None, details: dict[str, Any], problem: str, fix: str
+    ) -> None:
+        """No table stands for a message."""
+        kind = f"row of {table}" if table else "message"
+        what = f"{kind}{f' with the key {key}' if key else ''}, at {Lsn(details['commit_lsn'])},"
         if not self._encoder:
-            raise Fatal(f"The {row} cannot be published. {problem}", fix)
-        self._outbox.add(
-            [self._encoder.record(table=str(table), key=key, topic=route.topic, reason=problem, **details)]
-        )
+            raise Fatal(f"The {what} cannot be published. {problem}", fix)
+        letter = self._encoder.record(table=str(table or ""), key=key, topic=topic, reason=problem, **details)
+        self._outbox.add([letter])
         self._on_dead_letter()
-        count = self._counts[route.topic] = self._counts.get(route.topic, 0) + 1
+        count = self._counts[topic] = self._counts.get(topic, 0) + 1
         if count == 1:
-            self._journal.note("rows_set_aside", table, f"Rows of {table} are set aside, as dead letters")
+            self._journal.note("rows_set_aside", table, f"Events for {topic} are set aside, as dead letters")
         if count <= LOGGED_MAX:
-            log.warning("The %s is set aside. %s", row, problem)
+            log.warning("The %s is set aside. %s", what, problem)
 
     def _limit(self, topic: str) -> int:
         """Asked again now and then, so that raising it needs no restart."""
@@ -127,6 +138,10 @@ class BadRows:
 def _decode(schema: str, framed: bytes) -> Any:
     (stream := io.BytesIO(framed)).seek(5)
     return fastavro.schemaless_reader(stream, json.loads(schema), None)
+
+
+def _position(event: dict[str, Any]) -> dict[str, Any]:
+    return {name: event["source"][name] for name in ("epoch", "commit_lsn", "lsn", "ordinal")}
 
 
 def _key_text(key: dict[str, Any]) -> str:

@@ -201,8 +201,13 @@ class Dispatcher:
             return
         if self._outbox.full:
             self._outbox.make_room(now)
-        records = messages.records(message, self._stamp, self._now_ms)
-        if self._markers and message.transactional:
+        records = self._site.bad_rows.without_large_message(messages.records(message, self._stamp, self._now_ms))
+        if not message.transactional:
+            if records:
+                self._progress.published_alone(message.lsn)
+            else:
+                self._progress.passed(message.lsn)
+        elif self._markers:
             self._markers.count("message", len(records))
         if records:
             self._outbox.add(records)

@@ -38,8 +38,15 @@ def draft(dsn: str, name: str | None, brokers: str, registry: str) -> str:
         tables = list(catalog.tables(roots[: selection.TABLES_MAX], with_partitions=True).values())
         may_create = connection.value("SELECT has_database_privilege(current_database(), 'CREATE')")
     unfit = {table.oid: problem for table in tables if (problem := _problem(table))}
-    fit = [table for table in tables if table.oid not in unfit]
     name = name or re.sub(r"[^A-Za-z0-9_-]", "_", database).lstrip("_-") or "walferry"
+    claims = selection.TopicClaims(name, ())
+    for table in tables:
+        try:
+            if table.oid not in unfit:
+                claims.claim(selection.default_topic(name, table.name), table.name)
+        except Fatal as collision:
+            unfit[table.oid] = collision
+    fit = [table for table in tables if table.oid not in unfit]
     lines = [
         "# Try it with `walferry check`, and then `walferry run`.",
         f"name: {_scalar(name)}  # names the slot, the publication and the topics; unique in the Kafka cluster",
@@ -47,6 +54,8 @@ def draft(dsn: str, name: str | None, brokers: str, registry: str) -> str:
         f"  dsn: {_scalar(public_dsn)}",
         *["  password: ${PGPASSWORD}  # or ${file:/run/secrets/postgres}"] * has_password,
     ]
+    if "sslpassword" in dsn:
+        lines.append("  # Add the key's password to the DSN again, as sslpassword=${SSL_PASSWORD}")
     if not (may_create and all(table.may_publish for table in fit)):
         lines.append("  manage_publication: false  # this role cannot make it: `walferry check` prints the SQL")
     return "\n".join(

@@ -22,11 +22,14 @@ class Messages:
         self._progress = progress
 
     def records(self, message: Message, stamp: Stamp, now_ms: int) -> list[Record]:
-        """None for a message that is not wanted, or is delivered already. `stamp` is of the open transaction."""
+        """None for a message that is not wanted, or is delivered already. `stamp` is of the open transaction.
+
+        The caller counts a non-transactional one, once it is sure to go out.
+        """
         progress, lsn = self._progress, message.lsn
         if message.prefix not in self._prefixes:
             return []
-        if not (progress.message(lsn) if message.transactional else progress.published_alone(lsn)):
+        if not (progress.message(lsn) if message.transactional else lsn > progress.confirm_lsn):
             return []
         if not message.transactional:
             stamp, lsn = Stamp(None, now_ms * 1000, progress.epoch, lsn), 0

@@ -55,7 +55,7 @@ class Recovery:
         if not (fault or self.backfill):
             self.say("The stream can go on exactly from its checkpoint, so there is nothing to do.")
             return
-        if continued and slot and slot.two_phase == self.settings.postgres.two_phase and not self._last_run_failed():
+        if continued and slot and slot.two_phase == self.settings.postgres.two_phase and not self._last_run_met_a_gap():
             self.keep_slot = True  # nothing is wrong with it, and it may hold changes
         self._check_slot(slot, continues=continued is not None)
         rebound = self._rebound(states, same_cluster=bool(stored and resume.is_of(stored, self._server)))
@@ -85,7 +85,11 @@ class Recovery:
         carried = {
             "serial": max(stored.serial if stored else 0, rebinding.highest_serial(rebound)),
             "state_count": len(states),
-            "mask_fingerprint": stored.mask_fingerprint if stored else None,
+            **(
+                stored.model_dump(include={"mask_fingerprint", "config_fingerprint", "config_read_ms"})
+                if stored
+                else {}
+            ),
         }
         books = Books(links, resume.with_mask(checkpoint.model_copy(update=carried), self.settings), states)
         books.journal.note(
@@ -96,7 +100,7 @@ class Recovery:
         for state in rebound.values():
             books.captures.store(state)
         self._vouch(survey, unpublished)
-        emptied = links.topics.never_written([state.topic for state in states if state.value_schema_id is not None])
+        emptied = surveyor.emptied(states)
         books.watch(surveyor, lambda: None).take_in(survey, emptied=emptied)
         for capture in books.captures.active.values():
             if self.backfill and capture.published:
@@ -124,12 +128,12 @@ class Recovery:
         changes_mode = slot.two_phase != self.settings.postgres.two_phase and not self.keep_slot
         return continued, "The slot was made for another `two_phase`." if changes_mode else None
 
-    def _last_run_failed(self) -> bool:
+    def _last_run_met_a_gap(self) -> bool:
         """Some gaps show only in the stream, such as a publication that was away for a change."""
         links = self._links
         known = links.own.status in links.topics.partition_counts()
         statuses = recent_statuses(links.reader, links.own.status) if known else []
-        return bool(statuses) and statuses[0].state in ("gap", "failed")
+        return bool(statuses) and statuses[0].state == "gap"
 
     def _check_slot(self, slot: Slot | None, *, continues: bool) -> None:
         name, without = self.settings.slot, "leave out --keep-slot, to make a new one."

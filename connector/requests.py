@@ -49,7 +49,10 @@ def read_sequences(settings: Settings) -> dict[TableName, Published]:
 
 
 def watch_statuses(settings: Settings) -> Iterator[list[Status]]:
-    topic, fix = OwnTopics.under(settings.topic_prefix).status, "start it with `walferry run`, or check `name`."
+    topic, fix = (
+        OwnTopics.under(settings.topic_prefix).status,
+        "start the connector with `walferry run`, or check `name`.",
+    )
     with closing(_reader(settings, topic, fix)) as reader:
         while statuses := recent_statuses(reader, topic):
             yield statuses
@@ -60,7 +63,7 @@ def watch_statuses(settings: Settings) -> Iterator[list[Status]]:
 def _reader(settings: Settings, topic: str, fix: str) -> Reader:
     check_properties(settings)
     topics = Topics(clients := Clients(settings))
-    topics.say_if_unreachable()
+    topics.reach()
     if topic not in topics.partition_counts():
         raise Fatal(f"There is no topic {topic}.", fix)
     return Reader(clients, topics)

@@ -100,7 +100,7 @@ def _retry(config: ConfigFile, errand: Errand, monitor: Monitor) -> bool:
             errand.vitals.enter("retrying", str(error))
             if time.monotonic() - began > HEALTHY_SESSION_S:
                 backoff_s = BACKOFF_S_MIN
-            log.warning("%s. Starting again in %g s", str(error).rstrip("."), backoff_s)
+            log.warning("%s. Starting again in %g s", str(error).rstrip(".?"), backoff_s)
         if errand.stop.wait(backoff_s):
             return False
         backoff_s = min(2 * backoff_s, BACKOFF_S_MAX)

@@ -60,6 +60,7 @@ class Errand:
     show_progress: Callable[[list[JobProgress]], None]
     until: Literal["now"] | int | None  # the first session turns `now` into an LSN
     started: bool = False
+    config_read_ms: int = field(default_factory=lambda: int(time.time() * 1000))
     streaming_failed: bool = False
     vitals: Vitals = field(default_factory=Vitals)
     detours: dict[tuple[int, int], Detour] = field(default_factory=dict)  # by epoch and timeline, in which LSNs hold
@@ -79,11 +80,12 @@ class Session:
             self._vitals.reached_postgres = True
             links.facts.check()
             until_lsn = self._until_lsn()
-            standing_by = Patience(self._errand.stop, lambda _: self._vitals.enter("standing_by"))
-            standing_by.wait(lambda: not links.stream.try_lock(self._settings.name) and "the instance that is running")
             server = links.stream.identify()
             resume.check_features(self._settings, server)
             links.open_kafka()
+            if not links.stream.try_lock(self._settings.name):
+                self._stand_by(server)
+            server = links.stream.identify()  # the WAL has gone on meanwhile
             self._checkpoint(server, settled=False)
             links.fence()
             checkpoint, site, watch = self._start(self._checkpoint(server, settled=True), server)
@@ -92,7 +94,16 @@ class Session:
     def _checkpoint(self, server: Server, *, settled: bool) -> Checkpoint | None:
         if checkpoint := self._links.checkpoint(settled=settled):
             resume.check_owner(checkpoint, self._settings, server)
-        return checkpoint
+            return resume.with_config(checkpoint, self._settings, self._errand.config_read_ms)
+        return None
+
+    def _stand_by(self, server: Server) -> None:
+        """It counts as ready meanwhile, so a config that could not take over must show now."""
+        links = self._links
+        if not self._errand.started and self._checkpoint(server, settled=False):
+            links.surveyor().survey({state.topic: state for state in links.states(settled=False)}, first_start=False)
+        patience = Patience(self._errand.stop, lambda _: self._vitals.enter("standing_by"))
+        patience.wait(lambda: not links.stream.try_lock(self._settings.name) and "the instance that is running")
 
     def _start(self, stored: Checkpoint | None, server: Server) -> tuple[Checkpoint, Site, Watch]:
         settings, links = self._settings, self._links
@@ -103,12 +114,14 @@ class Session:
         surveyor = links.surveyor()
         survey = surveyor.survey({state.topic: state for state in states}, first_start=checkpoint is None)
         self._sequences = self._open_sequences(survey)
-        emptied = links.topics.never_written([state.topic for state in states if state.value_schema_id is not None])
+        emptied = surveyor.emptied(states)
         if not (checkpoint or links.facts.slot(settings.slot)):
             links.facts.check_room_for_slot()
         surveyor.establish(survey)
         links.ensure_own_topics()
-        checkpoint = checkpoint or resume.with_mask(self._first_checkpoint(server), settings)
+        if checkpoint is None:
+            first = resume.with_mask(self._first_checkpoint(server), settings)
+            checkpoint = resume.with_config(first, settings, self._errand.config_read_ms)
 
         books = Books(links, checkpoint, states)
         site = self._site(books, server)

@@ -100,6 +100,10 @@ class Checkpoint(Stored):
     state_count: int = 0
     """How many topics have a record in the tables topic, so that its loss is noticed."""
     mask_fingerprint: str | None = None
+    config_fingerprint: str | None = None
+    """Of the settings that decide what is published."""
+    config_read_ms: int = 0
+    """When an instance first read those settings."""
 
     @property
     def slot_lsn(self) -> int:
@@ -203,6 +207,8 @@ class TopicState(Stored):
     own_types: dict[str, ColumnType] = {}
     """What the table's user-defined types were made of, for rows that are read after such a type is dropped."""
     value_schema_id: int | None = None
+    topic_id: str | None = None
+    """Kafka's own, which tells a topic that was made again from one that never got an event."""
     seen: Seen | None = None
     absence: str | None = None
     """Why the table is not flowing, as the journal was told."""

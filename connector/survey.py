@@ -4,7 +4,7 @@
 its outcome is stored, the next survey finds the same differences, and it comes before any row does.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from connector import ports
@@ -38,6 +38,7 @@ class Candidate:
     fit: Fit | None = None
     earlier: TopicState | None = None  # of the topic that the table goes to now, if that is another
     harm: Harmful | None = None
+    topic_id: str | None = None
     member: Member | None = None  # set once it is published as it should be
 
     @property
@@ -88,6 +89,13 @@ class Surveyor:
         self._reader = reader
         self._registry = registry
         self._ready: dict[str, int] = {}  # topics that are made and checked, so that most surveys need no broker
+        self._ids: dict[str, str] = {}
+
+    def emptied(self, states: Iterable[TopicState]) -> set[str]:
+        """The topics that hold none of what was written to them."""
+        written = {state.topic: state for state in states if state.value_schema_id is not None}
+        ids = self._topics.ids(empty := self._topics.never_written(written))
+        return {topic for topic in empty if topic not in ids or ids[topic] != written[topic].topic_id}
 
     def digest(self, states: Mapping[str, TopicState]) -> object:
         """While this stays the same, so does a survey."""
@@ -137,7 +145,7 @@ class Surveyor:
                     columns.check_not_a_copy(candidate.table, candidate.fit.treatments, hiding)
                 if candidate.table and candidate.fit and not choice.by_pattern and choice.topic in used and adopting:
                     columns.check_hidden_are_found(choice.entry, candidate.table, candidate.fit.numbers)
-                claims.claim(choice)
+                claims.claim(choice.topic, choice.name)
                 if choice.topic in used and not adopting:
                     raise Fatal(
                         f"The topic {choice.topic} has records that this connector did not write.",
@@ -183,7 +191,9 @@ class Surveyor:
             counts = self._topics.ensure(wanted)
             self._ready |= {topic.name: counts[topic.name] for topic in wanted}
             survey.batch_limit = self._topics.smallest_batch_limit([topic.name for topic in wanted])
+            self._ids |= self._topics.ids([topic.name for topic in wanted])
         for candidate, table in fit:
+            candidate.topic_id = self._ids.get(candidate.choice.topic)
             if table.oid not in survey.locked:
                 candidate.member = self._publication.member(table.oid)
                 candidate.state = candidate.state or self._first_state(candidate, self._ready[candidate.choice.topic])

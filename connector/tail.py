@@ -18,7 +18,7 @@ from connector.kafka.client import Clients, check_properties
 from connector.kafka.reader import Reader
 from connector.kafka.topics import Topics
 from connector.registry import Registry
-from connector.state import OwnTopics
+from connector.state import OwnTopics, TopicState
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,9 @@ class Event(NamedTuple):
     value: Any  # None for a tombstone
 
 
-def events(settings: Settings, table: str | None, *, from_beginning: bool) -> Iterator[Event | None]:
+def events(
+    settings: Settings, table: str | None, *, from_beginning: bool, dead_letters: bool
+) -> Iterator[Event | None]:
     """None says that there is nothing just now."""
     check_properties(settings)
     topics = Topics(clients := Clients(settings))
@@ -49,16 +51,25 @@ def events(settings: Settings, table: str | None, *, from_beginning: bool) -> It
                 raise Fatal("A record is not Avro, so Walferry did not write it.", "look for another producer.")
             return fastavro.schemaless_reader(io.BytesIO(framed[5:]), schema(int.from_bytes(framed[1:5])), None)
 
-        states = stored.states(topics, reader, OwnTopics.under(settings.topic_prefix), settled=False)
-        chosen = [selection.captured(table, states)] if table else [state for state in states if state.captured]
-        if not chosen:
-            raise Fatal(f"The connector {settings.name} captures no table yet.", "start it with `walferry run`.")
-        messages = reader.follow([state.topic for state in chosen], from_beginning=from_beginning)
+        own = OwnTopics.under(settings.topic_prefix)
+        names = (
+            [own.dead_letters]
+            if dead_letters
+            else _tables_topics(stored.states(topics, reader, own, settled=False), table)
+        )
+        if not set(names) & topics.partition_counts().keys():
+            fix = "they need `on_bad_row: dead_letter`." if dead_letters else "start the connector with `walferry run`."
+            raise Fatal(f"The connector {settings.name} has no topic for such events yet.", fix)
+        messages = reader.follow(names, from_beginning=from_beginning or dead_letters)
         next(messages)
-        log.info("Reading %s, until Ctrl-C", chosen[0].topic if len(chosen) == 1 else f"{len(chosen)} topics")
+        log.info("Reading %s, until Ctrl-C", names[0] if len(names) == 1 else f"{len(names)} topics")
         for message in messages:
             if message is None:
                 yield None
             else:
                 place = message.topic() or "", message.partition() or 0, message.offset() or 0
                 yield Event(*place, decode(message.key()), decode(message.value()))
+
+
+def _tables_topics(states: list[TopicState], table: str | None) -> list[str]:
+    return [selection.captured(table, states).topic] if table else [state.topic for state in states if state.captured]

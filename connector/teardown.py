@@ -21,6 +21,7 @@ def teardown(settings: Settings, *, with_topics: bool, agree: Callable[[list[str
         if slot:
             beginning.check_free(settings.slot, replace(slot, lost=False), server)
         has_publication = links.publication.read() and links.publication.is_ours
+        links.publication.check_not_anothers()  # whose slot this may be too
         tables_topics, own_topics = _topics(links, server) if with_topics else ([], [])
         agree(
             [
@@ -40,6 +41,7 @@ def teardown(settings: Settings, *, with_topics: bool, agree: Callable[[list[str
 
 def _topics(links: Links, server: Server) -> tuple[list[str], list[str]]:
     links.open_kafka()
+    links.check_nobody_runs_elsewhere()  # this may be a copy of its database
     if checkpoint := links.checkpoint(settled=False):
         resume.check_name(checkpoint, links.settings)
         if not resume.is_of(checkpoint, server):

@@ -141,6 +141,7 @@ class Watch:
             numbers=fit.numbers,
             own_types=was.own_types | columns.own_types(table.shape),
             since_lsn=self._server.present_lsn() if drift.settings_changed(was.seen, seen) else was.since_lsn,
+            topic_id=candidate.topic_id or was.topic_id,
             seen=seen,
             absence=None,
         )

@@ -9,6 +9,7 @@ import typer
 
 from connector.cli.common import DEFAULT_CONFIG, ConfigOption, command
 from connector.cli.logs import printable
+from connector.model import counted
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -74,8 +75,11 @@ def _lines(status: "Status", now: float) -> Iterator[tuple[str, str]]:
         yield "Lag", f"{size(status.lag_bytes)}, {_span(status.lag_seconds or 0)}{catching_up}"
     if slot := status.slot:
         room = "no limit" if slot.headroom_bytes is None else f"room for {size(max(0, slot.headroom_bytes))} more"
-        left = "" if slot.seconds_left is None else f", lost in {_span(slot.seconds_left)} at this pace"
+        seconds_left = None if slot.seconds_left is None else slot.seconds_left - (now - status.ts_ms / 1000)
+        left = "" if seconds_left is None else f", lost in {_span(seconds_left)} at that pace"
         yield "Slot", f"keeps {size(slot.retained_bytes)} of WAL, {room}{left}"
+        if not status.is_present(now):
+            yield "", "That was then, and it keeps more by now: see safe_wal_size in pg_replication_slots."
     if status.spooled_bytes:
         yield "Spool", size(status.spooled_bytes)
     for prepared in status.prepared or ():
@@ -91,9 +95,12 @@ def _lines(status: "Status", now: float) -> Iterator[tuple[str, str]]:
             f"{job.job}: " + (f"waits for {job.waits_for}" if job.waits_for else f"{job.rows:,}{about} rows{left}"),
         )
     counts = status.counts
-    yield "Counts", f"{counts.records:,} records, {counts.commits:,} commits, {counts.restarts:,} restarts"
+    yield (
+        "Counts",
+        ", ".join(map(counted, (counts.records, counts.commits, counts.restarts), ("record", "commit", "restart"))),
+    )
     if counts.dead_letters:
-        yield "Warning", f"{counts.dead_letters:,} rows were set aside as dead letters"
+        yield "Warning", f"{counted(counts.dead_letters, 'dead letter')}: see `walferry tail --dead-letters`"
     yield from (("Warning", warning) for warning in status.warnings)
 
 

@@ -9,6 +9,7 @@ import typer
 
 from connector.cli.common import DEFAULT_CONFIG, ConfigOption, command
 from connector.cli.logs import printable
+from connector.errors import BadUsage
 
 VALUE_CHARACTERS_MAX = 60
 _OPS = {"c": "insert", "u": "update", "d": "delete", "r": "backfill", "t": "truncate"}
@@ -18,17 +19,23 @@ def tail(
     table: Annotated[str | None, typer.Argument(metavar="[TABLE]", help="A captured table. Default: all.")] = None,
     config: ConfigOption = DEFAULT_CONFIG,
     from_beginning: Annotated[bool, typer.Option("--from-beginning", help="Begin with the oldest events.")] = False,
+    dead_letters: Annotated[bool, typer.Option("--dead-letters", help="Print all dead letters instead.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print whole records as JSON lines, tombstones too.")] = False,
 ) -> None:
     """Print change events from Kafka as they come, decoded, until Ctrl-C. It needs no database."""
     with command(config) as file, suppress(KeyboardInterrupt):
         from connector.tail import events
 
-        for event in events(file.settings(), table, from_beginning=from_beginning):
+        if table and dead_letters:
+            raise BadUsage("--dead-letters shows those of all tables.", "leave out the table.")
+
+        for event in events(file.settings(), table, from_beginning=from_beginning, dead_letters=dead_letters):
             if event is None:
                 sys.stdout.flush()
             elif as_json:
                 print(json.dumps(_plain(event._asdict())))
+            elif dead_letters:
+                print(printable(" ".join(filter(None, map(event.value.get, ("table", "key", "reason"))))))
             elif event.value:
                 print(printable(_line(event.key, event.value)))
 

@@ -11,6 +11,7 @@ published, the stream resumes at the switch at the latest. Otherwise Kafka has c
 Shown by tests/unit/test_resume.py, tests/system/test_gaps.py and tests/system/test_failover.py.
 """
 
+import hashlib
 import hmac
 from datetime import UTC, datetime
 from itertools import pairwise
@@ -94,6 +95,20 @@ def with_mask(checkpoint: Checkpoint, settings: Settings) -> Checkpoint:
             "use that secret. A new one needs a new `name`, and so new topics.",
         )
     return checkpoint.model_copy(update={"mask_fingerprint": fingerprint})
+
+
+def with_config(checkpoint: Checkpoint, settings: Settings, read_ms: int) -> Checkpoint:
+    """An instance that stood by through a change of config would undo it, and could publish a hidden column."""
+    deciding = {"tables", "exclude_tables", "sequences", "messages", "transaction_events", "on_truncate"}
+    text = settings.model_dump_json(include=deciding, exclude_defaults=True)
+    if (fingerprint := hashlib.sha256(text.encode()).hexdigest()[:16]) == checkpoint.config_fingerprint:
+        return checkpoint
+    if read_ms < checkpoint.config_read_ms:
+        raise Fatal(
+            "Another instance has run with a newer config since this one started, and this one would undo it.",
+            "start it again with the present config. If it has that, check this machine's clock.",
+        )
+    return checkpoint.model_copy(update={"config_fingerprint": fingerprint, "config_read_ms": read_ms})
 
 
 def check_states(checkpoint: Checkpoint, state_count: int) -> None:

@@ -51,12 +51,14 @@ def choose(settings: Settings, listing: Sequence[Listed], states: Iterable[Topic
                 name, entry = renamed.name, own_entry
         if entry:
             kept = None if state.topic_chosen else state.topic
-            choices[name] = Choice(name, entry.topic or kept or default_topic(settings, name), entry, listed)
+            choices[name] = Choice(
+                name, entry.topic or kept or default_topic(settings.topic_prefix, name), entry, listed
+            )
 
     taken = {choice.listed.oid for choice in choices.values() if choice.listed}
     for name, listed in by_name.items():
         if listed.oid not in taken and (entry := entries.get(name)):
-            choices[name] = Choice(name, entry.topic or default_topic(settings, name), entry, listed)
+            choices[name] = Choice(name, entry.topic or default_topic(settings.topic_prefix, name), entry, listed)
     if len(choices) > TABLES_MAX:
         raise BadSetting(
             ("tables",),
@@ -66,8 +68,8 @@ def choose(settings: Settings, listing: Sequence[Listed], states: Iterable[Topic
     return list(choices.values())
 
 
-def default_topic(settings: Settings, name: TableName) -> str:
-    return re.sub(r"[^A-Za-z0-9._-]", "_", f"{settings.topic_prefix}.{name.schema}.{name.table}")
+def default_topic(prefix: str, name: TableName) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]", "_", f"{prefix}.{name.schema}.{name.table}")
 
 
 def own_topics(settings: Settings) -> list[WantedTopic]:
@@ -133,8 +135,8 @@ class TopicClaims:
         self._existing = {self._folded(topic): topic for topic in existing}
         self._owners = {self._folded(topic): "Walferry's own" for topic in OwnTopics.under(prefix)}
 
-    def claim(self, choice: Choice) -> None:
-        topic, folded = choice.topic, self._folded(choice.topic)
+    def claim(self, topic: str, table: TableName) -> None:
+        folded = self._folded(topic)
         if len(topic) > TOPIC_LENGTH_MAX:
             fault = f"is longer than Kafka's {TOPIC_LENGTH_MAX} characters"
         elif folded in self._owners:
@@ -142,9 +144,9 @@ class TopicClaims:
         elif self._existing.get(folded, topic) != topic:
             fault = f"collides with the topic {self._existing[folded]}"
         else:
-            self._owners[folded] = f"{choice.name}'s"
+            self._owners[folded] = f"{table}'s"
             return
-        raise Fatal(f"The topic of {choice.name}, {topic}, {fault}.", "give the table an entry with another `topic`.")
+        raise Fatal(f"The topic of {table}, {topic}, {fault}.", "give the table an entry with another `topic`.")
 
     @staticmethod
     def _folded(topic: str) -> str:

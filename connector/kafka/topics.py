@@ -127,6 +127,15 @@ class Topics:
         spans = self.offsets([(name, number) for name in names for number in range(counts.get(name, 0))], settled=True)
         return set(names) - {name for (name, _), span in spans.items() if span.stop}
 
+    def ids(self, names: Collection[str]) -> dict[str, str]:
+        """Without those that a broker does not know yet."""
+        answers = (
+            self._admin.describe_topics(TopicCollection(list(names)), request_timeout=REQUEST_DEADLINE_S)
+            if names
+            else {}
+        )
+        return {name: str(answer.result().topic_id) for name, answer in answers.items() if not answer.exception()}
+
     def smallest_batch_limit(self, names: Collection[str]) -> int | None:
         return min((int(config["max.message.bytes"]) for config in self._configs(names).values()), default=None)
 

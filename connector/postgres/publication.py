@@ -111,17 +111,21 @@ class Publication:
             raise self._lacks(f"The publication {name} leaves out some kinds of change.", _PUBLISH)
         if self._managed and (found.row["puballtables"] or found.by_schema):
             raise Fatal(f"The publication {name} covers whole schemas, and Walferry lists tables one by one.", _ANOTHER)
-        if self._managed and (found.comment or "").startswith(_MARK) and found.comment != self._mark:
-            owner = str(found.comment).removeprefix(_MARK)
-            raise Fatal(
-                f"The publication {name} belongs to the connector {owner}.",
-                f"check `name` and `kafka.topic_prefix`. Or {_ANOTHER}",
-            )
+        if self._managed:
+            self.check_not_anothers()
         self._foreign = self._managed and first_start and found.comment != self._mark
         if self._foreign and not (
             found.all_operations and all(m.all_columns and not m.filtered for m in found.members.values())
         ):
             raise Fatal(f"The publication {name} was not made by this connector, and has limits of its own.", _ANOTHER)
+
+    def check_not_anothers(self) -> None:
+        comment = (self._found.comment if self._found else None) or ""
+        if comment.startswith(_MARK) and comment != self._mark:
+            raise Fatal(
+                f"The publication {self._name} belongs to the connector {comment.removeprefix(_MARK)}.",
+                f"check `name` and `kafka.topic_prefix`. Or {_ANOTHER}",
+            )
 
     def check_table(self, table: Table, where: str | None) -> None:
         if where and self._connection.version < 15:

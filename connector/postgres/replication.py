@@ -23,7 +23,7 @@ from psycopg import pq, sql
 
 from connector import pgoutput
 from connector.config.settings import PostgresSettings
-from connector.errors import Fatal, Gap, StreamingFailed, Transient
+from connector.errors import Gap, StreamingFailed, Transient
 from connector.model import FAILOVER_SINCE, Lsn, Server, StreamOptions, Timeline
 from connector.postgres.connect import classified, connect
 from connector.postgres.copy_data import take_copy_data
@@ -235,9 +235,9 @@ class Replication:
         if error.sqlstate == _INTERNAL_ERROR and self._in_progress_too:
             return StreamingFailed(message)
         if error.sqlstate == "22P05":
-            return Fatal(
-                f"A row holds a character that the database's encoding does not define: {message}.",
-                "the stream cannot pass it. Correct the row, and run `walferry recover`.",
+            return Gap(
+                f"A row holds a character that the database's encoding does not define ({message}), and the stream "
+                "cannot pass it. Correct the row first."
             )
         return error
 

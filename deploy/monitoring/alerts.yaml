@@ -32,6 +32,7 @@ groups:
           description: "`walferry status` says whether it is catching up."
       - alert: WalferryDeadLetters
         expr: sum by (connector) (increase(walferry_dead_letters_total[15m])) > 0
+          or sum by (connector) (walferry_dead_letters_total unless walferry_dead_letters_total offset 15m) > 0
         for: 0m
         labels: {severity: ticket}
         annotations:

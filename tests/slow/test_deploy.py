@@ -58,7 +58,7 @@ def test_the_chart(tool, tmp_path, monkeypatch):
         ("sales", 1, ":9187", 8 * 10**9),
     ]
     assert [each["spec"]["replicas"] for each in documents if each["kind"] == "Deployment"] == [2, 2]
-    overlap = "--set", "connectors.sales.tables={public.orders}"
+    overlap = "--set", "connectors.sales.tables={orders}"
     assert "both list public.orders" in tool("helm", "template", "cdc", *example, *overlap, fails=True)
 
 

@@ -14,7 +14,7 @@ from tests.support.waiting import wait_for
 
 KEYS = {
     "composite": ("a int, b text, PRIMARY KEY (b, a)", "n % 7, 'k' || n / 7"),
-    "collated": ('a text COLLATE "und-x-icu" PRIMARY KEY', "(ARRAY['a', 'B', 'é', '_', ' ''\\'])[n % 5 + 1] || n"),
+    "collated": ("a text COLLATE linguistic PRIMARY KEY", "(ARRAY['a', 'B', 'é', '_', ' ''\\'])[n % 5 + 1] || n"),
     "folded": ("a citext PRIMARY KEY", "(ARRAY['a', 'B'])[n % 2 + 1] || n"),
     "random": ("a uuid PRIMARY KEY", "md5(n::text)::uuid"),
     "skewed": ("a bigint PRIMARY KEY", "CASE WHEN n % 10 = 0 THEN n * 1e15 ELSE -n END"),
@@ -23,6 +23,8 @@ KEYS = {
 
 
 def test_any_key_is_read_once_in_many_chunks(rig):
+    collation = "und-x-icu" if rig.version > 14 else "POSIX"  # conda-forge builds 14 without ICU
+    rig.sql(f'CREATE COLLATION linguistic FROM "{collation}"')
     rig.sql("CREATE EXTENSION citext")
     for table, (columns, values) in KEYS.items():
         rig.sql(f"CREATE TABLE {table} ({columns}); INSERT INTO {table} SELECT {values} FROM generate_series(1, 200) n")

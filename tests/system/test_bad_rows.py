@@ -33,6 +33,7 @@ def test_s5_a_large_row_stops_with_its_name_and_each_way_out_works(rig, way_out)
         assert '"attachment", with 3,000,000 bytes' in text
         assert SECRET not in text
     assert rig.ids("t") == [1]
+    assert "go on from the slot" in rig.command("recover"), "a wrong guess must lose nothing"
 
     if way_out == "limit":
         rig.set_topic_limit("t", 4_000_000)
@@ -88,3 +89,22 @@ def test_a_key_that_cannot_be_written_is_set_aside_and_its_correction_arrives(ri
     wait_for(lambda: [row["at"].year for row in rig.replay("k")] == [2021], "the sound key alone")
     rig.stop(connector)
     assert all("cannot be written" in letter["reason"] for letter in letters(rig))
+
+
+@pytest.mark.parametrize("transactional", [True, False])
+def test_a_large_message_is_a_bad_row_too_and_an_empty_topic_is_not_taken_for_a_deleted_one(rig, transactional):
+    rig.configure(messages=["app"])
+    rig.run()
+    rig.sql(f"SELECT pg_logical_emit_message({transactional}, 'app', {LARGE})")
+    rig.sql(f"INSERT INTO t VALUES (1, {LARGE})")
+    for _ in range(2):
+        assert 'The message with the key {"prefix": "app"}' in rig.run(exit_code=1)
+    rig.configure(on_bad_row="dead_letter")
+    for _ in range(2):
+        rig.run()
+    assert [(letter["table"], letter["key"]) for letter in letters(rig)] == [
+        ("", '{"prefix": "app"}'),
+        ("public.t", '{"id": 1}'),
+    ]
+    tail = rig.spawn("--dead-letters", command="tail")
+    rig.wait_for_log(tail, 'public.t {"id": 1}')

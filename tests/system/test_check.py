@@ -97,6 +97,7 @@ def test_s1_f59_from_init_to_teardown_as_a_role_that_owns_nothing(rig):
 
 def test_what_init_prints_for_an_owner_passes_check_and_teardown_needs_no_kafka(rig):
     rig.sql("CREATE TABLE t (id int PRIMARY KEY); CREATE UNLOGGED TABLE scratch (id int PRIMARY KEY)")
+    rig.sql('CREATE TABLE "pay$run" (LIKE t INCLUDING ALL); CREATE TABLE "pay#run" (LIKE t INCLUDING ALL)')
     sandbox = rig.sandbox
     servers = "--kafka", sandbox.kafka.address, "--registry", sandbox.registry.url
     config = rig.command("init", sandbox.postgres.dsn(rig.name), *servers)
@@ -152,3 +153,17 @@ def test_no_mistake_gives_a_traceback(rig):
     rig.config_path.unlink()
     for command in ("check", "run", "status", "tail", "recover", "sequences", "teardown"):
         assert "name the config file with -c" in rig.command(command, exit_code=2)
+
+
+def test_teardown_spares_another_connectors_slot_and_the_topics_of_one_that_reads_the_original(cluster):
+    rig = cluster.rig
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY)")
+    rig.run()
+    rig.configure(name="other", postgres={"slot": rig.name, "publication": rig.name})
+    assert "belongs to the connector" in rig.command("teardown", "--yes", exit_code=1)
+    rig.configure(name=rig.name)
+    rig.start()
+    rig.wait_for_status(lambda status: status["state"] in ("streaming", "idle"))
+    (copy := cluster.add_standby(syncing=False)).promote()
+    rig.configure(postgres={"dsn": copy.dsn(rig.name)})
+    assert "against another server" in rig.command("teardown", "--topics", "--yes", exit_code=1)

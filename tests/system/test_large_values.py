@@ -25,15 +25,17 @@ def kinds(event):
 
 @pytest.mark.local_servers
 def test_f21_f13_a_value_is_fetched_for_an_update_and_a_key_change(rig):
-    rig.sql("CREATE EXTENSION vector; ALTER TABLE t ADD embedding vector(1536)")
-    rig.sql("UPDATE t SET embedding = array_fill(0.5, ARRAY[1536])::vector")
+    rig.sql("CREATE EXTENSION vector; ALTER TABLE t ADD embedding vector(1024)")  # the most that old builds take
+    may_be_large = ["body", "embedding"] if rig.version > 14 else ["body"]  # the build for 14 keeps vectors in the row
+    rig.sql(f"ALTER TABLE t ALTER {may_be_large[-1]} SET STORAGE EXTERNAL")
+    rig.sql("UPDATE t SET embedding = array_fill(0.5, ARRAY[1024])::vector")
     rig.run()
     for change in ("n = 1", "id = 2"):
         rig.sql(f"UPDATE t SET {change}")
         rig.run()
         event = rig.events("t")[-1]
-        assert (event.after["body"], event.after["embedding"]) == (LARGE, [0.5] * 1536)
-        assert kinds(event) == [("body", "fetched"), ("embedding", "fetched")]
+        assert (event.after["body"], event.after["embedding"]) == (LARGE, [0.5] * 1024)
+        assert kinds(event) == [(column, "fetched") for column in may_be_large]
 
 
 def test_the_old_row_has_it_under_full(rig):

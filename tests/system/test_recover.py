@@ -99,6 +99,17 @@ def test_a_sound_slot_is_kept_with_its_backlog_and_one_that_the_stream_cannot_pa
     assert_mended(rig)
 
 
+def test_a_character_that_the_stream_cannot_pass_is_a_gap(make_rig):
+    rig = make_rig(database_options="ENCODING WIN1252 TEMPLATE template0")
+    rig.sql(TABLES)
+    rig.run()
+    rig.sql(r"UPDATE t SET v = convert_from('\x81', 'WIN1252') WHERE id = 1")
+    assert "Correct the row first" in rig.run(exit_code=3)
+    rig.sql("UPDATE t SET v = 'mended' WHERE id = 1")
+    rig.command("recover")
+    assert_mended(rig)
+
+
 def test_it_can_be_killed_and_repeated(rig):
     rig.sql(IN_THE_GAP)
     drop_slot(rig)

@@ -127,6 +127,23 @@ def test_a_second_instance_waits_and_then_takes_over(rig):
     assert len(rig.assert_topic_equals_table("t")) == 2
 
 
+def test_a_second_instance_is_not_ready_with_a_wrong_config_and_does_not_undo_a_newer_one(rig):
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY, ssn text); INSERT INTO t VALUES (1, 'old')")
+    first, stale = rig.start(), rig.spawn()
+    rig.wait_for_log(stale, "Waiting for the instance")
+    rig.configure(tables=["typo"])
+    assert "no table public.typo" in rig.run(exit_code=2)
+
+    stale.send(signal.SIGSTOP)
+    rig.stop(first)
+    rig.configure(tables=[{"table": "t", "exclude": ["ssn"]}])
+    rig.sql("INSERT INTO t VALUES (2, 'secret')")
+    rig.run()
+    stale.send(signal.SIGCONT)
+    assert "newer config" in rig.finish(stale, 1)
+    assert "secret" not in str(rig.events("t"))
+
+
 def test_f37_a_first_start_says_what_it_waits_for_and_leaves_no_slot_if_stopped(rig):
     rig.sql("CREATE TABLE t (id int PRIMARY KEY)")
     blocker = rig.connect()

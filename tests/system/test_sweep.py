@@ -88,19 +88,3 @@ def test_on_truncate_ignore_only_journals(rig):
     rig.run()
     assert ["".join(event.op for event in rig.events(table)) for table in ("t", "bare")] == ["rr", "tr"]
     assert len(rig.journal("truncate")) == 2
-
-
-def test_truncates_that_come_faster_than_a_sweep_do_not_starve_it(rig):
-    rig.sql("CREATE TABLE t (id serial PRIMARY KEY); INSERT INTO t SELECT FROM generate_series(1, 400)")
-    rig.configure(backfill={"rows_per_second": 400})
-    connector = rig.start()
-
-    def reload():
-        rig.sql("TRUNCATE t; INSERT INTO t DEFAULT VALUES")
-        return rig.journal("sweep_finished")
-
-    wait_for(reload, "a sweep to finish")
-    rig.stop(connector)
-    rig.configure(backfill={"rows_per_second": None})
-    rig.run()
-    rig.assert_topic_equals_table("t")

@@ -7,6 +7,7 @@
 {{- range $config.tables }}
 {{- $table := . }}
 {{- if kindIs "map" . }}{{ $table = .table }}{{ end }}
+{{- if not (contains "." $table) }}{{ $table = print "public." $table }}{{ end }}
 {{- $place := printf "%s %s" (dig "postgres" "dsn" "" $config) $table }}
 {{- if hasKey $owners $place }}
 {{- fail (printf "The connectors %s and %s both list %s. Keep it in one." (get $owners $place) $name $table) }}

@@ -1,0 +1,132 @@
+"""When a chunk may join the stream. On real servers these moments are too short to meet at will."""
+
+import time
+from contextlib import contextmanager
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from connector.avro import schema
+from connector.backfill.feed import Feed
+from connector.backfill.run import Site
+from connector.backfill.scheduler import Backfills
+from connector.captures import Capture, Captures
+from connector.config import TableSettings
+from connector.core import drift, keys, touches
+from connector.core.journal import Journal
+from connector.core.outbox import Outbox
+from connector.core.progress import Progress
+from connector.dispatch import Dispatcher
+from connector.model import Attribute, ColumnType, Identity, Listed, Page, Snapshot, Table, TableName, UniqueIndex
+from connector.routing import Router
+from connector.state import FrozenKey, OwnTopics, TopicState
+from tests.support import wire
+from tests.support.values import checkpoint
+
+NAME, INT = TableName("public", "t"), ColumnType("integer", "int4")
+ID = Attribute(1, "id", INT, True, "", True, "1", False, {})
+PRIMARY = UniqueIndex("t_pkey", ("id",), True, True, False)
+TABLE = Table(Listed(1, NAME, "r", True, ()), Identity.DEFAULT, (ID,), (PRIMARY,), 1, "", True, True, True, False)
+READ_AT = 500
+
+
+class Bench:
+    """A table with the keys 1 to 3, whose chunk has been read at READ_AT. It is also each adapter."""
+
+    def __init__(self, job=drift.READ):
+        self.table, self.seen = TABLE, Snapshot(10, frozenset(), READ_AT)
+        own, self.progress = OwnTopics.under("p"), Progress(checkpoint(confirm_lsn=100))
+        self.outbox = Outbox(self.progress, own, None, records_max=10**6, open_s_max=60)
+        journal = Journal(self.outbox, self.progress, own, time)
+        text = schema.first_key_schema("t", TABLE.shape, ["id"], {})
+        key = FrozenKey(avro_schema=text, schema_id=1, columns=keys.key_columns(TABLE, None))
+        state = TopicState(topic="t", topic_chosen=True, table=NAME, oid=1, captured=True, partitions=1, key=key)
+        captures = Captures([state], self.outbox, self.progress, own, journal)
+        self.capture = Capture(TableSettings(table="t"), {}, state, TABLE, True)
+        captures.activate([self.capture])
+        captures.plan(self.capture, job)
+        settings = SimpleNamespace(
+            backfill=SimpleNamespace(rows_per_second=None),
+            kafka=SimpleNamespace(max_transaction_records=100),
+            on_truncate="delete",
+        )
+        router = Router(captures, "db", self, self, journal, expects_strangers=False)
+        bad_rows, feed = SimpleNamespace(harmless_bytes=10**6), Feed(lambda: None)
+        adapters = SimpleNamespace(commits=0), None, self, self, time, feed
+        site = Site(settings, captures, router, self.outbox, self.progress, journal, bad_rows, *adapters)
+        self.backfills = Backfills(site, SimpleNamespace(take=dict), own, lambda _: None)
+        self._dispatcher = Dispatcher(None, site, self.backfills, SimpleNamespace(forget=list), None, None, None)
+        self.backfills.advance(0)
+        feed.step()
+
+    def stream(self, *payloads, xid=10, commit_lsn=READ_AT):
+        """One transaction, by default one that the chunk did not see."""
+        relation = wire.relation(1, *NAME, [(a.number == 1, a.name, 23, -1) for a in self.table.attributes])
+        framed = wire.begin(commit_lsn, xid), relation, *payloads, wire.commit(commit_lsn, commit_lsn + 10)
+        host = SimpleNamespace(between_transactions=lambda: self.backfills.advance(0))
+        self._dispatcher.dispatch([wire.xlog(1, payload) for payload in framed], host)
+
+    def published(self):
+        return [key[-1] // 2 for topic, value, key, _ in self.outbox.records if topic == "t" and value]
+
+    def register(self, subject, text):
+        return 1
+
+    def tables(self, oids, with_partitions):
+        return {1: self.table}
+
+    def column_type(self, *_):
+        return INT
+
+    def writers(self):
+        return {}
+
+    def snapshot(self):
+        return self.seen
+
+    @contextmanager
+    def reading(self, oid):
+        page = Page([b"1\n", b"2\n", b"3\n"], None)
+        yield SimpleNamespace(table=TABLE, snapshot=self.seen, estimate=lambda *_: 3, page=lambda *_: page)
+
+
+def insert(key):
+    return wire.insert(1, [b"%d" % key])
+
+
+def test_it_waits_for_the_changes_that_it_saw_and_leaves_out_keys_that_later_ones_touched():
+    bench = Bench()
+    bench.stream(insert(1), xid=9, commit_lsn=200)
+    assert bench.published() == [1]
+    bench.stream(wire.delete(1, [b"2"]))
+    assert bench.published() == [1, 2, 1, 3]
+
+
+def test_a_truncate_discards_it():
+    bench = Bench()
+    bench.stream(wire.truncate(1))
+    assert bench.published() == []
+
+
+def test_a_later_shape_in_the_stream_discards_it():
+    bench = Bench()
+    bench.table = replace(TABLE, attributes=(ID, replace(ID, number=2, name="added")))
+    bench.stream(wire.insert(1, [b"9", None]))
+    assert bench.published() == [9]
+
+
+@pytest.mark.parametrize(("keys_max", "published"), [(2, [8, 9, 1, 2, 3]), (1, [8, 9])])
+def test_more_touched_keys_than_are_remembered_discard_it(monkeypatch, keys_max, published):
+    monkeypatch.setattr(touches, "KEYS_MAX", keys_max)
+    bench = Bench()
+    bench.stream(insert(8), insert(9))
+    assert bench.published() == published
+
+
+def test_truncates_let_a_running_sweep_finish_and_queue_one_more():
+    bench = Bench(drift.SWEEP)
+    (running,) = bench.backfills.runs["t"]
+    for commit_lsn in (200, 300):
+        bench.stream(wire.truncate(1), commit_lsn=commit_lsn)
+    assert (bench.backfills.runs["t"], running.cancelled, len(bench.capture.state.jobs)) == ([running], False, 2)
