@@ -13,6 +13,7 @@ from testcontainers.core.container import DockerContainer
 from testcontainers.core.image import DockerImage
 
 from benchmarks import workloads
+from connector.sandbox.processes import free_port
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.timeout(1500)
@@ -60,7 +61,8 @@ def terminate(container):
 def test_it_delivers_stops_cleanly_and_resumes_exactly(image, rig):
     rig.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (0)")
     rig.stream_early()
-    rig.configure(http={"listen": "127.0.0.1:9187"})
+    port = free_port()
+    rig.configure(http={"listen": f"127.0.0.1:{port}"})
     # Podman leaves it out of the image.
     health_check = json.loads(re.search(r"HEALTHCHECK .*\s+CMD (.*)", (ROOT / "deploy/Dockerfile").read_text())[1])
     with running(image, rig) as container:
@@ -71,7 +73,7 @@ def test_it_delivers_stops_cleanly_and_resumes_exactly(image, rig):
         assert b"WARNING" not in container.logs()
         assert shell(container, "id -u") == (0, "10001")
         assert "Read-only file system" in shell(container, "touch /opt/walferry/x")[1]
-        assert container.exec_run(health_check)[0] == 0
+        assert container.exec_run([word.replace("9187", str(port)) for word in health_check])[0] == 0
         terminate(container)
     rig.sql("INSERT INTO t VALUES (20001)")
     with running(image, rig) as container:

@@ -23,7 +23,8 @@ KEYS = {
 
 
 def test_any_key_is_read_once_in_many_chunks(rig):
-    collation = "und-x-icu" if rig.version > 14 else "POSIX"  # conda-forge builds 14 without ICU
+    # conda-forge builds 14 and 15 without ICU.
+    collation = rig.value("SELECT collname FROM pg_collation WHERE collname = 'und-x-icu'") or "POSIX"
     rig.sql(f'CREATE COLLATION linguistic FROM "{collation}"')
     rig.sql("CREATE EXTENSION citext")
     for table, (columns, values) in KEYS.items():
