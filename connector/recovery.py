@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 
 from connector import beginning
 from connector.books import Books
+from connector.captures import Captures
 from connector.config import Settings
 from connector.core import drift, rebinding, resume
 from connector.errors import Fatal
@@ -24,6 +25,8 @@ from connector.links import Links, Patience
 from connector.model import Lsn, Slot, counted
 from connector.state import Checkpoint, Job, JournalEntry, TopicState
 from connector.survey import Survey
+
+_CARRIED_OVER = {"serial", "mask_fingerprint", "config_fingerprint", "config_read_ms"}
 
 
 @dataclass
@@ -55,7 +58,8 @@ class Recovery:
         if not (fault or self.backfill):
             self.say("The stream can go on exactly from its checkpoint, so there is nothing to do.")
             return
-        if continued and slot and slot.two_phase == self.settings.postgres.two_phase and not self._last_run_met_a_gap():
+        stream_is_blocked = not fault and self._last_run_met_a_gap()
+        if continued and slot and slot.two_phase == self.settings.postgres.two_phase and not stream_is_blocked:
             self.keep_slot = True  # nothing is wrong with it, and it may hold changes
         self._check_slot(slot, continues=continued is not None)
         rebound = self._rebound(states, same_cluster=bool(stored and resume.is_of(stored, self._server)))
@@ -82,31 +86,20 @@ class Recovery:
         if survey.locked:
             raise Fatal("A table is locked, and could not be published.", "run `walferry recover` again.")
         checkpoint = self._begin(continued, slot, epoch)
-        carried = {
-            "serial": max(stored.serial if stored else 0, rebinding.highest_serial(rebound)),
+        carried = stored.model_dump(include=_CARRIED_OVER) if stored else {}
+        carried |= {
+            "serial": max(carried.get("serial", 0), rebinding.highest_serial(rebound)),
             "state_count": len(states),
-            **(
-                stored.model_dump(include={"mask_fingerprint", "config_fingerprint", "config_read_ms"})
-                if stored
-                else {}
-            ),
         }
         books = Books(links, resume.with_mask(checkpoint.model_copy(update=carried), self.settings), states)
-        books.journal.note(
-            "recovery",
-            None,
-            " ".join(filter(None, (f"Epoch {epoch} begins at {Lsn(checkpoint.confirm_lsn)}.", fault, loss))),
-        )
+        beginning_at = f"Epoch {epoch} begins at {Lsn(checkpoint.confirm_lsn)}."
+        books.journal.note("recovery", None, " ".join(filter(None, (beginning_at, fault, loss))))
         for state in rebound.values():
             books.captures.store(state)
         self._vouch(survey, unpublished)
-        emptied = surveyor.emptied(states)
-        books.watch(surveyor, lambda: None).take_in(survey, emptied=emptied)
-        for capture in books.captures.active.values():
-            if self.backfill and capture.published:
-                books.captures.plan(capture, Job(requested=True))
-                if capture.state.key:
-                    books.captures.plan(capture, drift.SWEEP)
+        books.watch(surveyor, lambda: None).take_in(survey, emptied=surveyor.emptied(states))
+        if self.backfill:
+            _plan_mending(books.captures)
         books.commit()
         self.say("Done. Start the connector with `walferry run`.")
 
@@ -212,3 +205,11 @@ class Recovery:
             if (state.seen or topic in survey.adopted) and table.oid not in unpublished:
                 now = drift.see(table, each.fit.layout, each.member.token, each.choice.entry.where, state.seen)
                 each.state = state.model_copy(update={"seen": rebinding.vouched_for(state.seen, now)})
+
+
+def _plan_mending(captures: Captures) -> None:
+    for capture in captures.active.values():
+        if capture.published:
+            captures.plan(capture, Job(requested=True))
+            if capture.state.key:
+                captures.plan(capture, drift.SWEEP)

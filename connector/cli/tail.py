@@ -16,7 +16,7 @@ _OPS = {"c": "insert", "u": "update", "d": "delete", "r": "backfill", "t": "trun
 
 
 def tail(
-    table: Annotated[str | None, typer.Argument(metavar="[TABLE]", help="A captured table. Default: all.")] = None,
+    table: Annotated[str | None, typer.Argument(metavar="TABLE", help="A captured table. Default: all.")] = None,
     config: ConfigOption = DEFAULT_CONFIG,
     from_beginning: Annotated[bool, typer.Option("--from-beginning", help="Begin with the oldest events.")] = False,
     dead_letters: Annotated[bool, typer.Option("--dead-letters", help="Print all dead letters instead.")] = False,

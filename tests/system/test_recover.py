@@ -89,6 +89,8 @@ def test_it_refuses_beside_a_connector_and_does_nothing_where_nothing_is_asked(r
 
 def test_a_sound_slot_is_kept_with_its_backlog_and_one_that_the_stream_cannot_pass_is_not(rig):
     rig.sql("UPDATE t SET v = 'for a moment' WHERE id = 6;" + IN_THE_GAP)
+    rig.delete_topic(f"{rig.name}.tables")
+    rig.run(exit_code=3)
     assert "go on from the slot" in rig.command("recover")
     assert {"id": 6, "v": "for a moment"} in [event.after for event in assert_mended(rig) if event.value]
     rig.sql(f"DROP PUBLICATION {rig.name}")
