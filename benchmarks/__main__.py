@@ -24,7 +24,7 @@ WORKLOADS: dict[str, tuple[Workload, list[Contender]]] = {
     "drain": (workloads.drain, BACKLOG),
     "oltp": (workloads.oltp, BACKLOG),
     "snapshot": (workloads.snapshot, [FASTEST, EXACT]),
-    "huge": (workloads.huge, [FASTEST]),
+    "huge": (workloads.huge, []),
     "latency": (workloads.latency, LIVE),
     "crash": (workloads.crash, LIVE),
     "takeover": (workloads.takeover, []),
