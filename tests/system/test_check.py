@@ -167,3 +167,10 @@ def test_teardown_spares_another_connectors_slot_and_the_topics_of_one_that_read
     (copy := cluster.add_standby(syncing=False)).promote()
     rig.configure(postgres={"dsn": copy.dsn(rig.name)})
     assert "against another server" in rig.command("teardown", "--topics", "--yes", exit_code=1)
+
+
+def test_a_server_without_a_free_sender_is_named(cluster):
+    cluster.rig.sql("ALTER SYSTEM SET max_wal_senders = 0")
+    cluster.primary.stop()
+    cluster.primary.start()
+    assert_named(cluster.rig, "raise max_wal_senders")

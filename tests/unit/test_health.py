@@ -1,0 +1,23 @@
+from connector.core.health import Health, Phase, Probe, Pulse, Reading
+from connector.status import SlotStatus
+
+
+def status_at(health, now, headroom_bytes, kafka_wait_s=0.0):
+    pulse = Pulse(1, 100, None, kafka_wait_s, 0.0, 0, 0, 0)
+    reading = Reading(Phase("streaming", None, lambda: pulse), pulse, [], [], 0, 0)
+    slot = SlotStatus(retained_bytes=0, headroom_bytes=headroom_bytes)
+    return health.status(now, reading, Probe(2100 - headroom_bytes, slot, (), None, False))
+
+
+def test_a_stuck_connector_shows_its_lag_and_the_time_until_the_slot_is_lost():
+    health = Health("n", "i")
+    first = status_at(health, 1000, 1000)
+    assert (first.state, first.slot.seconds_left) == ("idle", None)
+    later = status_at(health, 1020, 800, kafka_wait_s=20)
+    assert (later.state, later.lag_bytes, later.lag_seconds, later.slot.seconds_left) == ("stuck", 1200, 20, 80)
+    assert not later.is_healthy(1020)
+
+
+def test_a_connector_that_has_gone_silent_is_not_healthy():
+    status = status_at(Health("n", "i"), 1000, 2000)
+    assert (status.is_healthy(1019), status.is_healthy(1021), status.is_silent(1021)) == (True, False, True)
