@@ -23,6 +23,7 @@ from connector.postgres.rows import Rows
 from connector.postgres.server import ServerFacts
 from connector.registry import Registry
 from connector.state import Checkpoint, OwnTopics, TopicState
+from connector.status import Status
 from connector.survey import Surveyor
 
 log = logging.getLogger(__name__)
@@ -71,6 +72,11 @@ class Links:
     def states(self, *, settled: bool) -> list[TopicState]:
         return stored.states(self.topics, self.reader, self.own, settled=settled)
 
+    def statuses(self) -> list[Status]:
+        return (
+            recent_statuses(self.reader, self.own.status) if self.own.status in self.topics.partition_counts() else []
+        )
+
     def lock_or_refuse(self) -> None:
         """For commands that must not work beside a connector."""
         deadline = time.monotonic() + LOCK_WAIT_S
@@ -81,8 +87,7 @@ class Links:
 
     def check_nobody_runs_elsewhere(self) -> None:
         """Our lock says nothing of a connector that reads another server."""
-        known = self.own.status in self.topics.partition_counts()
-        for status in recent_statuses(self.reader, self.own.status) if known else ():
+        for status in self.statuses():
             if status.state in ("streaming", "idle", "stuck") and not status.is_silent(time.time()):
                 raise Fatal(
                     f"The connector {status.name} is running on {status.instance}, against another server.",
@@ -100,8 +105,7 @@ class Links:
 
     def present_lsn(self) -> int:
         lsn = self.facts.present_lsn()
-        if self.facts.wal().flush_lsn < lsn:
-            self.facts.hasten_flush()
+        self.facts.hasten_flush(lsn)
         return lsn
 
     def await_writer(self) -> None:

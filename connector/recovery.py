@@ -20,7 +20,6 @@ from connector.captures import Captures
 from connector.config import Settings
 from connector.core import drift, rebinding, resume
 from connector.errors import Fatal
-from connector.kafka.status import recent_statuses
 from connector.links import Links, Patience
 from connector.model import Lsn, Slot, counted
 from connector.state import Checkpoint, Job, JournalEntry, TopicState
@@ -123,9 +122,7 @@ class Recovery:
 
     def _last_run_met_a_gap(self) -> bool:
         """Some gaps show only in the stream, such as a publication that was away for a change."""
-        links = self._links
-        known = links.own.status in links.topics.partition_counts()
-        statuses = recent_statuses(links.reader, links.own.status) if known else []
+        statuses = self._links.statuses()
         return bool(statuses) and statuses[0].state == "gap"
 
     def _check_slot(self, slot: Slot | None, *, continues: bool) -> None:

@@ -10,6 +10,7 @@ from connector.config import Settings
 from connector.core import selection
 from connector.core.extremes import Published
 from connector.errors import BadCondition, BadUsage, Busy, Fatal, Gone, Transient
+from connector.kafka import stored
 from connector.kafka.client import Clients, check_properties
 from connector.kafka.commands import send_command
 from connector.kafka.reader import Reader
@@ -33,8 +34,7 @@ def request_backfill(settings: Settings, table: str, where: str | None) -> Topic
     if not {own.tables, own.commands} <= topics.partition_counts().keys():
         raise Fatal(f"The connector {settings.name} has never run.", "`walferry run` backfills each table at first.")
     with closing(Reader(clients, topics)) as reader:
-        contents = reader.latest(own.tables, settled=False).values()
-    state = selection.captured(table, [TopicState.parse(content, own.tables) for content in contents])
+        state = selection.captured(table, stored.states(topics, reader, own, settled=False))
     if where is not None:
         _check_where(settings, state, where)
     command = Command(command="backfill", topic=state.topic, where=where)

@@ -51,10 +51,7 @@ class Rows:
 
     def is_durable(self, lsn: int) -> bool:
         """If not, it soon will be."""
-        facts = ServerFacts(self._connected())
-        if not (durable := facts.wal().flush_lsn >= lsn):
-            facts.hasten_flush()
-        return durable
+        return ServerFacts(self._connected()).hasten_flush(lsn)
 
     def snapshot(self) -> Snapshot:
         connection = self._connected()

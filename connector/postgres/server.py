@@ -120,9 +120,11 @@ class ServerFacts:
         wal = self.wal()
         return wal.reachable(wal.insert_lsn)
 
-    def hasten_flush(self) -> None:
-        """An idle server leaves an open transaction's WAL unflushed for up to 15 s. An empty commit ends that."""
-        self._connection.rows("SELECT pg_current_xact_id()")
+    def hasten_flush(self, lsn: int) -> bool:
+        """Whether the WAL is flushed that far. If not, an empty commit ends a wait of up to 15 s on an idle server."""
+        if not (flushed := self.wal().flush_lsn >= lsn):
+            self._connection.rows("SELECT pg_current_xact_id()")
+        return flushed
 
     def aborted(self, xids: Collection[int]) -> set[int]:
         """Of these recent (sub)transactions, by the 32 bits of their ids that the stream carries."""
