@@ -1,6 +1,5 @@
 """The parts that keep what a Kafka transaction will store, put together around one checkpoint."""
 
-import time
 from collections.abc import Callable
 
 from connector.captures import Captures
@@ -19,7 +18,7 @@ class Books:
         writer, records_max = links.writer, links.settings.kafka.max_transaction_records
         self.progress = progress = Progress(checkpoint)
         self.outbox = Outbox(progress, links.own, writer.send, records_max=records_max, open_s_max=writer.timeout_s / 4)
-        self.journal = Journal(self.outbox, progress, links.own, time)
+        self.journal = Journal(self.outbox, progress, links.own, links.clock)
         self.captures = Captures(states, self.outbox, progress, links.own, self.journal)
 
     def watch(self, surveyor: Surveyor, on_change: Callable[[], None]) -> Watch:
@@ -29,5 +28,5 @@ class Books:
 
     def commit(self) -> None:
         """Returns once the broker has acknowledged it."""
-        self.outbox.commit(time.monotonic())
+        self.outbox.commit(self._links.clock.monotonic())
         self._links.await_writer()

@@ -6,11 +6,14 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 
+from connector import ports
+from connector.backfill.feed import Feed
 from connector.config import Settings
 from connector.core.selection import own_topics
 from connector.errors import Fatal, Stopped
 from connector.kafka import stored
 from connector.kafka.client import Clients, check_properties
+from connector.kafka.commands import Inbox
 from connector.kafka.reader import Reader
 from connector.kafka.status import recent_statuses
 from connector.kafka.topics import Topics
@@ -35,6 +38,8 @@ LOCK_WAIT_S = 2.0  # for the server to notice that a connector has just gone
 
 class Links:
     """PostgreSQL is connected at once, and Kafka in two later steps. `opened` closes them all."""
+
+    clock: ports.Clock = time
 
     def __init__(self, settings: Settings, opened: ExitStack) -> None:
         parse_dsn(settings.postgres)
@@ -63,8 +68,24 @@ class Links:
         if self.own.checkpoint not in existing:
             self.topics.check_transaction_log(existing)
         limit = self.topics.smallest_batch_limit([name for name in existing if name in ours or name.startswith(prefix)])
-        self.writer = self.opened.enter_context(closing(Writer(self.clients, limit, self.stream.wake)))
-        self.writer.fence()
+        writer = Writer(self.clients, limit, self.stream.wake, self._stored_checkpoint, self.clock)
+        self.writer = self.opened.enter_context(closing(writer))
+        writer.fence()
+        self.start_writer()
+
+    def start_writer(self) -> None:
+        self.writer.start()
+
+    def start_feed(self, feed: Feed, when_idle: Callable[[], None]) -> None:
+        feed.start(when_idle)
+
+    def inbox(self) -> ports.Inbox:
+        return self.opened.enter_context(closing(Inbox(self.clients, self.topics, self.reader, self.own.commands)))
+
+    def _stored_checkpoint(self) -> bytes | None:
+        """For the writer's thread, and so with a reader of its own."""
+        with closing(Reader(self.clients, self.topics)) as reader:
+            return reader.last(self.own.checkpoint, settled=True)
 
     def checkpoint(self, *, settled: bool) -> Checkpoint | None:
         return stored.checkpoint(self.topics, self.reader, self.own, settled=settled)

@@ -284,6 +284,15 @@ class Parcel:
     confirm_lsn: int = 0
 
 
+class Batch(NamedTuple):
+    """Records that were read from one partition."""
+
+    partition: int
+    offsets: range
+    keys: list[bytes | None]
+    values: list[bytes | None]
+
+
 class TopicKind(Enum):
     KEYED = auto()
     KEYLESS = auto()

@@ -1,11 +1,12 @@
 """What the pipeline needs from the adapters."""
 
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
 from connector import pgoutput
 from connector.model import (
+    Batch,
     ColumnType,
     Cursor,
     Listed,
@@ -106,7 +107,8 @@ class Topics(Protocol):
 class Reader(Protocol):
     def with_records(self, names: Collection[str]) -> list[str]: ...
     def sample(self, topic: str) -> list[tuple[int, bytes | None]]: ...
-    def keys(self, topic: str, partitions: int) -> Generator[dict[bytes, bool]]: ...
+    def spans(self, topic: str, *, settled: bool) -> dict[int, range]: ...
+    def batches(self, topic: str, spans: Iterable[tuple[int, range]]) -> Generator[Batch]: ...
 
 
 class Inbox(Protocol):
@@ -116,6 +118,7 @@ class Inbox(Protocol):
 class Registry(Protocol):
     def register(self, subject: str, schema: str) -> int: ...
     def would_take(self, subject: str, schema: str) -> bool: ...
+    def schema(self, schema_id: int) -> str | None: ...
 
 
 class Clock(Protocol):

@@ -54,9 +54,14 @@ class Registry:
         with self._classified("the list of subjects"):
             self._client.get_subjects()
 
-    def schema(self, schema_id: int) -> str:
+    def schema(self, schema_id: int) -> str | None:
         with self._classified(f"the schema {schema_id}"):
-            return self._client.get_schema(schema_id).schema_str or ""
+            try:
+                return self._client.get_schema(schema_id).schema_str
+            except SchemaRegistryError as error:
+                if error.http_status_code != 404:
+                    raise
+                return None
 
     @contextmanager
     def _classified(self, what: str) -> Iterator[None]:

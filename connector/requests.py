@@ -2,7 +2,6 @@
 
 import logging
 import time
-import uuid
 from collections.abc import Iterator
 from contextlib import closing
 
@@ -38,7 +37,7 @@ def request_backfill(settings: Settings, table: str, where: str | None) -> Topic
     if where is not None:
         _check_where(settings, state, where)
     command = Command(command="backfill", topic=state.topic, where=where)
-    send_command(clients, own.commands, uuid.uuid4().hex.encode(), command.to_json())
+    send_command(clients, own.commands, command.to_json())
     return state
 
 

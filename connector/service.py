@@ -79,7 +79,7 @@ def _retry(config: ConfigFile, errand: Errand, monitor: Monitor) -> bool:
     """True at `--until`, and False after a stop."""
     backoff_s = BACKOFF_S_MIN
     while True:
-        began = time.monotonic()
+        began, commits = time.monotonic(), errand.vitals.phase.earlier_commits
         try:
             Session(monitor.settings, errand).run()
             return True
@@ -98,7 +98,8 @@ def _retry(config: ConfigFile, errand: Errand, monitor: Monitor) -> bool:
                 raise Standby from None
             errand.vitals.restarts += 1
             errand.vitals.enter("retrying", str(error))
-            if time.monotonic() - began > HEALTHY_SESSION_S:
+            got_somewhere = errand.vitals.phase.earlier_commits > commits + 1  # each start commits once
+            if got_somewhere or time.monotonic() - began > HEALTHY_SESSION_S:
                 backoff_s = BACKOFF_S_MIN
             log.warning("%s. Starting again in %g s", str(error).rstrip(".?"), backoff_s)
         if errand.stop.wait(backoff_s):

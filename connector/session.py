@@ -34,7 +34,6 @@ from connector.core import resume
 from connector.dispatch import Dispatcher
 from connector.errors import Fatal, Reconnect, Stopped, StreamingFailed
 from connector.intake import Detour, Intake, Overflow
-from connector.kafka.commands import Inbox
 from connector.links import Links, Patience
 from connector.markers import Markers
 from connector.messages import Messages
@@ -67,8 +66,11 @@ class Errand:
 
 
 class Session:
-    def __init__(self, settings: Settings, errand: Errand) -> None:
+    def __init__(
+        self, settings: Settings, errand: Errand, connect: Callable[[Settings, ExitStack], Links] = Links
+    ) -> None:
         self._settings = settings
+        self._connect = connect
         self._errand = errand
         self._vitals = errand.vitals
 
@@ -76,7 +78,7 @@ class Session:
         """Returns at `--until`. Everything that it opens is dropped when it ends, however that is."""
         check_directory(self._settings.spool.directory)
         with ExitStack() as opened:
-            self._links = links = Links(self._settings, opened)
+            self._links = links = self._connect(self._settings, opened)
             self._vitals.reached_postgres = True
             links.facts.check()
             until_lsn = self._until_lsn()
@@ -152,8 +154,8 @@ class Session:
     def _first_checkpoint(self, server: Server) -> Checkpoint:
         patience = Patience(self._errand.stop, lambda what: self._vitals.enter("waiting", f"for {what}"))
         if slot := self._links.facts.slot(self._settings.slot):
-            return beginning.from_the_present(self._links, server, slot, int(time.time()), patience)
-        return beginning.on_new_slot(self._links, server, int(time.time()), patience)
+            return beginning.from_the_present(self._links, server, slot, int(self._links.clock.time()), patience)
+        return beginning.on_new_slot(self._links, server, int(self._links.clock.time()), patience)
 
     def _open_sequences(self, survey: Survey) -> Sequences | None:
         settings, links = self._settings, self._links
@@ -181,11 +183,21 @@ class Session:
         sets_aside = settings.on_bad_row == "dead_letter"
         encoder = own.Encoder(links.own.dead_letters, own.DEAD_LETTER, links.registry.register) if sets_aside else None
         bad_rows = BadRows(
-            encoder, books.outbox, journal, links.topics, links.writer, time, self._vitals.count_dead_letter
+            encoder, books.outbox, journal, links.topics, links.writer, links.clock, self._vitals.count_dead_letter
         )
         self._vitals.warnings = lambda: [*links.topics.warnings, *captures.absences()]
-        adapters = links.writer, links.reader, links.rows(), links.rows(), time, Feed(links.stream.wake)
-        return Site(settings, captures, router, books.outbox, books.progress, journal, bad_rows, *adapters)
+        adapters = links.writer, links.reader, links.registry, links.rows(), links.rows(), links.clock
+        return Site(
+            settings,
+            captures,
+            router,
+            books.outbox,
+            books.progress,
+            journal,
+            bad_rows,
+            *adapters,
+            Feed(links.stream.wake),
+        )
 
     def _stream(self, checkpoint: Checkpoint, site: Site, watch: Watch, server: Server, until_lsn: int | None) -> None:
         links, era = self._links, (checkpoint.epoch, checkpoint.timeline)
@@ -254,10 +266,9 @@ class Session:
             self._errand.show_progress(jobs)
 
         links, opened = self._links, self._links.opened
-        inbox = opened.enter_context(closing(Inbox(links.clients, links.topics, links.reader, links.own.commands)))
-        opened.enter_context(closing(site.feed)).start(when_idle=disconnect)
-        backfills = opened.enter_context(closing(Backfills(site, inbox, links.own, show)))
-        backfills.advance(time.monotonic())
+        links.start_feed(opened.enter_context(closing(site.feed)), when_idle=disconnect)
+        backfills = opened.enter_context(closing(Backfills(site, links.inbox(), links.own, show)))
+        backfills.advance(links.clock.monotonic())
         return backfills
 
     def _dispatcher(self, site: Site, backfills: Backfills, server: Server, until_lsn: int | None) -> Dispatcher:

@@ -221,9 +221,15 @@ class TopicState(Stored):
 class Command(Stored):
     """A request to the connector, which commits a tombstone for it together with the job that it makes."""
 
-    command: Literal["backfill"]
+    command: Literal["backfill", "repair"]
     topic: str
-    where: str | None
+    where: str | None = None
+    keys: tuple[tuple[str, ...], ...] | None = None
+    """Of a repair: the rows to send again, as PostgreSQL's text. Null: all."""
+    sweep: bool = False
+    """Of a repair: whether the topic has keys that the table has not."""
+    finding: str = ""
+    """Of a repair: what `verify` found, for the journal."""
 
 
 JournalEvent = Literal[
@@ -232,6 +238,7 @@ JournalEvent = Literal[
     "recovery",
     "schema",
     "truncate",
+    "repair",
     "rows_set_aside",
     "table_added",
     "table_removed",

@@ -42,7 +42,9 @@ def events(
 
         @cache
         def schema(schema_id: int) -> Any:
-            return fastavro.parse_schema(json.loads(registry.schema(schema_id)))
+            if not (text := registry.schema(schema_id)):
+                raise Fatal(f"The registry has no schema {schema_id}.", "check `schema_registry.url`.")
+            return fastavro.parse_schema(json.loads(text))
 
         def decode(framed: bytes | None) -> Any:
             if not framed:

@@ -16,6 +16,7 @@ from connector.errors import BadKey, MalformedMessage
 
 include "_compiled_avro.pxi"
 include "_compiled_values.pxi"
+include "_compiled_fingerprints.pxi"
 include "_compiled_libpq.pxi"
 
 LACKS_VALUES = -1
@@ -223,7 +224,7 @@ cdef class Transcoder:
         if key is None:
             out.append((self.topic, value, None, 0))
             return len(value)
-        out.append((self.topic, value, key, (murmur2(text_of(key)) & 0x7FFFFFFFU) % self.partitions))
+        out.append((self.topic, value, key, (murmur2(text_of(key), 0x9747B28CU) & 0x7FFFFFFFU) % self.partitions))
         return len(key) + (0 if value is None else len(value))
 
     cdef bytes key(self, Cell* row):
@@ -346,9 +347,9 @@ cdef unsigned char* unescape(Cell* cell, unsigned char* room) except NULL:
     return room
 
 
-cdef uint32_t murmur2(Text key) noexcept:
+cdef uint32_t murmur2(Text key, uint32_t seed) noexcept:
     cdef uint32_t word, multiplier = 0x5BD1E995U
-    cdef uint32_t digest = 0x9747B28CU ^ <uint32_t>length(key)
+    cdef uint32_t digest = seed ^ <uint32_t>length(key)
     cdef Py_ssize_t at
     while length(key) >= 4:
         word = (key.at[0] | key.at[1] << 8 | key.at[2] << 16 | <uint32_t>key.at[3] << 24) * multiplier

@@ -13,6 +13,7 @@ import fastavro
 
 from connector import pgoutput
 from connector.avro import _values
+from connector.avro.murmur import partition_of
 from connector.avro.plan import Field, Plan
 from connector.errors import BadKey, MalformedMessage
 from connector.model import Record, Stamp
@@ -153,20 +154,6 @@ class Transcoder:
                 if not exact:
                     remarks.append({**remark, "kind": "approximate", "text": _values.remark_text(text)})
         return image
-
-
-def partition_of(key: bytes, partitions: int) -> int:
-    """Java's partitioner: MurmurHash2 of the key's bytes."""
-    multiplier, mask = 0x5BD1E995, 0xFFFFFFFF
-    digest = 0x9747B28C ^ len(key)
-    tail_at = len(key) & ~3
-    for at in range(0, tail_at, 4):
-        word = int.from_bytes(key[at : at + 4], "little") * multiplier & mask
-        digest = (digest * multiplier ^ (word ^ word >> 24) * multiplier) & mask
-    if tail := key[tail_at:]:
-        digest = (digest ^ int.from_bytes(tail, "little")) * multiplier & mask
-    digest = (digest ^ digest >> 13) * multiplier & mask
-    return ((digest ^ digest >> 15) & 0x7FFFFFFF) % partitions
 
 
 def _framed(schema_id: int, schema: Any, datum: dict[str, Any]) -> bytes:

@@ -18,7 +18,7 @@ class KeySet:
     """Serves one thread."""
 
     def __init__(self, directory: str | None) -> None:
-        with _on_disk():
+        with on_disk():
             descriptor, path = tempfile.mkstemp(prefix="walferry-", dir=directory)
             os.close(descriptor)
             try:
@@ -31,11 +31,11 @@ class KeySet:
                 Path(path).unlink()
 
     def add(self, keys: Iterable[bytes]) -> None:
-        with _on_disk():
+        with on_disk():
             self._database.executemany("INSERT OR IGNORE INTO keys VALUES (?)", zip(sorted(keys)))
 
     def remove(self, keys: Iterable[bytes]) -> None:
-        with _on_disk():
+        with on_disk():
             self._database.executemany("DELETE FROM keys WHERE key = ?", zip(sorted(keys)))
 
     def __contains__(self, key: bytes) -> bool:
@@ -65,13 +65,13 @@ class HeldRecords:
         self._read_at = self._end = 0
 
     def extend(self, xid: int, values: Iterable[bytes]) -> None:
-        with _on_disk():
+        with on_disk():
             for value in values:
                 self._end += self._file.write(_HELD.pack(xid, len(value)) + value)
 
     def take(self, bytes_max: int) -> list[tuple[int, bytes]]:
         taken, stop = [], min(self._end, self._read_at + bytes_max)
-        with _on_disk():
+        with on_disk():
             self._file.seek(self._read_at)
             while self._read_at < stop:
                 xid, size = _HELD.unpack(self._file.read(_HELD.size))
@@ -90,7 +90,7 @@ class HeldRecords:
 
 
 @contextmanager
-def _on_disk() -> Iterator[None]:
+def on_disk() -> Iterator[None]:
     try:
         yield
     except (OSError, sqlite3.OperationalError) as error:

@@ -46,6 +46,7 @@ class Site:
     bad_rows: BadRows
     writer: ports.Writer
     reader: ports.Reader
+    registry: ports.Registry
     rows: ports.Rows  # for reads that end within one step
     long_rows: ports.Rows  # for the one read that does not
     clock: ports.Clock

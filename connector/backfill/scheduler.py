@@ -110,9 +110,19 @@ class Backfills:
                 site.journal.note(
                     "backfill_failed", None, f"No table goes to {command.topic}, so none can be backfilled"
                 )
+            elif command.command == "repair":
+                self._plan_repair(capture, command)
             else:
                 site.captures.plan(capture, Job(where=command.where, requested=True))
             site.outbox.add([(self._topics.commands, None, key, 0)])
+
+    def _plan_repair(self, capture: Capture, command: Command) -> None:
+        site = self._site
+        site.journal.note("repair", capture.state.table, f"Repairing {command.topic}: {command.finding}")
+        if command.keys != ():
+            site.captures.plan(capture, Job(keys=command.keys or (), requested=True))
+        if command.sweep:
+            site.captures.plan(capture, Job(sweep=True))
 
     def _match_jobs(self) -> None:
         """Ends the runs whose jobs are gone, and starts one for each job that may run."""

@@ -19,6 +19,7 @@ from functools import partial
 from connector import pgoutput, ports
 from connector.avro import schema
 from connector.avro.encode import Transcoder
+from connector.avro.gists import Gists
 from connector.avro.key_text import KeyReader
 from connector.avro.plan import Plan
 from connector.backfill.disk import KeySet
@@ -42,15 +43,8 @@ class SweepRun(Run):
         while site.writer.commits < self._commit_number:
             yield False
         yield from self.gate.wait()
-        frame = b"\0" + state.key.schema_id.to_bytes(4)
-        with (
-            closing(KeySet(site.settings.spool.directory)) as live,
-            closing(site.reader.keys(self.topic, state.partitions)) as batches,
-        ):
-            for batch in batches:
-                live.add(key for key, is_live in batch.items() if is_live and key.startswith(frame))
-                live.remove(key for key, is_live in batch.items() if not is_live)
-                yield bool(batch)
+        with closing(KeySet(site.settings.spool.directory)) as live:
+            yield from self._read_topic(live, b"\0" + state.key.schema_id.to_bytes(4))
             table, snapshot = yield from self._strike_out(live)
             self._begin_measuring(len(live))
             read_at = site.clock.time()
@@ -77,6 +71,16 @@ class SweepRun(Run):
         self._touched = KeySet(self.site.settings.spool.directory)
         self.site.outbox.commit(self.site.clock.monotonic())
         self._commit_number = self.site.outbox.commits
+
+    def _read_topic(self, live: KeySet, frame: bytes) -> Steps:
+        reader, gists = self.site.reader, Gists(self.site.registry.schema)
+        spans = list(reader.spans(self.topic, settled=True).items())[: self.capture.state.partitions]
+        with closing(reader.batches(self.topic, spans)) as batches:
+            for batch in batches:
+                ops = {key: gist[0] for key, gist in zip(batch.keys, gists.of(batch.values), strict=True) if key}
+                live.add(key for key, op in ops.items() if op in b"cur" and key.startswith(frame))
+                live.remove(key for key, op in ops.items() if op not in b"cur")
+                yield bool(ops)
 
     def _strike_out(self, live: KeySet) -> Generator[bool, None, tuple[Table, Snapshot]]:
         cursor, rows_max = None, PAGE_ROWS_FIRST

@@ -4,14 +4,14 @@ from typing import Annotated
 
 import typer
 
-from connector.cli import backfill, check, demo, init, recover, run, sequences, status, tail, teardown
+from connector.cli import backfill, check, demo, init, recover, run, sequences, status, tail, teardown, verify
 
 app = typer.Typer(
     no_args_is_help=True, rich_markup_mode="markdown", add_completion=False, pretty_exceptions_enable=False
 )
 for each in (
     *(demo.demo, init.init, check.check, run.run, status.status, tail.tail),
-    *(backfill.backfill, recover.recover, sequences.sequences, teardown.teardown),
+    *(backfill.backfill, verify.verify, recover.recover, sequences.sequences, teardown.teardown),
 ):
     app.command()(each)
 

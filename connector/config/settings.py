@@ -32,6 +32,9 @@ FIXED_CLIENT_PROPERTIES = {
         ("isolation.level", "auto.offset.reset", "enable.partition.eof", "enable.auto.commit"),
         "reading the checkpoint depends on it",
     ),
+    **dict.fromkeys(
+        ("retry.backoff.ms", "retry.backoff.max.ms"), "a commit that was sent twice is known by that pause"
+    ),
     "partitioner": "keys must keep their partitions, which Java's murmur2 chooses",
     "allow.auto.create.topics": "a topic made by the broker would have the wrong settings",
     "delivery.report.only.error": "a report for each record would cost most of the speed",

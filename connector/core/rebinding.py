@@ -5,7 +5,7 @@ Shown by tests/system/test_recover.py.
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from connector.avro._reference import partition_of
+from connector.avro.murmur import partition_of
 from connector.errors import Fatal
 from connector.model import Listed, Table
 from connector.state import Job, Seen, TopicState

@@ -97,11 +97,14 @@ def with_mask(checkpoint: Checkpoint, settings: Settings) -> Checkpoint:
     return checkpoint.model_copy(update={"mask_fingerprint": fingerprint})
 
 
+def config_fingerprint(settings: Settings) -> str:
+    deciding = {"tables", "exclude_tables", "sequences", "messages", "transaction_events", "on_truncate"}
+    return hashlib.sha256(settings.model_dump_json(include=deciding, exclude_defaults=True).encode()).hexdigest()[:16]
+
+
 def with_config(checkpoint: Checkpoint, settings: Settings, read_ms: int) -> Checkpoint:
     """An instance that stood by through a change of config would undo it, and could publish a hidden column."""
-    deciding = {"tables", "exclude_tables", "sequences", "messages", "transaction_events", "on_truncate"}
-    text = settings.model_dump_json(include=deciding, exclude_defaults=True)
-    if (fingerprint := hashlib.sha256(text.encode()).hexdigest()[:16]) == checkpoint.config_fingerprint:
+    if (fingerprint := config_fingerprint(settings)) == checkpoint.config_fingerprint:
         return checkpoint
     if read_ms < checkpoint.config_read_ms:
         raise Fatal(

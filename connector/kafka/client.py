@@ -56,6 +56,9 @@ class Clients:
             "error_cb": self._report,
         }
 
+    def producer(self, properties: dict[str, Any]) -> Producer:
+        return Producer(properties)
+
     @contextmanager
     def classified(self, doing: str) -> Iterator[None]:
         try:

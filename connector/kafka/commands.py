@@ -1,5 +1,7 @@
 """The commands topic: requests go in at one end, and the connector takes each once."""
 
+import uuid
+
 from confluent_kafka import KafkaError, Message, Producer, TopicPartition
 
 from connector.errors import Transient
@@ -8,7 +10,9 @@ from connector.kafka.reader import Reader, committed_consumer
 from connector.kafka.topics import Topics
 
 
-def send_command(clients: Clients, topic: str, key: bytes, content: bytes) -> None:
+def send_command(clients: Clients, topic: str, content: bytes) -> bytes:
+    """Returns its key."""
+    key = uuid.uuid4().hex.encode()
     outcomes: list[KafkaError | None] = []
 
     def delivered(error: KafkaError | None, _: Message) -> None:
@@ -22,6 +26,7 @@ def send_command(clients: Clients, topic: str, key: bytes, content: bytes) -> No
         raise Transient(f"Kafka did not acknowledge a record in {topic}")
     if error := outcomes[0]:
         raise clients.error(f"write to {topic}", error)
+    return key
 
 
 class Inbox:

@@ -8,7 +8,7 @@ Shown by tests/system/test_checkpoint.py.
 """
 
 import time
-from collections.abc import Collection, Generator, Iterator
+from collections.abc import Collection, Generator, Iterable, Iterator
 from contextlib import closing
 from itertools import islice
 
@@ -17,9 +17,10 @@ from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 from connector.errors import Transient
 from connector.kafka.client import REQUEST_DEADLINE_S, Clients
 from connector.kafka.topics import Topics
+from connector.model import Batch
 
 FIRST_WINDOW = 64
-KEYS_AT_ONCE = 2000
+BATCH_RECORDS_MAX, BATCH_BYTES = 2000, 4 << 20
 SAMPLE_RECORDS = 100
 
 
@@ -88,27 +89,30 @@ class Reader:
                 found.append(name)
         return found
 
-    def keys(self, topic: str, partitions: int) -> Generator[dict[bytes, bool]]:
-        """A table's keys in batches, each with whether it is live after that batch. It may run on another thread.
+    def spans(self, topic: str, *, settled: bool) -> dict[int, range]:
+        """The offsets of each partition. If `settled`, they include transactions that are still open."""
+        partitions = [(topic, number) for number in range(self._topics.partition_counts().get(topic, 0))]
+        return {number: span for (_, number), span in self._topics.offsets(partitions, settled=settled).items()}
 
-        It reads all that is written so far, and yields empty batches while that is not yet committed.
-        """
-        spans = self._topics.offsets([(topic, number) for number in range(partitions)], settled=True)
+    def batches(self, topic: str, spans: Iterable[tuple[int, range]]) -> Generator[Batch]:
+        """One span after the other. Batches are empty while a transaction is open. It may run on another thread."""
+        if not (spans := [(number, span) for number, span in spans if span]):
+            return
         with self._clients.classified(f"read {topic}"), closing(committed_consumer(self._clients)) as consumer:
             consumer.list_topics(topic, timeout=REQUEST_DEADLINE_S)
-            for (_, number), span in spans.items():
+            for number, span in spans:
                 consumer.assign([TopicPartition(topic, number, span.start)])
-                at = span.start
+                at, count = span.start, FIRST_WINDOW
                 while at < span.stop:
-                    batch = {}
-                    for message in consumer.consume(KEYS_AT_ONCE, 0.02):
-                        if (error := message.error()) is None:
-                            batch[message.key() or b""] = message.value() is not None
-                        elif error.code() not in (KafkaError._PARTITION_EOF, KafkaError.GROUP_AUTHORIZATION_FAILED):
-                            raise self._clients.error(f"read {topic}", error)
-                        if message.partition() == number:
-                            at = max(at, message.offset() or 0)
-                    yield batch
+                    messages = consumer.consume(count, 0.02)
+                    start, at = at, max([at, *(message.offset() or 0 for message in messages[-1:])])
+                    if any(map(Message.error, messages)) or at >= span.stop:
+                        at = max(start, *(m.offset() or 0 for m in messages if m.partition() == number), 0)
+                        messages = [m for m in messages if self._is_record(m) and (m.offset() or 0) < span.stop]
+                    values = list(map(Message.value, messages))
+                    if size_bytes := sum(map(len, filter(None, values))):
+                        count = max(1, min(BATCH_RECORDS_MAX, len(values) * BATCH_BYTES // size_bytes))
+                    yield Batch(number, range(start, min(at, span.stop)), list(map(Message.key, messages)), values)
 
     def follow(self, topics: Collection[str], *, from_beginning: bool) -> Iterator[Message | None]:
         """Never ends. None says that there is nothing just now; the first one, that the starting points are fixed."""
@@ -121,10 +125,8 @@ class Reader:
             consumer.assign([TopicPartition(*at, s.start if from_beginning else s.stop) for at, s in spans.items()])
             yield None
             while True:
-                if (message := consumer.poll(0.2)) is None or (error := message.error()) is None:
+                if (message := consumer.poll(0.2)) is None or self._is_record(message):
                     yield message
-                elif error.code() not in (KafkaError._PARTITION_EOF, KafkaError.GROUP_AUTHORIZATION_FAILED):
-                    raise self._clients.error(f"read {message.topic()}", error)
 
     def close(self) -> None:
         self._consumer.close()
@@ -145,13 +147,16 @@ class Reader:
         while time.monotonic() - heard_at < REQUEST_DEADLINE_S:
             if (message := self._consumer.poll(0.5)) is None:
                 continue
-            if (error := message.error()) is None:
+            if self._is_record(message):
                 heard_at = time.monotonic()
                 yield message
-            elif error.code() == KafkaError._PARTITION_EOF:
-                if (message.offset() or 0) >= end:
-                    return
-            # The binding wants a group, but nothing here uses it.
-            elif error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:
-                raise self._clients.error(f"read {topic}", error)
+            elif (message.offset() or 0) >= end:
+                return
         raise Transient(f"Kafka did not give the end of {topic}; another producer may have a transaction open in it")
+
+    def _is_record(self, message: Message) -> bool:
+        # The binding wants a group, but nothing here uses it.
+        harmless = KafkaError._PARTITION_EOF, KafkaError.GROUP_AUTHORIZATION_FAILED
+        if (error := message.error()) is not None and error.code() not in harmless:
+            raise self._clients.error(f"read {message.topic()}", error)
+        return error is None

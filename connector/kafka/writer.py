@@ -8,35 +8,53 @@ checkpoint is the last one's.
 No error proves that a commit failed: the broker may take it after the client has given up. So the first
 error or missed deadline ends this writer for good. The next session fences, and reads what was committed.
 
+Nothing ties a request to commit to one transaction. If librdkafka sends it again, which it does not tell, the first
+copy may yet arrive and end the next transaction. It pauses before any second try, so a commit that took that much
+longer than others may have had one. The producer is then replaced, and its new epoch makes the broker refuse the stray.
+
 If we die here: the transaction commits whole or is aborted whole, and the checkpoint with it.
 
-Shown by tests/system/test_exactly_once.py and tests/system/test_outages.py.
+Shown by tests/system/test_exactly_once.py, tests/system/test_stray_commits.py and tests/system/test_outages.py.
 """
 
+import logging
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import starmap
 
-from confluent_kafka import KafkaError, KafkaException, Message, Producer
+from confluent_kafka import KafkaError, KafkaException, Message
 
+from connector import ports
 from connector.errors import Fatal, Transient
 from connector.kafka.client import REQUEST_DEADLINE_S, Clients
-from connector.model import UNBROKEN_RECORDS, Parcel
+from connector.model import UNBROKEN_RECORDS, Parcel, Record
+
+log = logging.getLogger(__name__)
 
 BATCH_BYTES = 250_000  # so that the broker works on one batch while the next is compressed
 RECORD_BYTES_MAX = 100_000_000  # a broker hangs up on a request over 100 MiB
 TRANSACTION_TIMEOUT_MS = 120_000
 SHARED_S_MAX = 0.5
 ABORT_S = 0.5
+RETRY_PAUSE_MS = 300
+RETRIED_S = 0.75 * RETRY_PAUSE_MS / 1000  # the pause varies by a fifth
 _PURGED = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)
 
 
 class Writer:
-    def __init__(self, clients: Clients, topic_limit_bytes: int | None, on_progress: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        clients: Clients,
+        topic_limit_bytes: int | None,
+        on_progress: Callable[[], None],
+        stored_checkpoint: Callable[[], bytes | None],
+        clock: ports.Clock,
+    ) -> None:
         self._clients = clients
+        self._stored_checkpoint = stored_checkpoint
+        self._clock = clock
         self._on_progress = on_progress
         defaults = {
             "transaction.timeout.ms": TRANSACTION_TIMEOUT_MS,
@@ -44,39 +62,43 @@ class Writer:
             "batch.size": BATCH_BYTES,
             "message.max.bytes": RECORD_BYTES_MAX,
             "queue.buffering.max.messages": 0,
+            "topic.metadata.refresh.fast.interval.ms": 100,
         }
         fixed = {
             "transactional.id": clients.settings.name,
+            "retry.backoff.ms": RETRY_PAUSE_MS,
             "delivery.report.only.error": True,
             "on_delivery": self._undelivered,
         }
-        properties = clients.properties(defaults, fixed)
+        self._properties = properties = clients.properties(defaults, fixed)
         # librdkafka never splits a batch that a topic finds too large.
         self.batch_bytes = properties["batch.size"] = min(int(properties["batch.size"]), topic_limit_bytes or 2**31)
         self.record_bytes_max = min(int(properties["message.max.bytes"]), RECORD_BYTES_MAX)
         self.timeout_s = int(properties["transaction.timeout.ms"]) / 1000
-        with clients.classified("connect"):
-            self._producer = Producer(properties)
         self._parcels: deque[Parcel] = deque()  # a parcel stays here until it is written
         self._changed = threading.Condition()
         self._thread = threading.Thread(target=self._work, name="writer", daemon=True)
         self._closed = self._in_transaction = False
         self._failure: BaseException | None = None
         self._busy_since = self._begun_at = 0.0
+        self._commit_times_s: deque[float] = deque(maxlen=20)
         self.queued_bytes = 0
         self.committed_lsn = self.delivered_lsn = 0  # what the slot may be told, and how far transactions are in Kafka
         self.commits = self.records = self._open_records = self._open_checkpoints = 0
 
     def fence(self) -> None:
         with self._clients.classified("begin transactions"):
+            self._producer = self._clients.producer(self._properties)
             self._producer.list_topics(timeout=REQUEST_DEADLINE_S)  # or the coordinator is found by a timer
             self._producer.init_transactions(2 * REQUEST_DEADLINE_S)
+
+    def start(self) -> None:
         self._thread.start()
 
     def send(self, parcel: Parcel) -> None:
         with self._changed:
             if not self._parcels:
-                self._busy_since = time.monotonic()
+                self._busy_since = self._clock.monotonic()
             self._parcels.append(parcel)
             self.queued_bytes += parcel.size_bytes
             self._changed.notify()
@@ -88,7 +110,7 @@ class Writer:
     @property
     def waiting_s(self) -> float:
         """For how long Kafka has not finished the parcel in hand."""
-        return time.monotonic() - self._busy_since if self._parcels else 0.0
+        return self._clock.monotonic() - self._busy_since if self._parcels else 0.0
 
     def check(self) -> None:
         """Raises what ended the writer. A commit can block for a whole outage, hence the deadline."""
@@ -105,19 +127,25 @@ class Writer:
         if self._thread.is_alive():
             self._thread.join(ABORT_S)
 
-    def _work(self) -> None:
+    def step(self) -> bool:
+        """Writes the next parcel, unless there is none or the writer has ended."""
+        if self._closed or self._failure or not self._parcels:
+            return False
         try:
-            while parcel := self._next():
-                self._write(parcel)
-                with self._changed:
-                    self._parcels.popleft()
-                    self.queued_bytes -= parcel.size_bytes
-                    self._busy_since = time.monotonic()
-                del parcel
-                self._on_progress()
+            self._write(self._parcels[0])
+            with self._changed:
+                self.queued_bytes -= self._parcels.popleft().size_bytes
+                self._busy_since = self._clock.monotonic()
         except Exception as error:  # noqa: BLE001 - `check` raises it in the pipeline's thread
             self._failure = self._failure or error
-            self._on_progress()
+        self._on_progress()
+        return True
+
+    def _work(self) -> None:
+        while not (self._closed or self._failure):
+            with self._changed:
+                self._changed.wait_for(lambda: self._parcels or self._closed)
+            self.step()
         if self._in_transaction:
             # Only a courtesy to consumers, which would wait for the next fence or the timeout.
             with suppress(KafkaException, SystemError):
@@ -125,16 +153,11 @@ class Writer:
         # Closing it would block while a broker is away, and letting go of it does not.
         del self._producer
 
-    def _next(self) -> Parcel | None:
-        with self._changed:
-            self._changed.wait_for(lambda: self._parcels or self._closed)
-            return None if self._closed else self._parcels[0]
-
     def _write(self, parcel: Parcel) -> None:
         with self._clients.classified("commit a transaction"):
             if not self._in_transaction:
                 self._producer.begin_transaction()
-                self._in_transaction, self._begun_at = True, time.monotonic()
+                self._in_transaction, self._begun_at = True, self._clock.monotonic()
             self._produce(parcel)
             self._open_records += len(parcel.records)
             self._open_checkpoints += bool(parcel.checkpoint)
@@ -146,16 +169,28 @@ class Writer:
             self._producer.produce(*parcel.checkpoint)
             self._flush()
             self._in_transaction = False
+            asked_at = self._clock.monotonic()
             self._producer.commit_transaction()
             self.committed_lsn, self.delivered_lsn = parcel.slot_lsn, parcel.confirm_lsn
             self.records, self._open_records = self.records + self._open_records, 0
             self.commits, self._open_checkpoints = self.commits + self._open_checkpoints, 0
+        took_s = self._clock.monotonic() - asked_at
+        if took_s - min(self._commit_times_s, default=0) >= RETRIED_S:
+            self._fence_strays(parcel.checkpoint)
+        self._commit_times_s.append(took_s)
+
+    def _fence_strays(self, committed: Record) -> None:
+        log.debug("A commit was slow, so the producer is replaced")
+        self.fence()
+        # That also fences an instance that has taken our place meanwhile, and we must not go on from before its work.
+        if self._stored_checkpoint() != committed[1]:
+            raise Transient("Another instance has written a checkpoint")
 
     def _next_may_join(self) -> bool:
         if len(self._parcels) < 2 or not (following := self._parcels[1]).checkpoint:
             return False
         fits = self._open_records + len(following.records) <= self._clients.settings.kafka.max_transaction_records
-        return fits and time.monotonic() - self._begun_at < min(SHARED_S_MAX, self.timeout_s / 10)
+        return fits and self._clock.monotonic() - self._begun_at < min(SHARED_S_MAX, self.timeout_s / 10)
 
     def _produce(self, parcel: Parcel) -> None:
         try:

@@ -181,6 +181,7 @@ class Kafka:
             "group.initial.rebalance.delay.ms": 0,
             "broker.session.timeout.ms": 6000,
             "broker.heartbeat.interval.ms": 500,
+            "log.cleaner.backoff.ms": 3000,
             "log.cleaner.dedupe.buffer.size": 16 << 20,
             "log.index.size.max.bytes": 1 << 20,
         }

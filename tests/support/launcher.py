@@ -85,6 +85,7 @@ def _serve(address):
     import connector.recovery
     import connector.requests
     import connector.service
+    import connector.verify.command
     from connector.__main__ import main
 
     assert connector

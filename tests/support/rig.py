@@ -137,6 +137,11 @@ class Rig:
     def command(self, command, *arguments, exit_code=0):
         return self.finish(self.spawn(*arguments, command=command), exit_code)
 
+    def verify(self, *arguments, exit_code=0):
+        """The verdicts, by table."""
+        output = self.command("verify", "--json", *arguments, exit_code=exit_code)
+        return {verdict["table"]: verdict for verdict in json.loads(output[output.index("{\n") :])["tables"]}
+
     def finish(self, connector, exit_code=0):
         assert connector.wait(240) == exit_code, connector.output()
         assert "Traceback" not in connector.output()

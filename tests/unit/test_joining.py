@@ -53,7 +53,7 @@ class Bench:
         )
         router = Router(captures, "db", self, self, journal, expects_strangers=False)
         bad_rows, feed = SimpleNamespace(harmless_bytes=10**6), Feed(lambda: None)
-        adapters = SimpleNamespace(commits=0), None, self, self, time, feed
+        adapters = SimpleNamespace(commits=0), None, self, self, self, time, feed
         site = Site(settings, captures, router, self.outbox, self.progress, journal, bad_rows, *adapters)
         self.backfills = Backfills(site, SimpleNamespace(take=dict), own, lambda _: None)
         self._dispatcher = Dispatcher(None, site, self.backfills, SimpleNamespace(forget=list), None, None, None)

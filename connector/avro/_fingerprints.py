@@ -1,0 +1,108 @@
+"""Reads an event into four bytes for each column. It is the specification of _compiled_fingerprints.pxi.
+
+A column's hash depends on its value alone: not on its place, its union's order, or a map's. Null is 0, as is a
+column that the event's schema lacks. So events of all of a table's schemas can be compared.
+"""
+
+import struct
+
+from connector.avro.murmur import MASK, MULTIPLIER, murmur2
+from connector.avro.outline import Node, Outline, Step
+
+# op, txId, and the fingerprints of `before` and `after`
+Gist = tuple[int, int | None, bytes, bytes]
+
+
+class Fingerprinter:
+    def __init__(self, outline: Outline, seed: int) -> None:
+        self._root, self._seed = outline.root, seed
+        self._slots = {name.encode(): at for at, name in enumerate(outline.fields)}
+        self._row = struct.Struct(f"={len(outline.fields)}I")
+
+    def read(self, value: bytes) -> Gist:
+        """Raises ValueError unless the value, after its frame, is exactly one event."""
+        width = len(self._slots)
+        self._value, self._at, self._op, self._hashes = value, 0, 0, [0] * 2 * width
+        self._xid: int | None = None
+        self._take(5)
+        self._walk(self._root)
+        _require(self._at == len(value))
+        return self._op, self._xid, self._row.pack(*self._hashes[:width]), self._row.pack(*self._hashes[width:])
+
+    def _walk(self, node: Node) -> int:
+        start, digest = self._at, 0
+        match node.step:
+            case Step.FIXED:
+                digest = murmur2(self._take(node.size), self._seed)
+            case Step.NUMBER:
+                self._number()
+                digest = murmur2(self._value[start : self._at], self._seed)
+            case Step.SIZED:
+                digest = murmur2(self._sized(), self._seed)
+            case Step.RECORD:
+                for child in node.children:
+                    digest = _mixed(digest, self._walk(child))
+            case Step.UNION:
+                _require(0 <= (branch := self._number()) < len(node.children))
+                digest = self._walk(node.children[branch])
+            case Step.ARRAY | Step.MAP:
+                digest = self._collection(node)
+            case Step.XID:
+                self._xid = self._number()
+            case Step.OP:
+                _require(len(op := self._sized()) == 1)
+                self._op = op[0]
+            case Step.REMARK:
+                self._remark()
+        if node.slot >= 0:
+            self._hashes[node.slot] = digest
+        return digest
+
+    def _collection(self, node: Node) -> int:
+        digest = 1
+        while count := self._number():
+            if count < 0:
+                self._number()  # the block's size
+            _require(abs(count) <= len(self._value) - self._at)
+            for _ in range(abs(count)):
+                if node.step is Step.ARRAY:
+                    digest = _mixed(digest, self._walk(node.children[0]))
+                else:
+                    digest = digest + _mixed(murmur2(self._sized(), self._seed), self._walk(node.children[0])) & MASK
+        return digest
+
+    def _remark(self) -> None:
+        """Only an approximate value's has a text, and that is part of the value."""
+        row, column, _ = self._sized(), self._sized(), self._sized()
+        if self._number():
+            text = self._sized()
+            if column in self._slots:
+                slot = self._slots[column] + len(self._slots) * (row == b"after")
+                self._hashes[slot] = _mixed(self._hashes[slot], murmur2(text, self._seed))
+
+    def _number(self) -> int:
+        bits = 0
+        for shift in range(0, 64, 7):
+            (byte,) = self._take(1)
+            bits |= (byte & 0x7F) << shift & (1 << 64) - 1
+            if byte < 0x80:
+                return bits >> 1 ^ -(bits & 1)
+        raise ValueError("the event does not fit its schema")
+
+    def _sized(self) -> bytes:
+        return self._take(self._number())
+
+    def _take(self, count: int) -> bytes:
+        _require(0 <= count <= len(self._value) - self._at)
+        self._at += count
+        return self._value[self._at - count : self._at]
+
+
+def _mixed(digest: int, part: int) -> int:
+    digest = (digest * MULTIPLIER + part + 1) & MASK
+    return digest ^ digest >> 15
+
+
+def _require(condition: bool) -> None:
+    if not condition:
+        raise ValueError("the event does not fit its schema")

@@ -1,0 +1,39 @@
+"""What a topic's records say of their rows, under whichever schemas they were written."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+
+from connector.avro._fingerprints import Gist
+from connector.avro.encode import Fingerprinter
+from connector.avro.outline import outline
+
+INSERT, UPDATE, DELETE, READ, TRUNCATE = b"cudrt"
+TOMBSTONE: Gist = (0, None, b"", b"")
+UNREADABLE: Gist = (READ, None, b"?", b"?")  # it stands for some row, and equals none
+
+
+class Gists:
+    def __init__(self, schema_of: Callable[[int], str | None], fields: Sequence[str] = (), seed: int = 0) -> None:
+        """Fingerprints cover these fields, with four bytes for each."""
+        self._schema_of = schema_of
+        self._fields = fields
+        self._seed = seed
+        self._readers: dict[bytes, Callable[[bytes], Gist]] = {}  # by frame
+
+    def of(self, values: Iterable[bytes | None]) -> list[Gist]:
+        gists, readers = [], self._readers
+        for value in values:
+            try:
+                gists.append(TOMBSTONE if value is None else (readers.get(value[:5]) or self._reader(value))(value))
+            except ValueError:
+                gists.append(UNREADABLE)
+        return gists
+
+    def _reader(self, value: bytes) -> Callable[[bytes], Gist]:
+        if len(value) < 5 or value[0]:
+            raise ValueError("it has no frame")
+        self._readers[value[:5]] = lambda _: UNREADABLE
+        if schema := self._schema_of(int.from_bytes(value[1:5])):
+            with suppress(ValueError):
+                self._readers[value[:5]] = Fingerprinter(outline(schema, self._fields), self._seed).read
+        return self._readers[value[:5]]

@@ -1,0 +1,102 @@
+"""An envelope's schema, reduced to what it takes to walk an event's bytes and to tell its columns apart."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import Any
+
+
+class Step(IntEnum):
+    """The compiled module has the same numbers."""
+
+    NOTHING = 0
+    FIXED = 1
+    NUMBER = 2
+    SIZED = 3
+    RECORD = 4
+    UNION = 5
+    ARRAY = 6
+    MAP = 7
+    XID = 8
+    OP = 9
+    REMARK = 10
+
+
+@dataclass(frozen=True)
+class Node:
+    step: Step
+    children: tuple["Node", ...] = ()
+    size: int = 0  # of FIXED
+    slot: int = -1  # of a column: its place in `before`, or the width and its place in `after`
+    names: tuple[str, ...] = field(default=(), compare=False)  # of a record's fields
+
+
+@dataclass(frozen=True)
+class Outline:
+    root: Node
+    fields: tuple[str, ...]  # that count, in the order of a fingerprint
+
+
+_PLAIN = {
+    "null": Node(Step.NOTHING),
+    "boolean": Node(Step.FIXED, size=1),
+    "float": Node(Step.FIXED, size=4),
+    "double": Node(Step.FIXED, size=8),
+    **dict.fromkeys(("int", "long", "enum"), Node(Step.NUMBER)),
+    **dict.fromkeys(("bytes", "string"), Node(Step.SIZED)),
+}
+
+
+def outline(schema: str, fields: Sequence[str]) -> Outline:
+    """Raises ValueError unless the schema is that of a change event."""
+    try:
+        envelope = _node(json.loads(schema), "", {})
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"{error} is not a type") from None
+    if not {"before", "after", "op"} <= set(envelope.names):
+        raise ValueError("it is not an envelope")
+    slots = {name: at for at, name in enumerate(fields)}
+
+    def marked(name: str, node: Node) -> Node:
+        if node.step is Step.UNION:
+            return replace(node, children=tuple(marked(name, branch) for branch in node.children))
+        members = zip(node.names, node.children, strict=False)
+        match name, node.step:
+            case (("before" | "after"), Step.RECORD):
+                offset = len(fields) * (name == "after")
+                columns = (replace(each, slot=offset + slots[n]) if n in slots else each for n, each in members)
+                return replace(node, children=tuple(columns))
+            case "source", Step.RECORD:
+                return replace(node, children=tuple(marked(f"source.{n}", each) for n, each in members))
+            case "source.txId", Step.NUMBER:
+                return Node(Step.XID)
+            case "op", Step.SIZED:
+                return Node(Step.OP)
+            case "remarks", Step.ARRAY:
+                return replace(node, children=(Node(Step.REMARK),))
+        return node
+
+    return Outline(replace(envelope, children=tuple(map(marked, envelope.names, envelope.children))), tuple(fields))
+
+
+def _node(avro: Any, namespace: str, named: dict[str, Node]) -> Node:
+    if isinstance(avro, list):
+        return Node(Step.UNION, tuple(_node(branch, namespace, named) for branch in avro))
+    if isinstance(avro, str):
+        return _PLAIN.get(avro) or named.get(f"{namespace}.{avro}") or named[avro]
+    kind = avro["type"]
+    if kind in ("array", "map"):
+        step, inner = (Step.ARRAY, "items") if kind == "array" else (Step.MAP, "values")
+        return Node(step, (_node(avro[inner], namespace, named),))
+    if kind not in ("record", "enum", "fixed"):
+        return _node(kind, namespace, named)
+    outer, _, name = avro["name"].rpartition(".")
+    namespace = outer or avro.get("namespace", namespace)
+    if kind == "record":
+        children = tuple(_node(each["type"], namespace, named) for each in avro["fields"])
+        node = Node(Step.RECORD, children, names=tuple(each["name"] for each in avro["fields"]))
+    else:
+        node = Node(Step.FIXED, size=avro["size"]) if kind == "fixed" else _PLAIN[kind]
+    named[f"{namespace}.{name}"] = node
+    return node

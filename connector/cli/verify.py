@@ -1,0 +1,73 @@
+import json
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from connector.cli.common import DEFAULT_CONFIG, ConfigOption, command
+from connector.cli.logs import printable
+from connector.cli.progress import progress_display
+from connector.model import counted
+
+if TYPE_CHECKING:
+    from connector.verify.report import Verdict
+
+SHOWN_KEYS = 20
+
+
+def verify(
+    table: Annotated[str | None, typer.Argument(metavar="TABLE", help="A captured table. Default: all.")] = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+    repair: Annotated[bool, typer.Option("--repair", help="Have the connector mend what differs.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON, with more keys.")] = False,
+    wait: Annotated[int, typer.Option(min=0, metavar="SECONDS", help="For a connector that is behind.")] = 60,
+) -> None:
+    """Compare each topic's latest state with its table, by key and content. Writes may go on meanwhile.
+
+    It exits 1 unless each table is shown to be equal, or is repaired.
+    """
+    with command(config) as file:
+        from connector.verify import command as work
+        from connector.verify.report import LIMITS
+
+        verdicts = []
+        for verdict in work.verify(file.settings(), table, repair=repair, wait_s=wait, show=progress_display()):
+            verdicts.append(verdict)
+            if not as_json:
+                print("\n".join(map(printable, _lines(verdict))), flush=True)
+        equal = all(verdict.outcome in ("equal", "repaired") for verdict in verdicts)
+        if as_json:
+            print(json.dumps({"equal": equal, "tables": list(map(asdict, verdicts)), "limits": LIMITS}, indent=2))
+        else:
+            print("\n".join(["", "What this cannot prove", *(f"  - {limit}" for limit in LIMITS), ""]))
+            print(_last_word([verdict.outcome for verdict in verdicts], repair=repair))
+        sys.exit(0 if equal else 1)
+
+
+def _lines(verdict: "Verdict") -> Iterator[str]:
+    if verdict.outcome == "unverified":
+        yield f"{verdict.table}: not verified, since {verdict.reason}"
+        return
+    outcome = {"equal": "equal", "repaired": f"{verdict.finding}, now repaired"}.get(verdict.outcome, verdict.finding)
+    yield f"{verdict.table}: {outcome} ({counted(verdict.rows, 'row')} against {verdict.topic}, at {verdict.position})"
+    for kind, named in verdict.faults.items():
+        for each in named.keys[:SHOWN_KEYS]:
+            key = " ".join(f"{column}={text}" for column, text in each.key.items())
+            detail = f": {', '.join(each.columns) or 'the record is unreadable'}" if kind == "differing" else ""
+            yield f"  {kind:10}{key}{detail}"
+        if named.keys and named.count > SHOWN_KEYS:
+            yield f"  {kind:10}and {named.count - SHOWN_KEYS:,} more"
+    yield from (f"  {note}" for note in verdict.notes)
+    if verdict.reason:
+        yield f"  Not repaired: {verdict.reason}"
+
+
+def _last_word(outcomes: list[str], *, repair: bool) -> str:
+    counts = ", ".join(f"{outcomes.count(outcome):,} {outcome}" for outcome in dict.fromkeys(outcomes))
+    advice = {
+        " To mend the topics: walferry verify --repair": "different" in outcomes and not repair,
+        " See `walferry status`, and try again, or with a longer --wait.": "unverified" in outcomes,
+    }
+    return f"{counted(len(outcomes), 'table')}: {counts or 'none'}." + "".join(text for text in advice if advice[text])

@@ -1,0 +1,134 @@
+"""Verifies one table after another, and asks for repairs."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+
+from connector.config import Settings
+from connector.core import resume, selection
+from connector.errors import Fatal
+from connector.kafka.commands import send_command
+from connector.links import Links
+from connector.model import JobProgress, Lsn, counted
+from connector.spool import check_directory
+from connector.state import Command
+from connector.verify import report
+from connector.verify.comparison import Comparison
+from connector.verify.report import Verdict
+from connector.verify.vigil import Unprovable, Vigil
+
+log = logging.getLogger(__name__)
+
+KEYS_BYTES_MAX = 300_000  # they travel in one record
+JOURNALLED_KEYS = 20
+
+_NOT_TAKEN = "the connector has not taken the request"
+
+Show = Callable[[list[JobProgress]], None]
+
+
+def verify(settings: Settings, table: str | None, *, repair: bool, wait_s: float, show: Show) -> Iterator[Verdict]:
+    check_directory(settings.spool.directory)
+    with ExitStack() as opened:
+        links = Links(settings, opened)
+        links.open_kafka()
+        _check_connector(links)
+        vigil = Vigil(links, wait_s)
+        if not vigil.is_running:
+            log.warning("The connector is not running, so only tables that have not changed since can be verified")
+        states = vigil.states.values()
+        chosen = [selection.captured(table, states)] if table else [s for s in states if s.captured and not s.absence]
+        for absence in () if table else (state.absence for state in states if state.captured and state.absence):
+            log.warning("Not verified: %s", absence)
+        for topic in sorted(state.topic for state in chosen):
+            verdict = _verdict(links, vigil, topic, show)
+            yield _repaired(links, vigil, verdict, show) if repair and verdict.outcome == "different" else verdict
+
+
+def _check_connector(links: Links) -> None:
+    settings, server = links.settings, links.stream.identify()
+    links.stream.close()  # it takes up a WAL sender
+    if not (checkpoint := links.checkpoint(settled=False)):
+        raise Fatal(f"The connector {settings.name} has never run.", "start it with `walferry run`.")
+    resume.check_owner(checkpoint, settings, server)
+    resume.with_mask(checkpoint, settings)
+    if checkpoint.config_fingerprint not in (None, resume.config_fingerprint(settings)):
+        raise Fatal(
+            "The connector last ran with another config, so its topics would differ from what this one asks.",
+            "verify with the connector's own config, or start the connector with this one first.",
+        )
+
+
+def _verdict(links: Links, vigil: Vigil, topic: str, show: Show) -> Verdict:
+    comparison, table = Comparison(links, vigil, topic, show), str(vigil.states[topic].table)
+    try:
+        found = comparison.run()
+    except Unprovable as error:
+        return Verdict(table, topic, "unverified", str(error))
+    finally:
+        show([])
+    found.missing.count += comparison.unwritable_rows
+    verdict = Verdict(
+        table,
+        topic,
+        "different" if found else "equal",
+        position=str(Lsn(comparison.snapshot.high_lsn)),
+        rows=comparison.rows,
+        overtaken=found.overtaken,
+        missing=report.named(found.missing, comparison.plan),
+        extra=report.named(found.extra, comparison.plan),
+        differing=report.named(found.differing, comparison.plan),
+    )
+    return replace(verdict, notes=list(_notes(links.settings, verdict, comparison)))
+
+
+def _notes(settings: Settings, verdict: Verdict, comparison: Comparison) -> Iterator[str]:
+    lacks = verdict.missing.count or verdict.differing.count
+    causes = {
+        f"{counted(verdict.overtaken, 'key')} changed meanwhile, and could not be judged.": verdict.overtaken,
+        "The table has no key, so rows are counted and not named.": verdict.faults and not comparison.plan.key,
+        f"The key of {counted(comparison.unwritable_rows, 'row')} cannot be written.": comparison.unwritable_rows,
+        "Kafka has removed the topic's oldest records.": verdict.faults and comparison.has_lost_its_start,
+        "`backfill` is off, so rows that never changed were not sent.": lacks and not comparison.entry.backfill,
+        "Rows may have been set aside: see `walferry tail --dead-letters`.": lacks and settings.on_bad_row != "stop",
+        "`on_truncate: ignore` keeps truncated rows.": verdict.extra.count and settings.on_truncate == "ignore",
+        "Another producer has written to the topic, and no repair can reach its keys.": any(
+            each.foreign for each in verdict.extra.keys
+        ),
+    }
+    return (note for note, holds in causes.items() if holds)
+
+
+def _repaired(links: Links, vigil: Vigil, verdict: Verdict, show: Show) -> Verdict:
+    log.info("Repairing %s: %s", verdict.topic, verdict.finding)
+    topic, key = links.own.commands, send_command(links.clients, links.own.commands, _repair(verdict).to_json())
+    try:
+        vigil.until(lambda: _NOT_TAKEN if key in links.reader.latest(topic, settled=True) else None)
+        vigil.at_rest(verdict.topic, anew=True)
+    except Unprovable as error:
+        return replace(verdict, reason=f"the repair is queued, but {error}")
+    again = _verdict(links, vigil, verdict.topic, show)
+    if again.outcome == "equal":
+        return replace(verdict, outcome="repaired")
+    return replace(verdict, reason=f"after the repair: {again.reason or again.finding}")
+
+
+def _repair(verdict: Verdict) -> Command:
+    keys = tuple(tuple(each.key.values()) for each in (*verdict.missing.keys, *verdict.differing.keys))
+    all_named = len(keys) == verdict.missing.count + verdict.differing.count
+    keyless = not any(named.keys for named in verdict.faults.values())
+    whole = keyless or not all_named or len(str(keys)) > KEYS_BYTES_MAX
+
+    def words(kind: str, named: report.Named) -> str:
+        shown = [", ".join(each.key.values())[:100] for each in named.keys[:JOURNALLED_KEYS]]
+        shown += ["..."] * (len(shown) < named.count)
+        return f"{named.count:,} {kind}" + ("" if keyless else f" ({'; '.join(shown)})")
+
+    return Command(
+        command="repair",
+        topic=verdict.topic,
+        keys=None if whole else keys,
+        sweep=bool(verdict.extra.keys),
+        finding=f"at {verdict.position}, " + ", ".join(words(*fault) for fault in verdict.faults.items()),
+    )

@@ -1,0 +1,184 @@
+"""Compares one table, as one snapshot sees it, with its topic at that position.
+
+An event belongs to that position if the snapshot saw its transaction, which only the transaction's id can tell
+(core/touches.py has why). An event without one, of a backfill or a sweep, belongs to it if it was written before the
+snapshot was taken.
+
+Agreement needs no more proof. A difference may only mean that the connector is behind. So it is reported only if it
+is still there once the connector has caught up, and has finished any backfill or sweep. A large value in an event
+may be newer than the event, so the connector must then also deliver what was committed until that event was sent.
+
+Shown by tests/system/test_verify.py.
+"""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from itertools import compress, groupby
+from operator import itemgetter
+
+from connector.avro import schema
+from connector.avro._fingerprints import Gist
+from connector.avro.encode import Transcoder
+from connector.avro.gists import Gists
+from connector.avro.plan import Plan
+from connector.core import keys
+from connector.errors import BadKey, Busy, Gone
+from connector.links import Links
+from connector.model import Batch, JobProgress, Record, Selection, Stamp
+from connector.postgres.rows import Reading
+from connector.survey import Candidate
+from connector.verify.piles import PAIR_OVERHEAD_BYTES, Piles
+from connector.verify.tally import Differences, KeyedTally, KeylessTally
+from connector.verify.vigil import Unprovable, Vigil
+
+READ_BYTES = 1 << 20
+PILE_BYTES = 24 << 20
+LOOKOUT_S = 0.2
+SILENCE_S_MAX = 30.0
+
+
+class Comparison:
+    def __init__(self, links: Links, vigil: Vigil, topic: str, show: Callable[[list[JobProgress]], None]) -> None:
+        self._links = links
+        self._vigil = vigil
+        self._topic = topic
+        self._show = show
+        self._seed = secrets.randbits(32)  # so that a collision of two values does not come again
+        self.rows = self.unwritable_rows = 0
+
+    def run(self) -> Differences:
+        with ExitStack() as self._opened:
+            self._vigil.until(self._read_table)
+            self._read_topic(settled=False)
+            found, may_change = self._tally.differences(), True
+            while found and may_change:
+                self._vigil.catch_up(self._topic)
+                may_change = self._read_topic(settled=True) > 0
+                if self._tally.is_void:
+                    raise Unprovable("the table was backfilled meanwhile")
+                found = self._tally.differences()
+            return found
+
+    @property
+    def has_lost_its_start(self) -> bool:
+        return any(span.start for span in self._before.values())
+
+    def _read_table(self) -> str | None:
+        """Returns what kept it from reading."""
+        links, candidate = self._links, self._vigil.at_rest(self._topic, anew=False)
+        assert candidate.table
+        self.plan, self.entry = self._plan(candidate), candidate.choice.entry
+        self._before = links.reader.spans(self._topic, settled=True)
+        self._read_to = {number: span.start for number, span in self._before.items()}
+        # Of the events so far, only theirs can be invisible. An old event's 32-bit id says nothing else.
+        self._running = {int(xid) for xid in links.facts.writers()}
+        try:
+            with closing(links.rows()) as rows, rows.reading(candidate.table.oid) as reading:
+                if reading.table.shape != candidate.table.shape:
+                    return "the table is being altered"
+                self.snapshot = reading.snapshot
+                self._read_rows(reading, rows.give_way)
+        except (Busy, Gone):
+            return "someone else needs a lock on the table"
+        return None
+
+    def _plan(self, candidate: Candidate) -> Plan:
+        state, table, fit = self._vigil.states[self._topic], candidate.table, candidate.fit
+        assert table and fit
+        frozen, shape, key = state.key, table.shape, None
+        if frozen:
+            columns = keys.follow_key(state, shape, table, [column.name for column in fit.key])
+            key = schema.key_layout(frozen.avro_schema, shape, [column.name for column in columns])
+        key_schema_id = frozen.schema_id if frozen else 0
+        return Plan(
+            self._topic, state.partitions, "", table.name, len(shape.columns), fit.layout, 0, key, key_schema_id
+        )
+
+    def _read_rows(self, reading: Reading, give_way: Callable[[], None]) -> None:
+        plan, carried = self.plan, {field.column for field in self.plan.value.fields}
+        selection = Selection([name if name in carried else None for name in reading.table.shape.column_names])
+        estimate = reading.estimate(selection, None)
+        self._begin_tally(max(estimate, sum(map(len, self._before.values()))))
+        transcoder, gists = Transcoder(plan), Gists(lambda _: plan.value.schema, self._fields, self._seed)
+        progress, looked_out_at = _Progress(self._show, f"read of {plan.table}", estimate), time.monotonic()
+        self.rows = self.unwritable_rows = 0
+        for lines in reading.everything(selection, READ_BYTES):
+            records = sorted(self._transcoded(transcoder, lines), key=itemgetter(3))
+            for partition, group in groupby(records, itemgetter(3)):
+                _, values, keys_, *_ = zip(*group, strict=False)
+                self._tally.add_rows(partition, keys_, gists.of(values))
+            self.rows += len(lines)
+            progress.advance(len(lines))
+            if (now := time.monotonic()) - looked_out_at >= LOOKOUT_S:
+                looked_out_at = now
+                give_way()
+
+    def _transcoded(self, transcoder: Transcoder, lines: list[bytes]) -> list[Record]:
+        records: list[Record] = []
+        try:
+            transcoder.rows(lines, Stamp(None, 0, 0, 0), 0, 0, records, ())
+        except BadKey:
+            if len(lines) > 1:
+                return [record for line in lines for record in self._transcoded(transcoder, [line])]
+            self.unwritable_rows += 1
+        return records
+
+    def _begin_tally(self, pairs: int) -> None:
+        self._opened.close()  # the piles of an earlier try
+        self._fields = [field.name for field in self.plan.value.fields]
+        self._gists = Gists(self._links.registry.schema, self._fields, self._seed)
+        size_bytes = pairs * (4 * len(self._fields) + 2 * PAIR_OVERHEAD_BYTES)
+        count, directory = size_bytes // PILE_BYTES // self.plan.partitions + 1, self._links.settings.spool.directory
+        kind = KeyedTally if self.plan.key else KeylessTally
+        self._tally = kind(lambda: self._opened.enter_context(closing(Piles(directory, count))))
+
+    def _read_topic(self, *, settled: bool) -> int:
+        """Reads on to the topic's end. Returns how many of those events belong to the snapshot."""
+        spans = list(self._unread(self._links.reader.spans(self._topic, settled=settled)))
+        progress = _Progress(self._show, f"read of the topic {self._topic}", sum(len(span) for _, span in spans))
+        seen, heard_at = 0, time.monotonic()
+        with closing(self._links.reader.batches(self._topic, spans)) as batches:
+            for batch in batches:
+                if batch.offsets or batch.keys:
+                    heard_at = time.monotonic()
+                elif time.monotonic() - heard_at > SILENCE_S_MAX:
+                    raise Unprovable("a Kafka transaction stays open in its topic")
+                seen += self._add(batch, self._gists.of(batch.values))
+                progress.advance(len(batch.offsets))
+        return seen
+
+    def _unread(self, spans: dict[int, range]) -> Iterator[tuple[int, range]]:
+        """Cut where the snapshot was taken. A keyless table's `t` is in partition 0, and so comes after all others."""
+        for number in sorted(spans, reverse=True):
+            start, stop = self._read_to.get(number, 0), spans[number].stop
+            cut = min(max(start, self._before.get(number, range(0)).stop), stop)
+            yield from ((number, range(start, cut)), (number, range(max(start, cut), stop)))
+            self._read_to[number] = max(start, stop)
+
+    def _add(self, batch: Batch, events: list[Gist]) -> int:
+        sees, running = self.snapshot.sees, self._running
+        is_old = batch.offsets.start < self._before.get(batch.partition, range(0)).stop
+        if is_old and running.isdisjoint(map(itemgetter(1), events)):
+            self._tally.add_events(batch.partition, batch.keys, events)
+            return len(events)
+        seen = [(is_old and xid not in running) or (xid is not None and sees(xid)) for _, xid, _, _ in events]
+        # A tombstone has no id. It says no more than the delete before it, and must not make that key `later`.
+        later = [not is_seen and op != 0 for is_seen, (op, _, _, _) in zip(seen, events, strict=True)]
+        for chosen, add in ((seen, self._tally.add_events), (later, self._tally.add_later_events)):
+            add(batch.partition, list(compress(batch.keys, chosen)), list(compress(events, chosen)))
+        return sum(seen)
+
+
+class _Progress:
+    def __init__(self, show: Callable[[list[JobProgress]], None], words: str, estimate: int) -> None:
+        self._show, self._words, self._estimate = show, words, estimate
+        self._began = self._shown_at = time.monotonic()
+        self._done = 0
+
+    def advance(self, count: int) -> None:
+        self._done += count
+        if (now := time.monotonic()) - self._shown_at >= LOOKOUT_S:
+            self._shown_at, rate = now, self._done / (now - self._began)
+            self._show([JobProgress(self._words, self._done, max(self._estimate, self._done), rate, None)])

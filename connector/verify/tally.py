@@ -1,0 +1,147 @@
+"""Holds a table's rows and its topic's events as fingerprints, and finds where they disagree.
+
+The rows are those of one snapshot. An event counts if that snapshot saw its transaction, and is `later` otherwise.
+"""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from connector.avro import gists
+from connector.avro._fingerprints import Gist
+from connector.core.jobs import KEYS_MAX
+from connector.verify.piles import PAIR_OVERHEAD_BYTES, Piles
+
+Keys = Sequence[bytes | None]
+
+
+class Example(NamedTuple):
+    key: bytes
+    partition: int
+    places: tuple[int, ...] = ()  # of the fields that differ
+
+
+@dataclass
+class Faults:
+    count: int = 0
+    examples: list[Example] = field(default_factory=list)
+
+    def add(self, example: Example) -> None:
+        self.count += 1
+        if len(self.examples) < KEYS_MAX:
+            self.examples.append(example)
+
+
+@dataclass
+class Differences:
+    missing: Faults = field(default_factory=Faults)
+    extra: Faults = field(default_factory=Faults)
+    differing: Faults = field(default_factory=Faults)
+    overtaken: int = 0  # keys that disagreed, and that a later event has settled
+
+    def __bool__(self) -> bool:
+        return bool(self.missing.count or self.extra.count or self.differing.count)
+
+
+class Tally(ABC):
+    def __init__(self, new_piles: Callable[[], Piles]) -> None:
+        self._table, self._topic = new_piles(), new_piles()
+        self.is_void = False  # a later event has made the comparison meaningless
+
+    @abstractmethod
+    def add_rows(self, partition: int, keys: Keys, rows: Sequence[Gist]) -> None: ...
+
+    @abstractmethod
+    def add_events(self, partition: int, keys: Keys, events: Sequence[Gist]) -> None: ...
+
+    @abstractmethod
+    def add_later_events(self, partition: int, keys: Keys, events: Sequence[Gist]) -> None: ...
+
+    @abstractmethod
+    def differences(self) -> Differences: ...
+
+
+class KeyedTally(Tally):
+    """A later event holds the whole row, and may have compacted its forerunner away. So its key raises no alarm."""
+
+    def __init__(self, new_piles: Callable[[], Piles]) -> None:
+        super().__init__(new_piles)
+        self._later = new_piles()
+
+    def add_rows(self, partition: int, keys: Keys, rows: Sequence[Gist]) -> None:
+        self._add(self._table, partition, keys, rows)
+
+    def add_events(self, partition: int, keys: Keys, events: Sequence[Gist]) -> None:
+        self._add(self._topic, partition, keys, events)
+
+    def add_later_events(self, partition: int, keys: Keys, events: Sequence[Gist]) -> None:
+        self._add(self._later, partition, keys, events)
+
+    def differences(self) -> Differences:
+        found = Differences()
+        self._later.places()
+        for place in sorted(self._table.places() | self._topic.places()):
+            rows, latest = dict(self._table.pile(place)), dict(self._topic.pile(place))
+            if rows == latest:
+                continue
+            later = dict(self._later.pile(place))
+            for key in sorted({key for key, _ in rows.items() ^ latest.items()}):
+                row, event = rows.get(key), latest.get(key)
+                if row == event:
+                    continue
+                if key in later:
+                    found.overtaken += 1
+                elif row is None or event is None:
+                    (found.extra if row is None else found.missing).add(Example(key, place[0]))
+                else:
+                    unequal = (at // 4 for at in range(0, len(event) - 3, 4) if row[at : at + 4] != event[at : at + 4])
+                    found.differing.add(Example(key, place[0], tuple(unequal)))
+        return found
+
+    @staticmethod
+    def _add(piles: Piles, partition: int, keys: Keys, events: Sequence[Gist]) -> None:
+        if not all(keys):  # another producer's, and no part of any row's state
+            events, keys = [event for key, event in zip(keys, events, strict=True) if key], list(filter(None, keys))
+        rows = [after if op in b"cur" else None for op, _, _, after in events]
+        size_bytes = _size_bytes(events) + sum(map(len, keys))  # type: ignore[arg-type]
+        piles.add(partition, zip(keys, rows, strict=True), size_bytes)  # type: ignore[arg-type]
+
+
+class KeylessTally(Tally):
+    """Equal rows cannot be told apart, so they are counted."""
+
+    def add_rows(self, partition: int, keys: Keys, rows: Sequence[Gist]) -> None:
+        self._table.add(0, [(row[3], 1) for row in rows], _size_bytes(rows))
+
+    def add_events(self, partition: int, keys: Keys, events: Sequence[Gist]) -> None:
+        counted: list[tuple[bytes, int]] = []
+        for op, _, before, after in events:
+            if op == gists.TRUNCATE:
+                self._topic.clear()
+                counted = []
+            if op in b"ud":
+                counted.append((before, -1))
+            if op in b"cur":
+                counted.append((after, 1))
+        self._topic.add(0, counted, _size_bytes(events))
+
+    def add_later_events(self, partition: int, keys: Keys, events: Sequence[Gist]) -> None:
+        # A backfill takes the place of some streamed changes, which our snapshot may have seen.
+        self.is_void |= any(op in b"rt" and xid is None for op, xid, _, _ in events)
+
+    def differences(self) -> Differences:
+        found = Differences()
+        for place in self._table.places() | self._topic.places():
+            surplus = Counter[bytes]()
+            for piles, sign in ((self._topic, 1), (self._table, -1)):
+                for row, count in piles.pile(place):
+                    surplus[row] += sign * count
+            found.extra.count += sum(count for count in surplus.values() if count > 0)
+            found.missing.count -= sum(count for count in surplus.values() if count < 0)
+        return found
+
+
+def _size_bytes(events: Sequence[Gist]) -> int:
+    return sum([len(event[3]) for event in events]) + len(events) * PAIR_OVERHEAD_BYTES

@@ -1,0 +1,86 @@
+"""Waits for the connector, for a limited time, and says why if that is in vain."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from connector.core import drift, jobs
+from connector.links import Links
+from connector.survey import Candidate
+
+log = logging.getLogger(__name__)
+
+POLL_S = 0.2
+ABSENT_S = 3.0  # a connector that only starts again is back sooner
+QUIET_S = 2.0
+
+NOT_RUNNING = "the connector is not running"
+
+
+class Unprovable(Exception):
+    """Nothing can be said of this table now. The text says why."""
+
+
+class Vigil:
+    def __init__(self, links: Links, wait_s: float) -> None:
+        self._links = links
+        self._wait_s = wait_s
+        self._surveyor = links.surveyor()
+        self._absent_since: float | None = None
+        self._digest: object = None
+        self.states = {state.topic: state for state in links.states(settled=False)}
+
+    @property
+    def is_running(self) -> bool:
+        slot = self._links.facts.slot(self._links.settings.slot)
+        return bool(slot and slot.active_pid)
+
+    def at_rest(self, topic: str, *, anew: bool) -> Candidate:
+        """Waits until the connector knows the table as it is, and has no backfill or sweep of it left."""
+        if anew or self._unrest(topic):
+            self.until(lambda: self._unrest_now(topic))
+        return self._candidates[topic]
+
+    def catch_up(self, topic: str) -> None:
+        """Waits until the topic has all that has happened to its table by now."""
+        links, lsn = self._links, self._links.present_lsn()
+
+        def lag() -> str | None:
+            checkpoint = links.checkpoint(settled=False)
+            behind = lsn - checkpoint.confirm_lsn if checkpoint else lsn
+            return f"the connector is {behind:,} bytes of WAL behind" if behind > 0 else None
+
+        self.until(lag)
+        self.at_rest(topic, anew=True)
+
+    def until(self, obstacle: Callable[[], str | None]) -> None:
+        began, said = time.monotonic(), False
+        while reason := obstacle():
+            now = time.monotonic()
+            self._absent_since = None if self.is_running else self._absent_since or now
+            if self._absent_since and now - self._absent_since >= min(ABSENT_S, self._wait_s):
+                raise Unprovable(f"{NOT_RUNNING}, and {reason.replace('the connector', 'it')}")
+            if now - began >= self._wait_s:
+                self._wait_s = 0  # or each further table would wait as long
+                raise Unprovable(reason)
+            if not said and (said := now - began >= QUIET_S):
+                log.info("Waiting, since %s", reason)
+            time.sleep(POLL_S)
+
+    def _unrest_now(self, topic: str) -> str | None:
+        self.states = {state.topic: state for state in self._links.states(settled=False)}
+        return self._unrest(topic)
+
+    def _unrest(self, topic: str) -> str | None:
+        state = self.states[topic]
+        if (digest := self._surveyor.digest(self.states)) != self._digest:
+            survey = self._surveyor.look(self.states, first_start=False)
+            self._digest, self._candidates = digest, {each.choice.topic: each for each in survey.candidates}
+        candidate = self._candidates.get(topic)
+        if not (candidate and (table := candidate.table) and candidate.fit and state.captured) or state.absence:
+            raise Unprovable(state.absence or "it cannot be captured as it is now, and `walferry check` says why")
+        member = self._links.publication.member(table.oid)
+        now = member and drift.see(table, candidate.fit.layout, member.token, candidate.choice.entry.where, state.seen)
+        if now != state.seen or table.oid != state.oid:
+            return "the connector has not yet noticed a change to the table"
+        return next((f"the {jobs.words(job, state.table)} is not finished" for job in state.jobs), None)
