@@ -5,7 +5,7 @@ PIN_ALIKE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --g
 	--custom-compile-command "make pins" --constraint requirements/dev.txt
 OLDER_POSTGRES := 14 15 16 17
 
-.PHONY: demo test test-full lint bench install schemas pins clean
+.PHONY: demo test test-full chaos fuzz lint bench install schemas pins clean
 
 demo: install
 	$(BIN)/walferry demo
@@ -16,6 +16,12 @@ test: install
 test-full: lint test
 	$(PYTEST) tests/slow
 	for version in $(OLDER_POSTGRES); do $(PYTEST) tests/system --postgres $$version -m "not any_postgres" || exit; done
+
+chaos: install
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+fuzz: install
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -48,14 +48,14 @@ class Walferry:
         }
         self._config(track).write_text(json.dumps(settings))
         if not track.snapshots:
-            self._spawn(track, "--until", "now").finish("make Walferry's slot")
+            self.spawn(track, "run", "--until", "now").finish("make Walferry's slot")
 
     def start(self, track: Track) -> Process:
-        return self._spawn(track)
+        return self.spawn(track, "run")
 
-    def _spawn(self, track: Track, *options: str) -> Process:
-        command = [sys.executable, "-m", "connector", "run", "-c", str(self._config(track)), *options]
-        return track.sandbox.supervisor.spawn("walferry", command)
+    def spawn(self, track: Track, command: str, *options: str) -> Process:
+        words = [sys.executable, "-m", "connector", command, "-c", str(self._config(track)), *options]
+        return track.sandbox.supervisor.spawn("walferry", words)
 
     @staticmethod
     def _config(track: Track) -> Path:

@@ -5,10 +5,10 @@ import statistics
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import takewhile
 
-from benchmarks.contenders import TABLE, Contender, Track
+from benchmarks.contenders import TABLE, Contender, Track, Walferry
 from benchmarks.watching import PATIENCE_S, TopicWatch, peak_memory_mb
 from connector.sandbox import Sandbox
 from connector.sandbox.processes import Process
@@ -18,6 +18,7 @@ Results = list[tuple[str, Figures]]
 
 RATE, WHOLE_RUN, MEMORY = "records/s", "s from start to end", "MB at the peak"
 P50, P99, BACK_AFTER, DOUBLED = "ms, p50", "ms, p99", "s from SIGKILL to the next event", "records doubled"
+ROWS = "rows/s"
 COMMITS_PER_S = 1000
 KILLS = 3
 
@@ -72,6 +73,31 @@ def huge(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Res
     """A backlog of one transaction."""
     rows = int(100_000 * scale) * 100
     return _backlog(sandbox, contenders, f"{_INSERT} FROM generate_series(1, {rows}::bigint) n", rows)
+
+
+def verify(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
+    """`walferry verify`, from its start to its exit, beside a COPY of the table and then a bare read of the topic."""
+    rows, walferry = int(100_000 * scale) * 100, Walferry()
+    with _tracks(sandbox, [walferry], snapshots=True) as (track,):
+        with sandbox.postgres.connect(track.database) as connection:
+            for statement in (f"{_INSERT} FROM generate_series(1, {rows}::bigint) n", "VACUUM ANALYZE", "CHECKPOINT"):
+                connection.execute(statement)
+        watch = TopicWatch(track)
+        walferry.prepare(track)
+        walferry.spawn(track, "run", "--until", "now").finish("load the table", None)
+        began, process, peak_mb = time.monotonic(), walferry.spawn(track, "verify"), 0.0
+        while process.exit_code is None:
+            with suppress(OSError, IndexError):  # it has just ended
+                peak_mb = peak_memory_mb(process)
+            time.sleep(0.02)
+        process.finish("verify the table")
+        verified_at = time.monotonic()
+        copy = ["-o", "/dev/null", "-c", f"COPY {TABLE} TO STDOUT", sandbox.postgres.dsn(track.database)]
+        sandbox.supervisor.spawn("psql", [sandbox.postgres.programs / "psql", *copy]).finish("copy the table", None)
+        watch.count(rows)
+        baseline = {ROWS: rows / (time.monotonic() - verified_at)}
+        watch.delete()
+    return [("walferry verify", {ROWS: rows / (verified_at - began), MEMORY: peak_mb}), ("COPY, then read", baseline)]
 
 
 def latency(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:

@@ -16,6 +16,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--postgres", type=int, default=18, help="the major version of PostgreSQL to test against")
+    parser.addoption("--seed", type=int, nargs="+", help="the seeds to simulate, in place of the usual ones")
     parser.addoption("--servers", choices=("local", "containers"), default="local", help="where the servers come from")
 
 

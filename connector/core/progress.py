@@ -166,6 +166,8 @@ class Progress:
             if not self._skipping:
                 self._position = self._commit_lsn, self._lsn, self._ordinal if self._lsn else 0
             self._published_lsn, self._published_us = self._commit_lsn, self._commit_us
+            # So that it is the first to come again: an empty transaction before it is sent only if it is streamed.
+            self.confirm_lsn = self._commit_lsn
             self._cut_details = Cut(message_lsn=self._message_lsn, counts=self.counts)
         return self.whole_transactions()
 

@@ -176,6 +176,7 @@ class _Progress:
         self._show, self._words, self._estimate = show, words, estimate
         self._began = self._shown_at = time.monotonic()
         self._done = 0
+        show([JobProgress(words, 0, estimate, 0.0, None)])
 
     def advance(self, count: int) -> None:
         self._done += count

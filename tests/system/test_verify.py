@@ -3,6 +3,7 @@ from confluent_kafka import Producer
 
 from tests.support.load import absent_standby, churn, fill
 from tests.support.outages import frozen_pids
+from tests.support.terminal import on_terminal
 from tests.support.waiting import wait_for
 
 
@@ -107,7 +108,8 @@ def test_a_keyless_table_is_a_multiset(rig):
 
     assert (verdict["outcome"], verdict["extra"]["count"], verdict["missing"]["count"]) == ("repaired", 1, 0)
     rig.stop(connector)
-    rig.assert_topic_equals_table("bag")
+    truncate, *rows = rig.events("bag")[-4:]
+    assert (truncate.op, sorted(event.after["v"] for event in rows)) == ("t", [1, 1, 4])
 
 
 @pytest.mark.any_postgres
@@ -176,3 +178,13 @@ def test_a_compacted_topic(rig):
     wait_for(compacted, "compaction")
     assert rig.verify()["public.t"]["rows"] == 25
     rig.stop(connector)
+
+
+@pytest.mark.any_postgres
+def test_a_terminal_shows_a_bar(rig):
+    fill(rig, 10)
+    rig.run()
+    with on_terminal(rig, "verify") as screen:
+        wait_for(lambda: "1 table: 1 equal" in screen(), "the verdict")
+        assert "━" in screen()
+        assert "read of " in screen()

@@ -89,7 +89,7 @@ def test_a_slow_transaction_is_cut_before_kafka_times_it_out():
     assert bench.commits() == []
     bench.outbox.tick(35)
     ((records, reached),) = bench.commits()
-    assert (len(records), reached.position, reached.confirm_lsn) == (2, (200, 2, 0), 0)
+    assert (len(records), reached.position, reached.confirm_lsn) == (2, (200, 2, 0), 200)
 
 
 def test_idle_advances_are_checkpointed_at_most_every_ten_seconds():

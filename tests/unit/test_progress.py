@@ -41,7 +41,7 @@ def test_a_checkpoint_of_whole_transactions_leaves_out_the_open_one():
     progress.change(250)
     whole, cut = progress.whole_transactions(), progress.cut()
     assert (whole.position, whole.published_lsn, whole.confirm_lsn) == ((200, 110, 0), 210, 210)
-    assert (cut.position, cut.published_lsn, cut.confirm_lsn) == ((300, 250, 0), 300, 210)
+    assert (cut.position, cut.published_lsn, cut.confirm_lsn) == ((300, 250, 0), 300, 300)
 
 
 def test_keepalives_advance_only_forwards_and_between_transactions():

@@ -1,0 +1,1 @@
+"""The fault campaign on real servers. docs/testing.md has the method."""

@@ -1,0 +1,68 @@
+"""One seed's campaign. The seed picks the workload and the faults; the machine still picks their timing."""
+
+import random
+import sys
+import time
+from collections import Counter
+from typing import NamedTuple
+
+from tests.chaos import ledger, workload
+from tests.chaos.faults import FAULTS
+from tests.chaos.stage import Stage
+
+BACKFILL_EVERY_S = 20
+
+
+class Outcome(NamedTuple):
+    faults: Counter
+    events: Counter
+    longest_wait_s: float  # from the healing of a fault until all is delivered
+
+
+def campaign(seed, faults_max, seconds_max):
+    chance = random.Random(seed)
+    with Stage() as stage:
+        stage.open(two_phase=seed % 2 == 1)
+        rig = stage.rig
+        try:
+            rig.sql(workload.SCHEMA)
+            stage.connector = rig.start(backfilled=False)
+            with workload.running(stage, seed):
+                faults, longest_wait_s = _strike(stage, seed, chance, faults_max, time.monotonic() + seconds_max)
+            rig.stop(stage.connector)
+            rig.configure(backfill={"rows_per_second": None})
+            rig.run()
+            events = ledger.judge(rig)
+            assert {verdict["outcome"] for verdict in rig.verify().values()} == {"equal"}
+            assert not any("Traceback" in connector.output() for connector in rig.connectors)
+        except BaseException as error:
+            rig.end_connectors()
+            error.add_note(f'Run it again with: make chaos ARGS="--seed {seed} --faults {faults_max}"')
+            raise
+    return Outcome(faults, events, longest_wait_s)
+
+
+def _strike(stage, seed, chance, faults_max, deadline):
+    faults, deck, longest_wait_s, asked_at = Counter(), [], 0.0, time.monotonic()
+    while faults.total() < faults_max and time.monotonic() < deadline:
+        deck = deck or _shuffled(chance)
+        fault = FAULTS[name := deck.pop()][0]
+        print(f"{time.strftime('%X')} seed {seed}, fault {faults.total() + 1}: {name}", file=sys.stderr)
+        fault(stage, random.Random(chance.random()))
+        faults[name] += 1
+        if chance.random() < 0.3:  # the next one strikes the recovery from this one
+            time.sleep(chance.random())
+            continue
+        healed_at = time.monotonic()
+        stage.wait_for_delivery()
+        longest_wait_s = max(longest_wait_s, time.monotonic() - healed_at)
+        if healed_at - asked_at > BACKFILL_EVERY_S:
+            asked_at = healed_at
+            stage.rig.spawn("items" if faults.total() % 3 else "bag", command="backfill")
+    stage.wait_for_delivery()
+    return faults, longest_wait_s
+
+
+def _shuffled(chance):
+    deck = [name for name, (_, count) in FAULTS.items() for _ in range(count)]
+    return chance.sample(deck, len(deck))

@@ -1,0 +1,134 @@
+"""The application. Its triggers note each change in a ledger, in the change's own transaction."""
+
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+import psycopg
+
+IDS, CLIENTS = 3000, 3
+SCHEMA = f"""
+    CREATE SCHEMA audit;
+    CREATE SEQUENCE audit.versions;
+    CREATE TABLE audit.ledger (entry bigserial, table_name text, op text, id int, version bigint);
+    CREATE TABLE pulse (id serial PRIMARY KEY);
+    CREATE TABLE items (id int PRIMARY KEY, version bigint DEFAULT nextval('audit.versions'), large text);
+    CREATE TABLE scratch (LIKE items INCLUDING ALL);
+    CREATE TABLE bag (LIKE items INCLUDING DEFAULTS);
+    ALTER TABLE bag REPLICA IDENTITY FULL;
+    ALTER TABLE items ALTER large SET STORAGE EXTERNAL;
+    INSERT INTO items SELECT n, 0, repeat('x', 3000 * (n % 10 = 0)::int) FROM generate_series(0, {IDS}, 2) n;
+    CREATE FUNCTION audit.stamp() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        NEW.version := nextval('audit.versions');
+        RETURN NEW;
+    END $$;
+    CREATE FUNCTION audit.note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        INSERT INTO audit.ledger (table_name, op, id, version)
+        SELECT TG_TABLE_NAME, op, id, version FROM (VALUES
+            ('t', NULL::int, NULL::bigint, TG_OP = 'TRUNCATE'),
+            ('d', OLD.id, NULL, TG_OP = 'DELETE' OR OLD.id <> NEW.id),
+            ('c', NEW.id, NEW.version, TG_OP = 'INSERT' OR OLD.id <> NEW.id),
+            ('u', NEW.id, NEW.version, OLD.id = NEW.id)
+        ) AS each (op, id, version, happened) WHERE happened;
+        RETURN NULL;
+    END $$;
+""" + "".join(
+    f"""
+    CREATE TRIGGER stamp BEFORE UPDATE ON {table} FOR EACH ROW EXECUTE FUNCTION audit.stamp();
+    CREATE TRIGGER note AFTER INSERT OR UPDATE OR DELETE ON {table} FOR EACH ROW EXECUTE FUNCTION audit.note();
+    CREATE TRIGGER emptied AFTER TRUNCATE ON {table} EXECUTE FUNCTION audit.note();
+    """
+    for table in ("items", "scratch", "bag")
+)
+STATEMENTS = {
+    "INSERT INTO {table} (id, large) VALUES ({id}, 'small') ON CONFLICT DO NOTHING": 30,
+    "INSERT INTO {table} (id, large) VALUES ({id}, repeat(md5('{id}'), 100)) ON CONFLICT DO NOTHING": 10,
+    "UPDATE {table} SET version = 0 WHERE id BETWEEN {id} AND {id} + 5": 30,
+    "UPDATE {table} SET large = repeat(md5('{other}'), 100) WHERE id = {id}": 10,
+    "UPDATE {table} SET id = {other} WHERE id = {id} AND NOT EXISTS (SELECT FROM {table} WHERE id = {other})": 15,
+    "DELETE FROM {table} WHERE id BETWEEN {id} AND {id} + 1": 15,
+    "UPDATE {table} SET version = 0 WHERE id BETWEEN {id} AND {id} + 700": 1,  # streamed, and cut
+    "COPY": 2,
+}
+
+
+@contextmanager
+def running(stage, seed):
+    done = threading.Event()
+    with ThreadPoolExecutor(CLIENTS + 1) as pool:
+        works = [_transact] * CLIENTS + [_migrate]
+        clients = [
+            pool.submit(_client, stage, done, number, random.Random(f"{seed} {number}"), work)
+            for number, work in enumerate(works)
+        ]
+        try:
+            yield
+        finally:
+            done.set()
+        for client in clients:
+            client.result()
+
+
+def _client(stage, done, number, chance, work):
+    while True:
+        with suppress(psycopg.OperationalError), stage.connect() as connection:
+            connection.execute("SET lock_timeout = '500ms'")
+            if connection.execute(f"SELECT FROM pg_prepared_xacts WHERE gid = 'client {number}'").rowcount:
+                _decide(connection, number, chance)
+            while not done.wait(chance.expovariate(10 if work is _transact else 0.2)):
+                try:
+                    work(connection, number, chance)
+                except (psycopg.errors.UniqueViolation, psycopg.errors.LockNotAvailable):
+                    connection.execute("ROLLBACK")
+            return
+
+
+def _transact(connection, number, chance):
+    connection.execute("BEGIN")
+    for _ in range(chance.choice([1, 1, 2, 6])):
+        if savepoint := chance.random() < 0.25:
+            connection.execute("SAVEPOINT s")
+        _write(connection, chance)
+        if savepoint:
+            connection.execute(chance.choice(["ROLLBACK TO s", "RELEASE s"]))
+    if chance.random() < 0.15:
+        connection.execute(f"PREPARE TRANSACTION 'client {number}'")
+        connection.execute(f"SELECT pg_sleep({chance.random() / 3})")
+        _decide(connection, number, chance)
+    else:
+        connection.execute("ROLLBACK" if chance.random() < 0.1 else "COMMIT")
+
+
+def _decide(connection, number, chance):
+    connection.execute(f"{'ROLLBACK' if chance.random() < 0.2 else 'COMMIT'} PREPARED 'client {number}'")
+
+
+def _write(connection, chance):
+    (statement,) = chance.choices(list(STATEMENTS), list(STATEMENTS.values()))
+    table, id_ = chance.choice(["items", "items", "items", "scratch", "bag"]), chance.randrange(IDS)
+    if statement != "COPY":
+        connection.execute(statement.format(table=table, id=id_, other=chance.randrange(IDS)))
+        return
+    # The rows of a COPY share WAL records only if no default has to be worked out for each.
+    free = connection.execute(f"SELECT generate_series({id_}, {id_} + 250) EXCEPT SELECT id FROM {table}").fetchall()
+    versions = connection.execute(
+        "SELECT nextval('audit.versions') FROM generate_series(1, %s)", [len(free)]
+    ).fetchall()
+    with connection.cursor().copy(f"COPY {table} (id, version) FROM STDIN") as copy:
+        for row, version in zip(free, versions, strict=True):
+            copy.write_row(row + version)
+
+
+def _migrate(connection, number, chance):
+    column = f"extra_{chance.randrange(3)}"
+    statements = [
+        "TRUNCATE scratch",
+        "TRUNCATE bag",
+        f"ALTER TABLE items ADD IF NOT EXISTS {column} int",
+        f"ALTER TABLE items ADD IF NOT EXISTS {column} int DEFAULT {chance.randrange(100)}",
+        f"ALTER TABLE items DROP IF EXISTS {column}",
+        f"ALTER TABLE scratch ADD IF NOT EXISTS {column} int DEFAULT (random() * 100)::int",
+        f"ALTER TABLE scratch DROP IF EXISTS {column}",
+    ]
+    connection.execute(chance.choice(statements))

@@ -1,0 +1,1 @@
+"""Fuzzes the compiled module with atheris, under AddressSanitizer. docs/testing.md has the method."""

@@ -1,0 +1,50 @@
+"""Builds the module with the sanitizer, and runs each target in a process of its own."""
+
+import argparse
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import atheris
+
+from connector.sandbox import programs
+
+FOLDER = Path("build/fuzz")
+TARGETS = ("pgoutput", "copy", "array", "event")
+
+
+def build():
+    clang = shutil.which("clang") or programs.from_conda_forge("clang", ["clang=17"]) / "bin" / "clang"
+    source, module = FOLDER / "_compiled.c", FOLDER / "_compiled.so"
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    subprocess.run([sys.executable, "-m", "cython", "connector/avro/_compiled.pyx", "-o", source], check=True)
+    options = ["-g", "-O1", "-w", "-shared", "-fPIC", "-fsanitize=address,fuzzer-no-link", "-fno-sanitize-link-runtime"]
+    subprocess.run([clang, *options, f"-I{sysconfig.get_path('include')}", source, "-o", module], check=True)
+    return module
+
+
+def fuzz(module, target, seconds, seed):
+    environment = {
+        "LD_PRELOAD": str(Path(atheris.path()) / "asan_with_fuzzer.so"),
+        "ASAN_OPTIONS": "detect_leaks=0",  # the interpreter frees little at its end
+        "PYTHONMALLOC": "malloc",  # or the sanitizer could not see where an object ends
+    }
+    (corpus := FOLDER / target).mkdir(exist_ok=True)
+    options = [f"-max_total_time={seconds}", f"-seed={seed}", "-max_len=400", f"-artifact_prefix={corpus}-"]
+    command = [sys.executable, "-m", "tests.fuzz.targets", module, target, corpus, *options]
+    run = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, errors="replace")
+    if run.returncode or not (done := re.search(r"#(\d+)\s+DONE\s+cov: (\d+)", run.stderr)):
+        sys.exit(f"{run.stdout[-4000:]}{run.stderr[-6000:]}")
+    print(f"{target}: {int(done[1]):,} inputs reached {done[2]} edges, with no fault", flush=True)
+
+
+parser = argparse.ArgumentParser(prog="make fuzz ARGS=", description=__doc__)
+parser.add_argument("--seconds", type=int, default=60, help="for each target")
+parser.add_argument("--seed", type=int, default=1)
+arguments, built = parser.parse_args(), build()
+for each in TARGETS:
+    fuzz(built, each, arguments.seconds, arguments.seed)

@@ -1,0 +1,62 @@
+"""An input's first byte picks a plan. The rest must give the twin's records, or the twin's error."""
+
+import sys
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+
+import atheris
+
+MODULE = "connector.avro._compiled"
+EXAMPLES = [
+    *(b"t", b"-12", b"1.5e+10", b"-$1,234.50", b"0044-03-15 BC", b"01:02:03.04", b"2020-01-02 03:04:05.6+00"),
+    *(b"2020-01-02 03:04:05", b"\\x00ff", b"[1,2.5]", b"-12.30", b"NaN", b"infinity", "größe 😀".encode()),
+]
+
+
+def main(module_path, target, corpus, *options):
+    spec = spec_from_file_location(MODULE, module_path)
+    sys.modules[MODULE] = module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[MODULE])
+    from tests.support import twins, wire
+
+    text = next(type_ for type_ in twins.TYPES if type_.base == "text")
+    if target == "array":
+        plans = [twins.plan_for([type_]) for type_ in twins.TYPES if type_.element]
+    else:
+        plans = [twins.plan_for([type_, text], key_width) for type_ in twins.TYPES for key_width in (0, 1)]
+    pairs = [twins.Twins(plan) for plan in plans]
+
+    def inserted(*values):
+        return wire.xlog(1, wire.insert(1, values))
+
+    def check(data):
+        at, body = int.from_bytes(data[:1]) % len(plans), data[1:]
+        match target:
+            case "pgoutput":
+                pairs[at].agree(body)
+            case "copy":
+                pairs[at].agree_on_rows([body])
+            case "array":
+                pairs[at].agree(inserted(body))
+            case "event":
+                twins.agree_on_fingerprints(plans[at], body, 1)
+
+    def examples(at, value):
+        match target:
+            case "pgoutput":
+                return [wire.xlog(1, wire.update(1, [value, wire.UNCHANGED], [value, None])), inserted(value, b"x")]
+            case "copy":
+                return [value.replace(b"\\", b"\\\\") + b"\ta\\nb\n"]
+            case "array":
+                return [b'[0:1]={{"%s",NULL},{%s}}' % (value.replace(b"\\", b"\\\\"), value)]
+        records = pairs[at].agree(inserted(b"{%s}" % value if "array" in plans[at].value.schema[:400] else value, b"x"))
+        return [] if isinstance(records, str) else [records[0][1]]
+
+    seeds = (bytes([at]) + body for at in range(len(plans)) for value in EXAMPLES for body in examples(at, value))
+    for number, seed in enumerate(seeds):
+        (Path(corpus) / f"example-{number}").write_bytes(seed)
+    atheris.Setup([sys.argv[0], corpus, *options], check)
+    atheris.Fuzz()
+
+
+main(*sys.argv[1:])

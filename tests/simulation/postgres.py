@@ -1,0 +1,251 @@
+"""The adapters to the simulated PostgreSQL. `link.call()` takes time, and is where a fault can strike."""
+
+from contextlib import contextmanager
+from dataclasses import replace
+
+from greenlet import getcurrent
+
+from connector.errors import Busy, Transient
+from connector.model import (
+    Attribute,
+    ColumnType,
+    Cursor,
+    Identity,
+    Listed,
+    Member,
+    Page,
+    Server,
+    Slot,
+    Snapshot,
+    Table,
+    TableName,
+    Timeline,
+    UniqueIndex,
+    Wal,
+)
+from tests.simulation.database import BAG, KEYED
+from tests.simulation.walsender import INT4, TEXT, Walsender
+
+TYPES = {INT4: ColumnType("integer", "int4"), TEXT: ColumnType("text", "text")}
+PLACES = {"id": 0, "v": 1, "large": 2}
+
+
+def _table(oid, name, columns, identity, indexes):
+    attributes = tuple(
+        Attribute(number, column, TYPES[TEXT if column == "large" else INT4], True, "", True, "1", False, {})
+        for number, column in enumerate(columns, 1)
+    )
+    listed = Listed(oid, TableName("public", name), "r", True, ())
+    return Table(listed, identity, attributes, indexes, 1, "", True, True, True, False)
+
+
+TABLES = {
+    KEYED: _table(KEYED, "keyed", PLACES, Identity.DEFAULT, (UniqueIndex("pkey", ("id",), True, True, False),)),
+    BAG: _table(BAG, "bag", ["v", "large"], Identity.FULL, ()),
+}
+
+
+class Connections:
+    """All that one session has open. They break together."""
+
+    def __init__(self, process):
+        self.process, self.world, self.database = process, process.world, process.database
+        self.is_broken = False
+
+    def call(self):
+        self.process.call()
+        if self.is_broken:
+            raise Transient("PostgreSQL hung up")
+
+    def close(self):
+        database, self.is_broken = self.database, True
+        if database.lock_holder is self:
+            database.lock_holder = None
+        if database.slot_reader is self:
+            database.slot_reader = None
+        for readers in database.readers.values():
+            readers -= {reading for reading in readers if reading.link is self}
+
+
+class Adapter:
+    def __init__(self, link):
+        self.link, self.world, self.database = link, link.world, link.database
+
+    def close(self):
+        pass
+
+
+class Stream(Adapter):
+    _sender = _waiter = None
+    _woken = False
+
+    def try_lock(self, name):
+        self.link.call()
+        self.database.lock_holder = self.database.lock_holder or self.link
+        return self.database.lock_holder is self.link
+
+    def identify(self):
+        self.link.call()
+        return Server("1", (Timeline(1, 0),), "db", self.database.end_lsn, 18)
+
+    def create_slot(self, name, still_waiting, *, two_phase):
+        database = self.database
+        database.makes_slot = True
+        while database.running:
+            self.world.sleep(0.05)
+        database.makes_slot = False
+        if not self.link.is_broken:
+            database.slot = Slot("pgoutput", "db", database.end_lsn, False, two_phase, True, None)
+        self.link.call()
+        return database.slot.confirmed_lsn
+
+    def start(self, slot, publication, lsn, options):
+        self.link.call()
+        self.database.slot_reader = self.link
+        self._sender = Walsender(self.world, self.database, max(lsn, self.database.slot.confirmed_lsn), options)
+
+    def receive(self):
+        self.link.call()
+        messages, wanted = [], self.world.chance.choice([1, 3, 10, 100])
+        while len(messages) < wanted:
+            self._sender.decode()
+            if not self._sender.out:
+                break
+            messages.append(self._sender.out.pop(0))
+        return messages
+
+    def wait(self, timeout_s, *, for_messages):
+        if not self._woken:
+            self._waiter = getcurrent()
+            self.world.sleep(min(timeout_s, 0.03) if for_messages else timeout_s)
+        self._waiter, self._woken = None, False
+        self.link.process.call()
+
+    def wake(self):
+        self._woken = True
+        if self._waiter:
+            self.world.wake(self._waiter)
+
+    def answer(self, keepalive):
+        pass
+
+    def confirm(self, lsn):
+        self.link.call()
+        database = self.database
+        database.slot_history.append(database.slot)
+        database.slot = replace(database.slot, confirmed_lsn=max(lsn, database.slot.confirmed_lsn))
+
+    def say_goodbye(self):
+        pass
+
+
+class Facts(Adapter):
+    def check(self):
+        self.link.call()
+
+    check_room_for_slot = check
+
+    def slot(self, name):
+        self.link.call()
+        return self.database.slot and replace(self.database.slot, active_pid=1 if self.database.slot_reader else None)
+
+    def present_lsn(self):
+        self.link.call()
+        return self.database.end_lsn
+
+    def wal(self):
+        return Wal(lsn := self.present_lsn(), lsn, 8192, 1 << 24)
+
+    def hasten_flush(self, lsn):
+        return True
+
+    def aborted(self, xids):
+        self.link.call()
+        return {xid % 2**32 for xid in self.database.aborted} & set(xids)
+
+    def writers(self):
+        self.link.call()
+        return {str(xid): "a transaction" for xid in self.database.running}
+
+
+class Catalog(Adapter):
+    def listing(self):
+        self.link.call()
+        return [table.listed for table in TABLES.values()]
+
+    def digest(self, oids):
+        self.link.call()
+
+    def tables(self, oids, *, with_partitions):
+        self.link.call()
+        return {oid: TABLES[oid] for oid in oids}
+
+    def column_type(self, oid, modifier, remembered, announced):
+        return TYPES[oid]
+
+
+class Publication(Adapter):
+    def read(self):
+        self.link.call()
+        return True
+
+    def member(self, oid):
+        return Member("1", filtered=False, all_columns=True)
+
+    def check(self, *, first_start):
+        pass
+
+    def check_table(self, table, where):
+        pass
+
+    def set_tables(self, tables, unchanged, *, patient):
+        self.link.call()
+        return set()
+
+
+class Rows(Facts):
+    def is_durable(self, lsn):
+        return True
+
+    def give_way(self):
+        self.link.call()
+
+    def snapshot(self):
+        self.link.call()
+        return Reading(self.link, KEYED).snapshot
+
+    @contextmanager
+    def reading(self, oid):
+        self.link.call()
+        if self.database.is_locked(oid):
+            raise Busy
+        self.database.readers[oid].add(reading := Reading(self.link, oid))
+        try:
+            yield reading
+        finally:
+            self.database.readers[oid].discard(reading)
+
+
+class Reading(Adapter):
+    def __init__(self, link, oid):
+        super().__init__(link)
+        self.table, self._rows = TABLES[oid], sorted(self.database.visible[oid].values())
+        self.snapshot = Snapshot(self.database.next_xid, frozenset(self.database.running), self.database.end_lsn)
+
+    def estimate(self, selection, after):
+        return len(self._rows)
+
+    def page(self, selection, after, rows_max, bytes_max):
+        rows = [row for row in self._selected(selection) if not after or row[0] > int(after.values[0])][:rows_max]
+        return Page(_lines(rows, selection), Cursor("id", (str(rows[-1][0]),)) if len(rows) == rows_max else None)
+
+    def everything(self, selection, bytes_max):
+        yield _lines(self._selected(selection), selection)
+
+    def _selected(self, selection):
+        self.link.call()
+        return [row for row in self._rows if not selection.keys or (str(row[0]),) in selection.keys]
+
+
+def _lines(rows, selection):
+    return ["\t".join(str(row[PLACES[name]]) for name in selection.columns).encode() + b"\n" for row in rows]

@@ -1,0 +1,77 @@
+"""One seed's run: writes and faults for a while, then calm until all is delivered, and then the judge."""
+
+import logging
+from collections import Counter
+from contextlib import closing
+from functools import partial
+
+from connector.config import Settings
+from connector.errors import Fatal
+from connector.state import Command
+from tests.simulation import workload
+from tests.simulation.database import Database
+from tests.simulation.judge import judge
+from tests.simulation.kafka import Broker, Entry, Outcome
+from tests.simulation.process import Process
+from tests.simulation.world import World
+
+STORM_S = 2.5
+PROCESSES_MAX = 3
+
+
+def simulate(seed):
+    """Returns the counts of faults and of events. A failure names the seed."""
+    logging.disable()
+    try:
+        with closing(World(seed)) as world:
+            return Run(world).play()
+    except (AssertionError, Fatal) as error:
+        raise AssertionError(f"{error}\nReplay it with: pytest tests/simulation -k seeds --seed {seed}") from error
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+class Run:
+    def __init__(self, world):
+        chance = world.chance
+        self.world, self.broker = world, Broker()
+        self.database = Database(first_xid=chance.choice([1000, 2**32 - 60]))
+        self.faults, self.has_faults, self.luck = Counter(), True, chance.choice([0.5, 1, 3])
+        self.processes = []
+        self.settings = Settings.model_validate(
+            {
+                "name": "sim",
+                "postgres": {"dsn": "unused", "streaming": not world.one_in(4), "two_phase": world.one_in(2)},
+                "tables": ["public.*"],
+                "spool": {"max_bytes": chance.choice([1500, 10**9, 10**9])},
+                "kafka": {"bootstrap_servers": "unused", "max_transaction_records": chance.choice([3, 7, 20, 1000])},
+                "schema_registry": {"url": "http://unused"},
+            }
+        )
+
+    def replace(self, process):
+        """A zombie lives on beside its successor."""
+        self.processes = [each for each in self.processes if not each.is_dead]
+        if len(self.processes) < PROCESSES_MAX:
+            self.processes.append(Process(self))
+
+    def play(self):
+        world, database = self.world, self.database
+        workload.fill(world, database)
+        clients = [world.spawn(partial(workload.client, world, database, STORM_S)) for _ in range(3)]
+        clients.append(world.spawn(self._ask_for_backfills))
+        self.processes.append(Process(self))
+        world.run(lambda: all(client.dead for client in clients), deadline_s=60)
+        self.has_faults = False
+        for process in self.processes:
+            process.kill()
+        last = Process(self, until="now")
+        world.run(lambda: last.has_arrived, deadline_s=60)
+        return self.faults + judge(database, self.broker)
+
+    def _ask_for_backfills(self):
+        while self.world.now < STORM_S:
+            self.world.sleep(self.world.chance.expovariate(2))
+            command = Command(command="backfill", topic=f"sim.public.{'bag' if self.world.one_in(3) else 'keyed'}")
+            for log in self.broker.logs.get("sim.commands", ()):
+                log.append(Entry(b"%d" % len(log), command.to_json(), Outcome(committed=True)))

@@ -1,0 +1,93 @@
+from collections import Counter
+from itertools import count
+
+import pytest
+
+from connector.core.progress import ALREADY_DELIVERED, Progress
+from connector.core.touches import Touches
+from connector.kafka.writer import Writer
+from connector.pipeline import Pipeline
+from connector.spool import Spool
+from tests.simulation.run import simulate
+
+SEEDS, SHARE = 300, 50
+COVERED = {
+    *("kill", "zombie", "hang-up", "PostgreSQL crash", "a commit whose answer is lost", "a commit that is sent twice"),
+    *("c", "u", "d", "r", "swept", "fetched", "keyless t", "keyless r", "keyless u"),
+}
+
+
+def pytest_generate_tests(metafunc):
+    if "seeds" in metafunc.fixturenames:
+        shares = [range(first, first + SHARE) for first in range(0, SEEDS, SHARE)]
+        metafunc.parametrize("seeds", [chosen] if (chosen := metafunc.config.getoption("--seed")) else shares, ids=str)
+
+
+def test_seeds(seeds):
+    seen = sum(map(simulate, seeds), Counter())
+    assert len(seeds) < SHARE or seen.keys() >= COVERED
+
+
+def test_a_cut_is_resumed_though_an_empty_transaction_before_it_is_only_now_streamed():
+    simulate(897)
+
+
+def test_a_seed_replays_exactly():
+    assert simulate(7) == simulate(7) != simulate(8)
+
+
+def assert_caught(symptom):
+    with pytest.raises(AssertionError, match=f"(?s)({symptom}).*--seed \\d+"):
+        for seed in range(SEEDS):
+            simulate(seed)
+
+
+def test_it_catches_a_confirm_before_the_acknowledgement(monkeypatch):
+    monkeypatch.setattr(Pipeline, "_confirm", lambda self: self._stream.confirm(self._progress.slot_lsn))
+    assert_caught("The slot sim was advanced")
+
+
+def test_it_catches_a_dedupe_by_walstart_alone(monkeypatch):
+    counted = Progress.change
+
+    def change(self, lsn):
+        ordinal, last = counted(self, lsn), self._start.position
+        return ALREADY_DELIVERED if last and lsn <= last.lsn else ordinal
+
+    monkeypatch.setattr(Progress, "change", change)
+    assert_caught("are lost|is stale|never had")
+
+
+def test_it_catches_a_writer_that_fences_nobody(monkeypatch):
+    fence, names = Writer.fence, count()
+
+    def under_a_name_of_its_own(self):
+        self._properties["transactional.id"] = f"sim-{next(names)}"
+        fence(self)
+        broker = self._producer._broker  # whose timeout ends a dead producer's transaction
+
+        def time_out(name=self._properties["transactional.id"]):
+            self._clock.sleep(10)
+            broker.end_transaction(name, commit=False)
+
+        self._clock.spawn(time_out)
+
+    monkeypatch.setattr(Writer, "fence", under_a_name_of_its_own)
+    monkeypatch.setattr(Writer, "_fence_strays", lambda self, committed: fence(self))
+    assert_caught("doubled|is stale|The slot sim was advanced")
+
+
+def test_it_catches_a_chunk_without_the_visibility_rule(monkeypatch):
+    monkeypatch.setattr(Touches, "unseen_by", lambda *_: set())
+    assert_caught("is stale")
+
+
+def test_it_catches_a_savepoint_rollback_that_is_ignored(monkeypatch):
+    monkeypatch.setattr(Spool, "roll_back", lambda *_: None)
+    monkeypatch.setattr(Spool, "subxids", lambda _: iter(()))
+    assert_caught("rolled back|is stale|deleted the live row")
+
+
+def test_it_catches_a_stray_commit_that_is_not_fenced(monkeypatch):
+    monkeypatch.setattr(Writer, "_fence_strays", lambda *_: None)
+    assert_caught("doubled|is stale")
