@@ -15,6 +15,10 @@ from connector.sandbox import Sandbox
 
 POSTGRES_VERSION = 18
 FASTEST, EXACT = Debezium(avro=False, exactly_once=False), Debezium(avro=True, exactly_once=True)
+IN_THEIR_FORMAT = Walferry("Walferry, format: debezium", {"format": "debezium"})
+WITHOUT_HEADERS = Walferry(
+    "The same without extended headers", {"format": "debezium", "debezium": {"extended.headers.enabled": False}}
+)
 BACKLOG: list[Contender] = [FASTEST, EXACT, RawForwarder()]
 LIVE: list[Contender] = [replace(EXACT, low_latency=True), replace(FASTEST, low_latency=True)]
 
@@ -22,6 +26,7 @@ LIVE: list[Contender] = [replace(EXACT, low_latency=True), replace(FASTEST, low_
 Workload = Callable[[Sandbox, Sequence[Contender], float], workloads.Results]
 WORKLOADS: dict[str, tuple[Workload, list[Contender]]] = {
     "drain": (workloads.drain, BACKLOG),
+    "formats": (workloads.drain, [IN_THEIR_FORMAT, WITHOUT_HEADERS]),
     "oltp": (workloads.oltp, BACKLOG),
     "snapshot": (workloads.snapshot, [FASTEST, EXACT]),
     "huge": (workloads.huge, []),

@@ -2,16 +2,14 @@
 
 import json
 import sys
-import urllib.request
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from connector.sandbox import Sandbox, programs
-from connector.sandbox.processes import LOOPBACK, Process, free_port
-from connector.sandbox.servers import answers, write_properties
+from connector.sandbox import Sandbox, connect
+from connector.sandbox.processes import Process
 
 TABLE = "public.events"
-DEBEZIUM_VERSION = "3.7.1.Final"
 
 
 @dataclass(frozen=True)
@@ -33,8 +31,10 @@ class Track:
             connection.execute("SELECT pg_create_logical_replication_slot(%s, 'pgoutput')", [self.name])
 
 
+@dataclass(frozen=True)
 class Walferry:
-    title = "Walferry, exactly once"
+    title: str = "Walferry, exactly once"
+    settings: Mapping[str, object] = field(default_factory=dict)
 
     def prepare(self, track: Track) -> None:
         sandbox = track.sandbox
@@ -45,6 +45,7 @@ class Walferry:
             "kafka": {"bootstrap_servers": sandbox.kafka.address},
             "schema_registry": {"url": sandbox.registry.url},
             "http": None,
+            **self.settings,
         }
         self._config(track).write_text(json.dumps(settings))
         if not track.snapshots:
@@ -85,92 +86,25 @@ class Debezium:
         return f"Debezium, {'Avro' if self.avro else 'JSON'}, {'exactly' if self.exactly_once else 'at least'} once"
 
     def prepare(self, track: Track) -> None:
-        self._jars()
+        connect.jars()
         track.make_slot()
 
     def start(self, track: Track) -> Process:
-        sandbox, port = track.sandbox, free_port()
-        connect, *plugins = self._jars()
-        worker = sandbox.supervisor.folder / f"{track.name}.properties"
-        restarted = worker.exists()
-        write_properties(worker, self._worker(track, port, plugins))
-        command: list[str | Path] = [programs.java(), "-Xms256m", "-Xmx2g", "-cp", f"{connect}/*"]
-        command += ["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "org.apache.kafka.connect.cli.ConnectDistributed"]
-        process = sandbox.supervisor.spawn("connect", [*command, worker])
-        if not restarted:
-            process.wait_until(lambda: answers(f"http://{LOOPBACK}:{port}/health"), "Kafka Connect to start")
-            request = urllib.request.Request(
-                f"http://{LOOPBACK}:{port}/connectors/{track.name}/config",
-                json.dumps(self._connector(track)).encode(),
-                {"Content-Type": "application/json"},
-                method="PUT",
-            )
-            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=120).close()
-        return process
-
-    @staticmethod
-    def _jars() -> list[Path]:
-        kafka, registry = programs.KAFKA_VERSION, programs.REGISTRY_VERSION
-        parts = [f"org.apache.kafka:connect-{part}:{kafka}" for part in ("runtime", "json", "transforms")]
-        provided = ["org.apache.kafka:*", "org.slf4j:*"]
-        debezium = programs.jars(
-            f"debezium-{DEBEZIUM_VERSION}/plugin",
-            [f"io.debezium:debezium-connector-postgres:{DEBEZIUM_VERSION}"],
-            provided,
-        )
-        converter = programs.jars(
-            f"apicurio-converter-{registry}/plugin",
-            [f"io.apicurio:apicurio-registry-utils-converter:{registry}"],
-            [*provided, "io.apicurio:apicurio-registry-serdes-jsonschema-serde"],
-        )
-        return [programs.jars(f"connect-{kafka}", [*parts, programs.SLF4J]), debezium.parent, converter.parent]
-
-    def _worker(self, track: Track, port: int, plugins: list[Path]) -> dict[str, object]:
-        properties: dict[str, object] = {
-            "bootstrap.servers": track.sandbox.kafka.address,
-            "group.id": track.name,
-            "listeners": f"http://{LOOPBACK}:{port}",
-            "plugin.path": ",".join(map(str, plugins if self.avro else plugins[:1])),
-            "plugin.discovery": "hybrid_warn" if self.avro else "service_load",
-            "scheduled.rebalance.max.delay.ms": 0,
+        restarted = (track.sandbox.supervisor.folder / f"{track.name}.properties").exists()
+        tuning = {
             "exactly.once.source.support": "enabled" if self.exactly_once else "disabled",
-            "offset.storage.partitions": 1,
-            "status.storage.partitions": 1,
             "producer.batch.size": 1_000_000,
             "producer.linger.ms": 0 if self.low_latency else 20,
             "producer.compression.type": "lz4",
         }
-        for store in ("config", "offset", "status"):
-            properties[f"{store}.storage.topic"] = f"{track.name}-{store}"
-            properties[f"{store}.storage.replication.factor"] = 1
-        converter: dict[str, object] = {"": "org.apache.kafka.connect.json.JsonConverter", ".schemas.enable": "false"}
-        if self.avro:
-            converter = {
-                "": "io.apicurio.registry.utils.converter.AvroConverter",
-                ".apicurio.registry.url": f"{track.sandbox.registry.origin}/apis/registry/v2",
-                ".apicurio.registry.auto-register": "true",
-                ".apicurio.registry.as-confluent": "true",
-                ".apicurio.registry.use-id": "contentId",
-                ".apicurio.registry.headers.enabled": "false",
-            }
-        for side in ("key", "value"):
-            properties |= {f"{side}.converter{name}": value for name, value in converter.items()}
-        return properties
+        worker = connect.Connect(track.sandbox, track.name, avro=self.avro, settings=tuning)
+        if not restarted:
+            worker.request("PUT", f"{track.name}/config", self._connector(track))
+        return worker.process
 
     def _connector(self, track: Track) -> dict[str, str]:
-        postgres = track.sandbox.postgres
-        return {
-            "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
-            "database.hostname": LOOPBACK,
-            "database.port": str(postgres.port),
-            "database.user": "postgres",
-            "database.password": postgres.password,
-            "database.dbname": track.database,
-            "plugin.name": "pgoutput",
-            "slot.name": track.name,
-            "publication.name": track.name,
+        return connect.debezium(track.sandbox, track.database, track.name) | {
             "publication.autocreate.mode": "disabled",
-            "topic.prefix": track.name,
             "table.include.list": TABLE,
             "snapshot.mode": "initial" if track.snapshots else "no_data",
             "max.batch.size": "16384",

@@ -7,20 +7,18 @@ any value of the row but its key.
 Shown by tests/system/test_bad_rows.py.
 """
 
-import io
 import json
 import logging
 from collections.abc import Callable
 from typing import Any
 
-import fastavro
-
 from connector import ports
 from connector.avro import own
+from connector.avro.frame import decode
 from connector.core.journal import Journal
 from connector.core.outbox import Outbox
 from connector.errors import BadKey, Fatal
-from connector.model import Lsn, Record, Stamp, TableName
+from connector.model import Lsn, Record, Stamp, TableName, record_bytes
 from connector.pgoutput import Row
 from connector.routing import Route
 
@@ -59,12 +57,12 @@ class BadRows:
         self._counts: dict[str, int] = {}
         self.harmless_bytes = room_in(min(writer.batch_bytes, writer.record_bytes_max)) // 2  # with any key
 
-    def without_large(self, route: Route, records: list[Record]) -> list[Record]:
+    def without_large(self, route: Route, records: list[Record], stamp: Stamp, lsn: int, ordinal: int) -> list[Record]:
         kept = []
         for record in records:
-            size_bytes = len(record[1] or b"") + len(record[2] or b"")
+            size_bytes = record_bytes(record)
             if size_bytes > self.harmless_bytes and size_bytes > room_in(limit_bytes := self._limit(route.topic)):
-                self._too_large(route, record, size_bytes, limit_bytes)
+                self._too_large(route, record, _position(stamp, lsn, ordinal), limit_bytes)
             else:
                 kept.append(record)
         return kept
@@ -73,25 +71,22 @@ class BadRows:
         assert route.plan.key
         texts = {field.column: row[field.at] for field in route.plan.key.fields}
         key = _key_text({name: text if isinstance(text, bytes) else None for name, text in texts.items()})
-        position = {"epoch": stamp.epoch, "commit_lsn": stamp.commit_lsn, "lsn": lsn, "ordinal": ordinal}
+        position = _position(stamp, lsn, ordinal)
         self._refuse(route.capture.state.table, route.topic, key, position, error.problem, error.fix)
 
-    def without_large_message(self, records: list[Record]) -> list[Record]:
-        """For the one record, or none, of a logical message."""
-        for topic, value, key, _ in records:
-            size_bytes = len(value or b"") + len(key or b"")
-            if size_bytes > self.harmless_bytes and size_bytes > room_in(limit_bytes := self._limit(topic)):
-                message = own.decode(own.MESSAGE.value, value or b"")
-                details = _position(message) | {"size_bytes": size_bytes, "limit_bytes": limit_bytes}
-                problem, fix = self._size_in_words(topic, size_bytes, limit_bytes, "")
-                self._refuse(None, topic, _key_text({"prefix": message["prefix"]}), details, problem, fix)
-                return []
-        return records
+    def admits_message(self, record: Record, prefix: str, stamp: Stamp, lsn: int) -> bool:
+        topic, size_bytes = record[0], record_bytes(record)
+        if size_bytes <= self.harmless_bytes or size_bytes <= room_in(limit_bytes := self._limit(topic)):
+            return True
+        details = _position(stamp, lsn, 0) | {"size_bytes": size_bytes, "limit_bytes": limit_bytes}
+        problem, fix = self._size_in_words(topic, size_bytes, limit_bytes, "")
+        self._refuse(None, topic, _key_text({"prefix": prefix}), details, problem, fix)
+        return False
 
-    def _too_large(self, route: Route, record: Record, size_bytes: int, limit_bytes: int) -> None:
-        _, value, raw_key, _ = record
-        envelope = _decode(route.plan.value.schema, value or b"")
-        key = _key_text(_decode(route.plan.key.schema, raw_key)) if route.plan.key and raw_key else None
+    def _too_large(self, route: Route, record: Record, position: dict[str, Any], limit_bytes: int) -> None:
+        value, raw_key, size_bytes = record[1], record[2], record_bytes(record)
+        envelope = decode(route.plan.value.schema, value or b"")
+        key = _key_text(decode(route.plan.key.schema, raw_key)) if route.plan.key and raw_key else None
         sizes = {
             field.column: max(_size((envelope[image] or {}).get(field.name)) for image in ("before", "after"))
             for field in route.plan.value.fields
@@ -99,7 +94,7 @@ class BadRows:
         column = max(sizes, key=sizes.__getitem__, default="")
         problem, fix = self._size_in_words(route.topic, size_bytes, limit_bytes, "`exclude` that column; or ")
         problem += f' Its largest column is "{column}", with {sizes.get(column, 0):,} bytes.'
-        details = _position(envelope) | {"size_bytes": size_bytes, "limit_bytes": limit_bytes}
+        details = position | {"size_bytes": size_bytes, "limit_bytes": limit_bytes}
         details |= {"largest_column": column, "largest_column_bytes": sizes.get(column)}
         self._refuse(route.capture.state.table, route.topic, key, details, problem, fix)
 
@@ -135,13 +130,8 @@ class BadRows:
         return self._limits[topic][1]
 
 
-def _decode(schema: str, framed: bytes) -> Any:
-    (stream := io.BytesIO(framed)).seek(5)
-    return fastavro.schemaless_reader(stream, json.loads(schema), None)
-
-
-def _position(event: dict[str, Any]) -> dict[str, Any]:
-    return {name: event["source"][name] for name in ("epoch", "commit_lsn", "lsn", "ordinal")}
+def _position(stamp: Stamp, lsn: int, ordinal: int) -> dict[str, Any]:
+    return {"epoch": stamp.epoch, "commit_lsn": stamp.commit_lsn, "lsn": lsn, "ordinal": ordinal}
 
 
 def _key_text(key: dict[str, Any]) -> str:

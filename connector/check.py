@@ -70,6 +70,7 @@ class Check:
         self._registry: Registry | None = None
         self._checkpoint: Checkpoint | None = None
         self._states: list[TopicState] = []
+        self._takes_over = False
         self._wanted: list[WantedTopic] = selection.own_topics(settings)
 
     def run(self) -> Report:
@@ -155,6 +156,13 @@ class Check:
             if not (slot and slot.active_pid):
                 resume.check_states(checkpoint, len(self._states))
                 resume.continued(checkpoint, server, slot, publication_exists=publication.read())
+        elif slot and settings.format == "debezium" and self._topics and self._registry:
+            resume.check_usable(settings.slot, slot, server.database)
+            self._takes_over = True
+            self._report.notes.append(
+                f"The slot {settings.slot} is there already, so this was checked as a takeover. Stop Debezium, and run "
+                "`walferry recover --keep-slot --no-backfill` before `walferry run`."
+            )
         elif slot and self._topics:
             beginning.check_free(settings.slot, slot, server)
             self._report.notes.append(f"The slot {settings.slot} is there already. Its backlog would be passed over.")
@@ -164,8 +172,9 @@ class Check:
     def _tables(self, connection: Connection, facts: ServerFacts, publication: Publication) -> None:
         report, away = self._report, _away()
         adapters = self._topics or away, self._reader or away, self._registry or away
-        surveyor = Surveyor(self._settings, Catalog(connection), publication, *adapters)
-        survey = surveyor.look({state.topic: state for state in self._states}, first_start=not self._checkpoint)
+        surveyor = Surveyor(self._settings, facts, Catalog(connection), publication, *adapters)
+        states, first_start = {state.topic: state for state in self._states}, not (self._checkpoint or self._takes_over)
+        survey = surveyor.look(states, first_start=first_start, adopting=self._takes_over)
         report.problems += [*survey.problems, *survey.skipped.values()]
         report.notes += [f"{warning}." for warning in survey.warnings]
         for candidate in (*survey.candidates, *survey.refused):

@@ -12,8 +12,9 @@ from connector.core import drift
 from connector.core.progress import ALREADY_DELIVERED
 from connector.errors import BadKey, Fatal, MalformedMessage
 from connector.markers import Markers
-from connector.messages import Messages
+from connector.messages import SOURCE, Messages
 from connector.model import Lsn, Record, Stamp
+from connector.overlap import Overlap
 from connector.pgoutput import BEGIN, COMMIT, DELETE, INSERT, ROW_HEAD, TAG_AT, TUPLES_AT, UPDATE, XLOG_DATA
 from connector.routing import Route
 from connector.state import Job
@@ -36,6 +37,7 @@ class Dispatcher:
         site: Site,
         backfills: Backfills,
         large_values: LargeValues,
+        overlap: Overlap,
         markers: Markers | None,
         messages: Messages | None,
         until_lsn: int | None,
@@ -45,6 +47,7 @@ class Dispatcher:
         self._site = site
         self._backfills = backfills
         self._large_values = large_values
+        self._overlap = overlap
         self._markers = markers
         self._messages = messages
         self._prepared: pgoutput.Ending | None = None  # the commit of the next or open transaction, if it was prepared
@@ -70,6 +73,7 @@ class Dispatcher:
         now, now_ms = self._clock.monotonic(), int(self._clock.time() * 1000)
         self._now_ms, stamp, records, host_is_due = now_ms, self._stamp, outbox.records, True
         markers, harmless_bytes = self._markers, self._site.bad_rows.harmless_bytes
+        all_need_care = markers or self._overlap.is_possible
         for at, message in enumerate(messages):
             tag = message[TAG_AT] if len(message) >= TUPLES_AT and message[0] == XLOG_DATA else None
             if tag in (INSERT, UPDATE, DELETE):
@@ -81,7 +85,7 @@ class Dispatcher:
                 if route := routes.get(oid) or self._router.route(oid, stamp.commit_lsn):
                     count, size = len(records), LACKS_VALUES
                     try:
-                        if not (markers or route.topic in runs):
+                        if not (all_need_care or route.topic in runs):
                             size = route.transcoder.change(message, stamp, lsn, ordinal, now_ms, records)
                     except (BadKey, MalformedMessage):
                         pass  # it is met again below, and told
@@ -98,14 +102,15 @@ class Dispatcher:
                     self._ended = True
                     return
                 is_new = progress.begin(commit_lsn, commit_us)
-                self._stamp = stamp = Stamp(xid, commit_us, progress.epoch, commit_lsn)
+                self._stamp = stamp = Stamp(xid, commit_us, progress.epoch, commit_lsn, progress.previous_lsn)
                 if markers:
                     markers.begin(stamp, self._prepared.gid if self._prepared else None, is_new=is_new)
                 self.in_backlog = sent_us - commit_us > BACKLOG_US  # both by the server's clock
             elif tag == COMMIT:
+                end_lsn = pgoutput.commit_end_lsn(message)
                 if markers:
-                    markers.end()
-                progress.commit(pgoutput.commit_end_lsn(message))
+                    markers.end(end_lsn)
+                progress.commit(end_lsn)
                 if self._prepared:
                     progress.release(self._prepared.xid)
                     self._prepared = None
@@ -115,6 +120,7 @@ class Dispatcher:
                     host.between_transactions()
             else:
                 self._rare(tag, message, now, host)
+                stamp = self._stamp
                 if self._ended:
                     return
         self._large_values.forget()
@@ -126,7 +132,7 @@ class Dispatcher:
         message, xid, bad_rows = messages[at], self._stamp.xid or 0, self._site.bad_rows
         records: list[Record] = []
         lsn = pgoutput.wal_start(message)
-        arguments = message, self._stamp, lsn, ordinal, self._now_ms, records
+        arguments = message, self._stamp_for(route.shape.name), lsn, ordinal, self._now_ms, records
         try:
             if (size_bytes := route.transcoder.change(*arguments)) == LACKS_VALUES:
                 fetched = self._large_values.fetch(
@@ -139,9 +145,11 @@ class Dispatcher:
             self._bad_key(route, message, error, ordinal)
             return
         if size_bytes > bad_rows.harmless_bytes:
-            self._add(route, bad_rows.without_large(route, records))
-        else:
-            self._add(route, records, size_bytes)
+            records = bad_rows.without_large(route, records, self._stamp, lsn, ordinal)
+        self._add(route, records, lsn, ordinal)
+
+    def _stamp_for(self, source: object) -> Stamp:
+        return self._stamp._replace(orders=self._markers.orders(str(source))) if self._markers else self._stamp
 
     def _bad_key(self, route: Route, message: bytes, error: BadKey, ordinal: int) -> None:
         old, _, new = pgoutput.rows(message, route.plan.width)
@@ -150,11 +158,13 @@ class Dispatcher:
             for job in (Job(keys=(key_of(route, new),), requested=True), drift.SWEEP):
                 self._site.captures.plan(route.capture, job)
 
-    def _add(self, route: Route, records: list[Record], size_bytes: int | None = None) -> None:
+    def _add(self, route: Route, records: list[Record], lsn: int, ordinal: int) -> None:
         if self._backfills.admit(route, self._stamp.xid or 0, records):
+            if self._overlap.is_possible:
+                records = self._overlap.unsent(route.capture, records, self._stamp, lsn, ordinal)
             if self._markers:
-                self._markers.count(str(route.shape.name), sum(record[1] is not None for record in records))
-            self._outbox.add(records, size_bytes)
+                self._markers.count(str(route.shape.name), sum(record[1] is not None for record in records), lsn)
+            self._outbox.add(records)
 
     def _rare(self, tag: int | None, message: bytes, now: float, host: Host) -> None:
         if message[0] == pgoutput.KEEPALIVE:
@@ -184,7 +194,9 @@ class Dispatcher:
             rollback = pgoutput.ending(message)
             if not self._ends_before(rollback.end_lsn, host) and self._progress.release(rollback.xid):
                 self._mark("ROLLBACK", rollback, host)
-        elif tag != pgoutput.ORIGIN:
+        elif tag == pgoutput.ORIGIN:
+            self._stamp = self._stamp._replace(origin=pgoutput.origin(message))
+        else:
             raise MalformedMessage(f"it has the unknown tag {message[TAG_AT : TAG_AT + 1]!r}")
 
     def _ends_before(self, end_lsn: int, host: Host) -> bool:
@@ -201,14 +213,14 @@ class Dispatcher:
             return
         if self._outbox.full:
             self._outbox.make_room(now)
-        records = self._site.bad_rows.without_large_message(messages.records(message, self._stamp, self._now_ms))
+        records = messages.records(message, self._stamp_for(SOURCE), self._now_ms)
         if not message.transactional:
             if records:
                 self._progress.published_alone(message.lsn)
             else:
                 self._progress.passed(message.lsn)
         elif self._markers:
-            self._markers.count("message", len(records))
+            self._markers.count(SOURCE, len(records), message.lsn)
         if records:
             self._outbox.add(records)
 
@@ -224,8 +236,8 @@ class Dispatcher:
                 self._site.captures.plan(capture, drift.SWEEP, spared=sweeping)
         elif deletes and (route := self._router.route(oid, self._stamp.commit_lsn)):
             records: list[Record] = []
-            route.transcoder.truncate(self._stamp, lsn, ordinal, self._now_ms, records)
-            self._add(route, records)
+            route.transcoder.truncate(self._stamp_for(route.shape.name), lsn, ordinal, self._now_ms, records)
+            self._add(route, records, lsn, ordinal)
 
 
 def _later_rows(messages: list[bytes], at: int, oid: int) -> Iterator[bytes]:

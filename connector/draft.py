@@ -9,6 +9,7 @@ from itertools import groupby
 from pydantic import SecretStr
 
 from connector.config.settings import NAME, PostgresSettings
+from connector.config.writing import name_part, scalar
 from connector.core import fitness, keys, selection
 from connector.errors import BadSetting, BadUsage, Fatal, collecting
 from connector.model import Table
@@ -49,9 +50,9 @@ def draft(dsn: str, name: str | None, brokers: str, registry: str) -> str:
     fit = [table for table in tables if table.oid not in unfit]
     lines = [
         "# Try it with `walferry check`, and then `walferry run`.",
-        f"name: {_scalar(name)}  # names the slot, the publication and the topics; unique in the Kafka cluster",
+        f"name: {scalar(name)}  # names the slot, the publication and the topics; unique in the Kafka cluster",
         "postgres:",
-        f"  dsn: {_scalar(public_dsn)}",
+        f"  dsn: {scalar(public_dsn)}",
         *["  password: ${PGPASSWORD}  # or ${file:/run/secrets/postgres}"] * has_password,
     ]
     if "sslpassword" in dsn:
@@ -64,9 +65,9 @@ def draft(dsn: str, name: str | None, brokers: str, registry: str) -> str:
             *_table_lines(tables, unfit),
             "# sequences: [owned]",
             "kafka:",
-            f"  bootstrap_servers: {_scalar(brokers)}",
+            f"  bootstrap_servers: {scalar(brokers)}",
             "schema_registry:",
-            f"  url: {_scalar(registry)}",
+            f"  url: {scalar(registry)}",
         ]
     )
 
@@ -89,7 +90,7 @@ def _table_lines(tables: Sequence[Table], unfit: dict[int, Fatal]) -> Iterator[s
     for schema, group in groupby(tables, lambda table: table.name.schema):
         fit = [table for table in group if table.oid not in unfit]
         if len(fit) > LISTED_MAX:
-            yield f"  - {_scalar(f'{_part(schema)}.*')}  # {len(fit)} tables, and those that are made later"
+            yield f"  - {scalar(f'{name_part(schema)}.*')}  # {len(fit)} tables, and those that are made later"
         else:
             yield from (f"  - {_entry(table)}" for table in fit)
     if len(unfit) == len(tables):
@@ -102,21 +103,4 @@ def _table_lines(tables: Sequence[Table], unfit: dict[int, Fatal]) -> Iterator[s
 
 
 def _entry(table: Table) -> str:
-    return _scalar(".".join(map(_part, table.name)))
-
-
-def _part(name: str) -> str:
-    return name if re.fullmatch(r"\w+", name) else '"' + name.replace('"', '""') + '"'
-
-
-def _scalar(text: str) -> str:
-    """As YAML, and safe from the expansion of references."""
-    plain = re.fullmatch(r"[A-Za-z][\w.*/@:,=?&%-]*[\w*]", text, re.ASCII) and text.lower() not in (
-        "null",
-        "true",
-        "false",
-    )
-    if plain:
-        return text
-    quoted = json.dumps(text.replace("${", "$${"), ensure_ascii=False)
-    return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in quoted)
+    return scalar(".".join(map(name_part, table.name)))

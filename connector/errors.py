@@ -85,11 +85,12 @@ class Gap(Fatal):
 
     exit_code = 3
 
-    def __init__(self, finding: str) -> None:
+    def __init__(self, finding: str, fix: str | None = None) -> None:
         self.finding = finding
         super().__init__(
             f"{finding} Changes may be lost, so nothing more is published.",
-            "if the config names the wrong server, slot or topic prefix, correct it. Otherwise run `walferry "
+            fix
+            or "if the config names the wrong server, slot or topic prefix, correct it. Otherwise run `walferry "
             "recover`, and start again: the tables are then backfilled and swept.",
         )
 

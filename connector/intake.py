@@ -140,6 +140,8 @@ class Intake:
                 self._block.write(int.from_bytes(xid), [change[:XID_AT] + change[XID_END:] for change in changes])
         elif kind in _CHANGES and self._preparing:
             self._keep_prepared(kind, run, *self._preparing)
+        elif kind == b"O" and (spool := self._block or (self._preparing[1] if self._preparing else None)):
+            spool.write(spool.xid, run)
         elif kind == b"Y" and self._block:
             yield [message[:XID_AT] + message[XID_END:] for message in run]
         elif kind in _PLAIN:

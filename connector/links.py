@@ -119,7 +119,9 @@ class Links:
         self.topics.ensure(own_topics(self.settings))
 
     def surveyor(self) -> Surveyor:
-        return Surveyor(self.settings, self.catalog, self.publication, self.topics, self.reader, self.registry)
+        return Surveyor(
+            self.settings, self.facts, self.catalog, self.publication, self.topics, self.reader, self.registry
+        )
 
     def rows(self) -> Rows:
         return Rows(self.settings, self.place)

@@ -13,44 +13,50 @@ from connector.pgoutput import Ending
 
 
 class Markers:
-    def __init__(self, encoder: Encoder, outbox: Outbox, progress: Progress) -> None:
+    def __init__(self, encoder: Encoder, outbox: Outbox, progress: Progress, *, shows_prepared: bool) -> None:
         self._encoder = encoder
         self._outbox = outbox
         self._progress = progress
+        self._shows_prepared = shows_prepared
         self._stamp = Stamp(None, 0, 0, 0)
         self._gid: str | None = None
         self._begin_is_due = False
 
     def begin(self, stamp: Stamp, gid: str | None, *, is_new: bool) -> None:
         """BEGIN waits for the first event, so that a transaction on other tables leaves no trace."""
-        self._stamp, self._gid, self._begin_is_due = stamp, gid, is_new
+        self._stamp, self._gid, self._begin_is_due = stamp, gid if self._shows_prepared else None, is_new
 
-    def count(self, source: str, events: int) -> None:
+    def orders(self, source: str) -> tuple[int, int]:
+        """The transaction's events so far: all, and those of this source."""
+        counts = self._progress.counts or {}
+        return sum(counts.values()), counts.get(source, 0)
+
+    def count(self, source: str, events: int, lsn: int) -> None:
         """Call before those events are added."""
         if events:
-            self._begin()
+            self._begin(lsn)
             if (counts := self._progress.counts) is not None:
                 counts[source] = counts.get(source, 0) + events
 
-    def end(self) -> None:
+    def end(self, end_lsn: int) -> None:
         if self._gid is not None:
-            self._begin()  # each PREPARE gets its outcome
+            self._begin(end_lsn)  # each PREPARE gets its outcome
         if self._progress.counts is not None:
-            self._mark("END", self._progress.counts)
+            self._mark("END", self._progress.counts, end_lsn)
 
     def alone(self, status: str, ending: Ending) -> None:
-        if self._progress.published_alone(ending.end_lsn):
+        if self._shows_prepared and self._progress.published_alone(ending.end_lsn):
             record = self._encoder.record(status=status, txId=ending.xid, gid=ending.gid, ts_us=ending.time_us)
             self._outbox.add([record])
 
-    def _begin(self) -> None:
+    def _begin(self, lsn: int) -> None:
         if self._begin_is_due:
             self._begin_is_due, self._progress.counts = False, {}
-            self._mark("BEGIN", None)
+            self._mark("BEGIN", None, lsn)
 
-    def _mark(self, status: str, counts: dict[str, int] | None) -> None:
-        xid, ts_us, _, commit_lsn = self._stamp
+    def _mark(self, status: str, counts: dict[str, int] | None, lsn: int) -> None:
+        xid, ts_us, _, commit_lsn, *_ = self._stamp
         record = self._encoder.record(
-            status=status, txId=xid, gid=self._gid, commit_lsn=commit_lsn, ts_us=ts_us, event_counts=counts
+            status=status, txId=xid, gid=self._gid, commit_lsn=commit_lsn, ts_us=ts_us, event_counts=counts, lsn=lsn
         )
         self._outbox.add([record])

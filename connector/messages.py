@@ -6,20 +6,31 @@ back. That is why `messages` turns streaming off.
 Shown by tests/system/test_messages.py.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from connector.avro.own import Encoder
+from connector.avro.schema import native_source
 from connector.core.progress import Progress
-from connector.model import Record, Stamp
+from connector.model import Record, Stamp, TableName
 from connector.pgoutput import Message
+
+ALL, SOURCE = "*", "message"
 
 
 class Messages:
-    def __init__(self, encoder: Encoder, prefixes: Collection[str], database: str, progress: Progress) -> None:
+    def __init__(
+        self,
+        encoder: Encoder,
+        prefixes: Collection[str],
+        database: str,
+        progress: Progress,
+        admits: Callable[[Record, str, Stamp, int], bool],
+    ) -> None:
         self._encoder = encoder
         self._prefixes = frozenset(prefixes)
         self._database = database
         self._progress = progress
+        self._admits = admits
 
     def records(self, message: Message, stamp: Stamp, now_ms: int) -> list[Record]:
         """None for a message that is not wanted, or is delivered already. `stamp` is of the open transaction.
@@ -27,21 +38,12 @@ class Messages:
         The caller counts a non-transactional one, once it is sure to go out.
         """
         progress, lsn = self._progress, message.lsn
-        if message.prefix not in self._prefixes:
+        if self._prefixes.isdisjoint((message.prefix, ALL)):
             return []
         if not (progress.message(lsn) if message.transactional else lsn > progress.confirm_lsn):
             return []
         if not message.transactional:
-            stamp, lsn = Stamp(None, now_ms * 1000, progress.epoch, lsn), 0
-        source = {
-            "db": self._database,
-            "schema": "",
-            "table": "",
-            "txId": stamp.xid,
-            "ts_us": stamp.ts_us,
-            "epoch": stamp.epoch,
-            "commit_lsn": stamp.commit_lsn,
-            "lsn": lsn,
-            "ordinal": 0,
-        }
-        return [self._encoder.record(source=source, **message._asdict())]
+            stamp, lsn = Stamp(None, now_ms * 1000, progress.epoch, lsn, progress.previous_lsn), 0
+        source = native_source(self._database, TableName("", ""), stamp, lsn, 0)
+        record = self._encoder.record(source=source, stamp=stamp, now_ms=now_ms, **message._asdict())
+        return [record] if self._admits(record, message.prefix, stamp, lsn) else []

@@ -2,18 +2,32 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-# topic, value, key, partition: the order in which the producer takes them.
-Record = tuple[str, bytes | None, bytes | None, int]
+# topic, value, key, partition: the order in which the producer takes them. `with_headers` adds its further arguments.
+Record = tuple[str, bytes | None, bytes | None, int, *tuple[Any, ...]]
+Headers = list[tuple[str, bytes]]
 
 
 # Compiled code keeps the interpreter until it returns. Given this many at a time, it lets other threads have turns.
 UNBROKEN_RECORDS = 250
 
 FAILOVER_SINCE, TWO_PHASE_SINCE = 17, 15  # versions of PostgreSQL
+
+
+def with_headers(record: Record, headers: Headers) -> Record:
+    return (*record[:4], None, None, 0, headers) if headers else record
+
+
+def record_bytes(record: Record) -> int:
+    headers: Any = record[-1] if len(record) > 4 else []
+    return len(record[1] or b"") + len(record[2] or b"") + header_bytes(headers)
+
+
+def header_bytes(headers: Headers) -> int:
+    return sum(len(name) + len(value) + 4 for name, value in headers)
 
 
 class Lsn(int):
@@ -45,6 +59,10 @@ class Stamp(NamedTuple):
     ts_us: int
     epoch: int
     commit_lsn: int
+    # Only Debezium's format has these:
+    previous_lsn: int = 0  # the end of the commit before
+    origin: tuple[str, int] | None = None  # of a replicated transaction: its name, and the commit's LSN there
+    orders: tuple[int, int] | None = None  # the transaction's events so far: of all tables, and of this one
 
 
 class TableName(NamedTuple):
@@ -88,6 +106,8 @@ class ColumnType:
     element: "ColumnType | None" = None
     delimiter: str = ","
     source: str = ""  # for a user-defined type: its OID and modifier
+    own_base: str = ""  # for a user-defined type: `enum`, or the name of an extension's type
+    is_domain: bool = False
 
     def __eq__(self, other: object) -> bool:
         """A user-defined type stays itself through a rename."""
@@ -106,6 +126,10 @@ class Column:
     name: str
     type: ColumnType
     in_identity: bool = False
+    # The stream does not tell these, so they are the catalog's, from then or later.
+    not_null: bool = field(default=False, compare=False)
+    default: str | None = field(default=None, compare=False)
+    labels: tuple[str, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,6 +144,11 @@ class Shape:
     @property
     def column_names(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    def completed_by(self, later: "Shape") -> "Shape":
+        known = {(column.name, column.type): column for column in later.columns}
+        columns = (replace(known.get((c.name, c.type), c), in_identity=c.in_identity) for c in self.columns)
+        return replace(self, columns=tuple(columns))
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,7 +176,8 @@ class Attribute:
     streamed: bool
     version: str  # changes with any change to the column's definition
     filled: bool  # added with a default, which rows from before have without any event
-    labels: dict[int, str]  # of its enum, by their OIDs
+    labels: dict[int, str]  # of its enum, in their order, by their OIDs
+    default: str | None = None  # as SQL
 
 
 @dataclass(frozen=True, slots=True)
@@ -208,7 +238,11 @@ class Table:
     def shape(self) -> Shape:
         """What a Relation message would say now."""
         identity = self.identity_columns
-        columns = (Column(a.name, a.type, a.name in identity) for a in self.attributes if a.streamed)
+        columns = (
+            Column(a.name, a.type, a.name in identity, a.not_null, a.default, tuple(a.labels.values()))
+            for a in self.attributes
+            if a.streamed
+        )
         return Shape(self.oid, self.name, self.identity, tuple(columns))
 
 

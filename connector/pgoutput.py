@@ -154,6 +154,14 @@ def logical_message(message: bytes) -> Message:
     return Message(transactional, lsn, prefix, content)
 
 
+def origin(message: bytes) -> tuple[str, int]:
+    """Its name, and the commit's LSN there."""
+    reader = _Reader(message, "Origin")
+    lsn, name = reader.integer("Q"), reader.string()
+    reader.end()
+    return name, lsn
+
+
 def as_begin_and_commit(message: bytes) -> tuple[bytes, bytes]:
     """What would frame the transaction of this Stream Commit or Commit Prepared, had it come whole."""
     xid, lsn, end_lsn, time_us, _ = ending(message)

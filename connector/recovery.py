@@ -45,6 +45,7 @@ class Recovery:
             links.open_kafka()
             if stored := links.checkpoint(settled=False):
                 resume.check_name(stored, self.settings)
+                resume.check_format(stored, self.settings)
                 if not resume.is_of(stored, server) or stored.timeline != server.timeline.number:
                     links.check_nobody_runs_elsewhere()
             links.fence()
@@ -180,6 +181,10 @@ class Recovery:
             self.say(
                 "  - read no table again. What was written before the slot's position, and is not in Kafka, is lost."
             )
+        if any(each.state and each.state.takeover for each in survey.candidates):
+            self.say("Changes that Debezium has sent are skipped where its last records prove that.")
+            if self.settings.messages or self.settings.transaction_events:
+                self.say("Messages since the slot's position are sent again, and so may a BEGIN or an END be.")
         if stored and stored.slot != name and self._links.facts.slot(stored.slot):
             self.say(f"The old slot is left, and keeps WAL: SELECT pg_drop_replication_slot('{stored.slot}');")
 

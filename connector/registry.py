@@ -15,6 +15,8 @@ from connector.errors import BadSetting, Fatal, Incompatible, Transient
 # Retrying is the session's business.
 _DEFAULTS = {"timeout": 10, "max.retries": 1, "retries.wait.ms": 50}
 _NUMBERS = re.compile(r"timeout|cache\..*|max\.retries|retries\..*")
+_AS_A_TYPE = r'(?:(?<=[\[,])|(?<="type":)|(?<="items":))\s*'
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 _PASSING = (408, 429)
 
 
@@ -39,29 +41,35 @@ class Registry:
 
     def register(self, subject: str, schema: str) -> int:
         with self._classified(subject):
-            return self._client.register_schema(subject, Schema(schema, "AVRO"))
+            return self._client.register_schema(subject, _avro(schema))
 
     def would_take(self, subject: str, schema: str) -> bool:
-        with self._classified(subject):
-            try:
-                return self._client.test_compatibility(subject, Schema(schema, "AVRO"))
-            except SchemaRegistryError as error:
-                if error.http_status_code != 404:
-                    raise
-                return True
+        with self._classified(subject), _unless_missing():
+            return self._client.test_compatibility(subject, _avro(schema))
+        return True
 
     def reach(self) -> None:
         with self._classified("the list of subjects"):
             self._client.get_subjects()
 
     def schema(self, schema_id: int) -> str | None:
-        with self._classified(f"the schema {schema_id}"):
-            try:
-                return self._client.get_schema(schema_id).schema_str
-            except SchemaRegistryError as error:
-                if error.http_status_code != 404:
-                    raise
-                return None
+        with self._classified(f"the schema {schema_id}"), _unless_missing():
+            return self._whole(self._client.get_schema(schema_id))
+        return None
+
+    def latest(self, subject: str) -> tuple[int, str] | None:
+        with self._classified(subject), _unless_missing():
+            found = self._client.get_latest_version(subject)
+            return found.schema_id or 0, self._whole(found.schema)
+        return None
+
+    def _whole(self, schema: Schema) -> str:
+        """With the schemas that it refers to in their places."""
+        text = schema.schema_str or ""
+        for reference in schema.references or ():
+            part = self._whole(self._client.get_version(reference.subject or "", reference.version or 1).schema)
+            text = part.join(re.split(_AS_A_TYPE + re.escape(f'"{reference.name}"'), text, maxsplit=1))
+        return text
 
     @contextmanager
     def _classified(self, what: str) -> Iterator[None]:
@@ -87,3 +95,17 @@ class Registry:
 
     def close(self) -> None:
         self._client.__exit__()
+
+
+def _avro(schema: str) -> Schema:
+    """Apicurio refuses a schema in which a string begins with a brace, unless that is escaped."""
+    return Schema(_STRING.sub(lambda it: it[0].replace("{", r"\u007b").replace("}", r"\u007d"), schema), "AVRO")
+
+
+@contextmanager
+def _unless_missing() -> Iterator[None]:
+    try:
+        yield
+    except SchemaRegistryError as error:
+        if error.http_status_code != 404:
+            raise

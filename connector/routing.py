@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from connector import pgoutput, ports
-from connector.avro import schema
 from connector.avro.encode import Transcoder
+from connector.avro.formats import Format
 from connector.avro.plan import Layout, Plan
 from connector.avro.schema import Treatment
 from connector.captures import Capture, Captures
 from connector.core import columns, drift, evolution, keys
 from connector.core.journal import Journal
 from connector.errors import Fatal, Incompatible, MalformedMessage
-from connector.model import Column, Identity, Shape, Table
+from connector.model import Attribute, Column, Identity, Shape, Table
 from connector.state import KeyColumn
 
 
@@ -36,6 +36,7 @@ class Router:
     def __init__(
         self,
         captures: Captures,
+        format_: Format,
         database: str,
         catalog: ports.Catalog,
         registry: ports.Registry,
@@ -44,6 +45,7 @@ class Router:
         expects_strangers: bool,
     ) -> None:
         self._captures = captures
+        self.format = format_
         self._database = database
         self._catalog = catalog
         self._registry = registry
@@ -55,7 +57,7 @@ class Router:
         self._weak_partitions: dict[int, set[int]] = {}  # by their roots
         self._left_out: dict[int, float] = {}  # changes of these relations that commit below this
         self._reported: set[int] = set()
-        self._reads: dict[str, Route] = {}
+        self._reads: dict[str, tuple[Route, tuple[Attribute, ...]]] = {}
         self.routes: dict[int, Route] = {}
 
     def forget_routes(self) -> None:
@@ -64,8 +66,7 @@ class Router:
 
     def announce_relation(self, relation: pgoutput.Relation) -> None:
         """Nothing is planned yet: a partition is announced too, right after its root, whose rows it brings."""
-        # Under FULL the message does not show a change of key.
-        if self._relations.get(relation.oid) != relation or relation.identity is Identity.FULL:
+        if self._relations.get(relation.oid) != relation or self._needs_catalog(relation.identity):
             self._relations[relation.oid] = relation
             self.routes.pop(relation.oid, None)
             self._left_out.pop(relation.oid, None)
@@ -98,8 +99,10 @@ class Router:
                 self._journal.note("table_skipped", name, f"Changes of {name} are left out: it is not in `tables`")
             return None
         shape, table = self._shape(self._relations[oid], capture), capture.table
-        if table is None or table.shape != shape or shape.identity is Identity.FULL:
+        if table is None or table.shape != shape or self._needs_catalog(shape.identity):
             table = self._catalog.tables([oid], with_partitions=False).get(oid)
+        if later := table or capture.table:
+            shape = shape.completed_by(later.shape)
         if commit_lsn < capture.state.since_lsn and self._is_outdated(capture, shape, table):
             self._leave_to_backfill(capture, oid)
             return None
@@ -110,10 +113,15 @@ class Router:
         return self.routes[oid]
 
     def route_for_read(self, capture: Capture, table: Table) -> Route:
-        route = self._reads.get(capture.state.topic)
-        if not route or route.shape != table.shape:
-            route = self._reads[capture.state.topic] = self._route(capture, table.shape, table)
+        route, attributes = self._reads.get(capture.state.topic, (None, None))
+        if not route or (route.shape, attributes) != (table.shape, table.attributes):
+            route = self._route(capture, table.shape, table)
+            self._reads[capture.state.topic] = route, table.attributes
         return route
+
+    def _needs_catalog(self, identity: Identity) -> bool:
+        """A Relation message never shows NOT NULL or a default, and under FULL not a change of key."""
+        return identity is Identity.FULL or self.format.shows_constraints
 
     def _shape(self, relation: pgoutput.Relation, capture: Capture) -> Shape:
         remembered = capture.state.own_types
@@ -123,8 +131,7 @@ class Router:
         )
         return Shape(relation.oid, relation.name, relation.identity, tuple(streamed))
 
-    @staticmethod
-    def _is_outdated(capture: Capture, shape: Shape, table: Table | None) -> bool:
+    def _is_outdated(self, capture: Capture, shape: Shape, table: Table | None) -> bool:
         """Whether rows from before a new topic or field would bring back the very conflict that it was made to end."""
         try:
             capture.key(shape, table)
@@ -133,8 +140,8 @@ class Router:
         if not (now := capture.table):
             return False
         topic = capture.state.topic
-        layout = schema.value_layout(topic, shape, capture.treatments(shape, table))
-        present = schema.value_layout(topic, now.shape, capture.treatments(now.shape, now))
+        layout = self.format.value_layout(topic, shape, capture.treatments(shape, table))
+        present = self.format.value_layout(topic, now.shape, capture.treatments(now.shape, now))
         return evolution.born_outdated(capture.state, layout, present)
 
     def _leave_to_backfill(self, capture: Capture, oid: int) -> None:
@@ -150,7 +157,7 @@ class Router:
     def _route(self, capture: Capture, shape: Shape, table: Table | None, *, doubts_old_nulls: bool = False) -> Route:
         state, key, treatments = capture.state, capture.key(shape, table), capture.treatments(shape, table)
         keys.check_shown(state.table, key, treatments)
-        value = schema.value_layout(state.topic, shape, treatments)
+        value = self.format.value_layout(state.topic, shape, treatments)
         types = evolution.next_types(state, shape, value, treatments)
         key_layout = self._key_layout(capture, shape, key)
         try:
@@ -181,10 +188,14 @@ class Router:
         state = capture.state
         if not (frozen := state.key):
             return None
-        if (schema_id := keys.registered(self._registry, state.topic, frozen.avro_schema)) != frozen.schema_id:
+        is_known = self._registry.schema(frozen.schema_id) == frozen.avro_schema
+        if (
+            not is_known
+            and (schema_id := keys.registered(self._registry, state.topic, frozen.avro_schema)) != frozen.schema_id
+        ):
             raise Fatal(
                 f"The registry now gives the key schema of {state.topic} the id {schema_id}, not "
                 f"{frozen.schema_id}. The id is part of every key, so all rows would move.",
                 f"point `schema_registry.url` at the registry with the old ids, or give {state.table} a new `topic`.",
             )
-        return schema.key_layout(frozen.avro_schema, shape, [column.name for column in key])
+        return self.format.key_layout(frozen.avro_schema, shape, [column.name for column in key])

@@ -8,11 +8,13 @@ If we die here: values and rows commit together or not at all, and the next star
 Shown by tests/system/test_sequences.py.
 """
 
+import json
 import logging
 from collections.abc import Iterable, Sequence
 
 from connector import ports
 from connector.avro import own
+from connector.avro.frame import decode
 from connector.captures import Captures
 from connector.config.patterns import pattern
 from connector.core.extremes import Extremes, Published
@@ -29,7 +31,9 @@ TRIES = 3
 
 
 def published_values(contents: Iterable[bytes]) -> dict[TableName, Published]:
-    events = (own.decode(own.SEQUENCE.value, content) for content in contents)
+    """Needs no registry: a later release may add fields to this schema only at its end."""
+    schema = json.dumps(own.SEQUENCE.value)
+    events = (decode(schema, content) for content in contents)
     return {TableName(e["schema"], e["name"]): Published(e["last_value"], e["increment"], e["reset"]) for e in events}
 
 

@@ -16,7 +16,7 @@ Shown by tests/system/test_gaps.py, tests/system/test_start.py and tests/system/
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from typing import Literal
@@ -31,6 +31,7 @@ from connector.bad_rows import BadRows
 from connector.books import Books
 from connector.config import Settings
 from connector.core import resume
+from connector.core.formats import format_of, own_encoder
 from connector.dispatch import Dispatcher
 from connector.errors import Fatal, Reconnect, Stopped, StreamingFailed
 from connector.intake import Detour, Intake, Overflow
@@ -38,6 +39,7 @@ from connector.links import Links, Patience
 from connector.markers import Markers
 from connector.messages import Messages
 from connector.model import JobProgress, Lsn, Server, StreamOptions, counted
+from connector.overlap import Overlap
 from connector.pipeline import Pipeline
 from connector.postgres.sequences import SequenceReader
 from connector.routing import Router
@@ -137,7 +139,7 @@ class Session:
         if stored and (switch_lsn := resume.switch_lsn(stored, server)):
             self._after_failover(books, stored, switch_lsn)
         if self._sequences:
-            encoder = own.Encoder(links.own.sequences, own.SEQUENCE, links.registry.register)
+            encoder = self._encoder(links.own.sequences, own.SEQUENCE)
             self._sequences.start(books.captures, books.outbox, books.progress, encoder)
         books.commit()
         self._errand.started = True
@@ -179,9 +181,17 @@ class Session:
     def _site(self, books: Books, server: Server) -> Site:
         settings, links = self._settings, self._links
         captures, journal, shared = books.captures, books.journal, not settings.postgres.manage_publication
-        router = Router(captures, server.database, links.catalog, links.registry, journal, expects_strangers=shared)
+        router = Router(
+            captures,
+            format_of(settings),
+            server.database,
+            links.catalog,
+            links.registry,
+            journal,
+            expects_strangers=shared,
+        )
         sets_aside = settings.on_bad_row == "dead_letter"
-        encoder = own.Encoder(links.own.dead_letters, own.DEAD_LETTER, links.registry.register) if sets_aside else None
+        encoder = self._encoder(links.own.dead_letters, own.DEAD_LETTER) if sets_aside else None
         bad_rows = BadRows(
             encoder, books.outbox, journal, links.topics, links.writer, links.clock, self._vitals.count_dead_letter
         )
@@ -205,8 +215,9 @@ class Session:
         backfills = self._start_backfills(site)
         to_do = f", with backfills or sweeps to do ({backfills.pending})" if backfills.pending else ""
         log.info("Streaming %s of %s to Kafka%s", counted(len(site.captures.active), "table"), server.database, to_do)
-        dispatcher = self._dispatcher(site, backfills, server, until_lsn)
-        chores = [watch.tick, backfills.advance, *([self._sequences.tick] if self._sequences else [])]
+        overlap = Overlap(site.captures, site.journal, site.progress)
+        dispatcher = self._dispatcher(site, backfills, overlap, server, until_lsn)
+        chores = [watch.tick, overlap.tick, backfills.advance, *([self._sequences.tick] if self._sequences else [])]
         lockable = watch, self._sequences
         pipeline = Pipeline(
             links.stream, intake, links.facts, site, dispatcher, chores,
@@ -271,16 +282,26 @@ class Session:
         backfills.advance(links.clock.monotonic())
         return backfills
 
-    def _dispatcher(self, site: Site, backfills: Backfills, server: Server, until_lsn: int | None) -> Dispatcher:
-        settings, links, markers, messages = self._settings, self._links, None, None
+    def _dispatcher(
+        self, site: Site, backfills: Backfills, overlap: Overlap, server: Server, until_lsn: int | None
+    ) -> Dispatcher:
+        settings, links, format_, markers, messages = self._settings, self._links, site.router.format, None, None
+        native = settings.format == "native"
         if settings.transaction_events:
-            encoder = own.Encoder(links.own.transaction, own.TRANSACTION, links.registry.register)
-            markers = Markers(encoder, site.outbox, site.progress)
+            encoder = self._encoder(links.own.transaction, format_.transaction)
+            markers = Markers(encoder, site.outbox, site.progress, shows_prepared=native)
         if settings.messages:
-            encoder = own.Encoder(links.own.message, own.MESSAGE, links.registry.register)
-            messages = Messages(encoder, settings.messages, server.database, site.progress)
+            encoder = self._encoder(
+                links.own.message, format_.message, {} if native else links.topics.partition_counts()
+            )
+            messages = Messages(
+                encoder, settings.messages, server.database, site.progress, site.bad_rows.admits_message
+            )
         large_values = LargeValues(links.opened.enter_context(closing(links.rows())), site.captures, site.progress)
-        return Dispatcher(links.stream, site, backfills, large_values, markers, messages, until_lsn)
+        return Dispatcher(links.stream, site, backfills, large_values, overlap, markers, messages, until_lsn)
+
+    def _encoder(self, topic: str, schemas: own.Schemas, partitions: Mapping[str, int] = {}) -> own.Encoder:
+        return own_encoder(self._settings, self._links.registry, topic, schemas, partitions)
 
     def _until_lsn(self) -> int | None:
         errand = self._errand

@@ -43,7 +43,7 @@ class Spool:
 
     def __init__(self, room: Spools, xid: int) -> None:
         self._room = room
-        self._xid = xid
+        self.xid = xid
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=room.directory)  # noqa: SIM115 - until `close`
         self._size = 0
         # Where each subtransaction began that is younger than all before it. Ids count from the top one, as they wrap.
@@ -53,7 +53,7 @@ class Spool:
     def write(self, subxid: int, messages: list[bytes]) -> None:
         if self.overflow or not messages:
             return
-        if (age := (subxid - self._xid) % 2**32) > (self._subxids[-1] if self._subxids else 0):
+        if (age := (subxid - self.xid) % 2**32) > (self._subxids[-1] if self._subxids else 0):
             self._subxids.append(age)
             self._offsets.append(self._size)
         frame = marshal.dumps(messages)
@@ -71,7 +71,7 @@ class Spool:
 
     def roll_back(self, subxid: int) -> None:
         """All from its first message on goes: whatever is younger and came before its end was inside it."""
-        at = bisect_left(self._subxids, (subxid - self._xid) % 2**32)
+        at = bisect_left(self._subxids, (subxid - self.xid) % 2**32)
         if self.overflow or at == len(self._subxids):
             return
         self._resize(self._offsets[at])
@@ -89,7 +89,7 @@ class Spool:
             self._file.seek(at)
             subxid, size = _HEAD.unpack(self._file.read(_HEAD.size))
             at += _HEAD.size + size
-            if subxid != self._xid:
+            if subxid != self.xid:
                 yield subxid
 
     def frames(self) -> Iterator[tuple[int, list[bytes]]]:

@@ -99,6 +99,9 @@ class Checkpoint(Stored):
     """The last number given to a backfill or one of its chunks."""
     state_count: int = 0
     """How many topics have a record in the tables topic, so that its loss is noticed."""
+    format: str = "native"
+    binary_mode: str = "bytes"
+    """Of Debezium's format. No schema tells hex from base64, so it is kept here."""
     mask_fingerprint: str | None = None
     config_fingerprint: str | None = None
     """Of the settings that decide what is published."""
@@ -143,7 +146,7 @@ class SeenColumn(Value):
     version: str
     labels: dict[int, str]
     field: str | None
-    """What it becomes in an event; null if it is left out."""
+    """What it becomes in an event; null if it is excluded, and empty if the format has no place for it."""
 
 
 class SeenPartition(Value):
@@ -167,7 +170,7 @@ class Seen(Value):
     @property
     def hidden(self) -> set[str]:
         """The names of the columns that are excluded or masked."""
-        return {column.name for column in self.columns.values() if (column.field or " masked").endswith(" masked")}
+        return {c.name for c in self.columns.values() if c.field is None or c.field.endswith(" masked")}
 
 
 class Job(Value):
@@ -183,6 +186,26 @@ class Job(Value):
     cursor: Cursor | None = None
     rows: int = 0
     """Rows sent or deleted so far."""
+
+
+class Mark(Value):
+    """The last change that Debezium sent to one partition."""
+
+    xid: int
+    ts_us: int
+    lsn: int
+    previous_lsn: int | None
+    """The end of the commit before its transaction."""
+    records: tuple[str, ...]
+    """Those at that LSN: their keys in hex, with `-` for a tombstone."""
+    skips: bool = True
+    """False once a change was sent behind it, or if it proves nothing."""
+
+
+class Takeover(Value):
+    until_lsn: int
+    """Debezium had stopped by then."""
+    marks: dict[int, Mark]
 
 
 class TopicState(Stored):
@@ -213,6 +236,7 @@ class TopicState(Stored):
     absence: str | None = None
     """Why the table is not flowing, as the journal was told."""
     jobs: tuple[Job, ...] = ()
+    takeover: Takeover | None = None
 
     def record(self, topics: OwnTopics) -> Record:
         return topics.tables, self.to_json(), self.topic.encode(), 0
@@ -236,10 +260,13 @@ JournalEvent = Literal[
     "start",
     "failover",
     "recovery",
+    "takeover",
+    "overlap",
     "schema",
     "truncate",
     "repair",
     "rows_set_aside",
+    "records_foreign",
     "table_added",
     "table_removed",
     "table_renamed",

@@ -8,15 +8,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from connector import ports
-from connector.avro import schema
 from connector.avro.plan import Layout
 from connector.avro.schema import Treatment
 from connector.config import Settings
-from connector.core import columns, fitness, keys, rebinding, selection
+from connector.core import columns, fitness, formats, keys, rebinding, selection, takeover
 from connector.core.selection import Choice
 from connector.errors import Fatal, Gap, Harmful, collecting, raise_all
 from connector.model import Member, Table, TableName, TopicKind, WantedTopic
 from connector.state import FrozenKey, KeyColumn, OwnTopics, TopicState
+
+_TAKE_OVER = "to take over from Debezium, stop it and run `walferry recover --keep-slot --no-backfill`."
 
 
 @dataclass
@@ -27,6 +28,7 @@ class Fit:
     treatments: dict[str, Treatment]
     layout: Layout
     key: tuple[KeyColumn, ...]
+    key_schema: str | None  # as a new topic would get it
     weak_partition: Fatal | None
 
 
@@ -51,10 +53,7 @@ class Candidate:
     def key_schema(self) -> str | None:
         if self.state:
             return self.state.key.avro_schema if self.state.key else None
-        if not (self.table and self.fit and self.fit.key):
-            return None
-        names = [column.name for column in self.fit.key]
-        return schema.first_key_schema(self.choice.topic, self.table.shape, names, self.fit.treatments)
+        return self.fit.key_schema if self.fit else None
 
 
 @dataclass
@@ -76,6 +75,7 @@ class Surveyor:
     def __init__(
         self,
         settings: Settings,
+        server: ports.Server,
         catalog: ports.Catalog,
         publication: ports.Publication,
         topics: ports.Topics,
@@ -83,6 +83,8 @@ class Surveyor:
         registry: ports.Registry,
     ) -> None:
         self._settings = settings
+        self._format = formats.format_of(settings)
+        self._server = server
         self._catalog = catalog
         self._publication = publication
         self._topics = topics
@@ -119,7 +121,10 @@ class Surveyor:
         used = self._reader.with_records([choice.topic for choice in choices if choice.topic not in states])
         messages = [OwnTopics.under(self._settings.topic_prefix).message]
         if first_start and (written := used or self._reader.with_records(messages)):
-            raise Gap(f"There is no checkpoint, but the topic {written[0]} has records.")
+            raise Gap(
+                f"There is no checkpoint, but the topic {written[0]} has records.",
+                _TAKE_OVER if self._settings.format == "debezium" else None,
+            )
         self._publication.read()
         with collecting(survey.problems):
             self._publication.check(first_start=first_start or (adopting and not states))
@@ -152,8 +157,7 @@ class Surveyor:
                         f"give {choice.name} another `topic`.",
                     )
                 if choice.topic in used and not problems:
-                    first = self._first_state(candidate, existing[choice.topic])
-                    candidate.state = rebinding.adopted(first, self._reader.sample(choice.topic))
+                    candidate.state = self._adopted(candidate, existing[choice.topic])
                     survey.adopted.add(choice.topic)
                 elif not (state or problems):
                     self.check_schemas(candidate)
@@ -235,7 +239,23 @@ class Surveyor:
             raise weak_partition
         keys.check_key(table, key)
         keys.check_shown(table.name, key, treatments)
-        return Fit(numbers, treatments, schema.value_layout(choice.topic, table.shape, treatments), key, weak_partition)
+        layout, names = (
+            self._format.value_layout(choice.topic, table.shape, treatments),
+            [column.name for column in key],
+        )
+        for name in layout.left_out:
+            survey.warnings.append(f'The column "{name}" of {table.name} is left out, as Debezium leaves out its type')
+        key_schema = self._format.first_key_schema(choice.topic, table.shape, names, treatments) if key else None
+        return Fit(numbers, treatments, layout, key, key_schema, weak_partition)
+
+    def _adopted(self, candidate: Candidate, partitions: int) -> TopicState:
+        ends = self._reader.ends(candidate.choice.topic)
+        if self._settings.format == "native":
+            state = rebinding.adopted(self._first_state(candidate, partitions), ends)
+        else:
+            first = self._first_state(candidate, partitions, registering=False)
+            state = takeover.adopted(first, ends, self._registry.schema, self._server.present_lsn())
+        return state.model_copy(update={"value_schema_id": 0})
 
     def _is_published(self, candidate: Candidate, table: Table) -> bool:
         member, where = self._publication.member(table.oid), candidate.choice.entry.where
@@ -244,12 +264,14 @@ class Surveyor:
         seen = candidate.state and candidate.state.seen
         return bool(member and seen and (seen.membership, seen.where) == (member.token, where))
 
-    def _first_state(self, candidate: Candidate, partitions: int) -> TopicState:
+    def _first_state(self, candidate: Candidate, partitions: int, *, registering: bool = True) -> TopicState:
         choice, table, fit = candidate.choice, candidate.table, candidate.fit
         assert table and fit
         frozen = None
         if text := candidate.key_schema:
-            schema_id = keys.registered(self._registry, choice.topic, text)
+            schema_id = 0
+            if registering:
+                schema_id, text = formats.key_schema_to_freeze(self._settings, self._registry, choice.topic, text)
             frozen = FrozenKey(avro_schema=text, schema_id=schema_id, columns=fit.key)
         return TopicState(
             topic=choice.topic,

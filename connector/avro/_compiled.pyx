@@ -8,14 +8,19 @@ written to room that `reserve` made.
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Realloc
 from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN, int64_t, uint32_t, uint64_t
-from libc.string cimport memchr, memcmp, memcpy, memmove
+from libc.string cimport memchr, memcmp, memcpy, memmove, memset
 
 import hmac
 
+from connector.avro._values import converted_bytes, remark_text
+from connector.avro.debezium.envelope import NEW_KEY, OLD_KEY, headers
+from connector.avro.frame import encode, frame
 from connector.errors import BadKey, MalformedMessage
+from connector.model import header_bytes
 
 include "_compiled_avro.pxi"
 include "_compiled_values.pxi"
+include "_compiled_debezium.pxi"
 include "_compiled_fingerprints.pxi"
 include "_compiled_libpq.pxi"
 
@@ -32,26 +37,37 @@ cdef struct Cell:
     Presence presence
     Text text
 
-cdef struct Moment:
-    int64_t lsn
-    int64_t ordinal
-    int64_t now_ms
+cdef enum Nulls:
+    NULL_FIRST, NULL_LAST, NOWHERE
 
 
 @cython.final
 cdef class Field:
     cdef Py_ssize_t at
-    cdef str column
-    cdef bytes name
+    cdef str column, name
+    cdef bytes null
     cdef Codec codec
+    cdef int nulls
 
     def __cinit__(self, field, Py_ssize_t width):
         if not 0 <= field.at < width:
             raise ValueError(f"{field} is outside the row")
         self.at = field.at
         self.column = field.column
-        self.name = field.name.encode()
+        self.name = field.name
         self.codec = Codec(field.codec)
+        self.nulls = field.nulls
+        self.null = encode(field.avro, field.filler) if self.nulls == NOWHERE else bytes([2 * self.nulls])
+
+    cdef inline int write(self, Buffer* out, Text text) except -1:
+        cdef Py_ssize_t start = out.size
+        if self.nulls != NOWHERE:
+            put_long(out, self.nulls == NULL_FIRST)
+        cdef int outcome = write_value(out, self.codec, text)
+        if outcome == NO_VALUE:
+            out.size = start
+            put_raw(out, text_of(self.null))
+        return outcome
 
     cdef unreadable(self):
         return MalformedMessage(f'the column "{self.column}" does not hold a value of its type')
@@ -67,8 +83,9 @@ cdef class Transcoder:
     cdef Cell* old
     cdef Cell* new
     cdef bint doubts_old_nulls
-    cdef Buffer buffer, remarks, unescaped
-    cdef Py_ssize_t remark_count
+    cdef Buffer buffer, unescaped
+    cdef list remarks  # of the last event; None if it has none
+    cdef DebeziumEnvelope debezium
 
     def __cinit__(self, plan):
         if plan.partitions < 1:
@@ -78,14 +95,12 @@ cdef class Transcoder:
         self.width = plan.width
         self.doubts_old_nulls = plan.doubts_old_nulls
         self.value_fields = tuple([Field(field, self.width) for field in plan.value.fields])
-        self.value_frame = b"\0" + plan.value_schema_id.to_bytes(4)
+        self.value_frame = frame(plan.value_schema_id)
         if plan.key:
             self.key_fields = tuple([Field(field, self.width) for field in plan.key.fields])
-            self.key_frame = b"\0" + plan.key_schema_id.to_bytes(4)
-        for name in (plan.database, *plan.table):
-            encoded = name.encode()
-            put_bytes(&self.buffer, text_of(encoded))
-        self.source_names = finish(&self.buffer)
+            self.key_frame = frame(plan.key_schema_id)
+        self.source_names = strings(plan.database, *plan.table)
+        self.debezium = DebeziumEnvelope(plan) if plan.value.debezium else None
         self.old = <Cell*>PyMem_Calloc(2 * self.width + 1, sizeof(Cell))
         if not self.old:
             raise MemoryError
@@ -94,7 +109,6 @@ cdef class Transcoder:
     def __dealloc__(self):
         PyMem_Free(self.old)
         PyMem_Free(self.buffer.data)
-        PyMem_Free(self.remarks.data)
         PyMem_Free(self.unescaped.data)
 
     def change(
@@ -102,7 +116,7 @@ cdef class Transcoder:
         dict fetched=None,
     ):
         cdef Field field
-        cdef Moment moment = Moment(lsn, ordinal, now_ms)
+        cdef Moment moment = Moment(lsn, ordinal, now_ms, 0)
         cdef Text rest = text_of(message)
         cdef Cell* old = NULL
         cdef Cell* new = NULL
@@ -135,30 +149,34 @@ cdef class Transcoder:
                     return LACKS_VALUES
 
         cdef bytes gone = None, present = None
+        cdef list gone_remarks = None
         cdef bint moved = old != NULL and new != NULL and old_key != new_key
         if not new or moved:
-            gone = self.event(b"d", old, NULL, stamp, moment, None)
+            gone = self.event(b"d", old, whole, NULL, stamp, moment, None)
+            gone_remarks, moment.earlier_events = self.remarks, 1
         if moved or tag == b"I":
-            present = self.event(b"c", NULL, new, stamp, moment, fetched)
+            present = self.event(b"c", NULL, True, new, stamp, moment, fetched)
         elif new:
-            present = self.event(b"u", old if whole else NULL, new, stamp, moment, fetched)
+            present = self.event(b"u", old if whole else NULL, True, new, stamp, moment, fetched)
 
         cdef Py_ssize_t size = 0
         if gone is not None:
-            size += self.append(old_key, gone, out)
-            if old_key is not None:
-                size += self.append(old_key, None, out)
+            other_key = (NEW_KEY, new_key) if moved else None
+            size += self.append(old_key, gone, gone_remarks, other_key, out)
+            if old_key is not None if self.debezium is None else self.debezium.tombstones:
+                size += self.append(old_key, None, None, other_key, out)
         if present is not None:
-            size += self.append(new_key, present, out)
+            size += self.append(new_key, present, self.remarks, (OLD_KEY, old_key) if moved else None, out)
         return size
 
     def truncate(self, stamp, int64_t lsn, int64_t ordinal, int64_t now_ms, list out not None):
-        return self.append(None, self.event(b"t", NULL, NULL, stamp, Moment(lsn, ordinal, now_ms), None), out)
+        cdef bytes value = self.event(b"t", NULL, True, NULL, stamp, Moment(lsn, ordinal, now_ms, 0), None)
+        return self.append(None, value, None, None, out)
 
     def rows(self, list lines not None, stamp, int64_t ordinal, int64_t now_ms, list out not None, skipped):
-        cdef Moment moment = Moment(0, ordinal, now_ms)
+        cdef Moment moment = Moment(0, ordinal, now_ms, 0)
         cdef Py_ssize_t size = 0
-        cdef bytes line, key
+        cdef bytes line, key, value
         cdef list records = []
         for line in lines:
             if line is None:
@@ -166,7 +184,8 @@ cdef class Transcoder:
             self.read_copy_row(text_of(line))
             key = self.key(self.new)
             if key is None or key not in skipped:
-                size += self.append(key, self.event(b"r", NULL, self.new, stamp, moment, None), records)
+                value = self.event(b"r", NULL, True, self.new, stamp, moment, None)
+                size += self.append(key, value, self.remarks, None, records)
         empty(&self.unescaped)
         out.extend(records)
         return size
@@ -220,12 +239,22 @@ cdef class Transcoder:
                 raise MalformedMessage("a value has an unknown tag")
         return 0
 
-    cdef Py_ssize_t append(self, bytes key, bytes value, list out) except -1:
-        if key is None:
-            out.append((self.topic, value, None, 0))
-            return len(value)
-        out.append((self.topic, value, key, (murmur2(text_of(key), 0x9747B28CU) & 0x7FFFFFFFU) % self.partitions))
-        return len(key) + (0 if value is None else len(value))
+    cdef Py_ssize_t append(self, bytes key, bytes value, list remarks, tuple other_key, list out) except -1:
+        cdef Py_ssize_t size = 0 if value is None else len(value)
+        cdef uint32_t partition = 0
+        if key is not None:
+            size += len(key)
+            partition = (murmur2(text_of(key), 0x9747B28CU) & 0x7FFFFFFFU) % self.partitions
+        cdef list added = None
+        if self.debezium is None:
+            pass
+        elif remarks is None and other_key is None:
+            added, size = self.debezium.headers, size + self.debezium.header_bytes
+        else:
+            added = headers(self.debezium.plan, remarks, other_key)
+            size += header_bytes(added)
+        out.append((self.topic, value, key, partition, None, None, 0, added) if added else (self.topic, value, key, partition))
+        return size
 
     cdef bytes key(self, Cell* row):
         cdef Field field
@@ -237,41 +266,53 @@ cdef class Transcoder:
         for field in self.key_fields:
             if row[field.at].presence != PRESENT:
                 raise BadKey(field.column, "PostgreSQL sent no value for it")
-            outcome = write_key(&self.buffer, field.codec, row[field.at].text)
+            if self.debezium is None:
+                outcome = write_key(&self.buffer, field.codec, row[field.at].text)
+            else:
+                outcome = write_value(&self.buffer, field.codec, row[field.at].text)
             if outcome == UNREADABLE:
                 raise field.unreadable()
             if outcome != EXACT:
                 raise BadKey(field.column, "Avro cannot hold its value exactly")
         return finish(&self.buffer)
 
-    cdef bytes event(self, unsigned char op, Cell* before, Cell* after, stamp, Moment moment, dict fetched):
+    cdef bytes event(self, unsigned char op, Cell* before, bint whole, Cell* after, stamp, Moment moment, dict fetched):
         cdef Buffer* out = &self.buffer
-        out.size = self.remarks.size = self.remark_count = 0
+        out.size, self.remarks = 0, None
         put_raw(out, text_of(self.value_frame))
-        self.image(b"before", before, None, self.doubts_old_nulls)
-        self.image(b"after", after, fetched, False)
+        self.image("before", before, None, whole, self.doubts_old_nulls)
+        self.image("after", after, fetched, True, False)
+        if not isinstance(stamp, tuple):
+            raise TypeError("a stamp must be a Stamp")
+        if self.debezium is None:
+            self.write_native_rest(op, <tuple>stamp, moment)
+        else:
+            self.debezium.write_rest(out, op, <tuple>stamp, moment)
+        return finish(out)
 
-        xid, ts_us, epoch, commit_lsn = (<tuple>stamp if isinstance(stamp, tuple) else tuple(stamp))
+    cdef int write_native_rest(self, unsigned char op, tuple stamp, Moment moment) except -1:
+        cdef Buffer* out = &self.buffer
+        xid, ts_us, epoch, commit_lsn, _, _, _ = stamp
         put_raw(out, text_of(self.source_names))
-        put_long(out, xid is not None)
-        if xid is not None:
-            put_long(out, xid)
+        put_optional_long(out, xid)
         put_long(out, ts_us)
         put_long(out, epoch)
         put_long(out, commit_lsn)
         put_long(out, moment.lsn)
         put_long(out, moment.ordinal)
-
         put_bytes(out, Text(&op, &op + 1))
         put_long(out, moment.now_ms)
-        if self.remark_count:
-            put_long(out, self.remark_count)
-            put_raw(out, Text(self.remarks.data, self.remarks.data + self.remarks.size))
-            empty(&self.remarks)
-        put_long(out, 0)
-        return finish(out)
+        if self.remarks is not None:
+            put_long(out, len(self.remarks))
+            for remark in self.remarks:
+                for name in ("row", "column", "kind"):
+                    put_string(out, remark[name])
+                put_long(out, remark["text"] is not None)
+                if remark["text"] is not None:
+                    put_string(out, remark["text"])
+        return put_long(out, 0)
 
-    cdef int image(self, bytes which, Cell* row, dict fetched, bint doubts_nulls) except -1:
+    cdef int image(self, str which, Cell* row, dict fetched, bint whole, bint doubts_nulls) except -1:
         cdef Field field
         cdef Cell found
         cdef Cell* cell
@@ -288,32 +329,24 @@ cdef class Transcoder:
                 found.presence = ABSENT if owner is None else PRESENT
                 if owner is not None:
                     found.text = text_of(owner)
-                self.remark(which, field, b"fetched", NULL)
+                self.remark(which, field, "fetched", None)
             if cell.presence != PRESENT:
-                put_long(&self.buffer, 0)
+                put_raw(&self.buffer, text_of(field.null))
                 if cell.presence == UNCHANGED or doubts_nulls:
-                    self.remark(which, field, b"unchanged", NULL)
+                    self.remark(which, field, "unchanged", None)
+                elif whole and field.nulls == NOWHERE:
+                    self.remark(which, field, "approximate", None)
                 continue
-            outcome = write_nullable(&self.buffer, field.codec, cell.text)
+            outcome = field.write(&self.buffer, cell.text)
             if outcome == UNREADABLE:
                 raise field.unreadable()
             if outcome != EXACT:
-                self.remark(which, field, b"approximate", &cell.text)
+                self.remark(which, field, "approximate", remark_text(bytes_of(cell.text)))
         return 0
 
-    cdef int remark(self, bytes which, Field field, bytes kind, Text* text) except -1:
-        cdef bytes in_hex
-        self.remark_count += 1
-        put_bytes(&self.remarks, text_of(which))
-        put_bytes(&self.remarks, text_of(field.name))
-        put_bytes(&self.remarks, text_of(kind))
-        put_long(&self.remarks, text != NULL)
-        if text and is_utf8(text[0]):
-            put_bytes(&self.remarks, text[0])
-        elif text:
-            in_hex = bytes_of(text[0]).hex().encode()
-            put_bytes(&self.remarks, text_of(in_hex))
-        return 0
+    cdef remark(self, str which, Field field, str kind, str text):
+        self.remarks = self.remarks or []
+        self.remarks.append({"row": which, "column": field.name, "kind": kind, "text": text})
 
 
 cdef inline const unsigned char* take(Text* rest, uint32_t count) except NULL:

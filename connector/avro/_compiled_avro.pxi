@@ -10,6 +10,12 @@ cdef struct Text:
     const unsigned char* at
     const unsigned char* end
 
+cdef struct Moment:
+    int64_t lsn
+    int64_t ordinal
+    int64_t now_ms
+    int64_t earlier_events
+
 cdef struct Buffer:
     unsigned char* data
     Py_ssize_t size
@@ -85,6 +91,20 @@ cdef inline int put_raw(Buffer* out, Text text) except -1:
 cdef inline int put_bytes(Buffer* out, Text text) except -1:
     put_long(out, length(text))
     return put_raw(out, text)
+
+
+cdef inline int put_optional_long(Buffer* out, number) except -1:
+    put_long(out, number is not None)
+    return 0 if number is None else put_long(out, number)
+
+
+cdef int put_string(Buffer* out, str text) except -1:
+    cdef bytes encoded = text.encode()
+    return put_bytes(out, text_of(encoded))
+
+
+def strings(*texts):
+    return b"".join([encode('"string"', text) for text in texts])
 
 
 cdef inline int put_little_endian(Buffer* out, uint64_t bits, int count) except -1:

@@ -1,7 +1,5 @@
 # Part of _compiled.pyx: an event, read into four bytes for each column. _fingerprints.py is its twin.
 
-from libc.string cimport memset
-
 cdef enum Step:
     STEP_NOTHING, STEP_FIXED, STEP_NUMBER, STEP_SIZED, STEP_RECORD, STEP_UNION, STEP_ARRAY, STEP_MAP
     STEP_XID, STEP_OP, STEP_REMARK

@@ -5,10 +5,10 @@ from libc.stdlib cimport strtod, strtof
 
 cdef enum Kind:
     BOOLEAN, INT, LONG, FLOAT, DOUBLE, DECIMAL, MONEY, DATE, TIME, TIMESTAMP, TIMESTAMPTZ
-    BYTES, STRING, VECTOR, ARRAY, MASK
+    BYTES, STRING, VECTOR, ARRAY, MASK, ZONED, CONVERTED
 
 cdef enum Outcome:
-    EXACT, APPROXIMATE, UNREADABLE
+    EXACT, APPROXIMATE, UNREADABLE, NO_VALUE
 
 cdef enum:
     FIRST_DAY = -719162
@@ -28,12 +28,14 @@ cdef class Codec:
     cdef int64_t unit_us
     cdef bytes secret
     cdef Codec element
+    cdef object conversion
     cdef Buffer unquoted
 
     def __cinit__(self, codec):
         self.kind, self.precision, self.scale = codec.kind, codec.precision, codec.scale
         self.delimiter = ord(codec.delimiter)
         self.unit_us, self.secret = max(codec.unit_us, 1), codec.secret
+        self.conversion = codec.conversion
         if self.kind == ARRAY:
             self.element = Codec(codec.element)
 
@@ -42,14 +44,35 @@ cdef class Codec:
 
 
 cdef inline int write_nullable(Buffer* out, Codec codec, Text text) except -1:
-    if codec.kind == DECIMAL and equals(text, b"NaN", 3):
-        put_long(out, 0)
-        return APPROXIMATE
+    cdef Py_ssize_t start = out.size
     put_long(out, 1)
-    return write_value(out, codec, text)
+    cdef int outcome = write_value(out, codec, text)
+    if outcome != NO_VALUE:
+        return outcome
+    out.size = start
+    put_long(out, 0)
+    return APPROXIMATE
 
 
-cdef int write_value(Buffer* out, Codec codec, Text text) except -1:
+cdef inline int write_value(Buffer* out, Codec codec, Text text) except -1:
+    cdef Py_ssize_t start = out.size
+    cdef int outcome = UNREADABLE if codec.kind == CONVERTED else write_by_kind(out, codec, text)
+    if outcome == EXACT or codec.conversion is None:
+        return outcome
+    out.size = start
+    return write_converted(out, codec, text)
+
+
+cdef int write_converted(Buffer* out, Codec codec, Text text) except -1:
+    value = converted_bytes(codec.conversion, bytes_of(text))
+    if value is None or value.datum is None:
+        return UNREADABLE if value is None else NO_VALUE
+    cdef bytes encoded = value.datum
+    put_raw(out, text_of(encoded))
+    return EXACT if value.exact else APPROXIMATE
+
+
+cdef int write_by_kind(Buffer* out, Codec codec, Text text) except -1:
     cdef int64_t number
     cdef bytes replaced
     if codec.kind == STRING:
@@ -60,7 +83,7 @@ cdef int write_value(Buffer* out, Codec codec, Text text) except -1:
         put_bytes(out, text_of(replaced))
         return APPROXIMATE
     if codec.kind == DECIMAL:
-        return write_decimal(out, codec, text)
+        return NO_VALUE if equals(text, b"NaN", 3) else write_decimal(out, codec, text)
     if codec.kind == MONEY:
         if not read_money(text, &number):
             return UNREADABLE
@@ -74,6 +97,8 @@ cdef int write_value(Buffer* out, Codec codec, Text text) except -1:
         if not (read_infinite(text, &number) or read_timestamp(codec, text, &number)):
             return UNREADABLE
         return put_timestamp(out, number, codec.unit_us)
+    if codec.kind == ZONED:
+        return write_zoned(out, codec, text)
     if codec.kind == MASK:
         replaced = hmac.digest(codec.secret, bytes_of(text), "sha256").hex().encode()
         put_bytes(out, text_of(replaced))
@@ -374,7 +399,24 @@ cdef bint read_timestamp(Codec codec, Text text, int64_t* micros) noexcept:
     if not (scan_days(&text, before_christ, &days) and skip(&text, b" ") and scan_micros(&text, &of_day)):
         return False
     micros[0] = INT64_MAX if days > (INT64_MAX - of_day) // DAY_US else days * DAY_US + of_day
-    return equals(text, b"+00", 3) if codec.kind == TIMESTAMPTZ else not length(text)
+    return equals(text, b"+00", 3) if codec.kind != TIMESTAMP else not length(text)
+
+
+cdef int write_zoned(Buffer* out, Codec codec, Text text) except -1:
+    """Only for the years 1 to 9999, in which the text has its parts at fixed places."""
+    cdef int64_t micros
+    if not read_timestamp(codec, text, &micros) or text.at[4] != b"-" or (text.end - 1)[0] != b"0":
+        return UNREADABLE
+    cdef Py_ssize_t given = length(text) - 3, size = 19 + (codec.precision + 1 if codec.precision else 0)
+    if given > size:
+        return UNREADABLE
+    put_long(out, size + 1)
+    cdef unsigned char* room = reserve(out, size + 1)
+    memset(room, 48, size)
+    memcpy(room, text.at, given)
+    room[10], room[19], room[size] = b"T", b".", b"Z"
+    out.size += size + 1
+    return EXACT
 
 
 # Collections

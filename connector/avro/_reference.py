@@ -4,29 +4,36 @@ Both turn a pgoutput row message, or the lines of a COPY, into Kafka records by 
 byte and every error (tests/unit/test_twins.py). A message that fails adds no record.
 """
 
-import io
-import json
 from collections.abc import Container
-from typing import Any
-
-import fastavro
+from typing import Any, NamedTuple
 
 from connector import pgoutput
 from connector.avro import _values
+from connector.avro.debezium.envelope import NEW_KEY, OLD_KEY, OtherKey, Remark, around_rows, headers
+from connector.avro.frame import encode, frame
 from connector.avro.murmur import partition_of
-from connector.avro.plan import Field, Plan
+from connector.avro.plan import Field, Nulls, Plan
+from connector.avro.schema import native_source
 from connector.errors import BadKey, MalformedMessage
-from connector.model import Record, Stamp
+from connector.model import Record, Stamp, record_bytes, with_headers
 from connector.pgoutput import Marker, Row
 
 LACKS_VALUES = -1
 
 
+_Event = tuple[bytes | None, list[Remark]]
+
+
+class _Moment(NamedTuple):
+    lsn: int
+    ordinal: int
+    now_ms: int
+    earlier_events: int = 0  # of the same change
+
+
 class Transcoder:
     def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._value_schema = fastavro.parse_schema(json.loads(plan.value.schema))
-        self._key_schema = fastavro.parse_schema(json.loads(plan.key.schema)) if plan.key else None
+        self._plan, self._debezium = plan, plan.value.debezium
 
     def change(
         self,
@@ -48,40 +55,41 @@ class Transcoder:
         if fetched is None and new and any(new[field.at] is Marker.UNCHANGED for field in self._plan.value.fields):
             return LACKS_VALUES
 
-        def event(op: str, before: Row | None, after: Row | None) -> bytes:
-            return self._event(op, before, after, stamp, lsn, ordinal, now_ms, fetched)
+        def event(op: str, before: Row | None, after: Row | None, earlier: int = 0) -> _Event:
+            return self._event(op, before, after, stamp, _Moment(lsn, ordinal, now_ms, earlier), fetched, whole=whole)
 
-        pairs: list[tuple[bytes | None, bytes | None]] = []
+        records: list[Record] = []
         moved = old is not None and new is not None and old_key != new_key
         if new is None or moved:
-            pairs.append((old_key, event("d", old, None)))
-            if old_key is not None:
-                pairs.append((old_key, None))
+            other = (NEW_KEY, new_key) if moved else None
+            records.append(self._record(old_key, event("d", old, None), other))
+            if self._debezium.tombstones if self._debezium else old_key is not None:
+                records.append(self._record(old_key, (None, []), other))
         if moved or message[pgoutput.TAG_AT] == pgoutput.INSERT:
-            pairs.append((new_key, event("c", None, new)))
+            records.append(self._record(new_key, event("c", None, new, moved), (OLD_KEY, old_key) if moved else None))
         elif new is not None:
-            pairs.append((new_key, event("u", old if whole else None, new)))
-        return self._append(pairs, out)
+            records.append(self._record(new_key, event("u", old if whole else None, new)))
+        return _append(records, out)
 
     def truncate(self, stamp: Stamp, lsn: int, ordinal: int, now_ms: int, out: list[Record]) -> int:
         """Appends the `t` event of a keyless table."""
-        return self._append([(None, self._event("t", None, None, stamp, lsn, ordinal, now_ms))], out)
+        return _append([self._record(None, self._event("t", None, None, stamp, _Moment(lsn, ordinal, now_ms)))], out)
 
     def rows(
         self, lines: list[bytes], stamp: Stamp, ordinal: int, now_ms: int, out: list[Record], skipped: Container[bytes]
     ) -> int:
         """Appends an `r` event for each line of a COPY whose key is not among `skipped`."""
-        pairs: list[tuple[bytes | None, bytes | None]] = []
+        records = []
         for line in lines:
             row = pgoutput.copy_row(line, self._plan.width)
             if (key := self._key(row)) is None or key not in skipped:
-                pairs.append((key, self._event("r", None, row, stamp, 0, ordinal, now_ms)))
-        return self._append(pairs, out)
+                records.append(self._record(key, self._event("r", None, row, stamp, _Moment(0, ordinal, now_ms))))
+        return _append(records, out)
 
-    def _append(self, pairs: list[tuple[bytes | None, bytes | None]], out: list[Record]) -> int:
-        for key, value in pairs:
-            out.append((self._plan.topic, value, key, partition_of(key, self._plan.partitions) if key else 0))
-        return sum(len(key or b"") + len(value or b"") for key, value in pairs)
+    def _record(self, key: bytes | None, event: _Event, other_key: OtherKey = None) -> Record:
+        (value, remarks), plan = event, self._plan
+        record = plan.topic, value, key, partition_of(key, plan.partitions) if key else 0
+        return with_headers(record, headers(plan, remarks, other_key)) if self._debezium else record
 
     def _key(self, row: Row | None) -> bytes | None:
         if row is None or self._plan.key is None:
@@ -92,12 +100,12 @@ class Transcoder:
             if not isinstance(text, bytes):
                 raise BadKey(field.column, "PostgreSQL sent no value for it")
             try:
-                key[field.name] = _values.read_key(field.codec, text)
+                key[field.name] = (_values.read_exactly if self._debezium else _values.read_key)(field.codec, text)
             except _values.Unreadable:
                 raise _unreadable(field) from None
             except _values.Unwritable:
                 raise BadKey(field.column, "Avro cannot hold its value exactly") from None
-        return _framed(self._plan.key_schema_id, self._key_schema, key)
+        return frame(self._plan.key_schema_id) + encode(self._plan.key.schema, key)
 
     def _event(
         self,
@@ -105,42 +113,33 @@ class Transcoder:
         before: Row | None,
         after: Row | None,
         stamp: Stamp,
-        lsn: int,
-        ordinal: int,
-        now_ms: int,
+        moment: _Moment,
         fetched: dict[int, bytes | None] | None = None,
-    ) -> bytes:
-        remarks: list[dict[str, Any]] = []
-        envelope = {
-            "before": self._image("before", before, {}, remarks),
-            "after": self._image("after", after, fetched or {}, remarks),
-            "source": {
-                "db": self._plan.database,
-                "schema": self._plan.table.schema,
-                "table": self._plan.table.table,
-                "txId": stamp.xid,
-                "ts_us": stamp.ts_us,
-                "epoch": stamp.epoch,
-                "commit_lsn": stamp.commit_lsn,
-                "lsn": lsn,
-                "ordinal": ordinal,
-            },
-            "op": op,
-            "ts_ms": now_ms,
-            "remarks": remarks,
+        *,
+        whole: bool = True,
+    ) -> _Event:
+        plan, remarks = self._plan, list[Remark]()
+        event: dict[str, Any] = {
+            "before": self._image("before", before, {}, remarks, whole=whole),
+            "after": self._image("after", after, fetched or {}, remarks, whole=True),
         }
-        return _framed(self._plan.value_schema_id, self._value_schema, envelope)
+        if self._debezium:
+            where = self._debezium, plan.database, plan.table
+            event |= around_rows(*where, op, stamp, moment.lsn, moment.now_ms, moment.earlier_events)
+        else:
+            source = native_source(plan.database, plan.table, stamp, moment.lsn, moment.ordinal)
+            event |= {"source": source, "op": op, "ts_ms": moment.now_ms, "remarks": remarks}
+        return frame(plan.value_schema_id) + encode(plan.value.schema, event), remarks
 
     def _image(
-        self, which: str, row: Row | None, fetched: dict[int, bytes | None], remarks: list[dict[str, Any]]
+        self, which: str, row: Row | None, fetched: dict[int, bytes | None], remarks: list[Remark], *, whole: bool
     ) -> dict[str, Any] | None:
         if row is None:
             return None
         image: dict[str, Any] = {}
         for field in self._plan.value.fields:
-            text = row[field.at]
-            remark = {"row": which, "column": field.name}
-            image[field.name] = None
+            text, datum = row[field.at], None
+            remark: Remark = {"row": which, "column": field.name}
             if text is Marker.UNCHANGED and field.at in fetched:
                 text = fetched[field.at]
                 remarks.append({**remark, "kind": "fetched", "text": None})
@@ -148,19 +147,20 @@ class Transcoder:
                 remarks.append({**remark, "kind": "unchanged", "text": None})
             elif text is not None:
                 try:
-                    image[field.name], exact = _values.read_value(field.codec, text)
+                    datum, exact = _values.read_value(field.codec, text)
                 except _values.Unreadable:
                     raise _unreadable(field) from None
                 if not exact:
                     remarks.append({**remark, "kind": "approximate", "text": _values.remark_text(text)})
+            elif whole and field.nulls is Nulls.NOWHERE:
+                remarks.append({**remark, "kind": "approximate", "text": None})
+            image[field.name] = field.filler if datum is None else datum
         return image
 
 
-def _framed(schema_id: int, schema: Any, datum: dict[str, Any]) -> bytes:
-    buffer = io.BytesIO()
-    buffer.write(b"\0" + schema_id.to_bytes(4))
-    fastavro.schemaless_writer(buffer, schema, datum)
-    return buffer.getvalue()
+def _append(records: list[Record], out: list[Record]) -> int:
+    out += records
+    return sum(map(record_bytes, records))
 
 
 def _unreadable(field: Field) -> MalformedMessage:

@@ -9,10 +9,12 @@ import math
 import re
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any
 
-from connector.avro.plan import Codec, Kind
+from connector.avro.frame import encode
+from connector.avro.plan import Codec, Conversion, Kind, Value
 
 LONG_MIN, LONG_MAX = -(2**63), 2**63 - 1
 DAY_US = 86_400_000_000
@@ -34,27 +36,53 @@ class Unwritable(Exception):
     """No key holds this value exactly."""
 
 
-class Value(NamedTuple):
-    datum: Any
-    exact: bool = True
-
-
 def read_value(codec: Codec, text: bytes) -> Value:
+    if not codec.conversion:
+        return _by_kind(codec, text)
+    with suppress(Unreadable):
+        if codec.kind is not Kind.CONVERTED and (value := _by_kind(codec, text)).exact:
+            return value
+    return _converted(codec.conversion, text)
+
+
+def converted_bytes(conversion: Conversion, text: bytes) -> Value | None:
+    """For the compiled transcoder: the datum is Avro's bytes. None if the text is unreadable."""
+    try:
+        datum, exact = _converted(conversion, text)
+    except Unreadable:
+        return None
+    return Value(None if datum is None else encode(conversion.avro, datum), exact)
+
+
+def _converted(conversion: Conversion, text: bytes) -> Value:
+    try:
+        datum, exact = conversion.read(text.decode(errors="replace"))
+    except (ValueError, ArithmeticError, LookupError, struct.error):
+        raise Unreadable from None
+    return Value(datum, exact and datum is not None and _is_utf8(text))
+
+
+def _by_kind(codec: Codec, text: bytes) -> Value:
     match codec.kind:
         case Kind.DECIMAL if text == b"NaN":
             return Value(None, exact=False)
         case Kind.DECIMAL:
-            return Value(_twos_complement(_unscaled(codec, text)))
+            return Value(twos_complement(_unscaled(codec, text)))
         case Kind.MONEY:
-            return Value(_twos_complement(_money(text)))
+            return Value(twos_complement(units_of_money(text)))
         case Kind.DATE:
-            return _clamped(_date(text), FIRST_DAY, LAST_DAY)
+            return clamped(days_of_date(text), FIRST_DAY, LAST_DAY)
         case Kind.TIME:
-            return _clamped(_time(text), 0, DAY_US - 1)
+            return clamped(micros_of_time(text), 0, DAY_US - 1)
         case Kind.TIMESTAMP | Kind.TIMESTAMPTZ:
-            micros = _INFINITE.get(text) or _timestamp(codec, text)
-            micros, in_range = _clamped(micros, FIRST_DAY * DAY_US, (LAST_DAY + 1) * DAY_US - 1)
+            micros = _INFINITE.get(text) or micros_of_timestamp(text, zoned=codec.kind is Kind.TIMESTAMPTZ)
+            micros, in_range = clamped(micros, FIRST_DAY * DAY_US, (LAST_DAY + 1) * DAY_US - 1)
             return Value(micros // codec.unit_us, exact=in_range and micros % codec.unit_us == 0)
+        case Kind.ZONED:
+            micros_of_timestamp(text, zoned=True)
+            day, time, fraction = _match(rb"(\d{4}-\d\d-\d\d) ([\d:]+)(?:\.(\d+))?\+00", text).groups(b"")
+            _require(len(fraction) <= codec.precision)
+            return Value(f"{day.decode()}T{time.decode()}.{fraction.decode():0<{codec.precision}}".rstrip(".") + "Z")
         case Kind.MASK:
             return Value(hmac.digest(codec.secret, text, "sha256").hex())
         case Kind.STRING:
@@ -69,15 +97,15 @@ def read_value(codec: Codec, text: bytes) -> Value:
 def read_key(codec: Codec, text: bytes) -> Any:
     match codec.kind:
         case Kind.MONEY:
-            return _money(text)
+            return units_of_money(text)
         case Kind.DATE:
-            return _date(text)
+            return days_of_date(text)
         case Kind.TIME:
-            return _time(text)
+            return micros_of_time(text)
         case Kind.TIMESTAMP | Kind.TIMESTAMPTZ if text in _INFINITE:
             return _INFINITE[text]
         case Kind.TIMESTAMP | Kind.TIMESTAMPTZ:
-            if (micros := _timestamp(codec, text)) >= LONG_MAX:
+            if (micros := micros_of_timestamp(text, zoned=codec.kind is Kind.TIMESTAMPTZ)) >= LONG_MAX:
                 raise Unwritable
             return micros
         case Kind.STRING:
@@ -85,6 +113,14 @@ def read_key(codec: Codec, text: bytes) -> Any:
                 raise Unwritable
             return text.decode()
     return _plain(codec, text)
+
+
+def read_exactly(codec: Codec, text: bytes) -> Any:
+    """Debezium writes a key's column as it writes a value."""
+    datum, exact = read_value(codec, text)
+    if not exact:
+        raise Unwritable
+    return datum
 
 
 def remark_text(text: bytes) -> str:
@@ -129,7 +165,7 @@ def _is_utf8(text: bytes) -> bool:
     return True
 
 
-def _clamped(number: int, low: int, high: int) -> Value:
+def clamped(number: int, low: int, high: int) -> Value:
     return Value(min(max(number, low), high), exact=low <= number <= high)
 
 
@@ -170,27 +206,27 @@ def _unscaled(codec: Codec, text: bytes) -> int:
     return int(sign + b"0" + whole + fraction.ljust(codec.scale, b"0"))
 
 
-def _money(text: bytes) -> int:
+def units_of_money(text: bytes) -> int:
     """The stored count of the smallest unit. Under the C locale its digits are all there."""
     sign, whole, cents = _match(rb"(-?)\$([\d,]+)\.(\d\d)", text).groups()
     return _integer(sign + whole.replace(b",", b"") + cents, bits=64)
 
 
-def _twos_complement(number: int) -> bytes:
+def twos_complement(number: int) -> bytes:
     magnitude = ~number if number < 0 else number
     return number.to_bytes(magnitude.bit_length() // 8 + 1, signed=True)
 
 
-def _date(text: bytes) -> int:
+def days_of_date(text: bytes) -> int:
     return _INFINITE.get(text) or _days(*_match(_DATE + rb"( BC)?", text).groups(b""))
 
 
-def _time(text: bytes) -> int:
+def micros_of_time(text: bytes) -> int:
     return _micros(*_match(_TIME, text).groups(b""))
 
 
-def _timestamp(codec: Codec, text: bytes) -> int:
-    zone = rb"\+00" if codec.kind is Kind.TIMESTAMPTZ else b""
+def micros_of_timestamp(text: bytes, *, zoned: bool) -> int:
+    zone = rb"\+00" if zoned else b""
     year, month, day, *time, era = _match(_DATE + b" " + _TIME + zone + rb"( BC)?", text).groups(b"")
     return _days(year, month, day, era) * DAY_US + _micros(*time)
 

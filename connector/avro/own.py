@@ -1,19 +1,19 @@
 """The Avro of the topics that no table feeds: sequences, transactions and messages."""
 
-import io
 import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import fastavro
-
+from connector.avro.frame import encode, frame
+from connector.avro.murmur import partition_of
 from connector.avro.schema import SOURCE
 from connector.model import Record
 
 
-class Format(NamedTuple):
+class Schemas(NamedTuple):
     key: dict[str, Any]
     value: dict[str, Any]
+    translate: Callable[[dict[str, Any]], dict[str, Any]] = dict  # from the native format's fields
 
 
 def _record(name: str, /, **fields: Any) -> dict[str, Any]:
@@ -24,11 +24,11 @@ def _record(name: str, /, **fields: Any) -> dict[str, Any]:
     return {"type": "record", "name": name, "namespace": "walferry", "fields": listed}
 
 
-SEQUENCE = Format(
+SEQUENCE = Schemas(
     _record("SequenceKey", schema="string", name="string"),
     _record("Sequence", schema="string", name="string", last_value="long", increment="long", reset="boolean"),
 )
-TRANSACTION = Format(
+TRANSACTION = Schemas(
     _record("TransactionKey", txId="long"),
     _record(
         "Transaction",
@@ -40,13 +40,13 @@ TRANSACTION = Format(
         event_counts=["null", {"type": "map", "values": "long"}],
     ),
 )
-MESSAGE = Format(
+MESSAGE = Schemas(
     _record("MessageKey", prefix="string"),
     _record("Message", prefix="string", content="bytes", transactional="boolean", source=SOURCE),
 )
 
 
-DEAD_LETTER = Format(
+DEAD_LETTER = Schemas(
     _record("DeadLetterKey", table="string", key=["null", "string"]),
     _record(
         "DeadLetter",
@@ -67,23 +67,13 @@ DEAD_LETTER = Format(
 
 
 class Encoder:
-    """For a topic of one partition. A key's fields are taken from the value."""
+    """A key's fields are taken from the value."""
 
-    def __init__(self, topic: str, format_: Format, register: Callable[[str, str], int]) -> None:
-        self._topic = topic
-        self._parts = [
-            (b"\0" + register(f"{topic}-{part}", json.dumps(schema)).to_bytes(4), fastavro.parse_schema(schema))
-            for part, schema in (("value", format_.value), ("key", format_.key))
-        ]
+    def __init__(self, topic: str, schemas: Schemas, key_id: int, value_id: int, partitions: int = 1) -> None:
+        self._topic, self._partitions, self._translate = topic, partitions, schemas.translate
+        self._parts = (frame(value_id), json.dumps(schemas.value)), (frame(key_id), json.dumps(schemas.key))
 
     def record(self, **fields: Any) -> Record:
-        encoded = []
-        for frame, schema in self._parts:
-            fastavro.schemaless_writer(body := io.BytesIO(), schema, fields)
-            encoded.append(frame + body.getvalue())
-        return self._topic, encoded[0], encoded[1], 0
-
-
-def decode(schema: dict[str, Any], framed: bytes) -> Any:
-    """Needs no registry: a later release may add fields to these schemas only at their ends."""
-    return fastavro.schemaless_reader(io.BytesIO(framed[5:]), schema, None)
+        fields = self._translate(fields)
+        value, key = (head + encode(schema, fields) for head, schema in self._parts)
+        return self._topic, value, key, partition_of(key, self._partitions) if self._partitions > 1 else 0

@@ -1,9 +1,11 @@
 """All that a transcoder knows of a table. It is decided once, so that no row needs a look-up."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import Any, NamedTuple
 
-from connector.model import TableName
+from connector.model import Headers, TableName
 
 
 class Kind(IntEnum):
@@ -25,6 +27,29 @@ class Kind(IntEnum):
     VECTOR = 13
     ARRAY = 14
     MASK = 15
+    ZONED = 16  # a timestamptz as ISO 8601's text
+    CONVERTED = 17  # by its conversion alone
+
+
+class Nulls(IntEnum):
+    """Where a field's union has its null."""
+
+    FIRST = 0
+    LAST = 1
+    NOWHERE = 2
+
+
+class Value(NamedTuple):
+    datum: Any  # as fastavro takes it; None if the type holds nothing near the value
+    exact: bool = True
+
+
+class Conversion(NamedTuple):
+    """Python's turn: for a rare type, or a value that its kind does not give exactly."""
+
+    read: Callable[[str], Value]
+    avro: str  # the type, as JSON
+    text: Callable[[Any], str] | None = None  # the way back, which a key needs
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +61,7 @@ class Codec:
     delimiter: str = ","
     unit_us: int = 1  # of a timestamp
     secret: bytes = field(default=b"", repr=False)  # of a mask
+    conversion: Conversion | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +71,15 @@ class Field:
     name: str
     codec: Codec
     avro: str = ""  # the type of a row's field, as JSON
+    nulls: Nulls = Nulls.FIRST
+    filler: Any = None  # stands in for a null that the field cannot hold
+
+
+@dataclass(frozen=True, slots=True)
+class DebeziumEnvelope:
+    source: tuple[str, str, str]  # its version, connector and name
+    tombstones: bool
+    headers: Headers  # of every record
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +88,8 @@ class Layout:
 
     fields: tuple[Field, ...]
     schema: str
+    debezium: DebeziumEnvelope | None = None
+    left_out: tuple[str, ...] = ()  # columns for whose types the format has no place
 
 
 @dataclass(frozen=True, slots=True)

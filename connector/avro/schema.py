@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from connector.avro import types
 from connector.avro.plan import Field, Layout
 from connector.errors import Fatal
-from connector.model import Column, Shape
+from connector.model import Column, Shape, Stamp, TableName
 
 SOURCE: dict[str, Any] = {
     "type": "record",
@@ -54,6 +54,14 @@ class Treatment(NamedTuple):
         return self.excluded or self.mask_secret is not None
 
 
+Treatments = Mapping[str, Treatment]  # by column
+
+
+def native_source(database: str, table: TableName, stamp: Stamp, lsn: int, ordinal: int) -> dict[str, Any]:
+    position = {"epoch": stamp.epoch, "commit_lsn": stamp.commit_lsn, "lsn": lsn, "ordinal": ordinal}
+    return {"db": database, **table._asdict(), "txId": stamp.xid, "ts_us": stamp.ts_us, **position}
+
+
 def avro_name(name: str) -> str:
     def escape(offender: re.Match[str]) -> str:
         units = offender[0].encode("utf-16-be").hex()
@@ -70,12 +78,7 @@ def value_layout(topic: str, shape: Shape, treatments: Mapping[str, Treatment]) 
         if treatment.excluded:
             continue
         name = treatment.rename or avro_name(column.name)
-        if name in fields:
-            raise Fatal(
-                f'The columns "{fields[name].column}" and "{column.name}" of {shape.name} would both be the '
-                f"Avro field {name}.",
-                f"in the table's entry, add `columns: {{{json.dumps(column.name)}: {{rename: other_name}}}}`.",
-            )
+        check_unused(name, column, shape, fields)
         mapping = _mapping(shape, column, treatment)
         fields[name] = Field(at, column.name, name, mapping.codec, json.dumps(mapping.avro))
         properties = {"pg.name": column.name, "pg.type": column.type.declared}
@@ -89,6 +92,15 @@ def value_layout(topic: str, shape: Shape, treatments: Mapping[str, Treatment]) 
         {"name": "remarks", "type": {"type": "array", "items": REMARK}, "default": []},
     ]
     return Layout(tuple(fields.values()), _record(topic, "Envelope", envelope))
+
+
+def check_unused(name: str, column: Column, shape: Shape, fields: Mapping[str, Field]) -> None:
+    if name in fields:
+        raise Fatal(
+            f'The columns "{fields[name].column}" and "{column.name}" of {shape.name} would both be the '
+            f"Avro field {name}.",
+            f"in the table's entry, add `columns: {{{json.dumps(column.name)}: {{rename: other_name}}}}`.",
+        )
 
 
 def first_key_schema(topic: str, shape: Shape, key: Sequence[str], treatments: Mapping[str, Treatment]) -> str:

@@ -64,7 +64,7 @@ def value_mapping(type_: ColumnType) -> Mapping:
         return Mapping({"type": "array", "items": ["null", element.avro]}, codec)
     if type_.base == "money":
         return _decimal(Kind.MONEY, MONEY_DIGITS, type_.modifier)
-    if limits := _numeric_limits(type_):
+    if limits := numeric_limits(type_):
         precision, scale = limits
         # Avro wants 0 <= scale <= precision.
         return _decimal(Kind.DECIMAL, max(precision, precision - scale, scale), max(scale, 0))
@@ -87,7 +87,7 @@ def key_mapping(type_: ColumnType) -> KeyMapping:
     """A key has no logical types, so whatever would need one is a count or PostgreSQL's text."""
     if type_.base in _KEYS:
         return _KEYS[type_.base]
-    if limits := _numeric_limits(type_):
+    if limits := numeric_limits(type_):
         family = f"numeric with scale {max(limits[1], 0)}"
     elif type_.base == "bpchar":
         family = f"character({type_.modifier - 4})"  # the padding is part of the key
@@ -98,7 +98,7 @@ def key_mapping(type_: ColumnType) -> KeyMapping:
     return KeyMapping("string", TEXT.codec, family)
 
 
-def _numeric_limits(type_: ColumnType) -> tuple[int, int] | None:
+def numeric_limits(type_: ColumnType) -> tuple[int, int] | None:
     if type_.base != "numeric" or type_.modifier < 4:
         return None
     packed = type_.modifier - 4

@@ -1,5 +1,6 @@
 """What a backfill or a sweep cannot keep in memory. The files have no names, so they go when the process does."""
 
+import marshal
 import os
 import sqlite3
 import struct
@@ -9,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from connector.errors import Fatal
+from connector.model import Record
 
 _HELD = struct.Struct("=II")  # xid, size
 _IN_MEMORY_BYTES = 64 << 10
@@ -58,24 +60,24 @@ class KeySet:
 
 
 class HeldRecords:
-    """A queue of records' values, each with its transaction's id."""
+    """A queue of records, each with its transaction's id."""
 
     def __init__(self, directory: str | None) -> None:
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=directory)  # noqa: SIM115 - until `close`
         self._read_at = self._end = 0
 
-    def extend(self, xid: int, values: Iterable[bytes]) -> None:
+    def extend(self, xid: int, records: Iterable[Record]) -> None:
         with on_disk():
-            for value in values:
-                self._end += self._file.write(_HELD.pack(xid, len(value)) + value)
+            for content in map(marshal.dumps, records):
+                self._end += self._file.write(_HELD.pack(xid, len(content)) + content)
 
-    def take(self, bytes_max: int) -> list[tuple[int, bytes]]:
+    def take(self, bytes_max: int) -> list[tuple[int, Record]]:
         taken, stop = [], min(self._end, self._read_at + bytes_max)
         with on_disk():
             self._file.seek(self._read_at)
             while self._read_at < stop:
                 xid, size = _HELD.unpack(self._file.read(_HELD.size))
-                taken.append((xid, self._file.read(size)))
+                taken.append((xid, marshal.loads(self._file.read(size))))
                 self._read_at += _HELD.size + size
             self._file.seek(self._end)
         return taken

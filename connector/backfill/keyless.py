@@ -50,7 +50,7 @@ class KeylessRun(Run):
 
     def admit(self, route: Route, xid: int, records: list[Record]) -> bool:
         if not self._finished:
-            self._held.extend(xid, (record[1] or b"" for record in records))
+            self._held.extend(xid, records)
         return self._finished
 
     def close(self) -> None:
@@ -85,6 +85,8 @@ class KeylessRun(Run):
     def _begin(self, table: Table, read_at: float, estimate: int) -> None:
         self.job = self.job.model_copy(update={"rows": 0})
         self._begin_measuring(estimate)
+        if self.site.settings.format == "debezium" and self.capture.state.value_schema_id is None:
+            return  # its consumers expect no `t`, and the topic is empty
         stamp, ordinal, now_ms = self._stamp(read_at)
         records: list[Record] = []
         self.site.router.route_for_read(self.capture, table).transcoder.truncate(stamp, 0, ordinal, now_ms, records)
@@ -97,7 +99,7 @@ class KeylessRun(Run):
     def _release(self, snapshot: Snapshot) -> None:
         """A batch at a time, so that Kafka's pace bounds the memory."""
         if held := self._held.take(PAGE_BYTES_MAX):
-            self.site.outbox.add([(self.topic, value, None, 0) for xid, value in held if not snapshot.sees(xid)])
+            self.site.outbox.add([record for xid, record in held if not snapshot.sees(xid)])
         if self._held.is_empty:
             self._finished = True
             self._finish()

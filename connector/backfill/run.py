@@ -20,7 +20,7 @@ from connector.core.outbox import Outbox
 from connector.core.progress import Progress
 from connector.core.touches import Touches
 from connector.errors import BadKey, Busy, Fatal, Gone, MalformedMessage
-from connector.model import UNBROKEN_RECORDS, JobProgress, Record, Selection, Stamp, Table
+from connector.model import UNBROKEN_RECORDS, JobProgress, Record, Selection, Stamp, Table, record_bytes
 from connector.routing import Route, Router
 from connector.state import Job
 
@@ -183,7 +183,7 @@ class Run(Task, ABC):
         """The stamp, the ordinal and the time in ms for events that join the stream now."""
         progress = self.site.progress
         ordinal = progress.join()
-        stamp = Stamp(None, int(read_at * 1e6), progress.epoch, progress.confirm_lsn)
+        stamp = Stamp(None, int(read_at * 1e6), progress.epoch, progress.confirm_lsn, progress.previous_lsn)
         return stamp, ordinal, int(self.site.clock.time() * 1000)
 
     def _send_rows(
@@ -216,8 +216,10 @@ class Run(Task, ABC):
                 return sum(self._encode(route, [line], stamp, skipped, out) for line in lines)
             bad_rows.bad_key(route, pgoutput.copy_row(lines[0], route.plan.width), error, stamp[0], 0, stamp[1])
             return 0
-        if size_bytes > bad_rows.harmless_bytes and len(kept := bad_rows.without_large(route, records)) < len(records):
-            records, size_bytes = kept, sum(len(record[1] or b"") for record in kept)
+        if size_bytes > bad_rows.harmless_bytes:
+            kept = bad_rows.without_large(route, records, stamp[0], 0, stamp[1])
+            if len(kept) < len(records):
+                records, size_bytes = kept, sum(map(record_bytes, kept))
         out += records
         return size_bytes
 

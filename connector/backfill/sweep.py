@@ -17,15 +17,15 @@ from dataclasses import replace
 from functools import partial
 
 from connector import pgoutput, ports
-from connector.avro import schema
 from connector.avro.encode import Transcoder
+from connector.avro.frame import schema_id_of
 from connector.avro.gists import Gists
 from connector.avro.key_text import KeyReader
 from connector.avro.plan import Plan
 from connector.backfill.disk import KeySet
 from connector.backfill.feed import Piece, Steps
 from connector.backfill.run import PAGE_BYTES_MAX, PAGE_ROWS_FIRST, PAGE_ROWS_MAX, Run, next_page_rows
-from connector.errors import BadKey, Fatal
+from connector.errors import BadKey, MalformedMessage
 from connector.model import Cursor, Page, Record, Selection, Snapshot, Stamp, Table
 from connector.routing import Route
 
@@ -35,6 +35,7 @@ KEYS_AT_ONCE = 2000
 class SweepRun(Run):
     _touched: KeySet | None = None
     _commit_number = 0
+    _met_a_stranger = False
 
     def steps(self) -> Steps:
         site, state = self.site, self.capture.state
@@ -44,7 +45,7 @@ class SweepRun(Run):
             yield False
         yield from self.gate.wait()
         with closing(KeySet(site.settings.spool.directory)) as live:
-            yield from self._read_topic(live, b"\0" + state.key.schema_id.to_bytes(4))
+            yield from self._read_topic(live, state.key.schema_id)
             table, snapshot = yield from self._strike_out(live)
             self._begin_measuring(len(live))
             read_at = site.clock.time()
@@ -72,13 +73,13 @@ class SweepRun(Run):
         self.site.outbox.commit(self.site.clock.monotonic())
         self._commit_number = self.site.outbox.commits
 
-    def _read_topic(self, live: KeySet, frame: bytes) -> Steps:
+    def _read_topic(self, live: KeySet, schema_id: int) -> Steps:
         reader, gists = self.site.reader, Gists(self.site.registry.schema)
         spans = list(reader.spans(self.topic, settled=True).items())[: self.capture.state.partitions]
         with closing(reader.batches(self.topic, spans)) as batches:
             for batch in batches:
                 ops = {key: gist[0] for key, gist in zip(batch.keys, gists.of(batch.values), strict=True) if key}
-                live.add(key for key, op in ops.items() if op in b"cur" and key.startswith(frame))
+                live.add(key for key, op in ops.items() if op in b"cur" and schema_id_of(key) == schema_id)
                 live.remove(key for key, op in ops.items() if op not in b"cur")
                 yield bool(ops)
 
@@ -105,8 +106,8 @@ class SweepRun(Run):
         assert frozen
         by_name = {column.name: column for column in table.shape.columns}
         shape = replace(table.shape, columns=tuple(by_name[name] for name in names))
-        no_value = schema.value_layout(self.topic, replace(shape, columns=()), {})
-        key = schema.key_layout(frozen.avro_schema, shape, names)
+        no_value = self.site.router.format.value_layout(self.topic, replace(shape, columns=()), {})
+        key = self.site.router.format.key_layout(frozen.avro_schema, shape, names)
         transcoder = Transcoder(Plan(self.topic, 1, "", table.name, len(names), no_value, 0, key, frozen.schema_id))
         records: list[Record] = []
         try:
@@ -122,13 +123,20 @@ class SweepRun(Run):
         route = self.site.router.route_for_read(self.capture, table)
         assert route.plan.key
         reader, (stamp, ordinal, now_ms) = KeyReader(route.plan.key), self._stamp(read_at)
-        gone = [key for key in keys if key not in self._touched]
         records: list[Record] = []
-        for key in gone:
-            message = pgoutput.delete(self.oid, reader.row(key, route.plan.width))
-            route.transcoder.change(message, stamp, 0, ordinal, now_ms, records)
-            if records[-1][2] != key:
-                raise Fatal(f"{self.topic} holds a key that Walferry did not write.", "give the table a new `topic`.")
+        deleted = 0
+        for key in (key for key in keys if key not in self._touched):
+            own: list[Record] = []
+            if row := reader.row(key, route.plan.width):
+                with suppress(BadKey, MalformedMessage):
+                    route.transcoder.change(pgoutput.delete(self.oid, row), stamp, 0, ordinal, now_ms, own)
+            if own and own[0][2] == key:
+                records += own
+                deleted += 1
+            elif not self._met_a_stranger:
+                self._met_a_stranger = True
+                message = f"{self.topic} holds keys that Walferry did not write, and the sweep leaves them"
+                self.site.journal.note("records_foreign", self.capture.state.table, message)
         self.site.outbox.add(records)
-        self.job = self.job.model_copy(update={"rows": self.job.rows + len(gone)})
+        self.job = self.job.model_copy(update={"rows": self.job.rows + deleted})
         self.site.captures.advance(self.capture, self.job)

@@ -4,7 +4,20 @@ from typing import Annotated
 
 import typer
 
-from connector.cli import backfill, check, demo, init, recover, run, sequences, status, tail, teardown, verify
+from connector.cli import (
+    backfill,
+    check,
+    demo,
+    import_debezium,
+    init,
+    recover,
+    run,
+    sequences,
+    status,
+    tail,
+    teardown,
+    verify,
+)
 
 app = typer.Typer(
     no_args_is_help=True, rich_markup_mode="markdown", add_completion=False, pretty_exceptions_enable=False
@@ -12,6 +25,7 @@ app = typer.Typer(
 for each in (
     *(demo.demo, init.init, check.check, run.run, status.status, tail.tail),
     *(backfill.backfill, verify.verify, recover.recover, sequences.sequences, teardown.teardown),
+    import_debezium.import_debezium,
 ):
     app.command()(each)
 

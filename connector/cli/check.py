@@ -43,7 +43,7 @@ def _lines(report: "Report") -> Iterator[str]:
     for table in report.tables:
         yield f"  {table.table} -> {table.topic}, " + (f"key ({', '.join(table.key)})" if table.key else "no key")
         fields = table.value_schema["fields"][0]["type"][1]["fields"]
-        yield "      " + ", ".join(f"{field['name']} {_type(field['type'][1])}" for field in fields)
+        yield "      " + ", ".join(f"{field['name']} {_type(field['type'])}" for field in fields)
     yield from () if report.tables else ["  (none could be previewed)"]
     if report.sql:
         yield from ("", "The least that the role needs, for an administrator")
@@ -64,11 +64,11 @@ def _type(avro: Any) -> str:
     if isinstance(avro, str):
         return avro
     if isinstance(avro, list):
-        return _type(avro[-1])
+        return _type(next(branch for branch in avro if branch != "null"))
     if avro["type"] == "array":
         return f"{_type(avro['items'])}[]"
     return (
         f"decimal({avro['precision']},{avro['scale']})"
         if "precision" in avro
-        else avro.get("logicalType", avro["type"])
+        else avro.get("logicalType") or avro.get("connect.name", avro["type"]).rpartition(".")[2]
     )

@@ -44,8 +44,8 @@ def _line(key: dict[str, Any] | None, envelope: dict[str, Any]) -> str:
     source, before = envelope["source"], envelope["before"] or {}
     row = envelope["after"] or {name: value for name, value in before.items() if not key or value is not None}
     values = " ".join(f"{name}={_short(value)}" for name, value in row.items())
-    remarks = "".join(f" ({remark['column']}: {remark['kind']})" for remark in envelope["remarks"])
-    moment = datetime.fromtimestamp(source["ts_us"] / 1e6, UTC)
+    remarks = "".join(f" ({remark['column']}: {remark['kind']})" for remark in envelope.get("remarks", ()))
+    moment = datetime.fromtimestamp(source["ts_ms"] / 1e3 if "ts_ms" in source else source["ts_us"] / 1e6, UTC)
     return f"{moment:%H:%M:%S} {_OPS[envelope['op']]:8} {source['schema']}.{source['table']} {values}{remarks}"
 
 

@@ -1,5 +1,6 @@
 import json
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
@@ -15,14 +16,19 @@ if TYPE_CHECKING:
     from connector.verify.report import Verdict
 
 SHOWN_KEYS = 20
+_WHERE = {"missing": "only in the table", "extra": "only in the topic", "differing": "differs"}
 
 
 def verify(
     table: Annotated[str | None, typer.Argument(metavar="TABLE", help="A captured table. Default: all.")] = None,
     config: ConfigOption = DEFAULT_CONFIG,
-    repair: Annotated[bool, typer.Option("--repair", help="Have the connector mend what differs.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON, with more keys.")] = False,
-    wait: Annotated[int, typer.Option(min=0, metavar="SECONDS", help="For a connector that is behind.")] = 60,
+    repair: Annotated[
+        bool, typer.Option("--repair", help="Have the connector send those rows again, and delete those keys.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    wait: Annotated[
+        int, typer.Option(min=0, metavar="SECONDS", help="Wait this long for lag, a lock or a backfill.")
+    ] = 60,
 ) -> None:
     """Compare each topic's latest state with its table, by key and content. Writes may go on meanwhile.
 
@@ -37,12 +43,12 @@ def verify(
             verdicts.append(verdict)
             if not as_json:
                 print("\n".join(map(printable, _lines(verdict))), flush=True)
-        equal = all(verdict.outcome in ("equal", "repaired") for verdict in verdicts)
+        equal = bool(verdicts) and all(verdict.outcome in ("equal", "repaired") for verdict in verdicts)
         if as_json:
             print(json.dumps({"equal": equal, "tables": list(map(asdict, verdicts)), "limits": LIMITS}, indent=2))
         else:
             print("\n".join(["", "What this cannot prove", *(f"  - {limit}" for limit in LIMITS), ""]))
-            print(_last_word([verdict.outcome for verdict in verdicts], repair=repair))
+            print(_last_word(verdicts, repair=repair))
         sys.exit(0 if equal else 1)
 
 
@@ -54,20 +60,21 @@ def _lines(verdict: "Verdict") -> Iterator[str]:
     yield f"{verdict.table}: {outcome} ({counted(verdict.rows, 'row')} against {verdict.topic}, at {verdict.position})"
     for kind, named in verdict.faults.items():
         for each in named.keys[:SHOWN_KEYS]:
-            key = " ".join(f"{column}={text}" for column, text in each.key.items())
+            key = " ".join(
+                f"{column}={text if text.lstrip('-').isalnum() else repr(text)}" for column, text in each.key.items()
+            )
             detail = f": {', '.join(each.columns) or 'the record is unreadable'}" if kind == "differing" else ""
-            yield f"  {kind:10}{key}{detail}"
+            yield f"  {_WHERE[kind]}  {key}{detail}"
         if named.keys and named.count > SHOWN_KEYS:
-            yield f"  {kind:10}and {named.count - SHOWN_KEYS:,} more"
+            yield f"  {_WHERE[kind]}  and {named.count - SHOWN_KEYS:,} more"
     yield from (f"  {note}" for note in verdict.notes)
     if verdict.reason:
-        yield f"  Not repaired: {verdict.reason}"
+        yield f"  {verdict.reason}"
 
 
-def _last_word(outcomes: list[str], *, repair: bool) -> str:
-    counts = ", ".join(f"{outcomes.count(outcome):,} {outcome}" for outcome in dict.fromkeys(outcomes))
-    advice = {
-        " To mend the topics: walferry verify --repair": "different" in outcomes and not repair,
-        " See `walferry status`, and try again, or with a longer --wait.": "unverified" in outcomes,
-    }
-    return f"{counted(len(outcomes), 'table')}: {counts or 'none'}." + "".join(text for text in advice if advice[text])
+def _last_word(verdicts: list["Verdict"], *, repair: bool) -> str:
+    outcomes = Counter(verdict.outcome for verdict in verdicts)
+    counts = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items())
+    may_repair = not repair and any(verdict.repairable for verdict in verdicts)
+    advice = " To mend them: walferry verify --repair" * may_repair
+    return f"{counted(len(verdicts), 'table')}: {counts or 'none'}.{advice}"

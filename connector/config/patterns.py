@@ -1,4 +1,4 @@
-"""Table names and patterns as the config writes them: `sales.orders`, `sales.*`, `"odd.name".t`."""
+"""Table names and patterns as the config writes them: `sales.orders`, `sales.*`, `"odd.name".t`, `/regex/`."""
 
 import re
 from dataclasses import dataclass
@@ -11,17 +11,22 @@ _PART = r'"(?:[^"]|"")+"|[^".]+'
 
 @dataclass(frozen=True)
 class Pattern:
-    _schema: re.Pattern[str]
-    _table: re.Pattern[str]
+    _regex: re.Pattern[str]
+    _separator: str  # between the schema and the table
     name: TableName | None  # set if there is no wildcard
 
     def matches(self, name: TableName) -> bool:
-        return bool(self._schema.fullmatch(name.schema) and self._table.fullmatch(name.table))
+        return bool(self._regex.fullmatch(self._separator.join(name)))
 
 
 @cache
 def pattern(text: str) -> Pattern:
-    """Case counts, and a name with no schema is in `public`."""
+    """Case counts, and a name with no schema is in `public`. A regular expression is read as Debezium reads it."""
+    if slashed := re.fullmatch("/(.+)/", text.strip(), re.DOTALL):
+        try:
+            return Pattern(re.compile(slashed[1], re.IGNORECASE), ".", None)
+        except re.error as error:
+            raise ValueError(f"{text!r} is not a regular expression: {error}. Mend it") from None
     parts = re.fullmatch(rf"(?:({_PART})\.)?({_PART})", text.strip())
     if not parts or "," in re.sub(r'"[^"]*"', "", text):
         raise ValueError(
@@ -29,9 +34,9 @@ def pattern(text: str) -> Pattern:
             "characters, and double quotes around a part that holds a dot or a comma"
         )
     schema, table = (_literal_runs(part) for part in parts.groups("public"))
-    regexes = (re.compile(".*".join(map(re.escape, runs)), re.DOTALL) for runs in (schema, table))
+    regex = "\0".join(".*".join(map(re.escape, runs)) for runs in (schema, table))
     exact = TableName(schema[0], table[0]) if len(schema) == len(table) == 1 else None
-    return Pattern(next(regexes), next(regexes), exact)
+    return Pattern(re.compile(regex, re.DOTALL), "\0", exact)
 
 
 def _literal_runs(part: str) -> list[str]:

@@ -223,6 +223,26 @@ class SpoolSettings(Section):
     """For all undecided transactions together, such as `500MB` or `20GiB`."""
 
 
+NameMode = Literal["none", "avro", "avro_unicode"]
+
+
+class DebeziumSettings(Section):
+    """Debezium's properties of these names."""
+
+    decimal: Literal["precise", "double", "string"] = Field("precise", alias="decimal.handling.mode")
+    time: Literal["adaptive", "adaptive_time_microseconds", "microseconds", "nanoseconds", "connect", "isostring"] = (
+        Field("adaptive", alias="time.precision.mode")
+    )
+    interval: Literal["numeric", "string"] = Field("numeric", alias="interval.handling.mode")
+    binary: Literal["bytes", "hex", "base64", "base64-url-safe"] = Field("bytes", alias="binary.handling.mode")
+    hstore: Literal["json", "map"] = Field("json", alias="hstore.handling.mode")
+    unknown_types: bool = Field(False, alias="include.unknown.datatypes")
+    schema_names: NameMode = Field("none", alias="schema.name.adjustment.mode")
+    field_names: NameMode = Field("none", alias="field.name.adjustment.mode")
+    tombstones: bool = Field(True, alias="tombstones.on.delete")
+    extended_headers: bool = Field(True, alias="extended.headers.enabled")
+
+
 class HttpSettings(Section):
     keeps_nulls = True
     listen: Annotated[str, AfterValidator(_listen_address)] | None = "127.0.0.1:9187"
@@ -247,9 +267,13 @@ class Settings(Section):
     sequences: Annotated[list[TablePattern], _wrapped_string(lambda text: [text], str | list[str])] = []
     """Sequences to publish: names, patterns, or `owned` for those of the captured tables."""
     messages: Annotated[list[str], _wrapped_string(lambda text: [text], str | list[str])] = []
-    """The prefixes of pg_logical_emit_message to carry."""
+    """The prefixes of pg_logical_emit_message to carry, or `*` for all."""
     transaction_events: bool = False
     """Publish where each transaction begins and ends, with its counts of events."""
+    format: Literal["native", "debezium"] = "native"
+    """`debezium` writes what Debezium's consumers expect. It cannot change later."""
+    debezium: DebeziumSettings = Field(default_factory=DebeziumSettings)
+    """With that format: how values and names are mapped."""
     on_truncate: Literal["delete", "ignore"] = "delete"
     """Whether rows that a TRUNCATE or a detached partition takes away are deleted from the topic."""
     on_bad_row: Literal["stop", "dead_letter"] = "stop"
@@ -299,6 +323,8 @@ class Settings(Section):
                 "cannot be on with `messages`: a message that a savepoint rolled back would be published.",
                 "remove it.",
             )
+        if self.debezium.model_fields_set and self.format != "debezium":
+            raise BadSetting(("debezium",), "has no effect on the native format.", "add `format: debezium`.")
         seen = set()
         for at, entry in enumerate(self.tables):
             path, exact = ("tables", at), entry.pattern.name
@@ -328,5 +354,7 @@ class Settings(Section):
             raise BadSetting(path, "is also in `exclude`.", "remove it from one of them.")
         if column.mask and column.as_:
             raise BadSetting((*path, "as"), "has no effect on a masked column.", "remove it.")
+        if column.as_ == "millis" and self.format == "debezium":
+            raise BadSetting((*path, "as"), "is for the native format.", "use `time.precision.mode` under `debezium`.")
         if column.mask and not self.mask_secret:
             raise BadSetting((*path, "mask"), "needs a secret.", "add `mask_secret: ${MASK_SECRET}` at the top level.")

@@ -20,7 +20,7 @@ def see(table: Table, layout: Layout, membership: str, where: str | None, was: S
     fields = {
         field.column: f"{field.name} {'masked' if field.codec.kind is Kind.MASK else field.avro}"
         for field in layout.fields
-    }
+    } | dict.fromkeys(layout.left_out, "")
     return Seen(
         name=table.name,
         storage=table.storage,

@@ -62,7 +62,9 @@ def _meaning(avro: Any) -> object:
         return "bytes" if avro == "bytes" else None  # Avro reads bytes as a string, and the reverse
     if isinstance(avro, list):
         return _meaning(avro[1])
-    return _meaning(avro["items"]) if "items" in avro else (avro["logicalType"], avro.get("scale"))
+    if name := avro.get("logicalType") or avro.get("connect.name"):
+        return name, avro.get("scale")
+    return _meaning(avro.get("items", avro["type"]))
 
 
 def _change(shape: Shape, field: Field, was: FieldType) -> str:

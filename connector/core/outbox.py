@@ -16,7 +16,7 @@ Shown by tests/unit/test_outbox.py.
 from collections.abc import Callable, Sequence
 
 from connector.core.progress import Progress
-from connector.model import Parcel, Record
+from connector.model import Parcel, Record, record_bytes
 from connector.state import Checkpoint, OwnTopics
 
 BATCH_BYTES_MAX = 4 << 20
@@ -62,7 +62,7 @@ class Outbox:
     def add(self, records: Sequence[Record], size_bytes: int | None = None) -> None:
         """Adds records from outside the stream, to commit with it as far as it has come."""
         self.records.extend(records)
-        self.grew(sum(len(record[1] or b"") for record in records) if size_bytes is None else size_bytes)
+        self.grew(sum(map(record_bytes, records)) if size_bytes is None else size_bytes)
         if not self._progress.in_transaction:
             self._whole_count, self._whole_bytes = len(self.records), self._bytes
 

@@ -31,6 +31,7 @@ class Progress:
         self._start = start
         self.epoch = start.epoch
         self.confirm_lsn = start.confirm_lsn
+        self.previous_lsn = start.confirm_lsn  # the end of the last commit
         self.state_count = start.state_count
         self.sequence_floors = start.sequence_floors
         self._serial = start.serial
@@ -95,7 +96,7 @@ class Progress:
         self.in_transaction = False
         if self._repeated:
             return
-        self.confirm_lsn, self._cut_details = end_lsn, None
+        self.confirm_lsn, self.previous_lsn, self._cut_details = end_lsn, end_lsn, None
         if self._lsn or self._message_lsn or self.counts is not None:
             self._position = self._commit_lsn, self._lsn, self._ordinal if self._lsn else 0
             self._published_lsn, self._published_us = end_lsn, self._commit_us

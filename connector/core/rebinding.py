@@ -5,9 +5,10 @@ Shown by tests/system/test_recover.py.
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from connector.avro.frame import schema_id_of
 from connector.avro.murmur import partition_of
 from connector.errors import Fatal
-from connector.model import Listed, Table
+from connector.model import Batch, Listed, Table
 from connector.state import Job, Seen, TopicState
 
 
@@ -58,12 +59,13 @@ def vouched_for(was: Seen | None, now: Seen) -> Seen:
     return now.model_copy(update={"columns": columns, **filter_})
 
 
-def adopted(state: TopicState, sample: Sequence[tuple[int, bytes | None]]) -> TopicState:
-    """For a topic whose state is lost. `sample` has partitions and keys, which must stay as they are."""
+def adopted(state: TopicState, ends: Sequence[Batch]) -> TopicState:
+    """For a topic whose state is lost. The keys and partitions of its last records must stay as they are."""
+    sample = [(end.partition, key) for end in ends for key in end.keys]
     if not state.key:
         if all(record == (0, None) for record in sample):
             return state
-    elif all(key and key[:5] == b"\0" + state.key.schema_id.to_bytes(4) for _, key in sample):
+    elif all(schema_id_of(key) == state.key.schema_id for _, key in sample):
         for count in range(state.partitions, 0, -1):  # partitions may have been added, and left empty
             if all(partition_of(key or b"", count) == partition for partition, key in sample):
                 return state.model_copy(update={"partitions": count})

@@ -31,6 +31,8 @@ def first_checkpoint(settings: Settings, server: Server, start_lsn: int, epoch: 
         database=server.database,
         slot=settings.slot,
         publication=settings.publication,
+        format=settings.format,
+        binary_mode=settings.debezium.binary,
         epoch=epoch,
         position=None,
         published_lsn=0,
@@ -56,6 +58,19 @@ def check_name(checkpoint: Checkpoint, settings: Settings) -> None:
         )
 
 
+def check_format(checkpoint: Checkpoint, settings: Settings) -> None:
+    for path, stored, configured in (
+        (("format",), checkpoint.format, settings.format),
+        (("debezium", "binary.handling.mode"), checkpoint.binary_mode, settings.debezium.binary),
+    ):
+        if stored != configured:
+            raise BadSetting(
+                path,
+                f"was {stored} for the events so far. With {configured}, keys would move and values be misread.",
+                f"set it to {stored}. Another needs a new `name`, and so new topics.",
+            )
+
+
 def is_of(checkpoint: Checkpoint, server: Server) -> bool:
     return (checkpoint.system_id, checkpoint.database) == (server.system_id, server.database)
 
@@ -63,6 +78,7 @@ def is_of(checkpoint: Checkpoint, server: Server) -> bool:
 def check_owner(checkpoint: Checkpoint, settings: Settings, server: Server) -> None:
     """A connector that is aimed at the wrong place must stop before it fences the right one."""
     check_name(checkpoint, settings)
+    check_format(checkpoint, settings)
     if checkpoint.recovering:
         raise Gap("`walferry recover` was begun, and did not finish.")
     if not is_of(checkpoint, server):
@@ -98,7 +114,7 @@ def with_mask(checkpoint: Checkpoint, settings: Settings) -> Checkpoint:
 
 
 def config_fingerprint(settings: Settings) -> str:
-    deciding = {"tables", "exclude_tables", "sequences", "messages", "transaction_events", "on_truncate"}
+    deciding = {"tables", "exclude_tables", "sequences", "messages", "transaction_events", "on_truncate", "debezium"}
     return hashlib.sha256(settings.model_dump_json(include=deciding, exclude_defaults=True).encode()).hexdigest()[:16]
 
 

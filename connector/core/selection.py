@@ -86,15 +86,15 @@ def own_topics(settings: Settings) -> list[WantedTopic]:
     return [WantedTopic(name, kind) for name, kind in kinds.items() if kind]
 
 
-def captured(table: str, states: Iterable[TopicState]) -> TopicState:
+def captured(table: str, states: Iterable[TopicState], *, absent_too: bool = False) -> TopicState:
     """The table that a command's argument names."""
     try:
         name = pattern(table).name
-    except ValueError as error:
-        raise BadUsage(f"{error}.", "name one table.") from None
+    except ValueError:
+        raise BadUsage(f"{table} is not a table name.", "name one table, as schema.table.") from None
     if name is None:
         raise BadUsage(f"{table} is a pattern.", "name one table.")
-    flowing = [state for state in states if state.captured and not state.absence]
+    flowing = [state for state in states if state.captured and (absent_too or not state.absence)]
     by_name = {state.seen.name: state for state in flowing if state.seen} | {state.table: state for state in flowing}
     if name not in by_name:
         near = nearest(str(name), map(str, by_name), 0.8)

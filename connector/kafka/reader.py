@@ -10,7 +10,6 @@ Shown by tests/system/test_checkpoint.py.
 import time
 from collections.abc import Collection, Generator, Iterable, Iterator
 from contextlib import closing
-from itertools import islice
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
@@ -21,7 +20,7 @@ from connector.model import Batch
 
 FIRST_WINDOW = 64
 BATCH_RECORDS_MAX, BATCH_BYTES = 2000, 4 << 20
-SAMPLE_RECORDS = 100
+END_RECORDS = 500  # more than the rows of one WAL record
 
 
 def committed_consumer(clients: Clients, *, wait_ms: int = 10) -> Consumer:
@@ -64,14 +63,15 @@ class Reader:
         """As `latest`, among the last so many records."""
         return self.latest_in(topic, self._topics.offsets([(topic, 0)], settled=False)[topic, 0][-count:])
 
-    def sample(self, topic: str) -> list[tuple[int, bytes | None]]:
-        """The partitions and keys of each partition's first records."""
-        partitions = [(topic, number) for number in range(self._topics.partition_counts()[topic])]
-        found: list[tuple[int, bytes | None]] = []
-        for (_, number), span in self._topics.offsets(partitions, settled=False).items():
-            with closing(self._read(topic, number, span)) as messages:
-                found += [(number, message.key()) for message in islice(messages, SAMPLE_RECORDS)]
-        return found
+    def ends(self, topic: str) -> list[Batch]:
+        """The last records of each partition that has any."""
+        found = []
+        for number, span in self.spans(topic, settled=True).items():
+            window = END_RECORDS
+            while not (messages := list(self._read(topic, number, span[-window:]))) and window < len(span):
+                window *= 4
+            found.append(Batch(number, span[-window:], [m.key() for m in messages], [m.value() for m in messages]))
+        return [batch for batch in found if batch.keys]
 
     def latest_in(self, topic: str, span: range) -> dict[bytes, bytes]:
         values = {message.key(): message.value() for message in self._read(topic, 0, span)}

@@ -9,8 +9,8 @@ No error proves that a commit failed: the broker may take it after the client ha
 error or missed deadline ends this writer for good. The next session fences, and reads what was committed.
 
 Nothing ties a request to commit to one transaction. If librdkafka sends it again, which it does not tell, the first
-copy may yet arrive and end the next transaction. It pauses before any second try, so a commit that took that much
-longer than others may have had one. The producer is then replaced, and its new epoch makes the broker refuse the stray.
+copy may yet arrive and end the next transaction. It pauses before any second try, so a commit that took that long
+may have had one. The producer is then replaced, and its new epoch makes the broker refuse the stray.
 
 If we die here: the transaction commits whole or is aborted whole, and the checkpoint with it.
 
@@ -81,7 +81,6 @@ class Writer:
         self._closed = self._in_transaction = False
         self._failure: BaseException | None = None
         self._busy_since = self._begun_at = 0.0
-        self._commit_times_s: deque[float] = deque(maxlen=20)
         self.queued_bytes = 0
         self.committed_lsn = self.delivered_lsn = 0  # what the slot may be told, and how far transactions are in Kafka
         self.commits = self.records = self._open_records = self._open_checkpoints = 0
@@ -174,10 +173,8 @@ class Writer:
             self.committed_lsn, self.delivered_lsn = parcel.slot_lsn, parcel.confirm_lsn
             self.records, self._open_records = self.records + self._open_records, 0
             self.commits, self._open_checkpoints = self.commits + self._open_checkpoints, 0
-        took_s = self._clock.monotonic() - asked_at
-        if took_s - min(self._commit_times_s, default=0) >= RETRIED_S:
+        if self._clock.monotonic() - asked_at >= RETRIED_S:
             self._fence_strays(parcel.checkpoint)
-        self._commit_times_s.append(took_s)
 
     def _fence_strays(self, committed: Record) -> None:
         log.debug("A commit was slow, so the producer is replaced")
@@ -203,7 +200,7 @@ class Writer:
             ) from None
         except KafkaException as exception:
             if exception.args[0].code() == KafkaError.MSG_SIZE_TOO_LARGE:
-                topic, value, _, _ = max(parcel.records, key=lambda record: len(record[1] or b""))
+                topic, value, *_ = max(parcel.records, key=lambda record: len(record[1] or b""))
                 raise _too_large(topic, len(value or b"")) from None
             self._flush()  # an earlier record's failure is the better explanation
             raise

@@ -43,8 +43,10 @@ _TABLES = f"""
         c.relreplident,
         (SELECT json_agg(json_build_array(attnum, attname, atttypid::int8, atttypmod, attnotnull, attgenerated,
                     a.xmin::text, atthasmissing,
-                    (SELECT json_agg(json_build_array(e.oid::int8, enumlabel)) FROM pg_enum e
-                     WHERE atttypid >= {_FIRST_OWN_OID} AND enumtypid IN (atttypid, typelem, typbasetype)))
+                    (SELECT json_agg(json_build_array(e.oid::int8, enumlabel) ORDER BY enumsortorder) FROM pg_enum e
+                     WHERE atttypid >= {_FIRST_OWN_OID} AND enumtypid IN (atttypid, typelem, typbasetype)),
+                    (SELECT pg_get_expr(adbin, 0) FROM pg_attrdef
+                     WHERE atthasdef AND attgenerated = '' AND adrelid = attrelid AND adnum = attnum))
                 ORDER BY attnum)
          FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid
          WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
@@ -75,9 +77,9 @@ _DIGEST = """
 _TYPE = """
     SELECT format_type(t.oid, %s), typname, typdelim, typbasetype, typtypmod,
         CASE WHEN typoutput = 'array_out'::regproc THEN typelem END,
-        typnamespace = 'pg_catalog'::regnamespace OR EXISTS (
-            SELECT FROM pg_depend JOIN pg_extension e ON e.oid = refobjid AND e.extname = 'vector'
-            WHERE classid = 'pg_type'::regclass AND objid = t.oid AND deptype = 'e')
+        typtype = 'e', CASE WHEN typnamespace = 'pg_catalog'::regnamespace THEN 'pg_catalog' ELSE (
+            SELECT extname FROM pg_depend JOIN pg_extension e ON e.oid = refobjid
+            WHERE classid = 'pg_type'::regclass AND objid = t.oid AND deptype = 'e') END
     FROM pg_type t WHERE t.oid = %s
 """
 
@@ -115,16 +117,17 @@ class Catalog:
         return self._types.get(source) or remembered.get(source) or self._dropped_type(oid, announced)
 
     def _read_type(self, oid: int, modifier: int) -> ColumnType | None:
-        for declared, name, delimiter, base, base_modifier, element, known in self._connection.rows(
-            _TYPE, modifier, oid
-        ):
+        rows = self._connection.rows(_TYPE, modifier, oid)
+        for declared, name, delimiter, base, base_modifier, element, is_enum, maker in rows:
             if base:
-                return replace(self.column_type(base, base_modifier), declared=declared)
+                return replace(self.column_type(base, base_modifier), declared=declared, is_domain=True)
             if element:
                 return ColumnType(declared, "", element=self.column_type(element, modifier))
-            if known and name == "money":
-                modifier = self._connection.money_digits
-            return ColumnType(declared, name if known else "", modifier, delimiter=delimiter)
+            if maker in ("pg_catalog", "vector"):
+                modifier = self._connection.money_digits if name == "money" else modifier
+                return ColumnType(declared, name, modifier, delimiter=delimiter)
+            own_base = "enum" if is_enum else name if maker else ""
+            return ColumnType(declared, "", modifier, delimiter=delimiter, own_base=own_base)
         return None
 
     def _dropped_type(self, oid: int, announced: Type | None) -> ColumnType:
@@ -148,8 +151,9 @@ class Catalog:
                 version,
                 filled,
                 dict(labels or ()),
+                default,
             )
-            for number, name, oid, modifier, not_null, made, version, filled, labels in attribute_rows or ()
+            for number, name, oid, modifier, not_null, made, version, filled, labels, default in attribute_rows or ()
         }
         indexes = tuple(
             UniqueIndex(name, tuple(attributes[number].name for number in numbers), *flags)

@@ -1,5 +1,6 @@
 """Verifies one table after another, and asks for repairs."""
 
+import json
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -37,13 +38,14 @@ def verify(settings: Settings, table: str | None, *, repair: bool, wait_s: float
         vigil = Vigil(links, wait_s)
         if not vigil.is_running:
             log.warning("The connector is not running, so only tables that have not changed since can be verified")
-        states = vigil.states.values()
-        chosen = [selection.captured(table, states)] if table else [s for s in states if s.captured and not s.absence]
-        for absence in () if table else (state.absence for state in states if state.captured and state.absence):
-            log.warning("Not verified: %s", absence)
-        for topic in sorted(state.topic for state in chosen):
-            verdict = _verdict(links, vigil, topic, show)
-            yield _repaired(links, vigil, verdict, show) if repair and verdict.outcome == "different" else verdict
+        states = [state for state in vigil.states.values() if state.captured]
+        for state in (
+            [selection.captured(table, states, absent_too=True)] if table else sorted(states, key=lambda s: s.topic)
+        ):
+            verdict = _verdict(links, vigil, state.topic, show)
+            yield _repaired(links, vigil, verdict, show) if repair and verdict.repairable else verdict
+        for choice, reason in () if table else vigil.uncaptured():
+            yield Verdict(str(choice.name), choice.topic, "unverified", reason)
 
 
 def _check_connector(links: Links) -> None:
@@ -80,7 +82,9 @@ def _verdict(links: Links, vigil: Vigil, topic: str, show: Show) -> Verdict:
         extra=report.named(found.extra, comparison.plan),
         differing=report.named(found.differing, comparison.plan),
     )
-    return replace(verdict, notes=list(_notes(links.settings, verdict, comparison)))
+    command = _repair(verdict, links.settings)
+    repairable = bool(found) and (command.keys != () or command.sweep)
+    return replace(verdict, notes=list(_notes(links.settings, verdict, comparison)), repairable=repairable)
 
 
 def _notes(settings: Settings, verdict: Verdict, comparison: Comparison) -> Iterator[str]:
@@ -92,7 +96,8 @@ def _notes(settings: Settings, verdict: Verdict, comparison: Comparison) -> Iter
         "Kafka has removed the topic's oldest records.": verdict.faults and comparison.has_lost_its_start,
         "`backfill` is off, so rows that never changed were not sent.": lacks and not comparison.entry.backfill,
         "Rows may have been set aside: see `walferry tail --dead-letters`.": lacks and settings.on_bad_row != "stop",
-        "`on_truncate: ignore` keeps truncated rows.": verdict.extra.count and settings.on_truncate == "ignore",
+        "`on_truncate: ignore` keeps truncated rows, so no repair deletes any.": _keeps_rows(verdict, settings),
+        "The topic is gone. The connector makes it again at its next start.": comparison.topic_is_gone,
         "Another producer has written to the topic, and no repair can reach its keys.": any(
             each.foreign for each in verdict.extra.keys
         ),
@@ -102,26 +107,38 @@ def _notes(settings: Settings, verdict: Verdict, comparison: Comparison) -> Iter
 
 def _repaired(links: Links, vigil: Vigil, verdict: Verdict, show: Show) -> Verdict:
     log.info("Repairing %s: %s", verdict.topic, verdict.finding)
-    topic, key = links.own.commands, send_command(links.clients, links.own.commands, _repair(verdict).to_json())
+    topic, key = (
+        links.own.commands,
+        send_command(links.clients, links.own.commands, _repair(verdict, links.settings).to_json()),
+    )
     try:
         vigil.until(lambda: _NOT_TAKEN if key in links.reader.latest(topic, settled=True) else None)
         vigil.at_rest(verdict.topic, anew=True)
     except Unprovable as error:
-        return replace(verdict, reason=f"the repair is queued, but {error}")
+        return replace(verdict, reason=f"The repair is queued, and not finished: {error}")
     again = _verdict(links, vigil, verdict.topic, show)
     if again.outcome == "equal":
         return replace(verdict, outcome="repaired")
-    return replace(verdict, reason=f"after the repair: {again.reason or again.finding}")
+    return replace(verdict, reason=f"After the repair: {again.reason or again.finding}")
 
 
-def _repair(verdict: Verdict) -> Command:
+def _keeps_rows(verdict: Verdict, settings: Settings) -> bool:
+    return bool(verdict.extra.count) and settings.on_truncate == "ignore"
+
+
+def _repair(verdict: Verdict, settings: Settings) -> Command:
+    keeps_rows = _keeps_rows(verdict, settings)
     keys = tuple(tuple(each.key.values()) for each in (*verdict.missing.keys, *verdict.differing.keys))
     all_named = len(keys) == verdict.missing.count + verdict.differing.count
     keyless = not any(named.keys for named in verdict.faults.values())
-    whole = keyless or not all_named or len(str(keys)) > KEYS_BYTES_MAX
+    whole = not keeps_rows if keyless else not all_named or len(str(keys)) > KEYS_BYTES_MAX
+    foreign = sum(each.foreign for each in verdict.extra.keys)
 
     def words(kind: str, named: report.Named) -> str:
-        shown = [", ".join(each.key.values())[:100] for each in named.keys[:JOURNALLED_KEYS]]
+        shown = [
+            json.dumps(", ".join(each.key.values())[:100], ensure_ascii=False)[1:-1]
+            for each in named.keys[:JOURNALLED_KEYS]
+        ]
         shown += ["..."] * (len(shown) < named.count)
         return f"{named.count:,} {kind}" + ("" if keyless else f" ({'; '.join(shown)})")
 
@@ -129,6 +146,6 @@ def _repair(verdict: Verdict) -> Command:
         command="repair",
         topic=verdict.topic,
         keys=None if whole else keys,
-        sweep=bool(verdict.extra.keys),
+        sweep=not (keyless or keeps_rows) and verdict.extra.count > foreign,
         finding=f"at {verdict.position}, " + ", ".join(words(*fault) for fault in verdict.faults.items()),
     )

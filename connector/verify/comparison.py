@@ -18,12 +18,12 @@ from contextlib import ExitStack, closing
 from itertools import compress, groupby
 from operator import itemgetter
 
-from connector.avro import schema
 from connector.avro._fingerprints import Gist
 from connector.avro.encode import Transcoder
 from connector.avro.gists import Gists
 from connector.avro.plan import Plan
 from connector.core import keys
+from connector.core.formats import format_of
 from connector.errors import BadKey, Busy, Gone
 from connector.links import Links
 from connector.model import Batch, JobProgress, Record, Selection, Stamp
@@ -65,6 +65,10 @@ class Comparison:
     def has_lost_its_start(self) -> bool:
         return any(span.start for span in self._before.values())
 
+    @property
+    def topic_is_gone(self) -> bool:
+        return not self._before
+
     def _read_table(self) -> str | None:
         """Returns what kept it from reading."""
         links, candidate = self._links, self._vigil.at_rest(self._topic, anew=False)
@@ -81,7 +85,7 @@ class Comparison:
                 self.snapshot = reading.snapshot
                 self._read_rows(reading, rows.give_way)
         except (Busy, Gone):
-            return "someone else needs a lock on the table"
+            return "someone else has a lock on the table, or waits for one"
         return None
 
     def _plan(self, candidate: Candidate) -> Plan:
@@ -90,7 +94,9 @@ class Comparison:
         frozen, shape, key = state.key, table.shape, None
         if frozen:
             columns = keys.follow_key(state, shape, table, [column.name for column in fit.key])
-            key = schema.key_layout(frozen.avro_schema, shape, [column.name for column in columns])
+            key = format_of(self._links.settings).key_layout(
+                frozen.avro_schema, shape, [column.name for column in columns]
+            )
         key_schema_id = frozen.schema_id if frozen else 0
         return Plan(
             self._topic, state.partitions, "", table.name, len(shape.columns), fit.layout, 0, key, key_schema_id
@@ -176,7 +182,7 @@ class _Progress:
         self._show, self._words, self._estimate = show, words, estimate
         self._began = self._shown_at = time.monotonic()
         self._done = 0
-        show([JobProgress(words, 0, estimate, 0.0, None)])
+        show([JobProgress(words, 0, estimate or None, 0.0, None)])
 
     def advance(self, count: int) -> None:
         self._done += count

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from connector.avro.frame import schema_id_of
 from connector.avro.key_text import KeyReader
 from connector.avro.murmur import partition_of
 from connector.avro.plan import Plan
@@ -41,6 +42,7 @@ class Verdict:
     extra: Named = field(default_factory=Named)
     differing: Named = field(default_factory=Named)
     notes: list[str] = field(default_factory=list)
+    repairable: bool = False
 
     @property
     def faults(self) -> dict[str, Named]:
@@ -58,11 +60,8 @@ def named(faults: Faults, plan: Plan) -> Named:
     reader, fields = KeyReader(plan.key), plan.key.fields
 
     def name(example: Example) -> NamedKey:
-        try:
-            row = reader.row(example.key, plan.width)
-        except (ValueError, EOFError, IndexError, OverflowError):
-            row = None
-        if row is None or example.key[:5] != b"\0" + plan.key_schema_id.to_bytes(4):
+        row = reader.row(example.key, plan.width)
+        if row is None or schema_id_of(example.key) != plan.key_schema_id:
             return NamedKey({"bytes": example.key.hex()}, foreign=True)
         return NamedKey(
             {each.column: (row[each.at] or b"").decode() for each in fields},

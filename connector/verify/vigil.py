@@ -2,9 +2,10 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from connector.core import drift, jobs
+from connector.core.selection import Choice
 from connector.links import Links
 from connector.survey import Candidate
 
@@ -17,6 +18,9 @@ QUIET_S = 2.0
 NOT_RUNNING = "the connector is not running"
 
 
+LONGER = ". A longer --wait may help"
+
+
 class Unprovable(Exception):
     """Nothing can be said of this table now. The text says why."""
 
@@ -24,7 +28,7 @@ class Unprovable(Exception):
 class Vigil:
     def __init__(self, links: Links, wait_s: float) -> None:
         self._links = links
-        self._wait_s = wait_s
+        self._wait_s = self._lag_wait_s = wait_s
         self._surveyor = links.surveyor()
         self._absent_since: float | None = None
         self._digest: object = None
@@ -43,26 +47,39 @@ class Vigil:
 
     def catch_up(self, topic: str) -> None:
         """Waits until the topic has all that has happened to its table by now."""
-        links, lsn = self._links, self._links.present_lsn()
+        links, lsn, now_ms = self._links, self._links.present_lsn(), time.time() * 1000
 
         def lag() -> str | None:
             checkpoint = links.checkpoint(settled=False)
-            behind = lsn - checkpoint.confirm_lsn if checkpoint else lsn
+            # While only other tables are written, the status tells it sooner.
+            told = [status.delivered_lsn or 0 for status in links.statuses() if status.ts_ms >= now_ms]
+            behind = lsn - max([checkpoint.confirm_lsn if checkpoint else 0, *told])
             return f"the connector is {behind:,} bytes of WAL behind" if behind > 0 else None
 
-        self.until(lag)
+        try:
+            self.until(lag, self._lag_wait_s)
+        except Unprovable:
+            self._lag_wait_s = 0  # or each further table would wait as long
+            raise
         self.at_rest(topic, anew=True)
 
-    def until(self, obstacle: Callable[[], str | None]) -> None:
-        began, said = time.monotonic(), False
+    def uncaptured(self) -> Iterator[tuple[Choice, str]]:
+        """The tables that the config asks for and that have no topic yet, each with the reason."""
+        survey = self._surveyor.look(self.states, first_start=False)
+        for each in (*survey.candidates, *survey.refused):
+            if not (each.state and each.state.captured):
+                problem = survey.skipped.get(each.choice.name)
+                yield each.choice, f"it is not captured. {problem.problem}" if problem else "it is not captured yet"
+
+    def until(self, obstacle: Callable[[], str | None], wait_s: float | None = None) -> None:
+        began, said, wait_s = time.monotonic(), False, self._wait_s if wait_s is None else wait_s
         while reason := obstacle():
             now = time.monotonic()
             self._absent_since = None if self.is_running else self._absent_since or now
             if self._absent_since and now - self._absent_since >= min(ABSENT_S, self._wait_s):
                 raise Unprovable(f"{NOT_RUNNING}, and {reason.replace('the connector', 'it')}")
-            if now - began >= self._wait_s:
-                self._wait_s = 0  # or each further table would wait as long
-                raise Unprovable(reason)
+            if now - began >= wait_s:
+                raise Unprovable(f"{reason}{LONGER}")
             if not said and (said := now - began >= QUIET_S):
                 log.info("Waiting, since %s", reason)
             time.sleep(POLL_S)

@@ -61,7 +61,7 @@ class Producer:
     def flush(self, timeout):
         self._request(fenced=True)
         count = self._process.world.chance.randint(len(self._queue) // 2, len(self._queue) + 1)
-        for topic, value, key, partition in self._queue[:count]:
+        for topic, value, key, partition, *_ in self._queue[:count]:
             outcome = self._broker.open.setdefault(self._name, Outcome())
             self._broker.logs[topic][partition].append(Entry(key, value, outcome))
         del self._queue[:count]

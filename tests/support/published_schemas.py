@@ -44,7 +44,7 @@ def expected():
                 ("message", own.MESSAGE),
                 ("dead-letters", own.DEAD_LETTER),
             )
-            for part, document in both._asdict().items()
+            for part, document in (("key", both.key), ("value", both.value))
         },
         "source.avsc": schema.SOURCE,
         "remark.avsc": schema.REMARK,

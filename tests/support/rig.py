@@ -114,7 +114,7 @@ class Rig:
         self.config_path.write_text(json.dumps(self.settings, indent=1))
 
     def spawn(self, *arguments, command="run", fresh=False):
-        config = [] if command == "init" else ["-c", self.config_path]
+        config = [] if command in ("init", "import-debezium") else ["-c", self.config_path]
         words, supervisor = [command, *config, *arguments], self.sandbox.supervisor
         if fresh:
             process = supervisor.spawn("walferry", [sys.executable, "-m", "connector", *words])

@@ -42,7 +42,7 @@ def test_s9_a_removed_a_stale_and_a_resurrected_record_are_named_and_mended_unde
 
         said = rig.command("verify", "--repair")
         assert "1 missing, 1 extra, 1 differing, now repaired" in said
-        assert "differing id=-2: v" in said
+        assert "differs  id=-2: v" in said
         assert "What this cannot prove" in said
         assert rig.verify()["public.t"]["outcome"] == "equal"
     rig.stop(connector)
@@ -129,10 +129,14 @@ def test_foreign_records_are_named_and_thousands_of_keys_are_repaired_by_a_whole
     forge(rig, "t", one.key(), b"not Avro", one.partition())
     forge(rig, "t", two.key(), two.value(), 1 - two.partition())
     forge(rig, "t", b"stranger", two.value(), 0)
+    for body in (b"", one.key()[5:] + b"\0"):
+        forge(rig, "t", one.key()[:5] + body, two.value(), 0)
     verdict = rig.verify(exit_code=1)["public.t"]
-    rig.stop(connector)
+    rig.sql("TRUNCATE t")
+    rig.wait_for_log(connector, "2,500 rows deleted")
 
-    assert [each["foreign"] for each in verdict["extra"]["keys"]] == [True, True]
+    assert "the sweep leaves them" in rig.stop(connector)
+    assert [each["foreign"] for each in verdict["extra"]["keys"]] == [True] * 4
     assert [each["columns"] for each in verdict["differing"]["keys"]] == [[]]
 
 
@@ -188,3 +192,28 @@ def test_a_terminal_shows_a_bar(rig):
         wait_for(lambda: "1 table: 1 equal" in screen(), "the verdict")
         assert "━" in screen()
         assert "read of " in screen()
+
+
+@pytest.mark.any_postgres
+def test_a_repair_keeps_the_rows_that_on_truncate_ignore_keeps(rig):
+    fill(rig, 5)
+    rig.sql("CREATE TABLE bag (v int); ALTER TABLE bag REPLICA IDENTITY FULL; INSERT INTO bag VALUES (9)")
+    rig.configure(on_truncate="ignore")
+    connector = rig.start()
+    rig.sql("TRUNCATE t, bag")
+    verdicts = rig.verify("--repair", exit_code=1)
+    rig.stop(connector)
+    assert [(each["extra"]["count"], each["repairable"]) for each in verdicts.values()] == [(1, False), (5, False)]
+    assert (len(rig.events("t")), len(rig.events("bag"))) == (5, 2)
+
+
+@pytest.mark.any_postgres
+def test_tables_that_cannot_be_compared_are_never_passed_over(rig):
+    for table in ("t", "dropped"):
+        fill(rig, 1, table)
+    rig.run()
+    rig.sql("DROP TABLE dropped")
+    rig.run()
+    rig.sql("CREATE TABLE new (id int PRIMARY KEY); CREATE TABLE unfit (v int)")
+    outcomes = {table.removeprefix("public."): each["outcome"] for table, each in rig.verify(exit_code=1).items()}
+    assert outcomes == {"t": "equal", **dict.fromkeys(("dropped", "new", "unfit"), "unverified")}

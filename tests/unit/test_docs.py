@@ -23,9 +23,9 @@ def test_the_example_config_loads(page, tmp_path, monkeypatch):
 def test_the_reference_lists_every_setting_and_no_other():
     table = (ROOT / "docs/configuration.md").read_text().split("## Settings")[1].split("\n## ")[0]
     listed = set(re.findall(r"^\| `([^`]+)`", table, re.MULTILINE))
-    paths = {".".join(path).replace("tables.*", "tables[]") for path in known_paths(Settings, ())}
-    sections = {path.rpartition(".")[0] for path in paths}
-    assert listed == paths - sections
+    paths = set(known_paths(Settings, ()))
+    leaves = paths - {path[:-1] for path in paths}
+    assert listed == {".".join(path).replace("tables.*", "tables[]") for path in leaves}
 
 
 def test_links_lead_somewhere():

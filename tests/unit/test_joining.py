@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from connector.avro import schema
+from connector.avro.formats import Native
 from connector.backfill.feed import Feed
 from connector.backfill.run import Site
 from connector.backfill.scheduler import Backfills
@@ -19,6 +20,7 @@ from connector.core.outbox import Outbox
 from connector.core.progress import Progress
 from connector.dispatch import Dispatcher
 from connector.model import Attribute, ColumnType, Identity, Listed, Page, Snapshot, Table, TableName, UniqueIndex
+from connector.overlap import Overlap
 from connector.routing import Router
 from connector.state import FrozenKey, OwnTopics, TopicState
 from tests.support import wire
@@ -51,12 +53,12 @@ class Bench:
             kafka=SimpleNamespace(max_transaction_records=100),
             on_truncate="delete",
         )
-        router = Router(captures, "db", self, self, journal, expects_strangers=False)
+        router = Router(captures, Native(), "db", self, self, journal, expects_strangers=False)
         bad_rows, feed = SimpleNamespace(harmless_bytes=10**6), Feed(lambda: None)
         adapters = SimpleNamespace(commits=0), None, self, self, self, time, feed
         site = Site(settings, captures, router, self.outbox, self.progress, journal, bad_rows, *adapters)
         self.backfills = Backfills(site, SimpleNamespace(take=dict), own, lambda _: None)
-        self._dispatcher = Dispatcher(None, site, self.backfills, SimpleNamespace(forget=list), None, None, None)
+        self._dispatcher = Dispatcher(None, site, self.backfills, SimpleNamespace(forget=list), Overlap(captures, journal, self.progress), None, None, None)
         self.backfills.advance(0)
         feed.step()
 
@@ -69,6 +71,9 @@ class Bench:
 
     def published(self):
         return [key[-1] // 2 for topic, value, key, _ in self.outbox.records if topic == "t" and value]
+
+    def schema(self, schema_id):
+        return None
 
     def register(self, subject, text):
         return 1

@@ -1,0 +1,87 @@
+"""Avro as Kafka Connect's converters spell it."""
+
+import json
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from connector.avro.plan import Codec, Conversion, Kind, Value
+
+
+class Mapping(NamedTuple):
+    """What one PostgreSQL type becomes."""
+
+    avro: Any
+    codec: Codec
+    zero: Any  # stands in for a null in a NOT NULL column
+
+
+def converted(
+    avro: Any, read: Callable[[str], Value], zero: Any, text: Callable[[Any], str] | None = None, **fast: Any
+) -> Mapping:
+    """`fast` describes a kind that the compiled transcoder tries first."""
+    conversion = Conversion(read, json.dumps(avro), text)
+    return Mapping(avro, Codec(**{"kind": Kind.CONVERTED, **fast}, conversion=conversion), zero)
+
+
+def named(physical: str, name: str, **parameters: object) -> dict[str, Any]:
+    texts = {key: str(value) for key, value in parameters.items()}
+    return {
+        "type": physical,
+        "connect.version": 1,
+        **({"connect.parameters": texts} if texts else {}),
+        "connect.name": name,
+    }
+
+
+def record(full_name: str, fields: dict[str, Any], version: int | None = 1, doc: str | None = None) -> dict[str, Any]:
+    """A field is given as its type, or whole."""
+    namespace, _, name = full_name.rpartition(".")
+    listed = [
+        kind if isinstance(kind, dict) and "default" in kind else field(name, kind) for name, kind in fields.items()
+    ]
+    extras = {"connect.doc": doc, "connect.version": version, "connect.name": full_name}
+    head = {"type": "record", "name": name, "namespace": namespace, "fields": listed}
+    return head | {key: value for key, value in extras.items() if value}
+
+
+def optional(avro: Any) -> list[Any]:
+    return ["null", avro]
+
+
+def field(name: str, avro: Any) -> dict[str, Any]:
+    return {"name": name, "type": avro, **({"default": None} if isinstance(avro, list) else {})}
+
+
+def field_with_default(name: str, avro: Any, default: Any, *, nullable: bool) -> dict[str, Any]:
+    default = default.decode("latin-1") if isinstance(default, bytes) else default
+    typed = ({"type": avro} if isinstance(avro, str) else avro) | {"connect.default": default}
+    return {"name": name, "type": [typed, "null"] if nullable else typed, "default": default}
+
+
+def as_text(schema: dict[str, Any]) -> str:
+    """Avro defines each record once, and names it after that."""
+    defined = set()
+
+    def once(node: Any) -> Any:
+        if isinstance(node, list):
+            return [once(each) for each in node]
+        if not isinstance(node, dict):
+            return node
+        if node.get("type") == "record":
+            if (name := f"{node['namespace']}.{node['name']}") in defined:
+                return name
+            defined.add(name)
+        return {key: once(value) for key, value in node.items()}
+
+    return json.dumps(once(schema), separators=(",", ":"))
+
+
+def wire_type(avro: Any) -> object:
+    """What decides a value's bytes and their meaning, without defaults, docs and the like."""
+    if isinstance(avro, list):
+        return [wire_type(each) for each in avro]
+    if isinstance(avro, str):
+        return avro, None, None
+    if avro["type"] == "record":
+        return [(each["name"], wire_type(each["type"])) for each in avro["fields"]]
+    return avro["type"], avro.get("connect.name"), avro.get("scale")

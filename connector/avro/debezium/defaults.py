@@ -1,0 +1,42 @@
+"""A column's SQL default, as the value that Debezium puts in its schema."""
+
+import math
+import re
+from typing import Any
+
+from connector.avro import _values
+from connector.avro.debezium.connect import Mapping
+from connector.model import Column
+
+# What stands for the result of a function, by the types whose defaults Debezium reads.
+_PLACEHOLDERS = {
+    **dict.fromkeys(("int2", "int4", "int8", "float4", "float8", "numeric", "bit", "varbit"), "0"),
+    **dict.fromkeys(("text", "varchar", "bpchar", "xml", "enum"), ""),
+    **dict.fromkeys(("json", "jsonb"), "{}"),
+    "bool": "f",
+    "uuid": "00000000-0000-0000-0000-000000000000",
+    "date": "1970-01-01",
+    "time": "00:00:00",
+    "timestamp": "1970-01-01 00:00:00",
+    "timestamptz": "1970-01-01 00:00:00+00",
+    "interval": "PT0S",
+}
+_LITERAL = re.compile(r"""'((?:[^']|'')*)'::[\w ."()]+|\(?(-?[\d.]+)\)?(?:::[\w ]+)?|(t)rue|(f)alse""", re.DOTALL)
+_FUNCTION = re.compile(r"\(?[\w.]+\(.*\).*|CURRENT_\w+", re.DOTALL)
+
+
+def schema_default(column: Column, mapping: Mapping) -> Any:
+    """None if it has none."""
+    text = _PLACEHOLDERS.get(column.type.base or column.type.own_base)
+    if text is None or not column.default:
+        return None
+    if literal := _LITERAL.fullmatch(column.default):
+        text = next(group for group in literal.groups() if group is not None).replace("''", "'")
+    elif not _FUNCTION.fullmatch(column.default):
+        return None
+    try:
+        datum = _values.read_value(mapping.codec, text.encode()).datum
+    except _values.Unreadable:
+        return None
+    fits_json = not isinstance(datum, dict) and (not isinstance(datum, float) or math.isfinite(datum))
+    return datum if fits_json else None

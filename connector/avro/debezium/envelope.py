@@ -1,0 +1,62 @@
+"""Debezium's envelope and headers, apart from the rows. _compiled_debezium.pxi is the twin of `around_rows`."""
+
+import base64
+import json
+from typing import Any
+
+from connector.avro.frame import decode
+from connector.avro.plan import DebeziumEnvelope, Plan
+from connector.model import Headers, Stamp, TableName
+
+NEW_KEY, OLD_KEY, REMARKS = "__debezium.newkey", "__debezium.oldkey", "walferry.remarks"
+OtherKey = tuple[str, bytes | None] | None  # of a change that moves a row: the header's name, and that key
+Remark = dict[str, str | None]
+
+
+def around_rows(
+    envelope: DebeziumEnvelope,
+    database: str,
+    table: TableName,
+    op: str,
+    stamp: Stamp,
+    lsn: int,
+    now_ms: int,
+    earlier_events: int = 0,
+) -> dict[str, Any]:
+    origin, origin_lsn = stamp.origin or (None, None)
+    source = {
+        **dict(zip(("version", "connector", "name"), envelope.source, strict=True)),
+        **_times(stamp.ts_us),
+        **table._asdict(),
+        "snapshot": "incremental" if op == "r" else "false",
+        "db": database,
+        "sequence": compact([str(each) if each else None for each in (stamp.previous_lsn, lsn)]),
+        "txId": stamp.xid,
+        "lsn": lsn or None,
+        "xmin": None,
+        "origin": origin,
+        "origin_lsn": origin_lsn,
+    }
+    block = None
+    if stamp.orders:
+        in_all, in_table = (count + earlier_events + 1 for count in stamp.orders)
+        block = {"id": f"{stamp.xid}:{lsn}", "total_order": in_all, "data_collection_order": in_table}
+    return {"source": source, "transaction": block, "op": op, **_times(now_ms * 1000)}
+
+
+def headers(plan: Plan, remarks: list[Remark] | None, other_key: OtherKey) -> Headers:
+    assert plan.value.debezium
+    added: Headers = []
+    if other_key and other_key[1] and plan.key:
+        added.append((other_key[0], compact(decode(plan.key.schema, other_key[1])).encode()))
+    return [*added, *plan.value.debezium.headers, *([(REMARKS, compact(remarks).encode())] if remarks else [])]
+
+
+def compact(value: Any) -> str:
+    return json.dumps(
+        value, separators=(",", ":"), ensure_ascii=False, default=lambda raw: base64.b64encode(raw).decode()
+    )
+
+
+def _times(micros: int) -> dict[str, int]:
+    return {"ts_ms": micros // 1000, "ts_us": micros, "ts_ns": micros * 1000}

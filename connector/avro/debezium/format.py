@@ -1,0 +1,189 @@
+"""A table's shape becomes Debezium's names, schemas and layouts."""
+
+import json
+import re
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+from connector.avro import own
+from connector.avro.debezium import connect, types
+from connector.avro.debezium.connect import Mapping, named, optional, record
+from connector.avro.debezium.defaults import schema_default
+from connector.avro.debezium.envelope import around_rows
+from connector.avro.plan import Codec, DebeziumEnvelope, Field, Kind, Layout, Nulls, Value
+from connector.avro.schema import Treatment, Treatments, avro_name, check_unused
+from connector.errors import Fatal
+from connector.model import Column, Shape, TableName
+
+VERSION = "3.7.1.Final"  # whose format this is
+_RUN_ID = str(uuid.uuid4())
+_POSTGRESQL, _COMMON = "io.debezium.connector.postgresql.", "io.debezium.connector.common."
+_SNAPSHOTS = "true,first,first_in_data_collection,last_in_data_collection,last,false,incremental"
+_LONG, _STRING = optional("long"), optional("string")
+_SOURCE = record(
+    f"{_POSTGRESQL}Source",
+    {
+        **dict.fromkeys(("version", "connector", "name"), "string"),
+        "ts_ms": "long",
+        "snapshot": connect.field_with_default(
+            "snapshot", named("string", "io.debezium.data.Enum", allowed=_SNAPSHOTS), "false", nullable=True
+        ),
+        "db": "string",
+        "sequence": _STRING,
+        "ts_us": _LONG,
+        "ts_ns": _LONG,
+        "schema": "string",
+        "table": "string",
+        "txId": _LONG,
+        "lsn": _LONG,
+        "xmin": _LONG,
+        "origin": _STRING,
+        "origin_lsn": _LONG,
+    },
+)
+_BLOCK = optional(record("event.block", {"id": "string", "total_order": "long", "data_collection_order": "long"}))
+_COLLECTION = record("event.collection", {"data_collection": "string", "event_count": "long"})
+_TRANSACTION = {
+    "status": "string",
+    "id": "string",
+    "event_count": _LONG,
+    "data_collections": optional({"type": "array", "items": optional(_COLLECTION)}),
+    "ts_ms": "long",
+}
+_CONTENT = record(f"{_POSTGRESQL}Message", {"prefix": _STRING, "content": optional("bytes")})
+_MESSAGE = {"op": "string", "ts_ms": _LONG, "source": _SOURCE, "transaction": _BLOCK, "message": _CONTENT}
+
+
+class Debezium:
+    shows_constraints = True
+
+    def __init__(self, modes: types.Modes, prefix: str) -> None:
+        self._modes = modes
+        context = {"connectorLogicalName": prefix, "taskId": "0", "connectorName": "postgresql", "runId": _RUN_ID}
+        headers = [(f"__debezium.context.{name}", text.encode()) for name, text in context.items()]
+        self._envelope = DebeziumEnvelope(
+            (VERSION, "postgresql", prefix), modes.tombstones, headers * modes.extended_headers
+        )
+        self.transaction = own.Schemas(
+            record(f"{_COMMON}TransactionMetadataKey", {"id": "string"}),
+            record(f"{_COMMON}TransactionMetadataValue", _TRANSACTION),
+            _transaction,
+        )
+        self.message = own.Schemas(
+            record(f"{_POSTGRESQL}MessageKey", {"prefix": _STRING}),
+            record(f"{_POSTGRESQL}MessageValue", _MESSAGE),
+            self._message,
+        )
+
+    def value_layout(self, topic: str, shape: Shape, treatments: Treatments) -> Layout:
+        fields, row, left_out = dict[str, Field](), {}, []
+        for at, column in enumerate(shape.columns):
+            treatment = treatments.get(column.name, Treatment())
+            if treatment.excluded:
+                continue
+            if not (mapping := self._mapping(column, treatment)):
+                left_out.append(column.name)
+                continue
+            check_unused(name := treatment.rename or self._field_name(column.name), column, shape, fields)
+            default = None if treatment.hides or treatment.as_ else schema_default(column, mapping)
+            row[name] = _field(name, mapping, default, nullable=not column.not_null)
+            nulls = Nulls.NOWHERE if column.not_null else Nulls.FIRST if default is None else Nulls.LAST
+            filler = (mapping.zero if default is None else default) if column.not_null else None
+            fields[name] = Field(at, column.name, name, mapping.codec, _lasting(mapping.avro), nulls, filler)
+        namespace = self._namespace(topic)
+        value = optional(record(f"{namespace}.Value", row, version=None))
+        envelope = {"before": value, "after": value, "source": _SOURCE, "transaction": _BLOCK, "op": "string"}
+        envelope |= dict.fromkeys(("ts_ms", "ts_us", "ts_ns"), _LONG)
+        schema = connect.as_text(record(f"{namespace}.Envelope", envelope, version=2))
+        return Layout(tuple(fields.values()), schema, self._envelope, tuple(left_out))
+
+    def first_key_schema(self, topic: str, shape: Shape, key: Sequence[str], treatments: Treatments) -> str:
+        fields = {}
+        for column in (shape.columns[shape.column_names.index(name)] for name in key):
+            name = treatments.get(column.name, Treatment()).rename or self._field_name(column.name)
+            mapping = self._key_mapping(column, shape.name)
+            fields[name] = _field(name, mapping, schema_default(column, mapping), nullable=False)
+        return connect.as_text(record(f"{self._namespace(topic)}.Key", fields, version=None))
+
+    def key_layout(self, frozen_schema: str, shape: Shape, key: Sequence[str]) -> Layout:
+        fields = []
+        for name, frozen in zip(key, json.loads(frozen_schema)["fields"], strict=True):
+            at = shape.column_names.index(name)
+            mapping, was = self._key_mapping(shape.columns[at], shape.name), connect.wire_type(frozen["type"])
+            if (was, connect.wire_type(mapping.avro)) == (connect.wire_type("int"), connect.wire_type("long")):
+                mapping = _NARROWED
+            elif was != connect.wire_type(mapping.avro) and (was, mapping.codec.kind) != (_WIDE, Kind.INT):
+                raise Fatal(
+                    f'The key column "{name}" of {shape.name} would now be written as {_lasting(mapping.avro)}, and '
+                    f"its topic has it as {_lasting(frozen['type'])}. Rows would move to other keys.",
+                    "set the modes under `debezium` back, or give the table a new `topic`.",
+                )
+            fields.append(Field(at, name, frozen["name"], mapping.codec))
+        return Layout(tuple(fields), frozen_schema)
+
+    def _mapping(self, column: Column, treatment: Treatment) -> Mapping | None:
+        if treatment.mask_secret is not None:
+            return Mapping("string", Codec(Kind.MASK, secret=treatment.mask_secret), "")
+        return types.TEXT if treatment.as_ else types.mapping(column.type, column.labels, self._modes)
+
+    def _key_mapping(self, column: Column, table: TableName) -> Mapping:
+        mapping = self._mapping(column, Treatment())
+        if not mapping or column.type.element or (mapping.codec.conversion and not mapping.codec.conversion.text):
+            raise Fatal(
+                f'The key column "{column.name}" of {table} is {column.type.declared}, which this format leaves out or '
+                "rounds. Two rows could get one key.",
+                "choose another `key`, or `decimal.handling.mode` or `include.unknown.datatypes` under `debezium`.",
+            )
+        return mapping
+
+    def _field_name(self, name: str) -> str:
+        return _adjusted(name, self._modes.field_names.replace("none", "avro"), kept="")
+
+    def _namespace(self, topic: str) -> str:
+        return _adjusted(topic, self._modes.schema_names, kept=".")
+
+    def _message(self, event: dict[str, Any]) -> dict[str, Any]:
+        where = self._envelope, event["source"]["db"], TableName("", "")
+        content = {"prefix": event["prefix"], "content": event["content"]}
+        return around_rows(*where, "m", event["stamp"], event["lsn"], event["now_ms"]) | content | {"message": content}
+
+
+def _narrowed(text: str) -> Value:
+    return Value(number if -(2**31) <= (number := int(text)) < 2**31 else None)
+
+
+# A key that was widened to bigint keeps its bytes, for as long as its values fit.
+_NARROWED, _WIDE = connect.converted("int", _narrowed, 0, str, kind=Kind.INT), connect.wire_type("long")
+
+
+def _transaction(event: dict[str, Any]) -> dict[str, Any]:
+    counts = event["event_counts"]
+    return {
+        "status": event["status"],
+        "id": f"{event['txId']}:{event['lsn']}",
+        "event_count": counts and sum(counts.values()),
+        "data_collections": counts and [{"data_collection": name, "event_count": n} for name, n in counts.items()],
+        "ts_ms": event["ts_us"] // 1000,
+    }
+
+
+def _field(name: str, mapping: Mapping, default: Any, *, nullable: bool) -> Any:
+    if default is not None:
+        return connect.field_with_default(name, mapping.avro, default, nullable=nullable)
+    return optional(mapping.avro) if nullable else mapping.avro
+
+
+def _lasting(avro: Any) -> str:
+    """Without an enum's labels, of which a new one changes no row."""
+    passing = ("allowed", "connect.default")
+    return json.dumps(json.loads(json.dumps(avro), object_hook=lambda it: {k: it[k] for k in it if k not in passing}))
+
+
+def _adjusted(name: str, mode: str, *, kept: str) -> str:
+    if mode == "avro_unicode":
+        return re.sub(rf"^[0-9]|[^A-Za-z0-9{kept}]", lambda it: "_u005f" if it[0] == "_" else avro_name(it[0]), name)
+    if mode == "avro":
+        units = re.sub("[\U00010000-\U0010ffff]", "__", name)  # Java counts in UTF-16
+        return re.sub(r"^(?=[0-9])", "_", re.sub(rf"[^A-Za-z0-9_{kept}]", "_", units))
+    return name

@@ -1,0 +1,147 @@
+"""Dates, times and intervals, in each of Debezium's modes."""
+
+import re
+from decimal import Decimal
+from typing import Any
+
+from connector.avro import _values
+from connector.avro._values import DAY_US, LONG_MAX, LONG_MIN, clamped
+from connector.avro.debezium.connect import Mapping, converted, named
+from connector.avro.key_text import date_text, time_text, timestamp_text
+from connector.avro.plan import Kind, Value
+
+_TIME, _CONNECT = "io.debezium.time.", "org.apache.kafka.connect.data."
+_MONTH_US = 2_629_800_000_000
+# Debezium's marks for infinity. No finite value of PostgreSQL's has them.
+_ENDLESS_DAYS = {"infinity": 2146033979, "-infinity": -2147472691}
+_ENDLESS_MILLIS = {"infinity": 9223372036825200000, "-infinity": -9223372036832400000}
+_ENDLESS_LONGS = {"infinity": LONG_MAX, "-infinity": LONG_MIN}
+_ENDLESS_ISO = {"infinity": "+292278994-08-16T23:00:00Z", "-infinity": "-292275055-05-16T23:00:00Z"}
+_ENDLESS_ISO_DAYS = {"infinity": "+292278994-08-16Z", "-infinity": "-292275055-05-16Z"}
+_INTERVAL = re.compile(r"P(?:(-?\d+)Y)?(?:(-?\d+)M)?(?:(-?\d+)D)?(?:T(?:(-?\d+)H)?(?:(-?\d+)M)?(?:(-?[\d.]+)S)?)?")
+
+
+def date(mode: str) -> Mapping:
+    def read(text: str) -> Value:
+        return clamped(_ENDLESS_DAYS.get(text) or _values.days_of_date(text.encode()), -(2**31), 2**31 - 1)
+
+    if mode == "isostring":
+        return _iso("IsoDate", _ENDLESS_ISO_DAYS, "1970-01-01Z")
+    avro = (
+        named("int", f"{_CONNECT}Date") | {"logicalType": "date"} if mode == "connect" else named("int", f"{_TIME}Date")
+    )
+    return converted(avro, read, 0, lambda days: _endless(_ENDLESS_DAYS, days) or date_text(days), kind=Kind.DATE)
+
+
+def time(mode: str, precision: int) -> Mapping:
+    if mode == "isostring":
+        return _iso("IsoTime", {}, "00:00:00Z")
+    unit_ns, prefix = _unit(mode, in_millis=mode == "adaptive" and precision <= 3)
+    avro = named("int" if unit_ns > 1000 else "long", f"{prefix}Time")
+
+    def read(text: str) -> Value:
+        units, rest = divmod(1000 * _values.micros_of_time(text.encode()), unit_ns)
+        return Value(units, not rest)
+
+    avro |= {"logicalType": "time-millis"} if mode == "connect" else {}
+    fast = {"kind": Kind.TIME} if unit_ns == 1000 else {}
+    return converted(avro, read, 0, lambda units: time_text(units * unit_ns // 1000), **fast)
+
+
+def timestamp(mode: str, precision: int) -> Mapping:
+    if mode == "isostring":
+        return _iso("IsoTimestamp", _ENDLESS_ISO, "1970-01-01T00:00:00Z")
+    unit_ns, prefix = _unit(mode, in_millis=mode.startswith("adaptive") and precision <= 3)
+    endless = _ENDLESS_MILLIS if unit_ns > 1000 else _ENDLESS_LONGS
+
+    def read(text: str) -> Value:
+        if text in endless:
+            return Value(endless[text])
+        units, rest = divmod(1000 * _values.micros_of_timestamp(text.encode(), zoned=False), unit_ns)
+        return Value(min(max(units, LONG_MIN), LONG_MAX), LONG_MIN < units < LONG_MAX and not rest)
+
+    def text(units: int) -> str:
+        return _endless(endless, units) or timestamp_text(units * unit_ns // 1000, "")
+
+    avro = named("long", f"{prefix}Timestamp") | ({"logicalType": "timestamp-millis"} if mode == "connect" else {})
+    return converted(
+        avro, read, 0, text, **({"kind": Kind.TIMESTAMP, "unit_us": unit_ns // 1000} if unit_ns > 1 else {})
+    )
+
+
+def timestamptz(precision: int) -> Mapping:
+    def read(text: str) -> Value:
+        if text in _ENDLESS_LONGS:
+            return Value(text)
+        _values.micros_of_timestamp(text.encode(), zoned=True)
+        whole, _, fraction = _iso_text(text.replace("+00", ""))[:-1].partition(".")
+        return Value(f"{whole}.{fraction:0<{precision}}".rstrip(".") + "Z")
+
+    def text(iso: str) -> str:
+        return iso if iso in _ENDLESS_LONGS else _postgres_text(iso, "+00")
+
+    avro = named("string", f"{_TIME}ZonedTimestamp")
+    return converted(avro, read, "1970-01-01T00:00:00Z", text, kind=Kind.ZONED, precision=precision)
+
+
+def timetz() -> Mapping:
+    def read(text: str) -> Value:
+        local, sign, offset = re.split("([+-])", text)
+        east_s = sum(int(part) * unit for part, unit in zip(offset.split(":"), (3600, 60, 1), strict=False))
+        micros = _values.micros_of_time(local.encode()) - int(f"{sign}{east_s}") * 1_000_000
+        return Value(time_text(micros % DAY_US if east_s else micros) + "Z")
+
+    return converted(named("string", f"{_TIME}ZonedTime"), read, "00:00:00Z")
+
+
+def interval(mode: str) -> Mapping:
+    zero = "P0Y0M0DT0H0M0S" if mode == "string" else 0
+
+    def read(text: str) -> Value:
+        if text in _ENDLESS_LONGS:
+            return Value(zero, exact=False)
+        if not (parts := _INTERVAL.fullmatch(text)):
+            raise ValueError(text)
+        if mode == "string":
+            return Value("P{}Y{}M{}DT{}H{}M{}S".format(*parts.groups("0")))
+        units_us = 12 * _MONTH_US, _MONTH_US, DAY_US, 3_600_000_000, 60_000_000, 1_000_000
+        micros = sum(Decimal(count) * unit for count, unit in zip(parts.groups("0"), units_us, strict=True))
+        return clamped(int(micros), LONG_MIN, LONG_MAX)
+
+    avro = named("string", f"{_TIME}Interval") if mode == "string" else named("long", f"{_TIME}MicroDuration")
+    return converted(avro, read, zero)
+
+
+def _unit(mode: str, *, in_millis: bool) -> tuple[int, str]:
+    """In nanoseconds, and how the type's name begins."""
+    if mode == "connect" or in_millis:
+        return 1_000_000, _CONNECT if mode == "connect" else _TIME
+    return (1, f"{_TIME}Nano") if mode == "nanoseconds" else (1000, f"{_TIME}Micro")
+
+
+def _endless(marks: dict[str, Any], datum: Any) -> str | None:
+    return next((text for text, mark in marks.items() if mark == datum), None)
+
+
+def _iso(name: str, endless: dict[str, str], zero: str) -> Mapping:
+    return converted(
+        named("string", f"{_TIME}{name}"),
+        lambda text: Value(endless.get(text) or _iso_text(text)),
+        zero,
+        lambda iso: _endless(endless, iso) or _postgres_text(iso, ""),
+    )
+
+
+def _iso_text(text: str) -> str:
+    year, dash, rest = text.removesuffix(" BC").replace(" ", "T").partition("-")
+    if dash:
+        number = 1 - int(year) if text.endswith(" BC") else int(year)
+        year = f"{number:04}" if 0 <= number <= 9999 else f"{number:+05}"
+    return f"{year}{dash}{rest}Z"
+
+
+def _postgres_text(iso: str, zone: str) -> str:
+    if not (dated := re.fullmatch(r"([+-]?\d+)(-.*)Z", iso.replace("T", " "))):
+        return iso.removesuffix("Z")
+    year = int(dated[1])
+    return f"{year:04}{dated[2]}{zone}" if year > 0 else f"{1 - year:04}{dated[2]}{zone} BC"

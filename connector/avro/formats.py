@@ -1,0 +1,27 @@
+"""What differs between the native format and Debezium's."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from connector.avro import own, schema
+from connector.avro.plan import Layout
+from connector.avro.schema import Treatments
+from connector.model import Shape
+
+
+class Format(Protocol):
+    shows_constraints: bool  # its schemas have NOT NULL and defaults
+    transaction: own.Schemas
+    message: own.Schemas
+
+    def value_layout(self, topic: str, shape: Shape, treatments: Treatments) -> Layout: ...
+    def first_key_schema(self, topic: str, shape: Shape, key: Sequence[str], treatments: Treatments) -> str: ...
+    def key_layout(self, frozen_schema: str, shape: Shape, key: Sequence[str]) -> Layout: ...
+
+
+class Native:
+    shows_constraints = False
+    transaction, message = own.TRANSACTION, own.MESSAGE
+    value_layout = staticmethod(schema.value_layout)
+    first_key_schema = staticmethod(schema.first_key_schema)
+    key_layout = staticmethod(schema.key_layout)

@@ -1,0 +1,40 @@
+"""Confluent's framing: a zero byte, the schema's id, and Avro."""
+
+import io
+import json
+from functools import lru_cache
+from typing import Any
+
+import fastavro
+
+FRAME_BYTES = 5
+
+
+def frame(schema_id: int) -> bytes:
+    return b"\0" + schema_id.to_bytes(4)
+
+
+def schema_id_of(framed: bytes | None) -> int:
+    """0 for what has no frame."""
+    return int.from_bytes(framed[1:FRAME_BYTES]) if framed and len(framed) >= FRAME_BYTES and not framed[0] else 0
+
+
+def encode(schema: str, datum: Any) -> bytes:
+    """Without a frame."""
+    fastavro.schemaless_writer(body := io.BytesIO(), _parsed(schema), datum)
+    return body.getvalue()
+
+
+def decode(schema: str, framed: bytes) -> Any:
+    (stream := io.BytesIO(framed)).seek(FRAME_BYTES)
+    return fastavro.schemaless_reader(stream, _parsed(schema), None)
+
+
+@lru_cache(256)
+def _parsed(schema: str) -> Any:
+    """Without logical types, so that fastavro converts nothing: Python's dates end at the year 9999."""
+
+    def plain(node: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in node.items() if name != "logicalType"}
+
+    return fastavro.parse_schema(json.loads(schema, object_hook=plain))

@@ -1,0 +1,41 @@
+"""The format that the config asks for, and the ids of its schemas."""
+
+import json
+from collections.abc import Mapping
+
+from connector.avro import own
+from connector.avro.debezium.connect import wire_type
+from connector.avro.debezium.format import Debezium
+from connector.avro.debezium.types import Modes
+from connector.avro.formats import Format, Native
+from connector.config import Settings
+from connector.core import keys
+from connector.ports import Registry
+
+
+def format_of(settings: Settings) -> Format:
+    if settings.format == "native":
+        return Native()
+    return Debezium(Modes(**settings.debezium.model_dump()), settings.topic_prefix)
+
+
+def are_equivalent(key_schema: str, other: str) -> bool:
+    """Whether both give equal keys the same bytes."""
+    try:
+        return wire_type(json.loads(key_schema)) == wire_type(json.loads(other))
+    except (ValueError, KeyError, TypeError):
+        return False
+
+
+def key_schema_to_freeze(settings: Settings, registry: Registry, topic: str, ours: str) -> tuple[int, str]:
+    """The id is part of each key. So one that Debezium has used is kept, though its text may differ from ours."""
+    latest = registry.latest(f"{topic}-key") if settings.format == "debezium" else None
+    return latest if latest and are_equivalent(ours, latest[1]) else (keys.registered(registry, topic, ours), ours)
+
+
+def own_encoder(
+    settings: Settings, registry: Registry, topic: str, schemas: own.Schemas, partitions: Mapping[str, int] = {}
+) -> own.Encoder:
+    key_id, _ = key_schema_to_freeze(settings, registry, topic, json.dumps(schemas.key))
+    value_id = registry.register(f"{topic}-value", json.dumps(schemas.value))
+    return own.Encoder(topic, schemas, key_id, value_id, partitions.get(topic, 1))

@@ -1,0 +1,133 @@
+"""Goes on in topics that Debezium has written: with its keys and partitions, and without what it has sent.
+
+Debezium's slot is behind its topics, so the stream begins with changes that are there already. Each partition got
+its records in the stream's order. So a change is there if its place is not after that of the partition's last one,
+whose `source` has its transaction, its LSN, and the end of the commit before. Whatever cannot be placed is sent.
+From the first change that is sent on, nothing is skipped in that partition, or an old row could end up last.
+
+Shown by tests/unit/test_takeover.py and tests/slow/test_takeover.py.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from itertools import takewhile
+from typing import Any
+
+from connector.avro.frame import decode, schema_id_of
+from connector.avro.murmur import partition_of
+from connector.core.formats import are_equivalent
+from connector.errors import Fatal
+from connector.model import Batch, Record, Stamp
+from connector.state import Mark, Takeover, TopicState
+
+CLOCK_SLACK_US = 5_000_000  # commits take their times before their places
+SchemaOf = Callable[[int], str | None]
+
+
+class Verdict(Enum):
+    SENT = auto()
+    DOUBTFUL = auto()
+    NEW = auto()
+
+
+def adopted(state: TopicState, ends: Sequence[Batch], schema_of: SchemaOf, until_lsn: int) -> TopicState:
+    """`ends` has the last records of each partition that has any."""
+    marks = {end.partition: mark for end in ends if (mark := _mark(state, end, schema_of))}
+    if state.key:
+        state = _with_their_keys(state, ends, schema_of)
+    elif any(key for end in ends for key in end.keys):
+        raise _would_move(state, "has keys, and the table would be captured without", "name their columns in `key`")
+    elif marks and marks.keys() != {0}:  # records without a key went to any partition
+        marks = {0: max(marks.values(), key=lambda mark: mark.ts_us).model_copy(update={"skips": False})}
+    return state.model_copy(update={"takeover": Takeover(until_lsn=until_lsn, marks=marks)})
+
+
+def verdict(mark: Mark | None, record: Record, stamp: Stamp, lsn: int, ordinal: int) -> Verdict:
+    if not mark:
+        return Verdict.NEW
+    sent = Verdict.SENT if mark.skips else Verdict.DOUBTFUL
+    _, value, key, *_ = record
+    if (stamp.xid, stamp.ts_us // 1000) != (mark.xid, mark.ts_us // 1000):
+        if stamp.commit_lsn < (mark.previous_lsn or 0) and stamp.ts_us < mark.ts_us + CLOCK_SLACK_US:
+            return sent
+        return Verdict.DOUBTFUL if stamp.ts_us < mark.ts_us else Verdict.NEW
+    if lsn != mark.lsn:
+        return sent if lsn < mark.lsn else Verdict.NEW
+    if key is None and ordinal:  # the rows of a COPY share their LSN
+        return Verdict.DOUBTFUL
+    return sent if _name(key, value) in mark.records else Verdict.NEW
+
+
+def _with_their_keys(state: TopicState, ends: Sequence[Batch], schema_of: SchemaOf) -> TopicState:
+    assert state.key
+    last = [(end.partition, end.keys[-1]) for end in ends]
+    if not all(key for _, key in last):
+        raise _would_move(state, "has records without a key", "set `key: []`")
+    schema_id = max(schema_id_of(key) for _, key in last)  # after a change of the key's type, the newer one
+    if not (theirs := schema_of(schema_id)):
+        raise _would_move(state, "has keys that are not Avro of this registry", "check `schema_registry.url`")
+    if not are_equivalent(state.key.avro_schema, theirs):
+        how = f"has the key ({_fields(theirs)}), and the table would get ({_fields(state.key.avro_schema)})"
+        raise _would_move(state, how, "set `key` and the modes under `debezium` as Debezium had them")
+    for end in ends:
+        if (key := end.keys[-1]) and (home := partition_of(key, state.partitions)) != end.partition:
+            how = f"last got a key in partition {end.partition} that Java's partitioner now puts in {home}"
+            raise _would_move(state, how, "if partitions were added, let Debezium write to each of them first")
+    frozen = state.key.model_copy(update={"avro_schema": theirs, "schema_id": schema_id})
+    return state.model_copy(update={"key": frozen})
+
+
+def _mark(state: TopicState, end: Batch, schema_of: SchemaOf) -> Mark | None:
+    streamed: list[tuple[dict[str, Any], str]] = []
+    source = None
+    for key, value in zip(end.keys, end.values, strict=True):
+        if value is not None:  # a tombstone has the place of its delete
+            event = _event(state, value, schema_of)
+            source = event["source"] if event["op"] in "cud" and event["source"].get("lsn") else None
+        if source:
+            streamed.append((source, _name(key, value)))
+    if not streamed:
+        return None
+    last = streamed[-1][0]
+    previous = json.loads(last.get("sequence") or "[null]")[0]
+    return Mark(
+        xid=last["txId"] % 2**32,
+        ts_us=last.get("ts_us") or last["ts_ms"] * 1000,
+        lsn=last["lsn"],
+        previous_lsn=previous and int(previous),
+        records=tuple(name for _, name in takewhile(lambda each: each[0]["lsn"] == last["lsn"], reversed(streamed))),
+    )
+
+
+def _event(state: TopicState, value: bytes, schema_of: SchemaOf) -> dict[str, Any]:
+    try:
+        event = decode(schema_of(schema_id_of(value)) or "", value)
+        if event["source"]["connector"] == "postgresql" and event["op"]:
+            return dict(event)
+    except (ValueError, LookupError, TypeError, EOFError):
+        pass
+    raise Fatal(
+        f"The records in {state.topic} are not Debezium's envelopes, as Avro of this registry.",
+        "check `schema_registry.url`. JSON, and what a transform has changed, cannot be taken over.",
+    )
+
+
+def _name(key: bytes | None, value: bytes | None) -> str:
+    return (key or b"").hex() + "-" * (value is None)
+
+
+def _fields(schema: str) -> str:
+    def words(avro: Any) -> str:
+        return str(avro.get("connect.name", avro["type"]) if isinstance(avro, dict) else avro)
+
+    record = json.loads(schema)
+    fields = record.get("fields", []) if isinstance(record, dict) else []
+    return ", ".join(f"{field['name']} {words(field['type'])}" for field in fields) or words(record)
+
+
+def _would_move(state: TopicState, how: str, fix: str) -> Fatal:
+    return Fatal(
+        f"The topic {state.topic} {how}. Rows of {state.table} would move to other keys or partitions.",
+        f"{fix}, or give the table a new `topic`.",
+    )

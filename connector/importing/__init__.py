@@ -1,0 +1,1 @@
+"""`walferry import-debezium`: a Debezium connector's properties become our config."""

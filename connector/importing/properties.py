@@ -1,0 +1,85 @@
+"""A connector's properties, each taken once, and what is to be said of those that cannot be honoured."""
+
+import re
+from typing import NamedTuple
+
+from connector.config.writing import scalar
+
+
+class Finding(NamedTuple):
+    name: str
+    reason: str
+    is_visible: bool  # to consumers
+
+
+# Of those that nothing has taken. A value is never shown, since any may be a secret.
+_UNSEEN = {
+    r"heartbeat\..*|topic\.heartbeat\.prefix": "an idle slot advances by itself, and there is no heartbeat topic",
+    r"signal\..*|incremental\.snapshot\..*|read\.only|notification\..*": "`walferry backfill` needs no signals",
+    r"(producer|admin|consumer)\.override\.(?!partitioner).*": "put what Kafka needs of it under `kafka.client`",
+    r"topic\.creation\..*": "see `kafka.topics`",
+    r"errors\..*|event\.(processing|converting)\.failure\..*": "see `on_bad_row`",
+    r"unavailable\.value\.placeholder|toasted\.value\.placeholder": "large values are fetched instead",
+    r"(key|value)\.converter\.(ignore\.default\.for\.nullables|replace\.null\.with\.default)": "a NULL stays NULL",
+    r"slot\..*|status\.update\..*|offset\..*|offsets\..*|lsn\.flush\..*|flush\.lsn\.source|xmin\..*"
+    r"|max\..*|poll\..*|exactly\.once\.support|transaction\.boundary.*"
+    r"|retriable\..*|database\.(tcpKeepAlive|initial\.statements|query\.timeout\.ms)|schema\.refresh\.mode|query\..*"
+    r"|snapshot\.(fetch\.size|max\.threads|delay\.ms|lock.*|isolation\.mode)"
+    r"|schema\.history\..*|database\.history\..*|custom\.metric\.tags|include\.schema\.changes|config\.action\.reload"
+    r"|(key|value)\.converter\.(auto\.register\.schemas|schemas\.enable)"
+    r"|(key|value)\.converter\.apicurio\.registry\.(auto-register|find-latest)": "Walferry has no need of it",
+}
+_SEEN = {
+    r"transforms.*|predicates.*": "Walferry has no transforms",
+    r"column\.(mask|truncate)\..*": "see `mask` and `exclude` in a table's entry, which give other values",
+    r"snapshot\.select\..*": "see `where` in a table's entry, which filters changes too",
+}
+
+
+class Properties:
+    def __init__(self, values: dict[str, str]) -> None:
+        self._left = {name: value for name, value in values.items() if value != ""}
+        self.findings: list[Finding] = []
+
+    def take(self, *names: str, default: str = "") -> str:
+        """By its name, or an older one."""
+        return next(filter(None, [self._left.pop(name, "") for name in names]), default)
+
+    def take_list(self, *names: str) -> list[str]:
+        """Debezium parts regular expressions at each comma that is not escaped."""
+        return [part.strip().replace("\\,", ",") for part in re.split(r"(?<!\\),", self.take(*names)) if part.strip()]
+
+    def insist(self, name: str, usual: str, reason: str) -> None:
+        if self.take(name, default=usual).lower() != usual.lower():
+            self.refuse(name, reason)
+
+    def refuse(self, name: str, reason: str) -> None:
+        self.findings.append(Finding(name, reason, is_visible=True))
+
+    def remark(self, name: str, reason: str) -> None:
+        self.findings.append(Finding(name, reason, is_visible=False))
+
+    def as_yaml(self, name: str, value: str) -> str:
+        """Connect's references become ours."""
+
+        def ours(reference: re.Match[str]) -> str:
+            if not reference[1]:
+                self.remark(name, f"Walferry cannot follow its reference, so set ${{{_variable(name)}}}")
+            return f"\0{{{reference[1] or _variable(name)}}}"
+
+        return scalar(re.sub(r"\$\{(?:(?:env:)?(\w+)|[^}]*)\}", ours, value)).replace("\\u0000{", "${")
+
+    def name_the_rest(self) -> None:
+        for name in self._left:
+            if reason := _reason(_UNSEEN, name):
+                self.remark(name, reason)
+            else:
+                self.refuse(name, _reason(_SEEN, name) or "Walferry has nothing like it")
+
+
+def _reason(reasons: dict[str, str], name: str) -> str | None:
+    return next((reason for regex, reason in reasons.items() if re.fullmatch(regex, name)), None)
+
+
+def _variable(name: str) -> str:
+    return re.sub(r"\W", "_", name).upper()
