@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import workloads
+from benchmarks import shapes, workloads
 from benchmarks.contenders import Contender, Debezium, RawForwarder, Walferry
 from connector.sandbox import Sandbox
 
@@ -34,6 +34,8 @@ WORKLOADS: dict[str, tuple[Workload, list[Contender]]] = {
     "latency": (workloads.latency, LIVE),
     "crash": (workloads.crash, LIVE),
     "takeover": (workloads.takeover, []),
+    **{each.__name__: (each, []) for each in (shapes.idle, shapes.columns, shapes.large, shapes.toast, shapes.pair)},
+    "tables": (shapes.tables, []),  # last, since its topics leave the broker busy
 }
 
 

@@ -2,10 +2,13 @@
 
 import json
 import sys
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from benchmarks.usage import peak_memory_mb
 from connector.sandbox import Sandbox, connect
 from connector.sandbox.processes import Process
 
@@ -53,6 +56,16 @@ class Walferry:
 
     def start(self, track: Track) -> Process:
         return self.spawn(track, "run")
+
+    def time_to_finish(self, track: Track, command: str, *options: str) -> tuple[float, float]:
+        """Seconds from its start to its exit, and megabytes at its peak."""
+        began, process, peak_mb = time.monotonic(), self.spawn(track, command, *options), 0.0
+        while process.exit_code is None:
+            with suppress(OSError, IndexError):  # it has just ended
+                peak_mb = peak_memory_mb(process)
+            time.sleep(0.02)
+        process.finish(f"finish `walferry {command}`")
+        return time.monotonic() - began, peak_mb
 
     def spawn(self, track: Track, command: str, *options: str) -> Process:
         words = [sys.executable, "-m", "connector", command, "-c", str(self._config(track)), *options]

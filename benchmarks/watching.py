@@ -1,25 +1,18 @@
-"""Measures a contender from outside: by its topic, and by the kernel's count of its memory."""
+"""Measures a contender from outside, by its topic."""
 
 import re
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from benchmarks.contenders import Track
-from connector.sandbox.processes import Process
 
 PATIENCE_S = 120
 _WRITTEN_AT = re.compile(rb"@(\d{10}\.\d+)@")
-
-
-def peak_memory_mb(process: Process) -> float:
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) / 1024
 
 
 class TopicWatch:

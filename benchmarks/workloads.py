@@ -5,11 +5,12 @@ import statistics
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import takewhile
 
 from benchmarks.contenders import TABLE, Contender, Track, Walferry
-from benchmarks.watching import PATIENCE_S, TopicWatch, peak_memory_mb
+from benchmarks.usage import peak_memory_mb
+from benchmarks.watching import PATIENCE_S, TopicWatch
 from connector.sandbox import Sandbox
 from connector.sandbox.processes import Process
 
@@ -78,26 +79,21 @@ def huge(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Res
 def verify(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
     """`walferry verify`, from its start to its exit, beside a COPY of the table and then a bare read of the topic."""
     rows, walferry = int(100_000 * scale) * 100, Walferry()
-    with _tracks(sandbox, [walferry], snapshots=True) as (track,):
+    with open_tracks(sandbox, [walferry], snapshots=True) as (track,):
         with sandbox.postgres.connect(track.database) as connection:
             for statement in (f"{_INSERT} FROM generate_series(1, {rows}::bigint) n", "VACUUM ANALYZE", "CHECKPOINT"):
                 connection.execute(statement)
         watch = TopicWatch(track)
         walferry.prepare(track)
         walferry.spawn(track, "run", "--until", "now").finish("load the table", None)
-        began, process, peak_mb = time.monotonic(), walferry.spawn(track, "verify"), 0.0
-        while process.exit_code is None:
-            with suppress(OSError, IndexError):  # it has just ended
-                peak_mb = peak_memory_mb(process)
-            time.sleep(0.02)
-        process.finish("verify the table")
+        seconds, peak_mb = walferry.time_to_finish(track, "verify")
         verified_at = time.monotonic()
         copy = ["-o", "/dev/null", "-c", f"COPY {TABLE} TO STDOUT", sandbox.postgres.dsn(track.database)]
         sandbox.supervisor.spawn("psql", [sandbox.postgres.programs / "psql", *copy]).finish("copy the table", None)
         watch.count(rows)
         baseline = {ROWS: rows / (time.monotonic() - verified_at)}
         watch.delete()
-    return [("walferry verify", {ROWS: rows / (verified_at - began), MEMORY: peak_mb}), ("COPY, then read", baseline)]
+    return [("walferry verify", {ROWS: rows / seconds, MEMORY: peak_mb}), ("COPY, then read", baseline)]
 
 
 def latency(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
@@ -158,7 +154,7 @@ def takeover(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) ->
 
 
 @contextmanager
-def _tracks(sandbox: Sandbox, contenders: Sequence[Contender], *, snapshots: bool = False) -> Iterator[list[Track]]:
+def open_tracks(sandbox: Sandbox, contenders: Sequence[Contender], *, snapshots: bool = False) -> Iterator[list[Track]]:
     """A new database. Unless they are to take snapshots, the contenders' slots begin before the first row."""
     database = f"bench_{secrets.token_hex(3)}"
     with sandbox.postgres.connect() as connection:
@@ -180,18 +176,18 @@ def _backlog(
     sandbox: Sandbox, contenders: Sequence[Contender], load: str, records: int, *, snapshots: bool = False
 ) -> Results:
     results = []
-    with _tracks(sandbox, contenders, snapshots=snapshots) as tracks:
+    with open_tracks(sandbox, contenders, snapshots=snapshots) as tracks:
         with sandbox.postgres.connect(tracks[0].database) as connection:
             for statement in (load, "VACUUM ANALYZE", "CHECKPOINT"):
                 connection.execute(statement)
         for contender, track in zip(contenders, tracks, strict=True):
             if snapshots:
                 contender.prepare(track)
-            results.append((contender.title, _race(contender, track, records)))
+            results.append((contender.title, race(contender, track, records)))
     return results
 
 
-def _race(contender: Contender, track: Track, records: int) -> Figures:
+def race(contender: Contender, track: Track, records: int) -> Figures:
     print(f"  {contender.title}", file=sys.stderr)
     watch = TopicWatch(track)
     began = time.monotonic()
@@ -217,7 +213,7 @@ def _race(contender: Contender, track: Track, records: int) -> Figures:
 @contextmanager
 def _live(sandbox: Sandbox, contender: Contender) -> Iterator[tuple[Track, TopicWatch, list[Process], Process]]:
     print(f"  {contender.title}", file=sys.stderr)
-    with _tracks(sandbox, [contender]) as (track,):
+    with open_tracks(sandbox, [contender]) as (track,):
         watch = TopicWatch(track)
         running = [contender.start(track)]
         script = sandbox.supervisor.folder / "live.sql"

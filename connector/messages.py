@@ -43,7 +43,7 @@ class Messages:
         if not (progress.message(lsn) if message.transactional else lsn > progress.confirm_lsn):
             return []
         if not message.transactional:
-            stamp, lsn = Stamp(None, now_ms * 1000, progress.epoch, lsn, progress.previous_lsn), 0
+            stamp, lsn = Stamp(None, now_ms * 1000, progress.epoch, lsn, previous_lsn=lsn), 0
         source = native_source(self._database, TableName("", ""), stamp, lsn, 0)
         record = self._encoder.record(source=source, stamp=stamp, now_ms=now_ms, **message._asdict())
         return [record] if self._admits(record, message.prefix, stamp, lsn) else []

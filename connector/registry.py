@@ -68,7 +68,8 @@ class Registry:
         text = schema.schema_str or ""
         for reference in schema.references or ():
             part = self._whole(self._client.get_version(reference.subject or "", reference.version or 1).schema)
-            text = part.join(re.split(_AS_A_TYPE + re.escape(f'"{reference.name}"'), text, maxsplit=1))
+            namespace, _, name = map(re.escape, (reference.name or "").rpartition("."))
+            text = part.join(re.split(rf'{_AS_A_TYPE}"(?:{namespace}\.)?{name}"', text, maxsplit=1))
         return text
 
     @contextmanager

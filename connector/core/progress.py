@@ -119,7 +119,7 @@ class Progress:
         if end_lsn <= self.confirm_lsn:
             return False
         self.passed(end_lsn)
-        self._published_lsn = end_lsn
+        self._published_lsn = self.previous_lsn = end_lsn
         return True
 
     def hold(self, xid: int, prepare_lsn: int) -> None:

@@ -24,6 +24,7 @@ def main(module_path, target, corpus, *options):
         plans = [twins.plan_for([type_]) for type_ in twins.TYPES if type_.element]
     else:
         plans = [twins.plan_for([type_, text], key_width) for type_ in twins.TYPES for key_width in (0, 1)]
+        plans += [twins.debezium_plan([type_, text]) for type_ in twins.TYPES]
     pairs = [twins.Twins(plan) for plan in plans]
 
     def inserted(*values):

@@ -174,7 +174,9 @@ def test_connects_avro_converter_reads_our_records(rig):
     (folder / "Read.java").write_text(READER)
     runtime, _, converter = connect.jars()
     command = [programs.java(with_compiler=True), "-cp", f"{converter}/plugin/*:{runtime}/*", folder / "Read.java"]
-    reader = rig.sandbox.supervisor.spawn("read", [*command, f"{rig.sandbox.registry.origin}/apis/registry/v2", "records"])
+    reader = rig.sandbox.supervisor.spawn(
+        "read", [*command, f"{rig.sandbox.registry.origin}/apis/registry/v2", "records"]
+    )
     reader.finish("read the records")
 
     key, created, _, deleted, _, _, begin, _, end, _, message = read = debezium.json_lines(reader.output())
@@ -182,8 +184,15 @@ def test_connects_avro_converter_reads_our_records(rig):
     assert (key["schema"]["name"], key["payload"]) == (f"{rig.topic('t')}.Key", {"id": 1})
     after = created["payload"]["after"]
     assert after | {"place": after["place"]["y"]} == {
-        **{"id": 1, "name": "a", "price": "AJY=", "exact": {"scale": 1, "value": "GQ=="}, "day": 2},
-        **{"at": "2020-01-02T03:04:00.000000Z", "tags": ["x", None], "details": "{}", "place": 2.0},
+        "id": 1,
+        "name": "a",
+        "price": "AJY=",
+        "exact": {"scale": 1, "value": "GQ=="},
+        "day": 2,
+        "at": "2020-01-02T03:04:00.000000Z",
+        "tags": ["x", None],
+        "details": "{}",
+        "place": 2.0,
     }
     names = {field["field"]: field.get("name") for field in created["schema"]["fields"][1]["fields"]}
     assert (names["price"], names["day"]) == ("org.apache.kafka.connect.data.Decimal", "io.debezium.time.Date")

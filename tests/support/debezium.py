@@ -49,7 +49,8 @@ def schema_of(origin, schema_id):
             return [inlined(each, is_type) for each in node]
         if isinstance(node, dict):
             return {name: inlined(value, name in ("type", "items")) for name, value in node.items()}
-        return parts.pop(node) if is_type and node in parts else node
+        named = [name for name in parts if is_type and node in (name, name.rpartition(".")[2])]
+        return parts.pop(named[0]) if named else node
 
     return inlined(get(f"ids/contentIds/{schema_id}/"))
 

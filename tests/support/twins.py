@@ -5,6 +5,8 @@ from decimal import Decimal
 from hypothesis import strategies as st
 
 from connector.avro import _compiled, _fingerprints, _reference, schema
+from connector.avro.debezium.format import Debezium
+from connector.avro.debezium.types import Modes
 from connector.avro.outline import outline
 from connector.avro.plan import Plan
 from connector.avro.schema import Treatment
@@ -88,6 +90,40 @@ def plan_for(types, key_width=0, partitions=12, treatments=None, doubts=False):
     key_layout = schema.key_layout(schema.first_key_schema("p.t", shape, key, {}), shape, key) if key else None
     value = schema.value_layout("p.t", shape, treatments or {})
     return Plan("p.t", partitions, "db", shape.name, len(types), value, 70_000, key_layout, 3, doubts)
+
+
+def debezium_plan(types, modes=Modes(), rules=(), keyed=False):  # noqa: B008
+    """`rules` has NOT NULL and the default of each column. A key is a further column, in front."""
+    rules = [*[(True, None)] * keyed, *(rules or [(False, None)] * len(types))]
+    types = [*[ColumnType("integer", "int4")] * keyed, *types]
+    columns = tuple(Column(f"c{at}", type_, False, *rules[at]) for at, type_ in enumerate(types))
+    shape, format_ = Shape(1, TableName("sché", "t"), Identity.DEFAULT, columns), Debezium(modes, "p")
+    key = format_.key_layout(format_.first_key_schema("p.t", shape, ["c0"], {}), shape, ["c0"]) if keyed else None
+    return Plan("p.t", 12, "db", shape.name, len(types), format_.value_layout("p.t", shape, {}), 70_000, key, 3)
+
+
+MODES = st.builds(
+    Modes,
+    decimal=st.sampled_from(["precise", "double", "string"]),
+    time=st.sampled_from(["adaptive", "microseconds", "nanoseconds", "connect", "isostring"]),
+    binary=st.sampled_from(["bytes", "base64"]),
+    tombstones=st.booleans(),
+    extended_headers=st.booleans(),
+)
+
+
+@st.composite
+def debezium_changes(draw):
+    types, keyed = draw(st.lists(st.sampled_from(TYPES), min_size=1, max_size=3)), draw(st.booleans())
+    rules = [(draw(st.booleans()), draw(st.sampled_from([None, "now()"]))) for _ in types]
+
+    def row():
+        values = [draw(st.one_of(*[texts(type_)] * 4, st.sampled_from([None, wire.UNCHANGED]))) for type_ in types]
+        return [draw(st.sampled_from([b"1", b"2"]))] * keyed + values
+
+    new, old, kind = row(), row(), draw(st.sampled_from([b"K", b"O"]))
+    payload = draw(st.sampled_from([wire.insert(1, new), wire.update(1, new, old, kind), wire.delete(1, old, kind)]))
+    return debezium_plan(types, draw(MODES), rules, keyed), wire.xlog(100, payload)
 
 
 @st.composite

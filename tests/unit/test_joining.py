@@ -58,7 +58,16 @@ class Bench:
         adapters = SimpleNamespace(commits=0), None, self, self, self, time, feed
         site = Site(settings, captures, router, self.outbox, self.progress, journal, bad_rows, *adapters)
         self.backfills = Backfills(site, SimpleNamespace(take=dict), own, lambda _: None)
-        self._dispatcher = Dispatcher(None, site, self.backfills, SimpleNamespace(forget=list), Overlap(captures, journal, self.progress), None, None, None)
+        self._dispatcher = Dispatcher(
+            None,
+            site,
+            self.backfills,
+            SimpleNamespace(forget=list),
+            Overlap(captures, journal, self.progress),
+            None,
+            None,
+            None,
+        )
         self.backfills.advance(0)
         feed.step()
 

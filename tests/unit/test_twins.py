@@ -13,7 +13,17 @@ from hypothesis import strategies as st
 from connector.avro import _compiled, _reference, encode
 from connector.model import ColumnType, Stamp
 from tests.support import wire
-from tests.support.twins import LONGS, TYPES, Twins, agree_on_fingerprints, changes, plan_for, plans, texts
+from tests.support.twins import (
+    LONGS,
+    TYPES,
+    Twins,
+    agree_on_fingerprints,
+    changes,
+    debezium_changes,
+    plan_for,
+    plans,
+    texts,
+)
 
 
 def test_the_compiled_transcoder_is_the_one_in_use():
@@ -32,6 +42,26 @@ def test_valid_messages():
 
     check()
     assert outcomes[list] > 2 * outcomes[str] > 0, "most examples must give records, and some an error"
+
+
+def test_valid_and_garbled_messages_in_debeziums_format():
+    outcomes, counts, lsns = Counter(), st.integers(0, 2**32 - 1), st.integers(0, 2**63 - 1)
+    origins, orders = st.none() | st.tuples(st.text("aé", max_size=3), lsns), st.none() | st.tuples(counts, counts)
+    stamps = st.builds(Stamp, counts, st.integers(0, 2**52), LONGS, LONGS, lsns, origins, orders)
+
+    @settings(max_examples=600)
+    @given(debezium_changes(), stamps, lsns, st.randoms(use_true_random=True))
+    def check(change, stamp, lsn, random):
+        plan, message = change
+        twins = Twins(plan)
+        outcomes[type(twins.agree(message, stamp, (lsn, 0, lsn % 2**42)))] += 1
+        for _ in range(10):
+            garbled = bytearray(message)
+            garbled[random.randrange(25, len(garbled))] = random.choice(b"0189-+.:e {BN\xff")
+            twins.agree(bytes(garbled))
+
+    check()
+    assert outcomes[list] > 2 * outcomes[str]
 
 
 @settings(max_examples=100)

@@ -12,7 +12,7 @@ class Mapping(NamedTuple):
 
     avro: Any
     codec: Codec
-    zero: Any  # stands in for a null in a NOT NULL column
+    zero: Any  # stands in for a null in a NOT NULL column. None makes the field nullable even there.
 
 
 def converted(
@@ -59,21 +59,22 @@ def field_with_default(name: str, avro: Any, default: Any, *, nullable: bool) ->
 
 
 def as_text(schema: dict[str, Any]) -> str:
-    """Avro defines each record once, and names it after that."""
+    """As Java writes it: each record is defined once, and a namespace that encloses it is not said again."""
     defined = set()
 
-    def once(node: Any) -> Any:
+    def spelt(node: Any, enclosing: str) -> Any:
         if isinstance(node, list):
-            return [once(each) for each in node]
+            return [spelt(each, enclosing) for each in node]
         if not isinstance(node, dict):
             return node
+        namespace = node.get("namespace", enclosing)
         if node.get("type") == "record":
-            if (name := f"{node['namespace']}.{node['name']}") in defined:
-                return name
+            if (name := f"{namespace}.{node['name']}") in defined:
+                return node["name"] if namespace == enclosing else name
             defined.add(name)
-        return {key: once(value) for key, value in node.items()}
+        return {key: spelt(value, namespace) for key, value in node.items() if (key, value) != ("namespace", enclosing)}
 
-    return json.dumps(once(schema), separators=(",", ":"))
+    return json.dumps(spelt(schema, ""), separators=(",", ":"))
 
 
 def wire_type(avro: Any) -> object:

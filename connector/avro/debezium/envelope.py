@@ -2,12 +2,14 @@
 
 import base64
 import json
+from decimal import Context, Decimal
 from typing import Any
 
 from connector.avro.frame import decode
 from connector.avro.plan import DebeziumEnvelope, Plan
 from connector.model import Headers, Stamp, TableName
 
+EXACTLY = Context(prec=200_000)  # more digits than a numeric has
 NEW_KEY, OLD_KEY, REMARKS = "__debezium.newkey", "__debezium.oldkey", "walferry.remarks"
 OtherKey = tuple[str, bytes | None] | None  # of a change that moves a row: the header's name, and that key
 Remark = dict[str, str | None]
@@ -48,8 +50,22 @@ def headers(plan: Plan, remarks: list[Remark] | None, other_key: OtherKey) -> He
     assert plan.value.debezium
     added: Headers = []
     if other_key and other_key[1] and plan.key:
-        added.append((other_key[0], compact(decode(plan.key.schema, other_key[1])).encode()))
+        added.append((other_key[0], _key_as_json(plan.key.schema, other_key[1]).encode()))
     return [*added, *plan.value.debezium.headers, *([(REMARKS, compact(remarks).encode())] if remarks else [])]
+
+
+def _key_as_json(schema: str, key: bytes) -> str:
+    """As Connect's JSON converter writes it, with decimals as numbers."""
+    values, members = decode(schema, key), []
+    for field in json.loads(schema)["fields"]:
+        value, avro = values[field["name"]], field["type"]
+        text = decimal_text(avro["scale"], value) if isinstance(avro, dict) and "scale" in avro else compact(value)
+        members.append(f"{compact(field['name'])}:{text}")
+    return f"{{{','.join(members)}}}"
+
+
+def decimal_text(scale: int, value: bytes) -> str:
+    return f"{Decimal(int.from_bytes(value, signed=True)).scaleb(-scale, EXACTLY):f}"
 
 
 def compact(value: Any) -> str:

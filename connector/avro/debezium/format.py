@@ -72,7 +72,7 @@ class Debezium:
         )
         self.message = own.Schemas(
             record(f"{_POSTGRESQL}MessageKey", {"prefix": _STRING}),
-            record(f"{_POSTGRESQL}MessageValue", _MESSAGE),
+            json.loads(connect.as_text(record(f"{_POSTGRESQL}MessageValue", _MESSAGE))),
             self._message,
         )
 
@@ -87,9 +87,10 @@ class Debezium:
                 continue
             check_unused(name := treatment.rename or self._field_name(column.name), column, shape, fields)
             default = None if treatment.hides or treatment.as_ else schema_default(column, mapping)
-            row[name] = _field(name, mapping, default, nullable=not column.not_null)
-            nulls = Nulls.NOWHERE if column.not_null else Nulls.FIRST if default is None else Nulls.LAST
-            filler = (mapping.zero if default is None else default) if column.not_null else None
+            required = column.not_null and mapping.zero is not None
+            row[name] = _field(name, mapping, default, nullable=not required)
+            nulls = Nulls.NOWHERE if required else Nulls.FIRST if default is None else Nulls.LAST
+            filler = (mapping.zero if default is None else default) if required else None
             fields[name] = Field(at, column.name, name, mapping.codec, _lasting(mapping.avro), nulls, filler)
         namespace = self._namespace(topic)
         value = optional(record(f"{namespace}.Value", row, version=None))
@@ -145,7 +146,7 @@ class Debezium:
 
     def _message(self, event: dict[str, Any]) -> dict[str, Any]:
         where = self._envelope, event["source"]["db"], TableName("", "")
-        content = {"prefix": event["prefix"], "content": event["content"]}
+        content = {"prefix": event["prefix"], "content": types.encoded(event["content"], self._modes.binary)}
         return around_rows(*where, "m", event["stamp"], event["lsn"], event["now_ms"]) | content | {"message": content}
 
 
@@ -163,9 +164,13 @@ def _transaction(event: dict[str, Any]) -> dict[str, Any]:
         "status": event["status"],
         "id": f"{event['txId']}:{event['lsn']}",
         "event_count": counts and sum(counts.values()),
-        "data_collections": counts and [{"data_collection": name, "event_count": n} for name, n in counts.items()],
+        "data_collections": counts and [{"data_collection": _unquoted(t), "event_count": n} for t, n in counts.items()],
         "ts_ms": event["ts_us"] // 1000,
     }
+
+
+def _unquoted(table: str) -> str:
+    return re.sub(r'"((?:[^"]|"")*)"', lambda it: it[1].replace('""', '"'), table)
 
 
 def _field(name: str, mapping: Mapping, default: Any, *, nullable: bool) -> Any:

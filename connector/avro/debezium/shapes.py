@@ -51,9 +51,9 @@ def _figure(kind: str, text: str) -> dict[str, Any]:
     numbers, extensions = _numbers(text), {"type": kind}
     if kind == "box":
         right, top, left, bottom = numbers
-        numbers = [right, top, left, top, left, bottom, right, bottom]
+        numbers = [right, top, right, bottom, left, bottom, left, top]
     if kind == "path":
-        extensions["closed"] = str(text.startswith("(")).lower()
+        extensions = {"closed": str(text.startswith("(")).lower(), **extensions}
     if kind in ("box", "polygon"):
         numbers += numbers[:2] * (numbers[:2] != numbers[-2:])
         head = struct.pack("<BII", 1, _WKB_POLYGON, 1)
@@ -75,20 +75,20 @@ def _sparse(text: str) -> dict[str, Any]:
     return {"dimensions": int(dimensions), "vector": entries}
 
 
-def _mapping(avro: Any, read: Callable[[str], Any], zero_text: str) -> Mapping:
-    return converted(avro, lambda text: Value(read(text)), read(zero_text))
+def _mapping(avro: Any, read: Callable[[str], Any], zero_text: str | None = None) -> Mapping:
+    return converted(avro, lambda text: Value(read(text)), zero_text and read(zero_text))
 
 
 _EMPTY_WKB = "010700000000000000"
 SHAPES = {
     "point": _mapping(_POINT, _lone_point, "(0,0)"),
-    "circle": _mapping(_CIRCLE, _circle, "<(0,0),0>"),
-    "line": _mapping(_LINE, _line, "{0,0,0}"),
-    "box": _mapping(_GEOMETRY, lambda text: _figure("box", text), "(0,0),(0,0)"),
-    "lseg": _mapping(_GEOMETRY, lambda text: _figure("lseg", text), "[(0,0),(0,0)]"),
-    "path": _mapping(_GEOMETRY, lambda text: _figure("path", text), "[(0,0),(0,0)]"),
-    "polygon": _mapping(_GEOMETRY, lambda text: _figure("polygon", text), "((0,0))"),
-    "geometry": _mapping(_GEOMETRY, _postgis, _EMPTY_WKB),
+    "circle": _mapping(_CIRCLE, _circle),
+    "line": _mapping(_LINE, _line),
+    "box": _mapping(_GEOMETRY, lambda text: _figure("box", text)),
+    "lseg": _mapping(_GEOMETRY, lambda text: _figure("lseg", text)),
+    "path": _mapping(_GEOMETRY, lambda text: _figure("path", text)),
+    "polygon": _mapping(_GEOMETRY, lambda text: _figure("polygon", text)),
+    "geometry": _mapping(_GEOMETRY, _postgis),
     "geography": _mapping(_GEOGRAPHY, _postgis, _EMPTY_WKB),
     "vector": _mapping(named("array", f"{_DATA}DoubleVector") | {"items": "double"}, _numbers, "[]"),
     "halfvec": _mapping(named("array", f"{_DATA}FloatVector") | {"items": "float"}, _numbers, "[]"),

@@ -17,7 +17,7 @@ _ENDLESS_DAYS = {"infinity": 2146033979, "-infinity": -2147472691}
 _ENDLESS_MILLIS = {"infinity": 9223372036825200000, "-infinity": -9223372036832400000}
 _ENDLESS_LONGS = {"infinity": LONG_MAX, "-infinity": LONG_MIN}
 _ENDLESS_ISO = {"infinity": "+292278994-08-16T23:00:00Z", "-infinity": "-292275055-05-16T23:00:00Z"}
-_ENDLESS_ISO_DAYS = {"infinity": "+292278994-08-16Z", "-infinity": "-292275055-05-16Z"}
+_ENDLESS_ISO_DAYS = {"infinity": "+5877611-06-21Z", "-infinity": "-5877611-06-22Z"}
 _INTERVAL = re.compile(r"P(?:(-?\d+)Y)?(?:(-?\d+)M)?(?:(-?\d+)D)?(?:T(?:(-?\d+)H)?(?:(-?\d+)M)?(?:(-?[\d.]+)S)?)?")
 
 
@@ -126,7 +126,7 @@ def _endless(marks: dict[str, Any], datum: Any) -> str | None:
 def _iso(name: str, endless: dict[str, str], zero: str) -> Mapping:
     return converted(
         named("string", f"{_TIME}{name}"),
-        lambda text: Value(endless.get(text) or _iso_text(text)),
+        lambda text: Value(zero, exact=False) if text == "24:00:00" else Value(endless.get(text) or _iso_text(text)),
         zero,
         lambda iso: _endless(endless, iso) or _postgres_text(iso, ""),
     )

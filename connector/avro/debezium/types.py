@@ -4,13 +4,13 @@ import base64
 import math
 import re
 from collections.abc import Callable
-from decimal import Context, Decimal
+from decimal import Decimal
 from typing import NamedTuple
 
 from connector.avro import _values
 from connector.avro.debezium import times
 from connector.avro.debezium.connect import Mapping, converted, named, optional, record
-from connector.avro.debezium.envelope import compact
+from connector.avro.debezium.envelope import EXACTLY, compact, decimal_text
 from connector.avro.debezium.shapes import SHAPES
 from connector.avro.key_text import money_text
 from connector.avro.plan import Codec, Kind, Value
@@ -32,7 +32,6 @@ class Modes(NamedTuple):
 
 
 _DATA = "io.debezium.data."
-_EXACTLY = Context(prec=200_000)  # more digits than a numeric has
 _DOUBLE_DIGITS = 15  # as many as survive a double
 TEXT = Mapping("string", Codec(Kind.STRING), "")
 _NAMED_TEXTS = {"json": "Json", "jsonb": "Json", "xml": "Xml", "uuid": "Uuid", "ltree": "Ltree", "tsvector": "Tsvector"}
@@ -71,6 +70,10 @@ def mapping(type_: ColumnType, labels: tuple[str, ...], modes: Modes) -> Mapping
     if type_.element:
         return _array(type_.element, labels, modes)
     return _known(type_, labels, modes) or _unknown(modes)
+
+
+def encoded(content: bytes, binary_mode: str) -> bytes:
+    return content if binary_mode == "bytes" else _ENCODINGS[binary_mode][0](content)
 
 
 def _known(type_: ColumnType, labels: tuple[str, ...], modes: Modes) -> Mapping | None:
@@ -119,14 +122,14 @@ def _array(element: ColumnType, labels: tuple[str, ...], modes: Modes) -> Mappin
     if not (items := _known(element, labels, modes) if base in _IN_ARRAYS else _unknown(modes)):
         return None
     codec = Codec(Kind.ARRAY, element=items.codec, delimiter=element.delimiter)
-    if base != "enum":
+    if base in _IN_ARRAYS - {"enum"}:
         return Mapping({"type": "array", "items": optional(items.avro)}, codec, [])
 
-    def read_labels(text: str) -> Value:
+    def without_nulls(text: str) -> Value:
         found, exact = _values.read_value(codec, text.encode())
         return Value(None if None in found else found, exact)
 
-    return converted({"type": "array", "items": items.avro}, read_labels, [])
+    return converted({"type": "array", "items": items.avro}, without_nulls, [])
 
 
 def _number(type_: ColumnType, mode: str) -> Mapping:
@@ -142,6 +145,11 @@ def _number(type_: ColumnType, mode: str) -> Mapping:
     def as_double(text: str) -> Value:
         return Value(number := float(plain(text)), math.isfinite(number) or text in _SPECIAL_NUMBERS)
 
+    def as_string(text: str) -> Value:
+        """A default may have fewer places than its column."""
+        places = f".{max(limits[1], 0)}" if limits else ""
+        return Value(_SPECIAL_NUMBERS.get(text) or format(Decimal(plain(text)), f"{places}f"))
+
     limits = (64, type_.modifier) if is_money else numeric_limits(type_)
     if mode == "double":
         back_from_double = f"{{:.{max(limits[1], 0)}f}}" if limits and limits[0] <= _DOUBLE_DIGITS else None
@@ -150,10 +158,10 @@ def _number(type_: ColumnType, mode: str) -> Mapping:
             "double", as_double, 0.0, back_from_double.format if back_from_double else None, kind=fast_kind
         )
     if mode == "string":
-        return converted("string", lambda text: Value(_SPECIAL_NUMBERS.get(text) or plain(text)), "0", back)
+        return converted("string", as_string, as_string("$0.00" if is_money else "0").datum, back)
     if not limits:
         avro = record(f"{_DATA}VariableScaleDecimal", {"scale": "int", "value": "bytes"}, doc="Variable scaled decimal")
-        return converted(avro, _variable_decimal, {"scale": 0, "value": b"\0"}, lambda it: _decimal_text(**it))
+        return converted(avro, _variable_decimal, {"scale": 0, "value": b"\0"}, lambda it: decimal_text(**it))
     # Avro wants 0 <= scale <= precision.
     precision, scale = max(limits[0], limits[0] - limits[1], limits[1]), max(limits[1], 0)
     parameters = {"scale": scale} | ({} if is_money else {"connect.decimal.precision": precision})
@@ -161,22 +169,18 @@ def _number(type_: ColumnType, mode: str) -> Mapping:
     avro |= {"scale": scale, "precision": precision, "logicalType": "decimal"}
 
     def read(text: str) -> Value:
-        number = Decimal(plain(text)).scaleb(scale, _EXACTLY)
+        number = Decimal(plain(text)).scaleb(scale, EXACTLY)
         return Value(_values.twos_complement(int(number)) if number.is_finite() else None)
 
     fast = {"kind": Kind.MONEY if is_money else Kind.DECIMAL, "precision": precision, "scale": scale}
-    return converted(avro, read, b"\0", lambda value: back(_decimal_text(scale, value)), **fast)
+    return converted(avro, read, b"\0", lambda value: back(decimal_text(scale, value)), **fast)
 
 
 def _variable_decimal(text: str) -> Value:
-    if not (number := Decimal(text).normalize(_EXACTLY)).is_finite():
+    if not (number := Decimal(text).normalize(EXACTLY)).is_finite():
         return Value(None)
     scale = max(0, -int(number.as_tuple().exponent))
-    return Value({"scale": scale, "value": _values.twos_complement(int(number.scaleb(scale, _EXACTLY)))})
-
-
-def _decimal_text(scale: int, value: bytes) -> str:
-    return f"{Decimal(int.from_bytes(value, signed=True)).scaleb(-scale, _EXACTLY):f}"
+    return Value({"scale": scale, "value": _values.twos_complement(int(number.scaleb(scale, EXACTLY)))})
 
 
 def _bits(type_: ColumnType) -> Mapping:

@@ -1,0 +1,153 @@
+"""Workloads of other shapes, for Walferry alone. Most run at a tenth of their size too, to show how cost grows."""
+
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from confluent_kafka.admin import AdminClient
+
+from benchmarks.contenders import TABLE, Contender, Track, Walferry
+from benchmarks.usage import core_percents
+from benchmarks.workloads import CREATE, DRAIN, MEMORY, RATE, Figures, Results, open_tracks, race
+from connector.sandbox import Sandbox
+
+UNTIL_NOW = "run", "--until", "now"
+OUR_CORE, THEIR_CORE = "% of a core, idle", "% of a core in PostgreSQL, idle"
+SETTLE_S, IDLE_S = 3, 15
+
+
+def tables(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
+    """Many tables: the first start with one row in each, a later start, a backlog across all, and rest."""
+    return [(f"{count:,} tables", _tables(sandbox, count, int(5000 * scale))) for count in (100, 1000)]
+
+
+def columns(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
+    """A backlog of inserts into a wide table, whose columns are integers, texts, decimals and timestamps."""
+    kinds = [("int", "n"), ("text", "'value ' || n"), ("numeric(12,2)", "n / 100.0"), ("timestamptz", "now()")]
+    results = []
+    for width in (20, 200):
+        chosen, rows = (kinds * width)[: width - 1], int(200_000 * scale / width) * 100
+        definitions = ", ".join(f"c{at} {type_}" for at, (type_, _) in enumerate(chosen))
+        figures = _inserts(sandbox, definitions, ", ".join(value for _, value in chosen), rows)
+        results.append((f"{width} columns", figures | {"values/s": figures[RATE] * width}))
+    return results
+
+
+def large(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
+    """A backlog of inserts of large rows."""
+    results = []
+    for size_kb in (10, 100):
+        rows = int(10_000 * scale / size_kb) * 100
+        figures = _inserts(sandbox, "body text", f"n || {_noise(size_kb)}", rows)
+        results.append((f"{size_kb} kB rows", figures | {"MB/s": figures[RATE] * size_kb / 1000}))
+    return results
+
+
+def toast(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
+    """A backlog of updates that leave a 4 kB value alone, which Walferry then reads from the table."""
+    results = []
+    for rows in (int(200 * scale) * 100, int(2000 * scale) * 100):
+        walferry = Walferry(settings={"tables": [{"table": TABLE, "backfill": False}]})
+        with open_tracks(sandbox, [walferry], snapshots=True) as (track,):
+            _remake(track, "version int, body text")
+            _sql(track, f"INSERT INTO {TABLE} SELECT n, 0, {_noise(4)} FROM generate_series(1, {rows}) n")
+            _begin(walferry, track)
+            _in_hundreds(track, rows, f"UPDATE {TABLE} SET version = 1 WHERE id BETWEEN first AND first + 99")
+            results.append((f"{rows:,} updates", race(walferry, track, rows)))
+    return results
+
+
+def idle(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
+    """One table, and no writes."""
+    with open_tracks(sandbox, [walferry := Walferry()]) as (track,):
+        return [(walferry.title, _at_rest(walferry, track))]
+
+
+def pair(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
+    """The drain's backlog over two tables: one connector for both, and then one for each, from start to exit."""
+    rows, other = int(10_000 * scale) * 100, f"{TABLE}_2"
+    both, first, second = (Walferry(settings={"tables": names}) for names in ([TABLE, other], [TABLE], [other]))
+    with open_tracks(sandbox, everyone := [both, first, second], snapshots=True) as tracks:
+        _sql(tracks[0], CREATE.replace(TABLE, other))
+        for walferry, track in zip(everyone, tracks, strict=True):
+            _begin(walferry, track)
+        _sql(tracks[0], DRAIN.format(rows), DRAIN.format(rows).replace(TABLE, other), "VACUUM ANALYZE", "CHECKPOINT")
+        results = []
+        for title, places in (("One connector", [0]), ("Two connectors", [1, 2])):
+            with ThreadPoolExecutor() as pool:
+                runs = list(pool.map(lambda at: everyone[at].time_to_finish(tracks[at], *UNTIL_NOW), places))
+            results.append((title, {RATE: 2 * rows / max(runs)[0], MEMORY: sum(peak_mb for _, peak_mb in runs)}))
+        for track in tracks:
+            _delete_topics(track)
+    return results
+
+
+def _tables(sandbox: Sandbox, count: int, transactions: int) -> Figures:
+    walferry = Walferry(settings={"tables": [f"{TABLE}_*"]})
+    with open_tracks(sandbox, [walferry], snapshots=True) as (track,):
+        for number in range(count):
+            _sql(track, CREATE.replace(TABLE, f"{TABLE}_{number}") + f"; INSERT INTO {TABLE}_{number} VALUES (-1)")
+        walferry.prepare(track)
+        first_s, _ = walferry.time_to_finish(track, *UNTIL_NOW)
+        later_s, _ = walferry.time_to_finish(track, *UNTIL_NOW)
+        _sql(track, DRAIN.format(100))
+        spread = f"""EXECUTE format('INSERT INTO {TABLE}_%s SELECT id + %s, account, email, note, amount, score, active,
+            created_at, due, token, details FROM {TABLE}', first / 100 % {count}, first)"""
+        _in_hundreds(track, rows := 100 * transactions, spread)
+        drain_s, peak_mb = walferry.time_to_finish(track, *UNTIL_NOW)
+        figures = {"s, first start": first_s, "s, later start": later_s, RATE: rows / drain_s, MEMORY: peak_mb}
+        figures |= _at_rest(walferry, track)
+        walferry.spawn(track, "verify", f"{TABLE}_0").finish("verify a table")
+        _delete_topics(track)
+    return figures
+
+
+def _at_rest(walferry: Walferry, track: Track) -> Figures:
+    process = walferry.start(track)
+    process.wait_until(lambda: "Streaming" in process.output(), "the start")
+    time.sleep(SETTLE_S)
+    with track.sandbox.postgres.connect() as connection:
+        backends = connection.execute("SELECT pid FROM pg_stat_activity WHERE application_name = 'walferry'").fetchall()
+    ours, theirs = core_percents([[process.pid], [pid for (pid,) in backends]], IDLE_S)
+    process.end()
+    return {OUR_CORE: ours, THEIR_CORE: theirs}
+
+
+def _inserts(sandbox: Sandbox, definitions: str, values: str, rows: int) -> Figures:
+    with open_tracks(sandbox, [walferry := Walferry()], snapshots=True) as (track,):
+        _remake(track, definitions)
+        _begin(walferry, track)
+        _in_hundreds(track, rows, f"INSERT INTO {TABLE} SELECT n, {values} FROM generate_series(first, first + 99) n")
+        return race(walferry, track, rows)
+
+
+def _noise(size_kb: int) -> str:
+    """SQL for text that PostgreSQL does not compress."""
+    return f"(SELECT string_agg(md5(part::text), '') FROM generate_series(1, {size_kb * 1000 // 32}) part)"
+
+
+def _remake(track: Track, definitions: str) -> None:
+    _sql(track, f"DROP TABLE {TABLE}; CREATE TABLE {TABLE} (id bigint PRIMARY KEY, {definitions})")
+
+
+def _begin(walferry: Walferry, track: Track) -> None:
+    walferry.prepare(track)
+    walferry.time_to_finish(track, *UNTIL_NOW)
+
+
+def _in_hundreds(track: Track, rows: int, statement: str) -> None:
+    loop = f"DO $$ BEGIN FOR first IN 1..{rows} BY 100 LOOP {statement}; COMMIT; END LOOP; END $$"
+    _sql(track, loop, "VACUUM ANALYZE", "CHECKPOINT")
+
+
+def _sql(track: Track, *statements: str) -> None:
+    with track.sandbox.postgres.connect(track.database) as connection:
+        for statement in statements:
+            connection.execute(statement)
+
+
+def _delete_topics(track: Track) -> None:
+    admin = AdminClient({"bootstrap.servers": track.sandbox.kafka.address, "log_level": 0})
+    ours = [name for name in admin.list_topics(timeout=60).topics if name.startswith(f"{track.name}.")]
+    for deletion in admin.delete_topics(ours).values():
+        deletion.result()

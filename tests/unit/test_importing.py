@@ -1,0 +1,107 @@
+import json
+
+import pytest
+
+from connector.config import ConfigFile
+from connector.config.patterns import pattern
+from connector.errors import BadUsage
+from connector.importing.config import imported
+from connector.importing.file import read_properties
+from connector.model import TableName
+
+AVRO = "io.confluent.connect.avro.AvroConverter"
+CONNECTOR = {
+    "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
+    "database.hostname": "db",
+    "database.port": "5433",
+    "database.user": "cdc",
+    "database.dbname": "my shop",
+    "database.password": "hunter2",
+    "plugin.name": "pgoutput",
+    "topic.prefix": "shop",
+    "slot.name": "s",
+    "table.include.list": r"public.orders,sales\..*,audit\.log_\d+",
+    "message.key.columns": "public.orders:tenant,id",
+    "column.exclude.list": "public.orders.card",
+    "decimal.handling.mode": "string",
+    "tombstones.on.delete": "false",
+    **{f"{side}.converter": AVRO for side in ("key", "value")},
+    **{f"{side}.converter.schema.registry.url": "http://registry:8081" for side in ("key", "value")},
+}
+AS_PROPERTIES = "".join(f"{name} = {value}\r\n" for name, value in CONNECTOR.items()).replace("\\", "\\\\")
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", "from the environment")
+
+    def settings_and_findings(**changes):
+        text, findings = imported(CONNECTOR | changes, "kafka:9092", None)
+        assert "hunter2" not in text + str(findings)
+        (tmp_path / "w.yaml").write_text(text)
+        return ConfigFile(tmp_path / "w.yaml").settings(), {each.name: each.is_visible for each in findings}
+
+    return settings_and_findings
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        json.dumps(CONNECTOR).encode(),
+        json.dumps({"config": CONNECTOR | {"database.port": 5433, "tombstones.on.delete": False}}).encode("utf-16"),
+        f"# a comment\r\n{AS_PROPERTIES}".replace(",sales", ",\\\r\n   sales").encode("utf-8-sig"),
+    ],
+    ids=["bare", "wrapped", "properties"],
+)
+def test_each_form_of_the_file_gives_the_same_properties(content, tmp_path):
+    (tmp_path / "file").write_bytes(content)
+    assert read_properties(tmp_path / "file") == CONNECTOR
+
+
+@pytest.mark.parametrize(
+    ("content", "said"), [("", "connector.class"), ('{"a":\n1,}', ":2: "), ("[]", "one connector")]
+)
+def test_another_file_is_refused(content, said, tmp_path):
+    (tmp_path / "file").write_text(content)
+    with pytest.raises(BadUsage, match=said):
+        read_properties(tmp_path / "file")
+
+
+def test_the_config_loads_and_says_the_same(load):
+    settings, findings = load()
+    assert findings == {}
+    assert settings.postgres.dsn.get_secret_value() == "host=db port=5433 dbname='my shop' user=cdc"
+    assert settings.postgres.password.get_secret_value() == "from the environment"
+    assert (settings.slot, settings.publication, settings.topic_prefix) == ("s", "dbz_publication", "shop")
+    assert (settings.format, settings.debezium.decimal, settings.debezium.tombstones) == ("debezium", "string", False)
+    assert settings.schema_registry.url == "http://registry:8081"
+    orders, *patterns = settings.tables
+    assert (orders.table, orders.key, orders.exclude) == ("public.orders", ["tenant", "id"], ["card"])
+    names = [TableName("sales", "x"), TableName("audit", "LOG_12"), TableName("audit", "log_12_old")]
+    assert [any(each.pattern.matches(name) for each in patterns) for name in names] == [True, True, False]
+
+
+def test_a_list_of_schemas_narrows_the_list_of_tables(load):
+    settings, _ = load(**{"schema.include.list": "public,sales", "table.exclude.list": ".*_tmp"})
+    names = [TableName("audit", "log_1"), TableName("sales", "a_tmp"), TableName("sales", "a")]
+    left_out = [any(pattern(each).matches(name) for each in settings.exclude_tables) for name in names]
+    assert left_out == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "consumers_notice"),
+    [
+        ("transforms", "unwrap", True),
+        ("value.converter", "org.apache.kafka.connect.json.JsonConverter", True),
+        ("time.precision.mode", "structured", True),
+        ("column.mask.with.12.chars", "public.orders.name", True),
+        ("column.exclude.list", r".*\.ssn", True),
+        ("skipped.operations", "none", True),
+        ("a.property.of.next.year", "hunter2", True),
+        ("heartbeat.interval.ms", "1000", False),
+        ("max.batch.size", "1", False),
+        ("producer.override.sasl.jaas.config", "password=hunter2", False),
+    ],
+)
+def test_what_cannot_be_honoured_is_named(load, name, value, consumers_notice):
+    assert load(**{name: value})[1] == {name: consumers_notice}
