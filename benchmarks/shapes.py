@@ -52,7 +52,7 @@ def toast(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Re
             _remake(track, "version int, body text")
             _sql(track, f"INSERT INTO {TABLE} SELECT n, 0, {_noise(4)} FROM generate_series(1, {rows}) n")
             _begin(walferry, track)
-            _in_hundreds(track, rows, f"UPDATE {TABLE} SET version = 1 WHERE id BETWEEN first AND first + 99")
+            _in_hundreds(track, rows, f"UPDATE {TABLE} SET version = 1 WHERE id BETWEEN low AND low + 99")
             results.append((f"{rows:,} updates", race(walferry, track, rows)))
     return results
 
@@ -92,7 +92,7 @@ def _tables(sandbox: Sandbox, count: int, transactions: int) -> Figures:
         later_s, _ = walferry.time_to_finish(track, *UNTIL_NOW)
         _sql(track, DRAIN.format(100))
         spread = f"""EXECUTE format('INSERT INTO {TABLE}_%s SELECT id + %s, account, email, note, amount, score, active,
-            created_at, due, token, details FROM {TABLE}', first / 100 % {count}, first)"""
+            created_at, due, token, details FROM {TABLE}', low / 100 % {count}, low)"""
         _in_hundreds(track, rows := 100 * transactions, spread)
         drain_s, peak_mb = walferry.time_to_finish(track, *UNTIL_NOW)
         figures = {"s, first start": first_s, "s, later start": later_s, RATE: rows / drain_s, MEMORY: peak_mb}
@@ -117,7 +117,7 @@ def _inserts(sandbox: Sandbox, definitions: str, values: str, rows: int) -> Figu
     with open_tracks(sandbox, [walferry := Walferry()], snapshots=True) as (track,):
         _remake(track, definitions)
         _begin(walferry, track)
-        _in_hundreds(track, rows, f"INSERT INTO {TABLE} SELECT n, {values} FROM generate_series(first, first + 99) n")
+        _in_hundreds(track, rows, f"INSERT INTO {TABLE} SELECT n, {values} FROM generate_series(low, low + 99) n")
         return race(walferry, track, rows)
 
 
@@ -136,7 +136,7 @@ def _begin(walferry: Walferry, track: Track) -> None:
 
 
 def _in_hundreds(track: Track, rows: int, statement: str) -> None:
-    loop = f"DO $$ BEGIN FOR first IN 1..{rows} BY 100 LOOP {statement}; COMMIT; END LOOP; END $$"
+    loop = f"DO $$ BEGIN FOR low IN 1..{rows} BY 100 LOOP {statement}; COMMIT; END LOOP; END $$"
     _sql(track, loop, "VACUUM ANALYZE", "CHECKPOINT")
 
 

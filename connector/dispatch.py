@@ -45,6 +45,7 @@ class Dispatcher:
         self._stream = stream
         self._progress, self._outbox, self._router, self._clock = site.progress, site.outbox, site.router, site.clock
         self._site = site
+        self._harmless_bytes = site.bad_rows.harmless_bytes
         self._backfills = backfills
         self._large_values = large_values
         self._overlap = overlap
@@ -69,63 +70,74 @@ class Dispatcher:
 
     def dispatch(self, messages: list[bytes], host: Host) -> None:
         """The host gets one turn between transactions, if the batch has such a place."""
-        progress, outbox, routes, runs = self._progress, self._outbox, self._router.routes, self._backfills.runs
-        now, now_ms = self._clock.monotonic(), int(self._clock.time() * 1000)
-        self._now_ms, stamp, records, host_is_due = now_ms, self._stamp, outbox.records, True
-        markers, harmless_bytes = self._markers, self._site.bad_rows.harmless_bytes
-        all_need_care = markers or self._overlap.is_possible
-        for at, message in enumerate(messages):
+        now, self._now_ms = self._clock.monotonic(), int(self._clock.time() * 1000)
+        at, host_is_due = 0, True
+        while at < len(messages):
+            message = messages[at]
             tag = message[TAG_AT] if len(message) >= TUPLES_AT and message[0] == XLOG_DATA else None
             if tag in (INSERT, UPDATE, DELETE):
-                if outbox.full:
-                    outbox.make_room(now)
-                lsn, oid = ROW_HEAD.unpack_from(message)
-                if (ordinal := progress.change(lsn)) == ALREADY_DELIVERED:
-                    continue
-                if route := routes.get(oid) or self._router.route(oid, stamp.commit_lsn):
-                    count, size = len(records), LACKS_VALUES
-                    try:
-                        if not (all_need_care or route.topic in runs):
-                            size = route.transcoder.change(message, stamp, lsn, ordinal, now_ms, records)
-                    except (BadKey, MalformedMessage):
-                        pass  # it is met again below, and told
-                    if 0 <= size <= harmless_bytes:
-                        outbox.grew(size)
-                    else:
-                        del records[count:]
-                        self._change_with_care(route, messages, at, ordinal, host)
-            elif tag == BEGIN:
-                sent_us, commit_lsn, commit_us, xid = pgoutput.begin(message)
-                if commit_lsn >= self._until_lsn and host.may_end():
-                    if commit_lsn > progress.confirm_lsn:  # a detour's transaction comes ahead of its place
-                        progress.passed(commit_lsn)
-                    self._ended = True
-                    return
-                is_new = progress.begin(commit_lsn, commit_us)
-                self._stamp = stamp = Stamp(xid, commit_us, progress.epoch, commit_lsn, progress.previous_lsn)
-                if markers:
-                    markers.begin(stamp, self._prepared.gid if self._prepared else None, is_new=is_new)
-                self.in_backlog = sent_us - commit_us > BACKLOG_US  # both by the server's clock
+                at = self._rows(messages, at, now, host)
+                continue
+            if tag == BEGIN:
+                self._begin(message, host)
             elif tag == COMMIT:
-                end_lsn = pgoutput.commit_end_lsn(message)
-                if markers:
-                    markers.end(end_lsn)
-                progress.commit(end_lsn)
-                if self._prepared:
-                    progress.release(self._prepared.xid)
-                    self._prepared = None
-                outbox.end_transaction(now)
+                self._commit(message, now)
                 if host_is_due:
                     host_is_due = False
                     host.between_transactions()
             else:
                 self._rare(tag, message, now, host)
-                stamp = self._stamp
-                if self._ended:
-                    return
+            if self._ended:
+                return
+            at += 1
         self._large_values.forget()
-        if host_is_due and not progress.in_transaction:
+        if host_is_due and not self._progress.in_transaction:
             host.between_transactions()
+
+    def _begin(self, message: bytes, host: Host) -> None:
+        progress, (sent_us, commit_lsn, commit_us, xid) = self._progress, pgoutput.begin(message)
+        if commit_lsn >= self._until_lsn and host.may_end():
+            if commit_lsn > progress.confirm_lsn:  # a detour's transaction comes ahead of its place
+                progress.passed(commit_lsn)
+            self._ended = True
+            return
+        is_new = progress.begin(commit_lsn, commit_us)
+        self._stamp = Stamp(xid, commit_us, progress.epoch, commit_lsn, progress.previous_lsn)
+        if self._markers:
+            self._markers.begin(self._stamp, self._prepared.gid if self._prepared else None, is_new=is_new)
+        self.in_backlog = sent_us - commit_us > BACKLOG_US  # both by the server's clock
+
+    def _commit(self, message: bytes, now: float) -> None:
+        end_lsn = pgoutput.commit_end_lsn(message)
+        if self._markers:
+            self._markers.end(end_lsn)
+        self._progress.commit(end_lsn)
+        if self._prepared:
+            self._progress.release(self._prepared.xid)
+            self._prepared = None
+        self._outbox.end_transaction(now)
+
+    def _rows(self, messages: list[bytes], at: int, now: float, host: Host) -> int:
+        """Takes the row at `at`, and with it the plain ones of its table that follow. Returns the next place."""
+        outbox, router = self._outbox, self._router
+        if outbox.full:
+            outbox.make_room(now)
+        lsn, oid = ROW_HEAD.unpack_from(messages[at])
+        if (ordinal := self._progress.change(lsn)) == ALREADY_DELIVERED:
+            return at + 1
+        if not (route := router.routes.get(oid) or router.route(oid, self._stamp.commit_lsn)):
+            return at + 1
+        if not (self._markers or self._overlap.is_possible or route.topic in self._backfills.runs):
+            stamp, limit = self._stamp, self._harmless_bytes
+            stop, size_bytes, lsn, last_ordinal = route.transcoder.plain_changes(
+                messages, at, stamp, ordinal, self._now_ms, outbox.records, outbox.records_max, limit
+            )
+            if stop > at:
+                self._progress.counted_on(lsn, last_ordinal)
+                outbox.grew(size_bytes)
+                return stop
+        self._change_with_care(route, messages, at, ordinal, host)
+        return at + 1
 
     def _change_with_care(self, route: Route, messages: list[bytes], at: int, ordinal: int, host: Host) -> None:
         """For a row that lacks values or may be bad, whose table is being read, or that is to be counted."""

@@ -46,13 +46,6 @@ class Marker(Enum):
 Row = Sequence[bytes | Marker | None]
 
 
-class Begin(NamedTuple):
-    sent_us: int
-    commit_lsn: int
-    commit_us: int
-    xid: int
-
-
 class Keepalive(NamedTuple):
     wal_end: int
     reply_requested: bool
@@ -108,9 +101,10 @@ def tag(message: bytes) -> int | None:
     return message[TAG_AT] if len(message) > TAG_AT and message[0] == XLOG_DATA else None
 
 
-def begin(message: bytes) -> Begin:
+def begin(message: bytes) -> tuple[int, int, int, int]:
+    """When it was sent, the commit's LSN and time, and the transaction's id."""
     sent, commit_lsn, committed, xid = _whole(_BEGIN, message, "Begin")
-    return Begin(sent + POSTGRES_EPOCH_US, commit_lsn, committed + POSTGRES_EPOCH_US, xid)
+    return sent + POSTGRES_EPOCH_US, commit_lsn, committed + POSTGRES_EPOCH_US, xid
 
 
 def commit_end_lsn(message: bytes) -> int:

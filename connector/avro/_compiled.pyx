@@ -28,6 +28,7 @@ LACKS_VALUES = -1
 
 cdef enum:
     TAG_AT = 25
+    OID_AT = 26
     TUPLES_AT = 30
 
 cdef enum Presence:
@@ -115,6 +116,40 @@ cdef class Transcoder:
         self, bytes message not None, stamp, int64_t lsn, int64_t ordinal, int64_t now_ms, list out not None,
         dict fetched=None,
     ):
+        return self.one_change(message, stamp, lsn, ordinal, now_ms, out, fetched)
+
+    def plain_changes(
+        self, list messages not None, Py_ssize_t start, stamp, int64_t ordinal, int64_t now_ms, list out not None,
+        Py_ssize_t records_max, Py_ssize_t bytes_max,
+    ):
+        cdef Py_ssize_t count, size, total = 0, at = max(start, 0)
+        cdef int64_t lsn, last_lsn = 0, last_ordinal = 0
+        cdef const unsigned char* head
+        cdef const unsigned char* first = NULL
+        cdef bytes message
+        while at < len(messages) and (not first or len(out) < records_max):
+            message, count = messages[at], len(out)
+            if message is None or not TUPLES_AT <= len(message) <= bytes_max:
+                break
+            head = message
+            lsn = big_endian(head + 1)
+            if first and (head[0] != b"w" or memcmp(head + OID_AT, first + OID_AT, 4) or lsn < last_lsn):
+                break
+            if first:
+                ordinal = last_ordinal + 1 if lsn == last_lsn else 0
+            try:
+                size = self.one_change(message, stamp, lsn, ordinal, now_ms, out, None)
+            except (BadKey, MalformedMessage):
+                break
+            if not 0 <= size <= bytes_max:
+                del out[count:]
+                break
+            first, at, total, last_lsn, last_ordinal = first if first else head, at + 1, total + size, lsn, ordinal
+        return at, total, last_lsn, last_ordinal
+
+    cdef Py_ssize_t one_change(
+        self, bytes message, stamp, int64_t lsn, int64_t ordinal, int64_t now_ms, list out, dict fetched
+    ) except -2:
         cdef Field field
         cdef Moment moment = Moment(lsn, ordinal, now_ms, 0)
         cdef Text rest = text_of(message)
@@ -347,6 +382,14 @@ cdef class Transcoder:
     cdef remark(self, str which, Field field, str kind, str text):
         self.remarks = self.remarks or []
         self.remarks.append({"row": which, "column": field.name, "kind": kind, "text": text})
+
+
+cdef inline int64_t big_endian(const unsigned char* at) noexcept:
+    cdef uint64_t bits = 0
+    cdef int place
+    for place in range(8):
+        bits = bits << 8 | at[place]
+    return <int64_t>bits
 
 
 cdef inline const unsigned char* take(Text* rest, uint32_t count) except NULL:

@@ -19,6 +19,7 @@ from connector.model import Record, Stamp, record_bytes, with_headers
 from connector.pgoutput import Marker, Row
 
 LACKS_VALUES = -1
+_OID = slice(pgoutput.TAG_AT + 1, pgoutput.TUPLES_AT)
 
 
 _Event = tuple[bytes | None, list[Remark]]
@@ -70,6 +71,43 @@ class Transcoder:
         elif new is not None:
             records.append(self._record(new_key, event("u", old if whole else None, new)))
         return _append(records, out)
+
+    def plain_changes(
+        self,
+        messages: list[bytes],
+        start: int,
+        stamp: Stamp,
+        ordinal: int,
+        now_ms: int,
+        out: list[Record],
+        records_max: int,
+        bytes_max: int,
+    ) -> tuple[int, int, int, int]:
+        """Does `change` from `start` on, for as long as messages are rows of that relation that need no care.
+
+        A row needs care if it fails, lacks values or has more than `bytes_max`. `ordinal` is the first one's.
+        It also stops once `out` has `records_max`. Returns where, the size, and the last row's LSN and ordinal.
+        """
+        at, total, last_lsn, last_ordinal = start, 0, 0, 0
+        for message in messages[start:]:
+            if not pgoutput.TUPLES_AT <= len(message) <= bytes_max:
+                break
+            lsn = int.from_bytes(message[1:9], signed=True)
+            if at > start:
+                is_alike = message[0] == pgoutput.XLOG_DATA and message[_OID] == messages[start][_OID]
+                if not is_alike or lsn < last_lsn or len(out) >= records_max:
+                    break
+                ordinal = last_ordinal + 1 if lsn == last_lsn else 0
+            records: list[Record] = []
+            try:
+                size = self.change(message, stamp, lsn, ordinal, now_ms, records)
+            except (BadKey, MalformedMessage):
+                break
+            if not 0 <= size <= bytes_max:
+                break
+            out += records
+            at, total, last_lsn, last_ordinal = at + 1, total + size, lsn, ordinal
+        return at, total, last_lsn, last_ordinal
 
     def truncate(self, stamp: Stamp, lsn: int, ordinal: int, now_ms: int, out: list[Record]) -> int:
         """Appends the `t` event of a keyless table."""

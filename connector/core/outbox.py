@@ -59,6 +59,11 @@ class Outbox:
             or self._ahead_count + count >= self._records_max
         )
 
+    @property
+    def records_max(self) -> int:
+        """With so many in `records`, the Kafka transaction is full."""
+        return self._records_max - self._ahead_count
+
     def add(self, records: Sequence[Record], size_bytes: int | None = None) -> None:
         """Adds records from outside the stream, to commit with it as far as it has come."""
         self.records.extend(records)

@@ -79,6 +79,10 @@ class Progress:
             return ALREADY_DELIVERED
         return ordinal
 
+    def counted_on(self, lsn: int, ordinal: int) -> None:
+        """The transcoder has counted further rows by the rule of `change`, after one that was new."""
+        self._lsn, self._ordinal = lsn, ordinal
+
     def message(self, lsn: int) -> bool:
         """Whether a transactional message is new. They are counted apart, so that no row's position depends on them."""
         if not self.in_transaction:

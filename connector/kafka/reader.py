@@ -50,7 +50,7 @@ class Reader:
         while True:
             value = None
             for message in self._read(topic, 0, span[-window:]):
-                value = message.value()
+                value = message.value() or value
             if value is not None or window >= len(span):
                 return value
             window *= 16

@@ -37,7 +37,12 @@ BATCH_BYTES = 250_000  # so that the broker works on one batch while the next is
 RECORD_BYTES_MAX = 100_000_000  # a broker hangs up on a request over 100 MiB
 TRANSACTION_TIMEOUT_MS = 120_000
 SHARED_S_MAX = 0.5
+# A commit returns before its markers are written. A transaction that begins sooner is refused, and waits 20 ms.
+MARKERS_S = 0.002
 ABORT_S = 0.5
+OPENING_KEY = b"opening"
+POLL_S = 0.005
+LINGER_MS = 200  # never waited for, since each commit flushes
 RETRY_PAUSE_MS = 300
 RETRIED_S = 0.75 * RETRY_PAUSE_MS / 1000  # the pause varies by a fifth
 _PURGED = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)
@@ -60,6 +65,7 @@ class Writer:
             "transaction.timeout.ms": TRANSACTION_TIMEOUT_MS,
             "compression.type": "lz4",
             "batch.size": BATCH_BYTES,
+            "linger.ms": LINGER_MS,
             "message.max.bytes": RECORD_BYTES_MAX,
             "queue.buffering.max.messages": 0,
             "topic.metadata.refresh.fast.interval.ms": 100,
@@ -157,11 +163,13 @@ class Writer:
             if not self._in_transaction:
                 self._producer.begin_transaction()
                 self._in_transaction, self._begun_at = True, self._clock.monotonic()
+                if parcel.checkpoint:  # one request then adds its partition with the others, which saves a round trip
+                    self._producer.produce(parcel.checkpoint[0], None, OPENING_KEY, 0)
             self._produce(parcel)
             self._open_records += len(parcel.records)
             self._open_checkpoints += bool(parcel.checkpoint)
             if not parcel.checkpoint or self._next_may_join():
-                self._flush(leaving=len(parcel.records))  # so that the broker has work while the next is produced
+                self._flush(leaving=2 * len(parcel.records))  # so that the broker has work meanwhile
                 return
             # Records go first, so that even a stray commit cannot store a checkpoint without them.
             self._flush()
@@ -175,6 +183,7 @@ class Writer:
             self.commits, self._open_checkpoints = self.commits + self._open_checkpoints, 0
         if self._clock.monotonic() - asked_at >= RETRIED_S:
             self._fence_strays(parcel.checkpoint)
+        self._clock.sleep(MARKERS_S)
 
     def _fence_strays(self, committed: Record) -> None:
         log.debug("A commit was slow, so the producer is replaced")
@@ -206,17 +215,19 @@ class Writer:
             raise
 
     def _flush(self, leaving: int = 0) -> None:
-        timeout_s = 0.0 if leaving else 0.2
-        while True:
+        """librdkafka spins while it flushes a queue. Full batches leave by themselves, so those are only awaited."""
+        while len(self._producer) > leaving:
             try:
-                waiting = self._producer.flush(timeout_s)
+                if len(self._producer) <= UNBROKEN_RECORDS or not self._producer.poll(POLL_S):
+                    self._producer.flush(POLL_S)
             except SystemError as error:  # how the binding raises a fatal error while a report is pending
                 raise Transient(f"Kafka ended the producer: {error.__cause__}") from None
-            if self._failure or self._closed:
-                raise self._failure or Transient("The writer was closed")
-            if waiting <= leaving:
-                return
-            timeout_s = timeout_s or 0.005
+            self._check_open()
+        self._check_open()
+
+    def _check_open(self) -> None:
+        if self._failure or self._closed:
+            raise self._failure or Transient("The writer was closed")
 
     def _undelivered(self, error: KafkaError, message: Message) -> None:
         if self._failure or error.code() in _PURGED:

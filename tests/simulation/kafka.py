@@ -58,6 +58,12 @@ class Producer:
     def produce(self, *record):
         self._queue.append(record)
 
+    def __len__(self):
+        return len(self._queue)
+
+    def poll(self, timeout):
+        return len(self._queue) - self.flush(timeout)
+
     def flush(self, timeout):
         self._request(fenced=True)
         count = self._process.world.chance.randint(len(self._queue) // 2, len(self._queue) + 1)

@@ -29,7 +29,7 @@ def test_a_delayed_commit_cannot_end_the_next_transaction(rig, between):
     stray, checkpoint_is_due = wait_for(lambda: between.stray, "the stray"), threading.Event()
 
     def keep_the_checkpoint_back(api, request):
-        if api == PRODUCE and f"{rig.name}.checkpoint".encode() in request:
+        if api == PRODUCE and f"{rig.name}.checkpoint".encode() in request and b"opening" not in request:
             checkpoint_is_due.set()
             return b""
         return request

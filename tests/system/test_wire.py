@@ -16,20 +16,20 @@ def test_the_test_writers_and_our_readers_agree_with_a_real_server(rig):
         [rig.name],
     )
     oid, (_, end_lsn, xid) = rig.value("SELECT 't'::regclass::oid"), sent[-1]
-    begin = pgoutput.begin(wire.xlog(0, sent[0][0]))
-    commit_us = begin.commit_us - pgoutput.POSTGRES_EPOCH_US
+    _, commit_lsn, commit_us, _ = pgoutput.begin(wire.xlog(0, sent[0][0]))
+    commit_us -= pgoutput.POSTGRES_EPOCH_US
     columns = ((True, "id", 23, -1), (False, "v", 1043, 13))
     relation = wire.relation(oid, "public", "t", columns)
 
     assert list(dict.fromkeys(data for data, _, _ in sent)) == [
-        wire.begin(begin.commit_lsn, xid, commit_us),
+        wire.begin(commit_lsn, xid, commit_us),
         relation,
         wire.insert(oid, [b"1", None]),
         wire.update(oid, [b"1", b"a"]),
         wire.update(oid, [b"2", b"a"], [b"1", None]),
         wire.delete(oid, [b"2", None]),
         wire.truncate(oid),
-        wire.commit(begin.commit_lsn, end_lsn, commit_us),
+        wire.commit(commit_lsn, end_lsn, commit_us),
     ]
     assert pgoutput.relation(wire.xlog(0, relation)) == (oid, ("public", "t"), "d", columns)
 
