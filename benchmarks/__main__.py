@@ -1,16 +1,18 @@
 import argparse
+import json
 import os
 import platform
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
 from benchmarks import shapes, workloads
-from benchmarks.contenders import Contender, Debezium, RawForwarder, Walferry
+from benchmarks.contenders import Contender, Debezium, Peeker, RawForwarder, Walferry
 from connector.sandbox import Sandbox
 
 POSTGRES_VERSION = 18
@@ -19,6 +21,7 @@ IN_THEIR_FORMAT = Walferry("Walferry, format: debezium", {"format": "debezium"})
 WITHOUT_HEADERS = Walferry(
     "The same without extended headers", {"format": "debezium", "debezium": {"extended.headers.enabled": False}}
 )
+PEEKERS: list[Contender] = [Peeker(f"By SQL, {size:,} messages at a time", {}, size) for size in (30_000, 300_000)]
 BACKLOG: list[Contender] = [FASTEST, EXACT, RawForwarder()]
 LIVE: list[Contender] = [replace(EXACT, low_latency=True), replace(FASTEST, low_latency=True)]
 
@@ -27,6 +30,7 @@ Workload = Callable[[Sandbox, Sequence[Contender], float], workloads.Results]
 WORKLOADS: dict[str, tuple[Workload, list[Contender]]] = {
     "drain": (workloads.drain, BACKLOG),
     "formats": (workloads.drain, [IN_THEIR_FORMAT, WITHOUT_HEADERS]),
+    "peek": (workloads.drain, PEEKERS),
     "oltp": (workloads.oltp, BACKLOG),
     "snapshot": (workloads.snapshot, [FASTEST, EXACT]),
     "huge": (workloads.huge, []),
@@ -44,7 +48,8 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; default: all")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies each workload's size")
     parser.add_argument("--alone", action="store_true", help="run no peer, as when tuning")
-    arguments = parser.parse_args()
+    parser.add_argument("--json", type=Path, help="also write the figures to this file, for benchmarks.chart")
+    arguments, everything = parser.parse_args(), {}
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"there is no workload {unknown.pop()}")
 
@@ -60,6 +65,9 @@ def main() -> None:
             workload, peers = WORKLOADS[name]
             results = workload(sandbox, [Walferry(), *([] if arguments.alone else peers)], arguments.scale)
             console.print(f"\n{name}: {workload.__doc__}", _table(results), highlight=False)
+            if arguments.json:
+                everything[name] = dict(results)
+                arguments.json.write_text(json.dumps(everything, indent=1) + "\n")
 
 
 def _table(results: workloads.Results) -> Table:
@@ -69,7 +77,9 @@ def _table(results: workloads.Results) -> Table:
         cells = []
         for unit, figure in figures.items():
             ratio = f" ({figure / peer[unit]:.2f}x)" if peer.get(unit) else ""
-            cells.append(f"{figure:,.{0 if figure >= 100 or unit == workloads.DOUBLED else 1}f}{ratio}")
+            cells.append(
+                f"{figure:,.{0 if figure >= 100 or unit == workloads.DOUBLED else 1 if figure >= 1 else 2}f}{ratio}"
+            )
         table.add_row(title, *cells)
     return table
 

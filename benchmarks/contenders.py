@@ -76,6 +76,15 @@ class Walferry:
         return track.sandbox.supervisor.folder / f"{track.name}.yaml"
 
 
+@dataclass(frozen=True)
+class Peeker(Walferry):
+    batch_messages: int = 0
+
+    def start(self, track: Track) -> Process:
+        words = [sys.executable, str(Path(__file__).with_name("peeking.py")), "run", "-c", str(self._config(track))]
+        return track.sandbox.supervisor.spawn("peeking", words, env={"BATCH_MESSAGES": str(self.batch_messages)})
+
+
 class RawForwarder:
     title = "Raw bytes from Python (no decoding)"
 

@@ -14,11 +14,13 @@ from connector.sandbox import Sandbox
 UNTIL_NOW = "run", "--until", "now"
 OUR_CORE, THEIR_CORE = "% of a core, idle", "% of a core in PostgreSQL, idle"
 SETTLE_S, IDLE_S = 3, 15
+_NOISE = """CREATE TABLE noise (pool bytea); ALTER TABLE noise ALTER pool SET STORAGE EXTERNAL;
+    INSERT INTO noise SELECT string_agg(sha256(int4send(part)), '') FROM generate_series(1, 130000) part"""
 
 
 def tables(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
-    """Many tables: the first start with one row in each, a later start, a backlog across all, and rest."""
-    return [(f"{count:,} tables", _tables(sandbox, count, int(5000 * scale))) for count in (100, 1000)]
+    """Many tables: a first and a later run with one change in each, a backlog across all, and rest."""
+    return [(f"{count:,} tables", _tables(sandbox, count, int(15_000 * scale))) for count in (100, 1000)]
 
 
 def columns(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
@@ -37,8 +39,8 @@ def large(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Re
     """A backlog of inserts of large rows."""
     results = []
     for size_kb in (10, 100):
-        rows = int(10_000 * scale / size_kb) * 100
-        figures = _inserts(sandbox, "body text", f"n || {_noise(size_kb)}", rows)
+        rows = int(6000 * scale / size_kb) * 100
+        figures = _inserts(sandbox, "body text", _noise(size_kb), rows)
         results.append((f"{size_kb} kB rows", figures | {"MB/s": figures[RATE] * size_kb / 1000}))
     return results
 
@@ -89,13 +91,14 @@ def _tables(sandbox: Sandbox, count: int, transactions: int) -> Figures:
             _sql(track, CREATE.replace(TABLE, f"{TABLE}_{number}") + f"; INSERT INTO {TABLE}_{number} VALUES (-1)")
         walferry.prepare(track)
         first_s, _ = walferry.time_to_finish(track, *UNTIL_NOW)
+        _sql(track, *(f"DELETE FROM {TABLE}_{number}" for number in range(count)))
         later_s, _ = walferry.time_to_finish(track, *UNTIL_NOW)
         _sql(track, DRAIN.format(100))
         spread = f"""EXECUTE format('INSERT INTO {TABLE}_%s SELECT id + %s, account, email, note, amount, score, active,
             created_at, due, token, details FROM {TABLE}', low / 100 % {count}, low)"""
         _in_hundreds(track, rows := 100 * transactions, spread)
         drain_s, peak_mb = walferry.time_to_finish(track, *UNTIL_NOW)
-        figures = {"s, first start": first_s, "s, later start": later_s, RATE: rows / drain_s, MEMORY: peak_mb}
+        figures = {"s, first run": first_s, "s, later run": later_s, RATE: rows / (drain_s - later_s), MEMORY: peak_mb}
         figures |= _at_rest(walferry, track)
         walferry.spawn(track, "verify", f"{TABLE}_0").finish("verify a table")
         _delete_topics(track)
@@ -122,12 +125,13 @@ def _inserts(sandbox: Sandbox, definitions: str, values: str, rows: int) -> Figu
 
 
 def _noise(size_kb: int) -> str:
-    """SQL for text that PostgreSQL does not compress."""
-    return f"(SELECT string_agg(md5(part::text), '') FROM generate_series(1, {size_kb * 1000 // 32}) part)"
+    """SQL for hex digits that are others in each row `n`, so that little can be compressed."""
+    start = f"(n::int8 * {size_kb * 1000} % 4000000)::int + 1"
+    return f"(SELECT encode(substring(pool FROM {start} FOR {size_kb * 500}), 'hex') FROM noise)"
 
 
 def _remake(track: Track, definitions: str) -> None:
-    _sql(track, f"DROP TABLE {TABLE}; CREATE TABLE {TABLE} (id bigint PRIMARY KEY, {definitions})")
+    _sql(track, f"DROP TABLE {TABLE}; CREATE TABLE {TABLE} (id bigint PRIMARY KEY, {definitions})", _NOISE)
 
 
 def _begin(walferry: Walferry, track: Track) -> None:

@@ -47,7 +47,7 @@ class Captures:
     ) -> None:
         self.states = {state.topic: state for state in states}
         self.active: dict[str, Capture] = {}
-        self.jobs_changed = True
+        self.with_changed_jobs: dict[str, None] = {}  # topics, in order
         self.activations = 0
         self._outbox = outbox
         self._progress = progress
@@ -57,10 +57,10 @@ class Captures:
         self._by_oid: dict[int, Capture] = {}
 
     def activate(self, captures: Iterable[Capture]) -> None:
-        self.active = {capture.state.topic: capture for capture in captures}
+        earlier, self.active = self.active, {capture.state.topic: capture for capture in captures}
         self._by_name = {capture.state.table: capture for capture in self.active.values()}
         self._by_oid = {c.state.oid: c for c in sorted(self.active.values(), key=lambda c: bool(c.table))}
-        self.jobs_changed = True
+        self.with_changed_jobs |= dict.fromkeys(earlier | self.active)
         self.activations += 1
 
     def find(self, name: TableName, oid: int) -> Capture | None:
@@ -95,14 +95,14 @@ class Captures:
             event: JournalEvent = "backfill_planned" if reads else "sweep_planned"
             self._journal.note(event, state.table, f"A {jobs.words(planned[-1], state.table)} is planned")
         self.update(capture, jobs=planned)
-        self.jobs_changed = True
+        self.with_changed_jobs[capture.state.topic] = None
 
     def advance(self, capture: Capture, job: Job) -> None:
         self.update(capture, jobs=tuple(job if other.serial == job.serial else other for other in capture.state.jobs))
 
     def end(self, capture: Capture, job: Job) -> None:
         self.update(capture, jobs=tuple(other for other in capture.state.jobs if other.serial != job.serial))
-        self.jobs_changed = True
+        self.with_changed_jobs[capture.state.topic] = None
 
     def say_backfill_is_needed(self, state: TopicState) -> None:
         message = f"{state.topic} may lack rows, and `backfill` is off. To send them: walferry backfill {state.table}"

@@ -221,7 +221,7 @@ class Session:
         lockable = watch, self._sequences
         pipeline = Pipeline(
             links.stream, intake, links.facts, site, dispatcher, chores,
-            may_end=lambda: not (backfills.pending or any(each and each.waits_for_a_lock for each in lockable)),
+            may_end=lambda: backfills.is_done and not any(each and each.waits_for_a_lock for each in lockable),
             has_work=lambda: backfills.has_piece_ready,
             stopping=self._errand.stop.is_set,
         )  # fmt: skip

@@ -117,7 +117,7 @@ class Run(Task, ABC):
 
     def cancel(self) -> None:
         """If its job still stands, a new run goes on from what is stored."""
-        self.cancelled = self.site.captures.jobs_changed = True
+        self.cancelled, self.site.captures.with_changed_jobs[self.topic] = True, None
 
     def close(self) -> None:
         self.cancelled = True

@@ -31,11 +31,17 @@ class Backfills:
         self._ticked_at = float("-inf")
         self._last_commit = 0  # the Kafka transaction that ends the last job
         self._pulse: Task | None = None
+        self._sweeps: dict[int, str] = {}  # those that may run: their topics, by their serials
+        self._sweep: int | None = None  # the one that does
         self.runs: dict[str, list[Run]] = {}  # by topic; the same dict for good
 
     @property
     def pending(self) -> int:
-        return sum(len(c.state.jobs) for c in self._site.captures.active.values() if c.published)
+        return sum(len(self._jobs(topic)) for topic in self._site.captures.active)
+
+    @property
+    def is_done(self) -> bool:
+        return not (self.runs or self.pending)
 
     def admit(self, route: Route, xid: int, records: list[Record]) -> bool:
         """Shows a streamed change to the runs of its table. False if one keeps it back."""
@@ -127,25 +133,12 @@ class Backfills:
     def _match_jobs(self) -> None:
         """Ends the runs whose jobs are gone, and starts one for each job that may run."""
         site = self._site
-        if not site.captures.jobs_changed:
+        if not (topics := site.captures.with_changed_jobs):
             return
-        site.captures.jobs_changed = False
-        running = {run.job.serial: run for runs in self.runs.values() for run in runs}
-        had_runs, gate = bool(running), Gate(site)
-        self.runs.clear()
-        for capture, job in self._due(running):
-            if (run := running.get(job.serial)) and not run.cancelled:
-                del running[job.serial]
-            else:
-                kind = SweepRun if job.sweep else KeyedRun if capture.state.key else KeylessRun
-                # A sweep notes keys only from a later moment on, so it needs a later gate.
-                run = kind(site, capture, job, Gate(site) if job.sweep else gate)
-                site.feed.add(run, run.steps())
-            self.runs.setdefault(run.topic, []).append(run)
-        for run in running.values():
-            run.close()
-            if all(other.gate is gate or other.job.sweep for other in self.runs.get(run.topic, ())):
-                site.touches.forget(run.topic)
+        site.captures.with_changed_jobs = {}
+        had_runs, gate = bool(self.runs), Gate(site)
+        for topic in topics | self._choose_sweep(topics):
+            self._match(topic, gate)
         if self.runs and not self._pulse:
             self._pulse = Task()
             site.feed.add(self._pulse, self._pulses(self._pulse))
@@ -155,14 +148,38 @@ class Backfills:
         if had_runs and not self.runs:
             self._last_commit = site.outbox.commits + 1
 
-    def _due(self, running: dict[int, Run]) -> list[tuple[Capture, Job]]:
-        """All reads, and one sweep. A sweep waits for its table's reads, whose rows it would not know of."""
-        reads, sweeps = [], []
-        for capture in self._site.captures.active.values():
-            jobs = capture.state.jobs if capture.published else ()
-            reads += (own := [(capture, job) for job in jobs if not job.sweep])
-            sweeps += [] if own else [(capture, job) for job in jobs]
-        return reads + sorted(sweeps, key=lambda sweep: (sweep[1].serial not in running, sweep[1].serial))[:1]
+    def _choose_sweep(self, changed: dict[str, None]) -> dict[str, None]:
+        """One runs at a time. It waits for its table's reads, whose rows it would not know of. Returns its topic."""
+        self._sweeps = {serial: topic for serial, topic in self._sweeps.items() if topic not in changed}
+        for topic in changed:
+            if all(job.sweep for job in self._jobs(topic)):
+                self._sweeps |= {job.serial: topic for job in self._jobs(topic)}
+        if self._sweep not in self._sweeps:
+            self._sweep = min(self._sweeps, default=None)
+        return {} if self._sweep is None else {self._sweeps[self._sweep]: None}
+
+    def _match(self, topic: str, gate: Gate) -> None:
+        site, running = self._site, {run.job.serial: run for run in self.runs.pop(topic, ())}
+        for job in self._jobs(topic):
+            if job.sweep and job.serial != self._sweep:
+                continue
+            if (run := running.get(job.serial)) and not run.cancelled:
+                del running[job.serial]
+            else:
+                capture = site.captures.active[topic]
+                kind = SweepRun if job.sweep else KeyedRun if capture.state.key else KeylessRun
+                # A sweep notes keys only from a later moment on, so it needs a later gate.
+                run = kind(site, capture, job, Gate(site) if job.sweep else gate)
+                site.feed.add(run, run.steps())
+            self.runs.setdefault(topic, []).append(run)
+        for run in running.values():
+            run.close()
+        if running and all(run.gate is gate or run.job.sweep for run in self.runs.get(topic, ())):
+            site.touches.forget(topic)
+
+    def _jobs(self, topic: str) -> tuple[Job, ...]:
+        capture = self._site.captures.active.get(topic)
+        return capture.state.jobs if capture and capture.published else ()
 
     def _pulses(self, task: Task) -> Steps:
         """Snapshots with no rows, so that touched keys can be forgotten while no chunk comes."""

@@ -22,14 +22,14 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import starmap
 
 from confluent_kafka import KafkaError, KafkaException, Message
 
 from connector import ports
 from connector.errors import Fatal, Transient
 from connector.kafka.client import REQUEST_DEADLINE_S, Clients
-from connector.model import UNBROKEN_RECORDS, Parcel, Record
+from connector.kafka.produce import produce
+from connector.model import Parcel, Record
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +40,7 @@ SHARED_S_MAX = 0.5
 # A commit returns before its markers are written. A transaction that begins sooner is refused, and waits 20 ms.
 MARKERS_S = 0.002
 ABORT_S = 0.5
+MANY_TOPICS, TOPIC_SAMPLE_STEP = 50, 20
 OPENING_KEY = b"opening"
 POLL_S = 0.005
 LINGER_MS = 200  # never waited for, since each commit flushes
@@ -82,6 +83,7 @@ class Writer:
         self.record_bytes_max = min(int(properties["message.max.bytes"]), RECORD_BYTES_MAX)
         self.timeout_s = int(properties["transaction.timeout.ms"]) / 1000
         self._parcels: deque[Parcel] = deque()  # a parcel stays here until it is written
+        self._topics: set[str] = set()  # most of those that were written to
         self._changed = threading.Condition()
         self._thread = threading.Thread(target=self._work, name="writer", daemon=True)
         self._closed = self._in_transaction = False
@@ -199,9 +201,9 @@ class Writer:
         return fits and self._clock.monotonic() - self._begun_at < min(SHARED_S_MAX, self.timeout_s / 10)
 
     def _produce(self, parcel: Parcel) -> None:
+        self._topics.update(record[0] for record in parcel.records[::TOPIC_SAMPLE_STEP])
         try:
-            for at in range(0, len(parcel.records), UNBROKEN_RECORDS):
-                deque(starmap(self._producer.produce, parcel.records[at : at + UNBROKEN_RECORDS]), maxlen=0)
+            produce(self._producer, parcel.records, among_many_topics=len(self._topics) > MANY_TOPICS)
         except BufferError:
             raise Fatal(
                 "The producer's queue cannot hold one batch.",
@@ -218,7 +220,7 @@ class Writer:
         """librdkafka spins while it flushes a queue. Full batches leave by themselves, so those are only awaited."""
         while len(self._producer) > leaving:
             try:
-                if len(self._producer) <= UNBROKEN_RECORDS or not self._producer.poll(POLL_S):
+                if self.queued_bytes < 2 * self.batch_bytes or not self._producer.poll(POLL_S):
                     self._producer.flush(POLL_S)
             except SystemError as error:  # how the binding raises a fatal error while a report is pending
                 raise Transient(f"Kafka ended the producer: {error.__cause__}") from None

@@ -35,6 +35,7 @@ def main(module_path, target, corpus, *options):
         match target:
             case "pgoutput":
                 pairs[at].agree(body)
+                pairs[at].agree_on_plain([body, body[:1] + body[2:], body])
             case "copy":
                 pairs[at].agree_on_rows([body])
             case "array":

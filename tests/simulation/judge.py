@@ -22,7 +22,9 @@ def _decoded(broker, framed):
 
 def judge(database, broker):
     """Returns how many events of each kind it saw."""
-    start_lsn = json.loads(next(entry.value for entry in broker.committed("sim.checkpoint") if entry.value))["confirm_lsn"]
+    start_lsn = json.loads(next(entry.value for entry in broker.committed("sim.checkpoint") if entry.value))[
+        "confirm_lsn"
+    ]
     return _judge_keyed(database, broker, start_lsn) + _judge_bag(database, broker)
 
 

@@ -169,6 +169,16 @@ class Twins:
         outcome = self._both(lambda twin, out: twin.change(message, stamp, *numbers, out, fetched))
         return self.agree(message, stamp, numbers, {}) if outcome == [] else outcome
 
+    def agree_on_plain(self, messages, ordinal=0, records_max=10**6, bytes_max=10**6):
+        """Where they stop, the size, the last LSN and ordinal, and the records."""
+        outcomes = []
+        for twin in self._transcoders:
+            records = []
+            arguments = messages, 0, Stamp(7, 1, 2, 3), ordinal, 6, records, records_max, bytes_max
+            outcomes.append((*twin.plain_changes(*arguments), records))
+        assert outcomes[0] == outcomes[1]
+        return outcomes[0]
+
     def agree_on_rows(self, lines, skipped=()):
         return self._both(lambda twin, out: twin.rows(lines, Stamp(None, 1, 2, 3), 5, 6, out, skipped))
 

@@ -185,3 +185,20 @@ def test_topics_are_made_with_the_documented_settings(rig):
     assert settings("public.bare", "segment.ms") == (1, "delete", "86400000")
     assert settings("checkpoint") == settings("tables") == (1, "compact")
     assert settings("journal", "retention.ms") == (1, "delete", "-1")
+
+
+@pytest.mark.any_postgres
+def test_many_tables_get_the_same_records_as_few(rig):
+    """From some number of topics on, records reach librdkafka by another call."""
+    rig.configure(kafka={"topics": {"partitions": 2}})
+    rig.sql("CREATE TABLE bag (v int); ALTER TABLE bag REPLICA IDENTITY FULL")
+    for number in range(60):
+        rig.sql(f"CREATE TABLE t{number} (id int PRIMARY KEY); INSERT INTO t{number} SELECT generate_series(1, 40)")
+    connector = rig.start()
+    rig.sql("UPDATE t7 SET id = -id; DELETE FROM t7 WHERE id < -20; INSERT INTO bag VALUES (1), (1), (NULL)")
+    rig.wait_for_events("bag", 4)
+    assert "Starting again" not in rig.stop(connector)
+
+    events = rig.assert_topic_equals_table("t7")
+    assert (len(events), {event.partition for event in events}) == (40 + 120 + 40, {0, 1})
+    rig.assert_topic_equals_table("bag")

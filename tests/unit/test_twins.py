@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from connector.avro import _compiled, _reference, encode
+from connector.core.progress import Progress
 from connector.model import ColumnType, Stamp
 from tests.support import wire
 from tests.support.twins import (
@@ -24,6 +25,7 @@ from tests.support.twins import (
     plans,
     texts,
 )
+from tests.support.values import checkpoint
 
 
 def test_the_compiled_transcoder_is_the_one_in_use():
@@ -62,6 +64,30 @@ def test_valid_and_garbled_messages_in_debeziums_format():
 
     check()
     assert outcomes[list] > 2 * outcomes[str]
+
+
+def test_a_run_of_plain_rows_is_counted_as_progress_counts_and_ends_before_any_other_message():
+    twins, progress = Twins(plan_for([ColumnType("text", "text")] * 2, key_width=1)), Progress(checkpoint())
+    lsns = [10, 10, 20, 30, 30, 30]
+    plain = [wire.xlog(lsn, wire.insert(1, [b"k", b"v"])) for lsn in lsns]
+    progress.begin(99)
+    one_by_one = [
+        record
+        for message, lsn in zip(plain, lsns, strict=True)
+        for record in twins.agree(message, numbers=(lsn, progress.change(lsn), 6))
+    ]
+    others = [
+        *(wire.insert(2, [b"k", b"v"]), wire.insert(1, [None, b"v"]), wire.insert(1, [b"k"]), wire.begin(1)),
+        *(
+            wire.update(1, [b"k", wire.UNCHANGED]),
+            wire.insert(1, [b"k", b"v" * 999]),
+            wire.insert(1, [b"k" * 150, None]),
+        ),
+    ]
+    for other in (*(wire.xlog(40, each) for each in others), plain[0], b"k" + plain[-1][1:], b""):
+        stop, _, lsn, ordinal, records = twins.agree_on_plain([*plain, other, plain[-1]], bytes_max=300)
+        assert (stop, lsn, ordinal, records) == (6, 30, 2, one_by_one)
+    assert twins.agree_on_plain(plain, ordinal=7, records_max=2)[::3] == (2, 8)
 
 
 @settings(max_examples=100)

@@ -1,0 +1,29 @@
+"""Hands records to librdkafka, in their order within each partition."""
+
+from collections import defaultdict, deque
+from itertools import starmap
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, Producer
+
+from connector.model import UNBROKEN_RECORDS, Record
+
+
+def produce(producer: Producer, records: list[Record], *, among_many_topics: bool) -> None:
+    if among_many_topics and all(len(record) == 4 for record in records):  # a batch cannot have headers
+        _by_partition(producer, records)
+        return
+    for at in range(0, len(records), UNBROKEN_RECORDS):
+        deque(starmap(producer.produce, records[at : at + UNBROKEN_RECORDS]), maxlen=0)
+
+
+def _by_partition(producer: Producer, records: list[Record]) -> None:
+    """librdkafka searches its list of topics in each call, which among 1,000 costs more than all else together."""
+    by_place: dict[tuple[str, int], list[dict[str, Any]]] = defaultdict(list)
+    for topic, value, key, partition, *_ in records:
+        by_place[topic, partition].append({"value": value, "key": key})
+    for (topic, partition), messages in by_place.items():
+        # Those after a refused one are queued all the same, which is harmless: the transaction is never committed.
+        if producer.produce_batch(topic, messages, partition) < len(messages):
+            error = next(message["_error"] for message in messages if "_error" in message)
+            raise BufferError if error.code() == KafkaError._QUEUE_FULL else KafkaException(error)
