@@ -37,7 +37,7 @@ WORKLOADS: dict[str, tuple[Workload, list[Contender]]] = {
     "verify": (workloads.verify, []),
     "latency": (workloads.latency, LIVE),
     "crash": (workloads.crash, LIVE),
-    "takeover": (workloads.takeover, []),
+    "standby": (workloads.standby, []),
     **{each.__name__: (each, []) for each in (shapes.idle, shapes.columns, shapes.large, shapes.toast, shapes.pair)},
     "tables": (shapes.tables, []),  # last, since its topics leave the broker busy
 }
@@ -48,7 +48,7 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; default: all")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies each workload's size")
     parser.add_argument("--alone", action="store_true", help="run no peer, as when tuning")
-    parser.add_argument("--json", type=Path, help="also write the figures to this file, for benchmarks.chart")
+    parser.add_argument("--json", type=Path, help="also write the figures to this file, for benchmarks.pictures")
     arguments, everything = parser.parse_args(), {}
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"there is no workload {unknown.pop()}")

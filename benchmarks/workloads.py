@@ -137,7 +137,7 @@ def crash(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Re
     return results
 
 
-def takeover(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
+def standby(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
     """Three SIGKILLs at 1,000 commits a second, each with a second instance waiting. The time is the longest."""
     with _live(sandbox, contenders[0]) as (track, watch, running, _):
         arrivals, outages_s = watch.arrivals(), []

@@ -4,8 +4,9 @@ import logging
 
 from connector.core import resume
 from connector.errors import Fatal
-from connector.links import Links, Patience
+from connector.links import Links
 from connector.model import Server, Slot
+from connector.patience import Patience
 from connector.state import Checkpoint
 
 log = logging.getLogger(__name__)

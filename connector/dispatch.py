@@ -1,4 +1,11 @@
-"""Turns the stream's messages into records in the outbox. This is the hot loop."""
+"""Turns the stream's messages into records in the outbox. This is the hot loop.
+
+Each row is counted by `Progress` before anything decides whether it is sent, so positions are the same in every
+replay. Room in the outbox is made before a row is counted, so a checkpoint never covers a row that it lacks.
+
+If we die here: this is memory only, and the next start has the same messages from the checkpoint on.
+Shown by tests/simulation and tests/system/test_exactly_once.py.
+"""
 
 from collections.abc import Iterator
 from typing import Protocol

@@ -1,7 +1,5 @@
 """The connections to the three servers that a session or `recover` works with, and the state read through them."""
 
-import logging
-import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -10,7 +8,7 @@ from connector import ports
 from connector.backfill.feed import Feed
 from connector.config import Settings
 from connector.core.selection import own_topics
-from connector.errors import Fatal, Stopped
+from connector.errors import Fatal
 from connector.kafka import stored
 from connector.kafka.client import Clients, check_properties
 from connector.kafka.commands import Inbox
@@ -29,10 +27,7 @@ from connector.state import Checkpoint, OwnTopics, TopicState
 from connector.status import Status
 from connector.survey import Surveyor
 
-log = logging.getLogger(__name__)
-
 POLL_S = 0.1
-REMINDER_S = 30.0
 LOCK_WAIT_S = 2.0  # for the server to notice that a connector has just gone
 
 
@@ -135,26 +130,3 @@ class Links:
         while not self.writer.idle:
             self.writer.check()
             self.stream.wait(POLL_S, for_messages=False)
-
-
-class Patience:
-    """Waits for as long as it takes, says for what, and gives way to a stop."""
-
-    def __init__(self, stop: threading.Event, tell: Callable[[str], None] = lambda _: None) -> None:
-        self._stop = stop
-        self._tell = tell
-        self._reminded_at = float("-inf")
-
-    def wait(self, obstacle: Callable[[], str | bool]) -> None:
-        """An obstacle that is just True is not worth a word."""
-        while what := obstacle():
-            self.still_waiting(what if isinstance(what, str) else None)
-            self._stop.wait(POLL_S)
-
-    def still_waiting(self, what: str | None) -> None:
-        if self._stop.is_set():
-            raise Stopped
-        if what and time.monotonic() - self._reminded_at >= REMINDER_S:
-            self._reminded_at = time.monotonic()
-            log.info("Waiting for %s", what)
-            self._tell(what)

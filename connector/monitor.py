@@ -32,7 +32,7 @@ class Monitor:
         self._probe_is_due, self._probed = threading.Event(), threading.Event()
         self._ending = False
         self._said: set[str] = set()
-        self._status = self._health.status(time.time(), vitals.reading(), None)
+        self._status = self._health.status(time.time(), vitals.condition(), None)
         serve_endpoints(settings.http, lambda: self._status)
         self._publisher = self._thread(self._publish_on)
         self._thread(self._probe_on)
@@ -60,15 +60,15 @@ class Monitor:
         while True:
             vitals.changed.wait(INTERVAL_S + 1)  # each probe sets it
             vitals.changed.clear()
-            ending, reading, (probed_at, probe) = self._ending, vitals.reading(), self._probe
-            if reading.phase.pulse and reading.phase != last_phase:
+            ending, condition, (probed_at, probe) = self._ending, vitals.condition(), self._probe
+            if condition.phase.pulse and condition.phase != last_phase:
                 self._probe_is_due.set()
             if not writer or not settings or settings.kafka != self.settings.kafka:
                 settings = self.settings
                 writer = StatusWriter(Clients(settings), OwnTopics.under(settings.topic_prefix).status)
-            last_phase, probe = reading.phase, probe if time.monotonic() - probed_at < STALE_PROBE_S else None
-            self._status = self._health.status(time.time(), reading, probe)
-            if reading.phase.pulse and probe:
+            last_phase, probe = condition.phase, probe if time.monotonic() - probed_at < STALE_PROBE_S else None
+            self._status = self._health.status(time.time(), condition, probe)
+            if condition.phase.pulse and probe:
                 self._log_news(probe)
             writer.send(self._status)
             if ending:

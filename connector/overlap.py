@@ -5,7 +5,7 @@ from collections import Counter
 from connector.captures import Capture, Captures
 from connector.core.journal import Journal
 from connector.core.progress import Progress
-from connector.core.takeover import Verdict, verdict
+from connector.core.takeover import Standing, standing
 from connector.model import Lsn, Record, Stamp, counted
 
 
@@ -14,7 +14,7 @@ class Overlap:
         self._captures = captures
         self._journal = journal
         self._progress = progress
-        self._counts: Counter[tuple[str, Verdict]] = Counter()
+        self._counts: Counter[tuple[str, Standing]] = Counter()
         self.is_possible = any(capture.state.takeover for capture in captures.active.values())
 
     def unsent(self, capture: Capture, records: list[Record], stamp: Stamp, lsn: int, ordinal: int) -> list[Record]:
@@ -23,15 +23,15 @@ class Overlap:
             state, partition = capture.state, record[3]
             if not state.takeover or stamp.commit_lsn >= state.takeover.until_lsn:
                 return records
-            found = verdict(mark := state.takeover.marks.get(partition), record, stamp, lsn, ordinal)
+            found = standing(mark := state.takeover.marks.get(partition), record, stamp, lsn, ordinal)
             self._counts[state.topic, found] += 1
-            if found is Verdict.SENT:
+            if found is Standing.SENT:
                 continue
             kept.append(record)
             if mark and mark.skips:
                 marks = state.takeover.marks | {partition: mark.model_copy(update={"skips": False})}
                 self._captures.update(capture, takeover=state.takeover.model_copy(update={"marks": marks}))
-            if found is Verdict.DOUBTFUL and self._counts[state.topic, found] == 1:
+            if found is Standing.DOUBTFUL and self._counts[state.topic, found] == 1:
                 message = f"{state.topic} may get changes again that Debezium has sent, from {Lsn(stamp.commit_lsn)} on"
                 self._journal.note("overlap", state.table, message)
         return kept
@@ -41,7 +41,7 @@ class Overlap:
         captures = self._captures.active.values() if self.is_possible else ()
         for capture in captures:
             if (state := capture.state).takeover and self._progress.confirm_lsn >= state.takeover.until_lsn:
-                sent, doubtful = (self._counts[state.topic, kind] for kind in (Verdict.SENT, Verdict.DOUBTFUL))
+                sent, doubtful = (self._counts[state.topic, kind] for kind in (Standing.SENT, Standing.DOUBTFUL))
                 counts = (
                     f"{counted(sent, 'record')} that Debezium had sent were skipped, and {doubtful:,} may be doubled"
                 )

@@ -39,11 +39,11 @@ _COPY_ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
 _COPY_ESCAPES = {b"b": b"\b", b"f": b"\f", b"n": b"\n", b"r": b"\r", b"t": b"\t", b"v": b"\v", b"\\": b"\\"}
 
 
-class Marker(Enum):
+class Unsent(Enum):
     UNCHANGED = "a large value that the update left alone"
 
 
-Row = Sequence[bytes | Marker | None]
+Row = Sequence[bytes | Unsent | None]
 
 
 class Keepalive(NamedTuple):
@@ -223,12 +223,12 @@ def rows(message: bytes, width: int) -> tuple[Row | None, bool, Row | None]:
             raise MalformedMessage(f"a row has {count} values for {width} columns")
         return [value() for _ in range(width)]
 
-    def value() -> bytes | Marker | None:
+    def value() -> bytes | Unsent | None:
         match take(1):
             case b"n":
                 return None
             case b"u":
-                return Marker.UNCHANGED
+                return Unsent.UNCHANGED
             case b"t":
                 return take(int.from_bytes(take(4)))
         raise MalformedMessage("a value has an unknown tag")
@@ -249,7 +249,7 @@ def rows(message: bytes, width: int) -> tuple[Row | None, bool, Row | None]:
     if reader.tell() != len(message):
         raise MalformedMessage("a row has bytes left over")
     if old is not None and new is not None:
-        new = [was if now is Marker.UNCHANGED and was is not None else now for was, now in zip(old, new, strict=True)]
+        new = [was if now is Unsent.UNCHANGED and was is not None else now for was, now in zip(old, new, strict=True)]
     return old, whole, new
 
 

@@ -1,6 +1,9 @@
 """Finds the transcoder for a row: by the Relation message of the row's own time, never today's catalog.
 
 Schemas are registered here, when their first row is about to join the stream, and so in the stream's order.
+
+If we die here: a schema may be registered that no event has yet, and the next start gets the same id for it.
+Shown by tests/system/test_migrations.py.
 """
 
 from collections.abc import Mapping

@@ -122,7 +122,7 @@ def _with_all_others(error: Fatal, settings: Settings) -> Fatal:
     """So that one round of fixes is enough."""
     if isinstance(error, Gap):
         return error
-    from connector.check import Check
+    from connector.commands.check import Check
 
     told = {each.fix for each in error.each} | {each.problem for each in error.each}
     others = [each for each in Check(settings).run().problems if not {each.problem, each.fix} & told]

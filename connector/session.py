@@ -16,33 +16,25 @@ Shown by tests/system/test_gaps.py, tests/system/test_start.py and tests/system/
 import logging
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from typing import Literal
 
-from connector import beginning
+from connector import assembly, beginning
 from connector.avro import own
-from connector.backfill.feed import Feed
-from connector.backfill.large_values import LargeValues
 from connector.backfill.run import Site
-from connector.backfill.scheduler import Backfills
-from connector.bad_rows import BadRows
 from connector.books import Books
 from connector.config import Settings
 from connector.core import resume
-from connector.core.formats import format_of, own_encoder
-from connector.dispatch import Dispatcher
 from connector.errors import Fatal, Reconnect, Stopped, StreamingFailed
 from connector.intake import Detour, Intake, Overflow
-from connector.links import Links, Patience
-from connector.markers import Markers
-from connector.messages import Messages
+from connector.links import Links
 from connector.model import JobProgress, Lsn, Server, StreamOptions, counted
 from connector.overlap import Overlap
+from connector.patience import Patience
 from connector.pipeline import Pipeline
 from connector.postgres.sequences import SequenceReader
-from connector.routing import Router
 from connector.sequences import Sequences
 from connector.spool import Spools, check_directory
 from connector.state import Checkpoint, Job
@@ -128,7 +120,7 @@ class Session:
             checkpoint = resume.with_config(first, settings, self._errand.config_read_ms)
 
         books = Books(links, checkpoint, states)
-        site = self._site(books, server)
+        site = assembly.site(links, books, server.database, self._vitals)
         watch = books.watch(surveyor, site.router.forget_routes)
         books.outbox.add([(links.own.tables, None, state.topic.encode(), 0) for state in left_over])
         if not self._errand.started:
@@ -139,7 +131,7 @@ class Session:
         if stored and (switch_lsn := resume.switch_lsn(stored, server)):
             self._after_failover(books, stored, switch_lsn)
         if self._sequences:
-            encoder = self._encoder(links.own.sequences, own.SEQUENCE)
+            encoder = assembly.encoder(links, links.own.sequences, own.SEQUENCE)
             self._sequences.start(books.captures, books.outbox, books.progress, encoder)
         books.commit()
         self._errand.started = True
@@ -178,45 +170,14 @@ class Session:
             if fetched_lsn > switch_lsn and (capture := books.captures.active.get(topic)):
                 books.captures.plan(capture, Job(requested=True))  # a large value may be of a lost transaction
 
-    def _site(self, books: Books, server: Server) -> Site:
-        settings, links = self._settings, self._links
-        captures, journal, shared = books.captures, books.journal, not settings.postgres.manage_publication
-        router = Router(
-            captures,
-            format_of(settings),
-            server.database,
-            links.catalog,
-            links.registry,
-            journal,
-            expects_strangers=shared,
-        )
-        sets_aside = settings.on_bad_row == "dead_letter"
-        encoder = self._encoder(links.own.dead_letters, own.DEAD_LETTER) if sets_aside else None
-        bad_rows = BadRows(
-            encoder, books.outbox, journal, links.topics, links.writer, links.clock, self._vitals.count_dead_letter
-        )
-        self._vitals.warnings = lambda: [*links.topics.warnings, *captures.absences()]
-        adapters = links.writer, links.reader, links.registry, links.rows(), links.rows(), links.clock
-        return Site(
-            settings,
-            captures,
-            router,
-            books.outbox,
-            books.progress,
-            journal,
-            bad_rows,
-            *adapters,
-            Feed(links.stream.wake),
-        )
-
     def _stream(self, checkpoint: Checkpoint, site: Site, watch: Watch, server: Server, until_lsn: int | None) -> None:
         links, era = self._links, (checkpoint.epoch, checkpoint.timeline)
         intake = self._start_stream(checkpoint, server, self._errand.detours.get(era))
-        backfills = self._start_backfills(site)
+        backfills = assembly.start_backfills(links, site, self._show_jobs)
         to_do = f", with backfills or sweeps to do ({backfills.pending})" if backfills.pending else ""
         log.info("Streaming %s of %s to Kafka%s", counted(len(site.captures.active), "table"), server.database, to_do)
         overlap = Overlap(site.captures, site.journal, site.progress)
-        dispatcher = self._dispatcher(site, backfills, overlap, server, until_lsn)
+        dispatcher = assembly.dispatcher(links, site, backfills, overlap, server.database, until_lsn)
         chores = [watch.tick, overlap.tick, backfills.advance, *([self._sequences.tick] if self._sequences else [])]
         lockable = watch, self._sequences
         pipeline = Pipeline(
@@ -267,41 +228,9 @@ class Session:
         )
         return links.opened.enter_context(closing(intake))
 
-    def _start_backfills(self, site: Site) -> Backfills:
-        def disconnect() -> None:
-            site.rows.close()
-            site.long_rows.close()
-
-        def show(jobs: list[JobProgress]) -> None:
-            self._vitals.jobs = jobs
-            self._errand.show_progress(jobs)
-
-        links, opened = self._links, self._links.opened
-        links.start_feed(opened.enter_context(closing(site.feed)), when_idle=disconnect)
-        backfills = opened.enter_context(closing(Backfills(site, links.inbox(), links.own, show)))
-        backfills.advance(links.clock.monotonic())
-        return backfills
-
-    def _dispatcher(
-        self, site: Site, backfills: Backfills, overlap: Overlap, server: Server, until_lsn: int | None
-    ) -> Dispatcher:
-        settings, links, format_, markers, messages = self._settings, self._links, site.router.format, None, None
-        native = settings.format == "native"
-        if settings.transaction_events:
-            encoder = self._encoder(links.own.transaction, format_.transaction)
-            markers = Markers(encoder, site.outbox, site.progress, shows_prepared=native)
-        if settings.messages:
-            encoder = self._encoder(
-                links.own.message, format_.message, {} if native else links.topics.partition_counts()
-            )
-            messages = Messages(
-                encoder, settings.messages, server.database, site.progress, site.bad_rows.admits_message
-            )
-        large_values = LargeValues(links.opened.enter_context(closing(links.rows())), site.captures, site.progress)
-        return Dispatcher(links.stream, site, backfills, large_values, overlap, markers, messages, until_lsn)
-
-    def _encoder(self, topic: str, schemas: own.Schemas, partitions: Mapping[str, int] = {}) -> own.Encoder:
-        return own_encoder(self._settings, self._links.registry, topic, schemas, partitions)
+    def _show_jobs(self, jobs: list[JobProgress]) -> None:
+        self._vitals.jobs = jobs
+        self._errand.show_progress(jobs)
 
     def _until_lsn(self) -> int | None:
         errand = self._errand

@@ -31,11 +31,11 @@ class OwnTopics(NamedTuple):
         return cls(*(f"{prefix}.{suffix.replace('_', '-')}" for suffix in cls._fields))
 
 
-class Value(BaseModel):
+class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, defer_build=True)
 
 
-class Stored(Value):
+class Stored(Frozen):
     version: int = FORMAT_VERSION
 
     @classmethod
@@ -58,7 +58,7 @@ class Stored(Value):
         return self.model_dump_json().encode()
 
 
-class Cut(Value):
+class Cut(Frozen):
     """What is delivered of a transaction that was cut, besides its rows."""
 
     message_lsn: int
@@ -121,7 +121,7 @@ class Checkpoint(Stored):
         return topics.checkpoint, self.to_json(), CHECKPOINT_KEY, 0
 
 
-class KeyColumn(Value):
+class KeyColumn(Frozen):
     name: str
     """As the stream last called it."""
     number: int
@@ -130,18 +130,18 @@ class KeyColumn(Value):
     """Types of one family give equal keys the same bytes."""
 
 
-class FrozenKey(Value):
+class FrozenKey(Frozen):
     avro_schema: str
     schema_id: int
     columns: tuple[KeyColumn, ...]
 
 
-class FieldType(Value):
+class FieldType(Frozen):
     declared: str
     avro: str
 
 
-class SeenColumn(Value):
+class SeenColumn(Frozen):
     name: str
     version: str
     labels: dict[int, str]
@@ -149,13 +149,13 @@ class SeenColumn(Value):
     """What it becomes in an event; null if it is excluded, and empty if the format has no place for it."""
 
 
-class SeenPartition(Value):
+class SeenPartition(Frozen):
     name: TableName
     storage: int
     attachment: str
 
 
-class Seen(Value):
+class Seen(Frozen):
     """The table as the catalog watch last saw it."""
 
     name: TableName
@@ -173,7 +173,7 @@ class Seen(Value):
         return {c.name for c in self.columns.values() if c.field is None or c.field.endswith(" masked")}
 
 
-class Job(Value):
+class Job(Frozen):
     """A backfill or sweep that is not finished. With no `where`, `partition` or `keys`, it is of the whole table."""
 
     serial: int = 0
@@ -188,7 +188,7 @@ class Job(Value):
     """Rows sent or deleted so far."""
 
 
-class Mark(Value):
+class LastSent(Frozen):
     """The last change that Debezium sent to one partition."""
 
     xid: int
@@ -202,10 +202,10 @@ class Mark(Value):
     """False once a change was sent behind it, or if it proves nothing."""
 
 
-class Takeover(Value):
+class Takeover(Frozen):
     until_lsn: int
     """Debezium had stopped by then."""
-    marks: dict[int, Mark]
+    marks: dict[int, LastSent]
 
 
 class TopicState(Stored):

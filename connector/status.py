@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from connector.state import Stored, Value
+from connector.state import Frozen, Stored
 
 INTERVAL_S = 5.0
 SILENT_AFTER_S = 3 * INTERVAL_S + 5
@@ -12,7 +12,7 @@ State = Literal[
 ]
 
 
-class SlotStatus(Value):
+class SlotStatus(Frozen):
     retained_bytes: int
     """The WAL that the server keeps for this slot."""
     headroom_bytes: int | None
@@ -21,12 +21,12 @@ class SlotStatus(Value):
     """Until then, at the pace of the last minutes. Null while the headroom does not shrink."""
 
 
-class PreparedTransaction(Value):
+class PreparedTransaction(Frozen):
     gid: str
     age_s: float
 
 
-class Failover(Value):
+class Failover(Frozen):
     survives: Literal["yes", "no", "unknown"]
     """Whether the stream would resume exactly if a standby were promoted now."""
     missing: tuple[str, ...] = ()
@@ -37,7 +37,7 @@ class Failover(Value):
         return f"The slot {verdict} survive a failover" + (f". Missing: {'; '.join(self.missing)}" * bool(self.missing))
 
 
-class JobStatus(Value):
+class JobStatus(Frozen):
     job: str
     rows: int
     estimate: int | None
@@ -46,7 +46,7 @@ class JobStatus(Value):
     waits_for: str | None
 
 
-class Counts(Value):
+class Counts(Frozen):
     """Since the process started."""
 
     records: int

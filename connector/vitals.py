@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from connector.core.health import Phase, Pulse, Reading
+from connector.core.health import Condition, Phase, Pulse
 from connector.model import JobProgress
 from connector.status import State
 
@@ -22,10 +22,10 @@ class Vitals:
     def count_dead_letter(self) -> None:
         self.dead_letters += 1
 
-    def reading(self) -> Reading:
+    def condition(self) -> Condition:
         phase = self.phase
         pulse = phase.pulse() if phase.pulse else self.last_pulse
-        return Reading(phase, pulse, self.jobs, self.warnings(), self.restarts, self.dead_letters)
+        return Condition(phase, pulse, self.jobs, self.warnings(), self.restarts, self.dead_letters)
 
     def enter(self, state: State, reason: str | None = None) -> None:
         self.phase = self.phase._replace(state=state, reason=reason, pulse=None)

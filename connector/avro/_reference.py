@@ -16,7 +16,7 @@ from connector.avro.plan import Field, Nulls, Plan
 from connector.avro.schema import native_source
 from connector.errors import BadKey, MalformedMessage
 from connector.model import Record, Stamp, record_bytes, with_headers
-from connector.pgoutput import Marker, Row
+from connector.pgoutput import Row, Unsent
 
 LACKS_VALUES = -1
 _OID = slice(pgoutput.TAG_AT + 1, pgoutput.TUPLES_AT)
@@ -53,7 +53,7 @@ class Transcoder:
         """
         old, whole, new = pgoutput.rows(message, self._plan.width)
         old_key, new_key = self._key(old), self._key(new)
-        if fetched is None and new and any(new[field.at] is Marker.UNCHANGED for field in self._plan.value.fields):
+        if fetched is None and new and any(new[field.at] is Unsent.UNCHANGED for field in self._plan.value.fields):
             return LACKS_VALUES
 
         def event(op: str, before: Row | None, after: Row | None, earlier: int = 0) -> _Event:
@@ -178,10 +178,10 @@ class Transcoder:
         for field in self._plan.value.fields:
             text, datum = row[field.at], None
             remark: Remark = {"row": which, "column": field.name}
-            if text is Marker.UNCHANGED and field.at in fetched:
+            if text is Unsent.UNCHANGED and field.at in fetched:
                 text = fetched[field.at]
                 remarks.append({**remark, "kind": "fetched", "text": None})
-            if text is Marker.UNCHANGED or (text is None and which == "before" and self._plan.doubts_old_nulls):
+            if text is Unsent.UNCHANGED or (text is None and which == "before" and self._plan.doubts_old_nulls):
                 remarks.append({**remark, "kind": "unchanged", "text": None})
             elif text is not None:
                 try:

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from connector.avro._fingerprints import Gist
 from connector.avro.encode import Fingerprinter
+from connector.avro.frame import FRAME_BYTES, schema_id_of
 from connector.avro.outline import outline
 
 INSERT, UPDATE, DELETE, READ, TRUNCATE = b"cudrt"
@@ -24,16 +25,19 @@ class Gists:
         gists, readers = [], self._readers
         for value in values:
             try:
-                gists.append(TOMBSTONE if value is None else (readers.get(value[:5]) or self._reader(value))(value))
+                if value is None:
+                    gists.append(TOMBSTONE)
+                else:
+                    gists.append((readers.get(value[:FRAME_BYTES]) or self._reader(value))(value))
             except ValueError:
                 gists.append(UNREADABLE)
         return gists
 
     def _reader(self, value: bytes) -> Callable[[bytes], Gist]:
-        if len(value) < 5 or value[0]:
+        if len(value) < FRAME_BYTES or value[0]:
             raise ValueError("it has no frame")
-        self._readers[value[:5]] = lambda _: UNREADABLE
-        if schema := self._schema_of(int.from_bytes(value[1:5])):
+        self._readers[value[:FRAME_BYTES]] = lambda _: UNREADABLE
+        if schema := self._schema_of(schema_id_of(value)):
             with suppress(ValueError):
-                self._readers[value[:5]] = Fingerprinter(outline(schema, self._fields), self._seed).read
-        return self._readers[value[:5]]
+                self._readers[value[:FRAME_BYTES]] = Fingerprinter(outline(schema, self._fields), self._seed).read
+        return self._readers[value[:FRAME_BYTES]]

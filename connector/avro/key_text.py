@@ -4,10 +4,10 @@ import math
 from datetime import date, timedelta
 from typing import Any
 
+from connector.avro._values import DAY_US
 from connector.avro.frame import FRAME_BYTES, decode, encode
 from connector.avro.plan import Kind, Layout
 
-_DAY_US = 86_400_000_000
 _CYCLE_DAYS, _CYCLE_YEARS = 146_097, 400  # after which the calendar repeats
 _INFINITE = {2**63 - 1: "infinity", -(2**63): "-infinity"}
 
@@ -55,7 +55,7 @@ def money_text(units: int) -> str:
 
 
 def timestamp_text(micros: int, zone: str) -> str:
-    return date_text(micros // _DAY_US, f" {time_text(micros % _DAY_US)}{zone}")
+    return date_text(micros // DAY_US, f" {time_text(micros % DAY_US)}{zone}")
 
 
 def date_text(days: int, time: str = "") -> str:

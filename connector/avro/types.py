@@ -65,9 +65,7 @@ def value_mapping(type_: ColumnType) -> Mapping:
     if type_.base == "money":
         return _decimal(Kind.MONEY, MONEY_DIGITS, type_.modifier)
     if limits := numeric_limits(type_):
-        precision, scale = limits
-        # Avro wants 0 <= scale <= precision.
-        return _decimal(Kind.DECIMAL, max(precision, precision - scale, scale), max(scale, 0))
+        return _decimal(Kind.DECIMAL, *avro_limits(*limits))
     return _VALUES.get(type_.base, TEXT)
 
 
@@ -104,6 +102,11 @@ def numeric_limits(type_: ColumnType) -> tuple[int, int] | None:
     packed = type_.modifier - 4
     # The scale is the low 11 bits, signed.
     return packed >> 16 & 0xFFFF, ((packed & 0x7FF) ^ 0x400) - 0x400
+
+
+def avro_limits(precision: int, scale: int) -> tuple[int, int]:
+    """Avro wants 0 <= scale <= precision."""
+    return max(precision, precision - scale, scale), max(scale, 0)
 
 
 def _decimal(kind: Kind, precision: int, scale: int) -> Mapping:

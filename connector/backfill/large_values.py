@@ -18,7 +18,7 @@ from connector.captures import Captures
 from connector.core.progress import Progress
 from connector.errors import Busy, Gone
 from connector.model import Selection, Snapshot, Table
-from connector.pgoutput import Marker, Row
+from connector.pgoutput import Row, Unsent
 from connector.routing import Route
 from connector.state import Job
 
@@ -112,7 +112,7 @@ class LargeValues:
 def _wants(route: Route, message: bytes) -> tuple[Key, frozenset[int]]:
     _, _, new = pgoutput.rows(message, route.plan.width)
     assert new is not None
-    places = frozenset(field.at for field in route.plan.value.fields if new[field.at] is Marker.UNCHANGED)
+    places = frozenset(field.at for field in route.plan.value.fields if new[field.at] is Unsent.UNCHANGED)
     return key_of(route, new), places
 
 

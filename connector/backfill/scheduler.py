@@ -1,4 +1,10 @@
-"""Runs the jobs that the tables' state holds, and lets what they read join the stream."""
+"""Runs the jobs that the tables' state holds, and lets what they read join the stream.
+
+A run is only memory: its job is what is stored, and each piece joins in the Kafka transaction that advances the job.
+A piece joins between source transactions, in the order of the snapshots, once the stream has all that its own saw.
+
+If we die here: the next start makes a new run of each job. Shown by tests/unit/test_joining.py and tests/simulation.
+"""
 
 import logging
 from collections.abc import Callable
@@ -17,7 +23,7 @@ from connector.state import Command, Job, OwnTopics
 
 log = logging.getLogger(__name__)
 
-PULSE_S = TICK_S = 0.25
+HORIZON_S = TICK_S = 0.25
 
 
 class Backfills:
@@ -30,7 +36,7 @@ class Backfills:
         self._show = show
         self._ticked_at = float("-inf")
         self._last_commit = 0  # the Kafka transaction that ends the last job
-        self._pulse: Task | None = None
+        self._horizons: Task | None = None
         self._sweeps: dict[int, str] = {}  # those that may run: their topics, by their serials
         self._sweep: int | None = None  # the one that does
         self.runs: dict[str, list[Run]] = {}  # by topic; the same dict for good
@@ -139,11 +145,11 @@ class Backfills:
         had_runs, gate = bool(self.runs), Gate(site)
         for topic in topics | self._choose_sweep(topics):
             self._match(topic, gate)
-        if self.runs and not self._pulse:
-            self._pulse = Task()
-            site.feed.add(self._pulse, self._pulses(self._pulse))
-        elif self._pulse and not self.runs:
-            self._pulse.cancelled, self._pulse = True, None
+        if self.runs and not self._horizons:
+            self._horizons = Task()
+            site.feed.add(self._horizons, self._send_horizons(self._horizons))
+        elif self._horizons and not self.runs:
+            self._horizons.cancelled, self._horizons = True, None
             site.touches.reset()
         if had_runs and not self.runs:
             self._last_commit = site.outbox.commits + 1
@@ -181,11 +187,11 @@ class Backfills:
         capture = self._site.captures.active.get(topic)
         return capture.state.jobs if capture and capture.published else ()
 
-    def _pulses(self, task: Task) -> Steps:
+    def _send_horizons(self, task: Task) -> Steps:
         """Snapshots with no rows, so that touched keys can be forgotten while no chunk comes."""
-        site, pulsed_at = self._site, float("-inf")
+        site, sent_at = self._site, float("-inf")
         while True:
-            if not site.feed.head and (now := site.clock.monotonic()) - pulsed_at >= PULSE_S:
-                pulsed_at = now
+            if not site.feed.head and (now := site.clock.monotonic()) - sent_at >= HORIZON_S:
+                sent_at = now
                 site.feed.put(Piece(task, lambda: None, horizon=site.rows.snapshot()))
             yield False

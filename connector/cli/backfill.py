@@ -13,7 +13,7 @@ def backfill(
 ) -> None:
     """Ask the connector to read a table again. If it is not running, it does so at its next start."""
     with command(config) as file:
-        from connector.requests import request_backfill
+        from connector.commands.requests import request_backfill
 
         state = request_backfill(file.settings(), table, where)
         print(

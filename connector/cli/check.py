@@ -11,7 +11,7 @@ from connector.cli.logs import printable
 from connector.model import counted
 
 if TYPE_CHECKING:
-    from connector.check import Report
+    from connector.commands.check import Report
 
 
 def check(
@@ -24,7 +24,7 @@ def check(
     It exits 1 if there are problems.
     """
     with command(config, quiet=True) as file:
-        from connector.check import Check
+        from connector.commands.check import Check
 
         report = Check(file.settings()).run()
         report.problems = [file.located(problem) for problem in report.problems]

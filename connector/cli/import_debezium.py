@@ -21,13 +21,13 @@ def import_debezium(
     It names each property that it cannot honour, and exits 1 if one would change what consumers see.
     """
     with leaving_at_once():
-        from connector.importing.config import imported
-        from connector.importing.file import read_properties
+        from connector.commands.importing.config import imported
+        from connector.commands.importing.file import read_properties
 
-        config, findings = imported(read_properties(file), kafka, registry)
+        config, unhonoured = imported(read_properties(file), kafka, registry)
         print(config)
-        for name, reason, is_visible in findings:
+        for name, reason, is_visible in unhonoured:
             line = printable(f"{name} is not honoured{', and consumers would notice' * is_visible}: {reason}")
             print(f"# {line}")
             log.log(logging.ERROR if is_visible else logging.INFO, "%s", line)
-        sys.exit(1 if any(finding.is_visible for finding in findings) else 0)
+        sys.exit(1 if any(each.is_visible for each in unhonoured) else 0)

@@ -16,7 +16,7 @@ def sequences(
 ) -> None:
     """Print the latest value of each sequence in Kafka. It needs no database."""
     with command(config) as file:
-        from connector.requests import read_sequences
+        from connector.commands.requests import read_sequences
 
         values = sorted(read_sequences(file.settings()).items())
         if not values:

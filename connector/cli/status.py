@@ -27,7 +27,7 @@ def status(
         from rich.console import Console
         from rich.live import Live
 
-        from connector.requests import watch_statuses
+        from connector.commands.requests import watch_statuses
 
         console, healthy, shown = Console(), False, None
         live = Live(console=console, auto_refresh=False) if watch and console.is_terminal and not as_json else None

@@ -24,7 +24,7 @@ def tail(
 ) -> None:
     """Print change events from Kafka as they come, decoded, until Ctrl-C. It needs no database."""
     with command(config) as file, suppress(KeyboardInterrupt):
-        from connector.tail import events
+        from connector.commands.tail import events
 
         if table and dead_letters:
             raise BadUsage("--dead-letters shows those of all tables.", "leave out the table.")

@@ -30,7 +30,7 @@ def teardown(
             raise Fatal("Nothing was removed.", "answer yes, or add --yes.")
 
     with command(config) as file:
-        from connector import teardown
+        from connector.commands import teardown
 
         teardown.teardown(file.settings(), with_topics=topics, agree=agree)
         print("Done." if topics else "Done. The topics are left; to go on with them, run `walferry recover`.")

@@ -13,7 +13,7 @@ from connector.cli.progress import progress_display
 from connector.model import counted
 
 if TYPE_CHECKING:
-    from connector.verify.report import Verdict
+    from connector.commands.verify.report import Verdict
 
 SHOWN_KEYS = 20
 _WHERE = {"missing": "only in the table", "extra": "only in the topic", "differing": "differs"}
@@ -35,8 +35,8 @@ def verify(
     It exits 1 unless each table is shown to be equal, or is repaired.
     """
     with command(config) as file:
-        from connector.verify import command as work
-        from connector.verify.report import LIMITS
+        from connector.commands.verify import command as work
+        from connector.commands.verify.report import LIMITS
 
         verdicts = []
         for verdict in work.verify(file.settings(), table, repair=repair, wait_s=wait, show=progress_display()):

@@ -46,7 +46,7 @@ class Phase(NamedTuple):
     earlier_commits: int = 0
 
 
-class Reading(NamedTuple):
+class Condition(NamedTuple):
     """The process at one moment."""
 
     phase: Phase
@@ -84,14 +84,14 @@ class Health:
         self._records, self._flowed_at = 0, float("-inf")
         self._delivered_lsn, self._advanced_at = 0, 0.0
 
-    def status(self, now: float, reading: Reading, probe: Probe | None) -> Status:
-        phase, pulse, jobs = reading.phase, reading.pulse, reading.jobs
+    def status(self, now: float, condition: Condition, probe: Probe | None) -> Status:
+        phase, pulse, jobs = condition.phase, condition.pulse, condition.jobs
         live = pulse if phase.pulse else None
         counts = Counts(
             records=phase.earlier_records + (live.records if live else 0),
             commits=phase.earlier_commits + (live.commits if live else 0),
-            restarts=reading.restarts,
-            dead_letters=reading.dead_letters,
+            restarts=condition.restarts,
+            dead_letters=condition.dead_letters,
         )
         if counts.records != self._records or jobs:
             self._records, self._flowed_at = counts.records, now
@@ -123,7 +123,7 @@ class Health:
             failover=probe.failover if probe else None,
             jobs=tuple(map(_job, jobs[:JOBS_MAX])),
             counts=counts,
-            warnings=(*slot_warnings(probe), *reading.warnings[:JOBS_MAX]),
+            warnings=(*slot_warnings(probe), *condition.warnings[:JOBS_MAX]),
         )
 
     def _running(self, now: float, pulse: Pulse, probe: Probe | None) -> tuple[State, str | None]:

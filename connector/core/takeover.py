@@ -19,13 +19,13 @@ from connector.avro.murmur import partition_of
 from connector.core.formats import are_equivalent
 from connector.errors import Fatal
 from connector.model import Batch, Record, Stamp
-from connector.state import Mark, Takeover, TopicState
+from connector.state import LastSent, Takeover, TopicState
 
 CLOCK_SLACK_US = 5_000_000  # commits take their times before their places
 SchemaOf = Callable[[int], str | None]
 
 
-class Verdict(Enum):
+class Standing(Enum):
     SENT = auto()
     DOUBTFUL = auto()
     NEW = auto()
@@ -43,20 +43,20 @@ def adopted(state: TopicState, ends: Sequence[Batch], schema_of: SchemaOf, until
     return state.model_copy(update={"takeover": Takeover(until_lsn=until_lsn, marks=marks)})
 
 
-def verdict(mark: Mark | None, record: Record, stamp: Stamp, lsn: int, ordinal: int) -> Verdict:
+def standing(mark: LastSent | None, record: Record, stamp: Stamp, lsn: int, ordinal: int) -> Standing:
     if not mark:
-        return Verdict.NEW
-    sent = Verdict.SENT if mark.skips else Verdict.DOUBTFUL
+        return Standing.NEW
+    sent = Standing.SENT if mark.skips else Standing.DOUBTFUL
     _, value, key, *_ = record
     if (stamp.xid, stamp.ts_us // 1000) != (mark.xid, mark.ts_us // 1000):
         if stamp.commit_lsn < (mark.previous_lsn or 0) and stamp.ts_us < mark.ts_us + CLOCK_SLACK_US:
             return sent
-        return Verdict.DOUBTFUL if stamp.ts_us < mark.ts_us else Verdict.NEW
+        return Standing.DOUBTFUL if stamp.ts_us < mark.ts_us else Standing.NEW
     if lsn != mark.lsn:
-        return sent if lsn < mark.lsn else Verdict.NEW
+        return sent if lsn < mark.lsn else Standing.NEW
     if key is None and ordinal:  # the rows of a COPY share their LSN
-        return Verdict.DOUBTFUL
-    return sent if _name(key, value) in mark.records else Verdict.NEW
+        return Standing.DOUBTFUL
+    return sent if _name(key, value) in mark.records else Standing.NEW
 
 
 def _with_their_keys(state: TopicState, ends: Sequence[Batch], schema_of: SchemaOf) -> TopicState:
@@ -78,7 +78,7 @@ def _with_their_keys(state: TopicState, ends: Sequence[Batch], schema_of: Schema
     return state.model_copy(update={"key": frozen})
 
 
-def _mark(state: TopicState, end: Batch, schema_of: SchemaOf) -> Mark | None:
+def _mark(state: TopicState, end: Batch, schema_of: SchemaOf) -> LastSent | None:
     streamed: list[tuple[dict[str, Any], str]] = []
     source = None
     for key, value in zip(end.keys, end.values, strict=True):
@@ -91,7 +91,7 @@ def _mark(state: TopicState, end: Batch, schema_of: SchemaOf) -> Mark | None:
         return None
     last = streamed[-1][0]
     previous = json.loads(last.get("sequence") or "[null]")[0]
-    return Mark(
+    return LastSent(
         xid=last["txId"] % 2**32,
         ts_us=last.get("ts_us") or last["ts_ms"] * 1000,
         lsn=last["lsn"],

@@ -18,7 +18,7 @@ class Event(NamedTuple):
     row: dict[str, Any] | None
 
 
-class Verdict(NamedTuple):
+class Count(NamedTuple):
     committed: int
     received: int
     lost: int
@@ -30,12 +30,12 @@ class Verdict(NamedTuple):
         return self.committed > 0 and not (self.lost or self.doubled or self.rows_differing)
 
 
-def judge(events: list[Event], ledger: Counter[Change], tables: dict[str, dict[int, dict[str, Any]]]) -> Verdict:
+def judge(events: list[Event], ledger: Counter[Change], tables: dict[str, dict[int, dict[str, Any]]]) -> Count:
     received = Counter((table, id_, op, row["revision"] if row else None) for table, id_, op, row in events)
     replayed = {(event.table, event.id): event.row for event in events}
     stored = {(table, id_): row for table, rows in tables.items() for id_, row in rows.items()}
     differing = sum(replayed.get(key) != stored.get(key) for key in replayed.keys() | stored.keys())
-    return Verdict(ledger.total(), len(events), (ledger - received).total(), (received - ledger).total(), differing)
+    return Count(ledger.total(), len(events), (ledger - received).total(), (received - ledger).total(), differing)
 
 
 class Listener:

@@ -110,7 +110,7 @@ def _print_event(event: audit.Event) -> None:
     console.print(line, no_wrap=True, overflow="ellipsis")
 
 
-def _print_verdict(verdict: audit.Verdict) -> None:
+def _print_verdict(verdict: audit.Count) -> None:
     table = Table.grid(padding=(0, 3))
     table.add_column()
     table.add_column(justify="right", style="bold")

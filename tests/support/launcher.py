@@ -80,12 +80,12 @@ class _Child:
 
 
 def _serve(address):
-    import connector.check
     import connector.cli
-    import connector.recovery
-    import connector.requests
+    import connector.commands.check
+    import connector.commands.recovery
+    import connector.commands.requests
+    import connector.commands.verify.command
     import connector.service
-    import connector.verify.command
     from connector.__main__ import main
 
     assert connector

@@ -1,12 +1,12 @@
-from connector.core.health import Health, Phase, Probe, Pulse, Reading
+from connector.core.health import Condition, Health, Phase, Probe, Pulse
 from connector.status import SlotStatus
 
 
 def status_at(health, now, headroom_bytes, kafka_wait_s=0.0):
     pulse = Pulse(1, 100, None, kafka_wait_s, 0.0, 0, 0, 0)
-    reading = Reading(Phase("streaming", None, lambda: pulse), pulse, [], [], 0, 0)
+    condition = Condition(Phase("streaming", None, lambda: pulse), pulse, [], [], 0, 0)
     slot = SlotStatus(retained_bytes=0, headroom_bytes=headroom_bytes)
-    return health.status(now, reading, Probe(2100 - headroom_bytes, slot, (), None, False))
+    return health.status(now, condition, Probe(2100 - headroom_bytes, slot, (), None, False))
 
 
 def test_a_stuck_connector_shows_its_lag_and_the_time_until_the_slot_is_lost():

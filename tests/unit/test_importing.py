@@ -2,11 +2,11 @@ import json
 
 import pytest
 
+from connector.commands.importing.config import imported
+from connector.commands.importing.file import read_properties
 from connector.config import ConfigFile
 from connector.config.patterns import pattern
 from connector.errors import BadUsage
-from connector.importing.config import imported
-from connector.importing.file import read_properties
 from connector.model import TableName
 
 AVRO = "io.confluent.connect.avro.AvroConverter"

@@ -2,51 +2,51 @@
 
 import pytest
 
-from connector.core.takeover import Verdict, verdict
+from connector.core.takeover import Standing, standing
 from connector.model import Stamp
-from connector.state import Mark
+from connector.state import LastSent
 
 SECOND_US = 1_000_000
 NOW_US = 1000 * SECOND_US
-MARK = Mark(xid=7, ts_us=NOW_US, lsn=500, previous_lsn=400, records=("0a", "0b", "0b-"))
+MARK = LastSent(xid=7, ts_us=NOW_US, lsn=500, previous_lsn=400, records=("0a", "0b", "0b-"))
 ITS_OWN = Stamp(7, NOW_US, 1, 900)
 
 
 def judged(stamp, lsn, key=b"\x0a", value=b"v", ordinal=0, mark=MARK):
-    return verdict(mark, ("topic", value, key, 0), stamp, lsn, ordinal)
+    return standing(mark, ("topic", value, key, 0), stamp, lsn, ordinal)
 
 
 def test_an_earlier_transaction_was_sent_even_if_its_rows_have_later_lsns():
-    assert judged(Stamp(6, NOW_US - 1, 1, 399), lsn=390) is Verdict.SENT
-    assert judged(Stamp(9, NOW_US + 1000, 1, 399), lsn=398) is Verdict.SENT
+    assert judged(Stamp(6, NOW_US - 1, 1, 399), lsn=390) is Standing.SENT
+    assert judged(Stamp(9, NOW_US + 1000, 1, 399), lsn=398) is Standing.SENT
 
 
 def test_a_later_transaction_is_new_even_if_it_wrote_earlier():
-    assert judged(Stamp(5, NOW_US + 1000, 1, 950), lsn=100) is Verdict.NEW
+    assert judged(Stamp(5, NOW_US + 1000, 1, 950), lsn=100) is Standing.NEW
 
 
 def test_within_the_last_transaction_the_lsn_decides():
-    assert [judged(ITS_OWN, lsn) for lsn in (499, 500, 501)] == [Verdict.SENT, Verdict.SENT, Verdict.NEW]
+    assert [judged(ITS_OWN, lsn) for lsn in (499, 500, 501)] == [Standing.SENT, Standing.SENT, Standing.NEW]
 
 
 @pytest.mark.parametrize(
     ("key", "value", "expected"),
-    [(b"\x0b", None, Verdict.SENT), (b"\x0a", None, Verdict.NEW), (b"\x0c", b"v", Verdict.NEW)],
+    [(b"\x0b", None, Standing.SENT), (b"\x0a", None, Standing.NEW), (b"\x0c", b"v", Standing.NEW)],
 )
 def test_rows_of_a_copy_and_tombstones_share_an_lsn_and_go_by_their_keys(key, value, expected):
     assert judged(ITS_OWN, 500, key, value, ordinal=3) is expected
 
 
 def test_what_cannot_be_placed_is_sent_and_reported():
-    assert judged(ITS_OWN, 500, key=None, ordinal=3) is Verdict.DOUBTFUL
+    assert judged(ITS_OWN, 500, key=None, ordinal=3) is Standing.DOUBTFUL
     earlier = Stamp(6, NOW_US - SECOND_US, 1, 399)
     for doubt in ({"previous_lsn": None}, {"skips": False}):
-        assert judged(earlier, 390, mark=MARK.model_copy(update=doubt)) is Verdict.DOUBTFUL
+        assert judged(earlier, 390, mark=MARK.model_copy(update=doubt)) is Standing.DOUBTFUL
 
 
 def test_the_lsns_of_another_cluster_prove_nothing():
-    assert judged(Stamp(7, NOW_US + 60 * SECOND_US, 1, 50), lsn=40) is Verdict.NEW
+    assert judged(Stamp(7, NOW_US + 60 * SECOND_US, 1, 50), lsn=40) is Standing.NEW
 
 
 def test_an_empty_partition_has_nothing_to_skip():
-    assert judged(ITS_OWN, 1, mark=None) is Verdict.NEW
+    assert judged(ITS_OWN, 1, mark=None) is Standing.NEW

@@ -14,7 +14,7 @@ from connector.avro.debezium.envelope import EXACTLY, compact, decimal_text
 from connector.avro.debezium.shapes import SHAPES
 from connector.avro.key_text import money_text
 from connector.avro.plan import Codec, Kind, Value
-from connector.avro.types import numeric_limits
+from connector.avro.types import avro_limits, numeric_limits
 from connector.model import ColumnType
 
 
@@ -162,8 +162,7 @@ def _number(type_: ColumnType, mode: str) -> Mapping:
     if not limits:
         avro = record(f"{_DATA}VariableScaleDecimal", {"scale": "int", "value": "bytes"}, doc="Variable scaled decimal")
         return converted(avro, _variable_decimal, {"scale": 0, "value": b"\0"}, lambda it: decimal_text(**it))
-    # Avro wants 0 <= scale <= precision.
-    precision, scale = max(limits[0], limits[0] - limits[1], limits[1]), max(limits[1], 0)
+    precision, scale = avro_limits(*limits)
     parameters = {"scale": scale} | ({} if is_money else {"connect.decimal.precision": precision})
     avro = named("bytes", "org.apache.kafka.connect.data.Decimal", **parameters)
     avro |= {"scale": scale, "precision": precision, "logicalType": "decimal"}

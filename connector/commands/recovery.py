@@ -20,8 +20,9 @@ from connector.captures import Captures
 from connector.config import Settings
 from connector.core import drift, rebinding, resume
 from connector.errors import Fatal
-from connector.links import Links, Patience
+from connector.links import Links
 from connector.model import Lsn, Slot, counted
+from connector.patience import Patience
 from connector.state import Checkpoint, Job, JournalEntry, TopicState
 from connector.survey import Survey
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from connector.config.writing import scalar
 
 
-class Finding(NamedTuple):
+class Unhonoured(NamedTuple):
     name: str
     reason: str
     is_visible: bool  # to consumers
@@ -39,7 +39,7 @@ _SEEN = {
 class Properties:
     def __init__(self, values: dict[str, str]) -> None:
         self._left = {name: value for name, value in values.items() if value != ""}
-        self.findings: list[Finding] = []
+        self.unhonoured: list[Unhonoured] = []
 
     def take(self, *names: str, default: str = "") -> str:
         """By its name, or an older one."""
@@ -54,10 +54,10 @@ class Properties:
             self.refuse(name, reason)
 
     def refuse(self, name: str, reason: str) -> None:
-        self.findings.append(Finding(name, reason, is_visible=True))
+        self.unhonoured.append(Unhonoured(name, reason, is_visible=True))
 
     def remark(self, name: str, reason: str) -> None:
-        self.findings.append(Finding(name, reason, is_visible=False))
+        self.unhonoured.append(Unhonoured(name, reason, is_visible=False))
 
     def as_yaml(self, name: str, value: str) -> str:
         """Connect's references become ours."""

@@ -4,18 +4,18 @@ import re
 from collections.abc import Iterator
 from typing import get_args
 
+from connector.commands.importing.properties import Properties, Unhonoured
+from connector.commands.importing.tables import table_lines
 from connector.config.settings import DebeziumSettings
 from connector.config.writing import scalar
 from connector.errors import BadUsage
-from connector.importing.properties import Finding, Properties
-from connector.importing.tables import table_lines
 
 _LIBPQ = {"hostname": "host", "port": "port", "dbname": "dbname", "user": "user"}
 _LIBPQ |= {name: name for name in ("sslmode", "sslrootcert", "sslcert", "sslkey")}
 _CONFLUENT_FRAMING = {"as-confluent": "true", "use-id": "contentId", "headers.enabled": "false"}
 
 
-def imported(values: dict[str, str], brokers: str | None, registry: str | None) -> tuple[str, list[Finding]]:
+def imported(values: dict[str, str], brokers: str | None, registry: str | None) -> tuple[str, list[Unhonoured]]:
     properties = Properties(values)
     properties.take("connector.class", "tasks.max")
     if not (prefix := properties.take("topic.prefix", "database.server.name")):
@@ -34,10 +34,10 @@ def imported(values: dict[str, str], brokers: str | None, registry: str | None) 
         *_registry(properties, registry),
     ]
     properties.name_the_rest()
-    findings = sorted(set(properties.findings), key=lambda finding: (finding.is_visible, finding.name))
+    unhonoured = sorted(set(properties.unhonoured), key=lambda each: (each.is_visible, each.name))
     return "\n".join(
         ["# Try it with `walferry check`. docs/debezium.md has the steps of a takeover.", *lines]
-    ), findings
+    ), unhonoured
 
 
 def _postgres(properties: Properties) -> Iterator[str]:
@@ -47,8 +47,10 @@ def _postgres(properties: Properties) -> Iterator[str]:
             value = re.sub(r"\$\{[^}]*:[^}]*:[^}]*\}", f"${{DATABASE_{theirs.upper()}}}", value)
             quoted = "'" + re.sub(r"(['\\])", r"\\\1", value) + "'"
             options.append(f"{ours}={value if re.fullmatch(r'[A-Za-z0-9_./:-]+', value) else quoted}")
+        elif theirs in ("hostname", "dbname"):
+            raise BadUsage(f"The connector has no `database.{theirs}`.", "add it.")
     options += ["sslpassword='${SSL_PASSWORD}'"] * bool(properties.take("database.sslpassword"))
-    yield from ("postgres:", f"  dsn: {properties.as_yaml('database.hostname', ' '.join(options) or '${DSN}')}")
+    yield from ("postgres:", f"  dsn: {properties.as_yaml('database.hostname', ' '.join(options))}")
     if password := properties.take("database.password"):
         variable = re.fullmatch(r"\$\{env:(\w+)\}", password)
         yield f"  password: ${{{variable[1] if variable else 'PGPASSWORD'}}}"

@@ -7,7 +7,7 @@ from connector.avro.frame import schema_id_of
 from connector.avro.key_text import KeyReader
 from connector.avro.murmur import partition_of
 from connector.avro.plan import Plan
-from connector.verify.tally import Example, Faults
+from connector.commands.verify.tally import Example, Faults
 
 LIMITS = (
     "It compares each key's latest state. It cannot show that every earlier change is in the topic.",

@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 
 import fastavro
 
+from connector.avro.frame import FRAME_BYTES, schema_id_of
 from connector.config import Settings
 from connector.core import selection
 from connector.errors import Fatal
 from connector.kafka import stored
-from connector.kafka.client import Clients, check_properties
-from connector.kafka.reader import Reader
-from connector.kafka.topics import Topics
+from connector.kafka.access import kafka_access
 from connector.registry import Registry
 from connector.state import OwnTopics, TopicState
 
@@ -35,10 +34,7 @@ def events(
     settings: Settings, table: str | None, *, from_beginning: bool, dead_letters: bool
 ) -> Iterator[Event | None]:
     """None says that there is nothing just now."""
-    check_properties(settings)
-    topics = Topics(clients := Clients(settings))
-    topics.say_if_unreachable()
-    with closing(Reader(clients, topics)) as reader, closing(Registry(settings.schema_registry)) as registry:
+    with kafka_access(settings) as (_, topics, reader), closing(Registry(settings.schema_registry)) as registry:
 
         @cache
         def schema(schema_id: int) -> Any:
@@ -49,9 +45,9 @@ def events(
         def decode(framed: bytes | None) -> Any:
             if not framed:
                 return None
-            if framed[0]:
+            if not (schema_id := schema_id_of(framed)):
                 raise Fatal("A record is not Avro, so Walferry did not write it.", "look for another producer.")
-            return fastavro.schemaless_reader(io.BytesIO(framed[5:]), schema(int.from_bytes(framed[1:5])), None)
+            return fastavro.schemaless_reader(io.BytesIO(framed[FRAME_BYTES:]), schema(schema_id), None)
 
         own = OwnTopics.under(settings.topic_prefix)
         names = (

@@ -4,9 +4,9 @@ import json
 import re
 from collections.abc import Iterator
 
+from connector.commands.importing.properties import Properties
 from connector.config.patterns import pattern
 from connector.config.writing import scalar
-from connector.importing.properties import Properties
 from connector.model import TableName
 
 _WORD = r"(?:\w|\\\$|-)+"

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from connector.avro import gists
 from connector.avro._fingerprints import Gist
+from connector.commands.verify.piles import PAIR_OVERHEAD_BYTES, Piles
 from connector.core.jobs import KEYS_MAX
-from connector.verify.piles import PAIR_OVERHEAD_BYTES, Piles
 
 Keys = Sequence[bytes | None]
 

@@ -6,6 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 
+from connector.commands.verify import report
+from connector.commands.verify.comparison import Comparison
+from connector.commands.verify.report import Verdict
+from connector.commands.verify.vigil import Unprovable, Vigil
 from connector.config import Settings
 from connector.core import resume, selection
 from connector.errors import Fatal
@@ -14,10 +18,6 @@ from connector.links import Links
 from connector.model import JobProgress, Lsn, counted
 from connector.spool import check_directory
 from connector.state import Command
-from connector.verify import report
-from connector.verify.comparison import Comparison
-from connector.verify.report import Verdict
-from connector.verify.vigil import Unprovable, Vigil
 
 log = logging.getLogger(__name__)
 

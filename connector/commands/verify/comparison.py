@@ -22,6 +22,9 @@ from connector.avro._fingerprints import Gist
 from connector.avro.encode import Transcoder
 from connector.avro.gists import Gists
 from connector.avro.plan import Plan
+from connector.commands.verify.piles import PAIR_OVERHEAD_BYTES, Piles
+from connector.commands.verify.tally import Differences, KeyedTally, KeylessTally
+from connector.commands.verify.vigil import Unprovable, Vigil
 from connector.core import keys
 from connector.core.formats import format_of
 from connector.errors import BadKey, Busy, Gone
@@ -29,9 +32,6 @@ from connector.links import Links
 from connector.model import Batch, JobProgress, Record, Selection, Stamp
 from connector.postgres.rows import Reading
 from connector.survey import Candidate
-from connector.verify.piles import PAIR_OVERHEAD_BYTES, Piles
-from connector.verify.tally import Differences, KeyedTally, KeylessTally
-from connector.verify.vigil import Unprovable, Vigil
 
 READ_BYTES = 1 << 20
 PILE_BYTES = 24 << 20

@@ -3,18 +3,17 @@
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 from connector.config import Settings
 from connector.core import selection
 from connector.core.extremes import Published
 from connector.errors import BadCondition, BadUsage, Busy, Fatal, Gone, Transient
 from connector.kafka import stored
-from connector.kafka.client import Clients, check_properties
+from connector.kafka.access import kafka_access
 from connector.kafka.commands import send_command
 from connector.kafka.reader import Reader
 from connector.kafka.status import recent_statuses
-from connector.kafka.topics import Topics
 from connector.model import Selection, TableName
 from connector.postgres.rows import Rows
 from connector.sequences import published_values
@@ -27,23 +26,21 @@ WATCH_INTERVAL_S = 1.0
 
 
 def request_backfill(settings: Settings, table: str, where: str | None) -> TopicState:
-    check_properties(settings)
-    own, clients = OwnTopics.under(settings.topic_prefix), Clients(settings)
-    topics = Topics(clients)
-    if not {own.tables, own.commands} <= topics.partition_counts().keys():
-        raise Fatal(f"The connector {settings.name} has never run.", "`walferry run` backfills each table at first.")
-    with closing(Reader(clients, topics)) as reader:
+    own = OwnTopics.under(settings.topic_prefix)
+    with kafka_access(settings) as (clients, topics, reader):
+        if not {own.tables, own.commands} <= topics.partition_counts().keys():
+            fix = "`walferry run` backfills each table at first."
+            raise Fatal(f"The connector {settings.name} has never run.", fix)
         state = selection.captured(table, stored.states(topics, reader, own, settled=False))
     if where is not None:
         _check_where(settings, state, where)
-    command = Command(command="backfill", topic=state.topic, where=where)
-    send_command(clients, own.commands, command.to_json())
+    send_command(clients, own.commands, Command(command="backfill", topic=state.topic, where=where).to_json())
     return state
 
 
 def read_sequences(settings: Settings) -> dict[TableName, Published]:
     topic = OwnTopics.under(settings.topic_prefix).sequences
-    with closing(_reader(settings, topic, "list sequences under `sequences`, and run the connector.")) as reader:
+    with _reading(settings, topic, "list sequences under `sequences`, and run the connector.") as reader:
         return published_values(reader.latest(topic, settled=False).values())
 
 
@@ -52,20 +49,19 @@ def watch_statuses(settings: Settings) -> Iterator[list[Status]]:
         OwnTopics.under(settings.topic_prefix).status,
         "start the connector with `walferry run`, or check `name`.",
     )
-    with closing(_reader(settings, topic, fix)) as reader:
+    with _reading(settings, topic, fix) as reader:
         while statuses := recent_statuses(reader, topic):
             yield statuses
             time.sleep(WATCH_INTERVAL_S)
     raise Fatal(f"The connector {settings.name} has left no status in the last day.", fix)
 
 
-def _reader(settings: Settings, topic: str, fix: str) -> Reader:
-    check_properties(settings)
-    topics = Topics(clients := Clients(settings))
-    topics.reach()
-    if topic not in topics.partition_counts():
-        raise Fatal(f"There is no topic {topic}.", fix)
-    return Reader(clients, topics)
+@contextmanager
+def _reading(settings: Settings, topic: str, fix: str) -> Iterator[Reader]:
+    with kafka_access(settings) as (_, topics, reader):
+        if topic not in topics.partition_counts():
+            raise Fatal(f"There is no topic {topic}.", fix)
+        yield reader
 
 
 def _check_where(settings: Settings, state: TopicState, where: str) -> None:

@@ -13,7 +13,7 @@ from connector.config import Settings
 from connector.core import columns, evolution, keys, resume, selection
 from connector.errors import Fatal, OnlyStandby, Standby, Transient, collecting
 from connector.kafka import stored
-from connector.kafka.client import Clients, check_properties
+from connector.kafka.access import kafka_access
 from connector.kafka.reader import Reader
 from connector.kafka.topics import Topics
 from connector.model import FAILOVER_SINCE, Server, WantedTopic, sql_name
@@ -98,10 +98,7 @@ class Check:
                 raise Fatal(f"{str(error).rstrip('.')}.", fix) from None
 
     def _open_kafka(self) -> None:
-        check_properties(self._settings)
-        topics = Topics(clients := Clients(self._settings))
-        topics.reach()
-        reader, own = self._opened.enter_context(closing(Reader(clients, topics))), self._own
+        (_, topics, reader), own = self._opened.enter_context(kafka_access(self._settings)), self._own
         self._checkpoint = stored.checkpoint(topics, reader, own, settled=False)
         self._states = stored.states(topics, reader, own, settled=False) if self._checkpoint else []
         self._topics, self._reader = topics, reader

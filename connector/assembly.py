@@ -1,0 +1,76 @@
+"""Puts the pipeline's parts together, each with the adapters that it needs. It decides nothing."""
+
+from collections.abc import Callable, Mapping
+from contextlib import closing
+
+from connector.avro import own
+from connector.backfill.feed import Feed
+from connector.backfill.large_values import LargeValues
+from connector.backfill.run import Site
+from connector.backfill.scheduler import Backfills
+from connector.bad_rows import BadRows
+from connector.books import Books
+from connector.core.formats import format_of, own_encoder
+from connector.dispatch import Dispatcher
+from connector.links import Links
+from connector.markers import Markers
+from connector.messages import Messages
+from connector.model import JobProgress
+from connector.overlap import Overlap
+from connector.routing import Router
+from connector.vitals import Vitals
+
+
+def site(links: Links, books: Books, database: str, vitals: Vitals) -> Site:
+    settings, captures, journal, outbox = links.settings, books.captures, books.journal, books.outbox
+    format_, shared = format_of(settings), not settings.postgres.manage_publication
+    letters = encoder(links, links.own.dead_letters, own.DEAD_LETTER) if settings.on_bad_row == "dead_letter" else None
+    vitals.warnings = lambda: [*links.topics.warnings, *captures.absences()]
+    return Site(
+        settings=settings,
+        captures=captures,
+        router=Router(captures, format_, database, links.catalog, links.registry, journal, expects_strangers=shared),
+        outbox=outbox,
+        progress=books.progress,
+        journal=journal,
+        bad_rows=BadRows(letters, outbox, journal, links.topics, links.writer, links.clock, vitals.count_dead_letter),
+        writer=links.writer,
+        reader=links.reader,
+        registry=links.registry,
+        rows=links.rows(),
+        long_rows=links.rows(),
+        clock=links.clock,
+        feed=Feed(links.stream.wake),
+    )
+
+
+def start_backfills(links: Links, site: Site, show: Callable[[list[JobProgress]], None]) -> Backfills:
+    def disconnect() -> None:
+        site.rows.close()
+        site.long_rows.close()
+
+    links.start_feed(links.opened.enter_context(closing(site.feed)), when_idle=disconnect)
+    backfills = links.opened.enter_context(closing(Backfills(site, links.inbox(), links.own, show)))
+    backfills.advance(links.clock.monotonic())
+    return backfills
+
+
+def dispatcher(
+    links: Links, site: Site, backfills: Backfills, overlap: Overlap, database: str, until_lsn: int | None
+) -> Dispatcher:
+    settings, format_, markers, messages = links.settings, site.router.format, None, None
+    native = settings.format == "native"
+    if settings.transaction_events:
+        of_markers = encoder(links, links.own.transaction, format_.transaction)
+        markers = Markers(of_markers, site.outbox, site.progress, shows_prepared=native)
+    if settings.messages:
+        of_messages = encoder(
+            links, links.own.message, format_.message, {} if native else links.topics.partition_counts()
+        )
+        messages = Messages(of_messages, settings.messages, database, site.progress, site.bad_rows.admits_message)
+    large_values = LargeValues(links.opened.enter_context(closing(links.rows())), site.captures, site.progress)
+    return Dispatcher(links.stream, site, backfills, large_values, overlap, markers, messages, until_lsn)
+
+
+def encoder(links: Links, topic: str, schemas: own.Schemas, partitions: Mapping[str, int] = {}) -> own.Encoder:
+    return own_encoder(links.settings, links.registry, topic, schemas, partitions)
