@@ -7,17 +7,20 @@ If we die here: this is memory only, and the next start has the same messages fr
 Shown by tests/simulation and tests/system/test_exactly_once.py.
 """
 
+import logging
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import count
 from typing import Protocol
 
 from connector import pgoutput, ports
 from connector.avro.encode import LACKS_VALUES
-from connector.backfill.large_values import LargeValues, key_of
+from connector.backfill.large_values import QUIET_TRIES, LargeValues, key_of
 from connector.backfill.run import Site
 from connector.backfill.scheduler import Backfills
 from connector.core import drift
 from connector.core.progress import ALREADY_DELIVERED
-from connector.errors import BadKey, Fatal, MalformedMessage
+from connector.errors import BadKey, Busy, Fatal, MalformedMessage
 from connector.markers import Markers
 from connector.messages import SOURCE, Messages
 from connector.model import Lsn, Record, Stamp
@@ -25,6 +28,8 @@ from connector.overlap import Overlap
 from connector.pgoutput import BEGIN, COMMIT, DELETE, INSERT, ROW_HEAD, TAG_AT, TUPLES_AT, UPDATE, XLOG_DATA
 from connector.routing import Route
 from connector.state import Job
+
+log = logging.getLogger(__name__)
 
 BACKLOG_US = 250_000
 
@@ -73,7 +78,9 @@ class Dispatcher:
     def arrived(self, host: Host) -> bool:
         """Whether each transaction that committed before `--until` has been dispatched, and nothing else is to do."""
         past = self._progress.confirm_lsn >= self._until_lsn and not self._progress.in_transaction
-        return self._ended or (past and host.may_end())
+        if arrived := self._ended or (past and host.may_end()):
+            self._overlap.tick(self._clock.monotonic())  # or its report would wait for the next start
+        return arrived
 
     def dispatch(self, messages: list[bytes], host: Host) -> None:
         """The host gets one turn between transactions, if the batch has such a place."""
@@ -126,13 +133,13 @@ class Dispatcher:
 
     def _rows(self, messages: list[bytes], at: int, now: float, host: Host) -> int:
         """Takes the row at `at`, and with it the plain ones of its table that follow. Returns the next place."""
-        outbox, router = self._outbox, self._router
+        outbox = self._outbox
         if outbox.full:
             outbox.make_room(now)
         lsn, oid = ROW_HEAD.unpack_from(messages[at])
         if (ordinal := self._progress.change(lsn)) == ALREADY_DELIVERED:
             return at + 1
-        if not (route := router.routes.get(oid) or router.route(oid, self._stamp.commit_lsn)):
+        if not (route := self._router.routes.get(oid) or self._route(oid, host)):
             return at + 1
         if not (self._markers or self._overlap.is_possible or route.topic in self._backfills.runs):
             stamp, limit = self._stamp, self._harmless_bytes
@@ -145,6 +152,16 @@ class Dispatcher:
                 return stop
         self._change_with_care(route, messages, at, ordinal, host)
         return at + 1
+
+    def _route(self, oid: int, host: Host) -> Route | None:
+        """A commit is streamed before it is visible: for a moment, or while a synchronous standby is away."""
+        for tries in count():
+            with suppress(Busy):
+                return self._router.route(oid, self._stamp)
+            if tries == QUIET_TRIES:
+                log.warning("The stream waits for a transaction with DDL to become visible")
+            host.pause()
+        raise AssertionError
 
     def _change_with_care(self, route: Route, messages: list[bytes], at: int, ordinal: int, host: Host) -> None:
         """For a row that lacks values or may be bad, whose table is being read, or that is to be counted."""
@@ -200,7 +217,7 @@ class Dispatcher:
             truncate = pgoutput.truncate(message)
             if (ordinal := self._progress.change(truncate.lsn)) != ALREADY_DELIVERED:
                 for oid in truncate.oids:
-                    self._truncate(oid, truncate.lsn, ordinal)
+                    self._truncate(oid, truncate.lsn, ordinal, host)
         elif tag == pgoutput.MESSAGE and self._messages:
             self._message(self._messages, pgoutput.logical_message(message), now, host)
         elif tag in (pgoutput.PREPARE, pgoutput.STREAM_PREPARE):
@@ -243,7 +260,7 @@ class Dispatcher:
         if records:
             self._outbox.add(records)
 
-    def _truncate(self, oid: int, lsn: int, ordinal: int) -> None:
+    def _truncate(self, oid: int, lsn: int, ordinal: int, host: Host) -> None:
         if not (capture := self._router.capture(oid)):
             return
         state, deletes = capture.state, self._site.settings.on_truncate == "delete"
@@ -253,7 +270,7 @@ class Dispatcher:
             sweeping = self._backfills.discard_reads(state.topic)
             if deletes:
                 self._site.captures.plan(capture, drift.SWEEP, spared=sweeping)
-        elif deletes and (route := self._router.route(oid, self._stamp.commit_lsn)):
+        elif deletes and (route := self._route(oid, host)):
             records: list[Record] = []
             route.transcoder.truncate(self._stamp_for(route.shape.name), lsn, ordinal, self._now_ms, records)
             self._add(route, records, lsn, ordinal)

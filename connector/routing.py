@@ -18,8 +18,8 @@ from connector.avro.schema import Treatment
 from connector.captures import Capture, Captures
 from connector.core import columns, drift, evolution, keys
 from connector.core.journal import Journal
-from connector.errors import Fatal, Incompatible, MalformedMessage
-from connector.model import Attribute, Column, Identity, Shape, Table
+from connector.errors import Busy, Fatal, Incompatible, MalformedMessage
+from connector.model import Attribute, Column, Identity, Shape, Stamp, Table
 from connector.state import KeyColumn
 
 
@@ -90,8 +90,9 @@ class Router:
             raise MalformedMessage(f"a change came for the relation {oid} before its description")
         return self._captures.find(self._relations[oid].name, oid)
 
-    def route(self, oid: int, commit_lsn: int) -> Route | None:
-        """None if the change is to be left out."""
+    def route(self, oid: int, stamp: Stamp) -> Route | None:
+        """None if the change is to be left out. Raises Busy while the catalog is older than the change."""
+        commit_lsn = stamp.commit_lsn
         if oid in self.routes or commit_lsn < self._left_out.get(oid, 0):
             return self.routes.get(oid)
         if not (capture := self.capture(oid)):
@@ -101,6 +102,8 @@ class Router:
                 name = self._relations[oid].name
                 self._journal.note("table_skipped", name, f"Changes of {name} are left out: it is not in `tables`")
             return None
+        if self._catalog.is_altered_invisibly(oid, stamp.xid or 0):
+            raise Busy
         shape, table = self._shape(self._relations[oid], capture), capture.table
         if table is None or table.shape != shape or self._needs_catalog(shape.identity):
             table = self._catalog.tables([oid], with_partitions=False).get(oid)

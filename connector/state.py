@@ -206,6 +206,8 @@ class Takeover(Frozen):
     until_lsn: int
     """Debezium had stopped by then."""
     marks: dict[int, LastSent]
+    lacks_rows: bool = False
+    """Debezium's snapshot of the table may be unfinished."""
 
 
 class TopicState(Stored):

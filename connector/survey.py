@@ -118,7 +118,9 @@ class Surveyor:
         tables = self._catalog.tables(names, with_partitions=True)
         if tables.keys() != names.keys():
             return self.look(states, first_start=first_start, adopting=adopting)  # one was dropped just now
-        used = self._reader.with_records([choice.topic for choice in choices if choice.topic not in states])
+        takes_over = adopting and not states and self._settings.format == "debezium"
+        unknown = [choice.topic for choice in choices if choice.topic not in states]
+        used = self._ever_written(unknown) if takes_over else self._reader.with_records(unknown)
         messages = [OwnTopics.under(self._settings.topic_prefix).message]
         if first_start and (written := used or self._reader.with_records(messages)):
             raise Gap(
@@ -144,7 +146,7 @@ class Surveyor:
             candidate.earlier = (
                 flowing.get(choice.listed.oid) if choice.listed and not (state and state.captured) else None
             )
-            problems = self._examine(candidate, names, survey)
+            problems = (takes_over and self._leaf_topics(candidate)) or self._examine(candidate, names, survey)
             with collecting(problems):
                 if candidate.table and candidate.fit and choice.by_pattern and not state:
                     columns.check_not_a_copy(candidate.table, candidate.fit.treatments, hiding)
@@ -163,7 +165,7 @@ class Surveyor:
                     self.check_schemas(candidate)
             (survey.refused if problems else survey.candidates).append(candidate)
             # Someone else's new table must not stop the tables that already flow.
-            must_flow = first_start or (adopting and choice.topic in used) or (state and state.captured)
+            must_flow = first_start or takes_over or (adopting and choice.topic in used) or (state and state.captured)
             if problems and choice.by_pattern and not must_flow:
                 survey.skipped[choice.name] = problems[0]
             else:
@@ -248,13 +250,28 @@ class Surveyor:
         key_schema = self._format.first_key_schema(choice.topic, table.shape, names, treatments) if key else None
         return Fit(numbers, treatments, layout, key, key_schema, weak_partition)
 
+    def _ever_written(self, topics: list[str]) -> list[str]:
+        """Also those whose records have expired: their consumers still have the rows."""
+        unwritten = self._topics.never_written(topics)
+        return [topic for topic in topics if topic not in unwritten]
+
+    def _leaf_topics(self, candidate: Candidate) -> list[Fatal]:
+        problems: list[Fatal] = []
+        if table := candidate.table:
+            prefix = self._settings.topic_prefix
+            leaves = {selection.default_topic(prefix, leaf.name): leaf.name for leaf in table.partitions}
+            with collecting(problems):
+                takeover.check_no_leaf_topics(table, [*leaves.values()] if self._ever_written([*leaves]) else [])
+        return problems
+
     def _adopted(self, candidate: Candidate, partitions: int) -> TopicState:
         ends = self._reader.ends(candidate.choice.topic)
         if self._settings.format == "native":
             state = rebinding.adopted(self._first_state(candidate, partitions), ends)
         else:
             first = self._first_state(candidate, partitions, registering=False)
-            state = takeover.adopted(first, ends, self._registry.schema, self._server.present_lsn())
+            key_id, _ = self._registry.latest(f"{first.topic}-key") or (None, None)
+            state = takeover.adopted(first, ends, self._registry.schema, key_id, self._server.present_lsn())
         return state.model_copy(update={"value_schema_id": 0})
 
     def _is_published(self, candidate: Candidate, table: Table) -> bool:

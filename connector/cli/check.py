@@ -53,7 +53,8 @@ def _lines(report: "Report") -> Iterator[str]:
         yield from ("", "Notes", *(f"  - {note}" for note in report.notes))
     yield ""
     count = len(report.problems)
-    yield counted(count, "problem") if count else "No problems. Start with `walferry run`."
+    next_step = "" if report.takes_over else " Start with `walferry run`."
+    yield counted(count, "problem") if count else f"No problems.{next_step}"
     for number, problem in enumerate(report.problems, 1):
         yield f"  {number}. {problem.problem}"
         if number == count or report.problems[number].fix != problem.fix:

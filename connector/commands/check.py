@@ -46,6 +46,7 @@ class Report:
     tables: list[Preview] = field(default_factory=list)
     sql: list[str] = field(default_factory=list)
     acls: list[str] = field(default_factory=list)
+    takes_over: bool = False
 
 
 class Away:
@@ -70,7 +71,6 @@ class Check:
         self._registry: Registry | None = None
         self._checkpoint: Checkpoint | None = None
         self._states: list[TopicState] = []
-        self._takes_over = False
         self._wanted: list[WantedTopic] = selection.own_topics(settings)
 
     def run(self) -> Report:
@@ -155,7 +155,7 @@ class Check:
                 resume.continued(checkpoint, server, slot, publication_exists=publication.read())
         elif slot and settings.format == "debezium" and self._topics and self._registry:
             resume.check_usable(settings.slot, slot, server.database)
-            self._takes_over = True
+            self._report.takes_over = True
             self._report.notes.append(
                 f"The slot {settings.slot} is there already, so this was checked as a takeover. Stop Debezium, and run "
                 "`walferry recover --keep-slot --no-backfill` before `walferry run`."
@@ -170,8 +170,11 @@ class Check:
         report, away = self._report, _away()
         adapters = self._topics or away, self._reader or away, self._registry or away
         surveyor = Surveyor(self._settings, facts, Catalog(connection), publication, *adapters)
-        states, first_start = {state.topic: state for state in self._states}, not (self._checkpoint or self._takes_over)
-        survey = surveyor.look(states, first_start=first_start, adopting=self._takes_over)
+        states, first_start = (
+            {state.topic: state for state in self._states},
+            not (self._checkpoint or self._report.takes_over),
+        )
+        survey = surveyor.look(states, first_start=first_start, adopting=self._report.takes_over)
         report.problems += [*survey.problems, *survey.skipped.values()]
         report.notes += [f"{warning}." for warning in survey.warnings]
         for candidate in (*survey.candidates, *survey.refused):

@@ -24,7 +24,7 @@ from connector.links import Links
 from connector.model import Lsn, Slot, counted
 from connector.patience import Patience
 from connector.state import Checkpoint, Job, JournalEntry, TopicState
-from connector.survey import Survey
+from connector.survey import Candidate, Survey
 
 _CARRIED_OVER = {"serial", "mask_fingerprint", "config_fingerprint", "config_read_ms"}
 
@@ -182,6 +182,10 @@ class Recovery:
             self.say(
                 "  - read no table again. What was written before the slot's position, and is not in Kafka, is lost."
             )
+        lacking = [each.choice for each in survey.candidates if each.table and not _is_in_kafka(each, survey)]
+        if lacking and not self.backfill:
+            names = ", ".join(str(choice.name) for choice in lacking)
+            self.say(f"These are not known to be whole in Kafka, and are backfilled unless `backfill` is off: {names}.")
         if any(each.state and each.state.takeover for each in survey.candidates):
             self.say("Changes that Debezium has sent are skipped where its last records prove that.")
             if self.settings.messages or self.settings.transaction_events:
@@ -201,13 +205,19 @@ class Recovery:
     def _vouch(self, survey: Survey, unpublished: set[int]) -> None:
         """Keeps the watch from taking the new server for so many swapped tables."""
         for each in survey.candidates:
-            state, table, topic = each.state, each.table, each.choice.topic
+            state, table = each.state, each.table
             if not (state and table and each.fit and each.member):
                 continue
-            # A table that is new to Kafka, or to the slot that is kept, is backfilled in any case.
-            if (state.seen or topic in survey.adopted) and table.oid not in unpublished:
+            # A table that is not whole in Kafka, or is new to the slot that is kept, is backfilled in any case.
+            if _is_in_kafka(each, survey) and table.oid not in unpublished:
                 now = drift.see(table, each.fit.layout, each.member.token, each.choice.entry.where, state.seen)
                 each.state = state.model_copy(update={"seen": rebinding.vouched_for(state.seen, now)})
+
+
+def _is_in_kafka(candidate: Candidate, survey: Survey) -> bool:
+    if not (state := candidate.state) or (state.takeover and state.takeover.lacks_rows):
+        return False
+    return bool(state.seen) or candidate.choice.topic in survey.adopted
 
 
 def _plan_mending(captures: Captures) -> None:

@@ -18,7 +18,7 @@ from connector.avro.frame import decode, schema_id_of
 from connector.avro.murmur import partition_of
 from connector.core.formats import are_equivalent
 from connector.errors import Fatal
-from connector.model import Batch, Record, Stamp
+from connector.model import Batch, Record, Stamp, Table, TableName
 from connector.state import LastSent, Takeover, TopicState
 
 CLOCK_SLACK_US = 5_000_000  # commits take their times before their places
@@ -31,16 +31,19 @@ class Standing(Enum):
     NEW = auto()
 
 
-def adopted(state: TopicState, ends: Sequence[Batch], schema_of: SchemaOf, until_lsn: int) -> TopicState:
-    """`ends` has the last records of each partition that has any."""
+def adopted(
+    state: TopicState, ends: Sequence[Batch], schema_of: SchemaOf, registered_key_id: int | None, until_lsn: int
+) -> TopicState:
+    """`ends` has the last records of each partition that has any. If all have expired, the registry tells the key."""
     marks = {end.partition: mark for end in ends if (mark := _mark(state, end, schema_of))}
     if state.key:
-        state = _with_their_keys(state, ends, schema_of)
-    elif any(key for end in ends for key in end.keys):
+        state = _with_their_keys(state, ends, schema_of, registered_key_id)
+    elif any(key for end in ends for key in end.keys) if ends else registered_key_id:
         raise _would_move(state, "has keys, and the table would be captured without", "name their columns in `key`")
     elif marks and marks.keys() != {0}:  # records without a key went to any partition
         marks = {0: max(marks.values(), key=lambda mark: mark.ts_us).model_copy(update={"skips": False})}
-    return state.model_copy(update={"takeover": Takeover(until_lsn=until_lsn, marks=marks)})
+    takeover = Takeover(until_lsn=until_lsn, marks=marks, lacks_rows=_ends_within_a_snapshot(state, ends, schema_of))
+    return state.model_copy(update={"takeover": takeover})
 
 
 def standing(mark: LastSent | None, record: Record, stamp: Stamp, lsn: int, ordinal: int) -> Standing:
@@ -59,12 +62,22 @@ def standing(mark: LastSent | None, record: Record, stamp: Stamp, lsn: int, ordi
     return sent if _name(key, value) in mark.records else Standing.NEW
 
 
-def _with_their_keys(state: TopicState, ends: Sequence[Batch], schema_of: SchemaOf) -> TopicState:
+def _ends_within_a_snapshot(state: TopicState, ends: Sequence[Batch], schema_of: SchemaOf) -> bool:
+    """The rows of one snapshot share their time, and its last row of a table says so."""
+    values = (next(filter(None, reversed(end.values)), None) for end in ends)
+    sources = [_event(state, value, schema_of)["source"] for value in values if value]
+    newest = {each.get("snapshot") for each in sources if each["ts_ms"] == max(other["ts_ms"] for other in sources)}
+    return bool(newest) and newest <= {"first", "first_in_data_collection", "true"}
+
+
+def _with_their_keys(
+    state: TopicState, ends: Sequence[Batch], schema_of: SchemaOf, registered_id: int | None
+) -> TopicState:
     assert state.key
-    last = [(end.partition, end.keys[-1]) for end in ends]
-    if not all(key for _, key in last):
+    last = [end.keys[-1] for end in ends]
+    if not (all(last) and (last or registered_id)):
         raise _would_move(state, "has records without a key", "set `key: []`")
-    schema_id = max(schema_id_of(key) for _, key in last)  # after a change of the key's type, the newer one
+    schema_id = max(map(schema_id_of, last), default=registered_id or 0)  # after a change of the key's type, the newer
     if not (theirs := schema_of(schema_id)):
         raise _would_move(state, "has keys that are not Avro of this registry", "check `schema_registry.url`")
     if not are_equivalent(state.key.avro_schema, theirs):
@@ -131,3 +144,12 @@ def _would_move(state: TopicState, how: str, fix: str) -> Fatal:
         f"The topic {state.topic} {how}. Rows of {state.table} would move to other keys or partitions.",
         f"{fix}, or give the table a new `topic`.",
     )
+
+
+def check_no_leaf_topics(root: Table, leaves: Sequence[TableName]) -> None:
+    """`leaves` are the root's partitions, if Debezium has given any a topic of its own."""
+    if leaves:
+        raise Fatal(
+            f"Debezium sends the changes of {root.name} to its partitions' topics, and those would fall silent.",
+            f"add {root.name} to `exclude_tables`, and list each partition in `tables`: {', '.join(map(str, leaves))}.",
+        )

@@ -73,6 +73,15 @@ _DIGEST = """
     ) AS each_row (id, version)
 """
 
+# The stream carries 32 bits of a transaction's id.
+_IS_ALTERING = """
+    SELECT CASE pg_xact_status((now + ((%s - now + 2147483648) & 4294967295) - 2147483648)::text::xid8)
+        WHEN 'in progress' THEN
+            EXISTS (SELECT FROM pg_locks WHERE relation = %s::oid AND mode = 'AccessExclusiveLock' AND granted
+                     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())) END
+    FROM CAST(pg_snapshot_xmax(pg_current_snapshot())::text AS int8) now
+"""
+
 # Only a type that array_out prints is an array: int2vector and point have an element type too.
 _TYPE = """
     SELECT format_type(t.oid, %s), typname, typdelim, typbasetype, typtypmod,
@@ -106,6 +115,10 @@ class Catalog:
             for ancestor in table.listed.ancestors if table.listed.kind != "p" else ():
                 leaves.setdefault(ancestor, []).append(table)
         return {oid: replace(found[oid], partitions=tuple(leaves.get(oid, ()))) for oid in oids if oid in found}
+
+    def is_altered_invisibly(self, oid: int, xid: int) -> bool:
+        """Whether this streamed transaction has DDL on the table that the catalog does not show yet."""
+        return bool(self._connection.value(_IS_ALTERING, xid, oid))
 
     def column_type(
         self, oid: int, modifier: int, remembered: Mapping[str, ColumnType] = {}, announced: Type | None = None

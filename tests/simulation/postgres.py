@@ -180,6 +180,9 @@ class Catalog(Adapter):
         self.link.call()
         return {oid: TABLES[oid] for oid in oids}
 
+    def is_altered_invisibly(self, oid, xid):
+        return False
+
     def column_type(self, oid, modifier, remembered, announced):
         return TYPES[oid]
 

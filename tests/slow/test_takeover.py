@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 import pytest
+from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions, NewTopic
 
 from connector.sandbox import connect, programs
@@ -136,6 +137,48 @@ def test_a_takeover_that_would_move_keys_is_refused(rig, worker):
     refusal = rig.command("recover", "--keep-slot", "--no-backfill", exit_code=1)
     assert "that Java's partitioner now puts in" in refusal
     assert f"{rig.name}.checkpoint" not in rig.judge.topics()
+
+
+def test_a_snapshot_that_debezium_did_not_finish_is_done_again(rig, worker):
+    load.fill(rig, 20_000)
+    start_debezium(rig, worker, **{"max.batch.size": "100", "max.queue.size": "200", "poll.interval.ms": "1000"})
+    debezium.wait_for_debezium(worker, rig.name, lambda: rig.topic("t") in rig.judge.topics(), "the topic")
+    wait_for(lambda: rig.judge.log_size(rig.topic("t")), "the first rows")
+    worker.process.end()
+    rig.wait_for_free_slot()
+    assert len(debezium.read(rig, rig.topic("t"))) < 20_000
+
+    assert "are backfilled unless `backfill` is off: public.t" in rig.command("recover", "--keep-slot", "--no-backfill")
+    rig.run()
+    assert rig.verify()["public.t"]["outcome"] == "equal"
+
+
+def test_partitions_unfit_tables_and_expired_topics_are_not_passed_over(rig, worker):
+    rig.sql("""CREATE TABLE p (id int PRIMARY KEY) PARTITION BY RANGE (id); CREATE TABLE p1 PARTITION OF p DEFAULT;
+        CREATE TABLE log (v int); CREATE TABLE t (id int PRIMARY KEY, code int NOT NULL UNIQUE);
+        ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO p VALUES (1); INSERT INTO t VALUES (1, 7)""")
+    start_debezium(rig, worker, **{"table.include.list": "", "message.key.columns": "public.t:code"})
+    debezium.wait_for_debezium(worker, rig.name, lambda: rig.topic("t") in rig.judge.topics(), "the topics")
+    rig.sql("INSERT INTO p VALUES (2)")
+    wait_for(lambda: rig.judge.log_size(rig.topic("p1")) == 2, "the change")
+    debezium.stop(worker, rig, rig.name)
+    for deletion in rig.judge.admin.delete_records([TopicPartition(rig.topic("t"), 0, -1)]).values():
+        deletion.result()
+    rig.sql("INSERT INTO p VALUES (3)")
+    imported = rig.config_path.read_text()
+
+    rig.config_path.write_text(imported.replace('["code"]', '["id"]'))
+    refusal = rig.command("recover", "--keep-slot", "--no-backfill", exit_code=1)
+    assert "list each partition in `tables`: public.p1" in refusal
+    assert "public.log has no replica identity" in refusal
+    assert "has the key (code int), and the table would get (id int)" in refusal
+
+    rig.config_path.write_text(imported.replace("tables:", "exclude_tables: [p, log]\ntables:\n  - public.p1"))
+    rig.command("recover", "--keep-slot", "--no-backfill")
+    rig.run()
+    assert [record.key["id"] for record in debezium.read(rig, rig.topic("p1"))][-1] == 3
+    assert debezium.read(rig, rig.topic("t")) == []
+    assert len(rig.journal("takeover")) == 2
 
 
 READER = """

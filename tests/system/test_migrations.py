@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.support.load import fill
+from tests.support.load import absent_standby, fill
 
 
 @pytest.fixture
@@ -103,3 +103,14 @@ def test_a_new_primary_key_under_full_is_noticed_while_running(rig):
     rig.sql("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, v); INSERT INTO t VALUES (2, 2)")
     assert "is now [id, v]" in rig.finish(connector, exit_code=1)
     assert len(rig.events("t")) == 2
+
+
+def test_a_new_key_is_noticed_though_its_commit_is_streamed_before_it_is_visible(rig):
+    fill(rig, 1)
+    rig.sql("ALTER TABLE t REPLICA IDENTITY FULL, ALTER v SET NOT NULL")
+    connector = rig.start()
+    with absent_standby(rig) as commit_invisibly:
+        commit_invisibly("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, v); INSERT INTO t VALUES (2, 2)")
+        rig.wait_for_log(connector, "waits for a transaction with DDL")
+    assert "is now [id, v]" in rig.finish(connector, exit_code=1)
+    assert rig.ops("t") == [("r", {"id": 2})]

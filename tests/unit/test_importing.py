@@ -81,6 +81,14 @@ def test_the_config_loads_and_says_the_same(load):
     assert [any(each.pattern.matches(name) for each in patterns) for name in names] == [True, True, False]
 
 
+def test_case_counts_as_little_as_it_does_for_debezium(load):
+    settings, _ = load(**{"column.exclude.list": "public.Orders.card", "table.exclude.list": "sales.Secrets"})
+    assert (settings.tables[0].table, settings.tables[0].exclude) == ("public.orders", ["card"])
+    assert pattern(settings.exclude_tables[0]).matches(TableName("sales", "secrets"))
+    settings, _ = load(**{"table.include.list": "", "schema.include.list": "Sales"})
+    assert settings.tables[0].pattern.matches(TableName("sales", "a"))
+
+
 def test_a_list_of_schemas_narrows_the_list_of_tables(load):
     settings, _ = load(**{"schema.include.list": "public,sales", "table.exclude.list": ".*_tmp"})
     names = [TableName("audit", "log_1"), TableName("sales", "a_tmp"), TableName("sales", "a")]
@@ -96,6 +104,7 @@ def test_a_list_of_schemas_narrows_the_list_of_tables(load):
         ("time.precision.mode", "structured", True),
         ("column.mask.with.12.chars", "public.orders.name", True),
         ("column.exclude.list", r".*\.ssn", True),
+        ("slot.drop.on.stop", "true", True),
         ("skipped.operations", "none", True),
         ("a.property.of.next.year", "hunter2", True),
         ("heartbeat.interval.ms", "1000", False),

@@ -90,6 +90,9 @@ class Bench:
     def tables(self, oids, with_partitions):
         return {1: self.table}
 
+    def is_altered_invisibly(self, oid, xid):
+        return False
+
     def column_type(self, *_):
         return INT
 

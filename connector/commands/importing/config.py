@@ -61,6 +61,7 @@ def _postgres(properties: Properties) -> Iterator[str]:
         ("publication.name", "publication", "dbz_publication"),
     ):
         yield f"  {ours}: {properties.as_yaml(theirs, properties.take(theirs, default=default))}"
+    properties.insist("slot.drop.on.stop", "false", "stopping Debezium would drop the slot. Set it to false first")
     properties.take(
         "publication.autocreate.mode", "publish.via.partition.root"
     )  # `check` judges the publication itself

@@ -16,13 +16,9 @@ _DOT = r"\\?\."
 def table_lines(properties: Properties, *, backfill: bool) -> Iterator[str]:
     schemas = _valid(properties, "schema.include.list", "schema.whitelist")
     tables = _valid(properties, "table.include.list", "table.whitelist")
-    included = (
-        [_pattern(each) for each in tables] or [_pattern(f"{_grouped(each)}\\..*") for each in schemas] or ["*.*"]
-    )
-    excluded = [_pattern(each) for each in _valid(properties, "table.exclude.list", "table.blacklist")]
-    excluded += [
-        _pattern(f"{_grouped(each)}\\..*") for each in _valid(properties, "schema.exclude.list", "schema.blacklist")
-    ]
+    included = [_name_or_regex(each) for each in tables] or [_whole_schema(each) for each in schemas] or ["*.*"]
+    excluded = [f"/{each}/" for each in _valid(properties, "table.exclude.list", "table.blacklist")]
+    excluded += map(_whole_schema, _valid(properties, "schema.exclude.list", "schema.blacklist"))
     if schemas and tables:
         excluded.append(f"/(?!(?:{'|'.join(schemas)})\\.).*/")
 
@@ -33,6 +29,7 @@ def table_lines(properties: Properties, *, backfill: bool) -> Iterator[str]:
 
     entries: dict[str, dict[str, list[str]]] = {each: {} for each in included}
     for table, setting, columns in _column_settings(properties):
+        table = next((each for each in entries if each.lower() == table.lower()), table)
         entries.setdefault(table, {}).setdefault(setting, []).extend(columns)
     yield "tables:"
     for table, settings in entries.items():
@@ -52,12 +49,12 @@ def _column_settings(properties: Properties) -> Iterator[tuple[str, str, list[st
         table, _, columns = (part.strip() for part in entry.partition(":"))
         names = [name.strip() for name in columns.split(",")]
         if re.fullmatch(f"{_WORD}{_DOT}{_WORD}", table) and all(re.fullmatch(_WORD, name) for name in names):
-            yield _pattern(table), "key", names
+            yield _name_or_regex(table), "key", names
         else:
             properties.refuse("message.key.columns", by_hand.format("key"))
     for entry in properties.take_list("column.exclude.list", "column.blacklist"):
         if parts := re.fullmatch(f"({_WORD}{_DOT}{_WORD}){_DOT}({_WORD})", entry):
-            yield _pattern(parts[1]), "exclude", [parts[2].replace("\\", "")]
+            yield _name_or_regex(parts[1]), "exclude", [parts[2].replace("\\", "")]
         else:
             properties.refuse("column.exclude.list", by_hand.format("exclude"))
 
@@ -73,12 +70,12 @@ def _valid(properties: Properties, *names: str) -> list[str]:
     return valid
 
 
-def _grouped(regex: str) -> str:
-    return regex if re.fullmatch(_WORD, regex) else f"(?:{regex})"
+def _whole_schema(regex: str) -> str:
+    return rf"/{regex if re.fullmatch(_WORD, regex) else f'(?:{regex})'}\..*/"
 
 
-def _pattern(regex: str) -> str:
-    """A plain name stays one, so that its absence is noticed. People seldom escape its dot."""
-    if parts := re.fullmatch(rf"\^?({_WORD})(?:{_DOT}({_WORD})|{_DOT}\.\*)\$?", regex):
-        return f"{parts[1]}.{parts[2] or '*'}".replace("\\", "")
+def _name_or_regex(regex: str) -> str:
+    """A plain name stays one, so that its absence is noticed, also if its case is wrong. Its dot is seldom escaped."""
+    if parts := re.fullmatch(rf"\^?({_WORD}){_DOT}({_WORD})\$?", regex):
+        return f"{parts[1]}.{parts[2]}".replace("\\", "")
     return f"/{regex}/"
