@@ -4,7 +4,9 @@ import re
 from pathlib import Path
 
 import pytest
+import typer
 
+from connector.cli import app
 from connector.config import ConfigFile
 from connector.config.file import known_paths
 from connector.config.settings import Settings
@@ -36,3 +38,13 @@ def test_links_lead_somewhere():
             if anchor:
                 headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
                 assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_page_of_commands_has_each_command_with_each_of_its_flags():
+    headings = dict(re.findall(r"^## `walferry (\S+) ?(.*)`", (ROOT / "docs/commands.md").read_text(), re.MULTILINE))
+    commands = typer.main.get_command(app).commands
+    flags = {
+        name: {min(each.opts, key=len) for each in command.params if each.opts[0].startswith("-")}
+        for name, command in commands.items()
+    }
+    assert {name: set(re.findall(r"(?<=\[)-[\w-]+", usage)) for name, usage in headings.items()} == flags
