@@ -1,4 +1,4 @@
-"""The ceiling for Python: pgoutput's row messages go to Kafka undecoded, in transactions, until it is killed.
+"""A yardstick: pgoutput's row messages go to Kafka undecoded, in transactions, until it is killed.
 
 A delete is sent twice, in place of its tombstone, so that the counts of records match.
 """

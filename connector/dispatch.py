@@ -159,7 +159,7 @@ class Dispatcher:
             with suppress(Busy):
                 return self._router.route(oid, self._stamp)
             if tries == QUIET_TRIES:
-                log.warning("The stream waits for a transaction with DDL to become visible")
+                log.warning("The stream waits for a transaction with DDL to become visible, as when a standby is away")
             host.pause()
         raise AssertionError
 

@@ -252,12 +252,13 @@ class Surveyor:
 
     def _ever_written(self, topics: list[str]) -> list[str]:
         """Also those whose records have expired: their consumers still have the rows."""
-        unwritten = self._topics.never_written(topics)
-        return [topic for topic in topics if topic not in unwritten]
+        found = self._reader.with_records(topics)
+        emptied = set(topics) - set(found) - self._topics.never_written(topics)  # or all that they got was aborted
+        return found + [t for t in emptied if any(span.start for span in self._reader.spans(t, settled=True).values())]
 
     def _leaf_topics(self, candidate: Candidate) -> list[Fatal]:
         problems: list[Fatal] = []
-        if table := candidate.table:
+        if (table := candidate.table) and not self._publication.goes_via_root:
             prefix = self._settings.topic_prefix
             leaves = {selection.default_topic(prefix, leaf.name): leaf.name for leaf in table.partitions}
             with collecting(problems):

@@ -46,7 +46,7 @@ def events(
             if not framed:
                 return None
             if not (schema_id := schema_id_of(framed)):
-                raise Fatal("A record is not Avro, so Walferry did not write it.", "look for another producer.")
+                raise ValueError("it has no frame")
             return fastavro.schemaless_reader(io.BytesIO(framed[FRAME_BYTES:]), schema(schema_id), None)
 
         own = OwnTopics.under(settings.topic_prefix)
@@ -66,7 +66,12 @@ def events(
                 yield None
             else:
                 place = message.topic() or "", message.partition() or 0, message.offset() or 0
-                yield Event(*place, decode(message.key()), decode(message.value()))
+                try:
+                    event = Event(*place, decode(message.key()), decode(message.value()))
+                except (ValueError, EOFError, IndexError):
+                    log.warning("%s, partition %d, offset %d is not Avro, so another producer wrote it", *place)
+                else:
+                    yield event
 
 
 def _tables_topics(states: list[TopicState], table: str | None) -> list[str]:

@@ -130,7 +130,8 @@ class Health:
         if pulse.kafka_wait_s >= STUCK_AFTER_S:
             return "stuck", f"Kafka has not acknowledged a transaction for {pulse.kafka_wait_s:.0f} s"
         if pulse.standstill_s >= STUCK_AFTER_S:
-            return "stuck", f"The stream has waited {pulse.standstill_s:.0f} s for a table or the registry"
+            causes = "a table, a synchronous standby or the registry"
+            return "stuck", f"The stream has waited {pulse.standstill_s:.0f} s for {causes}"
         if probe and probe.waits_for_standby and now - self._advanced_at >= STUCK_AFTER_S:
             return "stuck", "PostgreSQL waits for a standby that synchronized_standby_slots names"
         return "streaming" if now - self._flowed_at < IDLE_AFTER_S else "idle", None

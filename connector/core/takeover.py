@@ -63,11 +63,11 @@ def standing(mark: LastSent | None, record: Record, stamp: Stamp, lsn: int, ordi
 
 
 def _ends_within_a_snapshot(state: TopicState, ends: Sequence[Batch], schema_of: SchemaOf) -> bool:
-    """The rows of one snapshot share their time, and its last row of a table says so."""
+    """The rows of one snapshot share their time, and its last row of a table says so, unless it is incremental."""
     values = (next(filter(None, reversed(end.values)), None) for end in ends)
     sources = [_event(state, value, schema_of)["source"] for value in values if value]
     newest = {each.get("snapshot") for each in sources if each["ts_ms"] == max(other["ts_ms"] for other in sources)}
-    return bool(newest) and newest <= {"first", "first_in_data_collection", "true"}
+    return bool(newest) and newest <= {"first", "first_in_data_collection", "true", "incremental"}
 
 
 def _with_their_keys(
@@ -75,7 +75,10 @@ def _with_their_keys(
 ) -> TopicState:
     assert state.key
     last = [end.keys[-1] for end in ends]
-    if not (all(last) and (last or registered_id)):
+    if not (last or registered_id):
+        how = "has only expired records, and no key schema in the registry"
+        raise _would_move(state, how, "check `schema_registry.url`. If its records had no key, set `key: []`")
+    if not all(last):
         raise _would_move(state, "has records without a key", "set `key: []`")
     schema_id = max(map(schema_id_of, last), default=registered_id or 0)  # after a change of the key's type, the newer
     if not (theirs := schema_of(schema_id)):

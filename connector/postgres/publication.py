@@ -169,6 +169,10 @@ class Publication:
         return f"CREATE PUBLICATION {sql_name(self._name)} FOR TABLE\n    {listed}\n    WITH ({self._options()});"
 
     @property
+    def goes_via_root(self) -> bool:
+        return bool(self._found and self._found.row["pubviaroot"])
+
+    @property
     def is_ours(self) -> bool:
         return bool(self._managed and self._found and self._found.comment == self._mark)
 

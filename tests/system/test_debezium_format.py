@@ -3,6 +3,8 @@
 import json
 
 import pytest
+from confluent_kafka import Producer
+from confluent_kafka.admin import NewTopic
 from confluent_kafka.schema_registry import Schema
 
 from tests.support import debezium, load
@@ -118,3 +120,22 @@ def test_import_debezium_exits_1_if_consumers_would_notice(rig):
 
     (file := rig.config_path.with_suffix(".json")).write_text(json.dumps(properties | {"transforms": "unwrap"}))
     assert "transforms is not honoured, and consumers" in rig.command("import-debezium", file, exit_code=1)
+
+
+@pytest.mark.any_postgres
+def test_a_topic_whose_records_were_all_aborted_is_not_taken_for_whole(rig):
+    load.fill(rig, 50)
+    rig.sql("CREATE PUBLICATION theirs FOR TABLE t")
+    rig.sql(f"SELECT pg_create_logical_replication_slot('{rig.name}', 'pgoutput')")
+    rig.configure(postgres={"publication": "theirs", "manage_publication": False})
+    rig.judge.admin.create_topics([NewTopic(rig.topic("t"), 1, 1)])[rig.topic("t")].result()
+    producer = Producer({"bootstrap.servers": rig.sandbox.kafka.address, "transactional.id": f"{rig.name}-theirs"})
+    producer.init_transactions()
+    producer.begin_transaction()
+    producer.produce(rig.topic("t"), b"a row", b"its key")
+    producer.flush()
+    producer.abort_transaction()
+
+    assert "are backfilled unless" in rig.command("recover", "--keep-slot", "--no-backfill")
+    rig.run()
+    assert len(read(rig, "t")) == 50

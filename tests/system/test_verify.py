@@ -217,3 +217,15 @@ def test_tables_that_cannot_be_compared_are_never_passed_over(rig):
     rig.sql("CREATE TABLE new (id int PRIMARY KEY); CREATE TABLE unfit (v int)")
     outcomes = {table.removeprefix("public."): each["outcome"] for table, each in rig.verify(exit_code=1).items()}
     assert outcomes == {"t": "equal", **dict.fromkeys(("dropped", "new", "unfit"), "unverified")}
+
+
+@pytest.mark.any_postgres
+def test_tail_names_another_producers_record_and_goes_on(rig):
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY)")
+    rig.run()
+    forge(rig, "t", b"junk", b"not Avro", 0)
+    rig.sql("INSERT INTO t VALUES (42)")
+    rig.run()
+    tail = rig.spawn("--from-beginning", command="tail")
+    rig.wait_for_log(tail, "id=42")
+    assert "partition 0, offset 0 is not Avro" in rig.stop(tail)
