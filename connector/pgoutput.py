@@ -22,7 +22,7 @@ BEGIN_PREPARE, PREPARE, COMMIT_PREPARED, ROLLBACK_PREPARED = b"bPKr"
 
 # XLogData is 'w', WALStart, the end of WAL and the send time. pgoutput's tag follows.
 TAG_AT = 25
-ROW_HEAD = struct.Struct(">xQ17xI")  # WALStart, the relation's OID
+ROW_HEAD = struct.Struct(">xq17xI")  # WALStart (signed, so that one beyond a long is out of order), the OID
 TUPLES_AT = ROW_HEAD.size
 # Between Stream Start and Stream Stop, a subtransaction's id follows the tag.
 XID_AT, XID_END = TAG_AT + 1, TAG_AT + 5

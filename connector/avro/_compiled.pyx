@@ -133,7 +133,7 @@ cdef class Transcoder:
                 break
             head = message
             lsn = big_endian(head + 1)
-            if first and (head[0] != b"w" or memcmp(head + OID_AT, first + OID_AT, 4) or lsn < last_lsn):
+            if lsn < last_lsn or first and (head[0] != b"w" or memcmp(head + OID_AT, first + OID_AT, 4)):
                 break
             if first:
                 ordinal = last_ordinal + 1 if lsn == last_lsn else 0

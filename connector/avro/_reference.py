@@ -92,10 +92,11 @@ class Transcoder:
         for message in messages[start:]:
             if not pgoutput.TUPLES_AT <= len(message) <= bytes_max:
                 break
-            lsn = int.from_bytes(message[1:9], signed=True)
+            if (lsn := int.from_bytes(message[1:9], signed=True)) < last_lsn:
+                break
             if at > start:
                 is_alike = message[0] == pgoutput.XLOG_DATA and message[_OID] == messages[start][_OID]
-                if not is_alike or lsn < last_lsn or len(out) >= records_max:
+                if not is_alike or len(out) >= records_max:
                     break
                 ordinal = last_ordinal + 1 if lsn == last_lsn else 0
             records: list[Record] = []

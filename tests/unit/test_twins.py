@@ -87,6 +87,7 @@ def test_a_run_of_plain_rows_is_counted_as_progress_counts_and_ends_before_any_o
     for other in (*(wire.xlog(40, each) for each in others), plain[0], b"k" + plain[-1][1:], b""):
         stop, _, lsn, ordinal, records = twins.agree_on_plain([*plain, other, plain[-1]], bytes_max=300)
         assert (stop, lsn, ordinal, records) == (6, 30, 2, one_by_one)
+    assert twins.agree_on_plain([wire.xlog(2**63, wire.insert(1, [b"k", b"v"]))]) == (0, 0, 0, 0, [])
     assert twins.agree_on_plain(plain, ordinal=7, records_max=2)[::3] == (2, 8)
 
 
