@@ -38,7 +38,7 @@ class Host(Protocol):
     """What the dispatcher asks of the pipeline in the middle of a batch."""
 
     def between_transactions(self) -> None: ...
-    def pause(self) -> None: ...
+    def pause(self, waits_for: str) -> None: ...
     def may_end(self) -> bool: ...
 
 
@@ -160,7 +160,7 @@ class Dispatcher:
                 return self._router.route(oid, self._stamp)
             if tries == QUIET_TRIES:
                 log.warning("The stream waits for a transaction with DDL to become visible, as when a standby is away")
-            host.pause()
+            host.pause("a transaction with DDL to become visible, as when a synchronous standby is away")
         raise AssertionError
 
     def _change_with_care(self, route: Route, messages: list[bytes], at: int, ordinal: int, host: Host) -> None:

@@ -79,7 +79,7 @@ class Pipeline:
         for chore in self._chores:
             chore(now)
 
-    def pause(self) -> None:
+    def pause(self, waits_for: str) -> None:
         """While one change cannot be completed. It is counted already, so its transaction must not be cut."""
         self._attend()
         if self._outbox.has_whole_transactions:

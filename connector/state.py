@@ -239,6 +239,8 @@ class TopicState(Stored):
     """Why the table is not flowing, as the journal was told."""
     jobs: tuple[Job, ...] = ()
     takeover: Takeover | None = None
+    live_offsets: dict[int, tuple[int, ...]] = {}
+    """By partition, where the next sweep must read: the starts and ends of spans, and last an open start."""
 
     def record(self, topics: OwnTopics) -> Record:
         return topics.tables, self.to_json(), self.topic.encode(), 0

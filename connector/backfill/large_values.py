@@ -52,7 +52,7 @@ class LargeValues:
         self._fetched = None
 
     def fetch(
-        self, route: Route, xid: int, message: bytes, later: Iterable[bytes], pause: Callable[[], None]
+        self, route: Route, xid: int, message: bytes, later: Iterable[bytes], pause: Callable[[str], None]
     ) -> dict[int, bytes | None]:
         """The values that the message lacks, by their places. Those of `later` messages are read with them."""
         if not route.plan.key:
@@ -66,7 +66,7 @@ class LargeValues:
                     if self._rows.is_durable(known.snapshot.high_lsn):
                         self._durable_lsn = known.snapshot.high_lsn
                     else:
-                        pause()
+                        pause("the WAL to be flushed")
                 return known.rows[key]
             try:
                 with self._rows.reading(route.shape.oid) as reading:
@@ -81,7 +81,7 @@ class LargeValues:
                 obstacle = "a lock"
             if tries == QUIET_TRIES:
                 log.warning("To complete a row of %s, the stream waits for %s", route.capture.state.table, obstacle)
-            pause()
+            pause(obstacle)
         raise AssertionError
 
     def _read(self, route: Route, reading: ports.Reading, wants: list[tuple[Key, frozenset[int]]]) -> _Fetched:

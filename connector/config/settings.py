@@ -153,6 +153,8 @@ class ColumnSettings(Section):
     """`text` carries PostgreSQL's text as a string. `millis` carries a timestamp in milliseconds."""
     mask: Literal["hash"] | None = None
     """`hash` carries only the HMAC-SHA256 of the value, under `mask_secret`."""
+    publish: bool = False
+    """True publishes a generated column though it is computed from an excluded or masked one."""
     accept_type: Text | None = None
     """Lets the column change to this type, though its values then mean something else to a reader."""
 
@@ -261,7 +263,9 @@ class Settings(Section):
     ]
     """The tables to capture: names, patterns, or entries with settings."""
     exclude_tables: list[TablePattern] = []
-    """Names or patterns to leave out of the patterns in `tables`."""
+    """Names or patterns to leave out of the patterns in `tables`, and of their descendants."""
+    include_descendants: bool = True
+    """Also capture the tables that inherit from a captured one, each in a topic of its own."""
     mask_secret: Annotated[SecretStr, Field(min_length=1)] | None = None
     """The key of `mask: hash`. It cannot change later."""
     sequences: Annotated[list[TablePattern], _wrapped_string(lambda text: [text], str | list[str])] = []
@@ -352,6 +356,8 @@ class Settings(Section):
     def _check_column(self, path: SettingPath, column: ColumnSettings, *, excluded: bool) -> None:
         if excluded:
             raise BadSetting(path, "is also in `exclude`.", "remove it from one of them.")
+        if column.mask and column.publish:
+            raise BadSetting((*path, "publish"), "has no effect on a masked column.", "remove it.")
         if column.mask and column.as_:
             raise BadSetting((*path, "as"), "has no effect on a masked column.", "remove it.")
         if column.as_ == "millis" and self.format == "debezium":
