@@ -11,7 +11,7 @@ from typing import Any, get_args
 
 from connector.config.settings import HttpSettings
 from connector.errors import BadSetting
-from connector.status import State, Status
+from connector.status import State, Status, TableProblemKind
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +71,17 @@ def metric_families(status: Status) -> Iterator[Any]:
     )
     estimates: dict[str, float | None] = {job.job: job.estimate for job in status.jobs}
     yield family(GaugeMetricFamily, "task_rows_estimate", "Its rows at the end", estimates, "task")
+
+    counts: dict[str, float | None] = dict.fromkeys(get_args(TableProblemKind), 0)
+    counts.update(status.table_problem_counts)
+    yield family(GaugeMetricFamily, "table_problems", "Problems of single tables, by kind", counts, "kind")
+    named = GaugeMetricFamily(
+        "walferry_table_problem", "1 for each problem that the status names", labels=["connector", "table", "kind"]
+    )
+    # A table can have two problems of one kind, and Prometheus takes a series only once.
+    for table, kind in sorted({(problem.table, problem.kind) for problem in status.tables}):
+        named.add_metric([status.name, table, kind], 1)
+    yield named
 
 
 def serve_endpoints(settings: HttpSettings, latest: Callable[[], Status]) -> None:

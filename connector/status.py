@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from connector.state import Frozen, Stored
 
 INTERVAL_S = 5.0
@@ -10,6 +12,7 @@ SILENT_AFTER_S = 3 * INTERVAL_S + 5
 State = Literal[
     "starting", "waiting", "standing_by", "streaming", "idle", "stuck", "retrying", "stopped", "failed", "gap"
 ]
+TableProblemKind = Literal["skipped", "suspended", "dropped", "waiting", "blocks_writes", "incomplete", "unreadable"]
 
 
 class SlotStatus(Frozen):
@@ -46,6 +49,17 @@ class JobStatus(Frozen):
     waits_for: str | None
 
 
+class TableProblem(Frozen):
+    """What keeps one table's topic from following the table, or what harms the table's writers."""
+
+    table: str
+    """As schema.table."""
+    kind: TableProblemKind
+    """Later releases may add kinds."""
+    message: str
+    """The cause, and the fix where there is one."""
+
+
 class Counts(Frozen):
     """Since the process started."""
 
@@ -78,6 +92,10 @@ class Status(Stored):
     jobs: tuple[JobStatus, ...]
     counts: Counts
     warnings: tuple[str, ...]
+    tables: tuple[TableProblem, ...] = ()
+    """The problems of single tables: at most 50 of them."""
+    table_problem_counts: dict[str, int] = Field(default={})
+    """How many problems there are of each kind, with those that `tables` has no room for. An absent kind has none."""
 
     @property
     def has_ended(self) -> bool:
