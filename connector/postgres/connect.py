@@ -66,6 +66,7 @@ LOCKED_OR_RENAMED = ("55P03", "40P01", "42P01", "3F000")
 
 class Connection(psycopg.Connection[tuple[Any, ...]]):
     money_digits: int
+    own_search_path: str  # what the server, the database, the role or the DSN gave the session, before ours
 
     def wait(self, gen: abc.PQGen[abc.RV], interval: float = 0.1, timeout: float | None = None) -> abc.RV:
         # A connection that swallows traffic would otherwise hold a query for ever.
@@ -231,7 +232,9 @@ def _check_direct(connection: Connection) -> None:
 def _prepare(connection: Connection, *, for_transaction: bool) -> None:
     if connection.version < VERSION_MIN:
         raise Fatal(f"This is PostgreSQL {connection.version}.", f"upgrade to {VERSION_MIN} or later.")
-    connection.money_digits = connection.value("SELECT pg_catalog.scale(1::pg_catalog.money::numeric)")
+    connection.money_digits, connection.own_search_path = connection.rows(
+        "SELECT pg_catalog.scale(1::pg_catalog.money::numeric), pg_catalog.current_setting('search_path')"
+    )[0]
     wanted = SPELLING | _CONDUCT
     connection.rows(
         "SELECT pg_catalog.set_config(name, value, %s)"
