@@ -1,16 +1,13 @@
 """/metrics, /healthz and /readyz, all from the latest status. They change nothing, and show no reason or secret."""
 
 import logging
-import socket
-import socketserver
-import threading
 import time
 from collections.abc import Callable, Iterator
-from http.server import BaseHTTPRequestHandler
 from typing import Any, get_args
 
 from connector.config.settings import HttpSettings
 from connector.errors import BadSetting
+from connector.http_server import Answer, serve
 from connector.status import State, Status, TableProblemKind
 
 log = logging.getLogger(__name__)
@@ -89,40 +86,29 @@ def serve_endpoints(settings: HttpSettings, latest: Callable[[], Status]) -> Non
         return
     host, _, port = settings.listen.rpartition(":")
 
-    class Server(socketserver.ThreadingTCPServer):
-        address_family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
-        allow_reuse_address = daemon_threads = True
+    scraped: tuple[Status, Answer] | None = None
 
-        def handle_error(self, request: Any, client_address: Any) -> None:
-            """A client that hangs up is not our news."""
-
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 10
-
-        def do_GET(self) -> None:
-            code, content_type, body = _answer(self.path.partition("?")[0], latest())
-            self.send_response(code)
-            self.send_header("Content-Type", content_type)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, *_: Any) -> None:
-            """Probes would fill the log."""
+    def answer(path: str) -> Answer:
+        nonlocal scraped
+        status = latest()
+        if path != "/metrics":
+            return _answer(path, status)
+        # Made once for each status, so that a flood of scrapes shares one body and delays no probe.
+        if scraped is None or scraped[0] is not status:
+            scraped = status, _answer(path, status)
+        return scraped[1]
 
     try:
-        server = Server((host.strip("[]"), int(port)), Handler)
+        serve(host.strip("[]"), int(port), answer)
     except OSError as error:
         problem = f"cannot listen on {settings.listen}: {error.strerror}."
         if "listen" in settings.model_fields_set:
             raise BadSetting(("http", "listen"), problem, "choose another address, or null for none.") from None
         # Nobody asked for this address, and a second connector on the machine should still run.
         log.warning("There are no metrics: Walferry %s Set `http.listen`", problem)
-    else:
-        threading.Thread(target=server.serve_forever, args=[60], name="http", daemon=True).start()
 
 
-def _answer(path: str, status: Status) -> tuple[int, str, bytes]:
+def _answer(path: str, status: Status) -> Answer:
     if path == "/metrics":
         # Imported at the first request, since a start should not wait for it.
         from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
