@@ -7,11 +7,14 @@ from typing import Any, get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from connector.config import references
-from connector.config.document import SIZE_BYTES_MAX, BadYaml, Document
+from connector.config import patterns, references
+from connector.config.document import BadYaml, Document
+from connector.config.limits import FILE_BYTES_MAX
 from connector.config.settings import Section, Settings
 from connector.errors import BadSetting, BadUsage, Fatal, Problems, SettingPath, nearest
+from connector.model import counted
 
+_MISTAKES_SHOWN_MAX = 50
 _EXPECTED = {
     "model_type": "a mapping of settings, each as `name: value`",
     "dict_type": "a mapping, each entry as `name: value`",
@@ -29,7 +32,7 @@ class ConfigFile:
         self.path = path
         try:
             with path.open("rb") as file:
-                self._document = Document(file.read(SIZE_BYTES_MAX + 1))
+                self._document = Document(file.read(FILE_BYTES_MAX + 1))
         except OSError as error:
             raise BadUsage(f"Cannot read {path}: {error.strerror}.", "name the config file with -c.") from None
         except BadYaml as error:
@@ -38,11 +41,13 @@ class ConfigFile:
     def settings(self) -> Settings:
         """The settings, with the environment and referenced files as they are now."""
         try:
-            return Settings.model_validate(references.expand(self._document.values or {}, self.path.parent))
+            values = references.expand(self._document.values or {}, self.path.parent)
+            patterns.check_cost(dict(_pattern_texts(values)))
+            return Settings.model_validate(values)
         except BadSetting as error:
             raise self.located(error) from None
         except ValidationError as error:
-            raise self.located(Problems(_mistakes(error.errors()))) from None
+            raise self.located(Problems(_mistakes(error.errors(include_url=False, include_input=False)))) from None
 
     def located(self, error: Fatal) -> Fatal:
         """The same error, with file, line and path in front of each bad setting."""
@@ -62,7 +67,22 @@ def _dotted(path: SettingPath) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
 
 
+def _pattern_texts(values: Any) -> Iterator[tuple[SettingPath, str]]:
+    """From values that are not validated yet, and so may have any shape."""
+    if not isinstance(values, dict):
+        return
+    for setting in ("tables", "exclude_tables", "sequences"):
+        entries = values.get(setting)
+        for at, entry in enumerate(entries if isinstance(entries, list) else [entries]):
+            text = entry.get("table") if isinstance(entry, dict) else entry
+            if isinstance(text, str):
+                yield (setting, at), text
+
+
 def _mistakes(errors: list[ErrorDetails]) -> list[Fatal]:
+    if (unshown := len(errors) - _MISTAKES_SHOWN_MAX) > 0:
+        more = BadSetting((), f"has {counted(unshown, 'more mistake')}.", "mend those above, and try again.")
+        return [*_mistakes(errors[:_MISTAKES_SHOWN_MAX]), more]
     # A mistyped name is one mistake, though it also leaves the right name missing.
     meant = {_meant(error["loc"]) for error in errors if error["type"] == "extra_forbidden"}
     return [_mistake(error) for error in errors if not (error["type"] == "missing" and error["loc"] in meant)]
@@ -81,9 +101,11 @@ def _mistake(error: ErrorDetails) -> BadSetting:
         return BadSetting(path, "is not a setting here.", f"did you mean `{_dotted(meant)}`? Check the indentation.")
     if kind == "missing":
         return BadSetting(path, "is required.", "add it.")
-    if kind == "value_error":
+    if kind == "value_error" and ". " in str(error["ctx"]["error"]):  # ours have a problem and a fix
         problem, _, fix = str(error["ctx"]["error"]).rpartition(". ")
         return BadSetting(path, f"{problem}.", f"{fix[0].lower()}{fix[1:]}.")
+    if kind == "value_error":
+        return BadSetting(path, "has a value that is not allowed.", "check it against docs/configuration.md.")
     if kind in ("too_short", "string_too_short"):
         return BadSetting(path, "is empty.", "give it a value.")
     if kind in _EXPECTED:

@@ -44,7 +44,7 @@ FIXED_CLIENT_PROPERTIES = {
 def _matching(regex: str, rule: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(regex, text):
-            raise ValueError(f"{text!r} is not allowed. Use {rule}")
+            raise ValueError(f"{text[:300]!r} is not allowed. Use {rule}")
         return text
 
     return AfterValidator(check)
@@ -63,16 +63,16 @@ def _comma_separated(value: Any) -> Any:
 
 
 def _broker(address: str) -> str:
-    parts = re.fullmatch(r"(\w+://)?(\[[0-9a-fA-F:]+\]|[\w.-]+)(:(\d+))?", address)
+    parts = re.fullmatch(r"(\w+://)?(\[[0-9a-fA-F:]+\]|[\w.-]+)(:(\d{1,5}))?", address)
     if not parts or not 0 < int(parts[4] or 9092) < 65536:
-        raise ValueError(f"{address!r} is not a broker's address. Write host:port")
+        raise ValueError(f"{address[:300]!r} is not a broker's address. Write host:port")
     return address
 
 
 def _listen_address(address: str) -> str:
-    parts = re.fullmatch(r"(\[[0-9a-fA-F:]+\]|[\w.-]*):(\d+)", address)
+    parts = re.fullmatch(r"(\[[0-9a-fA-F:]+\]|[\w.-]*):(\d{1,5})", address)
     if not parts or not 0 < int(parts[2]) < 65536:
-        raise ValueError(f"{address!r} is not an address. Write host:port, such as 0.0.0.0:9187")
+        raise ValueError(f"{address[:300]!r} is not an address. Write host:port, such as 0.0.0.0:9187")
     return address
 
 
@@ -91,8 +91,8 @@ def _registry_url(urls: str) -> str:
 def _size(value: Any) -> Any:
     try:
         return TypeAdapter(ByteSize).validate_python(value)
-    except ValueError:
-        raise ValueError(f"{value!r} is not a size. Write it as 500MB, 20GiB or a number of bytes") from None
+    except (ValueError, OverflowError):
+        raise ValueError(f"{value!r:.300} is not a size. Write it as 500MB, 20GiB or a number of bytes") from None
 
 
 def _wrapped_string(wrap: Callable[[str], Any], accepted: Any) -> BeforeValidator:
@@ -317,9 +317,9 @@ class Settings(Section):
             if reason := FIXED_CLIENT_PROPERTIES.get(name.removeprefix("topic.")):
                 raise BadSetting(("kafka", "client", name), f"cannot be set: {reason}.", "remove it.")
         for name in ("batch.size", "message.max.bytes", "transaction.timeout.ms"):  # Walferry reckons with these itself
-            if not self.kafka.client.get(name, "0").isdecimal():
+            if not re.fullmatch("[0-9]{1,10}", self.kafka.client.get(name, "0")):
                 raise BadSetting(
-                    ("kafka", "client", name), "is not a whole number.", "write digits only, with no unit."
+                    ("kafka", "client", name), "is not a whole number.", "write up to ten digits, with no unit."
                 )
         if self.messages and self.postgres.streaming and "streaming" in self.postgres.model_fields_set:
             raise BadSetting(
@@ -349,8 +349,9 @@ class Settings(Section):
                     "needs `postgres.manage_publication`.",
                     "have the publication's owner put the filter there. Backfills then follow it.",
                 )
+            excluded = set(entry.exclude)
             for name, column in entry.columns.items():
-                self._check_column((*path, "columns", name), column, excluded=name in entry.exclude)
+                self._check_column((*path, "columns", name), column, excluded=name in excluded)
         return self
 
     def _check_column(self, path: SettingPath, column: ColumnSettings, *, excluded: bool) -> None:

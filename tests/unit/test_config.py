@@ -50,6 +50,7 @@ def test_defaults_follow_the_name(load):
         "\ufeff" + GOOD,
         GOOD.replace("\n", "\r\n"),
         GOOD.replace("\n", "\r\n").encode("utf-16"),
+        ("\ufeff# a comment\n" + GOOD).encode("utf-16-be"),
         GOOD.rstrip(),
         f"---\n{GOOD}---\n",
         GOOD.replace("500", '"500"'),
@@ -57,6 +58,7 @@ def test_defaults_follow_the_name(load):
         GOOD.replace("[id, line]", "id, line"),
         GOOD.replace("kafka:\n", "kafka:\n  client:\n  topics: ~\n"),
         GOOD.replace("    key: [id, line]", "    <<: {key: [id, line]}"),
+        GOOD.replace("    key: [id, line]", "    <<: [{key: [id, line], table: other}, {key: [id]}]"),
     ],
 )
 def test_files_as_people_save_them(load, content):
@@ -112,6 +114,14 @@ def test_references_are_expanded_anew_each_time(tmp_path, monkeypatch):
         ("007", "[hunter2]", ["w.yaml:4: postgres.password:", "a single value"]),
         ("007", '"hunter2', ["w.yaml:4:", "not valid YAML"]),
         ("  dsn", "\tdsn", ["w.yaml:3:", "tab"]),
+        ("    key: [id, line]", "    <<:\n      kye: a", ["w.yaml:9: tables[1].kye:"]),
+        ("    key: [id, line]", "    <<: {}\n    key: a\n    key: b", ["w.yaml:10: tables[1].key: is set twice"]),
+        ("    key: [id, line]", "    <<: hunter2", ["w.yaml:8:", "cannot merge"]),
+        ("007", '"hunter2\\ud800"', ["w.yaml:4: postgres.password:", "not valid Unicode"]),
+        ("007", '"hunter2\\UFFFFFFFF"', ["w.yaml:4:", "bad escape"]),
+        ("007", "hunter2\x01", ["w.yaml:4:", "a character that YAML forbids"]),
+        ("public.orders", "/.*(?<!_tmp)/", ["w.yaml:6: tables[0]:", "look-around", "`exclude_tables`"]),
+        (GOOD, f"```yaml\n{GOOD}```", ["w.yaml:1:", "Markdown fence"]),
         (GOOD, "", ["w.yaml:1: name: is required"]),
         (GOOD, "- a", ["w.yaml:1:", "a mapping"]),
         (GOOD, "a: &a [*a]", ["nests too deeply"]),
@@ -124,6 +134,11 @@ def test_a_mistake_is_placed_and_explained(load, old, new, said):
     assert "hunter2" not in str(caught.value)
     for words in said:
         assert words in str(caught.value)
+
+
+def test_a_file_in_another_encoding_is_refused_by_its_line(load):
+    with pytest.raises(Fatal, match=r"w\.yaml:6: the file: is not UTF-8"):
+        load(GOOD.replace("orders", "größe").encode("latin-1"))
 
 
 def test_all_mistakes_are_told_at_once(load):

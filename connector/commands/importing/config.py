@@ -44,7 +44,7 @@ def _postgres(properties: Properties) -> Iterator[str]:
     options = []
     for theirs, ours in _LIBPQ.items():
         if value := properties.take(f"database.{theirs}"):
-            value = re.sub(r"\$\{[^}]*:[^}]*:[^}]*\}", f"${{DATABASE_{theirs.upper()}}}", value)
+            value = re.sub(r"\$\{[^{}:]*+:[^{}:]*+:[^{}]*+\}", f"${{DATABASE_{theirs.upper()}}}", value)
             quoted = "'" + re.sub(r"(['\\])", r"\\\1", value) + "'"
             options.append(f"{ours}={value if re.fullmatch(r'[A-Za-z0-9_./:-]+', value) else quoted}")
         elif theirs in ("hostname", "dbname"):

@@ -1,67 +1,110 @@
 """Reads Connect's JSON, bare or wrapped in `config`, or a Java properties file."""
 
-import codecs
 import json
 import re
 from pathlib import Path
 from typing import Any
 
-from connector.config.document import SIZE_BYTES_MAX
+import javaproperties
+import rapidjson
+
 from connector.errors import BadUsage
 
+FILE_BYTES_MAX = 1 << 20  # Connect keeps a config in one Kafka record, which by default is no larger
+PROPERTIES_MAX = 10_000
+# javaproperties scans all that it has of a value again for each line that continues it.
+CONTINUATIONS_TIMES_CHARACTERS_MAX = 200_000_000
+
 _WHAT = "give it the connector's JSON, as GET /connectors/NAME shows it, or its properties file."
-_ESCAPES = {"t": "\t", "n": "\n", "r": "\r", "f": "\f"}
+_COMMENT_LINES = re.compile(r"(?:\s++|(?:[#!]|//)[^\r\n]*+)*+")
+_UNDECODABLE = "\N{REPLACEMENT CHARACTER}"
 
 
 def read_properties(path: Path) -> dict[str, str]:
-    try:
-        with path.open("rb") as file:
-            text = _decoded(file.read(SIZE_BYTES_MAX)).strip()
-    except OSError as error:
-        raise BadUsage(f"Cannot read {path}: {error.strerror}.", _WHAT) from None
-    properties = _from_json(path, text) if text.startswith(("{", "[")) else _from_lines(text)
+    text = _read(path)
+    start = len(_COMMENT_LINES.match(text)[0])  # type: ignore[index]  # it also matches nothing
+    is_json = text.startswith(("{", "[", "/*"), start)
+    properties = _from_json(path, text, start) if is_json else _from_lines(path, text)
     if "PostgresConnector" not in properties.get("connector.class", ""):
+        if not is_json and '"connector.class"' in text:
+            line = text.count("\n", 0, start) + 1
+            raise BadUsage(f"{path}:{line}: this looks like JSON, but does not begin with `{{`.", _WHAT)
         raise BadUsage(f"{path} has no `connector.class` that names Debezium's PostgresConnector.", _WHAT)
+    if len(properties) > PROPERTIES_MAX:
+        raise BadUsage(f"{path} has more than {PROPERTIES_MAX:,} properties.", _WHAT)
+    # In a comment such bytes do no harm. In a name they could lose an exclusion.
+    for name, value in properties.items():
+        if _UNDECODABLE in name + value:
+            raise BadUsage(f"{path}: `{name[:100]}` is not UTF-8.", "save the file as UTF-8.")
     return properties
 
 
-def _decoded(content: bytes) -> str:
+def _read(path: Path) -> str:
     try:
-        return content.decode(
-            "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+        with path.open("rb") as file:
+            content = file.read(FILE_BYTES_MAX + 1)
+    except OSError as error:
+        raise BadUsage(f"Cannot read {path}: {error.strerror}.", _WHAT) from None
+    if len(content) > FILE_BYTES_MAX:
+        raise BadUsage(f"{path} is larger than {FILE_BYTES_MAX >> 20} MB.", _WHAT)
+    return content.decode(json.detect_encoding(content), errors="replace")
+
+
+def _from_json(path: Path, text: str, start: int) -> dict[str, str]:
+    try:
+        # JSON5 would not do: it drops the backslash of `\d`, which changes a regular expression without a word.
+        document = rapidjson.loads(
+            text[start:],
+            parse_mode=rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS,
+            number_mode=rapidjson.NM_NATIVE,
         )
-    except UnicodeDecodeError:
-        return content.decode("latin-1")  # as Java reads properties
-
-
-def _from_json(path: Path, text: str) -> dict[str, str]:
-    try:
-        document: Any = json.loads(text)
-    except json.JSONDecodeError as error:
-        raise BadUsage(f"{path}:{error.lineno}: this is not valid JSON: {error.msg}.", _WHAT) from None
+    except ValueError as error:
+        raise _invalid_json(path, text, start, error) from None
     except RecursionError:
-        document = None
+        raise BadUsage(f"{path} nests too deeply.", _WHAT) from None
     if not isinstance(document, dict):
         raise BadUsage(f"{path} does not hold one connector.", _WHAT)
     if isinstance(document.get("config"), dict):
         document = {"name": document.get("name")} | document["config"]
-    listed = {name: ",".join(map(str, value)) if isinstance(value, list) else value for name, value in document.items()}
-    return {name: v.strip() if isinstance(v, str) else json.dumps(v) for name, v in listed.items() if v is not None}
+    return {name: _as_text(path, name, value) for name, value in document.items() if value is not None}
 
 
-def _from_lines(text: str) -> dict[str, str]:
-    properties, lines = {}, iter(re.split(r"\r\n|[\r\n]", text))
-    for line in map(str.lstrip, lines):
-        if not line or line[0] in "#!":
-            continue
-        while (len(line) - len(line.rstrip("\\"))) % 2:
-            line = line[:-1] + next(lines, "").lstrip()
-        if parts := re.fullmatch(r"((?:[^\s=:\\]|\\.)+)\s*[=:]?\s*(.*)", line):
-            properties[_unescaped(parts[1])] = _unescaped(parts[2]).strip()
-    return properties
+def _invalid_json(path: Path, text: str, start: int, error: ValueError) -> BadUsage:
+    parts = re.fullmatch(r"Parse error at offset (\d+): (.*?)\.?", str(error))
+    if not parts:
+        return BadUsage(f"{path} is not valid JSON.", _WHAT)
+    content = text[start:].encode()
+    offset = int(parts[1])
+    line = text.count("\n", 0, start) + content.count(b"\n", 0, offset) + 1
+    if content.startswith(b"#", offset):
+        return BadUsage(f"{path}:{line}: JSON has no comment that begins with `#`.", "remove it, or write `//`.")
+    fix = r"write each backslash as `\\`." if "escape" in parts[2] else _WHAT
+    return BadUsage(f"{path}:{line}: this is not valid JSON: {parts[2]}.", fix)
 
 
-def _unescaped(text: str) -> str:
-    return re.sub(
-        r"\\u([0-9a-fA-F]{4})|\\(.)", lambda it: chr(int(it[1], 16)) if it[1] else _ESCAPES.get(it[2], it[2]), text
-    )
+def _as_text(path: Path, name: str, value: Any) -> str:
+    items = value if isinstance(value, list) else [value]
+    if any(isinstance(item, list | dict) for item in items):
+        raise BadUsage(f"{path}: `{name[:100]}` holds nested values, which no property of a connector does.", _WHAT)
+    return ",".join(item.strip() if isinstance(item, str) else json.dumps(item) for item in items)
+
+
+def _from_lines(path: Path, text: str) -> dict[str, str]:
+    continuations = text.count("\\\n") + text.count("\\\r")
+    if continuations * len(text) > CONTINUATIONS_TIMES_CHARACTERS_MAX:
+        raise BadUsage(
+            f"{path} has {continuations:,} lines that end in a backslash, which is too many for a file of its size.",
+            "write each long value on one line.",
+        )
+    try:
+        properties = javaproperties.loads(text)
+    except javaproperties.InvalidUEscapeError:  # its message quotes the value, which may be a password
+        problem = rf"{path} has a `\u` that four hexadecimal digits do not follow."
+        raise BadUsage(problem, r"write each backslash as `\\`.") from None
+    stripped = {name: value.strip() for name, value in properties.items()}
+    for name, value in stripped.items():
+        # Java keeps the quotes, so an exclusion in them would match nothing.
+        if name.endswith((".class", "list")) and value.startswith(('"', "'")):
+            problem = f"{path}: `{name[:100]}` has quotes, which a properties file takes as a part of the value."
+            raise BadUsage(problem, "remove the quotes around each value.")
+    return stripped

@@ -3,7 +3,9 @@
 import re
 from typing import NamedTuple
 
+from connector.config.limits import PATTERNS_MAX
 from connector.config.writing import scalar
+from connector.errors import BadUsage
 
 
 class Unhonoured(NamedTuple):
@@ -31,7 +33,6 @@ _UNSEEN = {
 }
 _SEEN = {
     r"transforms.*|predicates.*": "Walferry has no transforms",
-    r"column\.(mask|truncate)\..*": "see `mask` and `exclude` in a table's entry, which give other values",
     r"snapshot\.select\..*": "see `where` in a table's entry, which filters changes too",
 }
 
@@ -40,6 +41,11 @@ class Properties:
     def __init__(self, values: dict[str, str]) -> None:
         self._left = {name: value for name, value in values.items() if value != ""}
         self.unhonoured: list[Unhonoured] = []
+        self.exposing: set[str] = set()  # those that hide something which our config would publish
+
+    def names(self, regex: str) -> list[str]:
+        """Of those that nothing has taken."""
+        return [name for name in self._left if re.fullmatch(regex, name, re.DOTALL)]
 
     def take(self, *names: str, default: str = "") -> str:
         """By its name, or an older one."""
@@ -47,7 +53,11 @@ class Properties:
 
     def take_list(self, *names: str) -> list[str]:
         """Debezium parts regular expressions at each comma that is not escaped."""
-        return [part.strip().replace("\\,", ",") for part in re.split(r"(?<!\\),", self.take(*names)) if part.strip()]
+        parts = re.split(r"(?<!\\),", self.take(*names), maxsplit=PATTERNS_MAX)
+        if len(parts) > PATTERNS_MAX:
+            shown = names[0].partition(".with.salt")[0]
+            raise BadUsage(f"`{shown}` has more than {PATTERNS_MAX:,} entries.", "shorten the list.")
+        return [part.strip().replace("\\,", ",") for part in parts if part.strip()]
 
     def insist(self, name: str, usual: str, reason: str) -> None:
         if self.take(name, default=usual).lower() != usual.lower():
@@ -55,6 +65,10 @@ class Properties:
 
     def refuse(self, name: str, reason: str) -> None:
         self.unhonoured.append(Unhonoured(name, reason, is_visible=True))
+
+    def refuse_as_exposing(self, name: str, reason: str) -> None:
+        self.refuse(name, reason)
+        self.exposing.add(name)
 
     def remark(self, name: str, reason: str) -> None:
         self.unhonoured.append(Unhonoured(name, reason, is_visible=False))
@@ -67,7 +81,7 @@ class Properties:
                 self.remark(name, f"Walferry cannot follow its reference, so set ${{{_variable(name)}}}")
             return f"\0{{{reference[1] or _variable(name)}}}"
 
-        return scalar(re.sub(r"\$\{(?:(?:env:)?(\w+)|[^}]*)\}", ours, value)).replace("\\u0000{", "${")
+        return scalar(re.sub(r"\$\{(?:(?:env:)?(\w++)|[^{}]*+)\}", ours, value)).replace("\\u0000{", "${")
 
     def name_the_rest(self) -> None:
         for name in self._left:

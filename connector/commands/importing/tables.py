@@ -1,81 +1,170 @@
-"""Debezium's lists of regular expressions become `tables` and `exclude_tables`."""
+"""Debezium's lists of regular expressions become `tables` and `exclude_tables`.
+
+Nothing that Debezium hides may be published. If a list or a column setting cannot be carried over, `tables` is
+written as a comment, so the config does not load until someone has completed it.
+"""
 
 import json
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
+from connector.commands.importing import columns
+from connector.commands.importing.columns import TABLE, WORD, plain_name
 from connector.commands.importing.properties import Properties
-from connector.config.patterns import pattern
+from connector.config.limits import COMPARISONS_MAX
+from connector.config.patterns import PatternBudget, pattern
+from connector.config.regex import BadRegex
 from connector.config.writing import scalar
+from connector.errors import BadUsage
 from connector.model import TableName
 
-_WORD = r"(?:\w|\\\$|-)+"
-_DOT = r"\\?\."
+
+@dataclass
+class _Columns:
+    key: list[str] = field(default_factory=list)
+    exclude: list[str] = field(default_factory=list)
 
 
 def table_lines(properties: Properties, *, backfill: bool) -> Iterator[str]:
-    schemas = _valid(properties, "schema.include.list", "schema.whitelist")
-    tables = _valid(properties, "table.include.list", "table.whitelist")
-    included = [_name_or_regex(each) for each in tables] or [_whole_schema(each) for each in schemas] or ["*.*"]
-    excluded = [f"/{each}/" for each in _valid(properties, "table.exclude.list", "table.blacklist")]
-    excluded += map(_whole_schema, _valid(properties, "schema.exclude.list", "schema.blacklist"))
-    if schemas and tables:
-        excluded.append(f"/(?!(?:{'|'.join(schemas)})\\.).*/")
-
-    def is_captured(name: TableName) -> bool:
-        return any(pattern(each).matches(name) for each in included) and not any(
-            pattern(each).matches(name) for each in excluded
-        )
-
-    entries: dict[str, dict[str, list[str]]] = {each: {} for each in included}
-    for table, setting, columns in _column_settings(properties):
-        table = next((each for each in entries if each.lower() == table.lower()), table)
-        entries.setdefault(table, {}).setdefault(setting, []).extend(columns)
-    yield "tables:"
-    for table, settings in entries.items():
-        if (name := pattern(table).name) and not is_captured(name):
-            continue
-        lines = [f"{setting}: {json.dumps(columns, ensure_ascii=False)}" for setting, columns in settings.items()]
-        lines += [] if backfill else ["backfill: false"]
-        yield f"  - {'table: ' * bool(lines)}{scalar(table)}"
-        yield from (f"    {line}" for line in lines)
+    included, excluded = _lists(properties)
+    lines = ["tables:"]
+    for table, settings in _entries(properties, included, excluded).items():
+        lines += _entry_lines(table, settings, backfill=backfill)
+    if properties.exposing:
+        yield "# This list could publish what Debezium hides, since these properties could not be carried over:"
+        yield from (f"#   {scalar(name)}" for name in sorted(properties.exposing))
+        yield "# Complete it as the notes at the end say. Then remove the # before each of its lines."
+        lines = [f"#{line}" for line in lines]
+    yield from lines
     if excluded:
-        yield from ("exclude_tables:", *(f"  - {scalar(each)}" for each in excluded))
+        yield "exclude_tables:"
+        yield from (f"  - {scalar(each)}" for each in excluded)
+    yield "include_descendants: false  # Debezium captures only the tables that it lists"
 
 
-def _column_settings(properties: Properties) -> Iterator[tuple[str, str, list[str]]]:
-    by_hand = "it has a regular expression. Write `{}` in each table's entry instead"
-    for entry in filter(str.strip, properties.take("message.key.columns").split(";")):
-        table, _, columns = (part.strip() for part in entry.partition(":"))
-        names = [name.strip() for name in columns.split(",")]
-        if re.fullmatch(f"{_WORD}{_DOT}{_WORD}", table) and all(re.fullmatch(_WORD, name) for name in names):
-            yield _name_or_regex(table), "key", names
-        else:
-            properties.refuse("message.key.columns", by_hand.format("key"))
-    for entry in properties.take_list("column.exclude.list", "column.blacklist"):
-        if parts := re.fullmatch(f"({_WORD}{_DOT}{_WORD}){_DOT}({_WORD})", entry):
-            yield _name_or_regex(parts[1]), "exclude", [parts[2].replace("\\", "")]
-        else:
-            properties.refuse("column.exclude.list", by_hand.format("exclude"))
+def _lists(properties: Properties) -> tuple[list[str], list[str]]:
+    """The patterns to include, and those to exclude."""
+    budget = PatternBudget()
+
+    def converted(name: str, regexes: list[str], convert: Callable[[str], str]) -> list[str]:
+        texts = []
+        for regex in regexes:
+            try:
+                _check_means_the_same(regex)
+                text = convert(regex)
+                budget.compile(text)
+            except BadRegex as error:
+                properties.refuse_as_exposing(name, f"{error}. That entry and those after it are left out")
+                break
+            texts.append(text)
+        return texts
+
+    schemas = properties.take_list("schema.include.list", "schema.whitelist")
+    tables = properties.take_list("table.include.list", "table.whitelist")
+    unwanted_tables = properties.take_list("table.exclude.list", "table.blacklist")
+    unwanted_schemas = properties.take_list("schema.exclude.list", "schema.blacklist")
+    if tables:
+        included = converted("table.include.list", tables, _name_or_regex)
+    elif schemas:
+        included = converted("schema.include.list", schemas, _whole_schema)
+    else:
+        included = ["*.*"]
+    excluded = converted("table.exclude.list", unwanted_tables, "/{}/".format)
+    excluded += converted("schema.exclude.list", unwanted_schemas, _whole_schema)
+    if schemas and tables:
+        excluded += converted("schema.include.list", ["|".join(map(_unanchored, schemas))], _other_schemas)
+    return included, excluded
 
 
-def _valid(properties: Properties, *names: str) -> list[str]:
-    valid = []
-    for regex in properties.take_list(*names):
-        try:
-            re.compile(f"(?:{regex})")
-            valid.append(regex)
-        except re.error:
-            properties.refuse(names[0], f"Python cannot read the regular expression {regex}")
-    return valid
+def _entries(properties: Properties, included: list[str], excluded: list[str]) -> dict[str, _Columns]:
+    """To Debezium case does not count, so a table's column settings go into each entry that could capture it."""
+    spellings: dict[TableName, TableName] = {}
+    settings: dict[TableName, _Columns] = defaultdict(_Columns)
+    for name, key in columns.keys(properties):
+        spellings.setdefault(_folded(name), name)
+        settings[_folded(name)].key += key
+    for name, column in columns.hidden(properties):
+        spellings.setdefault(_folded(name), name)
+        settings[_folded(name)].exclude.append(column)
+
+    names = [exact for text in included if (exact := pattern(text).name)]
+    wildcards = [text for text in included if not pattern(text).name]
+    if (len(names) + len(settings)) * (len(wildcards) + len(excluded)) > COMPARISONS_MAX:
+        raise BadUsage(
+            f"The connector's table names and regular expressions make more than {COMPARISONS_MAX:,} pairs.",
+            "join some of the expressions with `|`.",
+        )
+    listed = set(map(_folded, names))
+    by_wildcard = [spellings[name] for name in settings if _any_matches(wildcards, spellings[name])]
+    names += [name for name in by_wildcard if _folded(name) not in listed]
+
+    entries = {}
+    for name in names:
+        if not _any_matches(excluded, name):
+            entries[".".join(name)] = settings.get(_folded(name), _Columns())
+    # A wildcard also captures a table whose name differs only in case. The first pattern that matches wins.
+    for name in by_wildcard:
+        if (exclude := settings[_folded(name)].exclude) and not _any_matches(excluded, name):
+            entries[rf"/{re.escape(name.schema)}\.{re.escape(name.table)}/"] = _Columns(exclude=exclude)
+    for text in wildcards:
+        entries.setdefault(text, _Columns())
+    return entries
 
 
-def _whole_schema(regex: str) -> str:
-    return rf"/{regex if re.fullmatch(_WORD, regex) else f'(?:{regex})'}\..*/"
+def _entry_lines(table: str, settings: _Columns, *, backfill: bool) -> list[str]:
+    lines = []
+    for setting, names in (("key", settings.key), ("exclude", settings.exclude)):
+        if names:
+            lines.append(f"    {setting}: {json.dumps(list(dict.fromkeys(names)), ensure_ascii=False)}")
+    if not backfill:
+        lines.append("    backfill: false")
+    return [f"  - table: {scalar(table)}", *lines] if lines else [f"  - {scalar(table)}"]
+
+
+def _any_matches(patterns: list[str], name: TableName) -> bool:
+    return any(pattern(text).matches(name) for text in patterns)
+
+
+def _folded(name: TableName) -> TableName:
+    return TableName(name.schema.lower(), name.table.lower())
+
+
+def _check_means_the_same(regex: str) -> None:
+    """RE2 would take each of these as plain text, and an exclusion would then match nothing."""
+    if "${" in regex:
+        raise BadRegex("it has a reference that Walferry cannot follow", "write the list itself")
+    if "&&" in regex:
+        raise BadRegex("it has Java's `&&`", "list the characters instead")
+    if re.search(r"(?<!\\)\{[0-9]++$", regex):
+        raise BadRegex("a comma parts one of its counts into two entries", r"write that comma as `\,`")
 
 
 def _name_or_regex(regex: str) -> str:
-    """A plain name stays one, so that its absence is noticed, also if its case is wrong. Its dot is seldom escaped."""
-    if parts := re.fullmatch(rf"\^?({_WORD}){_DOT}({_WORD})\$?", regex):
-        return f"{parts[1]}.{parts[2]}".replace("\\", "")
+    """A plain name stays one, so that its absence is noticed, also if its case is wrong."""
+    if parts := re.fullmatch(rf"\^?{TABLE}\$?", regex):
+        return ".".join(plain_name(parts))
     return f"/{regex}/"
+
+
+def _whole_schema(regex: str) -> str:
+    regex = _unanchored(regex)
+    _check_has_no_end_anchor(regex)
+    return rf"/{regex}\..*/" if re.fullmatch(WORD, regex) else rf"/(?:{regex})\..*/"
+
+
+def _other_schemas(regex: str) -> str:
+    _check_has_no_end_anchor(regex)
+    return rf"/(?!(?:{regex})\.).*/"
+
+
+def _unanchored(regex: str) -> str:
+    regex = regex.removeprefix("^")
+    return regex if regex.endswith(r"\$") else regex.removesuffix("$")
+
+
+def _check_has_no_end_anchor(regex: str) -> None:
+    """The table's name follows the schema's in our pattern, so such an anchor would never match."""
+    if re.search(r"(?<!\\)\$|\\[zZ]", regex):
+        raise BadRegex("it has `$` inside an expression for schemas", r"write the pattern as `/schema\..*/`")

@@ -1,0 +1,88 @@
+"""What Debezium's properties say of single columns: which make the key, and which are hidden."""
+
+import re
+from collections.abc import Iterator
+
+from connector.commands.importing.properties import Properties
+from connector.model import TableName
+
+# A name in a regular expression that stands only for itself. The dot after it is seldom escaped.
+WORD = r"(?:\w|\\\$|-)++"
+TABLE = rf"({WORD})\\?\.({WORD})"
+
+_BY_HAND = "it has a regular expression. Write `{}` in each table's entry instead"
+# Any other transform, such as a user's own, may be there to hide something.
+_TRANSFORMS_THAT_HIDE_NOTHING = {
+    "ByLogicalTableRouter",
+    "ExtractChangedRecordState",
+    "ExtractField$Key",
+    "ExtractNewRecordState",
+    "Flatten",
+    "InsertField",
+    "InsertHeader",
+    "PartitionRouting",
+    "RegexRouter",
+    "SetSchemaMetadata",
+    "TimestampRouter",
+    "TimezoneConverter",
+    "ToLogicalTopicRouter",
+    "ValueToKey",
+}
+
+
+def plain_name(match: re.Match[str]) -> TableName:
+    """The name in a match that begins with TABLE."""
+    return TableName(match[1].replace("\\", ""), match[2].replace("\\", ""))
+
+
+def keys(properties: Properties) -> Iterator[tuple[TableName, list[str]]]:
+    for entry in filter(str.strip, properties.take("message.key.columns").split(";")):
+        table, _, columns = (part.strip() for part in entry.partition(":"))
+        names = [name.strip() for name in columns.split(",")]
+        parts = re.fullmatch(TABLE, table)
+        if parts and all(re.fullmatch(WORD, name) for name in names):
+            yield plain_name(parts), [name.replace("\\", "") for name in names]
+        else:
+            properties.refuse("message.key.columns", _BY_HAND.format("key"))
+
+
+def hidden(properties: Properties) -> Iterator[tuple[TableName, str]]:
+    """Each column whose value Debezium does not publish as it is. What cannot be named is noted as exposing."""
+    yield from _listed(properties, "column.exclude.list", "column.exclude.list", "column.blacklist")
+    for name in properties.names(r"column\.(mask|truncate)\..*"):
+        shown = _without_salt(name)
+        properties.refuse(shown, "Walferry cannot give the same values, so it excludes these columns. See `mask`")
+        yield from _listed(properties, shown, name)
+    if properties.take("column.include.list", "column.whitelist"):
+        properties.refuse_as_exposing("column.include.list", "list the other columns under each table's `exclude`")
+    for name in _transform_types(properties):
+        transform = properties.take(name).rpartition(".")[2]
+        if {transform, transform.partition("$")[0]} & _TRANSFORMS_THAT_HIDE_NOTHING:
+            properties.refuse(name, "Walferry has no transforms")
+        else:
+            properties.refuse_as_exposing(name, "it may hide values. See `exclude`, `mask` and `where`")
+    for name in properties.names(r"(?i).*(column|table|schema)s?[._](exclude|include|mask|truncate|black|white).*"):
+        properties.take(name)
+        properties.refuse_as_exposing(_without_salt(name), "it looks meant to hide something. Check its spelling")
+
+
+def _transform_types(properties: Properties) -> list[str]:
+    """A transform's own settings may end in `.type` too, as `transforms.time.target.type` does."""
+    aliases = properties.take_list("transforms")
+    if aliases:
+        properties.refuse("transforms", "Walferry has no transforms")
+    names = {f"transforms.{alias}.type" for alias in aliases}
+    return [name for name in properties.names(r"transforms\..*") if name in names]
+
+
+def _without_salt(name: str) -> str:
+    """The salt of a hash is a secret, and is a part of the property's name."""
+    return re.sub(r"(?<=\.salt\.).*", "...", name, flags=re.DOTALL)
+
+
+def _listed(properties: Properties, shown: str, *names: str) -> Iterator[tuple[TableName, str]]:
+    for entry in properties.take_list(*names):
+        if parts := re.fullmatch(rf"\^?{TABLE}\\?\.({WORD})\$?", entry):
+            yield plain_name(parts), parts[3].replace("\\", "")
+        else:
+            properties.refuse_as_exposing(shown, _BY_HAND.format("exclude"))
