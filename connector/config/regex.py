@@ -259,6 +259,9 @@ def _translated_class(token: str) -> str:
         raise BadRegex("has `[` inside brackets, which dialects read differently", r"list the characters, or write \[")
     if members and members[0] in "]-^":
         members[0] = "\\" + members[0]  # it may not stay the first
+    for at in range(1, len(members)):
+        if members[at] == "-" and members[at - 1].lower() in _CLASSES:
+            members[at] = r"\-"  # else it would make a range with the last character of that class
     body = "".join(map(_translated_member, members))
     if _compiled(f"(?i)[{body}").search(_encoded(f"i{_TURKISH_I}")):
         body = f"i{_TURKISH_I}{body}"

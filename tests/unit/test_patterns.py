@@ -87,6 +87,10 @@ def test_what_re2_cannot_match_is_refused_with_the_fix(expression, fix):
     assert fix in str(caught.value)
 
 
+def test_a_hyphen_after_a_class_is_itself_as_in_java():
+    assert [regex(r"[\w-~]").matches(text) for text in "a-~|"] == [True, True, True, False]
+
+
 def test_a_star_stays_within_its_part_of_the_name():
     assert not pattern("a*.c").matches(TableName("a", "b.c"))
     assert pattern("a*.c").matches(TableName("a.b\n", "c"))
