@@ -3,7 +3,7 @@
 The value is read from the table, and only once the change's transaction is visible: before that, the table
 would give an older one. It may be newer, which the event's remark says, and the change that made it so follows.
 If the row is gone, a later event deletes the key. If the column is no longer what it was, the row is read again
-as a whole. So the last event of a live key is complete.
+as a whole, and also if it might be a hidden column under another name. So the last event of a live key is complete.
 
 Shown by tests/system/test_large_values.py.
 """
@@ -15,16 +15,17 @@ from itertools import count, islice
 
 from connector import pgoutput, ports
 from connector.captures import Captures
+from connector.core import key_values
 from connector.core.progress import Progress
-from connector.errors import Busy, Gone
-from connector.model import Selection, Snapshot, Table
+from connector.errors import BadCondition, Busy, Gone
+from connector.model import Column, Selection, Snapshot, Table
 from connector.pgoutput import Row, Unsent
 from connector.routing import Route
 from connector.state import Job
 
 log = logging.getLogger(__name__)
 
-FETCH_BYTES_MAX = 8 << 20
+FETCH_BYTES_MAX = 4 << 20  # of one fetch, plus its last row. Only the latest fetch is kept.
 FETCH_ROWS_FIRST, FETCH_ROWS_MAX = 16, 1000
 QUIET_TRIES = 3
 
@@ -59,15 +60,9 @@ class LargeValues:
             return {}
         key, places = _wants(route, message)
         for tries in count():
-            known = self._fetched
-            usable = known and known.route is route and known.snapshot.sees(xid) and places <= known.places
-            if known and usable and key in known.rows:
-                while known.snapshot.high_lsn > self._durable_lsn:  # a crash can undo a commit that is visible
-                    if self._rows.is_durable(known.snapshot.high_lsn):
-                        self._durable_lsn = known.snapshot.high_lsn
-                    else:
-                        pause("the WAL to be flushed")
-                return known.rows[key]
+            if (values := self._known(route, xid, key, places, pause)) is not None:
+                return values
+            self.forget()  # before the next ones are read
             try:
                 with self._rows.reading(route.shape.oid) as reading:
                     if reading.snapshot.sees(xid):
@@ -77,12 +72,27 @@ class LargeValues:
                 obstacle = "its transaction to become visible, as when a synchronous standby is away"
             except Gone:
                 return {}
-            except Busy:
-                obstacle = "a lock"
+            except Busy as busy:
+                obstacle = str(busy) or f"a lock on {route.capture.state.table}"
             if tries == QUIET_TRIES:
                 log.warning("To complete a row of %s, the stream waits for %s", route.capture.state.table, obstacle)
             pause(obstacle)
         raise AssertionError
+
+    def _known(
+        self, route: Route, xid: int, key: Key, places: frozenset[int], pause: Callable[[str], None]
+    ) -> dict[int, bytes | None] | None:
+        known = self._fetched
+        if not (known and known.route is route and known.snapshot.sees(xid)):
+            return None
+        if not (places <= known.places and key in known.rows):
+            return None
+        while known.snapshot.high_lsn > self._durable_lsn:  # a crash can undo a commit that is visible
+            if self._rows.is_durable(known.snapshot.high_lsn):
+                self._durable_lsn = known.snapshot.high_lsn
+            else:
+                pause("the WAL to be flushed")
+        return known.rows[key]
 
     def _read(self, route: Route, reading: ports.Reading, wants: list[tuple[Key, frozenset[int]]]) -> _Fetched:
         table, capture = reading.table, route.capture
@@ -91,22 +101,35 @@ class LargeValues:
         fetched = _Fetched(route, reading.snapshot, frozenset().union(*(places for _, places in wants)))
         places = sorted(fetched.places & _as_they_were(route, table))
         key_names = _key_names(route, table)
-        if len(places) < len(fetched.places) or not key_names:
-            self._captures.plan(capture, Job(keys=tuple(keys), requested=True))
+        sound_keys = [key for key in keys if key_values.NULL not in key]
+        if sound_keys and (len(places) < len(fetched.places) or not key_names):
+            self._captures.plan(capture, Job(keys=tuple(sound_keys), requested=True))
         complete = True
-        if places and key_names:
+        if sound_keys and places and key_names:
             names = [*key_names, *(route.shape.columns[at].name for at in places)]
-            lines = next(batches := reading.everything(Selection(names, key_names, keys=keys), FETCH_BYTES_MAX))
-            size_bytes = sum(map(len, lines))
-            complete = size_bytes < FETCH_BYTES_MAX or (len(keys) == 1 and not any(batches))
-            fitting = len(lines) * FETCH_BYTES_MAX // (2 * size_bytes) if lines else self._rows_max
-            self._rows_max = max(1, min(FETCH_ROWS_MAX, 4 * self._rows_max, fitting))
-            for line in lines:
-                row = pgoutput.copy_row(line, len(names))
-                fetched.rows[_texts(row[: len(key_names)])] = dict(zip(places, row[len(key_names) :], strict=True))
+            try:
+                complete = self._fill(fetched, reading, Selection(names, key_names, keys=sound_keys), places)
+            except BadCondition:
+                # No row has such a key, as after an enum's label was renamed. The other keys are tried one by one.
+                self._rows_max = 1
+                complete = len(keys) == 1
         if complete:
             fetched.rows = {key: {} for key in keys} | fetched.rows
         return fetched
+
+    def _fill(self, fetched: _Fetched, reading: ports.Reading, selection: Selection, places: list[int]) -> bool:
+        """False if rows were left unread, for their size."""
+        batches = reading.everything(selection, FETCH_BYTES_MAX)
+        lines = next(batches)
+        size_bytes = sum(map(len, lines))
+        complete = size_bytes < FETCH_BYTES_MAX or (len(selection.keys) == 1 and not any(batches))
+        fitting = len(lines) * FETCH_BYTES_MAX * 3 // (4 * size_bytes) if lines else self._rows_max
+        self._rows_max = max(1, min(FETCH_ROWS_MAX, 4 * self._rows_max, fitting))
+        key_width = len(selection.key)
+        while lines:  # each line is freed as its values are made
+            row = pgoutput.copy_row(lines.pop(), len(selection.columns))
+            fetched.rows[_texts(row[:key_width])] = dict(zip(places, row[key_width:], strict=True))
+        return complete
 
 
 def _wants(route: Route, message: bytes) -> tuple[Key, frozenset[int]]:
@@ -122,21 +145,35 @@ def key_of(route: Route, row: Row) -> Key:
 
 
 def _texts(values: Row) -> Key:
-    return tuple(value.decode(errors="replace") if isinstance(value, bytes) else "" for value in values)
+    return tuple(key_values.to_text(value if isinstance(value, bytes) else None) for value in values)
 
 
 def _as_they_were(route: Route, table: Table) -> set[int]:
-    """The places in the route's rows whose columns the table still has, by name, type and treatment."""
-    then, now = route.shape, table.shape
-    types = {column.name: column.type for column in now.columns}
-    if [name for name in then.column_names if name in types] != [n for n in now.column_names if n in then.column_names]:
-        return set()  # columns keep their order, so some have traded names
-    treatments = route.capture.treatments(now, table)
-    return {
-        at
-        for at, column in enumerate(then.columns)
-        if types.get(column.name) == column.type and treatments.get(column.name) == route.treatments.get(column.name)
-    }
+    """The places in the route's rows whose columns the table still has, by name, type and treatment.
+
+    The stream gives no attnums, and names can be traded. But columns keep their order, so a column can only have
+    moved forward, by at most the number of dropped columns before it.
+    """
+    then, now, capture = route.shape, table.shape, route.capture
+    names = set(now.column_names)
+    if [name for name in then.column_names if name in names] != [n for n in now.column_names if n in then.column_names]:
+        return set()
+    treatments = capture.treatments(now, table)
+    hides = any(each.hides for known in (capture.wanted, route.treatments, treatments) for each in known.values())
+    # Treatments follow attnums only in the captured table, and not in the other side of a swap.
+    undisturbed = table.oid == capture.state.oid and now.column_names[: len(then.columns)] == then.column_names
+    dropped_before = {each.name: each.number - place for place, each in enumerate(table.attributes, start=1)}
+    places_now = {(column.name, column.type): at for at, column in enumerate(now.columns)}
+
+    def is_the_same(at: int, column: Column) -> bool:
+        at_now = places_now.get((column.name, column.type))
+        if at_now is None or treatments.get(column.name) != route.treatments.get(column.name):
+            return False
+        if dropped_before[column.name] and hides:
+            return undisturbed  # or a hidden column may have taken the name and the place of a dropped one
+        return 0 <= at - at_now <= dropped_before[column.name]
+
+    return {at for at, column in enumerate(then.columns) if is_the_same(at, column)}
 
 
 def _key_names(route: Route, table: Table) -> list[str]:

@@ -11,7 +11,7 @@ def check_condition(connection: Connection, table: sql.Composable, condition: st
     """It is only parsed. Text that parses both with and without brackets cannot break out of them."""
     for form in (f"({condition}\n)", condition):
         query = sql.SQL("SELECT FROM {} WHERE {}").format(table, sql.SQL(form))
-        with classified():
+        with classified(), connection.lock:
             connection.pgconn.send_prepare(b"", query.as_string().encode())
             if (result := connection.last_result()) and result.status == pq.ExecStatus.FATAL_ERROR:
                 error = psycopg.errors.error_from_result(result)

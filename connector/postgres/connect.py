@@ -2,9 +2,10 @@
 
 import re
 import select
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -16,6 +17,8 @@ from connector.errors import BadSetting, Fatal, OnlyStandby, Pooler, Transient
 
 VERSION_MIN = 14
 QUERY_DEADLINE_S = 30.0
+# The server ends a session that is silent for this long in a transaction, or takes none of what it is sent.
+SILENCE_S_MAX = 15.0
 
 # Each of these changes how a value is spelt, and a server, database or role may set any of them.
 SPELLING = {
@@ -36,7 +39,6 @@ _CONDUCT = {
     "lock_timeout": "0",
     "transaction_timeout": "0",
     "idle_session_timeout": "0",
-    "idle_in_transaction_session_timeout": "0",
     "jit": "off",
     "row_security": "off",  # an error, where rows would otherwise be hidden
     # So that the server lets go of a vanished instance's lock.
@@ -59,14 +61,18 @@ _REFUSALS = {
     r"permission denied for database": "GRANT CONNECT on the database to this user.",
     r"invalid (integer|\w+) value|invalid port number|server does not support SSL": "correct `postgres.dsn`.",
 }
+IDLE_TOO_LONG = "25P03"
 # Connection, rollback, resources, object in use, lock not available, operator, system.
-_PASSING = ("08", "40", "53", "55006", "55P03", "57", "58")
+_PASSING = ("08", "40", "53", "55006", "55P03", "57", "58", IDLE_TOO_LONG)
 LOCKED_OR_RENAMED = ("55P03", "40P01", "42P01", "3F000")
+
+_WAITERS = "SELECT pid FROM pg_locks WHERE NOT granted AND {} = ANY (pg_blocking_pids(pid))"
 
 
 class Connection(psycopg.Connection[tuple[Any, ...]]):
     money_digits: int
     own_search_path: str  # what the server, the database, the role or the DSN gave the session, before ours
+    _heartbeat: tuple[threading.Thread, threading.Event] | None = None
 
     def wait(self, gen: abc.PQGen[abc.RV], interval: float = 0.1, timeout: float | None = None) -> abc.RV:
         # A connection that swallows traffic would otherwise hold a query for ever.
@@ -80,12 +86,51 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
     def value(self, query: abc.QueryNoTemplate, *parameters: Any) -> Any:
         return self.rows(query, *parameters)[0][0]
 
+    def waiters_for(self, other: "Connection") -> list[int]:
+        """The processes that wait for a lock of that connection, which may be this one."""
+        holder = "pg_backend_pid()" if other is self else other.info.backend_pid
+        return [pid for (pid,) in self.rows(_WAITERS.format(holder))]
+
+    def start_heartbeat(self) -> None:
+        """Keeps the open transaction alive while this process runs, until someone waits for one of its locks."""
+        if not self._heartbeat:
+            stop = threading.Event()
+            thread = threading.Thread(target=self._beat, args=[stop], name="heartbeat", daemon=True)
+            self._heartbeat = thread, stop
+            thread.start()
+
+    def stop_heartbeat(self) -> None:
+        if self._heartbeat:
+            thread, stop = self._heartbeat
+            self._heartbeat = None
+            stop.set()
+            thread.join()
+
+    def _beat(self, stop: threading.Event) -> None:
+        # The connection's owner meets the same failure with its next statement.
+        with suppress(psycopg.Error, Transient):
+            while not stop.wait(SILENCE_S_MAX / 5):
+                with self.lock:
+                    if self.pgconn.transaction_status != pq.TransactionStatus.INTRANS:
+                        continue
+                    self.pgconn.send_query(_WAITERS.format("pg_backend_pid()").encode())
+                    waiters = self.last_result()
+                if not waiters or waiters.ntuples:
+                    return
+
+    def close(self) -> None:
+        self.stop_heartbeat()
+        super().close()
+
     def widen_buffer(self) -> None:
         """libpq takes in 16 kB at a time until one message was larger, and each wait can lose us the interpreter."""
         self.rows("SELECT repeat(' ', 500000)")
 
     def pump(self, timeout_s: float) -> bool:
-        """For commands that go past psycopg: sends what is pending, and takes in what comes. False if nothing did."""
+        """For commands that go past psycopg: sends what is pending, and takes in what comes. False if nothing did.
+
+        Where there may be a heartbeat, hold `lock` to send such a command, and to take its last result.
+        """
         sending = self.pgconn.flush()
         poll = select.poll()
         poll.register(self.pgconn.socket, select.POLLIN | (select.POLLOUT if sending else 0))
@@ -189,7 +234,9 @@ def connect(
             _check_direct(connection)
         if traceless:
             connection.rows("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY")
-        _prepare(connection, for_transaction=traceless)
+        _prepare(connection, _timeouts(replication=replication), for_transaction=traceless)
+        if traceless:
+            connection.start_heartbeat()
     except BaseException:
         connection.close()
         raise
@@ -229,13 +276,20 @@ def _check_direct(connection: Connection) -> None:
         raise Pooler() if sqlstate_of(error) == "42601" else error from None
 
 
-def _prepare(connection: Connection, *, for_transaction: bool) -> None:
+def _timeouts(*, replication: bool) -> dict[str, str]:
+    """A server that is stuck in sending heeds no timeout but TCP's. The stream may stay unread while Kafka is slow."""
+    silence_ms = str(int(SILENCE_S_MAX * 1000))
+    timeouts = {"idle_in_transaction_session_timeout": silence_ms}
+    return timeouts if replication else timeouts | {"tcp_user_timeout": silence_ms}
+
+
+def _prepare(connection: Connection, timeouts: dict[str, str], *, for_transaction: bool) -> None:
     if connection.version < VERSION_MIN:
         raise Fatal(f"This is PostgreSQL {connection.version}.", f"upgrade to {VERSION_MIN} or later.")
     connection.money_digits, connection.own_search_path = connection.rows(
         "SELECT pg_catalog.scale(1::pg_catalog.money::numeric), pg_catalog.current_setting('search_path')"
     )[0]
-    wanted = SPELLING | _CONDUCT
+    wanted = SPELLING | _CONDUCT | timeouts
     connection.rows(
         "SELECT pg_catalog.set_config(name, value, %s)"
         " FROM ROWS FROM (pg_catalog.unnest(%s::text[]), pg_catalog.unnest(%s::text[])) AS wanted (name, value)"

@@ -1,11 +1,15 @@
 """Reads tables with COPY, for backfills, sweeps and missing large values. It writes nothing.
 
-Each read is a short REPEATABLE READ transaction that locks the table before it takes its snapshot. The
-other way round, a rewrite or a TRUNCATE in between would make the table look empty.
+Each read is a REPEATABLE READ transaction that locks the table before it takes its snapshot. The other way round,
+a rewrite or a TRUNCATE in between would make the table look empty.
+
+If we freeze or vanish here: the server ends the session, and with it the locks (SILENCE_S_MAX in connect.py).
+
+Shown by tests/system/test_reads.py.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -17,14 +21,15 @@ from connector.errors import BadCondition, Busy, Fatal, Gone, Transient
 from connector.model import Cursor, Page, Selection, Snapshot, Table
 from connector.postgres.catalog import Catalog
 from connector.postgres.conditions import check_condition
-from connector.postgres.connect import LOCKED_OR_RENAMED, Connection, classified, connect, passes, sqlstate_of
-from connector.postgres.copy_data import take_copy_data
+from connector.postgres.connect import IDLE_TOO_LONG, LOCKED_OR_RENAMED, Connection, connect, passes, sqlstate_of
+from connector.postgres.copy_out import CANCELLED, copy_batches, planned_rows
 from connector.postgres.key_order import KeyOrder
+from connector.postgres.partition_tree import Branch, branch_of
+from connector.postgres.read_locks import begin_locked, lock_in_the_way
 from connector.postgres.server import ServerFacts
+from connector.postgres.table_scan import all_of, scan
 
-LOCK_TIMEOUT = "1s"
 SEARCH_TIMEOUT = "2s"
-SILENCE_S_MAX = 300.0
 
 _NAME = "SELECT oid::regclass::text, relkind FROM pg_class WHERE oid = %s::oid"
 _ROW_FILTER = """
@@ -32,7 +37,6 @@ _ROW_FILTER = """
     JOIN pg_class c ON c.oid = prrelid WHERE pubname = %s AND prrelid = %s::oid
       AND NOT EXISTS (SELECT FROM pg_publication_namespace WHERE pnpubid = p.oid AND pnnspid = c.relnamespace)
 """
-_IS_BLOCKING = "SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND %s = ANY (pg_blocking_pids(pid)))"
 _NO_PRIVILEGE = "42501"
 
 
@@ -45,6 +49,7 @@ class Rows:
         self._connection: Connection | None = None
         self._lookout: Connection | None = None
         self._last: Snapshot | None = None
+        self._table_name = ""  # of the latest read
 
     def writers(self) -> dict[str, str]:
         return ServerFacts(self._connected()).writers()
@@ -64,44 +69,58 @@ class Rows:
 
     @contextmanager
     def reading(self, oid: int) -> Iterator["Reading"]:
+        """Raises Busy with a phrase for what it waits for."""
         connection = self._connected()
         if not (found := connection.rows(_NAME, oid)):
             raise Gone
         name, kind = found[0]
-        source = sql.SQL(name if kind == "p" else f"ONLY {name}")
+        self._table_name = name
         try:
-            connection.rows(
-                sql.SQL(
-                    "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL lock_timeout = {};"
-                    " LOCK TABLE {} IN ACCESS SHARE MODE"
-                ).format(LOCK_TIMEOUT, source)
-            )
-            snapshot = self.snapshot()
-            if connection.value("SELECT to_regclass(%s)::oid", name) != oid:
-                raise Busy
-            filters = connection.rows(_ROW_FILTER, self._settings.publication, oid) if connection.version >= 15 else []
-            table = self._catalog.tables([oid], with_partitions=False)[oid]
-            yield Reading(connection, table, snapshot, source, filters[0][0] if filters else None)
-        except Exception as error:
-            if (state := sqlstate_of(error)) in LOCKED_OR_RENAMED:
-                raise Busy from None
-            if state == _NO_PRIVILEGE and isinstance(error, Fatal):
-                fix = f"GRANT SELECT ON {name} to the connector's role. Row-level security also needs BYPASSRLS."
+            try:
+                yield self._begin(connection, oid, name, kind)
+            finally:
+                self._end(connection)
+        except (Transient, Fatal) as error:
+            state = sqlstate_of(error)
+            if state in LOCKED_OR_RENAMED:
+                raise Busy(lock_in_the_way(self._connected(), oid, name)) from None
+            if state == IDLE_TOO_LONG:
+                raise Busy(f"another read of {name}, since PostgreSQL ended one that stood still") from None
+            if state and isinstance(error, Fatal):
+                grant = f"GRANT SELECT ON {name} to the connector's role. Row-level security also needs BYPASSRLS."
+                fix = grant if state == _NO_PRIVILEGE else error.fix
                 raise Fatal(f"Cannot read {name}. {error.problem}", fix) from None
             raise
-        finally:
-            if connection.pgconn.transaction_status in (pq.TransactionStatus.INTRANS, pq.TransactionStatus.INERROR):
+
+    def _begin(self, connection: Connection, oid: int, name: str, kind: str) -> "Reading":
+        source = sql.SQL(name if kind == "p" else f"ONLY {name}")
+        begin_locked(connection, name, source)
+        snapshot = self.snapshot()
+        if connection.value("SELECT to_regclass(%s)::oid", name) != oid:
+            raise Busy(f"a lock on {name}, which was renamed or replaced meanwhile")
+        filters = connection.rows(_ROW_FILTER, self._settings.publication, oid) if connection.version >= 15 else []
+        table = self._catalog.tables([oid], with_partitions=False)[oid]
+        return Reading(connection, table, snapshot, source, filters[0][0] if filters else None)
+
+    def _end(self, connection: Connection) -> None:
+        connection.stop_heartbeat()
+        if connection.pgconn.transaction_status in (pq.TransactionStatus.INTRANS, pq.TransactionStatus.INERROR):
+            with suppress(Transient):  # what was read stays true if the server has ended the session since
                 connection.rows("COMMIT")  # unlike a rollback, it has the WAL of our hint bits flushed
-            else:
-                self.close()  # the only sure way to end a COPY early
+        if connection.pgconn.transaction_status != pq.TransactionStatus.IDLE:
+            self.close()  # the only sure way to end a COPY early
 
     def give_way(self) -> None:
         """Raises Busy if someone's DDL is waiting for the long read."""
-        connection = self._connection
-        if connection:
-            self._lookout = self._lookout or connect(self._settings.postgres, place=self._place)
-            if self._lookout.value(_IS_BLOCKING, connection.info.backend_pid):
-                raise Busy
+        if not (connection := self._connection):
+            return
+        with connection.lock:  # or a heartbeat would look like a COPY
+            in_copy = connection.pgconn.transaction_status == pq.TransactionStatus.ACTIVE
+        asker = connection
+        if in_copy:
+            asker = self._lookout = self._lookout or connect(self._settings.postgres, place=self._place)
+        if waiters := asker.waiters_for(connection):
+            raise Busy(f"a lock on {self._table_name}, to let process {waiters[0]} go first")
 
     def close(self) -> None:
         for connection in (self._connection, self._lookout):
@@ -131,20 +150,18 @@ class Reading:
 
     def page(self, selection: Selection, after: Cursor | None, rows_max: int, bytes_max: int) -> Page:
         """The next rows in the key's order, as the server has it. It ends early at `bytes_max`."""
-        if not (source := self._source_of(selection)):
+        if not (branch := self._branch(selection)):
             return Page([], None)
+        source = self._source
         order = KeyOrder(self._connection, self.table, selection.key)
-        filters, beyond = self._filters(selection, order), order.beyond(after)
+        filters = branch.exact + self._filters(selection, order)
+        beyond = branch.pruning + order.beyond(after)
         columns = _select_list(selection.columns)
         query = sql.SQL("SELECT {} FROM {} WHERE {} ORDER BY {} LIMIT {}")
 
         def first(conditions: list[sql.Composable]) -> list[bytes]:
-            lines: list[bytes] = []
-            for batch in self._copy(query.format(columns, source, _all(conditions), order.by, rows_max), bytes_max):
-                lines = batch
-                if sum(map(len, batch)) >= bytes_max:
-                    break
-            return lines
+            chunk = query.format(columns, source, all_of(conditions), order.by, rows_max)
+            return next(copy_batches(self._connection, chunk, bytes_max))
 
         bound = None
         with self._blaming(selection.where):
@@ -155,40 +172,42 @@ class Reading:
                 try:
                     lines = first(beyond + filters)
                 except Transient as error:
-                    if sqlstate_of(error) != "57014":
+                    if sqlstate_of(error) != CANCELLED:
                         raise
                     # Few rows match, and no index finds them. A bounded stretch keeps the lock short.
                     self._connection.rows("ROLLBACK TO search")
-                    bound = order.key_after(source, _all(beyond), 100 * max(rows_max, 10_000))
+                    bound = order.key_after(source, all_of(beyond), 100 * max(rows_max, 10_000))
                     lines = first(beyond + filters + order.up_to(bound))
         if len(lines) < rows_max and sum(map(len, lines)) < bytes_max:
             return Page(lines, bound)
         last = dict(zip(selection.columns, pgoutput.copy_row(lines[-1], len(selection.columns)), strict=True))
-        return Page(lines, order.cursor([(last[name] or b"").decode(errors="replace") for name in order.columns]))
+        return Page(lines, order.cursor([last[name] for name in order.columns]))
 
     def everything(self, selection: Selection, bytes_max: int) -> Iterator[list[bytes]]:
         """In no order, in batches of about `bytes_max`."""
         order = KeyOrder(self._connection, self.table, selection.key) if selection.keys else None
-        columns, filters = _select_list(selection.columns), _all(self._filters(selection, order))
-        return self._copy(sql.SQL("SELECT {} FROM {} WHERE {}").format(columns, self._source, filters), bytes_max)
+        filters = self._filters(selection, order)
+        select = sql.SQL("SELECT {} FROM {}").format(_select_list(selection.columns), self._source)
+        if selection.keys:
+            return copy_batches(self._connection, sql.SQL("{} WHERE {}").format(select, all_of(filters)), bytes_max)
+        return scan(self._connection, self.table.oid, select, filters, bytes_max)
 
     def estimate(self, selection: Selection, after: Cursor | None) -> int:
         """The planner's guess at the rows that are left."""
+        if not (branch := self._branch(selection)):
+            return 0
         order = KeyOrder(self._connection, self.table, selection.key) if selection.key else None
-        conditions = _all([*(order.beyond(after) if order else ()), *self._filters(selection, order)])
-        query = sql.SQL("EXPLAIN (FORMAT JSON) SELECT FROM {} WHERE {}")
+        conditions = all_of(
+            [*branch.pruning, *(order.beyond(after) if order else ()), *self._filters(selection, order)]
+        )
         with self._blaming(selection.where):
-            plan = self._connection.value(query.format(self._source_of(selection) or self._source, conditions))
-        return int(plan[0]["Plan"]["Plan Rows"])
+            return planned_rows(self._connection, sql.SQL("SELECT FROM {} WHERE {}").format(self._source, conditions))
 
-    def _source_of(self, selection: Selection) -> sql.SQL | None:
+    def _branch(self, selection: Selection) -> Branch | None:
         """None for a partition that has left the table again."""
         if selection.partition is None:
-            return self._source
-        query = "SELECT relid::text FROM pg_partition_tree(%s::oid) WHERE relid = %s::oid"
-        return next(
-            (sql.SQL(name) for (name,) in self._connection.rows(query, self.table.oid, selection.partition)), None
-        )
+            return Branch([], [], None)
+        return branch_of(self._connection, self.table.oid, selection.partition)
 
     def _filters(self, selection: Selection, order: KeyOrder | None) -> list[sql.Composable]:
         if selection.where:
@@ -199,30 +218,6 @@ class Reading:
         if order and selection.keys:
             conditions.append(order.among(selection.key, selection.keys))
         return conditions
-
-    def _copy(self, query: sql.Composable, bytes_max: int) -> Iterator[list[bytes]]:
-        connection, pgconn = self._connection, self._connection.pgconn
-        raw = connection.info.parameter_status("server_encoding") == "SQL_ASCII"
-        if raw:
-            connection.rows("SET LOCAL client_encoding = 'SQL_ASCII'")
-        lines: list[bytes] = []
-        with classified():
-            pgconn.send_query_params(sql.SQL("COPY ({}) TO STDOUT").format(query).as_string().encode(), None)
-            result = connection.next_result(connection.deadline(SILENCE_S_MAX))
-            if result and result.status == pq.ExecStatus.COPY_OUT:
-                total_bytes, ended = 0, False
-                while not ended:
-                    size_bytes, ended = take_copy_data(pgconn, lines, bytes_max - total_bytes)
-                    if (total_bytes := total_bytes + size_bytes) >= bytes_max:
-                        yield lines
-                        lines, total_bytes = [], 0
-                    elif not ended:
-                        deadline = connection.deadline(SILENCE_S_MAX)
-                        while not connection.pump(0.5):
-                            deadline()
-            if (result := connection.last_result() or result) and result.status == pq.ExecStatus.FATAL_ERROR:
-                raise psycopg.errors.error_from_result(result)
-        yield lines
 
     @staticmethod
     @contextmanager
@@ -240,7 +235,3 @@ class Reading:
 
 def _select_list(columns: Sequence[str | None]) -> sql.Composable:
     return sql.SQL(", ").join(sql.NULL if name is None else sql.Identifier(name) for name in columns)
-
-
-def _all(conditions: Sequence[sql.Composable]) -> sql.Composable:
-    return sql.SQL(" AND ").join([sql.SQL("true"), *conditions])

@@ -180,3 +180,34 @@ def test_a_key_stored_out_of_line_is_taken_from_the_old_row(rig):
     rig.sql("INSERT INTO t VALUES (repeat('k', 2500), 0); UPDATE t SET n = 1")
     rig.run()
     assert [event.op for event in rig.assert_topic_equals_table("t")] == ["c", "u"]
+
+
+@pytest.mark.postgres_since(18)
+def test_a_key_without_overlaps_is_backfilled_and_fetched_by(rig):
+    rig.sql("""
+        CREATE EXTENSION btree_gist;
+        CREATE TABLE t (id int, during int4range, n int, body text, PRIMARY KEY (id, during WITHOUT OVERLAPS));
+        ALTER TABLE t ALTER body SET STORAGE EXTERNAL;
+        INSERT INTO t SELECT n % 3, int4range(n, n + 1), n, repeat('x', 9000) FROM generate_series(1, 40) n
+    """)
+    rig.configure(kafka={"max_transaction_records": 7})
+    rig.run()
+    rig.sql("UPDATE t SET n = -n")
+    rig.run()
+    events = rig.events("t")
+    assert sorted(event.after["n"] for event in events) == [*range(-40, 0), *range(1, 41)]
+    assert {event.after["body"] for event in events} == {"x" * 9000}
+
+
+def test_a_chunk_that_ends_on_a_byte_that_is_not_utf8_skips_no_key(make_rig):
+    rig = make_rig(database_options="ENCODING 'SQL_ASCII' TEMPLATE template0")
+    rig.sql("CREATE TABLE t (id text PRIMARY KEY, n int, body text); ALTER TABLE t ALTER body SET STORAGE EXTERNAL")
+    for n, key in enumerate(["'a'", r"E'b\xc4'", "'bő'", r"E'b\xc5\xc5'", "'b€'", "'c'"]):
+        rig.sql(f"INSERT INTO t VALUES ({key}, {n}, repeat('x', 9000))")
+    rig.configure(kafka={"max_transaction_records": 2}, on_bad_row="dead_letter")
+    rig.run()
+    rig.sql("UPDATE t SET n = n + 10")
+    rig.run()
+    events = rig.events("t")
+    assert [event.key["id"] for event in events] == ["a", "bő", "b€", "c"] * 2
+    assert {event.after["body"] for event in events} == {"x" * 9000}

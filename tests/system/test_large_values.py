@@ -113,3 +113,77 @@ def test_a_value_is_fetched_after_its_type_is_renamed_and_only_once_no_crash_can
 
         holds_for(1, check)
     assert rig.wait_for_events("d", 2)[1].after == {"id": 1, "n": 1, "big": "not yet durable"}
+
+
+def test_a_fetch_runs_no_check_of_the_keys_domain(rig):
+    rig.sql("""
+        CREATE FUNCTION fine(int) RETURNS bool LANGUAGE sql AS 'SELECT true';
+        CREATE FUNCTION is_fine(int) RETURNS bool LANGUAGE plpgsql AS 'BEGIN RETURN fine($1); END';
+        CREATE DOMAIN code AS int CHECK (is_fine(VALUE));
+        ALTER TABLE t ALTER id TYPE code;
+        ALTER DOMAIN code ADD CHECK (VALUE > 1) NOT VALID
+    """)
+    rig.run()
+    rig.sql("UPDATE t SET n = 1")
+    rig.run()
+    assert kinds(rig.assert_topic_equals_table("t")[-1]) == [("body", "fetched")]
+
+
+def test_a_key_that_its_type_no_longer_takes_spoils_no_other_fetch(rig):
+    rig.sql("""
+        CREATE TYPE mood AS ENUM ('sad', 'glad');
+        CREATE TABLE e (id mood PRIMARY KEY, n int, body text);
+        ALTER TABLE e ALTER body SET STORAGE EXTERNAL;
+        INSERT INTO e VALUES ('sad', 0, repeat('x', 10000)), ('glad', 0, repeat('x', 10000))
+    """)
+    rig.run()
+    rig.sql("UPDATE e SET n = 1; ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'")
+    rig.run()
+    updates = {event.key["id"]: event.after["body"] for event in rig.events("e") if event.op == "u"}
+    assert updates == {"sad": None, "glad": LARGE}
+
+
+def test_a_fetch_that_waits_names_the_table_and_the_process(rig):
+    connector = rig.start()
+    migration = rig.connect()
+    with frozen_pids([connector.pid]):
+        rig.sql("UPDATE t SET n = 1")
+        migration.execute("BEGIN; LOCK t /* a private remark */")
+    rig.wait_for_log(connector, f"a lock on public.t, which process {migration.info.backend_pid} holds")
+    migration.execute("COMMIT")
+    assert rig.wait_for_events("t", 2)[1].after["body"] == LARGE
+    assert "private" not in rig.stop(connector)
+
+
+def test_a_hidden_value_is_never_fetched_into_another_field(rig):
+    """Each table is swapped out and then altered, so the config's names no longer lead to its columns."""
+    changes = {
+        "dropped": ["DROP body", "RENAME secret TO body"],
+        "renamed": ["RENAME body TO spare", "RENAME secret TO body"],
+        "refilled": ["DROP body", "RENAME secret TO body", "ADD secret text"],
+    }
+    rig.sql("ALTER TABLE t ADD secret text; UPDATE t SET secret = 'classified'")
+    for table in changes:
+        rig.sql(f"CREATE TABLE {table} (LIKE t INCLUDING ALL); INSERT INTO {table} TABLE t")
+    rig.configure(tables=[{"table": table, "exclude": ["secret"]} for table in changes])
+    rig.run()
+    for table, alterations in changes.items():
+        rig.sql(f"UPDATE {table} SET n = 1")
+        rig.sql(f"ALTER TABLE {table} RENAME TO old_{table}; CREATE TABLE {table} (LIKE t INCLUDING ALL)")
+        for alteration in alterations:
+            rig.sql(f"ALTER TABLE old_{table} {alteration}")
+    rig.run()
+    for table in changes:
+        events = rig.events(table)
+        (update,) = (event for event in events if event.op == "u")
+        assert (update.after["body"], kinds(update)) == (None, [("body", "unchanged")]), table
+        assert "classified" not in str([event.value for event in events])
+
+
+def test_a_column_dropped_long_ago_hinders_no_fetch_beside_a_hidden_one(rig):
+    rig.sql("ALTER TABLE t DROP n, ADD v int, ADD secret text")
+    rig.configure(tables=[{"table": "t", "exclude": ["secret"]}])
+    rig.run()
+    rig.sql("UPDATE t SET v = 1")
+    rig.run()
+    assert rig.events("t")[-1].after == {"id": 1, "body": LARGE, "v": 1}

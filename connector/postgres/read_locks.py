@@ -1,0 +1,62 @@
+"""The locks of a read. It never waits for one while it holds another, so it cannot deadlock with the application.
+
+Only the lock on the table itself is waited for. Those on partitions are taken with NOWAIT. Indexes and TOAST relations
+cannot be named in LOCK, so they get the shortest timeout that there is.
+"""
+
+from psycopg import sql
+
+from connector.postgres.connect import Connection
+
+FIRST_LOCK_TIMEOUT = "1s"
+
+# Locking the root needs no privilege on its partitions.
+_BEGIN = """
+    BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+    SET LOCAL lock_timeout = {timeout};
+    LOCK TABLE ONLY {name} IN ACCESS SHARE MODE;
+    SET LOCAL lock_timeout = '1ms';
+    LOCK TABLE {source} IN ACCESS SHARE MODE NOWAIT
+"""
+
+# It takes no lock on any of these. A prepared transaction has no pid.
+_OBSTACLE = """
+    WITH RECURSIVE tree (oid) AS (
+        SELECT %s::oid
+        UNION
+        SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = tree.oid
+        JOIN pg_class child ON child.oid = inhrelid AND child.relispartition
+    ), heaps (oid, owner) AS (
+        SELECT unnest(ARRAY[oid, reltoastrelid]), oid FROM tree JOIN pg_class USING (oid)
+    ), needed (relation, owner) AS (
+        SELECT oid, owner FROM heaps
+        UNION ALL
+        SELECT indexrelid, owner FROM heaps JOIN pg_index ON indrelid = heaps.oid
+    )
+    SELECT owner::regclass::text, pid, granted, CASE WHEN NOT granted THEN (pg_blocking_pids(pid))[1] END
+    FROM pg_locks JOIN needed USING (relation)
+    WHERE mode = 'AccessExclusiveLock' AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+    ORDER BY granted DESC, waitstart
+    LIMIT 1
+"""
+
+
+def begin_locked(connection: Connection, name: str, source: sql.SQL) -> None:
+    """Begins a transaction that has no snapshot yet."""
+    connection.rows(sql.SQL(_BEGIN).format(timeout=FIRST_LOCK_TIMEOUT, name=sql.SQL(name), source=source))
+
+
+def lock_in_the_way(connection: Connection, oid: int, name: str) -> str:
+    """What a read of the table waits for, in words. They leave out the other session's query, which can hold data."""
+    lock = f"a lock on {name}"
+    for relation, pid, granted, ahead in connection.rows(_OBSTACLE, oid):
+        where = "" if relation == name else f" on its partition {relation}"
+        if granted:
+            return f"{lock}, which {_session(pid)} holds{where}"
+        behind = "" if ahead is None else f", behind {_session(ahead)}"
+        return f"{lock}, which {_session(pid)} waits for{where}{behind}"
+    return lock
+
+
+def _session(pid: int | None) -> str:
+    return f"process {pid}" if pid else "a prepared transaction"
