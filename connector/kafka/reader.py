@@ -7,9 +7,11 @@ the fence, no earlier instance can add to that.
 Shown by tests/system/test_checkpoint.py.
 """
 
+import threading
 import time
-from collections.abc import Collection, Generator, Iterable, Iterator
-from contextlib import closing
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
@@ -21,10 +23,17 @@ from connector.model import Batch
 FIRST_WINDOW = 64
 BATCH_RECORDS_MAX, BATCH_BYTES = 2000, 4 << 20
 END_RECORDS = 500  # more than the rows of one WAL record
+SEEK_OFFSETS_MIN = 2000  # a smaller gap is read through, since a seek drops all that was fetched ahead
 
 
 def committed_consumer(clients: Clients, *, wait_ms: int = 10) -> Consumer:
-    defaults = {"group.id": clients.settings.name, "queued.max.messages.kbytes": 4096}
+    defaults = {
+        "group.id": clients.settings.name,
+        "queued.max.messages.kbytes": 4096,
+        # That limit counts only values. A small record takes far more, and a fetch is unpacked whole.
+        "queued.min.messages": 10_000,
+        "max.partition.fetch.bytes": 256 << 10,
+    }
     fixed = {
         "isolation.level": "read_committed",
         "enable.partition.eof": True,
@@ -42,6 +51,9 @@ class Reader:
         self._clients = clients
         self._topics = topics
         self._consumer = committed_consumer(clients)
+        self._spare: Consumer | None = None  # for `batches`
+        self._spare_lock = threading.Lock()
+        self._is_closed = False
 
     def last(self, topic: str, *, settled: bool) -> bytes | None:
         """The last committed value of a one-partition topic. It takes as long after months as on day one."""
@@ -98,21 +110,13 @@ class Reader:
         """One span after the other. Batches are empty while a transaction is open. It may run on another thread."""
         if not (spans := [(number, span) for number, span in spans if span]):
             return
-        with self._clients.classified(f"read {topic}"), closing(committed_consumer(self._clients)) as consumer:
+        with self._clients.classified(f"read {topic}"), self._borrowed_consumer() as consumer:
             consumer.list_topics(topic, timeout=REQUEST_DEADLINE_S)
+            cursor = None
             for number, span in spans:
-                consumer.assign([TopicPartition(topic, number, span.start)])
-                at, count = span.start, FIRST_WINDOW
-                while at < span.stop:
-                    messages = consumer.consume(count, 0.02)
-                    start, at = at, max([at, *(message.offset() or 0 for message in messages[-1:])])
-                    if any(map(Message.error, messages)) or at >= span.stop:
-                        at = max(start, *(m.offset() or 0 for m in messages if m.partition() == number), 0)
-                        messages = [m for m in messages if self._is_record(m) and (m.offset() or 0) < span.stop]
-                    values = list(map(Message.value, messages))
-                    if size_bytes := sum(map(len, filter(None, values))):
-                        count = max(1, min(BATCH_RECORDS_MAX, len(values) * BATCH_BYTES // size_bytes))
-                    yield Batch(number, range(start, min(at, span.stop)), list(map(Message.key, messages)), values)
+                if not (cursor and cursor.is_just_before(number, span.start)):
+                    cursor = _Cursor(consumer, TopicPartition(topic, number, span.start), self._is_record)
+                yield from cursor.batches(span)
 
     def follow(self, topics: Collection[str], *, from_beginning: bool) -> Iterator[Message | None]:
         """Never ends. None says that there is nothing just now; the first one, that the starting points are fixed."""
@@ -130,6 +134,29 @@ class Reader:
 
     def close(self) -> None:
         self._consumer.close()
+        with self._spare_lock:
+            self._is_closed = True
+            spare, self._spare = self._spare, None
+        if spare is not None:
+            spare.close()
+
+    @contextmanager
+    def _borrowed_consumer(self) -> Iterator[Consumer]:
+        """One is kept between reads. Each new one starts threads, and the allocator holds on to what those free."""
+        with self._spare_lock:
+            spare, self._spare = self._spare, None
+        consumer = committed_consumer(self._clients) if spare is None else spare
+        try:
+            yield consumer
+            consumer.unassign()
+        except BaseException:
+            consumer.close()
+            raise
+        with self._spare_lock:
+            if is_kept := self._spare is None and not self._is_closed:
+                self._spare = consumer
+        if not is_kept:
+            consumer.close()
 
     def _read(self, topic: str, partition: int, span: range) -> Generator[Message]:
         if not span:
@@ -160,3 +187,52 @@ class Reader:
         if (error := message.error()) is not None and error.code() not in harmless:
             raise self._clients.error(f"read {message.topic()}", error)
         return error is None
+
+
+class _Cursor:
+    """Reads one partition forwards. Each batch has exactly the committed records within its offsets."""
+
+    def __init__(self, consumer: Consumer, start: TopicPartition, is_record: Callable[[Message], bool]) -> None:
+        consumer.assign([start])
+        self._consumer = consumer
+        self._is_record = is_record
+        self._partition: int = start.partition
+        self._given_to: int = start.offset
+        self._fetched_to: int = start.offset
+        self._fetched: list[Message] = []
+        self._count = FIRST_WINDOW
+
+    def is_just_before(self, partition: int, offset: int) -> bool:
+        return partition == self._partition and self._given_to <= offset < self._fetched_to + SEEK_OFFSETS_MIN
+
+    def batches(self, span: range) -> Iterator[Batch]:
+        at = span.start
+        while at < span.stop:
+            while self._fetched_to <= at and self._fetch():
+                pass
+            stop = max(at, min(self._fetched_to, span.stop))
+            first, end = (bisect_left(self._fetched, offset, key=_offset) for offset in (at, stop))
+            messages = self._fetched[first:end]
+            keys, values = list(map(Message.key, messages)), list(map(Message.value, messages))
+            yield Batch(self._partition, range(at, stop), keys, values)
+            self._given_to = at = stop
+
+    def _fetch(self) -> bool:
+        """False if nothing new came."""
+        fetched_to, self._fetched = self._fetched_to, []
+        messages = self._consumer.consume(self._count, 0.02)
+        if any(map(Message.error, messages)):
+            notices = [m for m in messages if not self._is_record(m)]
+            ends = [_offset(m) for m in notices if m.partition() == self._partition]
+            self._fetched_to = max([self._fetched_to, *ends])
+            messages = [m for m in messages if m.error() is None]
+        if messages:
+            self._fetched_to = max(self._fetched_to, _offset(messages[-1]) + 1)
+        if size_bytes := sum(map(len, messages)):
+            self._count = max(1, min(BATCH_RECORDS_MAX, len(messages) * BATCH_BYTES // size_bytes))
+        self._fetched = messages
+        return self._fetched_to > fetched_to
+
+
+def _offset(message: Message) -> int:
+    return message.offset() or 0
