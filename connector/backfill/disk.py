@@ -5,7 +5,7 @@ import os
 import sqlite3
 import struct
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -20,43 +20,81 @@ class KeySet:
     """Serves one thread."""
 
     def __init__(self, directory: str | None) -> None:
-        with on_disk():
-            descriptor, path = tempfile.mkstemp(prefix="walferry-", dir=directory)
-            os.close(descriptor)
-            try:
-                self._database = sqlite3.connect(path, isolation_level=None)
-                self._database.executescript(
-                    "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -8000;"
-                    " BEGIN; CREATE TABLE keys (key BLOB PRIMARY KEY) WITHOUT ROWID"
-                )
-            finally:
-                Path(path).unlink()
+        self._database = _temporary_database(directory, "CREATE TABLE keys (key BLOB PRIMARY KEY) WITHOUT ROWID")
 
     def add(self, keys: Iterable[bytes]) -> None:
         with on_disk():
             self._database.executemany("INSERT OR IGNORE INTO keys VALUES (?)", zip(sorted(keys)))
 
-    def remove(self, keys: Iterable[bytes]) -> None:
-        with on_disk():
-            self._database.executemany("DELETE FROM keys WHERE key = ?", zip(sorted(keys)))
-
     def __contains__(self, key: bytes) -> bool:
-        return bool(self._database.execute("SELECT 1 FROM keys WHERE key = ?", [key]).fetchone())
-
-    def __len__(self) -> int:
-        return int(self._database.execute("SELECT count(*) FROM keys").fetchone()[0])
-
-    @property
-    def is_empty(self) -> bool:
-        return not self._database.execute("SELECT 1 FROM keys LIMIT 1").fetchone()
-
-    def batches(self, size: int) -> Iterator[list[bytes]]:
-        rows = self._database.execute("SELECT key FROM keys")
-        while batch := rows.fetchmany(size):
-            yield [key for (key,) in batch]
+        with on_disk():
+            return bool(self._database.execute("SELECT 1 FROM keys WHERE key = ?", [key]).fetchone())
 
     def close(self) -> None:
         self._database.close()
+
+
+class LiveKeys:
+    """A topic's live keys, each with the batch that has its last record. Serves one thread."""
+
+    def __init__(self, directory: str | None) -> None:
+        self._database = _temporary_database(
+            directory,
+            "CREATE TABLE keys (key BLOB PRIMARY KEY, batch INT, struck_out INT) WITHOUT ROWID;"
+            "CREATE TABLE batches (id INTEGER PRIMARY KEY, part INT, start INT, stop INT, row_count INT, live INT)",
+        )
+        self._is_counted = False
+
+    def take_in(self, partition: int, offsets: range, is_live: Mapping[bytes, bool], row_count: int) -> None:
+        """One batch, of whose records `row_count` are rows and not deletes."""
+        keys, database = sorted(is_live), self._database
+        with on_disk():
+            described = partition, offsets.start, offsets.stop, row_count
+            batch = database.execute("INSERT INTO batches VALUES (NULL, ?, ?, ?, ?, 0)", described).lastrowid
+            live = ((key, batch) for key in keys if is_live[key])
+            database.executemany("INSERT OR REPLACE INTO keys VALUES (?, ?, 0)", live)
+            database.executemany("DELETE FROM keys WHERE key = ?", ((key,) for key in keys if not is_live[key]))
+        self._is_counted = False
+
+    def strike_out(self, keys: Iterable[bytes]) -> int:
+        """Marks keys that the table has too. Returns how many of them were live and unmarked."""
+        with on_disk():
+            statement = "UPDATE keys SET struck_out = 1 WHERE key = ? AND NOT struck_out"
+            return self._database.executemany(statement, zip(sorted(keys))).rowcount
+
+    def __contains__(self, key: bytes) -> bool:
+        with on_disk():
+            return bool(self._database.execute("SELECT 1 FROM keys WHERE key = ?", [key]).fetchone())
+
+    def __len__(self) -> int:
+        with on_disk():
+            return int(self._database.execute("SELECT count(*) FROM keys").fetchone()[0])
+
+    def not_struck_out(self, size: int) -> Iterator[list[bytes]]:
+        with on_disk():
+            rows = self._database.execute("SELECT key FROM keys WHERE NOT struck_out")
+            while some := rows.fetchmany(size):
+                yield [key for (key,) in some]
+
+    def batches_with_live_keys(self, partition: int) -> Iterator[tuple[range, bool]]:
+        """In order: each one's offsets, and whether each of its rows is the last record of its key."""
+        with on_disk():
+            if not self._is_counted:
+                self._count_by_batch()
+            query = "SELECT start, stop, live = row_count FROM batches WHERE part = ? AND live > 0 ORDER BY id"
+            for start, stop, is_all_live in self._database.execute(query, [partition]):
+                yield range(start, stop), bool(is_all_live)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _count_by_batch(self) -> None:
+        # GROUP BY would sort all keys, in a file outside `spool.directory`.
+        self._database.execute("UPDATE batches SET live = 0")
+        self._database.execute(
+            "INSERT INTO batches (id) SELECT batch FROM keys WHERE true ON CONFLICT (id) DO UPDATE SET live = live + 1"
+        )
+        self._is_counted = True
 
 
 class HeldRecords:
@@ -89,6 +127,20 @@ class HeldRecords:
     def close(self) -> None:
         with suppress(OSError):
             self._file.close()
+
+
+def _temporary_database(directory: str | None, tables: str) -> sqlite3.Connection:
+    with on_disk():
+        descriptor, path = tempfile.mkstemp(prefix="walferry-", dir=directory)
+        os.close(descriptor)
+        try:
+            database = sqlite3.connect(path, isolation_level=None)
+            database.executescript(
+                f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -8000; BEGIN; {tables}"
+            )
+            return database
+        finally:
+            Path(path).unlink()
 
 
 @contextmanager

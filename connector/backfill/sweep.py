@@ -5,12 +5,16 @@
 3. The topic's live keys go into a file, and the table's keys are struck out, page by page.
 4. Once the stream has all that the last page saw, the rest are deleted, unless they were touched since step 1.
    The stream's own event is the truth for those.
+5. Once Kafka has the deletes, the topic is read on to its end. Where its live keys are is stored with the end of
+   the job (live_keys.py), so that the next sweep can pass over all the rest.
 
-If we die here: the deletes that were committed are in the topic, so the next run finds only the others.
+If we die here: the deletes that were committed are in the topic, so the next run finds only the others. It reads
+from the offsets that the last finished sweep stored.
 
 Shown by tests/system/test_sweep.py.
 """
 
+import logging
 from collections.abc import Generator
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -18,45 +22,49 @@ from functools import partial
 
 from connector import pgoutput, ports
 from connector.avro.encode import Transcoder
-from connector.avro.frame import schema_id_of
 from connector.avro.gists import Gists
 from connector.avro.key_text import KeyReader
 from connector.avro.plan import Plan
-from connector.backfill.disk import KeySet
+from connector.backfill.disk import KeySet, LiveKeys
 from connector.backfill.feed import Piece, Steps
+from connector.backfill.live_keys import LiveOffsets, TopicScan
 from connector.backfill.run import PAGE_BYTES_MAX, PAGE_ROWS_FIRST, PAGE_ROWS_MAX, Run, next_page_rows
 from connector.errors import BadKey, MalformedMessage
-from connector.model import Cursor, Page, Record, Selection, Snapshot, Stamp, Table
+from connector.model import Cursor, Page, Record, Selection, Snapshot, Stamp, Table, counted
 from connector.routing import Route
+from connector.state import TopicState
+
+log = logging.getLogger(__name__)
 
 KEYS_AT_ONCE = 2000
 
 
 class SweepRun(Run):
     _touched: KeySet | None = None
-    _commit_number = 0
+    _commit_number: int | None = None
     _met_a_stranger = False
 
     def steps(self) -> Steps:
         site, state = self.site, self.capture.state
         assert state.key
         yield from self._meet_stream(self._begin)
-        while site.writer.commits < self._commit_number:
-            yield False
+        yield from self._await_commit()
         yield from self.gate.wait()
-        with closing(KeySet(site.settings.spool.directory)) as live:
-            yield from self._read_topic(live, state.key.schema_id)
-            table, snapshot = yield from self._strike_out(live)
-            self._begin_measuring(len(live))
-            read_at = site.clock.time()
-            for keys in live.batches(min(KEYS_AT_ONCE, site.page_rows_max())):
-                while not site.may_read():
-                    yield False
-                size_bytes = sum(map(len, keys)) + 200 * len(keys)
-                site.feed.put(Piece(self, partial(self._delete, table, keys, read_at), snapshot, size_bytes))
-                site.pace(len(keys))
-                yield True
-        site.feed.put(Piece(self, self._finish))
+        with closing(LiveKeys(site.settings.spool.directory)) as live:
+            gists = Gists(site.registry.schema)
+            scan = TopicScan(site.reader, gists, self.topic, state.partitions, state.key.schema_id, live)
+            # A repair follows damage, which may lie anywhere.
+            yield from scan.read({} if self.job.requested else state.live_offsets)
+            table, snapshot, stale_count = yield from self._strike_out(live)
+            self._begin_measuring(stale_count)
+            if stale_count:
+                yield from self._queue_deletes(live, table, snapshot)
+                site.feed.put(Piece(self, self._commit))
+                yield from self._await_commit()
+                yield from scan.read_on()
+            live_offsets = {} if scan.log_shrank else (yield from scan.live_offsets())
+        log.info("The %s read %s of its topic", self.words, counted(scan.records_read, "record"))
+        site.feed.put(Piece(self, partial(self._finish_with, live_offsets, state)))
 
     def admit(self, route: Route, xid: int, records: list[Record]) -> bool:
         if self._touched is not None:
@@ -70,32 +78,42 @@ class SweepRun(Run):
 
     def _begin(self) -> None:
         self._touched = KeySet(self.site.settings.spool.directory)
+        self._commit()
+
+    def _commit(self) -> None:
         self.site.outbox.commit(self.site.clock.monotonic())
         self._commit_number = self.site.outbox.commits
 
-    def _read_topic(self, live: KeySet, schema_id: int) -> Steps:
-        reader, gists = self.site.reader, Gists(self.site.registry.schema)
-        spans = list(reader.spans(self.topic, settled=True).items())[: self.capture.state.partitions]
-        with closing(reader.batches(self.topic, spans)) as batches:
-            for batch in batches:
-                ops = {key: gist[0] for key, gist in zip(batch.keys, gists.of(batch.values), strict=True) if key}
-                live.add(key for key, op in ops.items() if op in b"cur" and schema_id_of(key) == schema_id)
-                live.remove(key for key, op in ops.items() if op not in b"cur")
-                yield bool(ops)
+    def _await_commit(self) -> Steps:
+        while self._commit_number is None or self.site.writer.commits < self._commit_number:
+            yield False
+        self._commit_number = None
 
-    def _strike_out(self, live: KeySet) -> Generator[bool, None, tuple[Table, Snapshot]]:
+    def _strike_out(self, live: LiveKeys) -> Generator[bool, None, tuple[Table, Snapshot, int]]:
+        """Also returns how many live keys the table lacks."""
+        stale_count = len(live)
         cursor, rows_max = None, PAGE_ROWS_FIRST
         while True:
             table, snapshot, page = yield from self._read(partial(self._read_keys, cursor, rows_max))
-            live.remove(self._key_bytes(table, page.lines))
+            stale_count -= live.strike_out(self._key_bytes(table, page.lines))
             self.site.pace(len(page.lines))
             cursor, rows_max = (
                 page.cursor,
                 min(next_page_rows(rows_max, page.lines), PAGE_ROWS_MAX, self.site.page_rows_max()),
             )
             yield True
-            if cursor is None or live.is_empty:
-                return table, snapshot
+            if cursor is None or not stale_count:
+                return table, snapshot, stale_count
+
+    def _queue_deletes(self, live: LiveKeys, table: Table, snapshot: Snapshot) -> Steps:
+        site, read_at = self.site, self.site.clock.time()
+        for keys in live.not_struck_out(min(KEYS_AT_ONCE, site.page_rows_max())):
+            while not site.may_read():
+                yield False
+            size_bytes = sum(map(len, keys)) + 200 * len(keys)
+            site.feed.put(Piece(self, partial(self._delete, table, keys, read_at), snapshot, size_bytes))
+            site.pace(len(keys))
+            yield True
 
     def _read_keys(self, cursor: Cursor | None, rows_max: int, reading: ports.Reading) -> tuple[Table, Snapshot, Page]:
         key = self._selection(reading.table).key
@@ -140,3 +158,10 @@ class SweepRun(Run):
         self.site.outbox.add(records)
         self.job = self.job.model_copy(update={"rows": self.job.rows + deleted})
         self.site.captures.advance(self.capture, self.job)
+
+    def _finish_with(self, live_offsets: LiveOffsets, was: TopicState) -> None:
+        now = self.capture.state
+        # Whoever changed one of these has learnt that the topic is no longer the one that was read.
+        is_same_topic = (now.topic_id, now.live_offsets) == (was.topic_id, was.live_offsets)
+        self.site.captures.update(self.capture, live_offsets=live_offsets if is_same_topic else {})
+        self._finish()

@@ -1,5 +1,12 @@
 """Keys that left a table without a word in the stream are deleted from its topic."""
 
+import json
+import re
+
+import pytest
+from confluent_kafka import OFFSET_END, Producer, TopicPartition
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
+
 from tests.support.load import absent_standby, churn, fill
 from tests.support.waiting import wait_for
 
@@ -88,3 +95,73 @@ def test_on_truncate_ignore_only_journals(rig):
     rig.run()
     assert ["".join(event.op for event in rig.events(table)) for table in ("t", "bare")] == ["rr", "tr"]
     assert len(rig.journal("truncate")) == 2
+
+
+def is_purged(rig, partition):
+    return not any(deletion.exception() for deletion in rig.judge.admin.delete_records([partition]).values())
+
+
+def records_read(log):
+    (count,) = re.findall(r"read ([\d,]+) records? of its topic", log)
+    return int(count.replace(",", ""))
+
+
+@pytest.mark.any_postgres
+def test_a_sweep_reads_what_is_live_and_what_is_new_also_after_a_restart(rig):
+    rig.sql("""
+        CREATE TABLE t (id int PRIMARY KEY, v int) PARTITION BY LIST (id);
+        CREATE TABLE kept PARTITION OF t FOR VALUES IN (1, 2500); CREATE TABLE rest PARTITION OF t DEFAULT;
+        INSERT INTO t SELECT generate_series(1, 4000)
+    """)
+    rig.configure(kafka={"topics": {"partitions": 2}})
+    rig.run()
+    rig.sql("TRUNCATE rest")
+    assert records_read(rig.run()) >= 4000
+    rig.sql("INSERT INTO t VALUES (7); TRUNCATE rest")
+    assert records_read(rig.run()) < 20
+
+    # Expiry takes the old rows of one partition, and with them the start of its stored offsets.
+    before = rig.assert_topic_equals_table("t")
+    (first,) = (event for event in before if event.key["id"] == 1)
+    policy = ConfigEntry("cleanup.policy", "compact,delete", incremental_operation=AlterConfigOpType.SET)
+    topic = ConfigResource("topic", rig.topic("t"), incremental_configs=[policy])
+    rig.judge.admin.incremental_alter_configs([topic])[topic].result()
+    wait_for(lambda: is_purged(rig, TopicPartition(rig.topic("t"), first.partition, OFFSET_END)), "the expiry")
+    rig.sql("INSERT INTO t VALUES (8); TRUNCATE t")
+    rig.run()
+    after = rig.assert_topic_equals_table("t")
+    deleted = [event.key["id"] for event in after if event.op == "d"]
+    assert len(deleted) - len(set(deleted)) == (7 in deleted), "only the row that came back is deleted again"
+
+
+@pytest.mark.any_postgres
+def test_a_requested_sweep_reads_all_whatever_offsets_are_stored(rig):
+    fill(rig, 3)
+    rig.configure(on_truncate="ignore", kafka={"topics": {"partitions": 1}})
+    rig.run()
+    rig.sql("TRUNCATE t")
+    rig.run()
+    topic, producer = rig.topic("t"), Producer({"bootstrap.servers": rig.sandbox.kafka.address})
+    past_the_rows = {0: [max(message.offset() for message in rig.judge.messages(topic)) + 1]}
+    state = rig.state("t") | {"live_offsets": past_the_rows, "jobs": [{"sweep": True, "requested": True}]}
+    producer.produce(f"{rig.name}.tables", json.dumps(state), topic)
+    assert producer.flush(60) == 0
+    rig.configure(on_truncate="delete")
+    assert "3 rows deleted" in rig.run()
+    rig.assert_topic_equals_table("t")
+
+
+@pytest.mark.any_postgres
+def test_a_key_whose_last_event_cannot_be_read_is_deleted(rig):
+    rig.configure(format="debezium", debezium={"tombstones.on.delete": False})
+    fill(rig, 3)
+    rig.run()
+    topic, producer = rig.topic("t"), Producer({"bootstrap.servers": rig.sandbox.kafka.address})
+    written = list(rig.judge.messages(topic))
+    for message in written:  # each once more, under an id that the registry does not know
+        producer.produce(topic, b"\0\x7f\0\0\0" + message.value()[5:], message.key(), message.partition())
+    assert producer.flush(60) == 0
+    rig.sql("TRUNCATE t")
+    rig.run()
+    swept = list(rig.judge.messages(topic))[2 * len(written) :]
+    assert sorted(message.key()[5] // 2 for message in swept) == [2, 4, 6]

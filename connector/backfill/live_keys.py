@@ -1,0 +1,148 @@
+"""Finds the keys that are live in a topic, and the offsets from which a later sweep can find them again.
+
+Those offsets are a few spans of each partition, and then all from an open start on. Below that start,
+
+- the spans hold the last record of each live key, so none is missed, and
+- they hold no row of a dead key, so none seems live because its delete was passed over.
+
+Both are facts about the topic alone. They stay true as records are appended, compacted or expired.
+Where live keys are scattered over more spans than may be stored, the open start is the first that did not fit.
+
+Shown by tests/unit/test_live_keys.py.
+"""
+
+import math
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+
+from connector import ports
+from connector.avro.frame import schema_id_of
+from connector.avro.gists import DELETE, Gists
+from connector.backfill.disk import LiveKeys
+from connector.backfill.feed import Steps
+from connector.model import Batch
+
+LiveOffsets = dict[int, tuple[int, ...]]
+
+SPANS_MAX = 256  # of a topic; they are stored with the table's state
+PARTS_MAX = 4096  # of a batch at once; in a compacted log, one batch can cover millions of offsets
+
+
+class TopicScan:
+    def __init__(
+        self, reader: ports.Reader, gists: Gists, topic: str, partitions: int, key_schema_id: int, live: LiveKeys
+    ) -> None:
+        self._reader = reader
+        self._gists = gists
+        self._topic = topic
+        self._partitions = partitions
+        self._key_schema_id = key_schema_id
+        self._live = live
+        self._ends: dict[int, int] = {}
+        self.log_shrank = False
+        self.records_read = 0
+
+    def read(self, stored: Mapping[int, Sequence[int]]) -> Steps:
+        logs = self._logs()
+        if _is_past_the_end(stored, logs):
+            stored = {}  # they are of an earlier topic with this name
+        yield from self._read(logs, stored)
+
+    def read_on(self) -> Steps:
+        """Takes in what was written since the last read."""
+        logs, unread = self._logs(), {number: (end,) for number, end in self._ends.items()}
+        self.log_shrank = _is_past_the_end(unread, logs)
+        yield from self._read(logs, unread)
+
+    def live_offsets(self) -> Generator[bool, None, LiveOffsets]:
+        offsets = {}
+        for number, end in self._ends.items():
+            spans = _Spans(max(1, SPANS_MAX // len(self._ends)))
+            for span, is_all_live in self._live.batches_with_live_keys(number):
+                if is_all_live:
+                    spans.keep(span)
+                else:
+                    yield from self._keep_live_parts(number, [span], spans)
+                if spans.open_start is not None:
+                    break
+            offsets[number] = (*spans.bounds, end if spans.open_start is None else spans.open_start)
+        return offsets
+
+    def _logs(self) -> dict[int, range]:
+        logs = self._reader.spans(self._topic, settled=True)
+        return {number: log for number, log in logs.items() if number < self._partitions}
+
+    def _read(self, logs: dict[int, range], offsets: Mapping[int, Sequence[int]]) -> Steps:
+        spans = [(number, span) for number, log in logs.items() for span in _within(log, offsets.get(number, (0,)))]
+        with closing(self._reader.batches(self._topic, spans)) as batches:
+            for batch in batches:
+                if batch.keys:
+                    records = self._records(batch)
+                    rows = sum(is_row for _, is_row in records)
+                    self._live.take_in(batch.partition, batch.offsets, dict(records), rows)
+                yield bool(batch.offsets)
+        self._ends = {number: log.stop for number, log in logs.items()}
+
+    def _keep_live_parts(self, number: int, parts: list[range], spans: "_Spans") -> Steps:
+        """A batch does not say which record has which offset. So a mixed one is read again, in smaller parts."""
+        found: list[tuple[range, bool, bool]] = []
+        with closing(self._reader.batches(self._topic, [(number, part) for part in parts])) as batches:
+            for batch in batches:
+                are_live = [key in self._live for key, is_row in self._records(batch) if is_row]
+                found.append((batch.offsets, any(are_live), not all(are_live)))
+                yield bool(batch.offsets)
+        for offsets, has_live, has_dead in found:
+            if spans.open_start is not None:
+                return
+            if has_live and has_dead:
+                size = math.ceil(len(offsets) / PARTS_MAX)
+                smaller = [offsets[at : at + size] for at in range(0, len(offsets), size)]
+                yield from self._keep_live_parts(number, smaller, spans)
+            elif has_live:
+                spans.keep(offsets)
+            elif not has_dead:
+                spans.may_keep(offsets)
+
+    def _records(self, batch: Batch) -> list[tuple[bytes, bool]]:
+        """Each record under one of our keys, and whether it leaves that key live."""
+        self.records_read += len(batch.keys)
+        records = []
+        for key, value, gist in zip(batch.keys, batch.values, self._gists.of(batch.values), strict=True):
+            if key and schema_id_of(key) == self._key_schema_id:
+                # A value that cannot be read counts as a row: a second delete does less harm than a key that stays.
+                records.append((key, value is not None and gist[0] != DELETE))
+        return records
+
+
+class _Spans:
+    """Joins rising ranges into spans. An offset that is not mentioned is in none."""
+
+    def __init__(self, count_max: int) -> None:
+        self._count_max = count_max
+        self._reach: int | None = None  # how far the last span may grow
+        self.bounds: list[int] = []
+        self.open_start: int | None = None  # of the first range that found no room
+
+    def keep(self, offsets: range) -> None:
+        if offsets.start == self._reach:
+            self.bounds[-1] = offsets.stop
+        elif len(self.bounds) < 2 * self._count_max:
+            self.bounds += [offsets.start, offsets.stop]
+        else:
+            self.open_start = offsets.start
+        self._reach = offsets.stop
+
+    def may_keep(self, offsets: range) -> None:
+        if offsets and offsets.start == self._reach:
+            self._reach = offsets.stop
+
+
+def _is_past_the_end(offsets: Mapping[int, Sequence[int]], logs: dict[int, range]) -> bool:
+    return any(number not in logs or bounds[-1] > logs[number].stop for number, bounds in offsets.items())
+
+
+def _within(log: range, bounds: Iterable[int]) -> Iterator[range]:
+    closed = [*bounds, log.stop]
+    for start, stop in zip(closed[::2], closed[1::2], strict=True):
+        if span := range(max(start, log.start), stop):
+            yield span
