@@ -2,6 +2,7 @@
 
 They are polled as each Kafka transaction ends, and so after its rows were committed in PostgreSQL. What is published
 with those rows is therefore at least every id that a sequence gave them. A locked sequence is left for later.
+A name that no chosen sequence has any more gets a tombstone, since its value would go stale.
 
 If we die here: values and rows commit together or not at all, and the next start reads the values from their topic.
 
@@ -10,7 +11,7 @@ Shown by tests/system/test_sequences.py.
 
 import json
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from connector import ports
 from connector.avro import own
@@ -47,24 +48,39 @@ class Sequences:
         self._published = published_values(published)
         self._chosen: list[ListedSequence] = []
         self._listed_for: object = None
-        self.waits_for_a_lock = False
+        self._waiting: list[tuple[TableName, str]] = []
+        self._unmatched: list[str] = []
         self._listed_at = self._polled_at = float("-inf")
 
     def check(self, tables: Iterable[Table], *, strictly: bool) -> None:
-        """Before anything is made. `strictly`: a name that nothing ever had is a mistake."""
+        """Before anything is made. `strictly`: a name that neither the database nor the topic has is a mistake."""
         names = [sequence.name for sequence in self._list(tables)]
         for at, entry in enumerate(self._entries):
-            if entry == OWNED or any(map(pattern(entry).matches, names)):
-                continue
-            if strictly and (name := pattern(entry).name) and name not in self._published:
+            name = pattern(entry).name if strictly and entry in self._unmatched else None
+            if name and name not in self._published:
                 near = nearest(entry, [OWNED]) or nearest(str(name), map(str, names))
                 fix = f"did you mean {near}?" if near else "create it, or remove the entry."
                 raise BadSetting(("sequences", at), f"the database has no sequence {name}.", fix)
+        for entry in self._unmatched:
             log.warning("No sequence matches %s", entry)
 
     @property
     def chosen(self) -> list[TableName]:
         return [sequence.name for sequence in self._chosen]
+
+    @property
+    def waiting(self) -> list[tuple[TableName, str]]:
+        """Each sequence that is withheld now, and what it waits for. Any thread may ask."""
+        return self._waiting
+
+    @property
+    def waits_for_a_lock(self) -> bool:
+        return bool(self._waiting)
+
+    @property
+    def unmatched(self) -> list[str]:
+        """The entries of the config that no sequence matches now. Any thread may ask."""
+        return self._unmatched
 
     def start(self, captures: Captures, outbox: Outbox, progress: Progress, encoder: own.Encoder) -> None:
         self._captures, self._outbox, self._progress, self._encoder = captures, outbox, progress, encoder
@@ -85,28 +101,46 @@ class Sequences:
     def _poll(self) -> list[Record]:
         extremes = self._extremes
         news = extremes.take(values := self._values())
-        locked = [sequence.name for sequence in self._chosen if sequence.name not in values]
-        if locked and not self.waits_for_a_lock:
-            log.info("The sequence %s is locked, and is published once it is free", locked[0])
-        self.waits_for_a_lock = bool(locked)
+        self._note_withheld(values)
         extremes.settle(self._progress.confirm_lsn)
         if extremes.wants_mark:
             extremes.mark(self._server.present_lsn())
             extremes.settle(self._progress.confirm_lsn)
         self._progress.sequence_floors = extremes.floors()
-        return [
-            self._encoder.record(schema=name.schema, name=name.table, **value._asdict()) for name, value in news.items()
+        return [self._record(name, value) for name, value in news.items()]
+
+    def _record(self, name: TableName, value: Published | None) -> Record:
+        if value is None:
+            return self._encoder.tombstone(schema=name.schema, name=name.table)
+        return self._encoder.record(schema=name.schema, name=name.table, **value._asdict())
+
+    def _note_withheld(self, values: Mapping[TableName, SequenceValue]) -> None:
+        waiting = [
+            (sequence.name, self._reader.locks.get(sequence.oid, "the end of a migration that changes sequences"))
+            for sequence in self._chosen
+            if sequence.name not in values
         ]
+        if waiting and not self._waiting:
+            log.info("The sequence %s is locked, and waits for %s", *waiting[0])
+        self._waiting = waiting
 
     def _values(self) -> dict[TableName, SequenceValue]:
         for _ in range(TRIES):
             if (listed_for := (self._captures.activations, self._reader.digest())) != self._listed_for:
-                self._list(capture.table for capture in self._captures.active.values() if capture.table)
+                self._follow_catalog()
                 self._listed_for = listed_for
             if (values := self._reader.values(self._chosen)) is not None:
                 return {sequence.name: values[sequence.oid] for sequence in self._chosen if sequence.oid in values}
             self._listed_for = None
         return {}
+
+    def _follow_catalog(self) -> None:
+        were_unmatched = self._unmatched
+        self._list(capture.table for capture in self._captures.active.values() if capture.table)
+        self._extremes.follow({sequence.name: sequence.oid for sequence in self._chosen})
+        for entry in self._unmatched:
+            if entry not in were_unmatched:
+                log.warning("No sequence matches %s any more", entry)
 
     def _list(self, tables: Iterable[Table]) -> list[ListedSequence]:
         """Chooses anew, and returns all that there are."""
@@ -116,6 +150,10 @@ class Sequences:
             sequence
             for sequence in listing
             if (sequence.owned and OWNED in self._entries) or any(each.matches(sequence.name) for each in patterns)
+        ]
+        names = self.chosen
+        self._unmatched = [
+            entry for entry in self._entries if entry != OWNED and not any(map(pattern(entry).matches, names))
         ]
         raise_all([_unreadable(sequence.name) for sequence in self._chosen if not sequence.may_read])
         return listing

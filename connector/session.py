@@ -109,7 +109,7 @@ class Session:
         states, left_over = (states, []) if checkpoint else ([], states)
         surveyor = links.surveyor()
         survey = surveyor.survey({state.topic: state for state in states}, first_start=checkpoint is None)
-        self._sequences = self._open_sequences(survey)
+        self._sequences = self._open_sequences(survey, checkpoint)
         emptied = surveyor.emptied(states)
         if not (checkpoint or links.facts.slot(settings.slot)):
             links.facts.check_room_for_slot()
@@ -151,7 +151,7 @@ class Session:
             return beginning.from_the_present(self._links, server, slot, int(self._links.clock.time()), patience)
         return beginning.on_new_slot(self._links, server, int(self._links.clock.time()), patience)
 
-    def _open_sequences(self, survey: Survey) -> Sequences | None:
+    def _open_sequences(self, survey: Survey, checkpoint: Checkpoint | None) -> Sequences | None:
         settings, links = self._settings, self._links
         if not settings.sequences:
             return None
@@ -159,7 +159,10 @@ class Session:
         topic = links.own.sequences
         published = links.reader.latest(topic, settled=True) if topic in links.topics.partition_counts() else {}
         sequences = Sequences(settings.sequences, reader, links.facts, published.values())
-        sequences.check([each.table for each in survey.candidates if each.table], strictly=not self._errand.started)
+        # Under a config that has run before, a missing sequence was dropped and not misspelt.
+        is_new_config = checkpoint is None or checkpoint.config_read_ms == self._errand.config_read_ms
+        tables = [each.table for each in survey.candidates if each.table]
+        sequences.check(tables, strictly=is_new_config and not self._errand.started)
         return sequences
 
     @staticmethod

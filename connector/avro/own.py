@@ -76,4 +76,12 @@ class Encoder:
     def record(self, **fields: Any) -> Record:
         fields = self._translate(fields)
         value, key = (head + encode(schema, fields) for head, schema in self._parts)
-        return self._topic, value, key, partition_of(key, self._partitions) if self._partitions > 1 else 0
+        return self._topic, value, key, self._partition(key)
+
+    def tombstone(self, **key_fields: Any) -> Record:
+        _, (head, schema) = self._parts
+        key = head + encode(schema, key_fields)
+        return self._topic, None, key, self._partition(key)
+
+    def _partition(self, key: bytes) -> int:
+        return partition_of(key, self._partitions) if self._partitions > 1 else 0

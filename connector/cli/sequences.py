@@ -5,6 +5,7 @@ import typer
 
 from connector.cli.common import DEFAULT_CONFIG, ConfigOption, command
 from connector.cli.logs import printable
+from connector.errors import Fatal
 from connector.model import TableName
 
 log = logging.getLogger(__name__)
@@ -18,7 +19,13 @@ def sequences(
     with command(config) as file:
         from connector.commands.requests import read_sequences
 
-        values = sorted(read_sequences(file.settings()).items())
+        settings = file.settings()
+        values = sorted(read_sequences(settings).items())
+        if not settings.sequences:
+            raise Fatal(
+                "The config lists no sequences, so nothing keeps the values in Kafka up to date.",
+                "list sequences under `sequences`, and run the connector.",
+            )
         if not values:
             log.warning("No sequence has been used yet")
         width = max((len(str(name)) for name, _ in values), default=0)

@@ -4,13 +4,18 @@ A crash or a failover can take a sequence back too, and that is no reset. Within
 since either ends the session. Between two, it can only go back to its floor: the last value whose WAL the stream
 has passed. So a value behind the last one of this session, or else behind the floor, was set there by someone.
 
+Values are published by name, and a session follows each sequence by its OID. The topic has no OIDs, so at a start
+a name stands for whichever sequence has it then.
+
 Shown by tests/unit/test_extremes.py and tests/system/test_sequences.py.
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from connector.model import SequenceValue, TableName
+
+T = TypeVar("T")
 
 Floors = dict[str, int | None]
 
@@ -31,10 +36,29 @@ class Extremes:
         self._unsettled: dict[TableName, SequenceValue] = {}  # polled since the last `mark`
         self._marked: dict[TableName, SequenceValue] = {}
         self._marked_lsn = 0
+        self._oids: dict[TableName, int] = {}
+        self._displaced: dict[TableName, Published | None] = {}  # what the topic has under names that changed hands
 
-    def take(self, values: Mapping[TableName, SequenceValue]) -> dict[TableName, Published]:
-        """What to publish after this poll."""
-        news = {}
+    def follow(self, oids: Mapping[TableName, int]) -> None:
+        """Takes the chosen sequences. What is known of one goes with it to its new name, and the rest is dropped."""
+        names = {oid: name for name, oid in oids.items()}
+        moves: dict[TableName, TableName | None] = {}
+        for old in self._published | self._polled:
+            new = names.get(self._oids.get(old) or oids.get(old, 0))
+            if new != old:
+                moves[old] = new
+        for name in filter(None, (*moves, *moves.values())):
+            self._displaced.setdefault(name, self._published.get(name))
+        self._published = _moved(self._published, moves)
+        self._floors = _moved(self._floors, moves)
+        self._polled = _moved(self._polled, moves)
+        self._unsettled = _moved(self._unsettled, moves)
+        self._marked = _moved(self._marked, moves)
+        self._oids = dict(oids)
+
+    def take(self, values: Mapping[TableName, SequenceValue]) -> dict[TableName, Published | None]:
+        """What to publish after this poll. None stands for a tombstone."""
+        news: dict[TableName, Published | None] = {}
         for name, value in values.items():
             if value != self._polled.get(name):
                 if event := self._event(name, value):
@@ -43,6 +67,13 @@ class Extremes:
                         self._floors[name] = None
                         self._marked.pop(name, None)
                 self._polled[name] = self._unsettled[name] = value
+        for name, was in self._displaced.items():
+            if now := self._published.get(name):
+                is_reset = name in news and now.reset
+                news[name] = now._replace(reset=is_reset or (was is not None and _is_behind(now, was)))
+            elif was:
+                news[name] = None
+        self._displaced = {}
         return news
 
     @property
@@ -73,3 +104,11 @@ class Extremes:
             return Published(now, increment, reset=True)
         furthest = sign * max(sign * now, sign * was.last_value)
         return None if (furthest, increment) == was[:2] else Published(furthest, increment)
+
+
+def _is_behind(now: Published, was: Published) -> bool:
+    return now.increment * was.increment < 0 or (now.last_value - was.last_value) * now.increment < 0
+
+
+def _moved(by_name: dict[TableName, T], moves: Mapping[TableName, TableName | None]) -> dict[TableName, T]:
+    return {new: value for old, value in by_name.items() if (new := moves.get(old, old)) is not None}

@@ -1,7 +1,10 @@
-"""Reads sequences, on a connection of its own that waits for no lock."""
+"""Reads sequences, on a connection of its own.
+
+Each is read in a transaction of its own, so the reader holds no lock while it waits for one, and cannot be part of a
+deadlock. It waits only for a moment, and from then on passes over those that pg_locks shows as locked.
+"""
 
 from collections.abc import Collection
-from itertools import islice
 from typing import Any
 
 from psycopg import sql
@@ -9,14 +12,17 @@ from psycopg import sql
 from connector.config.settings import PostgresSettings
 from connector.errors import Fatal, Transient
 from connector.model import ListedSequence, SequenceValue, TableName
-from connector.postgres.connect import LOCKED_OR_RENAMED, connect, sqlstate_of
+from connector.postgres.connect import LOCKED_OR_RENAMED, classified, connect, sqlstate_of
 
 LOCK_TIMEOUT = "50ms"
 AT_ONCE = 100
 
 _LISTING = """
     WITH used AS (
-        SELECT objid AS oid FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype IN ('a', 'i')
+        SELECT refobjid AS oid FROM pg_attribute JOIN pg_depend ON classid = 'pg_type'::regclass AND objid = atttypid
+        WHERE refclassid = 'pg_class'::regclass AND NOT atthasdef AND attrelid = ANY (%s::oid[])
+        UNION
+        SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype IN ('a', 'i')
             AND refclassid = 'pg_class'::regclass AND refobjid = ANY (%s::oid[])
         UNION
         SELECT refobjid FROM pg_attrdef d JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid
@@ -26,20 +32,27 @@ _LISTING = """
         coalesce(has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE'), true)
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind = 'S' AND relpersistence <> 't'
 """
-_VALUES = """
-    SELECT s.oid, last_value, seqincrement, is_called OR last_value <> seqstart, relpersistence = 'p'
-    FROM ({}) s JOIN pg_sequence ON seqrelid = s.oid JOIN pg_class c ON c.oid = s.oid
+_DEFINITIONS = """
+    SELECT seqrelid, seqincrement, seqstart, relpersistence = 'p'
+    FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid WHERE seqrelid = ANY (%s::oid[])
 """
-_LOCKED = """
-    SELECT relation FROM pg_locks JOIN pg_database d ON d.oid = database
-    WHERE datname = current_database() AND mode = 'AccessExclusiveLock' AND relation IS NOT NULL
+# A request that still waits keeps readers out too.
+_LOCKS = """
+    SELECT DISTINCT ON (relation) relation, pid, CASE WHEN NOT granted THEN pg_blocking_pids(pid) END
+    FROM pg_locks JOIN pg_database d ON d.oid = database
+    WHERE datname = current_database() AND mode = 'AccessExclusiveLock' AND relation = ANY (%s::oid[])
+    ORDER BY relation, granted DESC, waitstart
 """
+_ONE = sql.SQL("BEGIN; SELECT tableoid, last_value, is_called FROM {}; COMMIT")
+# No privilege, and a name that now belongs to something else.
+_NOT_AS_LISTED = (*LOCKED_OR_RENAMED, "42501", "42703", "42809")
 
 
 class SequenceReader:
     def __init__(self, settings: PostgresSettings, place: dict[str, Any], *, traceless: bool = False) -> None:
         self._connection = connect(settings, place=place, traceless=traceless)
         self._met_a_lock = False
+        self.locks: dict[int, str] = {}  # words for each that kept a sequence out of the last `values`, by OID
         self._connection.rows("SELECT set_config('lock_timeout', %s, %s)", LOCK_TIMEOUT, traceless)
 
     def digest(self) -> object:
@@ -47,27 +60,49 @@ class SequenceReader:
         return self._connection.rows("SELECT count(*), sum(seqrelid::int8) FROM pg_sequence")
 
     def listing(self, table_oids: Collection[int]) -> list[ListedSequence]:
-        rows = self._connection.rows(_LISTING, list(table_oids), list(table_oids))
+        rows = self._connection.rows(_LISTING, *[list(table_oids)] * 3)
         return [ListedSequence(oid, TableName(schema, name), *flags) for oid, schema, name, *flags in rows]
 
     def values(self, sequences: Collection[ListedSequence]) -> dict[int, SequenceValue] | None:
         """By OID, without those that are locked. None if one is newly locked, or not what the listing said."""
-        locked = {oid for (oid,) in self._connection.rows(_LOCKED)} if self._met_a_lock else set()
-        self._met_a_lock = any(sequence.oid in locked for sequence in sequences)
-        free = (sequence for sequence in sequences if sequence.oid not in locked)
-        one = sql.SQL("SELECT tableoid AS oid, last_value, is_called FROM {}")
-        values: dict[int, SequenceValue] = {}
-        while chunk := list(islice(free, AT_ONCE)):
-            union = sql.SQL(" UNION ALL ").join(one.format(sql.Identifier(*sequence.name)) for sequence in chunk)
-            try:
-                rows = self._connection.rows(sql.SQL(_VALUES).format(union))
-            except (Transient, Fatal) as error:
-                if sqlstate_of(error) not in (*LOCKED_OR_RENAMED, "42501", "42703"):
-                    raise
-                self._met_a_lock = True
-                return None
-            values |= {oid: SequenceValue(*fields) for oid, *fields in rows}
+        oids = [sequence.oid for sequence in sequences]
+        locks = self._connection.rows(_LOCKS, oids) if self._met_a_lock else []
+        self.locks = {oid: _lock_in_words(pid, blockers) for oid, pid, blockers in locks}
+        self._met_a_lock = bool(locks)
+        free = [sequence for sequence in sequences if sequence.oid not in self.locks]
+        try:
+            rows = [row for at in range(0, len(free), AT_ONCE) for row in self._read(free[at : at + AT_ONCE])]
+        except (Transient, Fatal) as error:
+            if sqlstate_of(error) not in _NOT_AS_LISTED:
+                raise
+            self._connection.rows("ROLLBACK")
+            self._met_a_lock = True
+            return None
+        definitions = {oid: rest for oid, *rest in self._connection.rows(_DEFINITIONS, oids)} if rows else {}
+        if [oid for oid, _, _ in rows if oid in definitions] != [sequence.oid for sequence in free]:
+            return None
+        values = {}
+        for oid, last_value, is_called in rows:
+            increment, start, logged = definitions[oid]
+            values[oid] = SequenceValue(last_value, increment, is_called or last_value != start, logged)
         return values
 
     def close(self) -> None:
         self._connection.close()
+
+    def _read(self, sequences: list[ListedSequence]) -> list[tuple[Any, ...]]:
+        """In one round trip."""
+        script = sql.SQL("; ").join(_ONE.format(sql.Identifier(*sequence.name)) for sequence in sequences)
+        with classified():
+            results = self._connection.execute(script).results()
+            return [row for result in results if result.rownumber is not None for row in result.fetchmany(1)]
+
+
+def _lock_in_words(pid: int | None, blockers: list[int] | None) -> str:
+    if blockers:
+        return f"a lock that {_process(pid)} waits for, behind {_process(blockers[0])}"
+    return f"a lock that {_process(pid)} holds"
+
+
+def _process(pid: int | None) -> str:
+    return f"process {pid}" if pid else "a prepared transaction"

@@ -1,7 +1,11 @@
 import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
+from connector.config import ConfigFile
+from connector.postgres import sequences as reading
 from tests.support.outages import frozen_pids
 from tests.support.waiting import wait_for
 
@@ -15,7 +19,13 @@ def rig(rig):
 
 def history(rig, name="t_id_seq"):
     events = rig.own_events("sequences", settled=False)
-    return [(event["last_value"], event["reset"]) for event in events if event["name"] == name]
+    return [(event["last_value"], event["reset"]) for event in events if event and event["name"] == name]
+
+
+def published(rig):
+    """As a consumer that keeps the last event of each key has them."""
+    last = {(e.key["schema"], e.key["name"]): e.value for e in rig.judge.events(f"{rig.name}.sequences", settled=False)}
+    return {".".join(name): value["last_value"] for name, value in last.items() if value}
 
 
 def insert(rig, count):
@@ -117,6 +127,7 @@ def test_a_locked_sequence_holds_up_neither_rows_nor_others(rig):
     rig.stop(connector)
     cut_over = rig.spawn("--until", "now")
     rig.wait_for_log(cut_over, "Streaming")
+    rig.wait_for_log(cut_over, f"a lock that process {holder.info.backend_pid} holds")
     holder.execute("ROLLBACK")
     assert "is locked" in rig.finish(cut_over)
     assert history(rig, "locked") == [(1, False)]
@@ -130,3 +141,79 @@ def test_a_missing_privilege_or_sequence_is_an_error_before_anything_is_made(rig
     rig.configure(sequences=["secrte"])
     assert "did you mean public.secret?" in rig.run(exit_code=2)
     rig.assert_nothing_was_made()
+
+
+@pytest.mark.parametrize("is_running", [True, False])
+def test_the_cut_over_runs_clean_after_drops_renames_and_swaps(rig, is_running):
+    starts = {"dropped": 1, "renamed": 2, "moved": 3, "again": 40, "low": 5, "high": 60}
+    for name, start in starts.items():
+        rig.sql(f"CREATE SEQUENCE {name}; SELECT setval('{name}', {start})")
+    rig.configure(sequences=["*.*"])
+    connector = rig.start()
+    wait_for(lambda: len(published(rig)) == len(starts), "the first values")
+    wait_for(lambda: rig.checkpoints(settled=False)[-1]["sequence_floors"] == {}, "the values to be durable")
+    if not is_running:
+        rig.stop(connector)
+    rig.sql("""
+        DROP SEQUENCE dropped; ALTER SEQUENCE renamed RENAME TO anew;
+        CREATE SCHEMA other; ALTER SEQUENCE moved SET SCHEMA other;
+        DROP SEQUENCE again; CREATE SEQUENCE again MAXVALUE 9; SELECT setval('again', 4);
+        ALTER SEQUENCE low RENAME TO aside; ALTER SEQUENCE high RENAME TO low; ALTER SEQUENCE aside RENAME TO high
+    """)
+    if not is_running:
+        rig.run()
+    expected = {"public.anew": 2, "other.moved": 3, "public.again": 4, "public.low": 60, "public.high": 5}
+    wait_for(lambda: published(rig) == expected, "the new names", deadline_s=30)
+    assert (history(rig, "again")[-1], history(rig, "high")[-1]) == ((4, True), (5, True))
+    rig.sql(rig.command("sequences", "--sql"))
+
+
+@pytest.mark.any_postgres
+def test_one_that_left_the_config_is_left_out_of_the_cut_over(rig):
+    rig.sql("CREATE SEQUENCE a; CREATE SEQUENCE b; SELECT nextval('a'), nextval('b')")
+    rig.configure(sequences=["a", "b"])
+    rig.run()
+    rig.configure(sequences=["a"])
+    rig.run()
+    assert published(rig) == {"public.a": 1}
+    rig.configure(sequences=[])
+    assert "lists no sequences" in rig.command("sequences", "--sql", exit_code=1)
+
+
+@pytest.mark.any_postgres
+def test_a_named_one_that_was_dropped_stops_no_start_but_a_new_misspelt_one_does(rig):
+    rig.sql("CREATE SEQUENCE tickets; CREATE SEQUENCE orders; SELECT nextval('tickets')")
+    rig.configure(sequences=["tickets"])
+    rig.run()
+    rig.sql("DROP SEQUENCE tickets")
+    rig.run()
+    assert published(rig) == {}
+    assert "No sequence matches tickets" in rig.run()
+    rig.configure(sequences=["odrers"])
+    assert "did you mean public.orders?" in rig.run(exit_code=2)
+
+
+def test_owned_includes_the_default_of_a_domain(rig):
+    rig.sql("""
+        CREATE SEQUENCE tickets; CREATE DOMAIN ticket int DEFAULT nextval('tickets'); CREATE DOMAIN nested ticket;
+        CREATE TABLE u (id nested PRIMARY KEY); INSERT INTO u DEFAULT VALUES
+    """)
+    rig.run()
+    assert published(rig) == {"public.tickets": 1}
+
+
+def test_the_reader_holds_no_lock_while_it_waits_for_one(rig, monkeypatch):
+    monkeypatch.setattr(reading, "LOCK_TIMEOUT", "60s")  # so that the moment can be looked at
+    rig.sql("CREATE SEQUENCE a; CREATE SEQUENCE b")
+    migration = rig.connect()
+    settings = ConfigFile(rig.config_path).settings().postgres
+    with closing(reading.SequenceReader(settings, {})) as reader, ThreadPoolExecutor() as pool:
+        a, b = sorted(reader.listing([]), key=lambda sequence: sequence.name)[:2]
+        migration.execute("BEGIN; DROP SEQUENCE b")
+        values = pool.submit(reader.values, [a, b])
+        try:
+            wait_for(lambda: rig.sql(f"SELECT 1 FROM pg_locks WHERE relation = {b.oid} AND NOT granted"), "the wait")
+            migration.execute("SET LOCAL lock_timeout = '100ms'; DROP SEQUENCE a")
+        finally:
+            migration.execute("ROLLBACK")
+        assert values.result().keys() == {a.oid, b.oid}

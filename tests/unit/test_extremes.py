@@ -34,3 +34,27 @@ def test_a_value_becomes_the_floor_once_the_stream_has_passed_its_wal(logged, se
 
 def test_turning_around_is_a_reset():
     assert take(Extremes({NAME: Published(100, 1)}, None), 100, -1) == Published(100, -1, reset=True)
+
+
+def test_the_furthest_value_follows_a_rename():
+    other = TableName("public", "other")
+    extremes = Extremes({NAME: Published(100, 1)}, None)
+    extremes.follow({NAME: 7})
+    assert take(extremes, 68) is None, "a crash took it back"
+    extremes.follow({other: 7})
+    assert extremes.take({other: SequenceValue(69, 1, True, True)}) == {NAME: None, other: Published(100, 1)}
+    assert extremes.floors() == {"public.other": None}
+
+
+def test_a_name_whose_new_sequence_is_unused_has_no_value():
+    extremes = Extremes({NAME: Published(100, 1)}, None)
+    extremes.follow({NAME: 7})
+    extremes.follow({NAME: 8})
+    assert extremes.take({NAME: SequenceValue(1, 1, False, True)}) == {NAME: None}
+    assert take(extremes, 1) == Published(1, 1)
+
+
+def test_one_that_is_chosen_and_locked_keeps_its_value():
+    extremes = Extremes({NAME: Published(100, 1)}, None)
+    extremes.follow({NAME: 7})
+    assert extremes.take({}) == {}
