@@ -7,28 +7,8 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from tests.migrations.history import History
+from tests.migrations.refusals import is_excused, is_invalid
 from tests.migrations.schema import MARKER, SETUP, Schema
-
-# The statement does not fit the present schema or rows, with or without a connector.
-_INVALID = {
-    "0A000": "a generated column or another type depends on it",
-    "23505": "a duplicate key",
-    "23514": "no partition for the row",
-    "42701": "an heir has a column of that name",
-    "42704": "the table is not in the publication",
-    "42710": "the table is in the publication already",
-    "42804": "the columns of two tables differ",
-    "42P16": "the column is in a partition key",
-}
-# What PostgreSQL refuses under any publication.
-_EXCUSED = (
-    ("55000", "does not have a replica identity"),
-    ("55000", "to unlogged because it is part of a publication"),
-    ("42P10", "cannot update table"),
-    ("42P10", "cannot delete from table"),
-    ("2BP01", "publication of table"),
-    ("0A000", "used by a publication"),
-)
 
 
 class Failure(AssertionError):
@@ -45,7 +25,7 @@ class Application:
         self.publication = rig.name
         self.history = History()
         self.random = None  # each round brings its own
-        self.between_transactions = lambda: None
+        self.before_statement = None  # is told whether a transaction is open
         self._connection = rig.connect()
         self._trace = trace
         self._counts = counts
@@ -114,17 +94,17 @@ class Application:
         return self._connection.info.transaction_status != TransactionStatus.IDLE
 
     def _execute(self, statement, *, savepoint=False):
-        if not self._in_transaction:
-            self.between_transactions()
+        if self.before_statement:
+            self.before_statement(in_transaction=self._in_transaction)
         self._trace(f"{statement};")
         self._counts["statements"] += 1
         try:
             self._connection.execute(f"SAVEPOINT s; {statement}; RELEASE s" if savepoint else statement, prepare=False)
         except psycopg.Error as error:
             reason = f"{error.sqlstate} {error.diag.message_primary}"
-            if any(error.sqlstate == code and words in str(error) for code, words in _EXCUSED):
+            if is_excused(error, self.schema):
                 self._counts["excused refusals"] += 1
-            elif error.sqlstate in _INVALID:
+            elif is_invalid(error):
                 self._counts["invalid statements"] += 1
             else:
                 raise Failure(f"The application's statement failed: {error.sqlstate} {error}") from None

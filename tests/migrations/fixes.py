@@ -7,7 +7,8 @@ from typing import NamedTuple
 import psycopg
 
 from tests.migrations.application import Failure
-from tests.migrations.judge import configured_name, hidden_names
+from tests.migrations.judge import ROW_FILTER, configured_name, hidden_names
+from tests.migrations.schema import PUBLISHED
 
 _DOCUMENTED = re.compile(
     "|".join(
@@ -39,6 +40,12 @@ class Stop(NamedTuple):
     problem: str
     fix: str
 
+    @property
+    def table(self):
+        """The first one that it names."""
+        match = _TABLE.search(self.problem)
+        return match[0] if match else None
+
 
 def stops_in(log):
     """The reasons that a connector gave for stopping. Fails unless each is a documented one."""
@@ -50,6 +57,12 @@ def stops_in(log):
         if not _DOCUMENTED.search(stop.problem):
             raise Failure(f"An unknown stop: {stop.problem} Fix: {stop.fix}")
     return stops
+
+
+def skips_in(log):
+    """The tables that a connector left out for a documented reason, and went on without."""
+    skips = [Stop(*pair) for pair in re.findall(r" (\S+ is not captured\. .*?)\s+Fix: (.*)", log)]
+    return [skip for skip in skips if _DOCUMENTED.search(skip.problem)]
 
 
 def hiding(secrets):
@@ -69,7 +82,17 @@ class Fixes:
         self._trace = trace
         self._numbers = count(2)
 
+    def first_entry(self, table):
+        """The settings for a table that has had no entry."""
+        entry = hiding(table.secrets if table else {})
+        if table and table.secrets:
+            entry["columns"][PUBLISHED] = {"publish": True}
+        if table and table.family in self._app.history.filtered:
+            entry["where"] = ROW_FILTER
+        return entry
+
     def save_config(self):
+        self._app.history.configured.update(self._entries)
         for name, entry in self._entries.items():
             self._app.history.hidden_names[name.split(".")[1].split("_")[0]] |= hidden_names(entry)
         named = [{"table": name, **entry} for name, entry in self._entries.items()]
@@ -84,7 +107,7 @@ class Fixes:
         if "the database has no table" in stop.problem:
             del self._entries[name]
         else:
-            entry = self._entries.setdefault(name, hiding(table.secrets if table else {}))
+            entry = self._entries.setdefault(name, self.first_entry(table))
             self._edit(stop, name, entry, table, random, again)
         self._trace(f"-- fix: the entry of {name} is now {self._entries.get(name)}")
         self.save_config()
@@ -102,9 +125,9 @@ class Fixes:
         self._topics.catch_up()
         schema = self._app.schema
         states = [state for state in self._topics.states.values() if state["captured"]]
-        printed = match[0] if (match := _TABLE.search(stop.problem)) else None
-        if "the database has no table" in stop.problem:
-            return printed, None
+        printed = stop.table
+        if "the database has no table" in stop.problem or stop.problem.startswith(f"{printed} is not captured."):
+            return printed, schema.by_name.get(printed)
         oid = self._app.history.table_names.get(printed)
         words = {word.rstrip(".,").removesuffix("-value") for word in stop.problem.split()}
         meant = [

@@ -8,16 +8,17 @@ from random import Random
 
 from tests.migrations.application import Application, Failure, Refused
 from tests.migrations.connectors import Connectors
-from tests.migrations.fixes import Fixes, hiding
+from tests.migrations.fixes import Fixes
 from tests.migrations.judge import MASK_KEY, Judge
 from tests.migrations.moves import MOVES
 from tests.migrations.moves.tables import PARTITIONED_KINDS, PLAIN_KINDS, make_table
 from tests.migrations.topics import Topics
 
 ROUNDS = 25
-FEATURES = sorted({*MOVES, *PLAIN_KINDS, *PARTITIONED_KINDS})
+FEATURES = sorted({"row_filter", *MOVES, *PLAIN_KINDS, *PARTITIONED_KINDS})
 _FIXES_MAX = 12  # in one round
-_LIVE_DEADLINE_S = 45
+_LIVE_DEADLINE_S = 60
+_LONG_PAUSE_S = 3.2  # the connector looks at the catalog every 3 s
 
 
 class Game:
@@ -58,7 +59,9 @@ class Game:
             make_table(app, "public.cards", app.pick(partitioned or plain), secrets=True)
         else:
             make_table(app, "public.parts", app.pick(partitioned or plain))
-        self._entries.update({table.name: hiding(table.secrets) for table in app.schema.main_tables})
+        if app.chance(0.3) and app.version >= 15 and "row_filter" not in self._without:
+            app.history.filtered.add("orders")
+        self._entries.update({table.name: self._fixes.first_entry(table) for table in app.schema.main_tables})
         make_table(app, "auto.one", app.pick(plain))
         self._rig.configure(mask_secret=MASK_KEY)
         self._fixes.save_config()
@@ -85,7 +88,7 @@ class Game:
             self._end_connector()
         elif not self.connectors.running:
             self.connectors.start()
-        self.app.between_transactions = self._disturb if mode == "running" else lambda: None
+        self.app.before_statement = self._disturb if mode == "running" else None
         for _ in range(self.app.random.randint(2, 4)):
             self._play_move()
         if mode == "live" and self._converges_live():
@@ -109,8 +112,13 @@ class Game:
             if self.counts["statements"] == before:
                 self.trace.pop()
 
-    def _disturb(self):
-        if self._random.random() < 0.05:
+    def _disturb(self, *, in_transaction):
+        if self._random.random() < 0.008:
+            self.trace.append(f"-- a pause of {_LONG_PAUSE_S} s")
+            time.sleep(_LONG_PAUSE_S)
+        elif in_transaction:
+            return  # a start might wait for this very transaction
+        elif self._random.random() < 0.05:
             if self.connectors.running:
                 self._end_connector()
             else:
@@ -122,11 +130,11 @@ class Game:
         self._random.choice([self.connectors.kill, self.connectors.terminate])()
 
     def _converges_live(self):
-        """False if the connector stops, and needs a fix."""
+        """False if the connector stops or skips a table, and so needs a fix."""
         self.trace.append("-- waiting for the running connector")
         deadline = time.monotonic() + _LIVE_DEADLINE_S
-        while self.connectors.running:
-            findings = self.judge.findings(self.app.schema)
+        while self.connectors.running and not self._skips():
+            findings = self.judge.findings(self.app.schema) + self.judge.status_findings(self.app.schema)
             if not findings:
                 return True
             if self._topics.complaints or time.monotonic() > deadline:
@@ -134,9 +142,15 @@ class Game:
             time.sleep(0.4)
         return False
 
+    def _skips(self):
+        """A new table that the connector refuses does not stop the others, but it needs its fix all the same."""
+        skips = self.connectors.skips()
+        uncaptured = self.judge.uncaptured(self.app.schema) if skips else ()
+        return [skip for skip in skips if skip.table in uncaptured]
+
     def _converge_by_restart(self):
         met = Counter()
-        while stops := self.connectors.run_until_now():
+        while stops := self.connectors.run_until_now() or self._skips():
             stop = stops[0]
             met[stop] += 1
             if met[stop] > 2 or met.total() > _FIXES_MAX:

@@ -8,6 +8,8 @@ class History:
         self.column_names = defaultdict(set)  # by (oid, attnum), with those of what it was copied or computed from
         self.table_names = {}  # the oid that last had each name
         self.hidden_names = defaultdict(set)  # by family: those that the config has hidden at some time
+        self.configured = set()  # the names of the tables that have had an entry
+        self.filtered = set()  # the families whose entries have a `where`
         self.forget_recent()
 
     def forget_recent(self):

@@ -5,9 +5,10 @@ from collections import Counter
 
 import psycopg
 
-from tests.migrations.schema import PATTERN_SCHEMA
+from tests.migrations.schema import PATTERN_SCHEMA, PUBLISHED
 
 MASK_KEY = "pepper"
+ROW_FILTER = "id % 5 <> 0"
 _NATIVE = ("integer", "bigint", "numeric", "date", "timestamp")
 
 
@@ -45,8 +46,8 @@ class Judge:
         for table in schema.tables:
             if table.is_partition:
                 continue
+            findings += self._blocked_writes(table)
             if not table.has_identity:
-                findings += self._blocked_writes(table)
                 continue
             own = [state for state in states if state["oid"] == table.oid]
             flowing = [state["topic"] for state in own if not state["absence"]]
@@ -59,6 +60,24 @@ class Judge:
             if state["oid"] not in schema.by_oid:
                 findings += self._lost_rows(state)
         return findings
+
+    def status_findings(self, schema):
+        """For a running connector, whose status must name each table that it leaves out for want of an identity."""
+        shown = {problem["table"] for problem in self._topics.status.get("tables", ())}
+        findings = []
+        for oid in self._required(schema):
+            table = schema.by_oid[oid]
+            names = {name for name, oids in self._history.holders.items() if oid in oids}
+            if not (table.is_partition or table.has_identity or names & shown):
+                findings.append(f"{table.name} has no identity, and the status does not name it under `tables`")
+        return findings
+
+    def uncaptured(self, schema):
+        """The names of the tables that must flow to a topic, and flow to none."""
+        self._topics.catch_up()
+        flowing = {state["oid"] for state in self._topics.states.values() if state["captured"]}
+        tables = [schema.by_oid[oid] for oid in self._required(schema) if oid not in flowing]
+        return {table.name for table in tables if table.has_identity and not table.is_partition}
 
     def remember_rows(self):
         self._judged_rows = {
@@ -93,7 +112,7 @@ class Judge:
                 self._history.holders[configured_name(state)].add(state["oid"])
 
     def _blocked_writes(self, table):
-        """A table without an identity must be out of the publication by now."""
+        """A refusal is excused only until the connector has caught up with the migration."""
         try:
             self._connection.execute(f"UPDATE {table.own_rows} SET zone = zone WHERE {table.id} < 0")
         except psycopg.Error as error:
@@ -122,6 +141,8 @@ class Judge:
             is_named = column.name in hidden_names(entry) & {"ssn", "email"}
             if is_named and set(under_its_name) & set(values) - {None}:
                 findings.append(f'{topic} has "{column.name}" in clear, though the config hides that name')
+            if column.name == PUBLISHED and PUBLISHED not in entry.get("columns", {}):
+                continue  # an heir may or may not take `publish` from its ancestor
             if self._is_carried(column) and column.name not in entry.get("exclude", ()):
                 wanted, got = self._best_reading(table, column, values, events)
                 names.append(column.name)
@@ -147,7 +168,7 @@ class Judge:
         A `rename` may have given it another field, and it may be hidden for a name that it once had.
         """
         forms = [[masked(value) for value in values] if column.secret else values]
-        if self._history.may_be_hidden(table, column):
+        if self._history.may_be_hidden(table, column) and column.name != PUBLISHED:
             forms += [[masked(value) for value in self._texts(table, column)], [None] * len(values)]
         renames = {
             settings["rename"]
@@ -173,7 +194,8 @@ class Judge:
         return [row[0] for row in self._select(table, f"{column.name}::text")]
 
     def _select(self, table, expressions):
-        query = f"SELECT {expressions} FROM {table.own_rows} ORDER BY tableoid, ctid"
+        condition = ROW_FILTER if table.family in self._history.filtered else "true"
+        query = f"SELECT {expressions} FROM {table.own_rows} WHERE {condition} ORDER BY tableoid, ctid"
         return self._connection.execute(query, prepare=False).fetchall()
 
 

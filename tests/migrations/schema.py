@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 MARKER = "XSECRETX"  # in every hidden value
 PATTERN_SCHEMA = "auto"  # its tables are captured by a pattern, and those of `public` by name
+PUBLISHED = "checksum"  # the name of a column that is computed from a hidden one, and has `publish: true`
 
 SETUP = f"""
 CREATE SCHEMA {PATTERN_SCHEMA};
@@ -20,7 +21,8 @@ CREATE DOMAIN boxed_pair AS pair;
 CREATE TYPE mood_range AS RANGE (subtype = mood);
 CREATE FUNCTION excluded_value() RETURNS text IMMUTABLE RETURN '{MARKER}-e';
 CREATE FUNCTION masked_value() RETURNS text IMMUTABLE RETURN '{MARKER}-m';
-CREATE FUNCTION large(n int) RETURNS text RETURN (SELECT string_agg(md5(n || '-' || g), '') FROM generate_series(1, 90) g)
+CREATE FUNCTION large(n int) RETURNS text
+    RETURN (SELECT string_agg(md5(n || '-' || g), '') FROM generate_series(1, 90) g)
 """
 
 _TABLES = f"""
@@ -139,11 +141,15 @@ class Table:
         return [int(detached[1])] if detached else [0, 1, 2]
 
     @property
+    def has_virtual_column(self):
+        return any(column.generated == "v" for column in self.columns)
+
+    @property
     def has_identity(self):
         if self.partitioned and self.leaves:
             return all(leaf.has_identity for leaf in self.leaves)
         if self.identity == "f":
-            return not any(column.generated == "v" for column in self.columns)
+            return not self.has_virtual_column
         return self.has_identity_index or (self.identity == "d" and bool(self.primary_key))
 
 

@@ -62,6 +62,7 @@ class Topics:
     def __init__(self, prefix, admin, brokers, registry_url):
         self.sinks = defaultdict(Sink)
         self.states = {}  # the records of the tables topic, by topic
+        self.status = {}  # the latest
         self.complaints = []
         self._prefix = f"{prefix}."
         self._admin = admin
@@ -122,6 +123,8 @@ class Topics:
         if is_of_table:
             if complaint := self.sinks[topic].apply(key, event):
                 self.complaints.append(f"In {place}, {complaint}")
+        elif suffix == "status" and value:
+            self.status = json.loads(value)
         elif suffix == "tables" and value:
             self.states[key.decode()] = json.loads(value)
         elif suffix == "tables":

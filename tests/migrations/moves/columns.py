@@ -1,6 +1,7 @@
 """Columns come, go, and change their names and types. Few names are in use, so each is soon used again."""
 
 from tests.migrations.application import Refused
+from tests.migrations.schema import PUBLISHED
 
 TYPES = (
     *("integer", "bigint", "text", "text", "numeric(12,2)", "date"),
@@ -143,6 +144,12 @@ def generate_from_hidden(app):
     _add_generated(app, table, "derived", app.pick(table.secrets), "STORED")
 
 
+def generate_and_publish(app):
+    table = app.pick(table for table in app.schema.main_tables if table.secrets)
+    app.alter(table, f"ADD {PUBLISHED} text GENERATED ALWAYS AS (md5({app.pick(table.secrets)})) STORED")
+    app.maybe_write(table)
+
+
 def generate_from_plain(app):
     table = _table(app)
     source = app.pick(column for column in table.payload if column.type == "text" and not column.secret)
@@ -155,7 +162,7 @@ def change_expression(app):
         (table, column)
         for table in app.schema.main_tables
         for column in table.columns
-        if column.generated == "s" and not column.from_secret and not table.children
+        if column.generated == "s" and column.name.startswith("computed") and not table.children
     )
     action = app.pick(["DROP EXPRESSION", f"SET EXPRESSION AS (zone::text || '/{app.number()}')"])
     app.alter(table, f"ALTER {column.name} {action if app.version >= 17 else 'DROP EXPRESSION'}")
@@ -171,6 +178,7 @@ WEIGHTS = {
     change_type: 3,
     rewrite_column: 2,
     generate_from_hidden: 2,
+    generate_and_publish: 1,
     generate_from_plain: 2,
     change_expression: 1,
 }

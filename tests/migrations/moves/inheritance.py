@@ -1,5 +1,7 @@
 """Tables that inherit from a captured one."""
 
+from tests.migrations.schema import PUBLISHED
+
 
 def _heirs(app):
     return [table for table in app.schema.tables if table.parent_oid and not table.is_partition]
@@ -8,7 +10,10 @@ def _heirs(app):
 def create_heir(app):
     main = app.pick(table for table in app.schema.main_tables if not table.partitioned)
     parent = app.pick([main, main, *main.children])
-    name = app.pick(name for name in map(main.relative, ("c1", "c2")) if name not in app.schema.by_name)
+    taken = set(app.schema.by_name)
+    if main.secrets:
+        taken |= app.history.configured  # an earlier heir's entry hides the names that the secrets had then
+    name = app.pick(name for name in map(main.relative, ("c1", "c2")) if name not in taken)
     own = f"own{name[-1]} int" if app.chance(0.5) else ""
     heir = app.create(name, f"({own}) INHERITS ({parent.name})", like=parent)
     app.insert(heir)
@@ -31,7 +36,7 @@ def inherit(app):
     def fits(table, parent):
         wanted = {(column.name, column.type, column.generated) for column in parent.columns}
         has = {(column.name, column.type, column.generated) for column in table.columns}
-        from_secret = {column.name for column in table.columns if column.from_secret}
+        from_secret = {column.name for column in table.columns if column.from_secret or column.name == PUBLISHED}
         same_secrets = table.secrets == parent.secrets and from_secret <= {column.name for column in parent.columns}
         return table.family == parent.family and not parent.partitioned and wanted <= has and same_secrets
 

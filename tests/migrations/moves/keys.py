@@ -78,7 +78,7 @@ def widen_key(app):
 
 
 def rename_key(app):
-    table = app.pick(app.schema.main_tables)
+    table = app.pick(table for table in app.schema.main_tables if table.family not in app.history.filtered)
     for _ in range(app.random.randint(1, 2)):
         old = app.now(table).id
         app.alter(table, f"RENAME {old} TO {app.pick(name for name in ('id', 'ident', 'pk') if name != old)}")

@@ -153,6 +153,15 @@ def drop_and_create(app):
     make_table(app, table.name, app.pick(PLAIN_KINDS))
 
 
+def index_tables(app):
+    """One transaction locks every table, some of which the connector may be about to publish."""
+    tables = [table for table in app.schema.tables if not table.is_partition]
+    app.random.shuffle(tables)
+    with app.transaction(commit=False):
+        for table in tables:
+            app.ddl(f"CREATE INDEX ON {table.name} (zone)")
+
+
 def rewrite_storage(app):
     table = app.pick(table for table in app.schema.main_tables if table.primary_key and not table.partitioned)
     app.ddl(f"CLUSTER {table.name} USING {table.primary_key}")
@@ -170,5 +179,6 @@ WEIGHTS = {
     create_table: 2,
     drop_table: 2,
     drop_and_create: 1,
+    index_tables: 2,
     rewrite_storage: 1,
 }
