@@ -152,7 +152,7 @@ class Application:
 
         names = ", ".join(column.name for column in table.columns if not column.generated)
         rows = [row() for _ in range(self.random.randint(1, 3))]
-        if table.identity == "f" and not table.primary_key and self.chance(0.3):
+        if table.identity == "f" and not any(leaf.primary_key for leaf in table.leaves) and self.chance(0.3):
             rows.append(rows[0])
         self.dml(table, f"INSERT INTO {table.name} ({names}) VALUES {', '.join(rows)}")
 

@@ -25,6 +25,7 @@ _DOCUMENTED = re.compile(
             r"lacks some of its root's",
             r"is unlogged",
             r"Cannot tell which column of",
+            r"looks like a copy or a part of",
             r"The config (names|hides) the column",
             r"the database has no table",
         ]
@@ -81,6 +82,7 @@ class Fixes:
         self._topics = topics
         self._trace = trace
         self._numbers = count(2)
+        self._excluded_tables = set()
 
     def first_entry(self, table):
         """The settings for a table that has had no entry."""
@@ -96,12 +98,15 @@ class Fixes:
         for name, entry in self._entries.items():
             self._app.history.hidden_names[name.split(".")[1].split("_")[0]] |= hidden_names(entry)
         named = [{"table": name, **entry} for name, entry in self._entries.items()]
-        self._rig.configure(tables=[*named, "auto.*"])
+        self._rig.configure(tables=[*named, "auto.*"], exclude_tables=sorted(self._excluded_tables))
 
     def apply(self, stop, random, *, again):
         """`again`: the same stop was fixed before, so only a new topic is left to try."""
         if statements := _SQL.findall(stop.fix):
             self._run(statements[0])
+            return
+        if "looks like a copy" in stop.problem:
+            self._settle_copy(stop.table)
             return
         name, table = self._subject(stop)
         if "the database has no table" in stop.problem:
@@ -110,6 +115,16 @@ class Fixes:
             entry = self._entries.setdefault(name, self.first_entry(table))
             self._edit(stop, name, entry, table, random, again)
         self._trace(f"-- fix: the entry of {name} is now {self._entries.get(name)}")
+        self.save_config()
+
+    def _settle_copy(self, name):
+        """A backup of secrets is left out. A table that only resembles another is captured."""
+        if name.endswith("_bak"):
+            self._excluded_tables.add(name)
+            self._trace(f"-- fix: {name} is now in exclude_tables")
+        else:
+            self._entries[name] = self.first_entry(self._app.schema.by_name.get(name))
+            self._trace(f"-- fix: the entry of {name} is now {self._entries[name]}")
         self.save_config()
 
     def _run(self, statement):

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 
+from tests.migrations.schema import PATTERN_FAMILIES
+
 
 class History:
     def __init__(self):
@@ -56,4 +58,5 @@ class History:
         names = self.column_names[table.oid, column.number]
         if column.secret == "masked":
             names = names - {"email"}
-        return bool(names & self.hidden_names[table.family])
+        families = PATTERN_FAMILIES if table.family in PATTERN_FAMILIES else [table.family]  # they exchange names
+        return any(names & self.hidden_names[family] for family in families)

@@ -68,7 +68,7 @@ class Judge:
         for oid in self._required(schema):
             table = schema.by_oid[oid]
             names = {name for name, oids in self._history.holders.items() if oid in oids}
-            if not (table.is_partition or table.has_identity or names & shown):
+            if not (table.is_partition or table.partitioned or table.has_identity or names & shown):
                 findings.append(f"{table.name} has no identity, and the status does not name it under `tables`")
         return findings
 

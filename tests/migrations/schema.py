@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 MARKER = "XSECRETX"  # in every hidden value
 PATTERN_SCHEMA = "auto"  # its tables are captured by a pattern, and those of `public` by name
+PATTERN_FAMILIES = ("one", "two")
 PUBLISHED = "checksum"  # the name of a column that is computed from a hidden one, and has `publish: true`
 
 SETUP = f"""

@@ -3,7 +3,7 @@
 from tests.migrations.application import Refused
 from tests.migrations.moves.columns import NAMES_BESIDE_SECRETS, PLAIN_NAMES, TYPES
 from tests.migrations.moves.partitions import make_partition
-from tests.migrations.schema import PATTERN_SCHEMA
+from tests.migrations.schema import PATTERN_FAMILIES, PATTERN_SCHEMA
 
 PLAIN_KINDS = ("keyed", "keyed", "full", "keyless")
 PARTITIONED_KINDS = ("partitioned", "partitioned_full", "partitioned_keyless", "partitioned_leaf_keys")
@@ -101,6 +101,8 @@ def copy_and_swap(app):
 
 def _swap_back(app, table, retired):
     _check_swap(app, retired)
+    if set(retired.secrets.values()) - set(table.secrets.values()):
+        raise Refused  # the secret was dropped, so a fix may have taken it out of the config
     if table.relative("new") in app.schema.by_name:
         app.ddl(f"DROP TABLE {table.relative('new')}")
     app.history.note_swap(retired)
@@ -135,7 +137,7 @@ def back_up_hidden(app):
 
 def create_table(app):
     families = {table.family for table in app.schema.main_tables}
-    family = app.pick(family for family in ("one", "two") if family not in families)
+    family = app.pick(family for family in PATTERN_FAMILIES if family not in families)
     make_table(app, f"{PATTERN_SCHEMA}.{family}", app.pick(PLAIN_KINDS))
 
 
