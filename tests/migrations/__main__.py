@@ -20,7 +20,7 @@ parser = argparse.ArgumentParser(prog="python -m tests.migrations", description=
 parser.add_argument("--seed", type=int, default=1, help="from which each game's seed is derived")
 parser.add_argument("--rounds", type=int, default=2000, help=f"in all, at {ROUNDS} a game")
 parser.add_argument("--game", type=int, nargs="+", metavar="SEED", help="replay only these games")
-parser.add_argument("--jobs", type=int, default=3, help="games at a time")
+parser.add_argument("--jobs", type=int, default=4, help="games at a time")
 parser.add_argument("--postgres", type=int, default=18, help="the major version")
 parser.add_argument("--keep-going", action="store_true", help="begin further games after a failure")
 parser.add_argument("--without", nargs="+", default=[], choices=FEATURES, metavar="NAME", help="moves or table kinds")

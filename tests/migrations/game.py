@@ -83,7 +83,7 @@ class Game:
         self._seed_round(number)
         self.trace.append(f"-- ROUND {number}")
         self.counts["rounds"] += 1
-        mode = self._random.choices(["down", "running", "live"], [50, 42, 0 if last else 8])[0]
+        mode = self._random.choices(["down", "running", "live"], [50, 33, 0 if last else 17])[0]
         if mode == "down":
             self._end_connector()
         elif not self.connectors.running:
@@ -139,7 +139,7 @@ class Game:
                 return True
             if self._topics.complaints or time.monotonic() > deadline:
                 raise Failure("\n".join(findings))
-            time.sleep(0.4)
+            time.sleep(0.7)
         return False
 
     def _skips(self):
