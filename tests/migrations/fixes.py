@@ -158,7 +158,7 @@ class Fixes:
         return printed, schema.by_name.get(printed)
 
     def _edit(self, stop, name, entry, table, random, again):
-        if stop.problem.startswith("Cannot tell") or "The config hides" in stop.problem:
+        if "Cannot tell which column of" in stop.problem or "The config hides" in stop.problem:
             self._name_secrets(entry, table)
             return
         if match := re.search(r'The config names the column "(\w+)"', stop.problem):
