@@ -3,7 +3,8 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 3 --dist worksteal
 PIN_ALIKE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-annotate \
 	--custom-compile-command "make pins" --constraint requirements/dev.txt
-OLDER_POSTGRES := 14 15 16 17
+OLDEST_POSTGRES := 14
+OTHER_POSTGRES := 15 16 17
 
 .PHONY: demo test test-full chaos fuzz lint bench install schemas pins clean
 
@@ -11,11 +12,13 @@ demo: install
 	$(BIN)/walferry demo
 
 test: install
-	$(PYTEST)
+	$(PYTEST) -m "not long"
 
 test-full: lint test
 	$(PYTEST) tests/slow
-	for version in $(OLDER_POSTGRES); do $(PYTEST) tests/system --postgres $$version -m "not any_postgres" || exit; done
+	$(PYTEST) -m long
+	$(PYTEST) tests/system --postgres $(OLDEST_POSTGRES) -m "not any_postgres"
+	for version in $(OTHER_POSTGRES); do $(PYTEST) tests/system --postgres $$version -m "not any_postgres and not long" || exit; done
 
 chaos: install
 	$(BIN)/python -m tests.chaos $(ARGS)

@@ -11,6 +11,7 @@ from connector.backfill.scheduler import Backfills
 from connector.bad_rows import BadRows
 from connector.books import Books
 from connector.core.formats import format_of, own_encoder
+from connector.core.selection import own_topics
 from connector.dispatch import Dispatcher
 from connector.links import Links
 from connector.markers import Markers
@@ -18,6 +19,7 @@ from connector.messages import Messages
 from connector.model import JobProgress
 from connector.overlap import Overlap
 from connector.routing import Router
+from connector.topic_watch import TopicWatch
 from connector.vitals import Vitals
 
 
@@ -25,11 +27,13 @@ def site(links: Links, books: Books, database: str, vitals: Vitals) -> Site:
     settings, captures, journal, outbox = links.settings, books.captures, books.journal, books.outbox
     format_, shared = format_of(settings), not settings.postgres.manage_publication
     letters = encoder(links, links.own.dead_letters, own.DEAD_LETTER) if settings.on_bad_row == "dead_letter" else None
-    vitals.warnings = lambda: [*links.topics.warnings, *captures.absences()]
+    router = Router(
+        captures, format_, database, links.facts, links.catalog, links.registry, journal, expects_strangers=shared
+    )
     return Site(
         settings=settings,
         captures=captures,
-        router=Router(captures, format_, database, links.catalog, links.registry, journal, expects_strangers=shared),
+        router=router,
         outbox=outbox,
         progress=books.progress,
         journal=journal,
@@ -70,6 +74,14 @@ def dispatcher(
         messages = Messages(of_messages, settings.messages, database, site.progress, site.bad_rows.admits_message)
     large_values = LargeValues(links.opened.enter_context(closing(links.rows())), site.captures, site.progress)
     return Dispatcher(links.stream, site, backfills, large_values, overlap, markers, messages, until_lsn)
+
+
+def topic_watch(links: Links, site: Site) -> TopicWatch:
+    settings = links.settings
+    names = [topic.name for topic in own_topics(settings)]
+    watch = TopicWatch(site.captures, names, links.topics, links.another_registry)
+    links.start_topic_watch(links.opened.enter_context(closing(watch)))
+    return watch
 
 
 def encoder(links: Links, topic: str, schemas: own.Schemas, partitions: Mapping[str, int] = {}) -> own.Encoder:

@@ -17,7 +17,7 @@ from connector.avro import own
 from connector.avro.frame import decode
 from connector.core.journal import Journal
 from connector.core.outbox import Outbox
-from connector.errors import BadKey, Fatal
+from connector.errors import BadKey, Undeliverable
 from connector.model import Lsn, Record, Stamp, TableName, record_bytes
 from connector.pgoutput import Row
 from connector.routing import Route
@@ -111,7 +111,9 @@ class BadRows:
         kind = f"row of {table}" if table else "message"
         what = f"{kind}{f' with the key {key}' if key else ''}, at {Lsn(details['commit_lsn'])},"
         if not self._encoder:
-            raise Fatal(f"The {what} cannot be published. {problem}", fix)
+            raise Undeliverable(
+                f"The {what} cannot be published. {problem}", fix, topic, size_bytes=details.get("size_bytes")
+            )
         letter = self._encoder.record(table=str(table or ""), key=key, topic=topic, reason=problem, **details)
         self._outbox.add([letter])
         self._on_dead_letter()

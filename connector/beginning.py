@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 def on_new_slot(links: Links, server: Server, epoch: int, patience: Patience) -> Checkpoint:
     def still_waiting() -> None:
-        oldest = next(iter(links.facts.writers().values()), None)
+        oldest = next(iter(links.facts.writers(in_any_database=True).values()), None)
         patience.still_waiting(oldest and f"{oldest}, before the slot can be made")
 
     settings = links.settings

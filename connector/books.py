@@ -19,12 +19,15 @@ class Books:
         self.progress = progress = Progress(checkpoint)
         self.outbox = Outbox(progress, links.own, writer.send, records_max=records_max, open_s_max=writer.timeout_s / 4)
         self.journal = Journal(self.outbox, progress, links.own, links.clock)
-        self.captures = Captures(states, self.outbox, progress, links.own, self.journal)
+        keeps = links.settings.on_truncate == "ignore"
+        self.captures = Captures(states, self.outbox, progress, links.own, self.journal, keeps_truncated_rows=keeps)
 
     def watch(self, surveyor: Surveyor, on_change: Callable[[], None]) -> Watch:
         links = self._links
         batch_bytes = links.writer.batch_bytes
-        return Watch(links.settings, surveyor, self.captures, self.journal, links.facts, batch_bytes, on_change)
+        return Watch(
+            links.settings, surveyor, self.captures, self.journal, self.progress, links.facts, batch_bytes, on_change
+        )
 
     def commit(self) -> None:
         """Returns once the broker has acknowledged it."""

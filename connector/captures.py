@@ -1,17 +1,18 @@
 """The captured tables and their stored state. Each change to that state commits with the stream."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from connector.avro.schema import Treatment
 from connector.config import TableSettings
-from connector.core import columns, jobs, keys
+from connector.core import columns, drift, jobs, keys, relations
 from connector.core.journal import Journal
 from connector.core.outbox import Outbox
 from connector.core.progress import Progress
 from connector.model import Shape, Table, TableName
 from connector.state import Job, JournalEvent, KeyColumn, OwnTopics, TopicState
+from connector.status import TableProblem
 
 
 @dataclass(eq=False)
@@ -23,36 +24,68 @@ class Capture:
     state: TopicState
     table: Table | None  # None once it is dropped
     published: bool  # as the config asks, so that a backfill may begin
+    looked_lsn: int = 0  # `table` is from after each commit below this
 
-    def treatments(self, shape: Shape, table: Table | None) -> dict[str, Treatment]:
-        """`table` is the catalog's view of that shape's table, at the same time or later."""
-        state = self.state
-        seen = {number: column.name for number, column in state.seen.columns.items()} if state.seen else {}
-        if shape.oid != state.oid:  # one side of a swap, whose columns have other numbers
-            renamed = {
-                seen[n]: self.wanted[name] for name, n in state.numbers.items() if n in seen and name in self.wanted
-            }
-            return columns.treatments_in(shape, renamed | self.wanted, {}, {})
-        return columns.treatments_in(shape, self.wanted, state.numbers, table.streamed_names if table else seen)
+    @property
+    def hides(self) -> bool:
+        return any(treatment.hides for treatment in self.wanted.values())
+
+    def treatments(self, table: Table) -> dict[str, Treatment]:
+        """For rows that are read from the table as it is."""
+        return columns.present_treatments(self.wanted, self._bind(table)) if self.wanted else {}
+
+    def streamed_treatments(self, shape: Shape, table: Table | None, commit_lsn: int) -> dict[str, Treatment]:
+        """`table` is the catalog's view of that shape's table, at the same time or later. None if it is gone."""
+        if not self.wanted:
+            return {}
+        history = self.state.column_history
+        of_table = [seen for seen in history if seen.oid == shape.oid]
+        if table:
+            earlier = relations.columns_before(self.state, shape.oid, commit_lsn)
+            ever_seen = {number for seen in of_table for number in seen.columns}
+            return columns.streamed_treatments(shape, self.wanted, self._bind(table), earlier, ever_seen)
+        guesses = [
+            columns.treatments_by_likeness(shape, self.entry, self.wanted, seen, self._key_names)
+            for seen in of_table or history
+        ]
+        by_name = {name: self.wanted[name] for name in shape.column_names if name in self.wanted}
+        return min(guesses, key=lambda guess: sum(each.excluded for each in guess.values()), default=by_name)
 
     def key(self, shape: Shape, table: Table | None) -> tuple[KeyColumn, ...]:
         """The frozen key's columns, as `shape` calls them. Raises if the key has changed."""
         numbers = self.state.numbers if shape.oid == self.state.oid else {}
         return keys.follow_key(self.state, shape, table, columns.chosen_key(self.entry, table, numbers))
 
+    def _bind(self, table: Table) -> columns.Binding:
+        return columns.bind(self.entry, table, self.state.column_history, self._key_names)
+
+    @property
+    def _key_names(self) -> list[str]:
+        return [column.name for column in self.state.key.columns] if self.state.key else []
+
 
 class Captures:
     def __init__(
-        self, states: Iterable[TopicState], outbox: Outbox, progress: Progress, topics: OwnTopics, journal: Journal
+        self,
+        states: Iterable[TopicState],
+        outbox: Outbox,
+        progress: Progress,
+        topics: OwnTopics,
+        journal: Journal,
+        *,
+        keeps_truncated_rows: bool,
     ) -> None:
         self.states = {state.topic: state for state in states}
         self.active: dict[str, Capture] = {}
         self.with_changed_jobs: dict[str, None] = {}  # topics, in order
         self.activations = 0
+        self.look_is_due = False  # the stream has shown something that the catalog watch must follow up
+        self.any_hides = False
         self._outbox = outbox
         self._progress = progress
         self._topics = topics
         self._journal = journal
+        self._keeps_truncated_rows = keeps_truncated_rows
         self._by_name: dict[TableName, Capture] = {}
         self._by_oid: dict[int, Capture] = {}
 
@@ -60,14 +93,25 @@ class Captures:
         earlier, self.active = self.active, {capture.state.topic: capture for capture in captures}
         self._by_name = {capture.state.table: capture for capture in self.active.values()}
         self._by_oid = {c.state.oid: c for c in sorted(self.active.values(), key=lambda c: bool(c.table))}
+        self.any_hides = any(capture.hides for capture in self.active.values())
         self.with_changed_jobs |= dict.fromkeys(earlier | self.active)
         self.activations += 1
 
     def find(self, name: TableName, oid: int) -> Capture | None:
         return self._by_name.get(name) or self._by_oid.get(oid)
 
-    def absences(self) -> list[str]:
-        return [capture.state.absence for capture in self.active.values() if capture.state.absence]
+    def with_oid(self, oid: int) -> Capture | None:
+        return self._by_oid.get(oid)
+
+    def problems(self) -> Iterator[TableProblem]:
+        """It may be called from another thread."""
+        for capture in self.active.values():
+            state = capture.state
+            if state.absence:
+                kind = "suspended" if capture.table else "dropped"
+                yield TableProblem(table=str(state.table), kind=kind, message=state.absence)
+            elif state.lacks_rows:
+                yield TableProblem(table=str(state.table), kind="incomplete", message=state.lacks_rows)
 
     def store(self, state: TopicState) -> None:
         if self.states.get(state.topic) != state:
@@ -79,23 +123,39 @@ class Captures:
         capture.state = capture.state.model_copy(update=changes)
         self.store(capture.state)
 
-    def plan(self, capture: Capture, job: Job, spared: Collection[int] = ()) -> None:
-        state = capture.state
-        reads = not (job.sweep and state.key)
-        if reads and not (capture.entry.backfill or job.requested):
-            self.say_backfill_is_needed(state)
+    def plan(self, capture: Capture, *new: Job, spared: Collection[int] = ()) -> None:
+        """The one place that decides whether a table may be read again, or swept."""
+        state, planned = capture.state, capture.state.jobs
+        if state.absence:  # there is nothing to read, and a table that comes back is read and swept
             return
-        planned = jobs.joined(
-            state.jobs,
-            job.model_copy(update={"serial": self._progress.next_serial()}),
-            keyed=bool(state.key),
-            spared=spared,
-        )
-        if not (job.keys and state.jobs):  # those can come by the thousand
-            event: JournalEvent = "backfill_planned" if reads else "sweep_planned"
-            self._journal.note(event, state.table, f"A {jobs.words(planned[-1], state.table)} is planned")
-        self.update(capture, jobs=planned)
-        self.with_changed_jobs[capture.state.topic] = None
+        for job in jobs.merged(new):
+            if not self._allows(capture, job):
+                continue
+            is_news = not (jobs.is_waiting_already(planned, job) or (job.keys and planned))
+            job = job.model_copy(update={"serial": self._progress.next_serial()})
+            before, planned = planned, jobs.joined(planned, job, keyed=bool(state.key), spared=spared)
+            if is_news and (state.key or not jobs.is_waiting_already(before, planned[-1])):
+                event: JournalEvent = "sweep_planned" if planned[-1].sweep else "backfill_planned"
+                self._journal.note(event, state.table, f"A {jobs.words(planned[-1], state.table)} is planned")
+        if planned != state.jobs:
+            self.update(capture, jobs=planned)
+            self.with_changed_jobs[state.topic] = None
+
+    def truncated(self, capture: Capture, spared: Collection[int] = ()) -> None:
+        """Rows may have left the table by TRUNCATE, or with a partition."""
+        if not self._keeps_truncated_rows:
+            self.plan(capture, drift.SWEEP, spared=spared)
+            return
+        deleting = [job for job in capture.state.jobs if job.sweep]
+        self.update(capture, keeps_rows=True, jobs=tuple(job for job in capture.state.jobs if job not in deleting))
+        if deleting:
+            self.with_changed_jobs[capture.state.topic] = None
+            self._say_sweep_is_skipped(capture.state)
+
+    def may_be_truncated(self, capture: Capture) -> None:
+        """For a doubt too slight to give up sweeps for, under `on_truncate: ignore`."""
+        if not self._keeps_truncated_rows:
+            self.truncated(capture)
 
     def advance(self, capture: Capture, job: Job) -> None:
         self.update(capture, jobs=tuple(job if other.serial == job.serial else other for other in capture.state.jobs))
@@ -104,6 +164,30 @@ class Captures:
         self.update(capture, jobs=tuple(other for other in capture.state.jobs if other.serial != job.serial))
         self.with_changed_jobs[capture.state.topic] = None
 
-    def say_backfill_is_needed(self, state: TopicState) -> None:
-        message = f"{state.topic} may lack rows, and `backfill` is off. To send them: walferry backfill {state.table}"
-        self._journal.note("backfill_needed", state.table, message)
+    def say_backfill_is_needed(self, capture: Capture, reason: str = "`backfill` is off") -> None:
+        state = capture.state
+        message = f"{state.topic} may lack rows, and {reason}. To send them: walferry backfill {state.table}"
+        if state.lacks_rows != message:
+            self._journal.note("backfill_needed", state.table, message)
+            self.update(capture, lacks_rows=message)
+
+    def _allows(self, capture: Capture, job: Job) -> bool:
+        state = capture.state
+        keeps_rows = self._keeps_truncated_rows and state.keeps_rows is not False
+        if job.sweep:
+            if keeps_rows:
+                self._say_sweep_is_skipped(state)
+            return not keeps_rows
+        if job.requested:
+            return True
+        if not capture.entry.backfill:
+            self.say_backfill_is_needed(capture)
+            return False
+        if keeps_rows and not state.key and state.is_whole:
+            self.say_backfill_is_needed(capture, "a backfill would clear those that `on_truncate: ignore` has kept")
+            return False
+        return True
+
+    def _say_sweep_is_skipped(self, state: TopicState) -> None:
+        message = f"{state.topic} is not swept, since that would delete the rows that `on_truncate: ignore` has kept"
+        self._journal.note("sweep_skipped", state.table, message)

@@ -18,7 +18,7 @@ from connector.avro.encode import LACKS_VALUES
 from connector.backfill.large_values import QUIET_TRIES, LargeValues, key_of
 from connector.backfill.run import Site
 from connector.backfill.scheduler import Backfills
-from connector.core import drift
+from connector.core import drift, key_values
 from connector.core.progress import ALREADY_DELIVERED
 from connector.errors import BadKey, Busy, Fatal, MalformedMessage
 from connector.markers import Markers
@@ -39,6 +39,7 @@ class Host(Protocol):
 
     def between_transactions(self) -> None: ...
     def pause(self, waits_for: str) -> None: ...
+    def wait_for_room(self) -> None: ...
     def may_end(self) -> bool: ...
 
 
@@ -66,7 +67,7 @@ class Dispatcher:
         self._prepared: pgoutput.Ending | None = None  # the commit of the next or open transaction, if it was prepared
         self._until_lsn = 1 << 64 if until_lsn is None else until_lsn
         self._stamp = Stamp(None, 0, site.progress.epoch, 0)
-        self._now_ms = 0
+        self._now_ms = self._begin_sent_us = 0
         self._ended = False
         self.in_backlog = False
 
@@ -74,6 +75,11 @@ class Dispatcher:
     def commit_us(self) -> int | None:
         """Of the last transaction, if that came late or is still in hand."""
         return self._stamp.ts_us if self.in_backlog or self._progress.in_transaction else None
+
+    @property
+    def withheld_since(self) -> Stamp | None:
+        """Of the oldest change that waits for its table's backfill."""
+        return self._backfills.withheld_since
 
     def arrived(self, host: Host) -> bool:
         """Whether each transaction that committed before `--until` has been dispatched, and nothing else is to do."""
@@ -119,6 +125,7 @@ class Dispatcher:
         self._stamp = Stamp(xid, commit_us, progress.epoch, commit_lsn, progress.previous_lsn)
         if self._markers:
             self._markers.begin(self._stamp, self._prepared.gid if self._prepared else None, is_new=is_new)
+        self._begin_sent_us = sent_us
         self.in_backlog = sent_us - commit_us > BACKLOG_US  # both by the server's clock
 
     def _commit(self, message: bytes, now: float) -> None:
@@ -136,6 +143,7 @@ class Dispatcher:
         outbox = self._outbox
         if outbox.full:
             outbox.make_room(now)
+            host.wait_for_room()  # values that are fetched can make one batch of messages any size
         lsn, oid = ROW_HEAD.unpack_from(messages[at])
         if (ordinal := self._progress.change(lsn)) == ALREADY_DELIVERED:
             return at + 1
@@ -182,7 +190,7 @@ class Dispatcher:
             return
         if size_bytes > bad_rows.harmless_bytes:
             records = bad_rows.without_large(route, records, self._stamp, lsn, ordinal)
-        self._add(route, records, lsn, ordinal)
+        self._add(route, records, lsn, ordinal, is_insert=message[TAG_AT] == INSERT)
 
     def _stamp_for(self, source: object) -> Stamp:
         return self._stamp._replace(orders=self._markers.orders(str(source))) if self._markers else self._stamp
@@ -191,11 +199,12 @@ class Dispatcher:
         old, _, new = pgoutput.rows(message, route.plan.width)
         self._site.bad_rows.bad_key(route, new or old or (), error, self._stamp, pgoutput.wal_start(message), ordinal)
         if old and new and key_of(route, old) != key_of(route, new):  # one of the two keys may be sound
-            for job in (Job(keys=(key_of(route, new),), requested=True), drift.SWEEP):
-                self._site.captures.plan(route.capture, job)
+            key = key_of(route, new)
+            repairs = [] if key_values.NULL in key else [Job(keys=(key,), requested=True)]
+            self._site.captures.plan(route.capture, *repairs, drift.SWEEP)
 
-    def _add(self, route: Route, records: list[Record], lsn: int, ordinal: int) -> None:
-        if self._backfills.admit(route, self._stamp.xid or 0, records):
+    def _add(self, route: Route, records: list[Record], lsn: int, ordinal: int, *, is_insert: bool = False) -> None:
+        if self._backfills.admit(route, self._stamp, records, is_insert=is_insert):
             if self._overlap.is_possible:
                 records = self._overlap.unsent(route.capture, records, self._stamp, lsn, ordinal)
             if self._markers:
@@ -208,7 +217,7 @@ class Dispatcher:
             self._progress.passed(keepalive.wal_end)
             self._stream.answer(keepalive)
         elif tag == pgoutput.RELATION:
-            self._router.announce_relation(pgoutput.relation(message))
+            self._router.announce_relation(pgoutput.relation(message), message[pgoutput.SPARE_FIELD])
         elif tag == pgoutput.TYPE:
             self._router.announce_type(pgoutput.type_(message))
         elif tag == pgoutput.TRUNCATE:
@@ -216,8 +225,10 @@ class Dispatcher:
                 self._outbox.make_room(now)
             truncate = pgoutput.truncate(message)
             if (ordinal := self._progress.change(truncate.lsn)) != ALREADY_DELIVERED:
+                # All waiting comes first, since a Kafka transaction can end while we wait, and must have all or none.
+                routes = {oid: self._route(oid, host) for oid in truncate.oids if self._gets_truncate_event(oid)}
                 for oid in truncate.oids:
-                    self._truncate(oid, truncate.lsn, ordinal, host)
+                    self._truncate(oid, routes.get(oid), truncate.lsn, ordinal)
         elif tag == pgoutput.MESSAGE and self._messages:
             self._message(self._messages, pgoutput.logical_message(message), now, host)
         elif tag in (pgoutput.PREPARE, pgoutput.STREAM_PREPARE):
@@ -231,9 +242,18 @@ class Dispatcher:
             if not self._ends_before(rollback.end_lsn, host) and self._progress.release(rollback.xid):
                 self._mark("ROLLBACK", rollback, host)
         elif tag == pgoutput.ORIGIN:
-            self._stamp = self._stamp._replace(origin=pgoutput.origin(message))
+            self._origin(pgoutput.origin(message))
         else:
             raise MalformedMessage(f"it has the unknown tag {message[TAG_AT : TAG_AT + 1]!r}")
+
+    def _origin(self, origin: tuple[str, int]) -> None:
+        """An origin that gives no LSN gives no time either. The commit then has that of its session's first one."""
+        self._stamp = self._stamp._replace(origin=origin)
+        if not origin[1]:
+            self._stamp = self._stamp._replace(ts_us=self._begin_sent_us)
+            self._progress.retime(self._begin_sent_us)
+            if self._markers:
+                self._markers.retime(self._begin_sent_us)
 
     def _ends_before(self, end_lsn: int, host: Host) -> bool:
         """Whether `--until` ends the run before a WAL record that stands outside transactions."""
@@ -260,20 +280,25 @@ class Dispatcher:
         if records:
             self._outbox.add(records)
 
-    def _truncate(self, oid: int, lsn: int, ordinal: int, host: Host) -> None:
+    def _gets_truncate_event(self, oid: int) -> bool:
+        capture = self._router.capture(oid)
+        return bool(capture and not capture.state.key and self._site.settings.on_truncate == "delete")
+
+    def _truncate(self, oid: int, route: Route | None, lsn: int, ordinal: int) -> None:
         if not (capture := self._router.capture(oid)):
             return
         state, deletes = capture.state, self._site.settings.on_truncate == "delete"
         outcome = "" if deletes else f", and {state.topic} keeps its rows, since `on_truncate` is `ignore`"
         self._site.journal.note("truncate", state.table, f"{state.table} was truncated{outcome}")
-        if state.key:
-            sweeping = self._backfills.discard_reads(state.topic)
-            if deletes:
-                self._site.captures.plan(capture, drift.SWEEP, spared=sweeping)
-        elif deletes and (route := self._route(oid, host)):
+        if route:
             records: list[Record] = []
             route.transcoder.truncate(self._stamp_for(route.shape.name), lsn, ordinal, self._now_ms, records)
             self._add(route, records, lsn, ordinal)
+            for sweep in [job for job in state.jobs if job.sweep]:  # the `t` has done its work
+                self._site.captures.end(capture, sweep)
+        else:
+            self._router.note_truncate(capture, oid)
+            self._site.captures.truncated(capture, spared=self._backfills.discard_reads(state.topic))
 
 
 def _later_rows(messages: list[bytes], at: int, oid: int) -> Iterator[bytes]:

@@ -24,6 +24,10 @@ class StreamingFailed(Reconnect):
         )
 
 
+class SchemasLost(Transient):
+    """The registry no longer has a schema that events were written with. The next start looks at all topics."""
+
+
 class OnlyStandby(Transient):
     """The one server that the DSN names is a standby."""
 
@@ -36,6 +40,7 @@ class Fatal(Exception):
     """Stop, because another try would end the same way."""
 
     exit_code = 1
+    tables: tuple[str, ...] = ()  # those that it is about, where it could be one of many alike
 
     def __init__(self, problem: str, fix: str) -> None:
         super().__init__(problem, fix)
@@ -137,6 +142,25 @@ class Incompatible(Exception):
 
 class Harmful(Fatal):
     """While this table is published, the application's updates and deletes fail."""
+
+
+class Unlogged(Fatal):
+    """The table's changes are not in WAL for now."""
+
+
+class Undeliverable(Fatal):
+    """A change in the stream cannot be published. The catalog may not show why, so the status keeps it for `check`.
+
+    Another config may end it, as may room in `topic` for `size_bytes`, or the registry taking `schema` for it.
+    """
+
+    def __init__(
+        self, problem: str, fix: str, topic: str, *, size_bytes: int | None = None, schema: str | None = None
+    ) -> None:
+        super().__init__(problem, fix)
+        self.topic = topic
+        self.size_bytes = size_bytes
+        self.schema = schema
 
 
 class BadCondition(Fatal):

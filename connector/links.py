@@ -26,6 +26,7 @@ from connector.registry import Registry
 from connector.state import Checkpoint, OwnTopics, TopicState
 from connector.status import Status
 from connector.survey import Surveyor
+from connector.topic_watch import TopicWatch
 
 POLL_S = 0.1
 LOCK_WAIT_S = 2.0  # for the server to notice that a connector has just gone
@@ -74,6 +75,9 @@ class Links:
     def start_feed(self, feed: Feed, when_idle: Callable[[], None]) -> None:
         feed.start(when_idle)
 
+    def start_topic_watch(self, watch: TopicWatch) -> None:
+        watch.start()
+
     def inbox(self) -> ports.Inbox:
         return self.opened.enter_context(closing(Inbox(self.clients, self.topics, self.reader, self.own.commands)))
 
@@ -117,6 +121,9 @@ class Links:
         return Surveyor(
             self.settings, self.facts, self.catalog, self.publication, self.topics, self.reader, self.registry
         )
+
+    def another_registry(self) -> Registry:
+        return self.opened.enter_context(closing(Registry(self.settings.schema_registry)))
 
     def rows(self) -> Rows:
         return Rows(self.settings, self.place)

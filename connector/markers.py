@@ -26,6 +26,9 @@ class Markers:
         """BEGIN waits for the first event, so that a transaction on other tables leaves no trace."""
         self._stamp, self._gid, self._begin_is_due = stamp, gid if self._shows_prepared else None, is_new
 
+    def retime(self, ts_us: int) -> None:
+        self._stamp = self._stamp._replace(ts_us=ts_us)
+
     def orders(self, source: str) -> tuple[int, int]:
         """The transaction's events so far: all, and those of this source."""
         counts = self._progress.counts or {}

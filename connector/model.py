@@ -1,10 +1,12 @@
 """Immutable values that the layers pass to each other."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
 from typing import Any, NamedTuple, Self
+
+from connector.errors import Fatal
 
 # topic, value, key, partition: the order in which the producer takes them. `with_headers` adds its further arguments.
 Record = tuple[str, bytes | None, bytes | None, int, *tuple[Any, ...]]
@@ -15,6 +17,9 @@ Headers = list[tuple[str, bytes]]
 UNBROKEN_RECORDS = 250
 
 FAILOVER_SINCE, TWO_PHASE_SINCE = 17, 15  # versions of PostgreSQL
+
+# The parts of a type are named by one of these words and an OID. A composite's version may end in ALTERED.
+LABEL, COMPOSITE, ALTERED = "label", "composite", "altered"
 
 
 def with_headers(record: Record, headers: Headers) -> Record:
@@ -117,6 +122,16 @@ class ColumnType:
         return hash(self._essence)
 
     @property
+    def spelling(self) -> str:
+        """Types with the same spelling write a stored value as the same text."""
+        if self.element:
+            return f"{self.element.spelling}[]"
+        name = self.base or self.own_base
+        if name in ("varchar", "citext"):
+            return "text"
+        return name if name and name != "enum" else self.source.partition("/")[0] or self.declared
+
+    @property
     def _essence(self) -> object:
         return self.source or self.declared, self.base, self.modifier, self.element, self.delimiter
 
@@ -160,6 +175,7 @@ class Listed:
     kind: str  # pg_class.relkind
     logged: bool
     ancestors: tuple[int, ...]  # the partitioned tables above it
+    parents: tuple[int, ...] = ()  # the tables that it INHERITS from
 
     @property
     def is_table(self) -> bool:
@@ -174,21 +190,24 @@ class Attribute:
     not_null: bool
     generated: str  # "", "s" for stored or "v" for virtual
     streamed: bool
-    version: str  # changes with any change to the column's definition
+    version: str  # the id of the transaction that last changed the column's definition
     filled: bool  # added with a default, which rows from before have without any event
     labels: dict[int, str]  # of its enum, in their order, by their OIDs
     default: str | None = None  # as SQL
+    sources: tuple[str, ...] = ()  # the columns that a generated one is computed from, in any partition
+    type_parts: dict[str, str] = field(default_factory=dict)  # versions of the labels and composites in its type
 
 
 @dataclass(frozen=True, slots=True)
 class UniqueIndex:
     """A valid unique index on plain columns of the whole table."""
 
-    name: str
+    name: str  # empty where the primary keys of all partitions together stand in for their root's
     columns: tuple[str, ...]
     primary: bool
     immediate: bool
     is_identity: bool
+    oid: int = 0  # of its constraint if it has one, which outlives REINDEX CONCURRENTLY
 
 
 @dataclass(frozen=True, slots=True)
@@ -206,6 +225,13 @@ class Table:
     may_select: bool
     row_security: bool  # whether it would hide rows from us
     partitions: tuple["Table", ...] = ()  # the leaves
+    dropped: dict[int, str] = field(default_factory=dict)  # columns by number: the transactions that dropped them
+    partition_key: tuple[str, ...] = ()  # of a partitioned table; an expression is an empty name
+    owner: str = ""
+    schema_version: str = ""  # changes with each SET SCHEMA
+    # No slot of the database can still stream a change from before the DDL of a transaction older than this.
+    slots_xmin: int | None = field(default=None, compare=False)
+    label_edits: str = field(default="", compare=False)  # changes when any enum's label is renamed
 
     @property
     def oid(self) -> int:
@@ -231,13 +257,31 @@ class Table:
         return frozenset(self.identity_index.columns if self.identity_index else ())
 
     @property
+    def is_keyed_by_partitions(self) -> bool:
+        return self.identity_index is not None and not self.identity_index.name
+
+    @property
+    def column_count(self) -> int:
+        """With those that were dropped, whose numbers are never used again."""
+        return len(self.attributes) + len(self.dropped)
+
+    @property
+    def is_as_created(self) -> bool:
+        """For a partition: it was never detached, truncated or rewritten, so the stream has told all about it."""
+        return self.born_attached and self.storage == self.oid and len(self.listed.ancestors) == 1
+
+    def indexes_within(self, key: Collection[str]) -> tuple[int, ...]:
+        """The OIDs of the indexes that keep these columns unique."""
+        return tuple(index.oid for index in self.indexes if index.immediate and set(index.columns) <= set(key))
+
+    @property
     def streamed_names(self) -> dict[int, str]:
         return {attribute.number: attribute.name for attribute in self.attributes if attribute.streamed}
 
     @property
     def shape(self) -> Shape:
         """What a Relation message would say now."""
-        identity = self.identity_columns
+        identity = frozenset() if self.is_keyed_by_partitions else self.identity_columns
         columns = (
             Column(a.name, a.type, a.name in identity, a.not_null, a.default, tuple(a.labels.values()))
             for a in self.attributes
@@ -384,6 +428,24 @@ class Member(NamedTuple):
     token: str  # changes whenever what is published of the table may have
     filtered: bool
     all_columns: bool
+    listed: bool = True  # False where it is published with its whole schema or database
+    by_schema: bool = False
+    filter_columns: frozenset[str] = frozenset()
+
+
+class Unpublished(NamedTuple):
+    """The tables, by their OIDs, that could not be brought in line with the config."""
+
+    locked: dict[int, str]  # and by whom
+    refused: dict[int, Fatal]
+
+
+class TopicLog(NamedTuple):
+    """What tells whether a topic still holds what was written to it."""
+
+    id: str
+    starts: int  # the sum of its partitions' first offsets
+    ends: int
 
 
 class JobProgress(NamedTuple):
@@ -394,6 +456,7 @@ class JobProgress(NamedTuple):
     estimate: int | None  # of the rows at its end
     rows_per_second: float
     obstacle: str | None
+    table: str = ""
 
     @property
     def seconds_left(self) -> float | None:

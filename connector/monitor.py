@@ -50,7 +50,7 @@ class Monitor:
         while True:
             self._probe_is_due.wait(INTERVAL_S)
             self._probe_is_due.clear()
-            probe = prober.probe(self.settings) if self._vitals.reached_postgres else None
+            probe = prober.probe(self.settings) if self._vitals.reached_postgres.is_set() else None
             self._probe = time.monotonic(), probe
             self._probed.set()
             self._vitals.changed.set()

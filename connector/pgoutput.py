@@ -22,6 +22,8 @@ BEGIN_PREPARE, PREPARE, COMMIT_PREPARED, ROLLBACK_PREPARED = b"bPKr"
 
 # XLogData is 'w', WALStart, the end of WAL and the send time. pgoutput's tag follows.
 TAG_AT = 25
+SPARE_FIELD = slice(9, 17)  # nothing reads the end of WAL, so Relation messages are numbered there as they arrive
+_SENT_AT = slice(17, 25)
 ROW_HEAD = struct.Struct(">xq17xI")  # WALStart (signed, so that one beyond a long is out of order), the OID
 TUPLES_AT = ROW_HEAD.size
 # Between Stream Start and Stream Stop, a subtransaction's id follows the tag.
@@ -104,7 +106,12 @@ def tag(message: bytes) -> int | None:
 def begin(message: bytes) -> tuple[int, int, int, int]:
     """When it was sent, the commit's LSN and time, and the transaction's id."""
     sent, commit_lsn, committed, xid = _whole(_BEGIN, message, "Begin")
-    return sent + POSTGRES_EPOCH_US, commit_lsn, committed + POSTGRES_EPOCH_US, xid
+    return sent + POSTGRES_EPOCH_US, commit_lsn, _time_us(committed, message), xid
+
+
+def _time_us(stated: int, message: bytes) -> int:
+    """Under a replication origin, a commit has the origin's time, or 0. The nearest true one is when it was sent."""
+    return (stated or int.from_bytes(message[_SENT_AT], signed=True)) + POSTGRES_EPOCH_US
 
 
 def commit_end_lsn(message: bytes) -> int:
@@ -128,14 +135,14 @@ def ending(message: bytes) -> Ending:
     kind = tag(message)
     if kind == STREAM_COMMIT:
         xid, lsn, end_lsn, time_us = _whole(_STREAM_COMMIT, message, "Stream Commit")
-        return Ending(xid, lsn, end_lsn, time_us + POSTGRES_EPOCH_US, None)
+        return Ending(xid, lsn, end_lsn, _time_us(time_us, message), None)
     reader = _Reader(message, "a message of two-phase commit")
     if kind != BEGIN_PREPARE:
         reader.integer("B")
     lsn, end_lsn, time_us = reader.integer("Q"), reader.integer("Q"), reader.integer("q")
     if kind == ROLLBACK_PREPARED:  # the first LSN and time were those of the PREPARE
         lsn, time_us = end_lsn - 1, reader.integer("q")
-    found = Ending(reader.integer("I"), lsn, end_lsn, time_us + POSTGRES_EPOCH_US, reader.string())
+    found = Ending(reader.integer("I"), lsn, end_lsn, _time_us(time_us, message), reader.string())
     reader.end()
     return found
 

@@ -30,6 +30,7 @@ PAUSE_S = 0.05
 TICK_S = 0.25
 SERVER_CHECK_INTERVAL_S = 10.0
 LAST_COMMIT_S = 2.0
+OPEN_WHILE_PAUSED_S = 2.0
 
 
 class Pipeline:
@@ -45,6 +46,7 @@ class Pipeline:
         may_end: Callable[[], bool],
         has_work: Callable[[], bool],
         stopping: Callable[[], bool],
+        check_topics: Callable[[], None],
     ) -> None:
         """`chores` are done between source transactions. `has_work` says that one of them should not wait."""
         self._stream = stream
@@ -56,6 +58,9 @@ class Pipeline:
         self._may_end = may_end
         self._has_work = has_work
         self._stopping = stopping
+        self._check_topics = check_topics
+        self._waits_for: str | None = None
+        self._paused_at = float("-inf")
         self._confirmed_lsn = 0
         self._server_checked_at = self._turned_at = site.clock.monotonic()
 
@@ -80,11 +85,22 @@ class Pipeline:
             chore(now)
 
     def pause(self, waits_for: str) -> None:
-        """While one change cannot be completed. It is counted already, so its transaction must not be cut."""
+        """While one change cannot be completed. It is counted already, so no checkpoint may cover it."""
+        now = self._clock.monotonic()
+        if self._waits_for is None:
+            self._paused_at = now
+        self._waits_for = waits_for
         self._attend()
         if self._outbox.has_whole_transactions:
-            self._outbox.commit(self._clock.monotonic())
+            self._outbox.commit(now)
+        if now - self._paused_at >= OPEN_WHILE_PAUSED_S:
+            self._outbox.end_open_transaction(now)
         self._stream.wait(PAUSE_S, for_messages=False)
+
+    def wait_for_room(self) -> None:
+        while self._writer.queued_bytes > QUEUED_BYTES_MAX:
+            self._attend()
+            self._wait_for_writer()
 
     def may_end(self) -> bool:
         return self._may_end()
@@ -93,20 +109,26 @@ class Pipeline:
         """For another thread, which may see these values from slightly different moments."""
         writer, progress = self._writer, self._progress
         caught_up = writer.idle and not self._outbox.records
+        delivered_lsn = progress.confirm_lsn if caught_up else writer.delivered_lsn
+        commit_us = None if caught_up and self._intake.drained else self._dispatcher.commit_us
+        if withheld := self._dispatcher.withheld_since:
+            delivered_lsn, commit_us = min(delivered_lsn, withheld.commit_lsn), withheld.ts_us
         return Pulse(
             epoch=progress.epoch,
-            delivered_lsn=progress.confirm_lsn if caught_up else writer.delivered_lsn,
-            commit_us=None if caught_up and self._intake.drained else self._dispatcher.commit_us,
+            delivered_lsn=delivered_lsn,
+            commit_us=commit_us,
             kafka_wait_s=writer.waiting_s,
             standstill_s=self._clock.monotonic() - self._turned_at,
             spooled_bytes=self._intake.spooled_bytes,
             records=writer.records,
             commits=writer.commits,
+            waits_for=self._waits_for,
         )
 
     def _turn(self) -> None:
         self._attend()
         intake, self._turned_at = self._intake, self._clock.monotonic()
+        self._waits_for = None
         intake.confirmed(self._confirmed_lsn)
         if self._writer.queued_bytes > QUEUED_BYTES_MAX:
             self._wait_for_writer()
@@ -128,6 +150,7 @@ class Pipeline:
 
     def _attend(self) -> None:
         self._confirm()
+        self._check_topics()  # first, since it knows why the writer may be failing
         self._writer.check()
         if self._stopping():
             raise Stopped

@@ -57,6 +57,10 @@ class Registry:
             return self._whole(self._client.get_schema(schema_id))
         return None
 
+    def forget(self) -> None:
+        """The client remembers each answer, also once the registry has lost the schema."""
+        self._client.clear_caches()
+
     def latest(self, subject: str) -> tuple[int, str] | None:
         with self._classified(subject), _unless_missing():
             found = self._client.get_latest_version(subject)

@@ -8,18 +8,20 @@ Shown by tests/system/test_migrations.py.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from connector import pgoutput, ports
 from connector.avro.encode import Transcoder
 from connector.avro.formats import Format
+from connector.avro.frame import fingerprint
 from connector.avro.plan import Layout, Plan
 from connector.avro.schema import Treatment
 from connector.captures import Capture, Captures
-from connector.core import columns, drift, evolution, keys
+from connector.core import columns, drift, evolution, keys, losses, relations
 from connector.core.journal import Journal
 from connector.errors import Busy, Fatal, Incompatible, MalformedMessage
 from connector.model import Attribute, Column, Identity, Shape, Stamp, Table
+from connector.relation_watch import RelationWatch
 from connector.state import KeyColumn
 
 
@@ -35,12 +37,21 @@ class Route:
     plan: Plan
 
 
+class _Doubt(NamedTuple):
+    """A row's values may be those of hidden columns. That is over once WAL is past the look at `table`."""
+
+    until_lsn: int
+    table: Table
+    route: Route | None  # until then; None if even the key is in doubt
+
+
 class Router:
     def __init__(
         self,
         captures: Captures,
         format_: Format,
         database: str,
+        server: ports.Server,
         catalog: ports.Catalog,
         registry: ports.Registry,
         journal: Journal,
@@ -50,36 +61,49 @@ class Router:
         self._captures = captures
         self.format = format_
         self._database = database
+        self._server = server
         self._catalog = catalog
         self._registry = registry
         self._journal = journal
         self._expects_strangers = expects_strangers  # in a publication that is not ours
         self._relations: dict[int, pgoutput.Relation] = {}
+        self._numbers: dict[int, bytes] = {}
+        self._unchecked: set[int] = set()  # announced, and not yet compared with the catalog
         self._types: dict[int, pgoutput.Type] = {}
+        self._watch = RelationWatch(captures, catalog, journal)
         self._just_announced: pgoutput.Relation | None = None
+        self._leaves: dict[int, pgoutput.Relation] = {}  # by their roots: partitions whose first row is next
         self._weak_partitions: dict[int, set[int]] = {}  # by their roots
         self._left_out: dict[int, float] = {}  # changes of these relations that commit below this
+        self._doubts: dict[int, _Doubt] = {}
         self._reported: set[int] = set()
         self._reads: dict[str, tuple[Route, tuple[Attribute, ...]]] = {}
         self.routes: dict[int, Route] = {}
 
     def forget_routes(self) -> None:
-        for cache in (self.routes, self._reads, self._left_out):
+        for cache in (self.routes, self._reads, self._left_out, self._doubts):
             cache.clear()
 
-    def announce_relation(self, relation: pgoutput.Relation) -> None:
-        """Nothing is planned yet: a partition is announced too, right after its root, whose rows it brings."""
-        if self._relations.get(relation.oid) != relation or self._needs_catalog(relation.identity):
-            self._relations[relation.oid] = relation
-            self.routes.pop(relation.oid, None)
-            self._left_out.pop(relation.oid, None)
+    def announce_relation(self, relation: pgoutput.Relation, number: bytes) -> None:
+        """Nothing is planned yet: a partition is announced too, right after its root, whose rows it brings.
+
+        An equal message can follow a migration that gave the names to other columns. Only a replay of the very
+        same message, which has its `number`, says nothing new.
+        """
+        if (self._relations.get(relation.oid), self._numbers.get(relation.oid)) != (relation, number):
+            self._relations[relation.oid], self._numbers[relation.oid] = relation, number
+            self._unchecked.add(relation.oid)
+            for cache in (self.routes, self._left_out, self._doubts, self._leaves):
+                cache.pop(relation.oid, None)
         root, self._just_announced = self._just_announced, relation
-        if root and root.identity is Identity.FULL and not self._captures.find(relation.name, relation.oid):
-            above = self._captures.find(root.name, root.oid)
-            if above and above.table and above.table.oid == root.oid and above.table.listed.kind != "p":
-                return  # a replay can bring two descriptions together that have nothing to do with each other
+        if not (root and self._may_be_partition(relation, root)):
+            return
+        self._leaves[root.oid] = relation
+        self.routes.pop(root.oid, None)
+        self._doubts.pop(root.oid, None)
+        if root.identity is Identity.FULL:
             weak = self._weak_partitions.setdefault(root.oid, set())
-            (weak.discard if relation.identity is Identity.FULL else weak.add)(relation.oid)
+            (weak.add if relations.shows_its_index(relation) else weak.discard)(relation.oid)
 
     def announce_type(self, type_: pgoutput.Type) -> None:
         self._types[type_.oid] = type_
@@ -92,42 +116,115 @@ class Router:
 
     def route(self, oid: int, stamp: Stamp) -> Route | None:
         """None if the change is to be left out. Raises Busy while the catalog is older than the change."""
-        commit_lsn = stamp.commit_lsn
+        commit_lsn, capture = stamp.commit_lsn, self.capture(oid)
         if oid in self.routes or commit_lsn < self._left_out.get(oid, 0):
             return self.routes.get(oid)
-        if not (capture := self.capture(oid)):
-            self._left_out[oid] = float("inf")
-            if not self._expects_strangers and oid not in self._reported:
-                self._reported.add(oid)
-                name = self._relations[oid].name
-                self._journal.note("table_skipped", name, f"Changes of {name} are left out: it is not in `tables`")
+        if not capture:
+            self._leave_out(oid)
             return None
-        if self._catalog.is_altered_invisibly(oid, stamp.xid or 0):
+        if (doubt := self._doubts.get(oid)) and commit_lsn < doubt.until_lsn:
+            return doubt.route
+        leaf = self._leaves.get(oid)
+        if any(
+            self._catalog.is_altered_invisibly(each, stamp.xid or 0) for each in (oid, *([leaf.oid] if leaf else []))
+        ):
             raise Busy
-        shape, table = self._shape(self._relations[oid], capture), capture.table
-        if table is None or table.shape != shape or self._needs_catalog(shape.identity):
-            table = self._catalog.tables([oid], with_partitions=False).get(oid)
-        if later := table or capture.table:
-            shape = shape.completed_by(later.shape)
-        if commit_lsn < capture.state.since_lsn and self._is_outdated(capture, shape, table):
+        if leaf and oid == capture.state.oid:
+            self._watch.partition(capture, leaf, stamp)
+            if leaf.oid in self._weak_partitions.get(oid, ()) and not capture.state.key:
+                self._captures.plan(capture, drift.READ)  # its deletes cannot be matched to rows
+        self._leaves.pop(oid, None)
+        if oid != capture.state.oid and not self._admits_stranger(capture, oid):
+            self._left_out[oid] = float("inf")
+            return None
+        shape, table = self._shapes(capture, oid, commit_lsn)
+        if doubt and doubt.table.shape == shape:  # no message has come since that look, so it showed this shape
+            treatments = capture.treatments(doubt.table)
+        else:
+            treatments = capture.streamed_treatments(shape, table, commit_lsn)
+        if commit_lsn < capture.state.since_lsn and self._is_outdated(capture, shape, table, treatments):
             self._leave_to_backfill(capture, oid)
             return None
-        doubtful = bool(self._weak_partitions.get(oid))
-        if doubtful and not capture.state.key:
-            self._captures.plan(capture, drift.READ)  # its deletes cannot be matched to rows
-        self.routes[oid] = self._route(capture, shape, table, doubts_old_nulls=doubtful)
-        return self.routes[oid]
+        return self._streamed_route(capture, shape, table, treatments, stamp)
+
+    def note_truncate(self, capture: Capture, oid: int) -> None:
+        """The table that was truncated under this capture's name may be another capture's."""
+        if oid != capture.state.oid:
+            if owner := self._captures.with_oid(oid):
+                self._captures.truncated(owner)
+            self._admits_stranger(capture, oid)
 
     def route_for_read(self, capture: Capture, table: Table) -> Route:
         route, attributes = self._reads.get(capture.state.topic, (None, None))
         if not route or (route.shape, attributes) != (table.shape, table.attributes):
-            route = self._route(capture, table.shape, table)
+            route = self._route(capture, table.shape, table, capture.treatments(table))
             self._reads[capture.state.topic] = route, table.attributes
         return route
 
-    def _needs_catalog(self, identity: Identity) -> bool:
-        """A Relation message never shows NOT NULL or a default, and under FULL not a change of key."""
-        return identity is Identity.FULL or self.format.shows_constraints
+    def _may_be_partition(self, relation: pgoutput.Relation, root: pgoutput.Relation) -> bool:
+        """A replay can bring two descriptions together that have nothing to do with each other."""
+        above = self._captures.find(root.name, root.oid)
+        if above and above.table and above.table.oid == root.oid and above.table.listed.kind != "p":
+            return False
+        names, root_names = ({column[1] for column in each.columns} for each in (relation, root))
+        return relation.oid != root.oid and names == root_names
+
+    def _leave_out(self, oid: int) -> None:
+        self._left_out[oid] = float("inf")
+        if not self._expects_strangers and oid not in self._reported:
+            self._reported.add(oid)
+            name = self._relations[oid].name
+            self._journal.note("table_skipped", name, f"Changes of {name} are left out: it is not in `tables`")
+
+    def _admits_stranger(self, capture: Capture, oid: int) -> bool:
+        """For another table under the captured one's name. One that we never saw may hold hidden values."""
+        if any(seen.oid == oid for seen in capture.state.column_history):
+            return True
+        self._watch.stranger(capture, oid)
+        return not self._captures.any_hides
+
+    def _shapes(self, capture: Capture, oid: int, commit_lsn: int) -> tuple[Shape, Table | None]:
+        """The change's shape, and its table as the catalog has it at that time or later."""
+        shape, table = self._shape(self._relations[oid], capture), capture.table
+        shows_all = not (shape.identity is Identity.FULL or self.format.shows_constraints or capture.hides)
+        may_be_newer = oid in self._unchecked and commit_lsn >= capture.looked_lsn
+        self._unchecked.discard(oid)
+        if may_be_newer or not (shows_all and table and table.shape == shape):
+            table = self._catalog.tables([oid], with_partitions=False).get(oid)
+        if later := table or capture.table:
+            shape = shape.completed_by(later.shape)
+        return shape, table
+
+    def _streamed_route(
+        self, capture: Capture, shape: Shape, table: Table | None, treatments: Mapping[str, Treatment], stamp: Stamp
+    ) -> Route | None:
+        weak = bool(self._weak_partitions.get(shape.oid))
+        is_its_table = table is not None and table.oid == capture.state.oid
+        if table and is_its_table and capture.hides and self._watch.hidden_names(capture, shape, table, stamp):
+            self._reads.pop(capture.state.topic, None)
+        present = capture.treatments(table) if table else {}
+        # The present shape can last, so its doubt needs an end. That is fixed before any backfill is planned.
+        until_lsn = self._server.present_lsn() if table and table.shape == shape and present != treatments else None
+        route = None
+        if (
+            table
+            and _hides_key(capture, shape, table, treatments)
+            and not _hides_key(capture, table.shape, table, present)
+        ):
+            self._captures.plan(capture, drift.READ, drift.SWEEP)
+        else:
+            route = self._route(capture, shape, table, treatments, doubts_old_nulls=weak)
+        if route and table and is_its_table:
+            is_present = table.shape == shape and present == treatments
+            layout = route.plan.value if is_present else self.format.value_layout(route.topic, table.shape, present)
+            self._watch.columns(capture, shape, route.plan.value, table, layout, stamp)
+        if table and until_lsn is not None:
+            self._doubts[shape.oid] = _Doubt(until_lsn, table, route)
+        elif route:
+            self.routes[shape.oid] = route
+        else:
+            self._left_out[shape.oid] = float("inf")  # until the message that the next migration brings
+        return route
 
     def _shape(self, relation: pgoutput.Relation, capture: Capture) -> Shape:
         remembered = capture.state.own_types
@@ -137,7 +234,9 @@ class Router:
         )
         return Shape(relation.oid, relation.name, relation.identity, tuple(streamed))
 
-    def _is_outdated(self, capture: Capture, shape: Shape, table: Table | None) -> bool:
+    def _is_outdated(
+        self, capture: Capture, shape: Shape, table: Table | None, treatments: Mapping[str, Treatment]
+    ) -> bool:
         """Whether rows from before a new topic or field would bring back the very conflict that it was made to end."""
         try:
             capture.key(shape, table)
@@ -146,9 +245,9 @@ class Router:
         if not (now := capture.table):
             return False
         topic = capture.state.topic
-        layout = self.format.value_layout(topic, shape, capture.treatments(shape, table))
-        present = self.format.value_layout(topic, now.shape, capture.treatments(now.shape, now))
-        return evolution.born_outdated(capture.state, layout, present)
+        layout = self.format.value_layout(topic, shape, treatments)
+        present = self.format.value_layout(topic, now.shape, capture.treatments(now))
+        return evolution.is_outdated(capture.state, layout, present)
 
     def _leave_to_backfill(self, capture: Capture, oid: int) -> None:
         state = capture.state
@@ -157,22 +256,31 @@ class Router:
             f"Changes of {state.table} from before its migration do not fit {state.topic}, and are left to a backfill"
         )
         self._journal.note("table_skipped", state.table, message)
-        for job in (drift.READ, drift.SWEEP):
-            self._captures.plan(capture, job)
+        self._captures.plan(capture, drift.READ, drift.SWEEP)
 
-    def _route(self, capture: Capture, shape: Shape, table: Table | None, *, doubts_old_nulls: bool = False) -> Route:
-        state, key, treatments = capture.state, capture.key(shape, table), capture.treatments(shape, table)
+    def _route(
+        self,
+        capture: Capture,
+        shape: Shape,
+        table: Table | None,
+        treatments: Mapping[str, Treatment],
+        *,
+        doubts_old_nulls: bool = False,
+    ) -> Route:
+        state, key = capture.state, capture.key(shape, table)
         keys.check_shown(state.table, key, treatments)
         value = self.format.value_layout(state.topic, shape, treatments)
         types = evolution.next_types(state, shape, value, treatments)
         key_layout = self._key_layout(capture, shape, key)
         try:
             schema_id = self._registry.register(f"{state.topic}-value", value.schema)
-        except Incompatible as refusal:
-            raise evolution.refused(state, shape, value, str(refusal)) from None
+        except Incompatible:
+            raise evolution.refused(state, shape, value) from None
         if schema_id != state.value_schema_id:
             self._journal.note("schema", state.table, f"Events in {state.topic} now have the schema {schema_id}")
         changes: dict[str, Any] = {"own_types": state.own_types | columns.own_types(shape)}
+        if schema_id not in state.value_schemas:
+            changes["value_schemas"] = state.value_schemas | {schema_id: fingerprint(value.schema)}
         if state.key and shape.oid == state.oid:
             changes["key"] = state.key.model_copy(update={"columns": key})
         self._captures.update(capture, types=types, value_schema_id=schema_id, **changes)
@@ -194,14 +302,10 @@ class Router:
         state = capture.state
         if not (frozen := state.key):
             return None
-        is_known = self._registry.schema(frozen.schema_id) == frozen.avro_schema
-        if (
-            not is_known
-            and (schema_id := keys.registered(self._registry, state.topic, frozen.avro_schema)) != frozen.schema_id
-        ):
-            raise Fatal(
-                f"The registry now gives the key schema of {state.topic} the id {schema_id}, not "
-                f"{frozen.schema_id}. The id is part of every key, so all rows would move.",
-                f"point `schema_registry.url` at the registry with the old ids, or give {state.table} a new `topic`.",
-            )
+        if self._registry.schema(frozen.schema_id) != frozen.avro_schema:
+            losses.key_schema_id(state, self._registry, is_empty=False)
         return self.format.key_layout(frozen.avro_schema, shape, [column.name for column in key])
+
+
+def _hides_key(capture: Capture, shape: Shape, table: Table, treatments: Mapping[str, Treatment]) -> bool:
+    return capture.hides and any(treatments.get(c.name, Treatment()).hides for c in capture.key(shape, table))

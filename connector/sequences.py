@@ -23,6 +23,7 @@ from connector.core.outbox import Outbox
 from connector.core.progress import Progress
 from connector.errors import BadSetting, Fatal, nearest, raise_all
 from connector.model import ListedSequence, Record, SequenceValue, Table, TableName
+from connector.status import TableProblem
 
 log = logging.getLogger(__name__)
 
@@ -69,18 +70,21 @@ class Sequences:
         return [sequence.name for sequence in self._chosen]
 
     @property
-    def waiting(self) -> list[tuple[TableName, str]]:
-        """Each sequence that is withheld now, and what it waits for. Any thread may ask."""
-        return self._waiting
+    def problems(self) -> list[TableProblem]:
+        """Any thread may ask."""
+        return [
+            TableProblem(table=str(name), kind="waiting", message=f"The sequence {name} waits for {obstacle}")
+            for name, obstacle in self._waiting
+        ]
 
     @property
     def waits_for_a_lock(self) -> bool:
         return bool(self._waiting)
 
     @property
-    def unmatched(self) -> list[str]:
-        """The entries of the config that no sequence matches now. Any thread may ask."""
-        return self._unmatched
+    def warnings(self) -> list[str]:
+        """Any thread may ask."""
+        return [f"No sequence matches {entry}" for entry in self._unmatched]
 
     def start(self, captures: Captures, outbox: Outbox, progress: Progress, encoder: own.Encoder) -> None:
         self._captures, self._outbox, self._progress, self._encoder = captures, outbox, progress, encoder

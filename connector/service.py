@@ -10,9 +10,22 @@ from concurrent.futures import Future
 
 from connector.avro.encode import COMPILED
 from connector.config import ConfigFile, Settings
-from connector.errors import BadUsage, Fatal, Gap, OnlyStandby, Problems, Reconnect, Standby, Stopped, Transient
+from connector.core import stops
+from connector.errors import (
+    BadUsage,
+    Fatal,
+    Gap,
+    OnlyStandby,
+    Problems,
+    Reconnect,
+    Standby,
+    Stopped,
+    Transient,
+    Undeliverable,
+)
 from connector.monitor import Monitor
 from connector.session import Errand, Session
+from connector.write_guard import WriteGuard
 
 log = logging.getLogger(__name__)
 
@@ -33,18 +46,26 @@ def serve(config: ConfigFile, errand: Errand) -> None:
     gc.freeze()
     sys.setswitchinterval(SWITCH_S)
     monitor = Monitor(settings, errand.vitals)
+    if settings.postgres.manage_publication:
+        WriteGuard(lambda: monitor.settings, errand.vitals).start()
     try:
-        _supervise(config, errand, monitor)
+        arrived = _supervise(config, errand, monitor)
         errand.vitals.enter("stopped")
     except Exception as error:
+        if isinstance(error, Undeliverable):
+            errand.vitals.stop = stops.of(error, monitor.settings)
         reason = str(error) if isinstance(error, Fatal) else f"A bug: {type(error).__name__}. The log has more"
         errand.vitals.enter("gap" if getattr(error, "exit_code", 1) == Gap.exit_code else "failed", reason)
         raise
     finally:
         monitor.say_last_word()
+    if errand.until is not None and not arrived:
+        raise Fatal("Stopped before --until was reached.", "run it again. It goes on from its checkpoint.")
+    log.info("Everything before --until is delivered" if arrived else "Stopped")
 
 
-def _supervise(config: ConfigFile, errand: Errand, monitor: Monitor) -> None:
+def _supervise(config: ConfigFile, errand: Errand, monitor: Monitor) -> bool:
+    """True at `--until`, and False after a signal."""
     outcome: Future[bool] = Future()
     signalled: list[int] = []
 
@@ -69,10 +90,7 @@ def _supervise(config: ConfigFile, errand: Errand, monitor: Monitor) -> None:
         raise config.located(error) from None
     except TimeoutError:
         log.warning("A server does not answer; the next start settles what is open")
-    if errand.until is not None and not arrived:
-        log.warning("Stopped before --until was reached")
-    else:
-        log.info("Everything before --until is delivered" if arrived else "Stopped")
+    return arrived
 
 
 def _retry(config: ConfigFile, errand: Errand, monitor: Monitor) -> bool:

@@ -25,9 +25,10 @@ from connector import assembly, beginning
 from connector.avro import own
 from connector.backfill.run import Site
 from connector.books import Books
+from connector.captures import Captures
 from connector.config import Settings
 from connector.core import resume
-from connector.errors import Fatal, Reconnect, Stopped, StreamingFailed
+from connector.errors import Fatal, Reconnect, SchemasLost, Stopped, StreamingFailed
 from connector.intake import Detour, Intake, Overflow
 from connector.links import Links
 from connector.model import JobProgress, Lsn, Server, StreamOptions, counted
@@ -55,6 +56,7 @@ class Errand:
     started: bool = False
     config_read_ms: int = field(default_factory=lambda: int(time.time() * 1000))
     streaming_failed: bool = False
+    schemas_were_lost: bool = False
     vitals: Vitals = field(default_factory=Vitals)
     detours: dict[tuple[int, int], Detour] = field(default_factory=dict)  # by epoch and timeline, in which LSNs hold
 
@@ -73,7 +75,7 @@ class Session:
         check_directory(self._settings.spool.directory)
         with ExitStack() as opened:
             self._links = links = self._connect(self._settings, opened)
-            self._vitals.reached_postgres = True
+            self._vitals.reached_postgres.set()
             links.facts.check()
             until_lsn = self._until_lsn()
             server = links.stream.identify()
@@ -110,7 +112,8 @@ class Session:
         surveyor = links.surveyor()
         survey = surveyor.survey({state.topic: state for state in states}, first_start=checkpoint is None)
         self._sequences = self._open_sequences(survey, checkpoint)
-        emptied = surveyor.emptied(states)
+        lost_schemas = surveyor.lost_schemas(states, thorough=self._errand.schemas_were_lost)
+        surveyor.restore_key_schemas(survey, lost_schemas)
         if not (checkpoint or links.facts.slot(settings.slot)):
             links.facts.check_room_for_slot()
         surveyor.establish(survey)
@@ -127,15 +130,25 @@ class Session:
             books.journal.note(
                 "start", None, f"{'Resuming' if stored else 'Beginning'} at {Lsn(checkpoint.confirm_lsn)}"
             )
-        watch.take_in(survey, emptied=emptied)
+        watch.take_in(survey, lost_schemas)
+        self._report_problems(books.captures, watch, self._sequences)
         if stored and (switch_lsn := resume.switch_lsn(stored, server)):
             self._after_failover(books, stored, switch_lsn)
         if self._sequences:
             encoder = assembly.encoder(links, links.own.sequences, own.SEQUENCE)
             self._sequences.start(books.captures, books.outbox, books.progress, encoder)
         books.commit()
-        self._errand.started = True
+        self._errand.started, self._errand.schemas_were_lost = True, False
         return checkpoint, site, watch
+
+    def _report_problems(self, captures: Captures, watch: Watch, sequences: Sequences | None) -> None:
+        topics = self._links.topics
+        self._vitals.warnings = lambda: [*topics.warnings, *(sequences.warnings if sequences else ())]
+        self._vitals.table_problems = lambda: [
+            *captures.problems(),
+            *watch.problems,
+            *(sequences.problems if sequences else ()),
+        ]
 
     def _continued(self, stored: Checkpoint, server: Server, state_count: int) -> Checkpoint:
         slot = self._links.facts.slot(self._settings.slot)
@@ -182,16 +195,20 @@ class Session:
         overlap = Overlap(site.captures, site.journal, site.progress)
         dispatcher = assembly.dispatcher(links, site, backfills, overlap, server.database, until_lsn)
         chores = [watch.tick, overlap.tick, backfills.advance, *([self._sequences.tick] if self._sequences else [])]
-        lockable = watch, self._sequences
+        sequences = self._sequences
         pipeline = Pipeline(
             links.stream, intake, links.facts, site, dispatcher, chores,
-            may_end=lambda: backfills.is_done and not any(each and each.waits_for_a_lock for each in lockable),
+            may_end=lambda: backfills.is_done and watch.is_settled and not (sequences and sequences.waits_for_a_lock),
             has_work=lambda: backfills.has_piece_ready,
             stopping=self._errand.stop.is_set,
+            check_topics=assembly.topic_watch(links, site).check,
         )  # fmt: skip
         try:
             with self._vitals.running(pipeline.pulse):
                 pipeline.run()
+        except SchemasLost:
+            self._errand.schemas_were_lost = True
+            raise
         except (Stopped, Fatal, Reconnect) as error:
             self._errand.streaming_failed |= isinstance(error, StreamingFailed)
             if isinstance(error, Overflow):

@@ -147,12 +147,21 @@ class SeenColumn(Frozen):
     labels: dict[int, str]
     field: str | None
     """What it becomes in an event; null if it is excluded, and empty if the format has no place for it."""
+    type: str = ""
+    """Its type, as far as that decides how a value is written. Empty if unknown."""
+    type_parts: dict[str, str] = {}
+    """A version for each enum label and composite type inside its type."""
 
 
 class SeenPartition(Frozen):
     name: TableName
     storage: int
     attachment: str
+    """Empty if only the stream has shown the partition, and may not have told all about it."""
+    since_lsn: int = 0
+    """Where WAL stood when it was first seen like this."""
+    key_indexes: tuple[int, ...] | None = None
+    """Where its root has no key of its own: the indexes that keep its key unique."""
 
 
 class Seen(Frozen):
@@ -166,11 +175,42 @@ class Seen(Frozen):
     where: str | None
     former_fields: tuple[str, ...] = ()
     """Of columns that are gone. Old events still have values under these names."""
+    column_count: int = 0
+    """With those that were dropped."""
+    key_indexes: tuple[int, ...] | None = None
+    """The indexes that keep the key unique."""
+    columns_lsn: int | None = None
+    """Where WAL stood when the columns and those indexes were first seen like this."""
+    schema_version: str = ""
+    label_edits: str = ""
 
     @property
     def hidden(self) -> set[str]:
         """The names of the columns that are excluded or masked."""
         return {c.name for c in self.columns.values() if c.field is None or c.field.endswith(" masked")}
+
+
+class Withheld(Frozen):
+    """A column that the config does not hide, and that is left out since it could show a hidden one."""
+
+    why: Literal["derived", "suspect"]
+    """It is or was computed from a hidden column, or it may be one."""
+    hidden: tuple[str, ...]
+    """The config's names for those columns."""
+    name: str = ""
+    """Its own last name."""
+
+
+class SeenColumns(Frozen):
+    """A table's columns at one time. Changes that commit from `lsn` on were written at that time or later."""
+
+    oid: int
+    lsn: int | None
+    count: int
+    columns: dict[int, SeenColumn]
+    numbers: dict[str, int]
+    withheld: dict[int, Withheld]
+    key_indexes: tuple[int, ...] | None
 
 
 class Job(Frozen):
@@ -241,6 +281,45 @@ class TopicState(Stored):
     takeover: Takeover | None = None
     live_offsets: dict[int, tuple[int, ...]] = {}
     """By partition, where the next sweep must read: the starts and ends of spans, and last an open start."""
+    withheld: dict[int, Withheld] = {}
+    earlier_columns: tuple[SeenColumns, ...] = ()
+    """From before the last migrations, for the changes that the stream has yet to bring. The oldest first."""
+    streamed_fields: tuple[tuple[int, str], ...] = ()
+    """Column numbers with the fields that events have had for them since `seen`, where that says otherwise."""
+    inherits: tuple[TableName, ...] = ()
+    """Other tables whose hidden columns are hidden in this one too."""
+    hidden_names: tuple[str, ...] = ()
+    """Each name that a hidden column has had."""
+    copies: tuple[int, ...] = ()
+    """Tables that are known to hold its hidden values, and that no pattern may capture."""
+    keeps_rows: bool | None = None
+    """Whether the topic has rows that `on_truncate: ignore` has kept. Null: it may."""
+    is_whole: bool = False
+    """False until a backfill has sent all rows, and again from a keyless table's `t` until its last row."""
+    lacks_rows: str | None = None
+    """Why the topic needs a backfill that was not planned."""
+    starts: int = 0
+    """The sum of the first offsets of a compacted topic's partitions, which grows only when records are purged."""
+    value_schemas: dict[int, str] = {}
+    """The ids that its events have, with a hash of what each must mean."""
+    lost_schemas: dict[int, str] = {}
+    """The same for ids that the registry has lost. Old events have them until compaction or retention ends that."""
+
+    @property
+    def column_history(self) -> tuple[SeenColumns, ...]:
+        """The oldest first. It may have tables whose place this one has taken."""
+        if not (seen := self.seen):
+            return self.earlier_columns
+        last = SeenColumns(
+            oid=self.oid,
+            lsn=seen.columns_lsn,
+            count=max([seen.column_count, *seen.columns]),
+            columns=seen.columns,
+            numbers=self.numbers,
+            withheld=self.withheld,
+            key_indexes=seen.key_indexes,
+        )
+        return *self.earlier_columns, last
 
     def record(self, topics: OwnTopics) -> Record:
         return topics.tables, self.to_json(), self.topic.encode(), 0
@@ -286,11 +365,14 @@ JournalEvent = Literal[
     "partition_identity",
     "publication_changed",
     "topic_recreated",
+    "topic_purged",
+    "schema_lost",
     "backfill_planned",
     "backfill_finished",
     "backfill_failed",
     "backfill_needed",
     "sweep_planned",
+    "sweep_skipped",
     "sweep_finished",
 ]
 

@@ -12,7 +12,7 @@ SILENT_AFTER_S = 3 * INTERVAL_S + 5
 State = Literal[
     "starting", "waiting", "standing_by", "streaming", "idle", "stuck", "retrying", "stopped", "failed", "gap"
 ]
-TableProblemKind = Literal["skipped", "suspended", "dropped", "waiting", "blocks_writes", "incomplete", "unreadable"]
+TableProblemKind = Literal["skipped", "suspended", "dropped", "waiting", "blocks_writes", "incomplete", "withheld"]
 
 
 class SlotStatus(Frozen):
@@ -60,6 +60,20 @@ class TableProblem(Frozen):
     """The cause, and the fix where there is one."""
 
 
+class Stop(Frozen):
+    """A change in the stream that could not be published. `walferry check` tells it for as long as it would recur."""
+
+    problem: str
+    fix: str
+    topic: str
+    config: str
+    """A hash of the settings that could end it."""
+    size_bytes: int | None
+    """It ends when the topic takes an event of this size."""
+    avro_schema: str | None
+    """It ends when the registry takes this schema for the topic."""
+
+
 class Counts(Frozen):
     """Since the process started."""
 
@@ -96,6 +110,7 @@ class Status(Stored):
     """The problems of single tables: at most 50 of them."""
     table_problem_counts: dict[str, int] = Field(default={})
     """How many problems there are of each kind, with those that `tables` has no room for. An absent kind has none."""
+    stop: Stop | None = None
 
     @property
     def has_ended(self) -> bool:

@@ -9,65 +9,47 @@ from dataclasses import dataclass, field
 
 from connector import ports
 from connector.avro.plan import Layout
-from connector.avro.schema import Treatment
+from connector.candidates import Candidate, Fit, candidates_of, copy_problem, hidden_tables, remember_skipped_heir
 from connector.config import Settings
-from connector.core import columns, fitness, formats, keys, rebinding, selection, takeover
-from connector.core.selection import Choice
-from connector.errors import Fatal, Gap, Harmful, collecting, raise_all
-from connector.model import Member, Table, TableName, TopicKind, WantedTopic
-from connector.state import FrozenKey, KeyColumn, OwnTopics, TopicState
+from connector.core import (
+    causes,
+    columns,
+    evolution,
+    fitness,
+    formats,
+    hiding,
+    keys,
+    losses,
+    rebinding,
+    selection,
+    takeover,
+)
+from connector.core.columns import Binding
+from connector.errors import Fatal, Gap, Harmful, Unlogged, collecting, raise_all
+from connector.model import COMPOSITE, Table, TableName, TopicLog
+from connector.state import FrozenKey, OwnTopics, TopicState
 
 _TAKE_OVER = "to take over from Debezium, stop it and run `walferry recover --keep-slot --no-backfill`."
-
-
-@dataclass
-class Fit:
-    """What a table that can be captured comes to."""
-
-    numbers: dict[str, int]
-    treatments: dict[str, Treatment]
-    layout: Layout
-    key: tuple[KeyColumn, ...]
-    key_schema: str | None  # as a new topic would get it
-    weak_partition: Fatal | None
-
-
-@dataclass
-class Candidate:
-    choice: Choice
-    table: Table | None  # None once it is dropped
-    state: TopicState | None  # `establish` gives a new one its first
-    fit: Fit | None = None
-    earlier: TopicState | None = None  # of the topic that the table goes to now, if that is another
-    harm: Harmful | None = None
-    topic_id: str | None = None
-    member: Member | None = None  # set once it is published as it should be
-
-    @property
-    def wanted_topic(self) -> WantedTopic:
-        keyed = self.state.key if self.state else self.fit and self.fit.key
-        kind = TopicKind.KEYED if keyed else TopicKind.KEYLESS
-        return WantedTopic(self.choice.topic, kind, self.state.partitions if self.state else None)
-
-    @property
-    def key_schema(self) -> str | None:
-        if self.state:
-            return self.state.key.avro_schema if self.state.key else None
-        return self.fit.key_schema if self.fit else None
 
 
 @dataclass
 class Survey:
     digest: object
     first_start: bool
+    began_lsn: int  # where WAL stood before the tables were read
+    lsn: int = 0  # and after
     candidates: list[Candidate] = field(default_factory=list)
     refused: list[Candidate] = field(default_factory=list)
     problems: list[Fatal] = field(default_factory=list)
-    skipped: dict[TableName, Fatal] = field(default_factory=dict)
+    skipped: dict[TableName, list[Fatal]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    left_out: list[tuple[TableName, str]] = field(default_factory=list)  # columns, as meant, in words
+    doubtful: list[tuple[TableName, str]] = field(default_factory=list)  # columns that may be hidden ones
     missing_topics: set[str] = field(default_factory=set)  # that had been made before
+    logs: dict[str, TopicLog] = field(default_factory=dict)  # of the topics that are new to this session
+    compacted: set[str] = field(default_factory=set)  # those of them that have lost records, which compaction does not
     adopted: set[str] = field(default_factory=set)  # topics with records and no state
-    locked: set[int] = field(default_factory=set)
+    locked: dict[int, str] = field(default_factory=dict)  # tables, and who has the lock
     batch_limit: int | None = None  # the least that a topic takes at once, in bytes
 
 
@@ -91,33 +73,54 @@ class Surveyor:
         self._reader = reader
         self._registry = registry
         self._ready: dict[str, int] = {}  # topics that are made and checked, so that most surveys need no broker
-        self._ids: dict[str, str] = {}
 
-    def emptied(self, states: Iterable[TopicState]) -> set[str]:
-        """The topics that hold none of what was written to them."""
-        written = {state.topic: state for state in states if state.value_schema_id is not None}
-        ids = self._topics.ids(empty := self._topics.never_written(written))
-        return {topic for topic in empty if topic not in ids or ids[topic] != written[topic].topic_id}
+    def lost_schemas(self, states: Iterable[TopicState], *, thorough: bool) -> list[losses.LostSchemas]:
+        """A registry loses many at once, so a start looks at a few topics, and at all if one of those is hit."""
+        captured = [state for state in states if state.captured]
+        sample = captured if thorough else captured[: losses.SAMPLE_TOPICS]
+        lost = losses.in_registry(sample, self._registry)
+        return lost + (losses.in_registry(captured[len(sample) :], self._registry) if lost else [])
+
+    def restore_key_schemas(self, survey: Survey, lost: Iterable[losses.LostSchemas]) -> None:
+        """Comes before any other schema is registered, and in the order of the ids, to get the same ones if it can."""
+        wanted = {candidate.choice.topic: candidate for candidate in survey.candidates}
+        keyed = [(s.key, s) for s in (each.state for each in lost if each.key) if s.key and s.topic in wanted]
+        logs = self._topics.logs([state.topic for _, state in keyed]) if keyed else {}
+        problems: list[Fatal] = []
+        for key, state in sorted(keyed, key=lambda each: each[0].schema_id):
+            with collecting(problems):
+                schema_id = losses.key_schema_id(
+                    state, self._registry, is_empty=losses.is_made_anew(state, logs.get(state.topic))
+                )
+                wanted[state.topic].state = state.model_copy(
+                    update={"key": key.model_copy(update={"schema_id": schema_id})}
+                )
+        raise_all(causes.grouped(problems))
 
     def digest(self, states: Mapping[str, TopicState]) -> object:
         """While this stays the same, so does a survey."""
-        return self._catalog.digest([state.oid for state in states.values()])
+        oids = {state.oid for state in states.values()}
+        for seen in filter(None, (state.seen for state in states.values())):
+            parts = (part for column in seen.columns.values() for part in column.type_parts)
+            oids |= {int(part.removeprefix(COMPOSITE)) for part in parts if part.startswith(COMPOSITE)}
+        return self._catalog.digest(oids)
 
     def survey(self, states: Mapping[str, TopicState], *, first_start: bool, adopting: bool = False) -> Survey:
         """`adopting`: a topic that has records and no state is taken over, and not refused."""
         survey = self.look(states, first_start=first_start, adopting=adopting)
-        raise_all(survey.problems)
+        raise_all(causes.grouped(survey.problems))
         return survey
 
     def look(self, states: Mapping[str, TopicState], *, first_start: bool, adopting: bool = False) -> Survey:
         """Goes on past problems, so that all can be told at once."""
-        survey = Survey(self.digest(states), first_start)
+        survey = Survey(self.digest(states), first_start, self._server.present_lsn())
         listing = self._catalog.listing()
         choices = selection.choose(self._settings, listing, states.values())
         names = {choice.listed.oid: choice.name for choice in choices if choice.listed}
         tables = self._catalog.tables(names, with_partitions=True)
         if tables.keys() != names.keys():
             return self.look(states, first_start=first_start, adopting=adopting)  # one was dropped just now
+        survey.lsn = self._server.present_lsn()
         takes_over = adopting and not states and self._settings.format == "debezium"
         unknown = [choice.topic for choice in choices if choice.topic not in states]
         used = self._ever_written(unknown) if takes_over else self._reader.with_records(unknown)
@@ -136,22 +139,21 @@ class Surveyor:
         survey.problems += selection.missing_tables(self._settings, listing, choices)
         survey.warnings = [f"No table matches {text} yet" for text in selection.idle_patterns(self._settings, listing)]
         claims = selection.TopicClaims(self._settings.topic_prefix, existing)
-        flowing = {state.oid: state for state in states.values() if state.captured}
-        hiding = [state for state in states.values() if state.seen and state.seen.hidden]
-        for choice in choices:
-            state = states.get(choice.topic)
-            if not choice.listed and not (state and choice.topic in existing):
+        candidates = candidates_of(choices, tables, states)
+        originals = hidden_tables(candidates, states)
+        for candidate in candidates:
+            choice, state = candidate.choice, candidate.state
+            copy = None if adopting and choice.topic in used else copy_problem(candidate, originals, candidates)
+            if copy and state and state.captured:  # it has a captured table's name, which then counts as dropped
+                survey.skipped[choice.name], candidate.table, copy = causes.about(choice.name, [copy]), None, None
+            if not candidate.table and not (state and choice.topic in existing):
                 continue
-            candidate = Candidate(choice, tables[choice.listed.oid] if choice.listed else None, state)
-            candidate.earlier = (
-                flowing.get(choice.listed.oid) if choice.listed and not (state and state.captured) else None
-            )
             problems = (takes_over and self._leaf_topics(candidate)) or self._examine(candidate, names, survey)
+            if copy:
+                problems, candidate.fit = [copy], None
             with collecting(problems):
-                if candidate.table and candidate.fit and choice.by_pattern and not state:
-                    columns.check_not_a_copy(candidate.table, candidate.fit.treatments, hiding)
-                if candidate.table and candidate.fit and not choice.by_pattern and choice.topic in used and adopting:
-                    columns.check_hidden_are_found(choice.entry, candidate.table, candidate.fit.numbers)
+                if candidate.fit and choice.is_named and choice.topic in used and adopting:
+                    columns.check_hidden_are_found(choice.entry, candidate.fit.binding)
                 claims.claim(choice.topic, choice.name)
                 if choice.topic in used and not adopting:
                     raise Fatal(
@@ -165,44 +167,65 @@ class Surveyor:
                     self.check_schemas(candidate)
             (survey.refused if problems else survey.candidates).append(candidate)
             # Someone else's new table must not stop the tables that already flow.
-            must_flow = first_start or takes_over or (adopting and choice.topic in used) or (state and state.captured)
-            if problems and choice.by_pattern and not must_flow:
-                survey.skipped[choice.name] = problems[0]
+            is_asked_for = (first_start or takes_over) and not (choice.inherits or copy)
+            must_flow = (
+                choice.is_named or is_asked_for or (adopting and choice.topic in used) or (state and state.captured)
+            )
+            if problems and not must_flow:
+                survey.skipped[choice.name] = causes.about(choice.name, problems)
+                remember_skipped_heir(candidate, candidates)
             else:
-                survey.problems += problems
+                survey.problems += causes.about(choice.name, problems)
             if state and not problems and choice.topic not in existing:
                 survey.missing_topics.add(choice.topic)
         return survey
 
     def check_schemas(self, candidate: Candidate) -> None:
         """Whether the registry would take the table as it is now."""
-        topic, fit = candidate.choice.topic, candidate.fit
-        schemas = {"value": fit.layout.schema, "key": candidate.key_schema} if fit else {}
-        for part, text in schemas.items():
-            if text and not self._registry.would_take(f"{topic}-{part}", text):
-                raise Fatal(
-                    f"{candidate.choice.name} is not compatible with the registry's schema for {topic}-{part}.",
-                    "give the table another `topic`. If nothing reads that subject, it can be deleted instead.",
-                )
+        topic, table, fit, state = candidate.choice.topic, candidate.table, candidate.fit, candidate.state
+        if not (table and fit):
+            return
+        for part, text in {"value": fit.layout.schema, "key": candidate.key_schema}.items():
+            if not text or self._registry.would_take(f"{topic}-{part}", text):
+                continue
+            if part == "value" and state and state.types:
+                raise evolution.refused(state, table.shape, fit.layout)
+            raise Fatal(
+                f"{candidate.choice.name} is not compatible with the registry's schema for {topic}-{part}.",
+                "give the table another `topic`. If nothing reads that subject, it can be deleted instead.",
+            )
 
     def establish(self, survey: Survey, *, patient: bool = False) -> None:
         """Publishes the tables, makes their topics, and freezes the keys of new ones."""
-        fit = [(candidate, candidate.table) for candidate in survey.candidates if candidate.table and candidate.fit]
-        survey.locked = self._publication.set_tables(
-            {table.oid: (table, candidate.choice.entry.where) for candidate, table in fit},
-            {table.oid for candidate, table in fit if self._is_published(candidate, table)},
+        self._publish(survey, patient=patient)
+        if wanted := [each.wanted_topic for each in survey.candidates if each.choice.topic not in self._ready]:
+            counts, names = self._topics.ensure(wanted), [topic.name for topic in wanted]
+            self._ready |= {name: counts[name] for name in names}
+            survey.batch_limit = self._topics.smallest_batch_limit(names)
+            survey.logs = self._topics.logs(names)
+            states = filter(None, (each.state for each in survey.candidates))
+            shortened = [state.topic for state in states if losses.may_be_purged(state, survey.logs.get(state.topic))]
+            survey.compacted = self._topics.only_compacted(shortened)
+        for candidate in survey.candidates:
+            if candidate.table and candidate.fit and candidate.table.oid not in survey.locked:
+                candidate.member = self._publication.member(candidate.table.oid)
+                candidate.state = candidate.state or self._first_state(candidate, self._ready[candidate.choice.topic])
+
+    def _publish(self, survey: Survey, *, patient: bool) -> None:
+        fit = {each.table.oid: (each, each.table) for each in survey.candidates if each.table and each.fit}
+        survey.locked, refused = self._publication.set_tables(
+            {oid: (table, candidate.choice.entry.where) for oid, (candidate, table) in fit.items()},
+            {oid for oid, (candidate, table) in fit.items() if self._is_published(candidate, table)},
+            {oid for oid, (candidate, _) in fit.items() if _may_stay_out(candidate, first_start=survey.first_start)},
             patient=patient,
         )
-        if wanted := [each.wanted_topic for each in survey.candidates if each.choice.topic not in self._ready]:
-            counts = self._topics.ensure(wanted)
-            self._ready |= {topic.name: counts[topic.name] for topic in wanted}
-            survey.batch_limit = self._topics.smallest_batch_limit([topic.name for topic in wanted])
-            self._ids |= self._topics.ids([topic.name for topic in wanted])
-        for candidate, table in fit:
-            candidate.topic_id = self._ids.get(candidate.choice.topic)
-            if table.oid not in survey.locked:
-                candidate.member = self._publication.member(table.oid)
-                candidate.state = candidate.state or self._first_state(candidate, self._ready[candidate.choice.topic])
+        for oid, refusal in refused.items():
+            candidate, _ = fit[oid]
+            if candidate.state and candidate.state.captured:
+                candidate.fit, candidate.suspension = None, refusal
+            else:
+                survey.candidates.remove(candidate)
+                survey.skipped[candidate.choice.name] = [refusal]
 
     def _examine(self, candidate: Candidate, captured: Mapping[int, TableName], survey: Survey) -> list[Fatal]:
         problems: list[Fatal] = []
@@ -211,44 +234,43 @@ class Surveyor:
         entry, flowing = candidate.choice.entry, bool(candidate.state and candidate.state.captured)
         with collecting(problems):
             fitness.check_publishable(table, captured)
+            if (member := self._publication.member(table.oid)) and self._keeps_its_filter(candidate, table):
+                fitness.check_filter(table, member.filter_columns)
             candidate.fit = self._fit(candidate, table, survey, flowing=flowing)
-        if problems and isinstance(problems[0], Harmful) and flowing and self._settings.postgres.manage_publication:
-            candidate.harm = problems[0]  # a stop would leave it published, and the application's writes failing
+        # A stop would leave a harmful table published, and the application's writes failing.
+        suspending = (Harmful, Unlogged) if self._settings.postgres.manage_publication else Unlogged
+        if problems and flowing and isinstance(problems[0], suspending):
+            candidate.suspension = problems[0]
             return []
-        if candidate.fit:  # or its fix would be to publish a table that must not be
-            with collecting(problems):
-                self._publication.check_table(table, entry.where)
+        try:
+            self._publication.check_table(table, entry.where)
+        except Fatal as problem:  # a table that must not be published as it is gets that fix only after the other
+            problems.append(problem if candidate.fit else Fatal(problem.problem, f"only after that: {problem.fix}"))
         if entry.backfill and not flowing:
             with collecting(problems):
                 fitness.check_readable(table)
         return problems
 
+    def _keeps_its_filter(self, candidate: Candidate, table: Table) -> bool:
+        return not self._settings.postgres.manage_publication or self._is_published(candidate, table)
+
     def _fit(self, candidate: Candidate, table: Table, survey: Survey, *, flowing: bool) -> Fit:
-        choice, entry, state = candidate.choice, candidate.choice.entry, candidate.state
-        numbers = columns.numbers(entry, table, candidate.earlier or state)
-        if not choice.by_pattern:
-            for name in columns.absent(entry, table, numbers):
-                survey.warnings.append(f'The config names the column "{name}", and {table.name} has none such yet')
-        for attribute in table.attributes:
-            if not attribute.streamed:
-                column = f'The column "{attribute.name}" of {table.name}'
-                survey.warnings.append(f"{column} is generated, and is left out since this server does not stream it")
-        wanted = columns.configured(self._settings, entry)
-        treatments = columns.treatments_in(table.shape, wanted, numbers, table.streamed_names)
-        key = keys.key_columns(table, columns.chosen_key(entry, table, numbers))
-        weak_partition = fitness.weak_partition(table, [column.name for column in key], filtered=bool(entry.where))
+        choice, entry, binding = candidate.choice, candidate.choice.entry, candidate.binding
+        assert binding
+        for name in columns.absent(entry, binding) if choice.is_named and not choice.inherits else ():
+            survey.warnings.append(f'The config names the column "{name}", and {table.name} has none such yet')
+        treatments = columns.present_treatments(columns.configured(self._settings, entry), binding)
+        key = keys.key_columns(table, columns.chosen_key(entry, table, binding.numbers))
+        names = [column.name for column in key]
+        weak_partition = fitness.weak_partition(table, names, filtered=bool(entry.where))
         if weak_partition and not flowing:
             raise weak_partition
         keys.check_key(table, key)
         keys.check_shown(table.name, key, treatments)
-        layout, names = (
-            self._format.value_layout(choice.topic, table.shape, treatments),
-            [column.name for column in key],
-        )
-        for name in layout.left_out:
-            survey.warnings.append(f'The column "{name}" of {table.name} is left out, as Debezium leaves out its type')
+        layout = self._format.value_layout(choice.topic, table.shape, treatments)
+        _note_left_out(survey, choice.name, binding, layout)
         key_schema = self._format.first_key_schema(choice.topic, table.shape, names, treatments) if key else None
-        return Fit(numbers, treatments, layout, key, key_schema, weak_partition)
+        return Fit(binding, treatments, layout, key, key_schema, weak_partition)
 
     def _ever_written(self, topics: list[str]) -> list[str]:
         """Also those whose records have expired: their consumers still have the rows."""
@@ -273,7 +295,8 @@ class Surveyor:
             first = self._first_state(candidate, partitions, registering=False)
             key_id, _ = self._registry.latest(f"{first.topic}-key") or (None, None)
             state = takeover.adopted(first, ends, self._registry.schema, key_id, self._server.present_lsn())
-        return state.model_copy(update={"value_schema_id": 0})
+        starts = self._topics.logs([state.topic])[state.topic].starts  # what has expired is no purge
+        return state.model_copy(update={"value_schema_id": 0, "starts": starts, "keeps_rows": None})
 
     def _is_published(self, candidate: Candidate, table: Table) -> bool:
         member, where = self._publication.member(table.oid), candidate.choice.entry.where
@@ -299,4 +322,28 @@ class Surveyor:
             captured=True,
             partitions=partitions if frozen else 1,
             key=frozen,
+            keeps_rows=False,
         )
+
+
+def _may_stay_out(candidate: Candidate, *, first_start: bool) -> bool:
+    """Whether a table is left out if PostgreSQL refuses to publish it. A `where` that is new in the config is not."""
+    choice, state = candidate.choice, candidate.state
+    if state and state.captured:
+        return bool(choice.entry.where and state.seen and state.seen.where == choice.entry.where)
+    return not choice.is_named and bool(choice.inherits or not first_start)
+
+
+def _note_left_out(survey: Survey, name: TableName, binding: Binding, layout: Layout) -> None:
+    table = binding.table
+    for attribute in table.attributes:
+        column = f'The column "{attribute.name}" of {table.name}'
+        if not attribute.streamed:
+            survey.left_out.append(
+                (name, f"{column} is generated, and is left out since this server does not stream it")
+            )
+        elif withheld := binding.withheld.get(attribute.number):
+            notes = survey.left_out if withheld.why == "derived" else survey.doubtful
+            notes.append((name, hiding.in_words(table.name, withheld)))
+        elif attribute.name in layout.left_out:
+            survey.left_out.append((name, f"{column} is left out, as Debezium leaves out its type"))

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from connector.core.health import Condition, Phase, Pulse
 from connector.model import JobProgress
-from connector.status import State
+from connector.status import State, Stop, TableProblem
 
 
 class Vitals:
@@ -16,8 +16,12 @@ class Vitals:
         self.jobs: list[JobProgress] = []
         self.last_pulse: Pulse | None = None
         self.warnings: Callable[[], list[str]] = list
+        self.table_problems: Callable[[], list[TableProblem]] = list
+        self.blocked_writes: list[TableProblem] = []
+        self.stop: Stop | None = None
         self.restarts = self.dead_letters = 0
-        self.reached_postgres = False  # directly: until then it may be a pooler, which the monitor must leave alone
+        # Directly: until then it may be a pooler, which other threads must leave alone.
+        self.reached_postgres = threading.Event()
 
     def count_dead_letter(self) -> None:
         self.dead_letters += 1
@@ -25,7 +29,8 @@ class Vitals:
     def condition(self) -> Condition:
         phase = self.phase
         pulse = phase.pulse() if phase.pulse else self.last_pulse
-        return Condition(phase, pulse, self.jobs, self.warnings(), self.restarts, self.dead_letters)
+        tables = [*self.blocked_writes, *self.table_problems()]
+        return Condition(phase, pulse, self.jobs, self.warnings(), self.restarts, self.dead_letters, tables, self.stop)
 
     def enter(self, state: State, reason: str | None = None) -> None:
         self.phase = self.phase._replace(state=state, reason=reason, pulse=None)

@@ -1,11 +1,13 @@
 """Confluent's framing: a zero byte, the schema's id, and Avro."""
 
+import hashlib
 import io
 import json
 from functools import lru_cache
 from typing import Any
 
 import fastavro
+from fastavro.schema import SchemaParseException, to_parsing_canonical_form
 
 FRAME_BYTES = 5
 
@@ -38,3 +40,12 @@ def _parsed(schema: str) -> Any:
         return {name: value for name, value in node.items() if name != "logicalType"}
 
     return fastavro.parse_schema(json.loads(schema, object_hook=plain))
+
+
+def fingerprint(schema: str) -> str:
+    """The same for each way to write one schema, since a registry may rewrite it. Empty for what is no Avro."""
+    try:
+        canonical = to_parsing_canonical_form(_parsed(schema))
+    except (ValueError, KeyError, TypeError, SchemaParseException):
+        return ""
+    return hashlib.sha256(canonical.encode()).hexdigest()[:16]

@@ -20,6 +20,7 @@ class Gists:
         self._fields = fields
         self._seed = seed
         self._readers: dict[bytes, Callable[[bytes], Gist]] = {}  # by frame
+        self.lost_ids: set[int] = set()  # of schemas that events have, and the registry has not
 
     def of(self, values: Iterable[bytes | None]) -> list[Gist]:
         gists, readers = [], self._readers
@@ -40,4 +41,6 @@ class Gists:
         if schema := self._schema_of(schema_id_of(value)):
             with suppress(ValueError):
                 self._readers[value[:FRAME_BYTES]] = Fingerprinter(outline(schema, self._fields), self._seed).read
+        else:
+            self.lost_ids.add(schema_id_of(value))
         return self._readers[value[:FRAME_BYTES]]

@@ -20,7 +20,7 @@ class KeySet:
     """Serves one thread."""
 
     def __init__(self, directory: str | None) -> None:
-        self._database = _temporary_database(directory, "CREATE TABLE keys (key BLOB PRIMARY KEY) WITHOUT ROWID")
+        self._database = temporary_database(directory, "CREATE TABLE keys (key BLOB PRIMARY KEY) WITHOUT ROWID")
 
     def add(self, keys: Iterable[bytes]) -> None:
         with on_disk():
@@ -38,7 +38,7 @@ class LiveKeys:
     """A topic's live keys, each with the batch that has its last record. Serves one thread."""
 
     def __init__(self, directory: str | None) -> None:
-        self._database = _temporary_database(
+        self._database = temporary_database(
             directory,
             "CREATE TABLE keys (key BLOB PRIMARY KEY, batch INT, struck_out INT) WITHOUT ROWID;"
             "CREATE TABLE batches (id INTEGER PRIMARY KEY, part INT, start INT, stop INT, row_count INT, live INT)",
@@ -129,7 +129,7 @@ class HeldRecords:
             self._file.close()
 
 
-def _temporary_database(directory: str | None, tables: str) -> sqlite3.Connection:
+def temporary_database(directory: str | None, tables: str) -> sqlite3.Connection:
     with on_disk():
         descriptor, path = tempfile.mkstemp(prefix="walferry-", dir=directory)
         os.close(descriptor)

@@ -1,90 +1,118 @@
 """The backfill of a table without a key: a `t` event, and then all rows of one snapshot.
 
-Meanwhile the table's streamed changes wait in a file. Those that the snapshot saw are in its rows, and are
-dropped. The others follow the last row.
+The `t` joins the stream after the changes that the snapshot saw, and before all others. An update or a delete names
+its row by value, so it waits in a file while the topic lacks rows, and later changes wait behind it. Inserts wait only
+between the snapshot and its `t`. Of those that waited, the ones that the snapshot saw are in its rows, and are dropped.
 
-If we die here: the job still stands, and begins again with a `t` and a snapshot that has all that waited.
+If we die here: the job still stands, and begins again with a `t` and a snapshot that has all that waited. From the
+first change that waits, or the `t`, the job can no longer be called off. If it ends all the same, as when the table is
+dropped, the scheduler sends what waited.
 
-Shown by tests/system/test_backfill.py.
+Shown by tests/system/test_backfill.py and tests/system/test_keyless.py.
 """
 
-from collections.abc import Generator, Iterator
 from functools import partial
 
-from connector.backfill.disk import HeldRecords
+from connector import ports
 from connector.backfill.feed import Piece, Steps
-from connector.backfill.run import PAGE_BYTES_MAX, Gate, Run, Site
+from connector.backfill.long_read import LongRun
+from connector.backfill.run import Gate, Site
+from connector.backfill.waiting_changes import WaitingChanges
 from connector.captures import Capture
-from connector.errors import Busy, Gone
-from connector.model import Record, Selection, Snapshot, Table
+from connector.model import Record, Selection, Snapshot, Stamp, Table
 from connector.routing import Route
 from connector.state import Job
 
-LOOKOUT_S = 0.2
 
-
-class KeylessRun(Run):
-    def __init__(self, site: Site, capture: Capture, job: Job, gate: Gate) -> None:
+class KeylessRun(LongRun):
+    def __init__(self, site: Site, capture: Capture, job: Job, gate: Gate, waiting: WaitingChanges) -> None:
         super().__init__(site, capture, job, gate)
-        self._held = HeldRecords(site.settings.spool.directory)
-        self._finished = False
-        self._looked_out_at = 0.0
+        self._waiting = waiting
+        self._is_reading = False  # from just before the snapshot until its last row has joined
+        self._snapshot: Snapshot | None = None
+        self._has_begun = False  # that snapshot's `t` has joined
+        self._has_all_rows = False
+        if waiting.since:
+            self._insist()
 
     def steps(self) -> Steps:
         yield from self.gate.wait()
         # So that the long read does not hold its lock while the stream catches up.
         yield from self._meet_stream(lambda: None)
         while True:
-            while self.site.long_read:
+            while self.site.long_read or self._is_reading:
                 yield False
-            self.site.long_read = self
-            try:
-                snapshot = yield from self._read_all()
+            self._is_reading = True
+            if not (obstacle := (yield from self._try_long_read(self._read_all))):
                 break
-            except (Busy, Gone):
-                pass
-            finally:
-                self.site.long_read = None
-            yield from self._wait_for_lock()
-        self.site.feed.put(Piece(self, partial(self._release, snapshot), snapshot))
+            self.site.feed.put(Piece(self, self._give_up_read))
+            yield from self._wait_for_lock(obstacle)
+        self.site.feed.put(Piece(self, self._end_read))
 
     def admit(self, route: Route, xid: int, records: list[Record]) -> bool:
-        if not self._finished:
-            self._held.extend(xid, records)
-        return self._finished
+        return True
 
-    def close(self) -> None:
-        super().close()
-        self._held.close()
+    def keeps_back(self, stamp: Stamp, records: list[Record], *, is_insert: bool) -> bool:
+        """Whether this streamed change now waits."""
+        xid = stamp.xid or 0
+        may_follow_the_t = self._is_reading and not (self._snapshot and self._snapshot.sees(xid))
+        lacks_its_row = not (is_insert or self.capture.state.is_whole)
+        if self._waiting.since or lacks_its_row or (may_follow_the_t and not self._has_begun):
+            self._waiting.add(stamp, records, is_insert=is_insert)
+            self._insist()
+            return True
+        self._note_sent(xid)
+        return False
 
-    def _read_all(self) -> Generator[bool, None, Snapshot]:
-        site, read_at = self.site, self.site.clock.time()
-        with site.long_rows.reading(self.oid) as reading:
-            table, snapshot, selection = reading.table, reading.snapshot, self._selection(reading.table)
-            self._locked_out = False
-            site.feed.put(
-                Piece(self, partial(self._begin, table, read_at, reading.estimate(selection, None)), snapshot)
-            )
-            for batch in reading.everything(selection, PAGE_BYTES_MAX // 2):
-                for lines in _cut(batch, site.page_rows_max()):
-                    while not site.may_read():
-                        self._look_out()
-                        yield False
-                    join = partial(self._join, table, selection, lines, read_at)
-                    site.feed.put(Piece(self, join, snapshot, sum(map(len, lines))))
-                    site.pace(len(lines))
-                    self._look_out()
-                    yield True
-        return snapshot
+    @property
+    def may_release(self) -> bool:
+        if self._is_reading:
+            return self._has_begun and self._waiting.are_inserts
+        return self._has_all_rows or self._waiting.are_inserts or self.capture.state.is_whole
 
-    def _look_out(self) -> None:
-        if (now := self.site.clock.monotonic()) - self._looked_out_at >= LOOKOUT_S:
-            self._looked_out_at = now
-            self.site.long_rows.give_way()
+    def release(self) -> None:
+        """Sends a batch of the changes that need wait no longer."""
+        for xid, record in self._waiting.take():
+            if not (self._has_begun and self._snapshot and self._snapshot.sees(xid)):
+                self.site.outbox.add([record])
+                self._note_sent(xid)
+        if self._has_all_rows and not (self._waiting.since or self.cancelled):
+            self._has_all_rows = False
+            self._finish()
 
-    def _begin(self, table: Table, read_at: float, estimate: int) -> None:
+    def _read_all(self, reading: ports.Reading) -> Steps:
+        feed, read_at = self.site.feed, self.site.clock.time()
+        table, snapshot, selection = reading.table, reading.snapshot, self._selection(reading.table)
+        self._snapshot = snapshot
+        begin = partial(self._begin, table, snapshot, read_at, reading.estimate(selection, None))
+        feed.put(Piece(self, begin, snapshot))
+        for lines in self._all_rows(reading, selection):
+            if lines:
+                join = partial(self._join, table, selection, lines, read_at)
+                feed.put(Piece(self, join, snapshot, sum(map(len, lines))))
+            yield lines is not None
+
+    # In the pipeline's thread
+
+    def _note_sent(self, xid: int) -> None:
+        """A later snapshot must see it, or its `t` would take the change away."""
+        if not self.site.touches.note(self.topic, xid, [b""]) and not self._has_begun:
+            self.cancel()
+
+    def _insist(self) -> None:
+        if not (self.job.requested or self.cancelled):
+            self.job = self.job.model_copy(update={"requested": True})
+            self.site.captures.advance(self.capture, self.job)
+
+    def _begin(self, table: Table, snapshot: Snapshot, read_at: float, estimate: int) -> None:
+        if self.site.touches.unseen_by(snapshot, self.topic):
+            self.cancel()  # the next run waits for those transactions
+            return
+        self._has_begun = True
         self.job = self.job.model_copy(update={"rows": 0})
+        self._insist()
         self._begin_measuring(estimate)
+        self.site.captures.update(self.capture, is_whole=False)
         if self.site.settings.format == "debezium" and self.capture.state.value_schema_id is None:
             return  # its consumers expect no `t`, and the topic is empty
         stamp, ordinal, now_ms = self._stamp(read_at)
@@ -96,16 +124,9 @@ class KeylessRun(Run):
         sent = self._send_rows(table, selection, lines, read_at, set())
         self.job = self.job.model_copy(update={"rows": self.job.rows + sent})
 
-    def _release(self, snapshot: Snapshot) -> None:
-        """A batch at a time, so that Kafka's pace bounds the memory."""
-        if held := self._held.take(PAGE_BYTES_MAX):
-            self.site.outbox.add([record for xid, record in held if not snapshot.sees(xid)])
-        if self._held.is_empty:
-            self._finished = True
-            self._finish()
-        else:
-            self.site.feed.put_again(Piece(self, partial(self._release, snapshot)))
+    def _give_up_read(self) -> None:
+        self._is_reading, self._has_begun, self._snapshot = False, False, None
 
-
-def _cut(lines: list[bytes], size: int) -> Iterator[list[bytes]]:
-    return (lines[at : at + size] for at in range(0, len(lines), size))
+    def _end_read(self) -> None:
+        self._is_reading, self._has_all_rows = False, True
+        self.release()

@@ -158,7 +158,7 @@ def _as_they_were(route: Route, table: Table) -> set[int]:
     names = set(now.column_names)
     if [name for name in then.column_names if name in names] != [n for n in now.column_names if n in then.column_names]:
         return set()
-    treatments = capture.treatments(now, table)
+    treatments = capture.treatments(table)
     hides = any(each.hides for known in (capture.wanted, route.treatments, treatments) for each in known.values())
     # Treatments follow attnums only in the captured table, and not in the other side of a swap.
     undisturbed = table.oid == capture.state.oid and now.column_names[: len(then.columns)] == then.column_names

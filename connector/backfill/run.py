@@ -106,7 +106,7 @@ class Run(Task, ABC):
         self.words = jobs.words(job, capture.state.table)
         self.estimate: int | None = None  # of `job.rows` at the end
         self._began: tuple[float, int] | None = None
-        self._locked_out = False
+        self._lock: str | None = None  # that it waits for
 
     @abstractmethod
     def steps(self) -> Steps: ...
@@ -125,9 +125,9 @@ class Run(Task, ABC):
     def report(self) -> JobProgress:
         now, rows = self.site.clock.monotonic(), self.job.rows
         rate = (rows - self._began[1]) / (now - self._began[0]) if self._began and now > self._began[0] else 0.0
-        obstacle = self.gate.obstacle or ("a lock" if self._locked_out else None)
+        estimate = None if self.estimate is None else max(self.estimate, rows)
         return JobProgress(
-            self.words, rows, None if self.estimate is None else max(self.estimate, rows), rate, obstacle
+            self.words, rows, estimate, rate, self.gate.obstacle or self._lock, str(self.capture.state.table)
         )
 
     # In the reader's thread
@@ -140,16 +140,16 @@ class Run(Task, ABC):
             try:
                 with self.site.rows.reading(self.oid) as reading:
                     result = read(reading)
-            except (Busy, Gone):  # the catalog watch ends the job of a table that is gone
-                yield from self._wait_for_lock()
+            except (Busy, Gone) as obstacle:  # the catalog watch ends the job of a table that is gone
+                yield from self._wait_for_lock(obstacle)
             else:
-                self._locked_out = False
+                self._lock = None
                 return result
 
-    def _wait_for_lock(self) -> Steps:
-        if not self._locked_out:
-            log.info("The %s waits for a lock", self.words)
-        self._locked_out, until = True, self.site.clock.monotonic() + RETRY_S
+    def _wait_for_lock(self, obstacle: Exception) -> Steps:
+        if not self._lock:
+            log.info("The %s waits for %s", self.words, str(obstacle) or "a lock")
+        self._lock, until = str(obstacle) or "a lock", self.site.clock.monotonic() + RETRY_S
         while self.site.clock.monotonic() < until:
             yield False
 
@@ -168,7 +168,7 @@ class Run(Task, ABC):
 
     def _selection(self, table: Table) -> Selection:
         shape, job = table.shape, self.job
-        excluded = {name for name, treatment in self.capture.treatments(shape, table).items() if treatment.excluded}
+        excluded = {name for name, treatment in self.capture.treatments(table).items() if treatment.excluded}
         columns = [None if name in excluded else name for name in shape.column_names]
         key = [column.name for column in self.capture.key(shape, table)]
         return Selection(columns, key, job.where, job.partition, job.keys)
@@ -229,6 +229,8 @@ class Run(Task, ABC):
             self.site.journal.note("sweep_finished", table, f"The {self.words} is finished: {rows} deleted")
         else:
             self.site.journal.note("backfill_finished", table, f"The {self.words} is finished: {rows} sent")
+        if jobs.is_whole_read(self.job):
+            self.site.captures.update(self.capture, lacks_rows=None, is_whole=True)
         self.site.captures.end(self.capture, self.job)
 
 

@@ -13,11 +13,14 @@ from connector import ports
 from connector.backfill.feed import Piece, Steps, Task
 from connector.backfill.keyed import KeyedRun
 from connector.backfill.keyless import KeylessRun
+from connector.backfill.keyless_sweep import KeylessSweepRun
 from connector.backfill.run import Gate, Run, Site
 from connector.backfill.sweep import SweepRun
+from connector.backfill.waiting_changes import WaitingChanges
 from connector.captures import Capture
+from connector.core import drift
 from connector.errors import BadCondition, Fatal
-from connector.model import JobProgress, Record
+from connector.model import JobProgress, Record, Stamp
 from connector.routing import Route
 from connector.state import Command, Job, OwnTopics
 
@@ -39,6 +42,7 @@ class Backfills:
         self._horizons: Task | None = None
         self._sweeps: dict[int, str] = {}  # those that may run: their topics, by their serials
         self._sweep: int | None = None  # the one that does
+        self._waiting: dict[str, WaitingChanges] = {}  # by topic, which is then in `runs` too
         self.runs: dict[str, list[Run]] = {}  # by topic; the same dict for good
 
     @property
@@ -49,10 +53,21 @@ class Backfills:
     def is_done(self) -> bool:
         return not (self.runs or self.pending)
 
-    def admit(self, route: Route, xid: int, records: list[Record]) -> bool:
-        """Shows a streamed change to the runs of its table. False if one keeps it back."""
-        verdicts = [run.admit(route, xid, records) for run in self.runs.get(route.topic, ())]
-        return all(verdicts)
+    @property
+    def withheld_since(self) -> Stamp | None:
+        """It may be asked from another thread."""
+        stamps = filter(None, (waiting.since for waiting in list(self._waiting.values())))
+        return min(stamps, key=lambda stamp: stamp.commit_lsn, default=None)
+
+    def admit(self, route: Route, stamp: Stamp, records: list[Record], *, is_insert: bool) -> bool:
+        """Shows a streamed change to the runs of its table. False if it now waits."""
+        for run in self.runs.get(route.topic, ()):
+            run.admit(route, stamp.xid or 0, records)
+        if backfill := self._keyless_backfill(route.topic):
+            return not backfill.keeps_back(stamp, records, is_insert=is_insert)
+        if waiting := self._waiting.get(route.topic):
+            waiting.add(stamp, records, is_insert=is_insert)
+        return not waiting
 
     def discard_reads(self, topic: str) -> list[int]:
         """Returns the serials of running sweeps. Those go on, or a table that is often truncated would see none end."""
@@ -64,7 +79,8 @@ class Backfills:
     @property
     def has_piece_ready(self) -> bool:
         piece = self._site.feed.head
-        return bool(piece and self._is_ready(piece) and not self._site.progress.in_transaction)
+        is_ready = (piece and self._is_ready(piece)) or self._releasable()
+        return bool(is_ready and not self._site.progress.in_transaction)
 
     def advance(self, now: float) -> None:
         """Call between two source transactions. It adds about one batch to the outbox, at most."""
@@ -81,6 +97,7 @@ class Backfills:
             site.feed.take()
             self._join(piece)
             self._match_jobs()
+        self._release()
         if site.outbox.full:
             site.outbox.make_room(now)
         if self._last_commit and site.writer.commits >= self._last_commit:
@@ -94,7 +111,29 @@ class Backfills:
         for runs in self.runs.values():
             for run in runs:
                 run.close()
+        for waiting in self._waiting.values():
+            waiting.close()
         self._show([])
+
+    def _keyless_backfill(self, topic: str) -> KeylessRun | None:
+        return next((run for run in self.runs.get(topic, ()) if isinstance(run, KeylessRun)), None)
+
+    def _releasable(self) -> list[str]:
+        """The topics whose changes need wait no longer."""
+        backfills = {topic: self._keyless_backfill(topic) for topic, each in self._waiting.items() if each.since}
+        return [topic for topic, run in backfills.items() if not run or (run.may_release and not run.cancelled)]
+
+    def _release(self) -> None:
+        site = self._site
+        for topic in self._releasable():
+            if site.outbox.full:
+                break
+            if backfill := self._keyless_backfill(topic):
+                backfill.release()
+            else:
+                site.outbox.add([record for _, record in self._waiting[topic].take()])
+                site.captures.with_changed_jobs[topic] = None
+        self._match_jobs()
 
     def _is_ready(self, piece: Piece) -> bool:
         return piece.task.cancelled or not piece.snapshot or self._site.progress.confirm_lsn >= piece.snapshot.high_lsn
@@ -108,6 +147,8 @@ class Backfills:
             assert isinstance(run, Run)
             self._site.journal.note("backfill_failed", run.capture.state.table, f"The {run.words} is given up: {error}")
             self._site.captures.end(run.capture, run.job)
+            if run.job.keys:  # those rows are still wanted, and a read of all rows needs no keys
+                self._site.captures.plan(run.capture, drift.READ, drift.SWEEP)
 
     def _take_commands(self) -> None:
         site = self._site
@@ -134,7 +175,7 @@ class Backfills:
         if command.keys != ():
             site.captures.plan(capture, Job(keys=command.keys or (), requested=True))
         if command.sweep:
-            site.captures.plan(capture, Job(sweep=True))
+            site.captures.plan(capture, Job(sweep=True, requested=True))
 
     def _match_jobs(self) -> None:
         """Ends the runs whose jobs are gone, and starts one for each job that may run."""
@@ -158,7 +199,8 @@ class Backfills:
         """One runs at a time. It waits for its table's reads, whose rows it would not know of. Returns its topic."""
         self._sweeps = {serial: topic for serial, topic in self._sweeps.items() if topic not in changed}
         for topic in changed:
-            if all(job.sweep for job in self._jobs(topic)):
+            waiting = self._waiting.get(topic)
+            if all(job.sweep for job in self._jobs(topic)) and not (waiting and waiting.since):
                 self._sweeps |= {job.serial: topic for job in self._jobs(topic)}
         if self._sweep not in self._sweeps:
             self._sweep = min(self._sweeps, default=None)
@@ -172,16 +214,26 @@ class Backfills:
             if (run := running.get(job.serial)) and not run.cancelled:
                 del running[job.serial]
             else:
-                capture = site.captures.active[topic]
-                kind = SweepRun if job.sweep else KeyedRun if capture.state.key else KeylessRun
-                # A sweep notes keys only from a later moment on, so it needs a later gate.
-                run = kind(site, capture, job, Gate(site) if job.sweep else gate)
+                run = self._new_run(site.captures.active[topic], job, gate)
                 site.feed.add(run, run.steps())
             self.runs.setdefault(topic, []).append(run)
         for run in running.values():
             run.close()
         if running and all(run.gate is gate or run.job.sweep for run in self.runs.get(topic, ())):
             site.touches.forget(topic)
+        if (waiting := self._waiting.get(topic)) and waiting.since:
+            self.runs.setdefault(topic, [])
+        elif not self._keyless_backfill(topic):
+            self._waiting.pop(topic, None)
+
+    def _new_run(self, capture: Capture, job: Job, gate: Gate) -> Run:
+        site = self._site
+        if job.sweep:  # it notes changes only from a later moment on, so it needs a later gate
+            return (SweepRun if capture.state.key else KeylessSweepRun)(site, capture, job, Gate(site))
+        if capture.state.key:
+            return KeyedRun(site, capture, job, gate)
+        waiting = self._waiting.setdefault(capture.state.topic, WaitingChanges(site.settings.spool.directory))
+        return KeylessRun(site, capture, job, gate, waiting)
 
     def _jobs(self, topic: str) -> tuple[Job, ...]:
         capture = self._site.captures.active.get(topic)

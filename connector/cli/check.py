@@ -29,7 +29,7 @@ def check(
         report = Check(file.settings()).run()
         report.problems = [file.located(problem) for problem in report.problems]
         if as_json:
-            problems = [{"problem": each.problem, "fix": each.fix} for each in report.problems]
+            problems = [{"problem": each.problem, "fix": each.fix, "tables": each.tables} for each in report.problems]
             tables = [asdict(table) for table in report.tables]
             print(json.dumps(vars(report) | {"problems": problems, "tables": tables}, indent=2))
         else:

@@ -101,7 +101,10 @@ def _lines(status: "Status", now: float) -> Iterator[tuple[str, str]]:
     )
     if counts.dead_letters:
         yield "Warning", f"{counted(counts.dead_letters, 'dead letter')}: see `walferry tail --dead-letters`"
-    yield from (("Warning", warning) for warning in status.warnings)
+    yield from (("Warning", warning.replace("\n  Fix: ", " Fix: ")) for warning in status.warnings)
+    yield from (("Left out", problem.message) for problem in status.tables if problem.kind == "withheld")
+    if unnamed := sum(status.table_problem_counts.values()) - len(status.tables):
+        yield "Warning", f"Tables have {counted(unnamed, 'more problem')}: `walferry check` lists them"
 
 
 def _span(seconds: float) -> str:

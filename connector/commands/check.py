@@ -9,12 +9,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from connector import beginning
+from connector.bad_rows import room_in
+from connector.candidates import Candidate
 from connector.config import Settings
-from connector.core import columns, evolution, keys, resume, selection
+from connector.core import causes, columns, evolution, fitness, keys, losses, resume, selection, stops
 from connector.errors import Fatal, OnlyStandby, Standby, Transient, collecting
 from connector.kafka import stored
 from connector.kafka.access import kafka_access
 from connector.kafka.reader import Reader
+from connector.kafka.status import recent_statuses
 from connector.kafka.topics import Topics
 from connector.model import FAILOVER_SINCE, Server, WantedTopic, sql_name
 from connector.postgres.catalog import Catalog
@@ -27,7 +30,8 @@ from connector.postgres.server import ServerFacts
 from connector.registry import Registry
 from connector.sequences import Sequences
 from connector.state import Checkpoint, OwnTopics, TopicState
-from connector.survey import Candidate, Survey, Surveyor
+from connector.status import Stop
+from connector.survey import Survey, Surveyor
 
 
 @dataclass
@@ -76,11 +80,17 @@ class Check:
     def run(self) -> Report:
         parse_dsn(self._settings.postgres)
         with ExitStack() as self._opened:
-            for step in (self._open_kafka, self._open_registry, self._postgres, self._kafka_topics):
+            for step in (
+                self._open_kafka,
+                self._open_registry,
+                self._postgres,
+                self._kafka_topics,
+                self._losses,
+                self._last_stop,
+            ):
                 with self._collecting():
                     step()
-        unique = {(problem.problem, problem.fix): problem for problem in self._report.problems}
-        self._report.problems = list(unique.values())
+        self._report.problems = causes.grouped(self._report.problems)
         return self._report
 
     @contextmanager
@@ -113,6 +123,44 @@ class Check:
             self._topics.check(self._wanted)
             self._report.notes += [f"{warning}." for warning in self._topics.warnings]
 
+    def _losses(self) -> None:
+        states = [state for state in self._states if state.captured and state.topic in {t.name for t in self._wanted}]
+        if not self._topics:
+            return
+        logs = self._topics.logs([state.topic for state in states])
+        compacted = self._topics.only_compacted([s.topic for s in states if losses.may_be_purged(s, logs.get(s.topic))])
+        for state in states:
+            if loss := losses.of_topic(state, logs.get(state.topic), only_compacted=state.topic in compacted):
+                self._report.notes.append(f"{loss.message}. The connector will fill it again.")
+        written = [state for state in states if state.topic in logs and logs[state.topic].ends]
+        for lost in losses.in_registry(written, self._registry) if self._registry else ():
+            fix = "restore the registry with its old ids. Or start the connector, which sends the rows again."
+            problem = losses.key_schema_is_lost(lost.state) if lost.key else Fatal(f"{lost}.", fix)
+            self._report.problems += causes.about(lost.state.table, [problem])
+
+    def _last_stop(self) -> None:
+        """The stream can hold a change that cannot be published, and the catalog no trace of it."""
+        if not (self._topics and self._reader and self._own.status in self._topics.partition_counts()):
+            return
+        last = next(iter(recent_statuses(self._reader, self._own.status)), None)
+        if not last or last.state != "failed":
+            return
+        if last.stop and self._would_recur(last.stop, self._topics):
+            self._report.problems += causes.about(last.stop.topic, [Fatal(last.stop.problem, last.stop.fix)])
+        elif not (last.stop or self._report.problems):
+            self._report.notes.append(f"The last run stopped, perhaps on something that is mended now: {last.reason}")
+
+    def _would_recur(self, stop: Stop, topics: Topics) -> bool:
+        if stop.config != stops.config_hash(self._settings):
+            return False
+        if any((stop.problem, stop.fix) == (each.problem, each.fix) for each in self._report.problems):
+            return False  # it is told already
+        if stop.size_bytes and stop.topic in topics.partition_counts():
+            return stop.size_bytes > room_in(topics.smallest_batch_limit([stop.topic]) or 0)
+        if stop.avro_schema and self._registry:
+            return not self._registry.would_take(f"{stop.topic}-value", stop.avro_schema)
+        return True
+
     def _postgres(self) -> None:
         settings, notes = self._settings, self._report.notes
         connection = self._opened.enter_context(closing(connect(settings.postgres, traceless=True)))
@@ -126,7 +174,8 @@ class Check:
         if not slot:
             with self._collecting():
                 facts.check_room_for_slot()
-            notes += [f"A first start would wait for {words}." for words in list(facts.writers().values())[:3]]
+            writers = list(facts.writers(in_any_database=True).values())
+            notes += [f"A first start would wait for {words}." for words in writers[:3]]
         notes += facts.remarks()
         with closing(Prober()) as prober:
             copied = slot.failover if slot else connection.version >= FAILOVER_SINCE
@@ -175,18 +224,21 @@ class Check:
             not (self._checkpoint or self._report.takes_over),
         )
         survey = surveyor.look(states, first_start=first_start, adopting=self._report.takes_over)
-        report.problems += [*survey.problems, *survey.skipped.values()]
-        report.notes += [f"{warning}." for warning in survey.warnings]
+        report.problems += [*survey.problems, *(problem for each in survey.skipped.values() for problem in each)]
+        left_out = (message for _, message in (*survey.doubtful, *survey.left_out))
+        report.notes += [f"{warning}." for warning in (*survey.warnings, *left_out)]
         for candidate in (*survey.candidates, *survey.refused):
-            with self._collecting():
+            problems: list[Fatal] = []
+            with self._collecting(), collecting(problems):
                 self._table(candidate, surveyor, publication)
+            report.problems += causes.about(candidate.choice.name, problems)
         self._wanted += [each.wanted_topic for each in survey.candidates]
         report.sql = list(self._sql(survey, facts, publication, self._sequences(survey)))
 
     def _table(self, candidate: Candidate, surveyor: Surveyor, publication: Publication) -> None:
         choice, table, fit, state = candidate.choice, candidate.table, candidate.fit, candidate.state
-        if candidate.harm:
-            raise candidate.harm
+        if candidate.suspension:
+            raise candidate.suspension
         if not (table and fit):
             return
         key_schema, key = json.loads(candidate.key_schema or "null"), [column.name for column in fit.key]
@@ -196,19 +248,30 @@ class Check:
         if choice.entry.where and table.may_publish:
             publication.try_where(table, choice.entry.where)
         if state:
-            keys.follow_key(state, table.shape, table, columns.chosen_key(choice.entry, table, fit.numbers))
+            keys.follow_key(state, table.shape, table, columns.chosen_key(choice.entry, table, fit.binding.numbers))
             evolution.next_types(state, table.shape, fit.layout, fit.treatments)
             surveyor.check_schemas(candidate)
+        if state and state.captured and choice.entry.backfill:  # a start goes on without, until it has to read
+            fitness.check_readable(table)
 
     def _sequences(self, survey: Survey) -> Sequence[str]:
         if not self._settings.sequences:
             return []
         with closing(SequenceReader(self._settings.postgres, {}, traceless=True)) as reader:
-            sequences = Sequences(self._settings.sequences, reader, _away(), ())
+            sequences = Sequences(self._settings.sequences, reader, _away(), self._published_sequences())
+            has_run = self._checkpoint and self._checkpoint.config_fingerprint == resume.config_fingerprint(
+                self._settings
+            )
             with self._collecting():
                 tables = [each.table for each in (*survey.candidates, *survey.refused) if each.table]
-                sequences.check(tables, strictly=not self._checkpoint)
+                sequences.check(tables, strictly=not has_run)
             return [str(name) for name in sequences.chosen]
+
+    def _published_sequences(self) -> Collection[bytes]:
+        topic = self._own.sequences
+        if not (self._topics and self._reader and topic in self._topics.partition_counts()):
+            return ()
+        return self._reader.latest(topic, settled=False).values()
 
     def _sql(
         self, survey: Survey, facts: ServerFacts, publication: Publication, sequences: Sequence[str]
@@ -221,6 +284,7 @@ class Check:
             yield f"GRANT SELECT ON {', '.join(str(table.name) for table in tables)} TO {role};"
         if sequences:
             yield f"GRANT SELECT ON SEQUENCE {', '.join(sequences)} TO {role};"
+        yield from self._later_grants(everything, role)
         if any(table.row_security for table in tables):
             yield f"ALTER ROLE {role} BYPASSRLS;"
         fit = [(each.table, each.choice.entry.where) for each in everything if each.table and each.fit]
@@ -229,6 +293,19 @@ class Check:
             if len(fit) < len(tables):
                 yield "-- (Tables that cannot be published as they are now are left out. Mend those first.)"
             yield publication.as_sql(fit)
+
+    def _later_grants(self, candidates: Sequence[Candidate], role: str) -> Iterator[str]:
+        """A new partition needs none, since it is read through its root."""
+        tables = [(each.choice, each.table) for each in candidates if each.table]
+        wanted = {
+            "TABLES": [table for choice, table in tables if not choice.is_named],
+            "SEQUENCES": [table for _, table in tables] if self._settings.sequences else [],
+        }
+        for kind, among in wanted.items():
+            for owner, schema in sorted({(sql_name(table.owner), sql_name(table.name.schema)) for table in among}):
+                if owner != role:
+                    whose = f"FOR ROLE {owner} IN SCHEMA {schema}"
+                    yield f"ALTER DEFAULT PRIVILEGES {whose} GRANT SELECT ON {kind} TO {role};"
 
     @property
     def _own(self) -> OwnTopics:

@@ -57,12 +57,13 @@ def draft(dsn: str, name: str | None, brokers: str, registry: str) -> str:
     ]
     if "sslpassword" in dsn:
         lines.append("  # Add the key's password to the DSN again, as sslpassword=${SSL_PASSWORD}")
-    if not (may_create and all(table.may_publish for table in fit)):
+    manages = may_create and all(table.may_publish for table in fit)
+    if not manages:
         lines.append("  manage_publication: false  # this role cannot make it: `walferry check` prints the SQL")
     return "\n".join(
         [
             *lines,
-            *_table_lines(tables, unfit),
+            *_table_lines(tables, unfit, manages=manages),
             "# sequences: [owned]",
             "kafka:",
             f"  bootstrap_servers: {scalar(brokers)}",
@@ -85,16 +86,17 @@ def _problem(table: Table) -> Fatal | None:
     return problems[0] if problems else None
 
 
-def _table_lines(tables: Sequence[Table], unfit: dict[int, Fatal]) -> Iterator[str]:
+def _table_lines(tables: Sequence[Table], unfit: dict[int, Fatal], *, manages: bool) -> Iterator[str]:
+    later = "those that are made later" if manages else "later ones once they are added to the publication"
     yield "tables:"
     for schema, group in groupby(tables, lambda table: table.name.schema):
         fit = [table for table in group if table.oid not in unfit]
         if len(fit) > LISTED_MAX:
-            yield f"  - {scalar(f'{name_part(schema)}.*')}  # {len(fit)} tables, and those that are made later"
+            yield f"  - {scalar(f'{name_part(schema)}.*')}  # {len(fit)} tables, and {later}"
         else:
             yield from (f"  - {_entry(table)}" for table in fit)
     if len(unfit) == len(tables):
-        yield "  - public.*  # also takes tables that are made later"
+        yield f"  - public.*  # all tables, and {later}"
     if unfit:
         yield "exclude_tables:  # these cannot be captured as they are"
     for table in tables:

@@ -16,15 +16,16 @@ from dataclasses import dataclass, replace
 
 from connector import beginning
 from connector.books import Books
+from connector.candidates import Candidate
 from connector.captures import Captures
 from connector.config import Settings
-from connector.core import drift, rebinding, resume
+from connector.core import rebinding, resume
 from connector.errors import Fatal
 from connector.links import Links
 from connector.model import Lsn, Slot, counted
 from connector.patience import Patience
 from connector.state import Checkpoint, Job, JournalEntry, TopicState
-from connector.survey import Candidate, Survey
+from connector.survey import Survey
 
 _CARRIED_OVER = {"serial", "mask_fingerprint", "config_fingerprint", "config_read_ms"}
 
@@ -98,7 +99,7 @@ class Recovery:
         for state in rebound.values():
             books.captures.store(state)
         self._vouch(survey, unpublished)
-        books.watch(surveyor, lambda: None).take_in(survey, emptied=surveyor.emptied(states))
+        books.watch(surveyor, lambda: None).take_in(survey)
         if self.backfill:
             _plan_mending(books.captures)
         books.commit()
@@ -210,7 +211,7 @@ class Recovery:
                 continue
             # A table that is not whole in Kafka, or is new to the slot that is kept, is backfilled in any case.
             if _is_in_kafka(each, survey) and table.oid not in unpublished:
-                now = drift.see(table, each.fit.layout, each.member.token, each.choice.entry.where, state.seen)
+                now = each.seen(each.member, state, survey.lsn)
                 each.state = state.model_copy(update={"seen": rebinding.vouched_for(state.seen, now)})
 
 
@@ -225,4 +226,4 @@ def _plan_mending(captures: Captures) -> None:
         if capture.published:
             captures.plan(capture, Job(requested=True))
             if capture.state.key:
-                captures.plan(capture, drift.SWEEP)
+                captures.plan(capture, Job(sweep=True, requested=True))

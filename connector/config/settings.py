@@ -154,7 +154,7 @@ class ColumnSettings(Section):
     mask: Literal["hash"] | None = None
     """`hash` carries only the HMAC-SHA256 of the value, under `mask_secret`."""
     publish: bool = False
-    """True publishes a generated column though it is computed from an excluded or masked one."""
+    """True publishes a column though it is computed from an excluded or masked one, or may be one."""
     accept_type: Text | None = None
     """Lets the column change to this type, though its values then mean something else to a reader."""
 

@@ -1,21 +1,32 @@
 """Which of the config's column settings apply to which column of a row.
 
-Settings go by name, and also follow the column that first had that name. So renaming an excluded or
-masked column, even twice, or giving its name to another, lets no value out.
+Settings go by name, and also follow the column that first had that name. A streamed value is published only if no
+column that it can belong to is hidden (core/column_numbers.py) or withheld (core/hiding.py).
 
-Shown by tests/unit/test_columns.py and tests/system/test_shaping.py.
+Shown by tests/unit/test_columns.py and tests/system/test_hidden_columns.py.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from connector.avro.schema import Treatment
 from connector.config import Settings, TableSettings
+from connector.core import column_numbers, hiding
 from connector.core.fitness import no_such_column
 from connector.errors import Fatal, nearest
 from connector.model import ColumnType, Shape, Table
-from connector.state import TopicState
+from connector.state import SeenColumns, Withheld
 
 _TYPING_MISTAKE = 0.65
+EXCLUDED = Treatment(excluded=True)
+
+
+class Binding(NamedTuple):
+    """A table's entry, tied to the columns that the table has."""
+
+    table: Table
+    numbers: dict[str, int]  # the column behind each name in the entry
+    withheld: dict[int, Withheld]
 
 
 def configured(settings: Settings, entry: TableSettings) -> dict[str, Treatment]:
@@ -24,22 +35,132 @@ def configured(settings: Settings, entry: TableSettings) -> dict[str, Treatment]
         name: Treatment(column.rename, column.as_, secret if column.mask else None, accept_type=column.accept_type)
         for name, column in entry.columns.items()
     }
-    return treatments | dict.fromkeys(entry.exclude, Treatment(excluded=True))
+    return treatments | dict.fromkeys(entry.exclude, EXCLUDED)
 
 
-def numbers(entry: TableSettings, table: Table, state: TopicState | None) -> dict[str, int]:
-    """The attnum behind each name in the entry."""
+def bind(
+    entry: TableSettings,
+    table: Table,
+    history: Sequence[SeenColumns],
+    key: Collection[str] = (),
+    donors: Iterable[Binding] = (),
+) -> Binding:
+    """`donors` are the tables whose hidden columns this one has too, under the same present names."""
     present = {attribute.name: attribute.number for attribute in table.attributes}
-    known = state.numbers if state else {}
-    if state and state.seen and state.oid != table.oid:  # after a swap, by what the columns were last called
-        last = {name: state.seen.columns[n].name for name, n in known.items() if n in state.seen.columns}
-        known = {name: present[was] for name, was in last.items() if was in present}
-    found = {}
+    earlier = next((seen for seen in reversed(history) if seen.oid == table.oid), history[-1] if history else None)
+    known: dict[str, int] = {}
+    inherited: dict[str, Withheld] = {}
+    for donor in donors:
+        names = {attribute.number: attribute.name for attribute in donor.table.attributes}
+        known |= {name: present[names[n]] for name, n in donor.numbers.items() if names.get(n) in present}
+        inherited |= {names[n]: each for n, each in donor.withheld.items() if n in names}
+        for name in hiding.hidden_names(entry):
+            if donor.numbers.get(name) in names:
+                inherited[names[donor.numbers[name]]] = Withheld(why="suspect", hidden=(name,))
+    if earlier and earlier.oid == table.oid:
+        known |= earlier.numbers
+    elif earlier:  # after a swap, by what the columns were last called
+        last_names = {name: earlier.columns[n].name for name, n in earlier.numbers.items() if n in earlier.columns}
+        known |= {name: present[last] for name, last in last_names.items() if last in present}
+    numbers = {}
     for name in (*entry.columns, *entry.exclude, *(entry.key or ())):
         still_there = known.get(name) in present.values()
         if number := known[name] if still_there else present.get(name, known.get(name)):
-            found[name] = number
-    return found
+            numbers[name] = number
+    return Binding(table, numbers, hiding.withheld(entry, table, numbers, earlier, inherited, key))
+
+
+def hidden_now(entry: TableSettings, binding: Binding) -> set[str]:
+    """The present names of the columns that are hidden or withheld."""
+    names = {attribute.number: attribute.name for attribute in binding.table.attributes}
+    hidden = hiding.hidden_numbers(hiding.hidden_names(entry), binding.numbers, names)
+    return {names[number] for number in (*hidden, *binding.withheld) if number in names}
+
+
+def present_treatments(wanted: Mapping[str, Treatment], binding: Binding) -> dict[str, Treatment]:
+    """By name, for rows that are read from the table as it is."""
+    names = binding.table.streamed_names
+    by_number = _by_number(wanted, binding)
+    return _renamed_once({name: by_number[number] for number, name in names.items() if number in by_number}, wanted)
+
+
+def streamed_treatments(
+    shape: Shape, wanted: Mapping[str, Treatment], binding: Binding, earlier: SeenColumns | None, seen: Collection[int]
+) -> dict[str, Treatment]:
+    """By the names in `shape`. `earlier` is from before its rows, and `seen` has each column that we ever saw."""
+    table, by_number = binding.table, _by_number(wanted, binding)
+    hides = any(treatment.hides for treatment in wanted.values())
+    # These may have been computed from a hidden column when the row was written.
+    unknown = set(table.dropped) - set(seen) if hides else set()
+    unnamed = (a for a in table.attributes if hides and a.generated and a.number not in binding.numbers.values())
+    unknown |= {
+        a.number for a in unnamed if not column_numbers.is_unchanged(a.number, table, earlier, table.slots_xmin)
+    }
+
+    treatments = {}
+    possible = column_numbers.possible_numbers(shape.column_names, table, earlier)
+    for name, numbers in zip(shape.column_names, possible, strict=True):
+        candidates = {by_number.get(number) or (EXCLUDED if number in unknown else None) for number in numbers}
+        if treatment := _strictest(wanted.get(name), candidates):
+            treatments[name] = treatment
+    return _renamed_once(treatments, wanted)
+
+
+def treatments_by_likeness(
+    shape: Shape, entry: TableSettings, wanted: Mapping[str, Treatment], original: SeenColumns, key: Collection[str]
+) -> dict[str, Treatment]:
+    """For rows of a table that has been dropped, whose columns the catalog can no longer number."""
+    followed = {
+        original.columns[number].name: wanted[name]
+        for name, number in original.numbers.items()
+        if number in original.columns and name in wanted
+    }
+    suspects = hiding.by_likeness(shape.columns, original, hiding.revealing(entry, original, {}), key)
+    known = {column.name for column in original.columns.values()}
+    hides = bool(hiding.hidden_names(entry))
+    treatments = {}
+    for name in shape.column_names:
+        treatment = _strictest(wanted.get(name), {followed.get(name)})
+        may_be_derived = hides and name not in known and name not in key and not treatment
+        if (name in suspects or may_be_derived) and not (treatment and treatment.hides):
+            treatment = EXCLUDED
+        if treatment:
+            treatments[name] = treatment
+    return _renamed_once(treatments, wanted)
+
+
+def _by_number(wanted: Mapping[str, Treatment], binding: Binding) -> dict[int, Treatment]:
+    """A column can have the settings of its present name and of a former one. Those that hide more win."""
+    by_name = [(attribute.name, attribute.number) for attribute in binding.table.attributes]
+    found: dict[int, Treatment] = {}
+    for name, number in (*by_name, *binding.numbers.items()):
+        treatment, other = wanted.get(name), found.get(number)
+        if treatment and (not other or (treatment.excluded, treatment.hides) > (other.excluded, other.hides)):
+            found[number] = treatment
+    return found | dict.fromkeys(binding.withheld, EXCLUDED)
+
+
+def _renamed_once(treatments: dict[str, Treatment], wanted: Mapping[str, Treatment]) -> dict[str, Treatment]:
+    """A field's name stays with the column that it has followed, when another column takes that one's name."""
+    followed = {each.rename for name, each in treatments.items() if each != wanted.get(name)} - {None}
+    return {
+        name: each._replace(rename=None) if each.rename in followed and each == wanted.get(name) else each
+        for name, each in treatments.items()
+    }
+
+
+def _strictest(by_name: Treatment | None, candidates: set[Treatment | None]) -> Treatment | None:
+    """`candidates` are the treatments of the columns that a value can belong to."""
+    hiding_ones = {each for each in candidates if each and each.hides}
+    only = next(iter(candidates)) if len(candidates) == 1 else None
+    if by_name and by_name.excluded:
+        return by_name
+    if not hiding_ones:
+        return by_name or only
+    if only:
+        return only
+    is_masked_anyway = by_name is not None and by_name.hides and EXCLUDED not in hiding_ones
+    return by_name if is_masked_anyway else EXCLUDED
 
 
 def chosen_key(entry: TableSettings, table: Table | None, found: Mapping[str, int]) -> list[str] | None:
@@ -52,58 +173,23 @@ def own_types(shape: Shape) -> dict[str, ColumnType]:
     return {column.type.source: column.type for column in shape.columns if column.type.source}
 
 
-def absent(entry: TableSettings, table: Table, found: Mapping[str, int]) -> list[str]:
+def absent(entry: TableSettings, binding: Binding) -> list[str]:
     """Names that no column ever had. One may be set ahead of its migration, unless it looks mistyped."""
-    missing = [name for name in (*entry.columns, *entry.exclude) if name not in found]
-    others = [attribute.name for attribute in table.attributes if attribute.number not in found.values()]
+    accounted_for = {*binding.numbers, *(name for each in binding.withheld.values() for name in each.hidden)}
+    missing = [name for name in (*entry.columns, *entry.exclude) if name not in accounted_for]
+    others = [a.name for a in binding.table.attributes if a.number not in binding.numbers.values()]
     for name in missing:
         if nearest(name, others, _TYPING_MISTAKE):
-            raise no_such_column(table, name)
+            raise no_such_column(binding.table, name)
     return missing
 
 
-def check_not_a_copy(table: Table, treatments: Mapping[str, Treatment], hiding: Iterable[TopicState]) -> None:
-    """For a table that is new to a pattern. A swap, a detached partition or a backup makes one with hidden values."""
-    names = set(table.shape.column_names)
-    for state in hiding:
-        assert state.seen
-        shown = sorted(name for name in names & state.seen.hidden if not treatments.get(name, Treatment()).hides)
-        if shown and 2 * len(names & {column.name for column in state.seen.columns.values()}) > len(names):
-            raise Fatal(
-                f'{table.name} looks like a copy or a part of {state.table}, whose column "{shown[0]}" is hidden.',
-                "give it an entry of its own in `tables`, or list it in `exclude_tables`.",
-            )
-
-
-def check_hidden_are_found(entry: TableSettings, table: Table, found: Mapping[str, int]) -> None:
+def check_hidden_are_found(entry: TableSettings, binding: Binding) -> None:
     """For a table whose state is lost, and with that the memory of which column was renamed."""
-    for name in (*entry.exclude, *(name for name, column in entry.columns.items() if column.mask)):
-        if name not in found:
+    for name in hiding.hidden_names(entry):
+        if name not in binding.numbers:
             raise Fatal(
-                f'The config hides the column "{name}", and {table.name} has none such. It may have been renamed.',
+                f'The config hides the column "{name}", and {binding.table.name} has none such. It may have been '
+                "renamed.",
                 "write its present name, or remove it from the table's entry.",
             )
-
-
-def treatments_in(
-    shape: Shape, wanted: Mapping[str, Treatment], found: Mapping[str, int], later: Mapping[int, str]
-) -> dict[str, Treatment]:
-    """By the names in `shape`. `later` has the streamed columns by attnum, at that time or a later one."""
-    names = shape.column_names
-    treatments = {name: wanted[name] for name in names if name in wanted}
-    for name, number in found.items():
-        if not (treatment := wanted.get(name)):
-            continue
-        # Columns keep their order, so only those dropped since can have moved this one.
-        places = names[sum(other < number for other in later) : number]
-        certain = len(places) == 1 and number in later and all(other in later for other in range(1, number))
-        strangers = [place for place in places if place not in later.values()]
-        suspects = places if certain else [later[number]] if later.get(number) in places else []
-        kept_its_name = name in places and later.get(number, name) == name and (number in later or name in strangers)
-        if treatment.hides and not (certain or kept_its_name):
-            suspects += strangers
-        for suspect in suspects:
-            own = treatments.get(suspect)
-            if own is None or (treatment.hides and not own.excluded):
-                treatments[suspect] = treatment
-    return treatments

@@ -1,122 +1,266 @@
-"""What changed a table's rows without a word in the stream, by two looks at the catalog."""
+"""What changed a table's rows without a word in the stream, by two looks at the catalog.
 
-from collections.abc import Iterator, Mapping
+What came and went between two looks is found from the stream itself (core/relations.py), which leaves what it saw in
+the table's state for the next look. docs/migrations.md has each form of DDL.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from connector.avro.plan import Kind, Layout
-from connector.model import Table
-from connector.state import Job, JournalEvent, Seen, SeenColumn, SeenPartition, TopicState
+from connector.model import ALTERED, LABEL, Attribute, Member, Table
+from connector.state import Job, JournalEvent, Seen, SeenColumn, SeenColumns, SeenPartition, TopicState
 
 READ, SWEEP = Job(), Job(sweep=True)
+PARTITIONS_NAMED_MAX = 20
+EARLIER_COLUMNS_MAX = 8
 
 
 class Finding(NamedTuple):
     event: JournalEvent
     message: str
     jobs: tuple[Job, ...] = ()
+    truncated: bool = False  # rows may have gone in a way that `on_truncate` rules
 
 
-def see(table: Table, layout: Layout, membership: str, where: str | None, was: Seen | None) -> Seen:
-    fields = {
+def fields_of(layout: Layout) -> dict[str, str]:
+    """What each column becomes in an event."""
+    return {
         field.column: f"{field.name} {'masked' if field.codec.kind is Kind.MASK else field.avro}"
         for field in layout.fields
     } | dict.fromkeys(layout.left_out, "")
+
+
+def see(
+    table: Table, layout: Layout, key: Collection[str], member: Member, where: str | None, state: TopicState, lsn: int
+) -> Seen:
+    """`lsn` is where WAL stood after `table` was read. It is noted for what differs from the last look."""
+    fields, was = fields_of(layout), state.seen
+    columns = {
+        a.number: SeenColumn(
+            name=a.name,
+            version=a.version,
+            labels=a.labels,
+            field=fields.get(a.name),
+            type=a.type.spelling,
+            type_parts=a.type_parts,
+        )
+        for a in table.attributes
+        if a.streamed
+    }
+    key_indexes = table.indexes_within(key)
+    same_table = was if state.oid == table.oid else None
+    leaf_key = key if table.is_keyed_by_partitions else None  # no partition can drop an index of its root
+    columns_lsn = lsn
+    if same_table and same_table.columns_lsn is not None:
+        then = _versions(same_table.columns), same_table.column_count, same_table.key_indexes
+        columns_lsn = same_table.columns_lsn if then == (_versions(columns), table.column_count, key_indexes) else lsn
     return Seen(
         name=table.name,
         storage=table.storage,
-        columns={
-            a.number: SeenColumn(name=a.name, version=a.version, labels=a.labels, field=fields.get(a.name))
-            for a in table.attributes
-            if a.streamed
-        },
-        partitions={
-            leaf.oid: SeenPartition(name=leaf.name, storage=leaf.storage, attachment=leaf.attachment)
-            for leaf in table.partitions
-        },
-        membership=membership,
+        columns=columns,
+        partitions={leaf.oid: _see_partition(leaf, leaf_key, same_table, lsn) for leaf in table.partitions},
+        membership=member.token,
         where=where,
         former_fields=tuple(sorted(_fields_ever(was) - {field.name for field in layout.fields})),
+        column_count=table.column_count,
+        key_indexes=key_indexes,
+        columns_lsn=columns_lsn,
+        schema_version=table.schema_version,
+        label_edits=table.label_edits,
     )
 
 
-def findings(state: TopicState, now: Seen, table: Table, *, truncates_delete: bool) -> Iterator[Finding]:
+def earlier_columns(state: TopicState, now: Seen, stream_lsn: int) -> tuple[SeenColumns, ...]:
+    """What to remember besides `now`, for the changes that commit from `stream_lsn` on."""
+    assert now.columns_lsn is not None
+    if now.columns_lsn <= stream_lsn:
+        return ()
+    is_new = not state.seen or state.seen.columns_lsn != now.columns_lsn
+    history = state.column_history if is_new else state.earlier_columns
+    passed = [at for at, seen in enumerate(history) if (seen.lsn or 0) <= stream_lsn]
+    history = history[max(passed, default=0) :]
+    return history if len(history) <= EARLIER_COLUMNS_MAX else (history[0], *history[1 - EARLIER_COLUMNS_MAX :])
+
+
+def findings(state: TopicState, now: Seen, table: Table, member: Member) -> Iterator[Finding]:
     """`state` is from before this look."""
     name, was = state.table, state.seen
     if was is None:
         yield Finding("table_added", f"{name} goes to {state.topic}", (READ,))
-    elif state.oid != table.oid:
+        return
+    truncated = was.storage != now.storage or bool(_lost(was, now) or _with_new_storage(was, now))
+    if state.oid != table.oid:
         yield Finding("table_swapped", f"Another table has taken the place of {name}", (READ, SWEEP))
     elif not state.captured or state.absence:
-        yield Finding("table_added", f"{name} goes to {state.topic} again", (READ, SWEEP))
+        yield Finding("table_added", f"{name} goes to {state.topic} again", (READ, SWEEP), truncated)
     elif was.membership != now.membership:
         how = "has another row filter" if was.where != now.where else "was edited, so changes may be missing"
-        yield Finding("publication_changed", f"For {name}, the publication {how}", (READ, SWEEP))
+        yield Finding("publication_changed", f"For {name}, the publication {how}", (READ, SWEEP), truncated)
     else:
         if was.name != now.name:
             yield Finding("table_renamed", f"{was.name} is now called {now.name}, and still goes to {state.topic}")
+        if not member.listed:
+            yield from _unlisted_findings(state, was, now, member)
         yield from _column_findings(state, was, now, table)
-        yield from _partition_findings(was, now, table, (SWEEP,) if truncates_delete else (), keyed=bool(state.key))
+        yield from _partition_findings(was, now, table, keyed=bool(state.key))
 
 
 def settings_changed(was: Seen | None, now: Seen) -> bool:
     """Whether a column that was left alone, or is new to us, now becomes another field."""
     return was is None or any(
-        _field_name(was.columns[number]) != _field_name(column)
+        field_name(was.columns[number].field) != field_name(column.field)
         for number, column in now.columns.items()
         if number in was.columns and was.columns[number].name == column.name
     )
 
 
-def _field_name(column: SeenColumn) -> str:
-    return (column.field or "").partition(" ")[0]
+def field_name(field: str | None) -> str:
+    return (field or "").partition(" ")[0]
+
+
+def _versions(columns: Mapping[int, SeenColumn]) -> dict[int, str]:
+    return {number: column.version for number, column in columns.items()}
 
 
 def _fields_ever(seen: Seen | None) -> set[str]:
-    return {*seen.former_fields, *(_field_name(c) for c in seen.columns.values() if c.field)} if seen else set()
+    return {*seen.former_fields, *(field_name(c.field) for c in seen.columns.values() if c.field)} if seen else set()
+
+
+def _see_partition(leaf: Table, key: Collection[str] | None, was: Seen | None, lsn: int) -> SeenPartition:
+    known = was.partitions.get(leaf.oid) if was else None
+    is_same = known and (known.storage, known.attachment) == (leaf.storage, leaf.attachment)
+    return SeenPartition(
+        name=leaf.name,
+        storage=leaf.storage,
+        attachment=leaf.attachment,
+        since_lsn=known.since_lsn if known and is_same else lsn if was else 0,
+        key_indexes=leaf.indexes_within(key) if key else None,
+    )
+
+
+def _unlisted_findings(state: TopicState, was: Seen, now: Seen, member: Member) -> Iterator[Finding]:
+    """A table that is published with its schema or database can leave the publication, and come back, unseen."""
+    if was.storage != now.storage:
+        message = f"{state.table} has new storage, and may have been unlogged for a while"
+        yield Finding("table_rewritten", message, (READ, SWEEP), truncated=True)
+    if member.by_schema and was.schema_version not in ("", now.schema_version):
+        yield Finding("publication_changed", f"{state.table} was in another schema for a while", (READ, SWEEP))
 
 
 def _column_findings(state: TopicState, was: Seen, now: Seen, table: Table) -> Iterator[Finding]:
     name = state.table
-    rewritten = was.storage != now.storage or bool(_with_new_storage(was.partitions, now.partitions))
+    rewritten = was.storage != now.storage or bool(_with_new_storage(was, now))
     altered = {
         n for n, column in now.columns.items() if n not in was.columns or was.columns[n].version != column.version
     }
     key = {column.number for column in state.key.columns} if state.key else set()
     if rewritten and altered:
-        jobs: tuple[Job, ...] = (READ, SWEEP) if key & altered or now.where else (READ,)
-        yield Finding("table_rewritten", f"ALTER TABLE rewrote {name}, which can change every row", jobs)
+        sweeps = key & altered or now.where or any(_type_change(was, now, number) for number in key)
+        message = f"ALTER TABLE rewrote {name}, which can change every row"
+        yield Finding("table_rewritten", message, (READ, SWEEP) if sweeps else (READ,))
         return
     if was.storage != now.storage:
         yield Finding("table_rewritten", f"{name} has new storage, as after TRUNCATE or VACUUM FULL")
+    filled = {a.name for part in (table, *table.partitions) for a in part.attributes if a.filled}
     for attribute in table.attributes:
-        before, column = was.columns.get(attribute.number), now.columns.get(attribute.number)
-        if column and before and before.field != column.field:
-            yield Finding("columns_changed", f'The column "{column.name}" of {name} is now another field', (READ,))
-        elif column and before and any(column.labels.get(oid, label) != label for oid, label in before.labels.items()):
-            jobs = (READ, SWEEP) if attribute.number in key else (READ,)
-            yield Finding("columns_changed", f'A label of the enum in "{column.name}" of {name} was renamed', jobs)
-        elif column and column.field and not before and attribute.filled:
-            yield Finding("columns_changed", f'{name} has the new column "{column.name}", with a default', (READ,))
-        elif column and column.field and not before and _field_name(column) in _fields_ever(was):
-            yield Finding("columns_changed", f'{name} has a new column "{column.name}" in an old one\'s place', (READ,))
+        if attribute.number not in now.columns:
+            continue
+        if change := _column_change(state, was, now, attribute, filled=attribute.name in filled):
+            moves_keys = attribute.number in key and _type_change(was, now, attribute.number)
+            message = f'The column "{attribute.name}" of {name} {change}'
+            yield Finding("columns_changed", message, (READ, SWEEP) if moves_keys else (READ,))
 
 
-def _partition_findings(
-    was: Seen, now: Seen, table: Table, on_loss: tuple[Job, ...], *, keyed: bool
-) -> Iterator[Finding]:
-    for oid, leaf in was.partitions.items():
-        if oid not in now.partitions or now.partitions[oid].attachment != leaf.attachment:
-            yield Finding("partition_detached", f"{leaf.name} was detached from {now.name}, or dropped", on_loss)
-    for oid in _with_new_storage(was.partitions, now.partitions):
-        # It may also have been unlogged for a while. Reading it costs nothing after a truncate.
-        jobs = (Job(partition=oid), *on_loss) if keyed else on_loss
-        yield Finding("partition_truncated", f"{now.partitions[oid].name} was truncated or rewritten", jobs)
+def _column_change(state: TopicState, was: Seen, now: Seen, attribute: Attribute, *, filled: bool) -> str | None:
+    """Why rows that are in the topic no longer read as the table's do, in this column."""
+    number = attribute.number
+    before, column = was.columns.get(number), now.columns[number]
+    if before and before.field != column.field:
+        if not column.field:
+            return "is now left out"
+        return "is now masked" if column.field.endswith(" masked") else "is now another field"
+    if not column.field:
+        return None
+    if change := _type_change(was, now, number):
+        return change
+    if not before and filled:
+        return "is new, and has a default"
+    if not before and number <= max([was.column_count, *was.columns]):
+        return "is no longer generated, and so is streamed"
+    if not before and field_name(column.field) in _fields_ever(was):
+        return "is new, and has a former one's name"
+    name = field_name(column.field)
+    for streamed_number, field in state.streamed_fields:
+        if (streamed_number == number) != (field == name):
+            return "was another field for a while"
+    return None
+
+
+def _type_change(was: Seen, now: Seen, number: int) -> str | None:
+    """A change in how stored values are written, which needs no rewrite of the table."""
+    before, column = was.columns.get(number), now.columns.get(number)
+    if not column:
+        return None
+    if before and before.type not in ("", column.type):
+        return "has a type that writes its values differently"
+    if before and any(column.labels.get(oid, label) != label for oid, label in before.labels.items()):
+        return "has an enum whose label was renamed"
+    if before and not before.type:  # an earlier release saw it, and did not look into its type
+        return None
+    parts = before.type_parts if before else {}
+    labels_were_edited = was.label_edits not in ("", now.label_edits)
+    for part, version in column.type_parts.items():
+        is_label = part.startswith(LABEL)
+        if part in parts and parts[part].removesuffix(ALTERED) != version.removesuffix(ALTERED):
+            return "has an enum whose label was renamed" if is_label else "has a composite type that was altered"
+        if part not in parts and is_label and labels_were_edited:
+            return "has an enum whose new label may have been renamed"
+        if part not in parts and version.endswith(ALTERED):
+            return "has a composite type that may have been altered"
+    return None
+
+
+def _partition_findings(was: Seen, now: Seen, table: Table, *, keyed: bool) -> Iterator[Finding]:
+    lost = [was.partitions[oid] for oid in _lost(was, now)]
+    for names in _in_words(lost):
+        yield Finding("partition_detached", f"{names} was detached from {now.name}, or dropped", truncated=True)
+
+    # It may also have been unlogged for a while. A keyless table's sweep finds out whether rows are missing.
+    rewritten = _with_new_storage(was, now)
+    jobs = tuple(Job(partition=oid, sweep=not keyed) for oid in rewritten)
+    for names in _in_words([now.partitions[oid] for oid in rewritten]):
+        yield Finding("partition_truncated", f"{names} was truncated or rewritten", jobs, truncated=True)
+
+    attached = []
     for part in table.partitions:
-        known = was.partitions.get(part.oid)
-        all_streamed = known is None and part.born_attached and part.listed.ancestors[0] == table.oid
-        if not all_streamed and (known is None or known.attachment != part.attachment):
-            yield Finding("partition_attached", f"{part.name} was attached to {now.name}", (Job(partition=part.oid),))
+        known, seen = was.partitions.get(part.oid), now.partitions[part.oid]
+        if known.attachment != part.attachment if known else not part.is_as_created:
+            attached.append(part.oid)
+        elif known and known.key_indexes and not set(known.key_indexes) & set(seen.key_indexes or known.key_indexes):
+            message = f"The key of {part.name} was dropped for a while"
+            yield Finding("partition_identity", message, (Job(partition=part.oid),))
+    was_streamed = any(oid in was.partitions for oid in attached)
+    jobs = tuple(Job(partition=oid) for oid in attached)
+    for names in _in_words([now.partitions[oid] for oid in attached]):
+        yield Finding("partition_attached", f"{names} was attached to {now.name}", jobs, truncated=was_streamed)
 
 
-def _with_new_storage(was: Mapping[int, SeenPartition], now: Mapping[int, SeenPartition]) -> list[int]:
-    return [oid for oid, leaf in now.items() if oid in was and was[oid].storage != leaf.storage]
+def _lost(was: Seen, now: Seen) -> list[int]:
+    """The partitions that are gone, or were away for a while."""
+    return [
+        oid
+        for oid, leaf in was.partitions.items()
+        if oid not in now.partitions or leaf.attachment not in ("", now.partitions[oid].attachment)
+    ]
+
+
+def _with_new_storage(was: Seen, now: Seen) -> list[int]:
+    known = was.partitions
+    return [oid for oid, leaf in now.partitions.items() if oid in known and known[oid].storage != leaf.storage]
+
+
+def _in_words(partitions: list[SeenPartition]) -> list[str]:
+    if len(partitions) <= PARTITIONS_NAMED_MAX:
+        return [str(partition.name) for partition in partitions]
+    return [f"Each of {len(partitions):,} partitions, such as {partitions[0].name},"]

@@ -10,7 +10,7 @@ from typing import Any
 
 from connector.avro.plan import Field, Layout
 from connector.avro.schema import Treatment
-from connector.errors import Fatal
+from connector.errors import Undeliverable
 from connector.model import Shape
 from connector.state import FieldType, TopicState
 
@@ -27,33 +27,37 @@ def next_types(
         changed = was and _meaning(json.loads(was.avro)) != _meaning(json.loads(field.avro))
         if was and changed and accepted not in (_plain(type_.declared), type_.base):
             column = json.dumps(field.column)
-            raise Fatal(
+            raise Undeliverable(
                 f"{_change(shape, field, was)}. A consumer with the old schema would misread its values.",
                 f"once consumers are ready, set `columns: {{{column}: {{accept_type: {json.dumps(type_.declared)}}}}}` "
                 f"in the table's entry. Or {_ways_out(field)}",
+                state.topic,
             )
         types[field.name] = FieldType(declared=type_.declared, avro=field.avro)
     return types
 
 
-def refused(state: TopicState, shape: Shape, layout: Layout, reason: str) -> Fatal:
+def refused(state: TopicState, shape: Shape, layout: Layout) -> Undeliverable:
     """Explains the registry's refusal by the column that caused it."""
+    problem = f"The registry finds the schema of {shape.name} incompatible with {state.topic}-value."
+    fix = _NEW_TOPIC
     for field in layout.fields:
         if (was := state.types.get(field.name)) and was.avro != field.avro:
-            return Fatal(
-                f"{_change(shape, field, was)}, and the registry finds that incompatible with {state.topic}-value.",
-                _ways_out(field),
+            problem = (
+                f"{_change(shape, field, was)}, and the registry finds that incompatible with {state.topic}-value."
             )
-    return Fatal(
-        f"The registry finds the schema of {shape.name} incompatible with {state.topic}-value: {reason}", _NEW_TOPIC
-    )
+            fix = _ways_out(field)
+            break
+    return Undeliverable(problem, fix, state.topic, schema=layout.schema)
 
 
-def born_outdated(state: TopicState, layout: Layout, present: Layout) -> bool:
-    """Whether a field would begin its life with a type that its column no longer has."""
+def is_outdated(state: TopicState, layout: Layout, present: Layout) -> bool:
+    """Whether a field would get a type that it has not had, and that its column no longer has."""
     now = {field.name: field.avro for field in present.fields}
+    had = {name: type_.avro for name, type_ in state.types.items()}
     return any(
-        field.name not in state.types and now.get(field.name, field.avro) != field.avro for field in layout.fields
+        field.avro not in (now.get(field.name), had.get(field.name)) and (field.name in now or field.name in had)
+        for field in layout.fields
     )
 
 

@@ -1,11 +1,12 @@
 """Whether a table can be published without harm to the application, and without a quiet loss."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from connector.errors import Fatal, Harmful, nearest, raise_all
-from connector.model import Identity, Table, TableName, sql_name
+from connector.core.partition_keys import no_key_across_partitions
+from connector.errors import Fatal, Harmful, Unlogged, nearest, raise_all
+from connector.model import Identity, Table, TableName, UniqueIndex, sql_name
 
-_OR_LEAVE_OUT = "Or leave the table out, with `exclude_tables` if a pattern matches it."
+_OR_LEAVE_OUT = "Or leave the table out, with `exclude_tables` if it is captured by a pattern or by inheritance."
 
 
 def check_publishable(table: Table, captured: Mapping[int, TableName]) -> None:
@@ -15,7 +16,9 @@ def check_publishable(table: Table, captured: Mapping[int, TableName]) -> None:
                 f"{table.name} is a partition of {captured[ancestor]}, whose topic gets its changes.",
                 "capture only one of the two.",
             )
-    for part in (table, *table.partitions):
+    # Where no partition has an identity, the root's key is the one fix for them all.
+    leaves_first = any(leaf.identity_columns for leaf in table.partitions)
+    for part in (*table.partitions, table) if leaves_first else (table, *table.partitions):
         _check_part(part, table)
         virtual = [a.name for a in part.attributes if a.generated == "v" and a.name in part.identity_columns]
         if virtual:
@@ -24,6 +27,20 @@ def check_publishable(table: Table, captured: Mapping[int, TableName]) -> None:
                 "it would make the application's updates and deletes fail.",
                 f"use a primary key and ALTER TABLE {part.name} REPLICA IDENTITY DEFAULT; {_OR_LEAVE_OUT}",
             )
+
+
+def check_filter(table: Table, filter_columns: Collection[str]) -> None:
+    """PostgreSQL lets the identity shrink under a published row filter, and then refuses updates and deletes."""
+    if outside := sorted(set(filter_columns) - table.identity_columns):
+        raise outside_identity(table, f'"{outside[0]}"')
+
+
+def outside_identity(table: Table, column: str) -> Harmful:
+    return Harmful(
+        f"The `where` of {table.name} uses {column}, which is outside the replica identity. Publishing that would "
+        "make the application's updates and deletes fail.",
+        f"use only the identity's columns, or ALTER TABLE {table.name} REPLICA IDENTITY FULL;",
+    )
 
 
 def weak_partition(table: Table, key: Sequence[str], *, filtered: bool) -> Fatal | None:
@@ -67,16 +84,24 @@ def _check_part(part: Table, root: Table) -> None:
     if not part.listed.is_table:
         raise Fatal(f"{name} is a foreign table, so its changes are not in WAL.", f"detach it. {_OR_LEAVE_OUT}")
     if not part.listed.logged:
-        raise Fatal(
+        raise (Unlogged if part is root else Fatal)(
             f"{name} is unlogged, so its changes are not in WAL.",
             f"ALTER TABLE {part.name} SET LOGGED; {_OR_LEAVE_OUT}",
         )
+    writes_would_work = bool(part.partitions) and all(leaf.identity_columns for leaf in part.partitions)
+    if not part.identity_columns and writes_would_work:
+        raise no_key_across_partitions(part, _identity_fix(part) if _usable_index(part) else None)
     if not part.identity_columns:
         raise Harmful(
             f"{name} has no replica identity{_why_no_identity(part)}. Publishing it would make the "
             "application's updates and deletes fail.",
             f"{_identity_fix(part)} {_OR_LEAVE_OUT}",
         )
+
+
+def _usable_index(table: Table) -> UniqueIndex | None:
+    not_null = {attribute.name for attribute in table.attributes if attribute.not_null}
+    return next((index for index in table.indexes if index.immediate and not_null.issuperset(index.columns)), None)
 
 
 def _why_no_identity(table: Table) -> str:
@@ -89,8 +114,6 @@ def _why_no_identity(table: Table) -> str:
 
 def _identity_fix(table: Table) -> str:
     alter = f"ALTER TABLE {table.name} REPLICA IDENTITY"
-    not_null = {attribute.name for attribute in table.attributes if attribute.not_null}
-    for index in table.indexes:
-        if index.immediate and not_null.issuperset(index.columns):
-            return f"{alter} DEFAULT;" if index.primary else f"{alter} USING INDEX {sql_name(index.name)};"
+    if index := _usable_index(table):
+        return f"{alter} DEFAULT;" if index.primary else f"{alter} USING INDEX {sql_name(index.name)};"
     return f"give it a primary key that is not deferrable, or capture it without a key: {alter} FULL;"

@@ -1,11 +1,21 @@
 """Makes one status out of what the pipeline and PostgreSQL say, with lag and the time left for the slot."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from connector.model import JobProgress
-from connector.status import Counts, Failover, JobStatus, PreparedTransaction, SlotStatus, State, Status
+from connector.status import (
+    Counts,
+    Failover,
+    JobStatus,
+    PreparedTransaction,
+    SlotStatus,
+    State,
+    Status,
+    Stop,
+    TableProblem,
+)
 
 STUCK_AFTER_S = 10.0
 IDLE_AFTER_S = 4.0
@@ -13,6 +23,9 @@ TREND_S = 300.0
 OLD_PREPARED_S = 300.0
 SAMPLES_MAX = 20_000
 JOBS_MAX = 50
+
+# The most urgent first, since the status has room for only so many.
+_KINDS = ("blocks_writes", "suspended", "incomplete", "skipped", "waiting", "dropped", "withheld")
 
 
 class Probe(NamedTuple):
@@ -36,6 +49,7 @@ class Pulse(NamedTuple):
     spooled_bytes: int
     records: int
     commits: int
+    waits_for: str | None = None  # to complete the change in hand
 
 
 class Phase(NamedTuple):
@@ -55,6 +69,8 @@ class Condition(NamedTuple):
     warnings: Sequence[str]
     restarts: int
     dead_letters: int
+    tables: Sequence[TableProblem] = ()
+    stop: Stop | None = None
 
 
 class Decline:
@@ -106,6 +122,14 @@ class Health:
             if seconds_left is None and not live and slot.headroom_bytes is not None and lag_bytes and lag_s:
                 seconds_left = round(max(0, slot.headroom_bytes) * lag_s / lag_bytes)  # by the backlog's own pace
             slot = slot.model_copy(update={"seconds_left": seconds_left})
+        waiting = (
+            TableProblem(table=job.table, kind="waiting", message=f"The {job.words} waits for {job.obstacle}")
+            for job in jobs
+            if job.obstacle
+        )
+        problems = sorted((*condition.tables, *waiting), key=lambda problem: _KINDS.index(problem.kind))
+        # A job's wait is usually brief, and a withheld column is as it should be.
+        lasting = [each.message for each in problems[:JOBS_MAX] if each in condition.tables and each.kind != "withheld"]
         return Status(
             name=self._name,
             instance=self._instance,
@@ -123,15 +147,18 @@ class Health:
             failover=probe.failover if probe else None,
             jobs=tuple(map(_job, jobs[:JOBS_MAX])),
             counts=counts,
-            warnings=(*slot_warnings(probe), *condition.warnings[:JOBS_MAX]),
+            warnings=(*slot_warnings(probe), *lasting, *condition.warnings[:JOBS_MAX]),
+            tables=tuple(problems[:JOBS_MAX]),
+            table_problem_counts=dict(Counter(problem.kind for problem in problems)),
+            stop=condition.stop,
         )
 
     def _running(self, now: float, pulse: Pulse, probe: Probe | None) -> tuple[State, str | None]:
         if pulse.kafka_wait_s >= STUCK_AFTER_S:
             return "stuck", f"Kafka has not acknowledged a transaction for {pulse.kafka_wait_s:.0f} s"
         if pulse.standstill_s >= STUCK_AFTER_S:
-            causes = "a table, a synchronous standby or the registry"
-            return "stuck", f"The stream has waited {pulse.standstill_s:.0f} s for {causes}"
+            cause = pulse.waits_for or "an answer from the schema registry or from PostgreSQL"
+            return "stuck", f"The stream has waited {pulse.standstill_s:.0f} s for {cause}"
         if probe and probe.waits_for_standby and now - self._advanced_at >= STUCK_AFTER_S:
             return "stuck", "PostgreSQL waits for a standby that synchronized_standby_slots names"
         return "streaming" if now - self._flowed_at < IDLE_AFTER_S else "idle", None

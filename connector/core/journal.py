@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 _ALARMING = (
     *("table_skipped", "table_dropped", "table_suspended", "table_swapped", "partition_identity"),
     *("publication_changed", "topic_recreated", "backfill_failed", "backfill_needed", "rows_set_aside", "repair"),
-    *("overlap", "records_foreign"),
+    *("overlap", "records_foreign", "topic_purged", "schema_lost", "sweep_skipped"),
 )
 
 

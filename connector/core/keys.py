@@ -44,7 +44,7 @@ def check_key(table: Table, key: Sequence[KeyColumn]) -> None:
         column = f'The key column "{attribute.name}" of {table.name}'
         if not attribute.streamed:
             raise Fatal(f"{column} is generated, and this server does not send it.", "choose another `key`.")
-        if not attribute.not_null:
+        if not (attribute.not_null or any(i.primary and attribute.name in i.columns for i in table.indexes)):
             raise Fatal(f"{column} may be null.", f"{alter} ALTER {sql_name(attribute.name)} SET NOT NULL;")
         if attribute.name not in table.identity_columns:
             raise Fatal(
@@ -64,7 +64,8 @@ def check_shown(table: TableName, key: Sequence[KeyColumn], treatments: Mapping[
     for column in key:
         if treatments.get(column.name, Treatment()).hides:
             raise Fatal(
-                f'The key column "{column.name}" of {table} is masked or excluded, but every key would show it.',
+                f'The key column "{column.name}" of {table} is masked or excluded, or could show a column that is. '
+                "Every key would show it.",
                 "choose another `key`, or `key: []` under REPLICA IDENTITY FULL.",
             )
 

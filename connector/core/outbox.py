@@ -106,6 +106,11 @@ class Outbox:
         elif advanced and now - self.checkpointed_at >= IDLE_CHECKPOINT_INTERVAL_S:
             self.commit(now)
 
+    def end_open_transaction(self, now: float) -> None:
+        """While the last counted change waits. Consumers of every topic would wait as long as Kafka's stays open."""
+        if self._ahead_count:
+            self._end(len(self.records), self._bytes, self._progress.cut_before_last, now)
+
     def _cut(self, now: float) -> None:
         self._end(len(self.records), self._bytes, self._progress.cut, now)
 

@@ -48,6 +48,7 @@ class Progress:
         self.counts: dict[str, int] | None = None  # of its events, while transaction events keep them
         self._repeated = self._skipping = False
         self._commit_lsn = self._commit_us = self._lsn = self._ordinal = self._message_lsn = 0
+        self._before_last = 0, 0  # the LSN and ordinal of the change before the last one
 
     @property
     def slot_lsn(self) -> int:
@@ -67,10 +68,14 @@ class Progress:
             return False
         return not self._repeated
 
+    def retime(self, commit_us: int) -> None:
+        self._commit_us = commit_us
+
     def change(self, lsn: int) -> int:
         """Counts a change, and returns its ordinal or ALREADY_DELIVERED."""
         if lsn < self._lsn or not self.in_transaction:
             raise MalformedMessage(f"the change at {Lsn(lsn)} is out of order")
+        self._before_last = self._lsn, self._ordinal
         self._ordinal = ordinal = self._ordinal + 1 if lsn == self._lsn else 0
         self._lsn = lsn
         if self._skipping:
@@ -175,6 +180,14 @@ class Progress:
             self.confirm_lsn = self._commit_lsn
             self._cut_details = Cut(message_lsn=self._message_lsn, counts=self.counts)
         return self.whole_transactions()
+
+    def cut_before_last(self) -> Checkpoint:
+        """As `cut`, without the last change, which is counted and has no records yet."""
+        last = self._lsn, self._ordinal
+        self._lsn, self._ordinal = self._before_last
+        checkpoint = self.cut()
+        self._lsn, self._ordinal = last
+        return checkpoint
 
     def _may_repeat(self, commit_lsn: int) -> bool:
         return self._start.slot_lsn <= commit_lsn < self._start.confirm_lsn

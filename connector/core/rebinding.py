@@ -7,9 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from connector.avro.frame import schema_id_of
 from connector.avro.murmur import partition_of
+from connector.core import hiding
 from connector.errors import Fatal
 from connector.model import Batch, Listed, Table
-from connector.state import Job, Seen, TopicState
+from connector.state import Job, Seen, TopicState, Withheld
 
 
 def oids_by_name(states: Iterable[TopicState], listing: Sequence[Listed]) -> dict[str, int]:
@@ -20,7 +21,7 @@ def oids_by_name(states: Iterable[TopicState], listing: Sequence[Listed]) -> dic
 
 
 def rebound(state: TopicState, table: Table | None, present_lsn: int, *, same_cluster: bool) -> TopicState:
-    state = state.model_copy(update={"since_lsn": min(state.since_lsn, present_lsn)})
+    state = _without_times(state, present_lsn)
     if not same_cluster:
         jobs = tuple(_from_the_start(job) for job in state.jobs)
         state = state.model_copy(update={"own_types": {}, "jobs": jobs, "oid": state.oid if table else 0})
@@ -34,12 +35,21 @@ def rebound(state: TopicState, table: Table | None, present_lsn: int, *, same_cl
     if key:
         columns = tuple(column.model_copy(update={"number": moved.get(column.number, 0)}) for column in key.columns)
         key = key.model_copy(update={"columns": columns})
+    last = state.column_history[-1]
+    hidden = last.withheld | {
+        number: Withheld(why="suspect", hidden=(name,), name=last.columns[number].name)
+        for name, number in state.numbers.items()
+        if number in last.columns and last.columns[number].name in state.seen.hidden
+    }
+    key_names = [column.name for column in state.key.columns] if state.key else []
     seen_columns = {moved[number]: column for number, column in state.seen.columns.items() if number in moved}
     return state.model_copy(
         update={
             "oid": table.oid,
             "key": key,
             "numbers": {name: moved[number] for name, number in state.numbers.items() if number in moved},
+            "withheld": hiding.in_copy(table, last, hidden, key_names),
+            "earlier_columns": (),
             "seen": state.seen.model_copy(update={"columns": seen_columns}),
             "jobs": tuple(_from_the_start(job) for job in state.jobs),
         }
@@ -56,7 +66,7 @@ def vouched_for(was: Seen | None, now: Seen) -> Seen:
         if number in was.columns
     }
     filter_ = {} if was.where == now.where else {"where": was.where, "membership": ""}
-    return now.model_copy(update={"columns": columns, **filter_})
+    return now.model_copy(update={"columns": columns, "column_count": max(columns, default=0), **filter_})
 
 
 def adopted(state: TopicState, ends: Sequence[Batch]) -> TopicState:
@@ -77,6 +87,18 @@ def adopted(state: TopicState, ends: Sequence[Batch]) -> TopicState:
 
 def highest_serial(states: Mapping[str, TopicState]) -> int:
     return max((job.serial for state in states.values() for job in state.jobs), default=0)
+
+
+def _without_times(state: TopicState, present_lsn: int) -> TopicState:
+    """The LSNs that it has may be of another history."""
+    seen = state.seen
+    if seen:
+        partitions = {oid: each.model_copy(update={"since_lsn": 0}) for oid, each in seen.partitions.items()}
+        seen = seen.model_copy(update={"columns_lsn": None, "partitions": partitions})
+    earlier = tuple(each.model_copy(update={"lsn": None}) for each in state.earlier_columns)
+    return state.model_copy(
+        update={"since_lsn": min(state.since_lsn, present_lsn), "seen": seen, "earlier_columns": earlier}
+    )
 
 
 def _from_the_start(job: Job) -> Job:

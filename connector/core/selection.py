@@ -1,12 +1,12 @@
 """Matches the config against the database's tables: which table feeds which topic.
 
 A table is followed by OID and keeps its topic through a rename, unless another table takes its
-configured name. Then the name wins.
+configured name. Then the name wins. A table that inherits from a captured one is captured too.
 """
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from connector.config import Settings, TableSettings
 from connector.config.patterns import pattern
@@ -23,16 +23,43 @@ _KINDS = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
 class Choice:
     name: TableName  # as configured
     topic: str
-    entry: TableSettings
+    entry: TableSettings  # with what it inherits
     listed: Listed | None  # None once the table is dropped: WAL may still hold its last changes
+    is_descendant: bool = False  # no entry matches it, and it is captured with a table that it inherits from
+    inherits: tuple[TableName, ...] = ()  # the tables whose hidden columns it has too
 
     @property
-    def by_pattern(self) -> bool:
-        return self.entry.pattern.name is None
+    def is_named(self) -> bool:
+        return self.entry.pattern.name is not None and not self.is_descendant
 
 
 def choose(settings: Settings, listing: Sequence[Listed], states: Iterable[TopicState]) -> list[Choice]:
-    entries = _Entries(settings)
+    """Each table comes after those that it inherits from."""
+    entries, states = _Entries(settings), list(states)
+    choices = _matched(settings, entries, listing, states)
+    if settings.include_descendants:
+        choices = _with_descendants(settings, entries, choices, listing, states)
+    if len(choices) > TABLES_MAX:
+        raise BadSetting(
+            ("tables",),
+            f"matches {len(choices):,} tables, and one connector takes up to {TABLES_MAX:,}.",
+            "narrow the patterns, or share the tables out among several connectors.",
+        )
+    by_topic = {state.topic: state for state in states}
+    hiding = {state.oid: state for state in states if state.seen and state.seen.hidden}
+    finished: dict[TableName, Choice] = {}
+    result = []
+    for choice in choices:
+        further = (name for above in choice.inherits if above in finished for name in finished[above].inherits)
+        heir = replace(choice, inherits=(*choice.inherits, *further))
+        finished[choice.name] = _with_hidden_columns(entries, heir, by_topic.get(choice.topic), hiding)
+        result.append(finished[choice.name])
+    return result
+
+
+def _matched(
+    settings: Settings, entries: "_Entries", listing: Sequence[Listed], states: Sequence[TopicState]
+) -> list[Choice]:
     by_name = {listed.name: listed for listed in listing if entries.admits(listed)}
     by_oid = {listed.oid: listed for listed in listing}
     known = [state for state in states if state.captured]
@@ -59,13 +86,89 @@ def choose(settings: Settings, listing: Sequence[Listed], states: Iterable[Topic
     for name, listed in by_name.items():
         if listed.oid not in taken and (entry := entries.get(name)):
             choices[name] = Choice(name, entry.topic or default_topic(settings.topic_prefix, name), entry, listed)
-    if len(choices) > TABLES_MAX:
-        raise BadSetting(
-            ("tables",),
-            f"matches {len(choices):,} tables, and one connector takes up to {TABLES_MAX:,}.",
-            "narrow the patterns, or share the tables out among several connectors.",
-        )
     return list(choices.values())
+
+
+def _with_descendants(
+    settings: Settings,
+    entries: "_Entries",
+    matched: list[Choice],
+    listing: Sequence[Listed],
+    states: Sequence[TopicState],
+) -> list[Choice]:
+    by_oid = {choice.listed.oid: choice for choice in matched if choice.listed}
+    ancestors = _ancestors(listing)
+    heirs = {
+        listed.oid: (listed, above)
+        for listed in sorted(listing, key=lambda listed: len(ancestors.get(listed.oid, ())))
+        if (above := [by_oid[oid] for oid in ancestors.get(listed.oid, ()) if oid in by_oid])
+        and not entries.excludes(listed.name)
+    }
+    choices = [choice for choice in matched if not (choice.listed and choice.listed.oid in heirs)]
+
+    # As for any table, the name wins, and otherwise a topic follows its table through a rename.
+    matched_topics = {choice.topic for choice in matched}
+    known = [s for s in states if s.captured and s.inherits and s.topic not in matched_topics]
+    names = {listed.name for oid, (listed, _) in heirs.items() if oid not in by_oid}
+    known_by_name = {state.table: state for state in known}
+    known_by_oid = {state.oid: state for state in known if state.table not in names}
+    for oid, (listed, above) in heirs.items():
+        state = known_by_name.get(listed.name) or known_by_oid.get(oid)
+        choice = by_oid.get(oid) or _descendant(settings, listed, state, above[0].entry)
+        filters = dict.fromkeys(each.entry.where for each in (choice, *above) if each.entry.where)
+        if filters and not choice.is_named:
+            where = next(iter(filters)) if len(filters) == 1 else " AND ".join(f"({text}\n)" for text in filters)
+            choice = replace(choice, entry=choice.entry.model_copy(update={"where": where}))
+        choices.append(replace(choice, inherits=tuple(each.name for each in above)))
+
+    topics, oids = {choice.topic for choice in choices}, {listed.oid for listed in listing}
+    for state in known:
+        entry = next(filter(None, map(entries.get, state.inherits)), None)
+        if entry and state.topic not in topics and state.oid not in oids and not entries.excludes(state.table):
+            choices.append(_descendant(settings, None, state, entry))
+    return choices
+
+
+def _descendant(settings: Settings, listed: Listed | None, state: TopicState | None, above: TableSettings) -> Choice:
+    name = state.table if state else listed.name if listed else None
+    assert name
+    topic = state.topic if state and not state.topic_chosen else default_topic(settings.topic_prefix, name)
+    # Indexes are not inherited, so neither is the key.
+    return Choice(name, topic, above.model_copy(update={"topic": None, "key": None}), listed, is_descendant=True)
+
+
+def _ancestors(listing: Sequence[Listed]) -> dict[int, list[int]]:
+    """By INHERITS, the nearest first."""
+    parents = {listed.oid: listed.parents for listed in listing if listed.parents}
+    found = {}
+    for oid in parents:
+        above = list(parents[oid])
+        for each in above:  # it grows
+            above += [parent for parent in parents.get(each, ()) if parent not in above]
+        found[oid] = above
+    return found
+
+
+def _with_hidden_columns(
+    entries: "_Entries", choice: Choice, state: TopicState | None, hiding: Mapping[int, TopicState]
+) -> Choice:
+    """A table keeps its values through NO INHERIT, and when it takes another captured table's name."""
+    inherits = [*choice.inherits, *(state.inherits if state else ())]
+    if choice.listed and (former := hiding.get(choice.listed.oid)) and (choice.is_named or state):
+        inherits += [former.table, *former.inherits]
+    inherits = [name for name in dict.fromkeys(inherits) if name != choice.name]
+    entry = choice.entry
+    for other in filter(None, map(entries.get, inherits)):
+        own = {name for name, column in entry.columns.items() if column.mask or column.publish} | {*entry.exclude}
+        excluded = [name for name in other.exclude if name not in own]
+        masked = {
+            name: entry.columns.get(name, column).model_copy(update={"mask": column.mask, "as_": None})
+            for name, column in other.columns.items()
+            if column.mask and name not in own
+        }
+        columns = {name: column for name, column in entry.columns.items() if name not in excluded}
+        entry = entry.model_copy(update={"exclude": [*entry.exclude, *excluded], "columns": columns | masked})
+    return replace(choice, entry=entry, inherits=tuple(inherits)) if inherits else choice
 
 
 def default_topic(prefix: str, name: TableName) -> str:

@@ -1,5 +1,6 @@
 """What all Kafka clients share: their properties, and errors sorted into Transient and Fatal."""
 
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,8 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 
 from connector.config import Settings
 from connector.errors import BadSetting, Fatal, Transient
+
+log = logging.getLogger(__name__)
 
 REQUEST_DEADLINE_S = 15.0
 
@@ -44,7 +47,8 @@ class Clients:
     def properties(self, defaults: dict[str, Any], fixed: dict[str, Any]) -> dict[str, Any]:
         return {
             "client.id": f"walferry-{self.settings.name}",
-            "log_level": 7 if "debug" in self.settings.kafka.client else 0,
+            # librdkafka would write to standard error in a format of its own. With `debug`, that is what is wanted.
+            **({"log_level": 7} if "debug" in self.settings.kafka.client else {"log_level": 0, "logger": log}),
             "reconnect.backoff.ms": 20,
             "reconnect.backoff.max.ms": 1000,
             "socket.nagle.disable": True,

@@ -2,15 +2,16 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from confluent_kafka import IsolationLevel, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AclOperation, AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType
 
 from connector.errors import Fatal, Transient, collecting, raise_all
 from connector.kafka.client import ACL_FIX, REQUEST_DEADLINE_S, Clients
-from connector.model import TopicKind, WantedTopic
+from connector.model import TopicKind, TopicLog, WantedTopic
 
 log = logging.getLogger(__name__)
 
@@ -127,14 +128,26 @@ class Topics:
         spans = self.offsets([(name, number) for name in names for number in range(counts.get(name, 0))], settled=True)
         return set(names) - {name for (name, _), span in spans.items() if span.stop}
 
-    def ids(self, names: Collection[str]) -> dict[str, str]:
-        """Without those that a broker does not know yet."""
-        answers = (
-            self._admin.describe_topics(TopicCollection(list(names)), request_timeout=REQUEST_DEADLINE_S)
-            if names
-            else {}
-        )
-        return {name: str(answer.result().topic_id) for name, answer in answers.items() if not answer.exception()}
+    def logs(self, names: Collection[str]) -> dict[str, TopicLog]:
+        """Without the topics that are not there."""
+        asked = TopicCollection(list(names))
+        answers = self._admin.describe_topics(asked, request_timeout=REQUEST_DEADLINE_S) if names else {}
+        found = {}
+        for name, answer in answers.items():
+            error = answer.exception()
+            if not (isinstance(error, KafkaException) and error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART):
+                with self._clients.classified(f"describe the topic {name}"):
+                    found[name] = answer.result()
+        partitions = [(name, partition.id) for name, topic in found.items() for partition in topic.partitions]
+        starts, ends = Counter[str](), Counter[str]()
+        for (name, _), span in self.offsets(partitions, settled=True).items():
+            starts[name] += span.start
+            ends[name] += span.stop
+        return {name: TopicLog(str(topic.topic_id), starts[name], ends[name]) for name, topic in found.items()}
+
+    def only_compacted(self, names: Collection[str]) -> set[str]:
+        """Those whose records never expire."""
+        return {name for name, config in self._configs(names).items() if config["cleanup.policy"] == "compact"}
 
     def smallest_batch_limit(self, names: Collection[str]) -> int | None:
         return min((int(config["max.message.bytes"]) for config in self._configs(names).values()), default=None)

@@ -4,16 +4,26 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from connector.model import Attribute, ColumnType, Identity, Listed, Table, TableName, UniqueIndex
+from connector.core.partition_keys import with_partitions_key
+from connector.model import (
+    Attribute,
+    ColumnType,
+    Identity,
+    Listed,
+    Table,
+    TableName,
+    UniqueIndex,
+)
 from connector.pgoutput import Type
 from connector.postgres.connect import Connection
-
-_FIRST_OWN_OID = 16384  # lower ones are built in
+from connector.postgres.type_parts import FIRST_OWN_OID, with_type_parts
 
 _LISTED = """
     c.oid, n.nspname, c.relname, c.relkind, c.relpersistence = 'p',
     CASE WHEN c.relispartition
-         THEN ARRAY(SELECT relid::oid FROM pg_partition_ancestors(c.oid) WHERE relid <> c.oid) END
+         THEN ARRAY(SELECT relid::oid FROM pg_partition_ancestors(c.oid) WHERE relid <> c.oid) END,
+    CASE WHEN NOT c.relispartition
+         THEN ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid ORDER BY inhseqno) END
 """
 
 _LISTING = f"""
@@ -21,6 +31,23 @@ _LISTING = f"""
     WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.relpersistence <> 't'
       AND n.nspname NOT IN ('pg_catalog', 'information_schema')
     ORDER BY 2, 3
+"""
+
+# A partition can compute a column in its own way. pg_partition_tree would find them too, but it takes locks.
+_SOURCES = r"""
+    WITH RECURSIVE tree (oid) AS (SELECT c.oid UNION SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = tree.oid
+                                  WHERE c.relkind = 'p')
+    SELECT json_agg(DISTINCT source.attname) FROM tree
+    JOIN pg_attribute made ON made.attrelid = tree.oid AND made.attname = a.attname AND made.attgenerated <> ''
+    JOIN pg_attrdef ON adrelid = tree.oid AND adnum = made.attnum
+    CROSS JOIN regexp_matches(adbin::text, ':varattno (\d+)', 'g') used
+    JOIN pg_attribute source ON source.attrelid = tree.oid AND source.attnum = used[1]::int2
+"""
+
+# Before PostgreSQL 16, a partition can compute a column that is plain in its root.
+_GENERATED_NAMES = """
+    SELECT made.attname FROM pg_attrdef JOIN pg_attribute made ON made.attrelid = adrelid AND made.attnum = adnum
+    WHERE made.attgenerated <> '' AND current_setting('server_version_num')::int < 160000
 """
 
 # One statement, so that it sees one state of the catalog. It takes no lock on any table.
@@ -44,16 +71,29 @@ _TABLES = f"""
         (SELECT json_agg(json_build_array(attnum, attname, atttypid::int8, atttypmod, attnotnull, attgenerated,
                     a.xmin::text, atthasmissing,
                     (SELECT json_agg(json_build_array(e.oid::int8, enumlabel) ORDER BY enumsortorder) FROM pg_enum e
-                     WHERE atttypid >= {_FIRST_OWN_OID} AND enumtypid IN (atttypid, typelem, typbasetype)),
+                     WHERE atttypid >= {FIRST_OWN_OID} AND enumtypid IN (atttypid, typelem, typbasetype)),
                     (SELECT pg_get_expr(adbin, 0) FROM pg_attrdef
-                     WHERE atthasdef AND attgenerated = '' AND adrelid = attrelid AND adnum = attnum))
+                     WHERE atthasdef AND attgenerated = '' AND adrelid = attrelid AND adnum = attnum),
+                    CASE WHEN attgenerated <> '' OR c.relkind = 'p' AND attname IN ({_GENERATED_NAMES})
+                         THEN ({_SOURCES}) END)
                 ORDER BY attnum)
          FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid
          WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
         (SELECT json_agg(json_build_array(ic.relname, (indkey::int2[])[0:indnkeyatts - 1], indisprimary,
-                                          indimmediate, indisreplident) ORDER BY indexrelid)
+                    indimmediate, indisreplident,
+                    coalesce((SELECT min(oid) FROM pg_constraint
+                              WHERE conrelid = c.oid AND conindid = indexrelid AND contype <> 'f'), indexrelid)::int8)
+                ORDER BY indexrelid)
          FROM pg_index JOIN pg_class ic ON ic.oid = indexrelid
-         WHERE indrelid = c.oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL)
+         WHERE indrelid = c.oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL),
+        (SELECT json_agg(json_build_array(attnum, xmin::text)) FROM pg_attribute
+         WHERE attrelid = c.oid AND attisdropped),
+        (SELECT partattrs::int2[] FROM pg_partitioned_table WHERE partrelid = c.oid),
+        pg_get_userbyid(c.relowner),
+        (SELECT min(xmin::text) FROM pg_depend
+         WHERE classid = 'pg_class'::regclass AND objid = c.oid AND refclassid = 'pg_namespace'::regclass),
+        (SELECT catalog_xmin::text::int8 FROM pg_replication_slots
+         WHERE database = current_database() AND catalog_xmin IS NOT NULL ORDER BY age(catalog_xmin) DESC LIMIT 1)
     FROM wanted JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace
     ORDER BY 2, 3
 """
@@ -67,8 +107,11 @@ _DIGEST = """
         UNION ALL SELECT oid, xmin FROM pg_enum
         UNION ALL SELECT oid, xmin FROM pg_publication
         UNION ALL SELECT oid, xmin FROM pg_publication_rel
+        UNION ALL SELECT roleid, xmin FROM pg_auth_members
+        UNION ALL SELECT oid, rolbypassrls::int::text::xid FROM pg_roles WHERE rolname = current_user
         UNION ALL SELECT attrelid, xmin FROM pg_attribute WHERE attrelid = ANY (%s::oid[]) AND attnum > 0
-        UNION ALL SELECT indexrelid, xmin FROM pg_index WHERE indrelid = ANY (%s::oid[])
+        UNION ALL SELECT indexrelid, i.xmin FROM pg_index i JOIN pg_class c ON c.oid = indrelid
+                  WHERE indisunique AND relkind IN ('r', 'p') AND relpersistence <> 't'
         {}
     ) AS each_row (id, version)
 """
@@ -104,17 +147,22 @@ class Catalog:
     def digest(self, oids: Collection[int]) -> object:
         """Cheap to ask, and different after any DDL that could matter to these tables or to a pattern."""
         schemas = "UNION ALL SELECT oid, xmin FROM pg_publication_namespace" if self._connection.version >= 15 else ""
-        return self._connection.rows(_DIGEST.format(schemas), list(oids), list(oids))
+        return self._connection.rows(_DIGEST.format(schemas), list(oids))
 
     def tables(self, oids: Collection[int], *, with_partitions: bool) -> dict[int, Table]:
-        """Those of the tables that still exist."""
+        """Those of the tables that still exist. Only `with_partitions` are the insides of their types read too."""
         rows = self._connection.rows(_TABLES, list(oids), with_partitions)
         found = {row[0]: self._table(row) for row in rows}
-        leaves: dict[int, list[Table]] = {}
+        below: dict[int, list[Table]] = {}
         for table in found.values():
-            for ancestor in table.listed.ancestors if table.listed.kind != "p" else ():
-                leaves.setdefault(ancestor, []).append(table)
-        return {oid: replace(found[oid], partitions=tuple(leaves.get(oid, ()))) for oid in oids if oid in found}
+            for ancestor in table.listed.ancestors:
+                below.setdefault(ancestor, []).append(table)
+        tables = {oid: found[oid] for oid in oids if oid in found}
+        if not with_partitions:
+            keyed_by_partitions = [oid for oid, t in tables.items() if t.partition_key and not t.identity_columns]
+            return tables | (self.tables(keyed_by_partitions, with_partitions=True) if keyed_by_partitions else {})
+        tables = {oid: with_partitions_key(table, below.get(oid, ())) for oid, table in tables.items()}
+        return with_type_parts(self._connection, tables)
 
     def is_altered_invisibly(self, oid: int, xid: int) -> bool:
         """Whether this streamed transaction has DDL on the table that the catalog does not show yet."""
@@ -126,7 +174,7 @@ class Catalog:
         """A type that has been dropped is `remembered`, or else known only by the name that the stream `announced`."""
         source = f"{oid}/{modifier}"
         if source not in self._types and (found := self._read_type(oid, modifier)):
-            self._types[source] = replace(found, source=source if oid >= _FIRST_OWN_OID else "")
+            self._types[source] = replace(found, source=source if oid >= FIRST_OWN_OID else "")
         return self._types.get(source) or remembered.get(source) or self._dropped_type(oid, announced)
 
     def _read_type(self, oid: int, modifier: int) -> ColumnType | None:
@@ -151,30 +199,39 @@ class Catalog:
         return ColumnType(str(TableName(*announced[1:])) if announced else f"type {oid}", "")
 
     def _table(self, row: tuple[Any, ...]) -> Table:
-        identity, attribute_rows, index_rows = row[-3:]
-        streamed = ("", "s") if self._connection.version >= 18 else ("",)
-        attributes = {
-            number: Attribute(
-                number,
-                name,
-                self.column_type(oid, modifier),
-                not_null,
-                made,
-                made in streamed,
-                version,
-                filled,
-                dict(labels or ()),
-                default,
-            )
-            for number, name, oid, modifier, not_null, made, version, filled, labels, default in attribute_rows or ()
-        }
+        identity, attribute_rows, index_rows, dropped, partition_key, owner, schema_version, slots_xmin = row[13:]
+        attributes = {attribute.number: attribute for attribute in map(self._attribute, attribute_rows or ())}
         indexes = tuple(
             UniqueIndex(name, tuple(attributes[number].name for number in numbers), *flags)
             for name, numbers, *flags in index_rows or ()
         )
-        return Table(_listed(row), Identity(identity), tuple(attributes.values()), indexes, *row[6:12])
+        table = Table(_listed(row), Identity(identity), tuple(attributes.values()), indexes, *row[7:13])
+        return replace(
+            table,
+            dropped=dict(dropped or ()),
+            partition_key=tuple(attributes[number].name if number else "" for number in partition_key or ()),
+            owner=owner,
+            schema_version=schema_version or "",
+            slots_xmin=slots_xmin,
+        )
+
+    def _attribute(self, row: list[Any]) -> Attribute:
+        number, name, type_oid, modifier, not_null, generated, version, filled, labels, default, sources = row
+        return Attribute(
+            number=number,
+            name=name,
+            type=self.column_type(type_oid, modifier),
+            not_null=not_null,
+            generated=generated,
+            streamed=generated == "" or (generated == "s" and self._connection.version >= 18),
+            version=version,
+            filled=filled,
+            labels=dict(labels or ()),
+            default=default,
+            sources=tuple(sources or ()),
+        )
 
 
 def _listed(row: tuple[Any, ...]) -> Listed:
-    oid, schema, table, kind, logged, ancestors = row[:6]
-    return Listed(oid, TableName(schema, table), kind, logged, tuple(ancestors or ()))
+    oid, schema, table, kind, logged, ancestors, parents = row[:7]
+    return Listed(oid, TableName(schema, table), kind, logged, tuple(ancestors or ()), tuple(parents or ()))

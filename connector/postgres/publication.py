@@ -1,35 +1,47 @@
 """The publication: kept equal to the captured tables, or only checked where someone else owns it.
 
 It is altered, and never dropped and made again, since a slot cannot decode a time without it.
+
+Each table is added or dropped in a transaction of its own. So we hold no lock while we wait for one, and can be in
+no deadlock with the application.
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from psycopg import sql
 
 from connector.config import Settings
-from connector.errors import BadCondition, Fatal, Transient
-from connector.model import Member, Table, sql_name
+from connector.core import fitness
+from connector.errors import BadCondition, Busy, Fatal, Transient
+from connector.model import Member, Table, Unpublished, sql_name
 from connector.postgres.conditions import check_condition
 from connector.postgres.connect import LOCKED_OR_RENAMED, Connection, classified, sqlstate_of
 
 log = logging.getLogger(__name__)
 
 # The stream waits meanwhile. Autovacuum gives way only to someone who has waited for a second.
-LOCK_TIMEOUT, PATIENT_LOCK_TIMEOUT = "200ms", "1500ms"
+LOCK_TIMEOUT_MS, PATIENT_LOCK_TIMEOUT_MS = 200, 1500
+LOCK_WAITS_MAX = 5  # for all tables together; further ones are only tried
+_NO_LONGER_LISTED, _LISTED_ALREADY = "42704", "42710"
 _MARK = "Managed by the Walferry connector "
 _PUBLISH = "publish = 'insert, update, delete, truncate'"
 _VIA_ROOT = "publish_via_partition_root = true"
 _GENERATED = "publish_generated_columns = stored"
 _ANOTHER = "choose another `postgres.publication`, or set `postgres.manage_publication: false`."
 
+_FILTER_COLUMNS = """
+    SELECT attname FROM pg_depend JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid
+    WHERE classid = 'pg_publication_rel'::regclass AND objid = r.oid AND refclassid = 'pg_class'::regclass
+"""
 # Rows as JSON, since later versions have more columns.
-_READ = """
+_READ = f"""
     SELECT to_jsonb(p), p.xmin::text, obj_description(p.oid, 'pg_publication'),
         (SELECT json_agg(json_build_array(prrelid::int8, prrelid::regclass::text, r.oid,
-                                          to_jsonb(r) ->> 'prqual' IS NOT NULL, to_jsonb(r) ->> 'prattrs' IS NULL))
+                                          to_jsonb(r) ->> 'prqual' IS NOT NULL, to_jsonb(r) ->> 'prattrs' IS NULL,
+                                          ARRAY({_FILTER_COLUMNS})))
          FROM pg_publication_rel r WHERE prpubid = p.oid)
     FROM pg_publication p WHERE pubname = %s
 """
@@ -37,14 +49,37 @@ _BY_SCHEMA = """
     SELECT c.oid, n.oid FROM pg_publication_namespace n LEFT JOIN pg_class c ON relnamespace = pnnspid
     WHERE pnpubid = %s::oid
 """
-_FILTER_COLUMNS = """
-    SELECT attname FROM pg_publication p JOIN pg_publication_rel r ON prpubid = p.oid
-    JOIN pg_depend ON classid = 'pg_publication_rel'::regclass AND objid = r.oid AND refclassid = 'pg_class'::regclass
-    JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid
+_COLUMNS_OF_FILTER = f"""
+    SELECT ARRAY({_FILTER_COLUMNS}) FROM pg_publication p JOIN pg_publication_rel r ON prpubid = p.oid
     WHERE pubname = %s AND prrelid = %s::oid
 """
-
-
+# The tables that PostgreSQL refuses updates and deletes on, in any partition, because they are in our publication.
+_BLOCKING_WRITES = f"""
+    WITH RECURSIVE part (root, oid, filter_columns) AS (
+        SELECT prrelid, prrelid, ARRAY({_FILTER_COLUMNS})
+        FROM pg_publication p JOIN pg_publication_rel r ON prpubid = p.oid
+        WHERE pubname = %s AND obj_description(p.oid, 'pg_publication') = %s
+        UNION ALL
+        SELECT root, inhrelid, filter_columns FROM part JOIN pg_inherits ON inhparent = part.oid
+        JOIN pg_class child ON child.oid = inhrelid AND child.relispartition
+    )
+    SELECT DISTINCT root, root::regclass::text FROM part JOIN pg_class c USING (oid)
+    LEFT JOIN pg_index ON indrelid = c.oid AND indisvalid AND indimmediate
+        AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END
+    WHERE relkind = 'r' AND CASE
+        WHEN relreplident = 'f' THEN EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v')
+        WHEN indexrelid IS NULL THEN true
+        WHEN filter_columns <> '{{}}' THEN NOT filter_columns <@ ARRAY(
+            SELECT attname FROM pg_attribute
+            WHERE attrelid = c.oid AND attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1]))
+        END
+"""
+_LOCK_HOLDER = """
+    SELECT coalesce('process ' || pid, 'a prepared transaction') FROM pg_locks
+    WHERE relation = %s::oid AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+      AND granted AND mode NOT IN ('AccessShareLock', 'RowShareLock', 'RowExclusiveLock')
+    ORDER BY pid LIMIT 1
+"""
 _MAY_MANAGE = """
     SELECT coalesce((SELECT pg_has_role(pubowner, 'USAGE') FROM pg_publication WHERE pubname = %s),
                     has_database_privilege(current_database(), 'CREATE'))
@@ -68,7 +103,7 @@ class _Found(NamedTuple):
         return bool(self.row.get("pubgencols", "s") == "s")
 
     def member(self, oid: int) -> Member | None:
-        return Member(self.version, False, True) if self.row["puballtables"] else self.members.get(oid)
+        return Member(self.version, False, True, listed=False) if self.row["puballtables"] else self.members.get(oid)
 
 
 class Publication:
@@ -84,9 +119,14 @@ class Publication:
         """Reads it anew, for the methods below. False if there is none."""
         self._found = None
         for row, version, comment, listed in self._connection.rows(_READ, self._name):
-            members = {oid: Member(f"{version}/{place}", *flags) for oid, _, place, *flags in listed or ()}
+            members = {
+                oid: Member(f"{version}/{place}", filtered, whole, filter_columns=frozenset(columns if whole else ()))
+                for oid, _, place, filtered, whole, columns in listed or ()
+            }
             by_schema = self._connection.rows(_BY_SCHEMA, row["oid"]) if self._connection.version >= 15 else []
-            members |= {oid: Member(f"{version}/{place}", False, True) for oid, place in by_schema}
+            members |= {
+                oid: Member(f"{version}/{place}", False, True, listed=False, by_schema=True) for oid, place in by_schema
+            }
             names = {oid: name for oid, name, *_ in listed or ()}
             self._found = _Found(row, version, comment, members, names, bool(by_schema))
         return self._found is not None
@@ -157,10 +197,16 @@ class Publication:
         identity_only = sql.SQL("(SELECT {} FROM {}) {}").format(identity, target, sql.Identifier(table.name.table))
         for source in (target, identity_only):
             try:
-                with classified(), self._connection.transaction():
+                with classified(), self._connection.transaction(force_rollback=True):  # which lets go of the lock
+                    self._connection.rows("SET LOCAL lock_timeout = %s", LOCK_TIMEOUT_MS)
                     check_condition(self._connection, source, where)
+            except Transient as error:
+                if sqlstate_of(error) not in LOCKED_OR_RENAMED:
+                    raise
             except BadCondition as error:
-                raise _wrong_where(table, error) if source is target else _outside_identity(table, "a column") from None
+                if source is target:
+                    raise _wrong_where(table, error) from None
+                raise fitness.outside_identity(table, "a column") from None
 
     def as_sql(self, tables: Sequence[tuple[Table, str | None]]) -> str:
         listed = ",\n    ".join(
@@ -177,21 +223,39 @@ class Publication:
         return bool(self._managed and self._found and self._found.comment == self._mark)
 
     def drop(self) -> None:
-        self._connection.rows(sql.SQL("DROP PUBLICATION IF EXISTS {}").format(sql.Identifier(self._name)))
+        with self._transaction(PATIENT_LOCK_TIMEOUT_MS):
+            self._ddl(sql.SQL("DROP PUBLICATION IF EXISTS {}").format(sql.Identifier(self._name)))
+
+    def blocking_writes(self) -> dict[int, str]:
+        """The tables whose updates and deletes fail because we publish them: their names, by their OIDs."""
+        return dict(self._connection.rows(_BLOCKING_WRITES, self._name, self._mark))
+
+    def withdraw(self, oid: int, name: str) -> str | None:
+        """Takes one of those tables out. Returns whose lock keeps it in."""
+        try:
+            self._replace(oid, name, None, LOCK_TIMEOUT_MS)
+        except Busy:
+            return self._lock_holder(oid)
+        return None
 
     def set_tables(
-        self, tables: Mapping[int, tuple[Table, str | None]], unchanged: set[int], *, patient: bool
-    ) -> set[int]:
+        self,
+        tables: Mapping[int, tuple[Table, str | None]],
+        unchanged: set[int],
+        optional: Collection[int],
+        *,
+        patient: bool,
+    ) -> Unpublished:
         """`tables` come with their row filters. Those in `unchanged` are already published as they should be.
 
-        Returns the tables that were left as they are, because of someone's lock.
+        A table that PostgreSQL refuses to publish is Fatal, unless it is `optional`.
         """
-        found, name = self._found, sql.Identifier(self._name)
+        found = self._found
         right = bool(found and found.all_operations and found.generated and found.row["pubviaroot"])
         listed = found.names if found else {}
         ours = bool(found and found.comment == self._mark)
         if not self._managed or (right and ours and listed.keys() == unchanged == tables.keys()):
-            return set()
+            return Unpublished({}, {})
         if self._foreign and (strangers := listed.keys() - tables.keys()):
             raise Fatal(
                 f"The publication {self._name} was not made by this connector, and also serves "
@@ -200,51 +264,106 @@ class Publication:
             )
         if self._foreign:
             log.warning("Taking over the publication %s. From now on it follows `tables`", self._name)
-        run = self._connection.rows
-        with classified(), self._connection.transaction():
-            run("SET LOCAL lock_timeout = %s", PATIENT_LOCK_TIMEOUT if patient else LOCK_TIMEOUT)
-            if not right:
-                command = "ALTER PUBLICATION {} SET ({})" if found else "CREATE PUBLICATION {} WITH ({})"
-                run(sql.SQL(command).format(name, sql.SQL(self._options())))
-            run(sql.SQL("COMMENT ON PUBLICATION {} IS {}").format(name, self._mark))
-            locked = {
-                oid
-                for oid in sorted((listed.keys() | tables.keys()) - unchanged)
-                if not self._replace(listed.get(oid), tables.get(oid))
-            }
-            if not self.read() or (self._found and self._found.names.keys() - locked != tables.keys() - locked):
-                raise Transient("A table was renamed while it was being published")
-        return locked
-
-    def _replace(self, listed_as: str | None, wanted: tuple[Table, str | None] | None) -> bool:
+        if not (right and ours):
+            self._set_options(exists=bool(found), right=right)
         try:
-            with self._connection.transaction():
+            left = self._replace_all(listed, tables, unchanged, optional, patient=patient)
+        except Fatal:
+            if not found:  # so that a start which is refused leaves nothing behind
+                self.drop()
+            raise
+        if not self.read():
+            raise Transient("The publication was dropped while it was being altered")
+        return left
+
+    def _set_options(self, *, exists: bool, right: bool) -> None:
+        name = sql.Identifier(self._name)
+        with self._transaction(PATIENT_LOCK_TIMEOUT_MS):
+            if not right:
+                command = "ALTER PUBLICATION {} SET ({})" if exists else "CREATE PUBLICATION {} WITH ({})"
+                self._ddl(sql.SQL(command).format(name, sql.SQL(self._options())))
+            self._ddl(sql.SQL("COMMENT ON PUBLICATION {} IS {}").format(name, self._mark))
+
+    def _replace_all(
+        self,
+        listed: Mapping[int, str],
+        tables: Mapping[int, tuple[Table, str | None]],
+        unchanged: set[int],
+        optional: Collection[int],
+        *,
+        patient: bool,
+    ) -> Unpublished:
+        left = Unpublished({}, {})
+        for oid in sorted((listed.keys() | tables.keys()) - unchanged, key=lambda oid: (oid in tables, oid)):
+            timeout_ms = PATIENT_LOCK_TIMEOUT_MS if patient else LOCK_TIMEOUT_MS
+            try:
+                self._replace(
+                    oid, listed.get(oid), tables.get(oid), timeout_ms if len(left.locked) < LOCK_WAITS_MAX else 1
+                )
+            except Busy:
+                left.locked[oid] = self._lock_holder(oid)
+            except Fatal as refusal:
+                if oid not in optional:
+                    raise
+                left.refused[oid] = refusal
+        return left
+
+    def _replace(
+        self, oid: int, listed_as: str | None, wanted: tuple[Table, str | None] | None, timeout_ms: int
+    ) -> None:
+        """Raises Busy if the table is locked, or is no longer as we saw it."""
+        table, where = wanted or (None, None)
+        publication = sql.Identifier(self._name)
+        try:
+            if table and where:
+                with self._transaction(timeout_ms):
+                    self._check_where(table, where)
+            with self._transaction(timeout_ms):
                 # Without ONLY, tables that inherit from this one would be meant too.
                 if listed_as:
-                    drop = sql.SQL("ALTER PUBLICATION {} DROP TABLE ONLY {}")
-                    self._connection.rows(drop.format(sql.Identifier(self._name), sql.SQL(listed_as)))
-                if wanted:
-                    self._add(*wanted)
+                    self._ddl(
+                        sql.SQL("ALTER PUBLICATION {} DROP TABLE ONLY {}").format(publication, sql.SQL(listed_as))
+                    )
+                if table:
+                    add = sql.SQL("ALTER PUBLICATION {} ADD TABLE ONLY {}").format(
+                        publication, sql.Identifier(*table.name)
+                    )
+                    self._ddl(add + sql.SQL(f" WHERE ({where}\n)") if where else add)
+                published = self._connection.rows(_COLUMNS_OF_FILTER, self._name, oid)
+                if bool(published) != bool(table):
+                    raise Busy  # another table has taken its name
+                if table:
+                    fitness.check_filter(table, published[0][0])
         except (Transient, Fatal) as error:
-            if sqlstate_of(error) in LOCKED_OR_RENAMED:
-                return False
+            if sqlstate_of(error) in (*LOCKED_OR_RENAMED, _NO_LONGER_LISTED, _LISTED_ALREADY):
+                raise Busy from None
             raise
-        return True
 
-    def _add(self, table: Table, where: str | None) -> None:
-        target = sql.Identifier(*table.name)
-        command = sql.SQL("ALTER PUBLICATION {} ADD TABLE ONLY {}").format(sql.Identifier(self._name), target)
-        if not where:
-            self._connection.rows(command)
-            return
+    def _check_where(self, table: Table, where: str) -> None:
         try:
-            check_condition(self._connection, target, where)
+            check_condition(self._connection, sql.Identifier(*table.name), where)
         except BadCondition as error:
+            if error.problem.startswith("relation "):  # it was renamed or dropped just now
+                raise Busy from None
             raise _wrong_where(table, error) from None
-        self._connection.rows(command + sql.SQL(f" WHERE ({where}\n)"))
-        for (column,) in self._connection.rows(_FILTER_COLUMNS, self._name, table.oid):
-            if column not in table.identity_columns:
-                raise _outside_identity(table, f'"{column}"')
+
+    @contextmanager
+    def _transaction(self, lock_timeout_ms: int) -> Iterator[None]:
+        with classified(), self._connection.transaction():
+            self._connection.rows("SET LOCAL lock_timeout = %s", lock_timeout_ms)
+            yield
+
+    def _ddl(self, statement: sql.Composable) -> None:
+        """The application's event triggers get the settings that they expect. Our statement's names are qualified."""
+        self._connection.rows(
+            sql.SQL(
+                "SELECT set_config('search_path', {}, true), set_config('row_security', 'on', true); {};"
+                " SET LOCAL search_path = pg_catalog"
+            ).format(self._connection.own_search_path, statement)
+        )
+
+    def _lock_holder(self, oid: int) -> str:
+        return next((holder for (holder,) in self._connection.rows(_LOCK_HOLDER, oid)), "another session")
 
     def _options(self) -> str:
         return ", ".join([_PUBLISH, _VIA_ROOT, *([_GENERATED] if self._connection.version >= 18 else [])])
@@ -255,11 +374,3 @@ class Publication:
 
 def _wrong_where(table: Table, error: BadCondition) -> Fatal:
     return Fatal(f"The `where` of {table.name} is wrong: {error.problem}", error.fix)
-
-
-def _outside_identity(table: Table, column: str) -> Fatal:
-    return Fatal(
-        f"The `where` of {table.name} uses {column}, which is outside the replica identity. Publishing that would "
-        "make the application's updates and deletes fail.",
-        f"use only the identity's columns, or ALTER TABLE {table.name} REPLICA IDENTITY FULL;",
-    )

@@ -19,6 +19,7 @@ _WRITERS = """
     SELECT transactionid::text,
         coalesce('the prepared transaction ' || quote_literal(gid), 'the transaction of process ' || l.pid, 'a writer')
         || coalesce(', open for ' || extract(epoch FROM now() - coalesce(prepared, xact_start))::int || ' s', '')
+        || coalesce(' in the database ' || nullif(coalesce(a.datname, p.database), current_database()), '')
     FROM pg_locks l LEFT JOIN pg_stat_activity a USING (pid)
     LEFT JOIN pg_prepared_xacts p ON transaction = transactionid
     WHERE locktype = 'transactionid' AND granted AND mode = 'ExclusiveLock'

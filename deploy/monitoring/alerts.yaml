@@ -15,6 +15,13 @@ groups:
         annotations:
           summary: "No instance of {{ $labels.connector }} answers"
           description: "`walferry status` has its last word. Exit code 3 needs `walferry recover`."
+      - alert: WalferryBlocksWrites
+        expr: max by (connector, table) (walferry_table_problem{kind="blocks_writes"}) > 0
+        for: 0m
+        labels: {severity: page}
+        annotations:
+          summary: "Updates and deletes on {{ $labels.table }} fail while {{ $labels.connector }} publishes it"
+          description: "It has no usable replica identity. `walferry status` names the process that keeps it published."
       - alert: WalferrySlotAtRisk
         expr: min by (connector) (walferry_slot_seconds_left) < 7200
           and max by (connector) (walferry_slot_retained_bytes) > min by (connector) (walferry_slot_headroom_bytes)

@@ -1,6 +1,6 @@
 """Plays the application: runs its statements, and sorts out why one failed."""
 
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import count
 
 import psycopg
@@ -88,6 +88,10 @@ class Application:
             commit = False
         self._execute("COMMIT" if commit else "ROLLBACK")
         self.refresh()
+
+    def unless_refused(self):
+        """Lets a move go on after a refusal, unless that has aborted its transaction."""
+        return nullcontext() if self._in_transaction else suppress(Refused)
 
     @property
     def _in_transaction(self):

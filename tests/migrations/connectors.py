@@ -6,7 +6,7 @@ import threading
 from contextlib import suppress
 
 from tests.migrations.application import Failure
-from tests.migrations.fixes import skips_in, stops_in
+from tests.migrations.fixes import doubts_in, skips_in, stops_in
 from tests.migrations.topics import shows_secret
 from tests.support.waiting import wait_for
 
@@ -54,6 +54,9 @@ class Connectors:
     def skips(self):
         """Those of the latest process."""
         return skips_in(self._rig.connectors[-1].output())
+
+    def doubts(self):
+        return doubts_in(self._rig.connectors[-1].output())
 
     def log(self):
         return "".join(f"--- connector {at}\n{each.output()}" for at, each in enumerate(self._rig.connectors, 1))

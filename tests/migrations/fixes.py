@@ -25,6 +25,7 @@ _DOCUMENTED = re.compile(
             r"lacks some of its root's",
             r"is unlogged",
             r"Cannot tell which column of",
+            r"includes the virtual column",
             r"looks like a copy or a part of",
             r"The config (names|hides) the column",
             r"the database has no table",
@@ -64,6 +65,11 @@ def skips_in(log):
     """The tables that a connector left out for a documented reason, and went on without."""
     skips = [Stop(*pair) for pair in re.findall(r" (\S+ is not captured\. .*?)\s+Fix: (.*)", log)]
     return [skip for skip in skips if _DOCUMENTED.search(skip.problem)]
+
+
+def doubts_in(log):
+    """The columns that a connector left out, since they may be hidden ones."""
+    return [Stop(*pair) for pair in re.findall(r" (Cannot tell which column of .* is left out\.) (.*)", log)]
 
 
 def hiding(secrets):
@@ -158,7 +164,16 @@ class Fixes:
         return printed, schema.by_name.get(printed)
 
     def _edit(self, stop, name, entry, table, random, again):
-        if "Cannot tell which column of" in stop.problem or "The config hides" in stop.problem:
+        if doubted := re.search(r'so "(\w+)" is left out', stop.problem):
+            was_hidden = hidden_names(entry)
+            self._name_secrets(entry, table)
+            if hidden_names(entry) == was_hidden or again:
+                harmless = [column.name for column in table.columns if not (column.secret or column.from_secret)]
+                if doubted[1] not in harmless:
+                    raise Failure(f"No fix fits: {stop.problem}")
+                entry["columns"].setdefault(doubted[1], {})["publish"] = True
+            return
+        if "The config hides" in stop.problem:
             self._name_secrets(entry, table)
             return
         if match := re.search(r'The config names the column "(\w+)"', stop.problem):

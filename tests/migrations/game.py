@@ -146,7 +146,7 @@ class Game:
         """A new table that the connector refuses does not stop the others, but it needs its fix all the same."""
         skips = self.connectors.skips()
         uncaptured = self.judge.uncaptured(self.app.schema) if skips else ()
-        return [skip for skip in skips if skip.table in uncaptured]
+        return [skip for skip in skips if skip.table in uncaptured] + self.connectors.doubts()
 
     def _converge_by_restart(self):
         met = Counter()

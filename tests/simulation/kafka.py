@@ -8,7 +8,7 @@ from confluent_kafka import KafkaError, KafkaException
 
 from connector.errors import Transient
 from connector.kafka.writer import RETRY_PAUSE_MS
-from connector.model import Batch, TopicKind
+from connector.model import Batch, TopicKind, TopicLog
 
 
 @dataclass(eq=False)
@@ -126,8 +126,11 @@ class Topics(Adapter):
     def never_written(self, names):
         return {name for name in names if not any(self._broker.logs.get(name, ()))}
 
-    def ids(self, names):
-        return {name: name for name in names}
+    def logs(self, names):
+        return {name: TopicLog(name, 0, sum(map(len, self._broker.logs[name]))) for name in names}
+
+    def only_compacted(self, names):
+        return set(names)
 
     def smallest_batch_limit(self, names):
         return 1 << 20

@@ -21,6 +21,7 @@ from connector.model import (
     TableName,
     Timeline,
     UniqueIndex,
+    Unpublished,
     Wal,
 )
 from tests.simulation.database import BAG, KEYED
@@ -163,7 +164,7 @@ class Facts(Adapter):
         self.link.call()
         return {xid % 2**32 for xid in self.database.aborted} & set(xids)
 
-    def writers(self):
+    def writers(self, *, in_any_database=False):
         self.link.call()
         return {str(xid): "a transaction" for xid in self.database.running}
 
@@ -201,9 +202,9 @@ class Publication(Adapter):
     def check_table(self, table, where):
         pass
 
-    def set_tables(self, tables, unchanged, *, patient):
+    def set_tables(self, tables, unchanged, optional, *, patient):
         self.link.call()
-        return set()
+        return Unpublished({}, {})
 
 
 class Rows(Facts):

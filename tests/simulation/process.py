@@ -92,6 +92,9 @@ class SimulatedLinks(Links):
     def start_feed(self, feed, when_idle):
         self._repeat(feed.step)
 
+    def start_topic_watch(self, watch):
+        """The simulated broker loses no topic."""
+
     def inbox(self):
         return kafka.Inbox(self._process, self.own.commands)
 

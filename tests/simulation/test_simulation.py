@@ -20,6 +20,7 @@ COVERED = {
 def pytest_generate_tests(metafunc):
     if "seeds" in metafunc.fixturenames:
         shares = [range(first, first + SHARE) for first in range(0, SEEDS, SHARE)]
+        shares[2:] = [pytest.param(share, marks=pytest.mark.long) for share in shares[2:]]
         metafunc.parametrize("seeds", [chosen] if (chosen := metafunc.config.getoption("--seed")) else shares, ids=str)
 
 

@@ -79,6 +79,19 @@ class _Child:
             self.returncode = int(answers.readline() or -signal.SIGKILL)
 
 
+def _do_first_time_work():
+    """What each process would otherwise repeat: building the models, and the imports of a first HTTP client."""
+    from connector.config.settings import RegistrySettings, Section
+    from connector.registry import Registry
+    from connector.state import Frozen
+
+    models = [Section, Frozen]
+    for model in models:  # it grows
+        model.model_rebuild()
+        models += model.__subclasses__()
+    Registry(RegistrySettings(url="http://127.0.0.1")).close()  # it connects to nothing
+
+
 def _serve(address):
     import connector.cli
     import connector.commands.check
@@ -89,6 +102,7 @@ def _serve(address):
     from connector.__main__ import main
 
     assert connector
+    _do_first_time_work()
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     listener = socket.socket(socket.AF_UNIX)

@@ -22,6 +22,7 @@ KEYS = {
 }
 
 
+@pytest.mark.long
 def test_any_key_is_read_once_in_many_chunks(rig):
     # conda-forge builds 14 and 15 without ICU.
     collation = rig.value("SELECT collname FROM pg_collation WHERE collname = 'und-x-icu'") or "POSIX"
@@ -49,6 +50,7 @@ def test_any_key_is_read_once_in_many_chunks(rig):
     assert "to do" not in rig.run()
 
 
+@pytest.mark.long
 def test_wide_rows_take_little_memory(rig):
     rig.sql("CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT generate_series(1, 3000), 'narrow'")
     rig.sql("INSERT INTO t SELECT generate_series(3001, 3400), repeat('x', 600000)")

@@ -1,5 +1,7 @@
 """A backfill and the stream agree, whatever is written meanwhile. tests/slow has these at 600,000 rows."""
 
+import pytest
+
 from tests.support import backfills
 from tests.support.load import churn, fill
 from tests.support.waiting import wait_for
@@ -7,6 +9,7 @@ from tests.support.waiting import wait_for
 ROWS = 12_000
 
 
+@pytest.mark.long
 def test_f35_f39_under_load_through_sigkills(rig):
     backfills.under_load_through_kills(rig, ROWS, kills=3)
 
@@ -19,6 +22,7 @@ def test_a_transaction_open_across_the_tables_addition(rig):
     backfills.with_a_transaction_open_across_the_addition(rig, ROWS)
 
 
+@pytest.mark.long
 def test_s2_live_tables_flow_and_the_slot_advances_beside_a_throttled_backfill(rig):
     fill(rig, 0, "orders")
     rig.configure(tables=["orders"])
@@ -42,6 +46,7 @@ def test_s2_live_tables_flow_and_the_slot_advances_beside_a_throttled_backfill(r
     backfills.assert_backfilled_once(rig, ROWS)
 
 
+@pytest.mark.long
 def test_a_transaction_with_more_keys_than_are_remembered(rig):
     backfills.add_throttled(rig, 1000, seconds=20)
     rig.configure(tables=[{"table": "t", "exclude": ["v"]}])

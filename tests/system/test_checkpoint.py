@@ -39,6 +39,7 @@ def test_a_long_tail_that_never_committed_is_passed_over(rig):
         predecessor.commit_transaction()
 
 
+@pytest.mark.long
 def test_a_strangers_open_transaction_does_not_make_it_stale(rig):
     connector = rig.start()
     stranger = open_transaction(rig, f"{rig.name}-stranger", "checkpoint", ["noise"])

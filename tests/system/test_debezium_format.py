@@ -43,6 +43,7 @@ def test_what_debezium_gets_wrong_is_true_or_remarked(rig):
     assert rig.verify()["public.t"]["outcome"] == "equal"
 
 
+@pytest.mark.long
 def test_a_backfill_a_cut_transaction_and_a_sweep_go_through_kills(rig):
     load.fill(rig, 3000)
     rig.configure(kafka={"max_transaction_records": 200, "topics": {"partitions": 3}})

@@ -29,6 +29,7 @@ def assert_leaves_nothing(demo, number):
     return exit_code
 
 
+@pytest.mark.long
 def test_the_demo_counts_nothing_lost_and_ctrl_c_leaves_no_process(demo):
     wait_for(lambda: "until Ctrl-C" in demo.output() or demo.exit_code is not None, "the count", deadline_s=280)
     assert_demo_was_exact(demo.output())

@@ -4,6 +4,8 @@ import random
 import signal
 from collections import Counter
 
+import pytest
+
 from tests.support.rig import peak_memory_mb
 from tests.support.waiting import wait_for
 
@@ -14,6 +16,7 @@ def is_cut(checkpoint):
     return bool(checkpoint["position"]) and checkpoint["position"][0] >= checkpoint["confirm_lsn"]
 
 
+@pytest.mark.long
 def test_pgbench_and_a_large_copy_through_sigkills(rig):
     chance, postgres = random.Random(20261225), rig.sandbox.postgres
 
@@ -114,6 +117,7 @@ def test_f56_a_slot_that_is_behind_the_checkpoint_repeats_nothing(rig):
     assert len(rig.assert_topic_equals_table("t")) == 2
 
 
+@pytest.mark.long
 def test_f56_a_frozen_instance_that_wakes_up_is_fenced(rig):
     rig.sql("CREATE TABLE t (id int PRIMARY KEY)")
     zombie = rig.start()
@@ -134,6 +138,7 @@ def test_f56_a_frozen_instance_that_wakes_up_is_fenced(rig):
     assert len(rig.assert_topic_equals_table("t")) == 2
 
 
+@pytest.mark.long
 def test_f50_a_transaction_of_many_bytes_is_atomic_in_little_memory(rig):
     rig.sql("CREATE TABLE t (id int PRIMARY KEY, v text)")
     connector = rig.start(fresh=True)

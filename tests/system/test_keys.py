@@ -127,6 +127,7 @@ def test_a_key_that_changed_and_changed_back_is_noticed(rig):
 
 
 @pytest.mark.any_postgres
+@pytest.mark.long
 def test_a_registry_with_other_ids_stops_the_connector(sandbox, rig):
     rig.sql("CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY)")
     rig.run()

@@ -76,6 +76,7 @@ def test_the_fetch_waits_until_the_change_is_visible(rig):
     rig.assert_topic_equals_table("t")
 
 
+@pytest.mark.long
 def test_many_are_fetched_in_batches_of_bounded_size(rig):
     rig.sql(
         "INSERT INTO t SELECT n, 0, repeat('x', CASE WHEN n > 1800 THEN 700000 ELSE 3000 END)"
@@ -176,7 +177,9 @@ def test_a_hidden_value_is_never_fetched_into_another_field(rig):
     for table in changes:
         events = rig.events(table)
         (update,) = (event for event in events if event.op == "u")
-        assert (update.after["body"], kinds(update)) == (None, [("body", "unchanged")]), table
+        # Where the stream's own `body` may be the hidden column, the event has no such field.
+        expected = [("body", "unchanged")] if "body" in update.after else []
+        assert (update.after.get("body"), kinds(update)) == (None, expected), table
         assert "classified" not in str([event.value for event in events])
 
 

@@ -53,6 +53,7 @@ def test_transaction_events_count_the_events_of_each_table(rig):
     ]
 
 
+@pytest.mark.long
 def test_both_are_exactly_once_through_kills_inside_a_transaction(rig):
     rig.configure(kafka={"max_transaction_records": 100})
     rig.run()

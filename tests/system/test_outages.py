@@ -26,6 +26,7 @@ def assert_all_arrives(rig, connector):
     assert len(rig.assert_topic_equals_table("t")) == rows
 
 
+@pytest.mark.long
 def test_f48_f54_a_frozen_broker_moves_no_slot_and_drops_no_connection(rig):
     assert_freeze_is_harmless(rig, sender_timeout_s=3, freeze_s=10)
 
@@ -44,6 +45,7 @@ def test_f48_a_frozen_registry_drops_no_connection(rig):
     assert_all_arrives(rig, connector)
 
 
+@pytest.mark.long
 def test_f43_the_slot_advances_while_only_others_write(rig, make_rig):
     neighbour = make_rig()
     rig.configure(tables=["t"])
@@ -75,6 +77,7 @@ def test_f47_f56_postgres_restarts(rig, end):
 
 
 @pytest.mark.parametrize("rows", [1, 1000], ids=["reading", "held back"])
+@pytest.mark.long
 def test_f47_postgres_shuts_down_while_kafka_is_frozen(rig, rows):
     connector, postgres = rig.start(), rig.sandbox.postgres
     with frozen(rig.sandbox.kafka):
@@ -91,6 +94,7 @@ def test_f47_postgres_shuts_down_while_kafka_is_frozen(rig, rows):
 
 @pytest.mark.any_postgres
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["clean", "killed"])
+@pytest.mark.long
 def test_kafka_restarts(rig, number):
     connector, kafka = rig.start(), rig.sandbox.kafka
     insert(rig)
@@ -117,6 +121,7 @@ def test_f55_an_outage_past_the_transaction_timeout_leaves_no_hole(rig):
 
 
 @pytest.mark.any_postgres
+@pytest.mark.long
 def test_the_registry_restarts(rig):
     connector, registry = rig.start(), rig.sandbox.registry
     registry.process.end()
@@ -128,6 +133,7 @@ def test_the_registry_restarts(rig):
     assert_all_arrives(rig, connector)
 
 
+@pytest.mark.long
 def test_f49_a_connection_that_swallows_traffic_is_given_up(rig, proxy):
     sender_timeout(rig, 3)
     connector = rig.start()

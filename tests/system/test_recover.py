@@ -59,6 +59,7 @@ def test_after_a_gap_the_topics_equal_the_tables_again(rig, harm):
     assert len(rig.journal("recovery")) == 1
 
 
+@pytest.mark.long
 def test_f44_a_shrinking_headroom_is_told_and_the_lost_slot_is_replaced(rig):
     def write():
         rig.sql("SELECT pg_logical_emit_message(true, 'filler', ''); SELECT pg_switch_wal()")
@@ -112,6 +113,7 @@ def test_a_character_that_the_stream_cannot_pass_is_a_gap(make_rig):
     assert_mended(rig)
 
 
+@pytest.mark.long
 def test_it_can_be_killed_and_repeated(rig):
     rig.sql(IN_THE_GAP)
     drop_slot(rig)
@@ -141,6 +143,7 @@ def test_keep_slot_takes_over_a_slot_with_its_backlog(make_rig):
     rig.assert_topic_equals_table("bag")
 
 
+@pytest.mark.long
 def test_a_restore_from_a_backup_loses_its_phantom_rows(cluster):
     rig = cluster.rig
     rig.sql(TABLES)
@@ -158,6 +161,7 @@ def test_a_restore_from_a_backup_loses_its_phantom_rows(cluster):
     assert_mended(rig)
 
 
+@pytest.mark.long
 def test_s8_a_new_cluster_under_a_write_freeze_needs_no_backfill(cluster):
     rig, old = cluster.rig, cluster.primary
     rig.sql("""

@@ -127,6 +127,7 @@ def test_a_second_instance_waits_and_then_takes_over(rig):
     assert len(rig.assert_topic_equals_table("t")) == 2
 
 
+@pytest.mark.long
 def test_a_second_instance_is_not_ready_with_a_wrong_config_and_does_not_undo_a_newer_one(rig):
     rig.sql("CREATE TABLE t (id int PRIMARY KEY, ssn text); INSERT INTO t VALUES (1, 'old')")
     first, stale = rig.start(), rig.spawn()
@@ -179,6 +180,7 @@ def test_a_mistyped_topic_prefix_does_not_take_over_the_slot(rig):
     assert rig.slot_lsn() == before
 
 
+@pytest.mark.long
 def test_the_widest_table_that_postgresql_allows(rig):
     rig.sql(f"CREATE TABLE t (id int PRIMARY KEY, {', '.join(f'c{n} int' for n in range(1599))})")
     rig.sql("INSERT INTO t (id, c1598) VALUES (1, 1)")

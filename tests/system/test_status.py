@@ -21,6 +21,7 @@ ROOT = Path(__file__).parents[2]
 HOSTILE = "x\x1b[2J\n[red]'; --\\%s{}"
 
 
+@pytest.mark.long
 def test_the_status_follows_a_connectors_life(rig):
     rig.sql("CREATE TABLE t (id int PRIMARY KEY)")
     assert "There is no topic" in rig.command("status", exit_code=1)

@@ -93,6 +93,7 @@ def test_nothing_is_published_before_the_commit_or_after_a_rollback_or_twice_aft
     assert rig.ids("t") == list(range(3002))
 
 
+@pytest.mark.long
 def test_a_streamed_transaction_is_cut_and_resumed_with_streaming_off(rig):
     rig.configure(kafka={"max_transaction_records": 200})
     connector = rig.start()
@@ -119,6 +120,7 @@ def test_a_schema_renamed_during_a_streamed_transaction_keeps_its_new_name(rig):
 
 
 @pytest.mark.parametrize("cause", ["max_bytes", "No such file"])
+@pytest.mark.long
 def test_a_spool_without_room_falls_back_for_that_transaction_alone(rig, tmp_path, cause):
     folder = tmp_path / "spool"
     rig.configure(spool={"directory": str(folder), "max_bytes": "200kB" if cause == "max_bytes" else "1GB"})

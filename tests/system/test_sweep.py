@@ -45,6 +45,7 @@ def test_every_kind_of_key_is_deleted_under_its_own_bytes(rig):
     assert {event.raw_key: repr(event.value["before"]) for event in events if event.op == "d"} == sent
 
 
+@pytest.mark.long
 def test_a_sweep_under_load_through_a_sigkill(rig):
     fill(rig, 3000)
     rig.configure(kafka={"topics": {"partitions": 3}})

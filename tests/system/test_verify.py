@@ -22,6 +22,7 @@ def keys(named):
     return [(each["key"], *each["columns"]) for each in named["keys"]]
 
 
+@pytest.mark.long
 def test_s9_a_removed_a_stale_and_a_resurrected_record_are_named_and_mended_under_live_writes(rig):
     fill(rig, 3000)
     rig.sql("ALTER TABLE t ADD note text; INSERT INTO t VALUES (-1, 0), (-2, 0), (-3, 0)")

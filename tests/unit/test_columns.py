@@ -4,56 +4,115 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from connector.avro.schema import Treatment
-from connector.core.columns import treatments_in
-from connector.model import Column, ColumnType, Identity, Shape, TableName
+from connector.config import TableSettings
+from connector.core import column_numbers, columns
+from connector.model import Attribute, ColumnType, Identity, Listed, Table, TableName
+from connector.state import SeenColumn, SeenColumns
 
 HIDDEN = 3
-WANTED, FOUND = {"c3": Treatment(excluded=True)}, {"c3": HIDDEN}
+ENTRY, WANTED = TableSettings(table="t", exclude=["c3"]), {"c3": Treatment(excluded=True)}
+TEXT = ColumnType("text", "text")
 
 
-def shape_of(names):
-    columns = tuple(Column(name, ColumnType("text", "text")) for name in names.values())
-    return Shape(1, TableName("s", "t"), Identity.DEFAULT, columns)
+class History:
+    """A table's columns after each migration: their names and versions, by number."""
 
+    def __init__(self, *steps):
+        self.states = [{number: (f"c{number}", "1") for number in range(1, 6)}]
+        self.counts = [5]
+        for step in steps:
+            self.apply(*step)
 
-def hidden_in(names, later):
-    return {name for name, treatment in treatments_in(shape_of(names), WANTED, FOUND, later).items() if treatment.hides}
+    def apply(self, kind, number=None, name=None):
+        now, version = dict(self.states[-1]), str(len(self.states) + 1)
+        self.counts.append(self.counts[-1] + (kind == "add"))
+        if kind == "drop":
+            del now[number]
+        else:
+            now[self.counts[-1] if kind == "add" else number] = name, version
+        self.states.append(now)
+
+    def table(self, at, oid=1):
+        live = self.states[at]
+        attributes = [Attribute(n, name, TEXT, False, "", True, v, False, {}) for n, (name, v) in sorted(live.items())]
+        dropped = {number: "99" for number in range(1, self.counts[at] + 1) if number not in live}
+        listed = Listed(oid, TableName("s", "t"), "r", True, ())
+        return Table(listed, Identity.FULL, tuple(attributes), (), 1, "", True, True, True, False, dropped=dropped)
+
+    @property
+    def first_look(self):
+        seen = {
+            n: SeenColumn(name=name, version=v, labels={}, field="", type="text")
+            for n, (name, v) in self.states[0].items()
+        }
+        return SeenColumns(oid=1, lsn=0, count=5, columns=seen, numbers={"c3": HIDDEN}, withheld={}, key_indexes=())
+
+    def hidden_at(self, at, *, knows_earlier=True):
+        """In rows of that time, when the catalog is read at the end."""
+        look = self.first_look
+        binding = columns.bind(ENTRY, self.table(-1), [look])
+        found = columns.streamed_treatments(
+            self.table(at).shape, WANTED, binding, look if knows_earlier else None, look.columns
+        )
+        return {name for name, treatment in found.items() if treatment.hides}
+
+    def hidden_in_copy(self):
+        return columns.hidden_now(ENTRY, columns.bind(ENTRY, self.table(-1, oid=2), [self.first_look]))
 
 
 @st.composite
 def histories(draw):
-    names = {number: f"c{number}" for number in range(1, 6)}
-    history = [dict(names)]
-    for step in range(6, draw(st.integers(7, 13))):
-        number, fresh = draw(st.sampled_from(sorted(names))), f"n{step}"
-        match draw(st.sampled_from(["add", "drop", "rename", "rename", "reuse"])):
-            case "add":
-                names[step] = fresh
-            case "drop" if len(names) > 1:
-                del names[number]
-            case "reuse":
-                free = sorted({name for earlier in history for name in earlier.values()} - set(names.values()))
-                if number != HIDDEN:  # the documented limit: nothing is left to tell by
-                    free = [name for name in free if name == "c3" or name not in [h.get(HIDDEN) for h in history]]
-                names[number] = draw(st.sampled_from(free)) if free else fresh
-            case _:
-                names[number] = fresh
-        history.append(dict(names))
+    history = History()
+    for step in range(draw(st.integers(1, 8))):
+        now = history.states[-1]
+        used = {name for state in history.states for name, _ in state.values()}
+        name = draw(st.sampled_from([f"n{step}", *sorted(used - {name for name, _ in now.values()})]))
+        kind = draw(st.sampled_from(["add", "rename", "rename", *["drop"] * (len(now) > 1)]))
+        history.apply(kind, draw(st.sampled_from(sorted(now))), name)
     return history
 
 
-@settings(max_examples=1500)
-@given(histories())
-def test_a_hidden_column_stays_hidden_at_every_time(history):
-    for names in history:
-        if HIDDEN in names:
-            assert names[HIDDEN] in hidden_in(names, history[-1]), history
+@settings(max_examples=600)
+@given(histories(), st.booleans())
+def test_a_hidden_column_stays_hidden_at_every_time(history, knows_earlier):
+    for at, state in enumerate(history.states):
+        if HIDDEN in state:
+            assert state[HIDDEN][0] in history.hidden_at(at, knows_earlier=knows_earlier), history.states
+
+
+@settings(max_examples=300)
+@given(histories(), st.booleans())
+def test_each_columns_true_number_is_among_the_possible_ones(history, knows_earlier):
+    look = history.first_look if knows_earlier else None
+    for at, state in enumerate(history.states):
+        possible = column_numbers.possible_numbers(history.table(at).shape.column_names, history.table(-1), look)
+        assert all(number in each for number, each in zip(sorted(state), possible, strict=True)), history.states
 
 
 def test_other_columns_are_not_hidden_with_it():
-    first = {number: f"c{number}" for number in range(1, 6)}
-    renamed = first | {3: "renamed"}
-    for names, later in [(first, first), (renamed, renamed), (first, renamed), (first | {3: "between"}, renamed)]:
-        assert hidden_in(names, later) == {names[3]}
-    without = {number: name for number, name in first.items() if number not in (1, 3)}
-    assert hidden_in(without, without) == set()
+    renamed_twice = History(("rename", 3, "between"), ("rename", 3, "last"))
+    assert [renamed_twice.hidden_at(at) for at in range(3)] == [{"c3"}, {"between"}, {"last"}]
+    neighbour_dropped = History(("drop", 2), ("add", None, "new"), ("rename", 3, "last"))
+    assert [neighbour_dropped.hidden_at(at) for at in (0, 2, 3)] == [{"c3"}, {"c3"}, {"last"}]
+    assert History(("drop", 1), ("drop", 3)).hidden_at(2) == set()
+
+
+def test_in_a_copy_only_what_may_be_the_hidden_column_is_withheld():
+    assert History().hidden_in_copy() == {"c3"}
+    assert History(("drop", 2), ("add", None, "new")).hidden_in_copy() == {"c3"}
+    assert History(("rename", 3, "other")).hidden_in_copy() == {"c1", "c2", "other"}
+    assert History(("rename", 3, "old"), ("add", None, "c3")).hidden_in_copy() == {"old", "c3"}
+    assert "c4" in History(("rename", 3, "x"), ("rename", 4, "c3"), ("rename", 3, "c4")).hidden_in_copy()
+
+
+def test_a_masked_column_stays_masked_under_a_name_that_has_other_settings():
+    history = History(("drop", 2), ("rename", 3, "c2"))
+    entry = TableSettings(table="t", columns={"c3": {"mask": "hash"}, "c2": {"rename": "other"}})
+    wanted = {"c3": Treatment(mask_secret=b"pepper"), "c2": Treatment(rename="other")}
+    binding = columns.bind(entry, history.table(-1), [history.first_look])
+    assert columns.present_treatments(wanted, binding) == {"c2": wanted["c3"]}
+
+
+def test_a_key_that_a_copy_calls_otherwise_is_not_taken_for_the_hidden_column():
+    history = History(("rename", 1, "pk"))
+    assert columns.bind(ENTRY, history.table(-1, oid=2), [history.first_look], key=["c1"]).withheld.keys() == {2}

@@ -44,7 +44,7 @@ class Bench:
         text = schema.first_key_schema("t", TABLE.shape, ["id"], {})
         key = FrozenKey(avro_schema=text, schema_id=1, columns=keys.key_columns(TABLE, None))
         state = TopicState(topic="t", topic_chosen=True, table=NAME, oid=1, captured=True, partitions=1, key=key)
-        captures = Captures([state], self.outbox, self.progress, own, journal)
+        captures = Captures([state], self.outbox, self.progress, own, journal, keeps_truncated_rows=False)
         self.capture = Capture(TableSettings(table="t"), {}, state, TABLE, True)
         captures.activate([self.capture])
         captures.plan(self.capture, job)
@@ -53,7 +53,7 @@ class Bench:
             kafka=SimpleNamespace(max_transaction_records=100),
             on_truncate="delete",
         )
-        router = Router(captures, Native(), "db", self, self, journal, expects_strangers=False)
+        router = Router(captures, Native(), "db", self, self, self, journal, expects_strangers=False)
         bad_rows, feed = SimpleNamespace(harmless_bytes=10**6), Feed(lambda: None)
         adapters = SimpleNamespace(commits=0), None, self, self, self, time, feed
         site = Site(settings, captures, router, self.outbox, self.progress, journal, bad_rows, *adapters)

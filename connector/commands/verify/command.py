@@ -11,13 +11,13 @@ from connector.commands.verify.comparison import Comparison
 from connector.commands.verify.report import Verdict
 from connector.commands.verify.vigil import Unprovable, Vigil
 from connector.config import Settings
-from connector.core import resume, selection
+from connector.core import losses, resume, selection
 from connector.errors import Fatal
 from connector.kafka.commands import send_command
 from connector.links import Links
 from connector.model import JobProgress, Lsn, counted
 from connector.spool import check_directory
-from connector.state import Command
+from connector.state import Command, TopicState
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +70,8 @@ def _verdict(links: Links, vigil: Vigil, topic: str, show: Show) -> Verdict:
         return Verdict(table, topic, "unverified", str(error))
     finally:
         show([])
+    if not found and (unreadable := _unreadable(links, vigil.states[topic], comparison)):
+        return Verdict(table, topic, "unverified", unreadable)
     found.missing.count += comparison.unwritable_rows
     verdict = Verdict(
         table,
@@ -87,17 +89,30 @@ def _verdict(links: Links, vigil: Vigil, topic: str, show: Show) -> Verdict:
     return replace(verdict, notes=list(_notes(links.settings, verdict, comparison)), repairable=repairable)
 
 
+def _unreadable(links: Links, state: TopicState, comparison: Comparison) -> str | None:
+    """The latest events can be right, while a consumer fails on an older one or on each key."""
+    if any(lost.key for lost in losses.in_registry([state], links.registry)):
+        return f"consumers cannot read its keys. {losses.key_schema_is_lost(state).problem}"
+    if ids := sorted(comparison.lost_schema_ids):
+        return (
+            f"consumers cannot read its older events, since the registry has lost the schema {ids[0]}. Its latest "
+            "events are right. To be rid of the others before compaction, delete the topic: it is then filled again"
+        )
+    return None
+
+
 def _notes(settings: Settings, verdict: Verdict, comparison: Comparison) -> Iterator[str]:
     lacks = verdict.missing.count or verdict.differing.count
     causes = {
         f"{counted(verdict.overtaken, 'key')} changed meanwhile, and could not be judged.": verdict.overtaken,
         "The table has no key, so rows are counted and not named.": verdict.faults and not comparison.plan.key,
         f"The key of {counted(comparison.unwritable_rows, 'row')} cannot be written.": comparison.unwritable_rows,
+        "The registry has lost the schema of some events.": comparison.lost_schema_ids,
         "Kafka has removed the topic's oldest records.": verdict.faults and comparison.has_lost_its_start,
         "`backfill` is off, so rows that never changed were not sent.": lacks and not comparison.entry.backfill,
         "Rows may have been set aside: see `walferry tail --dead-letters`.": lacks and settings.on_bad_row != "stop",
         "`on_truncate: ignore` keeps truncated rows, so no repair deletes any.": _keeps_rows(verdict, settings),
-        "The topic is gone. The connector makes it again at its next start.": comparison.topic_is_gone,
+        "The topic is gone. The connector makes it again when it runs.": comparison.topic_is_gone,
         "Another producer has written to the topic, and no repair can reach its keys.": any(
             each.foreign for each in verdict.extra.keys
         ),

@@ -22,16 +22,16 @@ from connector.avro._fingerprints import Gist
 from connector.avro.encode import Transcoder
 from connector.avro.gists import Gists
 from connector.avro.plan import Plan
+from connector.candidates import Candidate
 from connector.commands.verify.piles import PAIR_OVERHEAD_BYTES, Piles
 from connector.commands.verify.tally import Differences, KeyedTally, KeylessTally
 from connector.commands.verify.vigil import Unprovable, Vigil
-from connector.core import keys
+from connector.core import keys, losses
 from connector.core.formats import format_of
 from connector.errors import BadKey, Busy, Gone
 from connector.links import Links
 from connector.model import Batch, JobProgress, Record, Selection, Stamp
 from connector.postgres.rows import Reading
-from connector.survey import Candidate
 
 READ_BYTES = 1 << 20
 PILE_BYTES = 24 << 20
@@ -66,6 +66,10 @@ class Comparison:
         return any(span.start for span in self._before.values())
 
     @property
+    def lost_schema_ids(self) -> set[int]:
+        return self._gists.lost_ids
+
+    @property
     def topic_is_gone(self) -> bool:
         return not self._before
 
@@ -84,8 +88,8 @@ class Comparison:
                     return "the table is being altered"
                 self.snapshot = reading.snapshot
                 self._read_rows(reading, rows.give_way)
-        except (Busy, Gone):
-            return "someone else has a lock on the table, or waits for one"
+        except (Busy, Gone) as obstacle:
+            return f"the read waits for {str(obstacle) or 'a lock on the table'}"
         return None
 
     def _plan(self, candidate: Candidate) -> Plan:
@@ -134,11 +138,16 @@ class Comparison:
     def _begin_tally(self, pairs: int) -> None:
         self._opened.close()  # the piles of an earlier try
         self._fields = [field.name for field in self.plan.value.fields]
-        self._gists = Gists(self._links.registry.schema, self._fields, self._seed)
+        self._gists = Gists(self._schema, self._fields, self._seed)
         size_bytes = pairs * (4 * len(self._fields) + 2 * PAIR_OVERHEAD_BYTES)
         count, directory = size_bytes // PILE_BYTES // self.plan.partitions + 1, self._links.settings.spool.directory
         kind = KeyedTally if self.plan.key else KeylessTally
         self._tally = kind(lambda: self._opened.enter_context(closing(Piles(directory, count))))
+
+    def _schema(self, schema_id: int) -> str | None:
+        """None also if the id has come to mean another schema."""
+        text = self._links.registry.schema(schema_id)
+        return text if text and losses.is_as_written(self._vigil.states[self._topic], schema_id, text) else None
 
     def _read_topic(self, *, settled: bool) -> int:
         """Reads on to the topic's end. Returns how many of those events belong to the snapshot."""

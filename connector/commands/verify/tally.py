@@ -129,7 +129,7 @@ class KeylessTally(Tally):
 
     def add_later_events(self, partition: int, keys: Keys, events: Sequence[Gist]) -> None:
         # A backfill takes the place of some streamed changes, which our snapshot may have seen.
-        self.is_void |= any(op in b"rt" and xid is None for op, xid, _, _ in events)
+        self.is_void |= any(op in b"rtd" and xid is None for op, xid, _, _ in events)
 
     def differences(self) -> Differences:
         found = Differences()

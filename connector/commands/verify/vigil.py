@@ -4,10 +4,10 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 
-from connector.core import drift, jobs
+from connector.candidates import Candidate
+from connector.core import jobs
 from connector.core.selection import Choice
 from connector.links import Links
-from connector.survey import Candidate
 
 log = logging.getLogger(__name__)
 
@@ -68,8 +68,8 @@ class Vigil:
         survey = self._surveyor.look(self.states, first_start=False)
         for each in (*survey.candidates, *survey.refused):
             if not (each.state and each.state.captured):
-                problem = survey.skipped.get(each.choice.name)
-                yield each.choice, f"it is not captured. {problem.problem}" if problem else "it is not captured yet"
+                why = " ".join(problem.problem for problem in survey.skipped.get(each.choice.name, ()))
+                yield each.choice, f"it is not captured. {why}" if why else "it is not captured yet"
 
     def until(self, obstacle: Callable[[], str | None], wait_s: float | None = None) -> None:
         began, said, wait_s = time.monotonic(), False, self._wait_s if wait_s is None else wait_s
@@ -97,7 +97,7 @@ class Vigil:
         if not (candidate and (table := candidate.table) and candidate.fit and state.captured) or state.absence:
             raise Unprovable(state.absence or "it cannot be captured as it is now, and `walferry check` says why")
         member = self._links.publication.member(table.oid)
-        now = member and drift.see(table, candidate.fit.layout, member.token, candidate.choice.entry.where, state.seen)
-        if now != state.seen or table.oid != state.oid:
+        now = member and candidate.seen(member, state, 0)
+        if now != state.seen or table.oid != state.oid or state.streamed_fields:
             return "the connector has not yet noticed a change to the table"
         return next((f"the {jobs.words(job, state.table)} is not finished" for job in state.jobs), None)

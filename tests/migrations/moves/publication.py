@@ -1,7 +1,5 @@
 """Someone edits the connector's publication."""
 
-from contextlib import suppress
-
 from tests.migrations.application import Refused
 
 
@@ -45,7 +43,7 @@ def publish_less(app):
 def unlog_table(app):
     table = app.pick(table for table in app.schema.main_tables if table.has_identity and not table.partitioned)
     if app.chance(0.8):
-        with suppress(Refused):
+        with app.unless_refused():
             _edit(app, f"DROP TABLE ONLY {table.name}")
     app.alter(table, "SET UNLOGGED")
     app.write(table)

@@ -1,0 +1,49 @@
+"""What a backfill and a sweep of a table without a key share: one read of all its rows, in one snapshot."""
+
+from collections.abc import Callable, Generator, Iterator
+
+from connector import ports
+from connector.backfill.run import PAGE_BYTES_MAX, Run
+from connector.errors import Busy, Gone
+from connector.model import Selection
+
+GIVE_WAY_EVERY_S = 0.2
+
+
+class LongRun(Run):
+    _gave_way_at = 0.0
+
+    def _try_long_read(
+        self, read: Callable[[ports.Reading], Generator[bool]]
+    ) -> Generator[bool, None, Exception | None]:
+        """Call only while `site.long_read` is free. Returns what made it give up, if anything did."""
+        self.site.long_read = self
+        try:
+            with self.site.long_rows.reading(self.oid) as reading:
+                self._lock = None
+                yield from read(reading)
+        except (Busy, Gone) as obstacle:
+            return obstacle
+        finally:
+            self.site.long_read = None
+        return None
+
+    def _all_rows(self, reading: ports.Reading, selection: Selection) -> Iterator[list[bytes] | None]:
+        """None stands for a step in which no more may be read."""
+        site, rows_max = self.site, self.site.page_rows_max()
+        for batch in reading.everything(selection, PAGE_BYTES_MAX // 2):
+            for at in range(0, len(batch), rows_max):
+                while not site.may_read():
+                    self._give_way()
+                    yield None
+                site.pace(len(lines := batch[at : at + rows_max]))
+                yield lines
+                self._give_way()
+            if not batch:
+                self._give_way()
+                yield []
+
+    def _give_way(self) -> None:
+        if (now := self.site.clock.monotonic()) - self._gave_way_at >= GIVE_WAY_EVERY_S:
+            self._gave_way_at = now
+            self.site.long_rows.give_way()

@@ -1,0 +1,96 @@
+"""Whether Kafka still holds a topic's events, and the registry the schemas that they are read with.
+
+Shown by tests/system/test_lost_topics.py.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from connector.avro.frame import fingerprint
+from connector.core import keys
+from connector.errors import Fatal
+from connector.model import TopicLog
+from connector.ports import Registry
+from connector.state import JournalEvent, TopicState
+
+SAMPLE_TOPICS = 20
+
+
+class Loss(NamedTuple):
+    event: JournalEvent
+    message: str
+
+
+class LostSchemas(NamedTuple):
+    state: TopicState
+    key: bool
+    values: list[int]
+
+    def __str__(self) -> str:
+        ids = [*([self.state.key.schema_id] if self.key and self.state.key else []), *self.values]
+        return f"The registry has lost schemas that events in {self.state.topic} need (ids {', '.join(map(str, ids))})"
+
+
+def of_topic(state: TopicState, log: TopicLog | None, *, only_compacted: bool) -> Loss | None:
+    """`log` is None for a topic that is not there."""
+    if log is None or state.topic_id not in (None, log.id):
+        return Loss("topic_recreated", f"The topic {state.topic} was deleted, and its events with it")
+    # Compaction removes records, and leaves a partition's first offset alone.
+    if only_compacted and log.starts > state.starts:
+        return Loss("topic_purged", f"Records of the compacted topic {state.topic} were deleted")
+    return None
+
+
+def is_made_anew(state: TopicState, log: TopicLog | None) -> bool:
+    """Whether someone has deleted the topic, and it has no record yet."""
+    return log is None or (log.id != state.topic_id and not log.ends)
+
+
+def may_be_purged(state: TopicState, log: TopicLog | None) -> bool:
+    return bool(state.key and log and log.starts > state.starts)
+
+
+def in_registry(states: Iterable[TopicState], registry: Registry) -> list[LostSchemas]:
+    """Each id must still give the schema that it was written with."""
+
+    def is_lost(schema_id: int, expected: str | None) -> bool:
+        text = registry.schema(schema_id)
+        return text is None or expected not in (None, fingerprint(text))
+
+    found = []
+    for state in states:
+        key = state.key is not None and is_lost(state.key.schema_id, fingerprint(state.key.avro_schema))
+        # An earlier release stored only the last id, and a topic that was taken over has 0 for it.
+        ids: dict[int, str | None] = {state.value_schema_id: None} if state.value_schema_id else {}
+        ids |= state.value_schemas
+        values = [schema_id for schema_id, expected in ids.items() if is_lost(schema_id, expected)]
+        if key or values:
+            found.append(LostSchemas(state, key, values))
+    return found
+
+
+def is_as_written(state: TopicState, schema_id: int, text: str) -> bool:
+    """Whether the registry's text for an event's id is the one that the event was written with, as far as we know."""
+    expected = state.lost_schemas.get(schema_id) or state.value_schemas.get(schema_id)
+    return expected in (None, fingerprint(text))
+
+
+def key_schema_id(state: TopicState, registry: Registry, *, is_empty: bool) -> int:
+    """Registers the key's schema again. Unless the topic is empty, it must get the id that it had."""
+    assert state.key
+    schema_id = keys.registered(registry, state.topic, state.key.avro_schema)
+    if schema_id != state.key.schema_id and not is_empty:
+        raise key_schema_is_lost(state)
+    return schema_id
+
+
+def key_schema_is_lost(state: TopicState) -> Fatal:
+    assert state.key
+    problem = Fatal(
+        f"The registry no longer has the key schema of {state.topic} under the id {state.key.schema_id}. That id is "
+        "part of every key, so under another all rows would move.",
+        "restore the registry with its old ids, or point `schema_registry.url` at it. Or give the table a new "
+        "`topic`, or delete its topic: either is then filled again.",
+    )
+    problem.tables = (str(state.table),)
+    return problem

@@ -1,0 +1,85 @@
+"""What a Relation message shows of a table that the catalog no longer does.
+
+A migration that was undone leaves the catalog looking as before, and rows that were written in between wrong.
+
+Shown by tests/system/test_undone_migrations.py.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from connector.core import drift
+from connector.model import Identity, Shape, Table
+from connector.pgoutput import Relation
+from connector.state import Seen, SeenColumns, SeenPartition, TopicState
+
+
+def columns_before(state: TopicState, oid: int, commit_lsn: int) -> SeenColumns | None:
+    """The last look at the table's columns that is known to be from before this commit."""
+    earlier = [s for s in state.column_history if s.oid == oid and s.lsn is not None and s.lsn <= commit_lsn]
+    return earlier[-1] if earlier else None
+
+
+def rows_differ(
+    shape: Shape, fields: Mapping[str, str], numbers: Sequence[set[int]], table: Table, present: Mapping[str, str]
+) -> bool:
+    """Whether events with these `fields` leave a row reading otherwise than the table's does, with its `present` ones.
+
+    `numbers` are the columns that each of the shape's may be. A column that was added since is the catalog watch's.
+    """
+    live = {
+        a.number: (drift.field_name(present[a.name]), a.type.spelling) for a in table.attributes if present.get(a.name)
+    }
+    live_names = {name for name, _ in live.values()}
+    for column, candidates in zip(shape.columns, numbers, strict=True):
+        field = drift.field_name(fields.get(column.name)), column.type.spelling
+        for number in candidates:
+            if live[number] != field if number in live else field[0] in live_names:
+                return True
+    return False
+
+
+def unseen_fields(
+    shape: Shape, fields: Mapping[str, str], numbers: Sequence[set[int]], table: Table, seen: Seen
+) -> set[tuple[int, str]]:
+    """The fields of live columns that the last look at the catalog did not show."""
+    live, found = table.streamed_names, set()
+    for name, candidates in zip(shape.column_names, numbers, strict=True):
+        field = drift.field_name(fields.get(name))
+        for number in candidates & live.keys():
+            known = seen.columns.get(number)
+            if not known or drift.field_name(known.field) != field:
+                found.add((number, field))
+    return found
+
+
+def key_was_away(shape: Shape, key: Sequence[str], table: Table, earlier: SeenColumns | None) -> bool:
+    """Whether two rows may have had one key. Under any other identity, the message itself shows the key's index."""
+    has_index = shape.identity is not Identity.FULL and any(column.in_identity for column in shape.columns)
+    if not key or has_index or not earlier or earlier.key_indexes is None:
+        return False
+    return not set(earlier.key_indexes) & set(table.indexes_within(key))
+
+
+def as_streamed(leaf: Table, lsn: int) -> SeenPartition:
+    """What to remember of a partition that has had rows before the catalog watch saw it."""
+    attachment = leaf.attachment if leaf.is_as_created else ""
+    return SeenPartition(name=leaf.name, storage=leaf.storage, attachment=attachment, since_lsn=lsn)
+
+
+def was_made_by(leaf: Table, xid: int) -> bool:
+    """A TRUNCATE in the transaction that made the partition keeps its storage, and so leaves no trace.
+
+    A subtransaction has a later id than its transaction.
+    """
+    return any((int(maker) - xid) % 2**32 < 2**31 for maker in leaf.attachment.split())
+
+
+def shows_its_index(relation: Relation) -> bool:
+    """Whether a unique index kept the table's identity unique."""
+    return relation.identity is not Identity.FULL and any(in_identity for in_identity, *_ in relation.columns)
+
+
+def lacks_key(leaf: Relation, key: set[str]) -> bool:
+    """Whether an update of the key in this partition would come without the old one."""
+    identity = {name for in_identity, name, *_ in leaf.columns if in_identity}
+    return shows_its_index(leaf) and bool(key & {name for _, name, *_ in leaf.columns} - identity)

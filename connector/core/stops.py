@@ -1,0 +1,28 @@
+"""Carries the reason why a run stopped at a change to `walferry check`, which does not read the stream."""
+
+import hashlib
+
+from connector.config import Settings
+from connector.core import resume
+from connector.errors import Undeliverable
+from connector.status import Stop
+
+SCHEMA_BYTES_MAX = 200_000  # the status is one record
+
+
+def of(error: Undeliverable, settings: Settings) -> Stop | None:
+    if len(error.schema or "") > SCHEMA_BYTES_MAX:
+        return None
+    return Stop(
+        problem=error.problem,
+        fix=error.fix,
+        topic=error.topic,
+        config=config_hash(settings),
+        size_bytes=error.size_bytes,
+        avro_schema=error.schema,
+    )
+
+
+def config_hash(settings: Settings) -> str:
+    deciding = resume.config_fingerprint(settings), settings.on_bad_row, settings.kafka.client.get("message.max.bytes")
+    return hashlib.sha256(repr(deciding).encode()).hexdigest()[:16]

@@ -1,0 +1,118 @@
+"""Acts on what the stream shows of a table that two looks at the catalog cannot: core/relations.py decides.
+
+It plans a backfill or a sweep, or notes what it saw in the table's state for the catalog watch's next look. Either
+commits with the change that showed it. So if we die here, that change comes again.
+
+Shown by tests/system/test_undone_migrations.py.
+"""
+
+from connector import pgoutput, ports
+from connector.avro.plan import Layout
+from connector.avro.schema import Treatment
+from connector.captures import Capture, Captures
+from connector.core import column_numbers, drift, relations
+from connector.core.journal import Journal
+from connector.model import Shape, Stamp, Table
+from connector.state import Job, JournalEvent, Withheld
+
+
+class RelationWatch:
+    def __init__(self, captures: Captures, catalog: ports.Catalog, journal: Journal) -> None:
+        self._captures = captures
+        self._catalog = catalog
+        self._journal = journal
+        self._said: set[str] = set()
+
+    def columns(
+        self, capture: Capture, shape: Shape, layout: Layout, table: Table, present: Layout, stamp: Stamp
+    ) -> None:
+        """`shape` and `layout` are of a streamed change, and `table` and `present` of the catalog at a later time."""
+        state, fields = capture.state, drift.fields_of(layout)
+        earlier = relations.columns_before(state, shape.oid, stamp.commit_lsn)
+        numbers = column_numbers.likely_numbers(shape.column_names, table, earlier, stamp.xid or 0)
+        if relations.rows_differ(shape, fields, numbers, table, drift.fields_of(present)):
+            message = f"Changes of {state.table} came with other columns than it has now"
+            self._mend(capture, "columns_changed", message, drift.READ)
+        elif state.seen and (unseen := relations.unseen_fields(shape, fields, numbers, table, state.seen)):
+            self._captures.update(capture, streamed_fields=tuple(sorted({*state.streamed_fields, *unseen})))
+            self._captures.look_is_due = True
+        numbered = table.streamed_names
+        key = [numbered.get(column.number, "") for column in state.key.columns] if state.key else []
+        if relations.key_was_away(shape, key, table, earlier):
+            message = f"The key of {state.table} was dropped for a while, so two rows may have had the same one"
+            self._mend(capture, "columns_changed", message, drift.READ, drift.SWEEP)
+
+    def hidden_names(self, capture: Capture, shape: Shape, table: Table, stamp: Stamp) -> bool:
+        """A column that had a hidden name stays hidden, also if the catalog watch missed that. True if one is new."""
+        state, live = capture.state, table.streamed_names
+        earlier = relations.columns_before(state, shape.oid, stamp.commit_lsn)
+        likely = column_numbers.likely_numbers(shape.column_names, table, earlier, stamp.xid or 0)
+        present = capture.treatments(table)
+        numbers, withheld = dict(state.numbers), dict(state.withheld)
+        for name, candidates in zip(shape.column_names, likely, strict=True):
+            if not capture.wanted.get(name, Treatment()).hides:
+                continue
+            for number in candidates & live.keys():
+                if present.get(live[number], Treatment()).hides:
+                    continue
+                if len(candidates) == 1 and numbers.get(name) not in live:
+                    numbers[name] = number
+                else:
+                    withheld[number] = Withheld(why="suspect", hidden=(name,), name=live[number])
+        if is_new := (numbers, withheld) != (state.numbers, state.withheld):
+            self._captures.update(capture, numbers=numbers, withheld=withheld)
+            self._captures.look_is_due = True
+        return is_new
+
+    def stranger(self, capture: Capture, oid: int) -> None:
+        """A change came under the captured table's name, of a table that the catalog watch has not seen there."""
+        message = f"Changes of another table came under the name {capture.state.table}"
+        for each in filter(None, (capture, self._captures.with_oid(oid))):
+            self._mend(each, "table_swapped", message, drift.READ, drift.SWEEP)
+        self._captures.look_is_due |= not capture.state.absence  # or a look has found it unfit already
+
+    def partition(self, capture: Capture, leaf: pgoutput.Relation, stamp: Stamp) -> None:
+        """The change in hand is of a row in this partition."""
+        state = capture.state
+        if not state.seen:
+            return
+        key = {column.name for column in state.key.columns} if state.key else set()
+        if relations.lacks_key(leaf, key):
+            message = f"For a while, the replica identity of {leaf.name} lacked the key of {state.table}"
+            self._mend(capture, "partition_identity", message, Job(partition=leaf.oid), drift.SWEEP)
+        known = state.seen.partitions.get(leaf.oid)
+        if known and known.since_lsn <= stamp.commit_lsn:
+            return  # whatever happens to it from there on, the catalog watch sees
+        if capture.table and capture.table.is_keyed_by_partitions and not relations.shows_its_index(leaf):
+            message = f"{leaf.name} may have been without its key for a while"
+            self._mend(capture, "partition_identity", message, Job(partition=leaf.oid), drift.SWEEP)
+        if own := self._captures.with_oid(leaf.oid):
+            message = f"{own.state.table} was a partition of {state.table} for a while"
+            self._mend(own, "partition_detached", message, drift.READ, drift.SWEEP)
+        table = self._catalog.tables([leaf.oid], with_partitions=False).get(leaf.oid)
+        if not table or state.oid not in table.listed.ancestors:
+            self._truncated(
+                capture, "partition_detached", f"{leaf.name} had rows of {state.table}, and is gone from it"
+            )
+        elif not known:
+            partitions = state.seen.partitions | {leaf.oid: relations.as_streamed(table, stamp.commit_lsn)}
+            self._captures.update(capture, seen=state.seen.model_copy(update={"partitions": partitions}))
+            self._captures.look_is_due = True
+        elif not table.is_as_created:
+            self._truncated(capture, "partition_truncated", f"{leaf.name} may have lost rows since they were streamed")
+        if table and table.is_as_created and relations.was_made_by(table, stamp.xid or 0):
+            self._captures.may_be_truncated(capture)
+
+    def _truncated(self, capture: Capture, event: JournalEvent, message: str) -> None:
+        self._say(capture, event, message)
+        self._captures.truncated(capture)
+
+    def _mend(self, capture: Capture, event: JournalEvent, message: str, *jobs: Job) -> None:
+        if not (capture.state.jobs or capture.state.absence):  # or the catalog watch has told the cause already
+            self._say(capture, event, message)
+        self._captures.plan(capture, *jobs)
+
+    def _say(self, capture: Capture, event: JournalEvent, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self._journal.note(event, capture.state.table, message)

@@ -1,0 +1,87 @@
+"""Notices a topic that was deleted or purged, and schemas that the registry has lost, while the connector runs.
+
+It only looks, on a thread of its own. What it finds ends the session, and the next start mends it.
+
+Shown by tests/system/test_lost_topics.py.
+"""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import cache
+
+from connector import ports
+from connector.captures import Captures
+from connector.core import losses
+from connector.errors import Fatal, SchemasLost, Transient
+from connector.state import TopicState
+
+INTERVAL_S = 2.0
+REGISTRY_EVERY = 3
+BUSY_SHARE_MAX = 0.05  # of the time, with thousands of topics
+
+
+class TopicWatch:
+    def __init__(
+        self,
+        captures: Captures,
+        own_topics: Collection[str],
+        topics: ports.Topics,
+        open_registry: Callable[[], ports.Registry],
+    ) -> None:
+        """It has a client of its own for the registry, since it makes that forget its answers."""
+        self._captures = captures
+        self._own_topics = own_topics
+        self._topics = topics
+        self._open_registry = cache(open_registry)
+        self._unchecked: deque[str] = deque()  # topics whose schemas are next
+        self._closed = threading.Event()
+        self._failure: Exception | None = None
+
+    def start(self) -> None:
+        threading.Thread(target=self._work, name="topic watch", daemon=True).start()
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def check(self) -> None:
+        """Raises what was found, in the caller's thread."""
+        if self._failure:
+            raise self._failure
+
+    def _work(self) -> None:
+        rounds, pause_s = 0, INTERVAL_S
+        while not (self._closed.wait(pause_s) or self._failure):
+            rounds, began = rounds + 1, time.monotonic()
+            try:
+                # An outage is the pipeline's to report, when it next needs that server.
+                with suppress(Transient, Fatal):
+                    self._failure = self._look_at_topics()
+                    pause_s = max(INTERVAL_S, min(30.0, (time.monotonic() - began) / BUSY_SHARE_MAX))
+                    if not self._failure and rounds % REGISTRY_EVERY == 0:
+                        self._failure = self._look_at_registry()
+            except Exception as error:  # noqa: BLE001 - `check` raises it
+                self._failure = error
+
+    def _look_at_topics(self) -> Transient | None:
+        states = self._states()
+        logs = self._topics.logs([*states, *self._own_topics])
+        compacted = self._topics.only_compacted([t for t, s in states.items() if losses.may_be_purged(s, logs.get(t))])
+        for topic, state in states.items():
+            if loss := losses.of_topic(state, logs.get(topic), only_compacted=topic in compacted):
+                return Transient(loss.message)
+        return next((Transient(f"The topic {t} was deleted") for t in self._own_topics if t not in logs), None)
+
+    def _look_at_registry(self) -> SchemasLost | None:
+        states = self._states()
+        self._unchecked = self._unchecked or deque(states)
+        topics = [self._unchecked.popleft() for _ in range(min(losses.SAMPLE_TOPICS, len(self._unchecked)))]
+        registry = self._open_registry()
+        registry.forget()
+        lost = losses.in_registry((states[topic] for topic in topics if topic in states), registry)
+        return SchemasLost(str(lost[0])) if lost else None
+
+    def _states(self) -> dict[str, TopicState]:
+        return {topic: capture.state for topic, capture in self._captures.active.items()}

@@ -1,0 +1,38 @@
+"""The documented bound on memory holds on the paths that once broke it."""
+
+from tests.support.outages import frozen
+from tests.support.rig import peak_memory_mb
+from tests.support.waiting import holds_for, wait_for
+
+BOUND_MB = 150
+
+
+def test_a_truncate_of_many_partitions(rig):
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY, v int) PARTITION BY LIST (id)")
+    for first in range(0, 1500, 100):
+        rig.sql("".join(f"CREATE TABLE t{n} PARTITION OF t FOR VALUES IN ({n});" for n in range(first, first + 100)))
+    rig.sql("INSERT INTO t SELECT generate_series(0, 1499), 0")
+    connector = rig.start(fresh=True)
+    rig.sql("TRUNCATE t")
+    rig.wait_for_log(connector, "was truncated or rewritten")
+    wait_for(lambda: not rig.state("t")["jobs"] and not rig.replay("t"), "the sweep")
+    assert peak_memory_mb(connector) < BOUND_MB
+
+
+def test_fetched_values_while_the_broker_is_frozen(rig):
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY, n int, large text); ALTER TABLE t ALTER large SET STORAGE EXTERNAL")
+    rig.sql("INSERT INTO t SELECT generate_series(1, 2000), 0, repeat('x', 384000)")
+    rig.configure(tables=[{"table": "t", "backfill": False}])
+    connector = rig.start(fresh=True)
+    rig.sql("INSERT INTO t VALUES (0, 0, repeat('x', 384000))")
+    rig.wait_for_events("t", 1)
+
+    def check():
+        assert peak_memory_mb(connector) < BOUND_MB
+
+    with frozen(rig.sandbox.kafka):
+        rig.sql("UPDATE t SET n = 1")
+        written = rig.wal_lsn()
+        holds_for(10, check)
+    wait_for(lambda: rig.slot_lsn() >= written, "the slot to catch up")
+    check()
