@@ -1,5 +1,9 @@
 """The documented bound on memory holds on the paths that once broke it."""
 
+import socket
+from contextlib import ExitStack, suppress
+
+from connector.sandbox.processes import free_port
 from tests.support.outages import frozen
 from tests.support.rig import peak_memory_mb
 from tests.support.waiting import holds_for, wait_for
@@ -36,3 +40,17 @@ def test_fetched_values_while_the_broker_is_frozen(rig):
         holds_for(10, check)
     wait_for(lambda: rig.slot_lsn() >= written, "the slot to catch up")
     check()
+
+
+def test_requests_whose_headers_never_end(rig):
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY)")
+    port = free_port()
+    rig.configure(http={"listen": f"127.0.0.1:{port}"})
+    connector = rig.start(fresh=True)
+    request = b"GET /metrics HTTP/1.1\r\n" + (b"X: " + b"x" * 63_000 + b"\r\n") * 95
+    with ExitStack() as clients:
+        for _ in range(30):
+            client = clients.enter_context(socket.create_connection(("127.0.0.1", port), timeout=60))
+            with suppress(ConnectionError):  # it may hang up
+                client.sendall(request)
+        assert peak_memory_mb(connector) < BOUND_MB
