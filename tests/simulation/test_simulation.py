@@ -1,3 +1,4 @@
+import re
 from collections import Counter
 from itertools import count
 
@@ -38,9 +39,16 @@ def test_a_seed_replays_exactly():
 
 
 def assert_caught(symptom):
-    with pytest.raises(AssertionError, match=f"(?s)({symptom}).*--seed \\d+"):
-        for seed in range(SEEDS):
+    """A bug can show in several ways, and any change to the product moves which seed shows which."""
+    others = set()
+    for seed in range(SEEDS):
+        try:
             simulate(seed)
+        except AssertionError as failure:
+            if re.search(f"(?s)({symptom}).*--seed {seed}", str(failure)):
+                return
+            others.add(str(failure).splitlines()[0])
+    pytest.fail(f"No seed shows {symptom!r}. Other failures: {others}")
 
 
 def test_it_catches_a_confirm_before_the_acknowledgement(monkeypatch):
