@@ -18,7 +18,8 @@ TARGETS = ("pgoutput", "copy", "array", "event")
 
 
 def build():
-    clang = shutil.which("clang") or programs.from_conda_forge("clang", ["clang=17"]) / "bin" / "clang"
+    packages = ["clang=17", "compiler-rt=17"]  # the second has a part of the sanitizer that is always linked in
+    clang = shutil.which("clang") or programs.from_conda_forge("clang-17", packages) / "bin" / "clang"
     source, module = FOLDER / "_compiled.c", FOLDER / "_compiled.so"
     FOLDER.mkdir(parents=True, exist_ok=True)
     subprocess.run([sys.executable, "-m", "cython", "connector/avro/_compiled.pyx", "-o", source], check=True)
