@@ -47,7 +47,7 @@ def test_the_chart(tool, tmp_path, monkeypatch):
     example = "chart", "--values", "chart/example-values.yaml"
     tool("helm", "lint", "--strict", *example)
     documents = [each for each in YAML(typ="safe").load_all(tool("helm", "template", "cdc", *example)) if each]
-    monkeypatch.setattr(references, "_resolve", lambda *_: "secret")
+    monkeypatch.setattr(references, "_read", lambda *_: "secret")
     configs = []
     for document in documents:
         if document["kind"] == "ConfigMap":
