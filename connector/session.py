@@ -116,7 +116,8 @@ class Session:
         surveyor.restore_key_schemas(survey, lost_schemas)
         if not (checkpoint or links.facts.slot(settings.slot)):
             links.facts.check_room_for_slot()
-        surveyor.establish(survey)
+        # Autovacuum often has a table that was just loaded, and no stream waits yet.
+        surveyor.establish(survey, patient=checkpoint is None)
         links.ensure_own_topics()
         if checkpoint is None:
             first = resume.with_mask(self._first_checkpoint(server), settings)
