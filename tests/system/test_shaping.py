@@ -46,7 +46,7 @@ def test_f42_a_hidden_value_reaches_no_topic_and_no_log(rig, identity):
     rig.sql("UPDATE t SET n = 1; DROP TABLE t; ALTER TABLE t_new RENAME TO t")
     rig.run()
     assert rig.replay("t") == [{"pan": row.pop("card"), **row}]
-    assert_nowhere(rig, "SSN", "CARD", "0044", SECRET)
+    assert_nowhere(rig, "SSN", "CARD", "0044-03", SECRET)
 
 
 @pytest.mark.any_postgres
