@@ -179,7 +179,8 @@ def _column_change(state: TopicState, was: Seen, now: Seen, attribute: Attribute
     if before and before.field != column.field:
         if not column.field:
             return "is now left out"
-        return "is now masked" if column.field.endswith(" masked") else "is now another field"
+        is_newly_masked = column.field.endswith(" masked") and not (before.field or "").endswith(" masked")
+        return "is now masked" if is_newly_masked else "is now another field"
     if not column.field:
         return None
     if change := _type_change(was, now, number):
