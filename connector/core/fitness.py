@@ -116,4 +116,9 @@ def _identity_fix(table: Table) -> str:
     alter = f"ALTER TABLE {table.name} REPLICA IDENTITY"
     if index := _usable_index(table):
         return f"{alter} DEFAULT;" if index.primary else f"{alter} USING INDEX {sql_name(index.name)};"
+    if virtual := [f"DROP {sql_name(a.name)}" for a in table.attributes if a.generated == "v"]:
+        return (
+            "give it a primary key that is not deferrable. Without a key, it can be captured only if it has no "
+            f"virtual column: ALTER TABLE {table.name} {', '.join(virtual)}, REPLICA IDENTITY FULL;"
+        )
     return f"give it a primary key that is not deferrable, or capture it without a key: {alter} FULL;"

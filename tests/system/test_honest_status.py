@@ -1,6 +1,7 @@
 """Whatever is skipped or waited for shows by name, and `check` and `run` give one diagnosis."""
 
 import json
+import re
 import signal
 
 import pytest
@@ -121,3 +122,11 @@ def test_a_repair_that_cannot_run_ends_and_is_journalled(rig):
     assert producer.flush(60) == 0
     rig.run()
     assert (len(rig.journal("backfill_failed")), rig.state("t")["jobs"]) == (1, [])
+
+
+@pytest.mark.postgres_since(18)
+def test_the_fix_for_a_missing_identity_is_not_one_that_a_virtual_column_forbids(rig):
+    rig.sql("CREATE TABLE t (n int, twice int GENERATED ALWAYS AS (2 * n) VIRTUAL)")
+    (problem,) = problems(rig)
+    rig.sql(re.search("ALTER TABLE .*;", problem["fix"])[0])
+    assert problems(rig, exit_code=0) == []
