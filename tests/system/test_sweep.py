@@ -132,7 +132,9 @@ def test_a_sweep_reads_what_is_live_and_what_is_new_also_after_a_restart(rig):
     rig.run()
     after = rig.assert_topic_equals_table("t")
     deleted = [event.key["id"] for event in after if event.op == "d"]
-    assert len(deleted) - len(set(deleted)) == (7 in deleted), "only the row that came back is deleted again"
+    # The key's schema id chooses its partition, and so whether its first delete has expired.
+    came_back = {e.key["id"] for e in before if e.key["id"] in (7, 8) and e.partition != first.partition}
+    assert sorted(deleted) == sorted([*set(deleted), *came_back]), "only the rows that came back are deleted again"
 
 
 @pytest.mark.any_postgres
