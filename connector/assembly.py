@@ -16,7 +16,7 @@ from connector.dispatch import Dispatcher
 from connector.links import Links
 from connector.markers import Markers
 from connector.messages import Messages
-from connector.model import JobProgress
+from connector.model.reads import JobProgress
 from connector.overlap import Overlap
 from connector.routing import Router
 from connector.topic_watch import TopicWatch

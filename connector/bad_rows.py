@@ -18,7 +18,9 @@ from connector.avro.frame import decode
 from connector.core.journal import Journal
 from connector.core.outbox import Outbox
 from connector.errors import BadKey, Undeliverable
-from connector.model import Lsn, Record, Stamp, TableName, record_bytes
+from connector.model.names import TableName
+from connector.model.records import Record, record_bytes
+from connector.model.wal import Lsn, Stamp
 from connector.pgoutput import Row
 from connector.routing import Route
 

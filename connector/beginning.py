@@ -5,7 +5,7 @@ import logging
 from connector.core import resume
 from connector.errors import Fatal
 from connector.links import Links
-from connector.model import Server, Slot
+from connector.model.server import Server, Slot
 from connector.patience import Patience
 from connector.state import Checkpoint
 

@@ -9,7 +9,10 @@ from connector.core import columns, drift, hiding
 from connector.core.columns import Binding
 from connector.core.selection import Choice
 from connector.errors import Fatal
-from connector.model import Member, Table, TableName, TopicKind, WantedTopic
+from connector.model.names import TableName
+from connector.model.publication import Member
+from connector.model.records import TopicKind, WantedTopic
+from connector.model.tables import Table
 from connector.state import KeyColumn, Seen, TopicState
 
 

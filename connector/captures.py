@@ -10,7 +10,8 @@ from connector.core import columns, drift, jobs, keys, relations
 from connector.core.journal import Journal
 from connector.core.outbox import Outbox
 from connector.core.progress import Progress
-from connector.model import Shape, Table, TableName
+from connector.model.names import TableName
+from connector.model.tables import Shape, Table
 from connector.state import Job, JournalEvent, KeyColumn, OwnTopics, TopicState
 from connector.status import TableProblem
 

@@ -18,12 +18,14 @@ from connector.avro.encode import LACKS_VALUES
 from connector.backfill.large_values import QUIET_TRIES, LargeValues, key_of
 from connector.backfill.run import Site
 from connector.backfill.scheduler import Backfills
-from connector.core import drift, key_values
+from connector.core import drift
 from connector.core.progress import ALREADY_DELIVERED
 from connector.errors import BadKey, Busy, Fatal, MalformedMessage
 from connector.markers import Markers
 from connector.messages import SOURCE, Messages
-from connector.model import Lsn, Record, Stamp
+from connector.model import key_values
+from connector.model.records import Record
+from connector.model.wal import Lsn, Stamp
 from connector.overlap import Overlap
 from connector.pgoutput import BEGIN, COMMIT, DELETE, INSERT, ROW_HEAD, TAG_AT, TUPLES_AT, UPDATE, XLOG_DATA
 from connector.routing import Route

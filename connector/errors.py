@@ -1,8 +1,7 @@
 """Errors, sorted by what happens next. Any other exception is a bug."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from difflib import get_close_matches
 
 SettingPath = tuple[str | int, ...]
 
@@ -187,10 +186,3 @@ def collecting(problems: list[Fatal]) -> Iterator[None]:
 def raise_all(problems: list[Fatal]) -> None:
     if problems:
         raise problems[0] if len(problems) == 1 else Problems(problems)
-
-
-def nearest(name: str, valid: Iterable[str], likeness: float = 0.5) -> str | None:
-    """The valid name that a mistyped one most likely means."""
-    by_folded = {candidate.lower(): candidate for candidate in valid}
-    matches = get_close_matches(name.lower(), by_folded, n=1, cutoff=likeness)
-    return by_folded[matches[0]] if matches else None

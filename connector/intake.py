@@ -26,7 +26,7 @@ from typing import NamedTuple
 
 from connector import pgoutput, ports
 from connector.errors import Gap, MalformedMessage, Reconnect, Transient
-from connector.model import Lsn
+from connector.model.wal import Lsn
 from connector.pgoutput import RELATION, TAG_AT, XID_AT, XID_END
 from connector.spool import Spool, Spools
 

@@ -8,7 +8,7 @@ Shown by tests/system/test_messages.py.
 from connector.avro.own import Encoder
 from connector.core.outbox import Outbox
 from connector.core.progress import Progress
-from connector.model import Stamp
+from connector.model.wal import Stamp
 from connector.pgoutput import Ending
 
 

@@ -11,7 +11,9 @@ from collections.abc import Callable, Collection
 from connector.avro.own import Encoder
 from connector.avro.schema import native_source
 from connector.core.progress import Progress
-from connector.model import Record, Stamp, TableName
+from connector.model.names import TableName
+from connector.model.records import Record
+from connector.model.wal import Stamp
 from connector.pgoutput import Message
 
 ALL, SOURCE = "*", "message"

@@ -6,7 +6,9 @@ from connector.captures import Capture, Captures
 from connector.core.journal import Journal
 from connector.core.progress import Progress
 from connector.core.takeover import Standing, standing
-from connector.model import Lsn, Record, Stamp, counted
+from connector.model.names import counted
+from connector.model.records import Record
+from connector.model.wal import Lsn, Stamp
 
 
 class Overlap:

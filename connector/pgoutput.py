@@ -11,7 +11,8 @@ from enum import Enum
 from typing import NamedTuple
 
 from connector.errors import MalformedMessage
-from connector.model import Identity, TableName
+from connector.model.names import TableName
+from connector.model.tables import Identity
 
 POSTGRES_EPOCH_US = 946_684_800_000_000
 

@@ -5,23 +5,12 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from connector import pgoutput
-from connector.model import (
-    Batch,
-    ColumnType,
-    Cursor,
-    Listed,
-    ListedSequence,
-    Member,
-    Page,
-    Parcel,
-    Selection,
-    SequenceValue,
-    Snapshot,
-    Table,
-    TopicLog,
-    Unpublished,
-    WantedTopic,
-)
+from connector.model.publication import Member, Unpublished
+from connector.model.reads import Cursor, Page, Selection
+from connector.model.records import Batch, Parcel, TopicLog, WantedTopic
+from connector.model.sequences import ListedSequence, SequenceValue
+from connector.model.tables import ColumnType, Listed, Table
+from connector.model.wal import Snapshot
 
 
 class Stream(Protocol):

@@ -12,7 +12,8 @@ from connector.avro.schema import Treatment
 from connector.captures import Capture, Captures
 from connector.core import column_numbers, drift, relations
 from connector.core.journal import Journal
-from connector.model import Shape, Stamp, Table
+from connector.model.tables import Shape, Table
+from connector.model.wal import Stamp
 from connector.state import Job, JournalEvent, Withheld
 
 

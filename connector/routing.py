@@ -20,7 +20,8 @@ from connector.captures import Capture, Captures
 from connector.core import columns, drift, evolution, keys, losses, relations
 from connector.core.journal import Journal
 from connector.errors import Busy, Fatal, Incompatible, MalformedMessage
-from connector.model import Attribute, Column, Identity, Shape, Stamp, Table
+from connector.model.tables import Attribute, Column, Identity, Shape, Table
+from connector.model.wal import Stamp
 from connector.relation_watch import RelationWatch
 from connector.state import KeyColumn
 

@@ -21,8 +21,11 @@ from connector.config.patterns import pattern
 from connector.core.extremes import Extremes, Published
 from connector.core.outbox import Outbox
 from connector.core.progress import Progress
-from connector.errors import BadSetting, Fatal, nearest, raise_all
-from connector.model import ListedSequence, Record, SequenceValue, Table, TableName
+from connector.errors import BadSetting, Fatal, raise_all
+from connector.model.names import TableName, nearest
+from connector.model.records import Record
+from connector.model.sequences import ListedSequence, SequenceValue
+from connector.model.tables import Table
 from connector.status import TableProblem
 
 log = logging.getLogger(__name__)

@@ -31,7 +31,10 @@ from connector.core import resume
 from connector.errors import Fatal, Reconnect, SchemasLost, Stopped, StreamingFailed
 from connector.intake import Detour, Intake, Overflow
 from connector.links import Links
-from connector.model import JobProgress, Lsn, Server, StreamOptions, counted
+from connector.model.names import counted
+from connector.model.reads import JobProgress
+from connector.model.server import Server, StreamOptions
+from connector.model.wal import Lsn
 from connector.overlap import Overlap
 from connector.patience import Patience
 from connector.pipeline import Pipeline

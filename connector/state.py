@@ -9,7 +9,11 @@ from typing import Literal, NamedTuple, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from connector.errors import Fatal
-from connector.model import ColumnType, Cursor, Position, Record, TableName
+from connector.model.names import TableName
+from connector.model.reads import Cursor
+from connector.model.records import Record
+from connector.model.tables import ColumnType
+from connector.model.wal import Position
 
 FORMAT_VERSION = 1
 CHECKPOINT_KEY = b"checkpoint"

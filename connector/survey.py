@@ -26,7 +26,10 @@ from connector.core import (
 )
 from connector.core.columns import Binding
 from connector.errors import Fatal, Gap, Harmful, Unlogged, collecting, raise_all
-from connector.model import COMPOSITE, Table, TableName, TopicLog
+from connector.model.names import TableName
+from connector.model.publication import check_filter
+from connector.model.records import TopicLog
+from connector.model.tables import COMPOSITE, Table
 from connector.state import FrozenKey, OwnTopics, TopicState
 
 _TAKE_OVER = "to take over from Debezium, stop it and run `walferry recover --keep-slot --no-backfill`."
@@ -235,7 +238,7 @@ class Surveyor:
         with collecting(problems):
             fitness.check_publishable(table, captured)
             if (member := self._publication.member(table.oid)) and self._keeps_its_filter(candidate, table):
-                fitness.check_filter(table, member.filter_columns)
+                check_filter(table, member.filter_columns)
             candidate.fit = self._fit(candidate, table, survey, flowing=flowing)
         # A stop would leave a harmful table published, and the application's writes failing.
         suspending = (Harmful, Unlogged) if self._settings.postgres.manage_publication else Unlogged

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from connector.core.health import Condition, Phase, Pulse
-from connector.model import JobProgress
+from connector.model.reads import JobProgress
 from connector.status import State, Stop, TableProblem
 
 

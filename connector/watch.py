@@ -18,7 +18,9 @@ from connector.core import columns, drift, losses
 from connector.core.journal import Journal
 from connector.core.progress import Progress
 from connector.errors import Transient
-from connector.model import Member, Table, TableName
+from connector.model.names import TableName
+from connector.model.publication import Member
+from connector.model.tables import Table
 from connector.state import JournalEvent, Seen, TopicState
 from connector.status import TableProblem
 from connector.survey import Survey, Surveyor

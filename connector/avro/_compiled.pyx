@@ -16,7 +16,7 @@ from connector.avro._values import converted_bytes, remark_text
 from connector.avro.debezium.envelope import NEW_KEY, OLD_KEY, headers
 from connector.avro.frame import encode, frame
 from connector.errors import BadKey, MalformedMessage
-from connector.model import header_bytes
+from connector.model.records import header_bytes
 
 include "_compiled_avro.pxi"
 include "_compiled_values.pxi"

@@ -15,7 +15,8 @@ from connector.avro.murmur import partition_of
 from connector.avro.plan import Field, Nulls, Plan
 from connector.avro.schema import native_source
 from connector.errors import BadKey, MalformedMessage
-from connector.model import Record, Stamp, record_bytes, with_headers
+from connector.model.records import Record, record_bytes, with_headers
+from connector.model.wal import Stamp
 from connector.pgoutput import Row, Unsent
 
 LACKS_VALUES = -1

@@ -6,7 +6,7 @@ from typing import Protocol
 from connector.avro import own, schema
 from connector.avro.plan import Layout
 from connector.avro.schema import Treatments
-from connector.model import Shape
+from connector.model.tables import Shape
 
 
 class Format(Protocol):

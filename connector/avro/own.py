@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from connector.avro.frame import encode, frame
 from connector.avro.murmur import partition_of
 from connector.avro.schema import SOURCE
-from connector.model import Record
+from connector.model.records import Record
 
 
 class Schemas(NamedTuple):

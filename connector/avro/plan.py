@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from connector.model import Headers, TableName
+from connector.model.names import TableName
+from connector.model.records import Headers
 
 
 class Kind(IntEnum):

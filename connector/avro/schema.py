@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 from connector.avro import types
 from connector.avro.plan import Field, Layout
 from connector.errors import Fatal
-from connector.model import Column, Shape, Stamp, TableName
+from connector.model.names import TableName
+from connector.model.tables import Column, Shape
+from connector.model.wal import Stamp
 
 SOURCE: dict[str, Any] = {
     "type": "record",

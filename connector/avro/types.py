@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from connector.avro.plan import Codec, Kind
-from connector.model import ColumnType
+from connector.model.tables import ColumnType
 
 MONEY_DIGITS = 19
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from connector.errors import Fatal
-from connector.model import Record
+from connector.model.records import Record
 
 _HELD = struct.Struct("=II")  # xid, size
 _IN_MEMORY_BYTES = 64 << 10

@@ -13,7 +13,7 @@ from functools import partial
 from typing import NoReturn
 
 from connector.errors import Fatal, Transient
-from connector.model import Snapshot
+from connector.model.wal import Snapshot
 
 QUEUED_BYTES_MAX = 6 << 20
 REST_S = 0.02

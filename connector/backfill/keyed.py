@@ -14,7 +14,10 @@ from functools import partial
 from connector import ports
 from connector.backfill.feed import Piece, Steps
 from connector.backfill.run import PAGE_BYTES_MAX, PAGE_ROWS_FIRST, Run, next_page_rows
-from connector.model import Cursor, Page, Record, Selection, Shape, Snapshot, Table
+from connector.model.reads import Cursor, Page, Selection
+from connector.model.records import Record
+from connector.model.tables import Shape, Table
+from connector.model.wal import Snapshot
 from connector.routing import Route
 
 

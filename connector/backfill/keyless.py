@@ -19,7 +19,10 @@ from connector.backfill.long_read import LongRun
 from connector.backfill.run import Gate, Site
 from connector.backfill.waiting_changes import WaitingChanges
 from connector.captures import Capture
-from connector.model import Record, Selection, Snapshot, Stamp, Table
+from connector.model.reads import Selection
+from connector.model.records import Record
+from connector.model.tables import Table
+from connector.model.wal import Snapshot, Stamp
 from connector.routing import Route
 from connector.state import Job
 

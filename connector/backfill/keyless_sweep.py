@@ -27,7 +27,8 @@ from connector.backfill.long_read import LongRun
 from connector.backfill.row_counts import Event, RowCounts, RowHashes
 from connector.core import drift
 from connector.errors import Busy
-from connector.model import UNBROKEN_RECORDS, Batch, Record, Stamp
+from connector.model.records import UNBROKEN_RECORDS, Batch, Record
+from connector.model.wal import Stamp
 from connector.routing import Route
 
 

@@ -15,10 +15,12 @@ from itertools import count, islice
 
 from connector import pgoutput, ports
 from connector.captures import Captures
-from connector.core import key_values
 from connector.core.progress import Progress
 from connector.errors import BadCondition, Busy, Gone
-from connector.model import Column, Selection, Snapshot, Table
+from connector.model import key_values
+from connector.model.reads import Selection
+from connector.model.tables import Column, Table
+from connector.model.wal import Snapshot
 from connector.pgoutput import Row, Unsent
 from connector.routing import Route
 from connector.state import Job

@@ -20,7 +20,7 @@ from connector.avro.frame import schema_id_of
 from connector.avro.gists import DELETE, Gists
 from connector.backfill.disk import LiveKeys
 from connector.backfill.feed import Steps
-from connector.model import Batch
+from connector.model.records import Batch
 
 LiveOffsets = dict[int, tuple[int, ...]]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterator
 from connector import ports
 from connector.backfill.run import PAGE_BYTES_MAX, Run
 from connector.errors import Busy, Gone
-from connector.model import Selection
+from connector.model.reads import Selection
 
 GIVE_WAY_EVERY_S = 0.2
 

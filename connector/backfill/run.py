@@ -20,7 +20,10 @@ from connector.core.outbox import Outbox
 from connector.core.progress import Progress
 from connector.core.touches import Touches
 from connector.errors import BadKey, Busy, Fatal, Gone, MalformedMessage
-from connector.model import UNBROKEN_RECORDS, JobProgress, Record, Selection, Stamp, Table, record_bytes
+from connector.model.reads import JobProgress, Selection
+from connector.model.records import UNBROKEN_RECORDS, Record, record_bytes
+from connector.model.tables import Table
+from connector.model.wal import Stamp
 from connector.routing import Route, Router
 from connector.state import Job
 

@@ -20,7 +20,9 @@ from connector.backfill.waiting_changes import WaitingChanges
 from connector.captures import Capture
 from connector.core import drift
 from connector.errors import BadCondition, Fatal
-from connector.model import JobProgress, Record, Stamp
+from connector.model.reads import JobProgress
+from connector.model.records import Record
+from connector.model.wal import Stamp
 from connector.routing import Route
 from connector.state import Command, Job, OwnTopics
 

@@ -30,7 +30,11 @@ from connector.backfill.feed import Piece, Steps
 from connector.backfill.live_keys import LiveOffsets, TopicScan
 from connector.backfill.run import PAGE_BYTES_MAX, PAGE_ROWS_FIRST, PAGE_ROWS_MAX, Run, next_page_rows
 from connector.errors import BadKey, MalformedMessage
-from connector.model import Cursor, Page, Record, Selection, Snapshot, Stamp, Table, counted
+from connector.model.names import counted
+from connector.model.reads import Cursor, Page, Selection
+from connector.model.records import Record
+from connector.model.tables import Table
+from connector.model.wal import Snapshot, Stamp
 from connector.routing import Route
 from connector.state import TopicState
 

@@ -1,7 +1,8 @@
 """The streamed changes of a table without a key that wait for its backfill. They outlast a run that starts again."""
 
 from connector.backfill.disk import HeldRecords
-from connector.model import Record, Stamp
+from connector.model.records import Record
+from connector.model.wal import Stamp
 
 BATCH_BYTES = 4 << 20
 

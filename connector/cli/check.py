@@ -8,7 +8,7 @@ import typer
 
 from connector.cli.common import DEFAULT_CONFIG, ConfigOption, command
 from connector.cli.logs import printable
-from connector.model import counted
+from connector.model.names import counted
 
 if TYPE_CHECKING:
     from connector.commands.check import Report

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import timedelta
 
 from connector.cli.logs import printable
-from connector.model import JobProgress
+from connector.model.reads import JobProgress
 
 log = logging.getLogger(__name__)
 

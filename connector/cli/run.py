@@ -6,7 +6,7 @@ import typer
 from connector.cli.common import DEFAULT_CONFIG, ConfigOption, command
 from connector.cli.progress import progress_display
 from connector.errors import BadUsage
-from connector.model import Lsn
+from connector.model.wal import Lsn
 
 
 def run(

@@ -6,7 +6,7 @@ import typer
 from connector.cli.common import DEFAULT_CONFIG, ConfigOption, command
 from connector.cli.logs import printable
 from connector.errors import Fatal
-from connector.model import TableName
+from connector.model.names import TableName
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ import typer
 from connector.cli.common import DEFAULT_CONFIG, ConfigOption, command
 from connector.cli.logs import printable
 from connector.cli.progress import progress_display
-from connector.model import counted
+from connector.model.names import counted
 
 if TYPE_CHECKING:
     from connector.commands.verify.report import Verdict

@@ -19,7 +19,9 @@ from connector.kafka.access import kafka_access
 from connector.kafka.reader import Reader
 from connector.kafka.status import recent_statuses
 from connector.kafka.topics import Topics
-from connector.model import FAILOVER_SINCE, Server, WantedTopic, sql_name
+from connector.model.names import sql_name
+from connector.model.records import WantedTopic
+from connector.model.server import FAILOVER_SINCE, Server
 from connector.postgres.catalog import Catalog
 from connector.postgres.connect import NO_REPLICATION, Connection, connect, parse_dsn
 from connector.postgres.probe import Prober

@@ -12,7 +12,7 @@ from connector.config.settings import NAME, PostgresSettings
 from connector.config.writing import name_part, scalar
 from connector.core import fitness, keys, selection
 from connector.errors import BadSetting, BadUsage, Fatal, collecting
-from connector.model import Table
+from connector.model.tables import Table
 from connector.postgres.catalog import Catalog
 from connector.postgres.connect import connect, without_password
 

@@ -22,7 +22,9 @@ from connector.config import Settings
 from connector.core import rebinding, resume
 from connector.errors import Fatal
 from connector.links import Links
-from connector.model import Lsn, Slot, counted
+from connector.model.names import counted
+from connector.model.server import Slot
+from connector.model.wal import Lsn
 from connector.patience import Patience
 from connector.state import Checkpoint, Job, JournalEntry, TopicState
 from connector.survey import Survey

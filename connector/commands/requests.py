@@ -14,7 +14,8 @@ from connector.kafka.access import kafka_access
 from connector.kafka.commands import send_command
 from connector.kafka.reader import Reader
 from connector.kafka.status import recent_statuses
-from connector.model import Selection, TableName
+from connector.model.names import TableName
+from connector.model.reads import Selection
 from connector.postgres.rows import Rows
 from connector.sequences import published_values
 from connector.state import Command, OwnTopics, TopicState

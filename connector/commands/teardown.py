@@ -9,7 +9,7 @@ from connector.config import Settings
 from connector.core import resume
 from connector.errors import Fatal
 from connector.links import Links
-from connector.model import Server
+from connector.model.server import Server
 
 
 def teardown(settings: Settings, *, with_topics: bool, agree: Callable[[list[str]], None]) -> None:

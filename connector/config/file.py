@@ -11,8 +11,8 @@ from connector.config import patterns, references
 from connector.config.document import BadYaml, Document
 from connector.config.limits import FILE_BYTES_MAX
 from connector.config.settings import Section, Settings
-from connector.errors import BadSetting, BadUsage, Fatal, Problems, SettingPath, nearest
-from connector.model import counted
+from connector.errors import BadSetting, BadUsage, Fatal, Problems, SettingPath
+from connector.model.names import counted, nearest
 
 _MISTAKES_SHOWN_MAX = 50
 _EXPECTED = {

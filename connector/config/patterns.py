@@ -7,7 +7,7 @@ from functools import cache
 from connector.config.limits import COMPARISONS_MAX, PATTERN_CHARACTERS_MAX, PATTERN_INSTRUCTIONS_MAX, PATTERNS_MAX
 from connector.config.regex import BadRegex, Regex, glob, regex
 from connector.errors import BadSetting, SettingPath
-from connector.model import TableName
+from connector.model.names import TableName
 
 _PART = r'"(?:[^"]|"")++"|[^".]++'
 _GLOB_SEPARATOR = "\0"  # no name holds it, so a `*` stays within its part

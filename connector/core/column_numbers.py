@@ -11,7 +11,7 @@ Shown by tests/unit/test_columns.py.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from connector.model import Table
+from connector.model.tables import Table
 from connector.state import SeenColumns
 
 

@@ -13,8 +13,9 @@ from connector.avro.schema import Treatment
 from connector.config import Settings, TableSettings
 from connector.core import column_numbers, hiding
 from connector.core.fitness import no_such_column
-from connector.errors import Fatal, nearest
-from connector.model import ColumnType, Shape, Table
+from connector.errors import Fatal
+from connector.model.names import nearest
+from connector.model.tables import ColumnType, Shape, Table
 from connector.state import SeenColumns, Withheld
 
 _TYPING_MISTAKE = 0.65

@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from connector.avro.plan import Kind, Layout
-from connector.model import ALTERED, LABEL, Attribute, Member, Table
+from connector.model.publication import Member
+from connector.model.tables import ALTERED, LABEL, Attribute, Table
 from connector.state import Job, JournalEvent, Seen, SeenColumn, SeenColumns, SeenPartition, TopicState
 
 READ, SWEEP = Job(), Job(sweep=True)

@@ -11,7 +11,7 @@ from typing import Any
 from connector.avro.plan import Field, Layout
 from connector.avro.schema import Treatment
 from connector.errors import Undeliverable
-from connector.model import Shape
+from connector.model.tables import Shape
 from connector.state import FieldType, TopicState
 
 _NEW_TOPIC = "give the table a new `topic`, which is then backfilled."

@@ -13,7 +13,8 @@ Shown by tests/unit/test_extremes.py and tests/system/test_sequences.py.
 from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
-from connector.model import SequenceValue, TableName
+from connector.model.names import TableName
+from connector.model.sequences import SequenceValue
 
 T = TypeVar("T")
 

@@ -1,10 +1,11 @@
 """Whether a table can be published without harm to the application, and without a quiet loss."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from connector.core.partition_keys import no_key_across_partitions
-from connector.errors import Fatal, Harmful, Unlogged, nearest, raise_all
-from connector.model import Identity, Table, TableName, UniqueIndex, sql_name
+from connector.errors import Fatal, Harmful, Unlogged, raise_all
+from connector.model.names import TableName, nearest, sql_name
+from connector.model.partition_keys import no_key_across_partitions
+from connector.model.tables import Identity, Table, UniqueIndex
 
 _OR_LEAVE_OUT = "Or leave the table out, with `exclude_tables` if it is captured by a pattern or by inheritance."
 
@@ -27,20 +28,6 @@ def check_publishable(table: Table, captured: Mapping[int, TableName]) -> None:
                 "it would make the application's updates and deletes fail.",
                 f"use a primary key and ALTER TABLE {part.name} REPLICA IDENTITY DEFAULT; {_OR_LEAVE_OUT}",
             )
-
-
-def check_filter(table: Table, filter_columns: Collection[str]) -> None:
-    """PostgreSQL lets the identity shrink under a published row filter, and then refuses updates and deletes."""
-    if outside := sorted(set(filter_columns) - table.identity_columns):
-        raise outside_identity(table, f'"{outside[0]}"')
-
-
-def outside_identity(table: Table, column: str) -> Harmful:
-    return Harmful(
-        f"The `where` of {table.name} uses {column}, which is outside the replica identity. Publishing that would "
-        "make the application's updates and deletes fail.",
-        f"use only the identity's columns, or ALTER TABLE {table.name} REPLICA IDENTITY FULL;",
-    )
 
 
 def weak_partition(table: Table, key: Sequence[str], *, filtered: bool) -> Fatal | None:

@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from connector.model import JobProgress
+from connector.model.reads import JobProgress
 from connector.status import (
     Counts,
     Failover,

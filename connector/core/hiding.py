@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from connector.config import TableSettings
 from connector.errors import Fatal
-from connector.model import Column, Table, TableName
+from connector.model.names import TableName
+from connector.model.tables import Column, Table
 from connector.state import SeenColumns, TopicState, Withheld
 
 

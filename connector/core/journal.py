@@ -4,7 +4,7 @@ import logging
 
 from connector.core.outbox import Outbox
 from connector.core.progress import Progress
-from connector.model import TableName
+from connector.model.names import TableName
 from connector.ports import Clock
 from connector.state import JournalEntry, JournalEvent, OwnTopics
 

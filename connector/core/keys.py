@@ -13,7 +13,8 @@ from connector.avro.schema import Treatment
 from connector.avro.types import key_mapping
 from connector.core.fitness import no_such_column
 from connector.errors import Fatal, Incompatible
-from connector.model import Identity, Shape, Table, TableName, sql_name
+from connector.model.names import TableName, sql_name
+from connector.model.tables import Identity, Shape, Table
 from connector.ports import Registry
 from connector.state import KeyColumn, TopicState
 

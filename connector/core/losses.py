@@ -9,7 +9,7 @@ from typing import NamedTuple
 from connector.avro.frame import fingerprint
 from connector.core import keys
 from connector.errors import Fatal
-from connector.model import TopicLog
+from connector.model.records import TopicLog
 from connector.ports import Registry
 from connector.state import JournalEvent, TopicState
 

@@ -16,7 +16,7 @@ Shown by tests/unit/test_outbox.py.
 from collections.abc import Callable, Sequence
 
 from connector.core.progress import Progress
-from connector.model import Parcel, Record, record_bytes
+from connector.model.records import Parcel, Record, record_bytes
 from connector.state import Checkpoint, OwnTopics
 
 BATCH_BYTES_MAX = 4 << 20

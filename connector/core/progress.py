@@ -20,7 +20,7 @@ Shown by tests/unit/test_progress.py, tests/system/test_exactly_once.py and test
 """
 
 from connector.errors import Gap, MalformedMessage
-from connector.model import Lsn, Position
+from connector.model.wal import Lsn, Position
 from connector.state import Checkpoint, Cut
 
 ALREADY_DELIVERED = -1

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from connector.model import FAILOVER_SINCE
+from connector.model.server import FAILOVER_SINCE
 from connector.status import Failover
 
 

@@ -9,7 +9,8 @@ from connector.avro.frame import schema_id_of
 from connector.avro.murmur import partition_of
 from connector.core import hiding
 from connector.errors import Fatal
-from connector.model import Batch, Listed, Table
+from connector.model.records import Batch
+from connector.model.tables import Listed, Table
 from connector.state import Job, Seen, TopicState, Withheld
 
 

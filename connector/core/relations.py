@@ -8,7 +8,7 @@ Shown by tests/system/test_undone_migrations.py.
 from collections.abc import Mapping, Sequence
 
 from connector.core import drift
-from connector.model import Identity, Shape, Table
+from connector.model.tables import Identity, Shape, Table
 from connector.pgoutput import Relation
 from connector.state import Seen, SeenColumns, SeenPartition, TopicState
 

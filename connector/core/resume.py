@@ -18,7 +18,8 @@ from itertools import pairwise
 
 from connector.config import Settings
 from connector.errors import BadSetting, Fatal, Gap
-from connector.model import FAILOVER_SINCE, TWO_PHASE_SINCE, Lsn, Server, Slot, Timeline
+from connector.model.server import FAILOVER_SINCE, TWO_PHASE_SINCE, Server, Slot, Timeline
+from connector.model.wal import Lsn
 from connector.state import Checkpoint
 
 

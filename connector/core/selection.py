@@ -10,8 +10,10 @@ from dataclasses import dataclass, replace
 
 from connector.config import Settings, TableSettings
 from connector.config.patterns import pattern
-from connector.errors import BadSetting, BadUsage, Fatal, nearest
-from connector.model import Listed, TableName, TopicKind, WantedTopic
+from connector.errors import BadSetting, BadUsage, Fatal
+from connector.model.names import TableName, nearest
+from connector.model.records import TopicKind, WantedTopic
+from connector.model.tables import Listed
 from connector.state import OwnTopics, TopicState
 
 TOPIC_LENGTH_MAX = 249

@@ -18,7 +18,10 @@ from connector.avro.frame import decode, schema_id_of
 from connector.avro.murmur import partition_of
 from connector.core.formats import are_equivalent
 from connector.errors import Fatal
-from connector.model import Batch, Record, Stamp, Table, TableName
+from connector.model.names import TableName
+from connector.model.records import Batch, Record
+from connector.model.tables import Table
+from connector.model.wal import Stamp
 from connector.state import LastSent, Takeover, TopicState
 
 CLOCK_SLACK_US = 5_000_000  # commits take their times before their places

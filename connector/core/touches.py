@@ -14,7 +14,7 @@ Shown by tests/unit/test_touches.py and tests/system/test_backfill_under_load.py
 
 from collections.abc import Iterable
 
-from connector.model import Snapshot
+from connector.model.wal import Snapshot
 
 KEYS_MAX = 200_000
 

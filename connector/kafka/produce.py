@@ -6,7 +6,7 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
-from connector.model import UNBROKEN_RECORDS, Record
+from connector.model.records import UNBROKEN_RECORDS, Record
 
 
 def produce(producer: Producer, records: list[Record], *, among_many_topics: bool) -> None:

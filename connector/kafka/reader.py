@@ -18,7 +18,7 @@ from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 from connector.errors import Transient
 from connector.kafka.client import REQUEST_DEADLINE_S, Clients
 from connector.kafka.topics import Topics
-from connector.model import Batch
+from connector.model.records import Batch
 
 FIRST_WINDOW = 64
 BATCH_RECORDS_MAX, BATCH_BYTES = 2000, 4 << 20

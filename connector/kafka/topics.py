@@ -11,7 +11,7 @@ from confluent_kafka.admin import AclOperation, AdminClient, ConfigResource, New
 
 from connector.errors import Fatal, Transient, collecting, raise_all
 from connector.kafka.client import ACL_FIX, REQUEST_DEADLINE_S, Clients
-from connector.model import TopicKind, TopicLog, WantedTopic
+from connector.model.records import TopicKind, TopicLog, WantedTopic
 
 log = logging.getLogger(__name__)
 

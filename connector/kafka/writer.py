@@ -29,7 +29,7 @@ from connector import ports
 from connector.errors import Fatal, Transient
 from connector.kafka.client import REQUEST_DEADLINE_S, Clients
 from connector.kafka.produce import produce
-from connector.model import Parcel, Record
+from connector.model.records import Parcel, Record
 
 log = logging.getLogger(__name__)
 

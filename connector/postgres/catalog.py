@@ -4,16 +4,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from connector.core.partition_keys import with_partitions_key
-from connector.model import (
-    Attribute,
-    ColumnType,
-    Identity,
-    Listed,
-    Table,
-    TableName,
-    UniqueIndex,
-)
+from connector.model.names import TableName
+from connector.model.partition_keys import with_partitions_key
+from connector.model.tables import Attribute, ColumnType, Identity, Listed, Table, UniqueIndex
 from connector.pgoutput import Type
 from connector.postgres.connect import Connection
 from connector.postgres.type_parts import FIRST_OWN_OID, with_type_parts

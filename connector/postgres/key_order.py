@@ -15,9 +15,10 @@ from typing import NamedTuple
 from psycopg import sql
 
 from connector import pgoutput
-from connector.core import key_values
 from connector.errors import BadCondition, Busy, Fatal
-from connector.model import Cursor, Table
+from connector.model import key_values
+from connector.model.reads import Cursor
+from connector.model.tables import Table
 from connector.postgres.connect import Connection
 from connector.postgres.copy_out import copy_all
 

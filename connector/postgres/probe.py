@@ -7,7 +7,7 @@ from connector.config import Settings
 from connector.core.health import Probe
 from connector.core.readiness import Primary, Standby, readiness
 from connector.errors import Fatal, Transient
-from connector.model import FAILOVER_SINCE
+from connector.model.server import FAILOVER_SINCE
 from connector.postgres.connect import Connection, connect, parse_dsn
 from connector.status import Failover, PreparedTransaction, SlotStatus
 

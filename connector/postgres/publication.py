@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 from psycopg import sql
 
 from connector.config import Settings
-from connector.core import fitness
 from connector.errors import BadCondition, Busy, Fatal, Transient
-from connector.model import Member, Table, Unpublished, sql_name
+from connector.model.names import sql_name
+from connector.model.publication import Member, Unpublished, check_filter, outside_identity
+from connector.model.tables import Table
 from connector.postgres.conditions import check_condition
 from connector.postgres.connect import LOCKED_OR_RENAMED, Connection, classified, sqlstate_of
 
@@ -206,7 +207,7 @@ class Publication:
             except BadCondition as error:
                 if source is target:
                     raise _wrong_where(table, error) from None
-                raise fitness.outside_identity(table, "a column") from None
+                raise outside_identity(table, "a column") from None
 
     def as_sql(self, tables: Sequence[tuple[Table, str | None]]) -> str:
         listed = ",\n    ".join(
@@ -333,7 +334,7 @@ class Publication:
                 if bool(published) != bool(table):
                     raise Busy  # another table has taken its name
                 if table:
-                    fitness.check_filter(table, published[0][0])
+                    check_filter(table, published[0][0])
         except (Transient, Fatal) as error:
             if sqlstate_of(error) in (*LOCKED_OR_RENAMED, _NO_LONGER_LISTED, _LISTED_ALREADY):
                 raise Busy from None

@@ -24,7 +24,8 @@ from psycopg import pq, sql
 from connector import pgoutput
 from connector.config.settings import PostgresSettings
 from connector.errors import Gap, StreamingFailed, Transient
-from connector.model import FAILOVER_SINCE, Lsn, Server, StreamOptions, Timeline
+from connector.model.server import FAILOVER_SINCE, Server, StreamOptions, Timeline
+from connector.model.wal import Lsn
 from connector.postgres.connect import classified, connect
 from connector.postgres.copy_data import take_copy_data
 

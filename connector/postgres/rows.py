@@ -18,7 +18,9 @@ from psycopg import pq, sql
 from connector import pgoutput
 from connector.config import Settings
 from connector.errors import BadCondition, Busy, Fatal, Gone, Transient
-from connector.model import Cursor, Page, Selection, Snapshot, Table
+from connector.model.reads import Cursor, Page, Selection
+from connector.model.tables import Table
+from connector.model.wal import Snapshot
 from connector.postgres.catalog import Catalog
 from connector.postgres.conditions import check_condition
 from connector.postgres.connect import IDLE_TOO_LONG, LOCKED_OR_RENAMED, Connection, connect, passes, sqlstate_of

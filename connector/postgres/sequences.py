@@ -11,7 +11,8 @@ from psycopg import sql
 
 from connector.config.settings import PostgresSettings
 from connector.errors import Fatal, Transient
-from connector.model import ListedSequence, SequenceValue, TableName
+from connector.model.names import TableName
+from connector.model.sequences import ListedSequence, SequenceValue
 from connector.postgres.connect import LOCKED_OR_RENAMED, classified, connect, sqlstate_of
 
 LOCK_TIMEOUT = "50ms"

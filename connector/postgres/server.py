@@ -4,7 +4,9 @@ import re
 from collections.abc import Collection, Iterator
 
 from connector.errors import Fatal, Standby, StreamingFailed, raise_all
-from connector.model import Slot, Wal, sql_name
+from connector.model.names import sql_name
+from connector.model.server import Slot
+from connector.model.wal import Wal
 from connector.postgres.connect import Connection
 
 _SLOT = """

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from connector.model import ALTERED, COMPOSITE, LABEL, Attribute, Table
+from connector.model.tables import ALTERED, COMPOSITE, LABEL, Attribute, Table
 from connector.postgres.connect import Connection
 
 FIRST_OWN_OID = 16384  # lower ones are built in

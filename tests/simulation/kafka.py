@@ -8,7 +8,7 @@ from confluent_kafka import KafkaError, KafkaException
 
 from connector.errors import Transient
 from connector.kafka.writer import RETRY_PAUSE_MS
-from connector.model import Batch, TopicKind, TopicLog
+from connector.model.records import Batch, TopicKind, TopicLog
 
 
 @dataclass(eq=False)

@@ -6,24 +6,12 @@ from dataclasses import replace
 from greenlet import getcurrent
 
 from connector.errors import Busy, Transient
-from connector.model import (
-    Attribute,
-    ColumnType,
-    Cursor,
-    Identity,
-    Listed,
-    Member,
-    Page,
-    Server,
-    Slot,
-    Snapshot,
-    Table,
-    TableName,
-    Timeline,
-    UniqueIndex,
-    Unpublished,
-    Wal,
-)
+from connector.model.names import TableName
+from connector.model.publication import Member, Unpublished
+from connector.model.reads import Cursor, Page
+from connector.model.server import Server, Slot, Timeline
+from connector.model.tables import Attribute, ColumnType, Identity, Listed, Table, UniqueIndex
+from connector.model.wal import Snapshot, Wal
 from tests.simulation.database import BAG, KEYED
 from tests.simulation.walsender import INT4, TEXT, Walsender
 

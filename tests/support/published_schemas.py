@@ -6,7 +6,8 @@ from pathlib import Path
 from connector import state, status
 from connector.avro import own, schema
 from connector.config import Settings
-from connector.model import Column, ColumnType, Identity, Shape, TableName
+from connector.model.names import TableName
+from connector.model.tables import Column, ColumnType, Identity, Shape
 
 FOLDER = Path(__file__).parents[2] / "schemas"
 DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}

@@ -11,7 +11,7 @@ from pathlib import Path
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from psycopg.rows import dict_row
 
-from connector.model import Lsn
+from connector.model.wal import Lsn
 from tests.support.judge import Judge, in_order, replay, replay_keyless
 from tests.support.launcher import Connector, Forked, Launcher
 from tests.support.waiting import wait_for

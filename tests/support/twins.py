@@ -11,7 +11,9 @@ from connector.avro.outline import outline
 from connector.avro.plan import Plan
 from connector.avro.schema import Treatment
 from connector.errors import Fatal
-from connector.model import Column, ColumnType, Identity, Shape, Stamp, TableName
+from connector.model.names import TableName
+from connector.model.tables import Column, ColumnType, Identity, Shape
+from connector.model.wal import Stamp
 from tests.support import wire
 
 LONGS = st.integers(-(2**63), 2**63 - 1)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from connector.model import Lsn
+from connector.model.wal import Lsn
 from tests.support.waiting import wait_for
 
 with_failover_slots = pytest.mark.postgres_since(17)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from connector.model import Lsn
+from connector.model.wal import Lsn
 from tests.support.waiting import wait_for
 
 two_phase = pytest.mark.postgres_since(15)

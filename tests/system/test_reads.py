@@ -11,7 +11,8 @@ from psycopg import sql
 from connector import pgoutput
 from connector.config import Settings
 from connector.errors import BadCondition, Busy, Fatal, Transient
-from connector.model import Cursor, Selection, UniqueIndex
+from connector.model.reads import Cursor, Selection
+from connector.model.tables import UniqueIndex
 from connector.postgres import connect, read_locks
 from connector.postgres.key_order import KeyOrder
 from connector.postgres.rows import Rows

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from connector.avro.schema import Treatment
 from connector.config import TableSettings
 from connector.core import column_numbers, columns
-from connector.model import Attribute, ColumnType, Identity, Listed, Table, TableName
+from connector.model.names import TableName
+from connector.model.tables import Attribute, ColumnType, Identity, Listed, Table
 from connector.state import SeenColumn, SeenColumns
 
 HIDDEN = 3

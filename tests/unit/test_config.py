@@ -8,7 +8,7 @@ from ruamel.yaml import YAML
 from connector.config import ConfigFile
 from connector.config.patterns import pattern
 from connector.errors import Fatal
-from connector.model import TableName
+from connector.model.names import TableName
 from tests.support.published_schemas import published
 
 GOOD = """\

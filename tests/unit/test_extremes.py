@@ -1,7 +1,8 @@
 import pytest
 
 from connector.core.extremes import Extremes, Published
-from connector.model import SequenceValue, TableName
+from connector.model.names import TableName
+from connector.model.sequences import SequenceValue
 
 NAME = TableName("public", "s")
 

@@ -5,7 +5,7 @@ import pytest
 from connector import pgoutput
 from connector.avro.schema import avro_name
 from connector.errors import Fatal, MalformedMessage
-from connector.model import Lsn
+from connector.model.wal import Lsn
 from connector.state import FORMAT_VERSION, Checkpoint
 from tests.support import wire
 from tests.support.published_schemas import FOLDER, expected

@@ -7,7 +7,7 @@ from connector.commands.importing.file import read_properties
 from connector.config import ConfigFile
 from connector.config.patterns import pattern
 from connector.errors import BadUsage, Fatal
-from connector.model import TableName
+from connector.model.names import TableName
 
 AVRO = "io.confluent.connect.avro.AvroConverter"
 CONNECTOR = {

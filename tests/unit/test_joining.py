@@ -19,7 +19,10 @@ from connector.core.journal import Journal
 from connector.core.outbox import Outbox
 from connector.core.progress import Progress
 from connector.dispatch import Dispatcher
-from connector.model import Attribute, ColumnType, Identity, Listed, Page, Snapshot, Table, TableName, UniqueIndex
+from connector.model.names import TableName
+from connector.model.reads import Page
+from connector.model.tables import Attribute, ColumnType, Identity, Listed, Table, UniqueIndex
+from connector.model.wal import Snapshot
 from connector.overlap import Overlap
 from connector.routing import Router
 from connector.state import FrozenKey, OwnTopics, TopicState

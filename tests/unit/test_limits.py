@@ -5,7 +5,8 @@ import pytest
 from connector.config import Settings
 from connector.core import selection
 from connector.errors import BadSetting
-from connector.model import Listed, TableName
+from connector.model.names import TableName
+from connector.model.tables import Listed
 from tests.support.capped import CONFIG, PROPERTIES, capped, config_of, refusal
 
 

@@ -9,7 +9,7 @@ from connector.avro.gists import Gists
 from connector.backfill import live_keys
 from connector.backfill.disk import LiveKeys
 from connector.backfill.live_keys import TopicScan
-from connector.model import Batch
+from connector.model.records import Batch
 
 ROW = b"a row whose schema is lost"
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from connector.config.patterns import pattern
 from connector.config.regex import BadRegex, regex
-from connector.model import TableName
+from connector.model.names import TableName
 
 DOTLESS_I = "\N{LATIN SMALL LETTER DOTLESS I}"
 IOTA = "\N{GREEK SMALL LETTER IOTA}"

@@ -2,7 +2,7 @@ import pytest
 
 from connector.core.progress import ALREADY_DELIVERED, Progress
 from connector.errors import Gap, MalformedMessage
-from connector.model import Wal
+from connector.model.wal import Wal
 from tests.support.values import checkpoint
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from connector.core import resume
 from connector.errors import Gap
-from connector.model import Server, Slot, Timeline
+from connector.model.server import Server, Slot, Timeline
 from tests.support.values import checkpoint
 
 TWICE_PROMOTED = Server("1", (Timeline(1, 0), Timeline(2, 500), Timeline(4, 900)), "db", 2000, 18)

@@ -3,7 +3,7 @@
 import pytest
 
 from connector.core.takeover import Standing, standing
-from connector.model import Stamp
+from connector.model.wal import Stamp
 from connector.state import LastSent
 
 SECOND_US = 1_000_000

@@ -1,6 +1,6 @@
 from connector.core import touches
 from connector.core.touches import Touches
-from connector.model import Snapshot
+from connector.model.wal import Snapshot
 
 
 def test_a_snapshot_judges_ids_across_the_wrap():

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from connector.avro import _compiled, _reference, encode
 from connector.core.progress import Progress
-from connector.model import ColumnType, Stamp
+from connector.model.tables import ColumnType
+from connector.model.wal import Stamp
 from tests.support import wire
 from tests.support.twins import (
     LONGS,

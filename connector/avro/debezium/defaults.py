@@ -6,7 +6,7 @@ from typing import Any
 
 from connector.avro import _values
 from connector.avro.debezium.connect import Mapping
-from connector.model import Column
+from connector.model.tables import Column
 
 # What stands for the result of a function, by the types whose defaults Debezium reads.
 _PLACEHOLDERS = {

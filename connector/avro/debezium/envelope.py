@@ -7,7 +7,9 @@ from typing import Any
 
 from connector.avro.frame import decode
 from connector.avro.plan import DebeziumEnvelope, Plan
-from connector.model import Headers, Stamp, TableName
+from connector.model.names import TableName
+from connector.model.records import Headers
+from connector.model.wal import Stamp
 
 EXACTLY = Context(prec=200_000)  # more digits than a numeric has
 NEW_KEY, OLD_KEY, REMARKS = "__debezium.newkey", "__debezium.oldkey", "walferry.remarks"

@@ -14,7 +14,8 @@ from connector.avro.debezium.envelope import around_rows
 from connector.avro.plan import Codec, DebeziumEnvelope, Field, Kind, Layout, Nulls, Value
 from connector.avro.schema import Treatment, Treatments, avro_name, check_unused
 from connector.errors import Fatal
-from connector.model import Column, Shape, TableName
+from connector.model.names import TableName
+from connector.model.tables import Column, Shape
 
 VERSION = "3.7.1.Final"  # whose format this is
 _RUN_ID = str(uuid.uuid4())

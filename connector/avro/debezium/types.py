@@ -15,7 +15,7 @@ from connector.avro.debezium.shapes import SHAPES
 from connector.avro.key_text import money_text
 from connector.avro.plan import Codec, Kind, Value
 from connector.avro.types import avro_limits, numeric_limits
-from connector.model import ColumnType
+from connector.model.tables import ColumnType
 
 
 class Modes(NamedTuple):

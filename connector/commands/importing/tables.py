@@ -18,7 +18,7 @@ from connector.config.patterns import PatternBudget, pattern
 from connector.config.regex import BadRegex
 from connector.config.writing import scalar
 from connector.errors import BadUsage
-from connector.model import TableName
+from connector.model.names import TableName
 
 
 @dataclass

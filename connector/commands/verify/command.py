@@ -15,7 +15,9 @@ from connector.core import losses, resume, selection
 from connector.errors import Fatal
 from connector.kafka.commands import send_command
 from connector.links import Links
-from connector.model import JobProgress, Lsn, counted
+from connector.model.names import counted
+from connector.model.reads import JobProgress
+from connector.model.wal import Lsn
 from connector.spool import check_directory
 from connector.state import Command, TopicState
 

@@ -30,7 +30,9 @@ from connector.core import keys, losses
 from connector.core.formats import format_of
 from connector.errors import BadKey, Busy, Gone
 from connector.links import Links
-from connector.model import Batch, JobProgress, Record, Selection, Stamp
+from connector.model.reads import JobProgress, Selection
+from connector.model.records import Batch, Record
+from connector.model.wal import Stamp
 from connector.postgres.rows import Reading
 
 READ_BYTES = 1 << 20

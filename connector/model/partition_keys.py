@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from connector.errors import Fatal
-from connector.model import Identity, Table, UniqueIndex, sql_name
+from connector.model.names import sql_name
+from connector.model.tables import Identity, Table, UniqueIndex
 
 _NAMED_MAX = 50
 

@@ -1,0 +1,41 @@
+"""Reads of a table: what is asked for, what comes back, and how far a read is."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Cursor(NamedTuple):
+    """A place in a table: the key of the last row read, as PostgreSQL's text."""
+
+    order: str  # names the index order in which that holds
+    values: tuple[str, ...]
+
+
+class Selection(NamedTuple):
+    """Some rows of a table, under the publication's row filter."""
+
+    columns: Sequence[str | None]  # None holds a place, and reads nothing
+    key: Sequence[str] = ()  # the key's columns
+    where: str | None = None
+    partition: int | None = None
+    keys: Sequence[Sequence[str]] = ()  # only the rows with these keys
+
+
+class Page(NamedTuple):
+    lines: list[bytes]  # in COPY's text format
+    cursor: Cursor | None  # where the next page begins; None after the last
+
+
+class JobProgress(NamedTuple):
+    """How far a backfill or a sweep is."""
+
+    words: str
+    rows: int
+    estimate: int | None  # of the rows at its end
+    rows_per_second: float
+    obstacle: str | None
+    table: str = ""
+
+    @property
+    def seconds_left(self) -> float | None:
+        return (self.estimate - self.rows) / self.rows_per_second if self.estimate and self.rows_per_second else None

@@ -1,0 +1,69 @@
+"""Kafka's records and topics."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+# topic, value, key, partition: the order in which the producer takes them. `with_headers` adds its further arguments.
+Record = tuple[str, bytes | None, bytes | None, int, *tuple[Any, ...]]
+
+Headers = list[tuple[str, bytes]]
+
+# Compiled code keeps the interpreter until it returns. Given this many at a time, it lets other threads have turns.
+UNBROKEN_RECORDS = 250
+
+
+def with_headers(record: Record, headers: Headers) -> Record:
+    return (*record[:4], None, None, 0, headers) if headers else record
+
+
+def record_bytes(record: Record) -> int:
+    headers: Any = record[-1] if len(record) > 4 else []
+    return len(record[1] or b"") + len(record[2] or b"") + header_bytes(headers)
+
+
+def header_bytes(headers: Headers) -> int:
+    return sum(len(name) + len(value) + 4 for name, value in headers)
+
+
+@dataclass(frozen=True, slots=True)
+class Parcel:
+    """Records for the open Kafka transaction. One with a checkpoint ends that transaction."""
+
+    records: list[Record]
+    size_bytes: int
+    checkpoint: Record | None = None
+    slot_lsn: int = 0
+    confirm_lsn: int = 0
+
+
+class Batch(NamedTuple):
+    """Records that were read from one partition."""
+
+    partition: int
+    offsets: range
+    keys: list[bytes | None]
+    values: list[bytes | None]
+
+
+class TopicKind(Enum):
+    KEYED = auto()
+    KEYLESS = auto()
+    STATE = auto()
+    JOURNAL = auto()
+    EVENTS = auto()
+    STATUS = auto()
+
+
+class WantedTopic(NamedTuple):
+    name: str
+    kind: TopicKind
+    pinned_partitions: int | None = None
+
+
+class TopicLog(NamedTuple):
+    """What tells whether a topic still holds what was written to it."""
+
+    id: str
+    starts: int  # the sum of its partitions' first offsets
+    ends: int

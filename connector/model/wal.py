@@ -1,0 +1,66 @@
+"""Places in the WAL, transactions, and which of them a snapshot sees."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+
+class Lsn(int):
+    """A place in the WAL, written as PostgreSQL writes it. Hot paths carry plain integers."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        halves = re.fullmatch(r"([0-9a-fA-F]{1,8})/([0-9a-fA-F]{1,8})", text)
+        if not halves:
+            raise ValueError(f"{text!r} is not an LSN")
+        return cls(int(halves[1], 16) << 32 | int(halves[2], 16))
+
+    def __str__(self) -> str:
+        return f"{self >> 32:X}/{self & 0xFFFFFFFF:X}"
+
+
+class Position(NamedTuple):
+    """A change's place within an epoch. `lsn` is WALStart, and `ordinal` counts the rows that share it."""
+
+    commit_lsn: int
+    lsn: int
+    ordinal: int
+
+
+class Stamp(NamedTuple):
+    """What all events of one source transaction share."""
+
+    xid: int | None
+    ts_us: int
+    epoch: int
+    commit_lsn: int
+    # Only Debezium's format has these:
+    previous_lsn: int = 0  # the end of the commit before
+    origin: tuple[str, int] | None = None  # of a replicated transaction: its name, and the commit's LSN there
+    orders: tuple[int, int] | None = None  # the transaction's events so far: of all tables, and of this one
+
+
+class Wal(NamedTuple):
+    insert_lsn: int
+    flush_lsn: int
+    page_bytes: int
+    segment_bytes: int
+
+    def reachable(self, lsn: int) -> int:
+        """An insert LSN just past a page's header is one that an idle server's stream never reaches."""
+        past_a_header = lsn % self.segment_bytes == 40 or lsn % self.page_bytes == 24
+        return lsn - lsn % self.page_bytes if past_a_header else lsn
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """Which transactions a read saw. The stream has reached all of those at `high_lsn`."""
+
+    xmax: int
+    running: frozenset[int]
+    high_lsn: int
+
+    def sees(self, xid: int) -> bool:
+        """For a committed transaction, by the 32 bits of its id that the stream carries."""
+        behind = (self.xmax - xid) % 2**32
+        return 0 < behind < 2**31 and self.xmax - behind not in self.running
