@@ -11,7 +11,6 @@ from connector.backfill.scheduler import Backfills
 from connector.bad_rows import BadRows
 from connector.books import Books
 from connector.core.formats import format_of, own_encoder
-from connector.core.selection import own_topics
 from connector.dispatch import Dispatcher
 from connector.links import Links
 from connector.markers import Markers
@@ -19,6 +18,7 @@ from connector.messages import Messages
 from connector.model.reads import JobProgress
 from connector.overlap import Overlap
 from connector.routing import Router
+from connector.state.topics import own_topics
 from connector.topic_watch import TopicWatch
 from connector.vitals import Vitals
 

@@ -7,7 +7,7 @@ from connector.errors import Fatal
 from connector.links import Links
 from connector.model.server import Server, Slot
 from connector.patience import Patience
-from connector.state import Checkpoint
+from connector.state.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,8 @@ from connector.core.journal import Journal
 from connector.core.outbox import Outbox
 from connector.core.progress import Progress
 from connector.links import Links
-from connector.state import Checkpoint, TopicState
+from connector.state.checkpoint import Checkpoint
+from connector.state.tables import TopicState
 from connector.survey import Surveyor
 from connector.watch import Watch
 

@@ -13,7 +13,7 @@ from connector.model.names import TableName
 from connector.model.publication import Member
 from connector.model.records import TopicKind, WantedTopic
 from connector.model.tables import Table
-from connector.state import KeyColumn, Seen, TopicState
+from connector.state.tables import KeyColumn, Seen, TopicState
 
 
 @dataclass

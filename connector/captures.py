@@ -12,8 +12,10 @@ from connector.core.outbox import Outbox
 from connector.core.progress import Progress
 from connector.model.names import TableName
 from connector.model.tables import Shape, Table
-from connector.state import Job, JournalEvent, KeyColumn, OwnTopics, TopicState
-from connector.status import TableProblem
+from connector.state.journal import JournalEvent
+from connector.state.status import TableProblem
+from connector.state.tables import Job, KeyColumn, TopicState
+from connector.state.topics import OwnTopics
 
 
 @dataclass(eq=False)

@@ -29,7 +29,7 @@ from connector.model.wal import Lsn, Stamp
 from connector.overlap import Overlap
 from connector.pgoutput import BEGIN, COMMIT, DELETE, INSERT, ROW_HEAD, TAG_AT, TUPLES_AT, UPDATE, XLOG_DATA
 from connector.routing import Route
-from connector.state import Job
+from connector.state.tables import Job
 
 log = logging.getLogger(__name__)
 

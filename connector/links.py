@@ -7,7 +7,6 @@ from contextlib import ExitStack, closing
 from connector import ports
 from connector.backfill.feed import Feed
 from connector.config import Settings
-from connector.core.selection import own_topics
 from connector.errors import Fatal
 from connector.kafka import stored
 from connector.kafka.client import Clients, check_properties
@@ -23,8 +22,10 @@ from connector.postgres.replication import Replication
 from connector.postgres.rows import Rows
 from connector.postgres.server import ServerFacts
 from connector.registry import Registry
-from connector.state import Checkpoint, OwnTopics, TopicState
-from connector.status import Status
+from connector.state.checkpoint import Checkpoint
+from connector.state.status import Status
+from connector.state.tables import TopicState
+from connector.state.topics import OwnTopics, own_topics
 from connector.survey import Surveyor
 from connector.topic_watch import TopicWatch
 

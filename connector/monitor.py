@@ -13,8 +13,8 @@ from connector.endpoints import serve_endpoints
 from connector.kafka.client import Clients
 from connector.kafka.status import StatusWriter
 from connector.postgres.probe import Prober
-from connector.state import OwnTopics
-from connector.status import INTERVAL_S
+from connector.state.status import INTERVAL_S
+from connector.state.topics import OwnTopics
 from connector.vitals import Vitals
 
 log = logging.getLogger(__name__)

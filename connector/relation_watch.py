@@ -14,7 +14,8 @@ from connector.core import column_numbers, drift, relations
 from connector.core.journal import Journal
 from connector.model.tables import Shape, Table
 from connector.model.wal import Stamp
-from connector.state import Job, JournalEvent, Withheld
+from connector.state.journal import JournalEvent
+from connector.state.tables import Job, Withheld
 
 
 class RelationWatch:

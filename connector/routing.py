@@ -23,7 +23,7 @@ from connector.errors import Busy, Fatal, Incompatible, MalformedMessage
 from connector.model.tables import Attribute, Column, Identity, Shape, Table
 from connector.model.wal import Stamp
 from connector.relation_watch import RelationWatch
-from connector.state import KeyColumn
+from connector.state.tables import KeyColumn
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,7 +26,7 @@ from connector.model.names import TableName, nearest
 from connector.model.records import Record
 from connector.model.sequences import ListedSequence, SequenceValue
 from connector.model.tables import Table
-from connector.status import TableProblem
+from connector.state.status import TableProblem
 
 log = logging.getLogger(__name__)
 

@@ -41,7 +41,8 @@ from connector.pipeline import Pipeline
 from connector.postgres.sequences import SequenceReader
 from connector.sequences import Sequences
 from connector.spool import Spools, check_directory
-from connector.state import Checkpoint, Job
+from connector.state.checkpoint import Checkpoint
+from connector.state.tables import Job
 from connector.survey import Survey
 from connector.vitals import Vitals
 from connector.watch import Watch

@@ -30,7 +30,8 @@ from connector.model.names import TableName
 from connector.model.publication import check_filter
 from connector.model.records import TopicLog
 from connector.model.tables import COMPOSITE, Table
-from connector.state import FrozenKey, OwnTopics, TopicState
+from connector.state.tables import FrozenKey, TopicState
+from connector.state.topics import OwnTopics
 
 _TAKE_OVER = "to take over from Debezium, stop it and run `walferry recover --keep-slot --no-backfill`."
 

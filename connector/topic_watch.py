@@ -16,7 +16,7 @@ from connector import ports
 from connector.captures import Captures
 from connector.core import losses
 from connector.errors import Fatal, SchemasLost, Transient
-from connector.state import TopicState
+from connector.state.tables import TopicState
 
 INTERVAL_S = 2.0
 REGISTRY_EVERY = 3

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from connector.core.health import Condition, Phase, Pulse
 from connector.model.reads import JobProgress
-from connector.status import State, Stop, TableProblem
+from connector.state.status import State, Stop, TableProblem
 
 
 class Vitals:

@@ -21,8 +21,9 @@ from connector.errors import Transient
 from connector.model.names import TableName
 from connector.model.publication import Member
 from connector.model.tables import Table
-from connector.state import JournalEvent, Seen, TopicState
-from connector.status import TableProblem
+from connector.state.journal import JournalEvent
+from connector.state.status import TableProblem
+from connector.state.tables import Seen, TopicState
 from connector.survey import Survey, Surveyor
 
 log = logging.getLogger(__name__)

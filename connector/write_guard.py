@@ -16,7 +16,7 @@ from connector.config import Settings
 from connector.errors import Fatal, Transient
 from connector.postgres.connect import connect
 from connector.postgres.publication import Publication
-from connector.status import TableProblem
+from connector.state.status import TableProblem
 from connector.vitals import Vitals
 
 log = logging.getLogger(__name__)

@@ -24,7 +24,7 @@ from connector.model.records import Record
 from connector.model.tables import Table
 from connector.model.wal import Snapshot, Stamp
 from connector.routing import Route
-from connector.state import Job
+from connector.state.tables import Job
 
 
 class KeylessRun(LongRun):

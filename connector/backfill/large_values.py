@@ -23,7 +23,7 @@ from connector.model.tables import Column, Table
 from connector.model.wal import Snapshot
 from connector.pgoutput import Row, Unsent
 from connector.routing import Route
-from connector.state import Job
+from connector.state.tables import Job
 
 log = logging.getLogger(__name__)
 

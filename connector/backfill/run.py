@@ -25,7 +25,7 @@ from connector.model.records import UNBROKEN_RECORDS, Record, record_bytes
 from connector.model.tables import Table
 from connector.model.wal import Stamp
 from connector.routing import Route, Router
-from connector.state import Job
+from connector.state.tables import Job
 
 log = logging.getLogger(__name__)
 

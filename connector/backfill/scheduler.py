@@ -24,7 +24,9 @@ from connector.model.reads import JobProgress
 from connector.model.records import Record
 from connector.model.wal import Stamp
 from connector.routing import Route
-from connector.state import Command, Job, OwnTopics
+from connector.state.commands import Command
+from connector.state.tables import Job
+from connector.state.topics import OwnTopics
 
 log = logging.getLogger(__name__)
 

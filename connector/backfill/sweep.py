@@ -36,7 +36,7 @@ from connector.model.records import Record
 from connector.model.tables import Table
 from connector.model.wal import Snapshot, Stamp
 from connector.routing import Route
-from connector.state import TopicState
+from connector.state.tables import TopicState
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from connector.model.names import counted
 if TYPE_CHECKING:
     from rich.table import Table
 
-    from connector.status import Status
+    from connector.state.status import Status
 
 
 def status(

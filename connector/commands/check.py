@@ -12,7 +12,7 @@ from connector import beginning
 from connector.bad_rows import room_in
 from connector.candidates import Candidate
 from connector.config import Settings
-from connector.core import causes, columns, evolution, fitness, keys, losses, resume, selection, stops
+from connector.core import causes, columns, evolution, fitness, keys, losses, resume, stops
 from connector.errors import Fatal, OnlyStandby, Standby, Transient, collecting
 from connector.kafka import stored
 from connector.kafka.access import kafka_access
@@ -31,8 +31,10 @@ from connector.postgres.sequences import SequenceReader
 from connector.postgres.server import ServerFacts
 from connector.registry import Registry
 from connector.sequences import Sequences
-from connector.state import Checkpoint, OwnTopics, TopicState
-from connector.status import Stop
+from connector.state.checkpoint import Checkpoint
+from connector.state.status import Stop
+from connector.state.tables import TopicState
+from connector.state.topics import OwnTopics, own_topics
 from connector.survey import Survey, Surveyor
 
 
@@ -77,7 +79,7 @@ class Check:
         self._registry: Registry | None = None
         self._checkpoint: Checkpoint | None = None
         self._states: list[TopicState] = []
-        self._wanted: list[WantedTopic] = selection.own_topics(settings)
+        self._wanted: list[WantedTopic] = own_topics(settings)
 
     def run(self) -> Report:
         parse_dsn(self._settings.postgres)

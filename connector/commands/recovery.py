@@ -26,7 +26,9 @@ from connector.model.names import counted
 from connector.model.server import Slot
 from connector.model.wal import Lsn
 from connector.patience import Patience
-from connector.state import Checkpoint, Job, JournalEntry, TopicState
+from connector.state.checkpoint import Checkpoint
+from connector.state.journal import JournalEntry
+from connector.state.tables import Job, TopicState
 from connector.survey import Survey
 
 _CARRIED_OVER = {"serial", "mask_fingerprint", "config_fingerprint", "config_read_ms"}

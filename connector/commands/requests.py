@@ -18,8 +18,10 @@ from connector.model.names import TableName
 from connector.model.reads import Selection
 from connector.postgres.rows import Rows
 from connector.sequences import published_values
-from connector.state import Command, OwnTopics, TopicState
-from connector.status import Status
+from connector.state.commands import Command
+from connector.state.status import Status
+from connector.state.tables import TopicState
+from connector.state.topics import OwnTopics
 
 log = logging.getLogger(__name__)
 

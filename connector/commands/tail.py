@@ -17,7 +17,8 @@ from connector.errors import Fatal
 from connector.kafka import stored
 from connector.kafka.access import kafka_access
 from connector.registry import Registry
-from connector.state import OwnTopics, TopicState
+from connector.state.tables import TopicState
+from connector.state.topics import OwnTopics
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from connector.model.tables import Table
-from connector.state import SeenColumns
+from connector.state.tables import SeenColumns
 
 
 class _Column(NamedTuple):

@@ -16,7 +16,7 @@ from connector.core.fitness import no_such_column
 from connector.errors import Fatal
 from connector.model.names import nearest
 from connector.model.tables import ColumnType, Shape, Table
-from connector.state import SeenColumns, Withheld
+from connector.state.tables import SeenColumns, Withheld
 
 _TYPING_MISTAKE = 0.65
 EXCLUDED = Treatment(excluded=True)

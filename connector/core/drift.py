@@ -10,7 +10,8 @@ from typing import NamedTuple
 from connector.avro.plan import Kind, Layout
 from connector.model.publication import Member
 from connector.model.tables import ALTERED, LABEL, Attribute, Table
-from connector.state import Job, JournalEvent, Seen, SeenColumn, SeenColumns, SeenPartition, TopicState
+from connector.state.journal import JournalEvent
+from connector.state.tables import Job, Seen, SeenColumn, SeenColumns, SeenPartition, TopicState
 
 READ, SWEEP = Job(), Job(sweep=True)
 PARTITIONS_NAMED_MAX = 20

@@ -12,7 +12,7 @@ from connector.avro.plan import Field, Layout
 from connector.avro.schema import Treatment
 from connector.errors import Undeliverable
 from connector.model.tables import Shape
-from connector.state import FieldType, TopicState
+from connector.state.tables import FieldType, TopicState
 
 _NEW_TOPIC = "give the table a new `topic`, which is then backfilled."
 

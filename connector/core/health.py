@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from connector.model.reads import JobProgress
-from connector.status import (
+from connector.state.status import (
     Counts,
     Failover,
     JobStatus,

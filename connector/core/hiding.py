@@ -16,7 +16,7 @@ from connector.config import TableSettings
 from connector.errors import Fatal
 from connector.model.names import TableName
 from connector.model.tables import Column, Table
-from connector.state import SeenColumns, TopicState, Withheld
+from connector.state.tables import SeenColumns, TopicState, Withheld
 
 
 class HiddenTable(NamedTuple):

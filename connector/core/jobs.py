@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from connector.state import Job
+from connector.state.tables import Job
 
 # They are stored with the table's state.
 KEYS_MAX = 2000

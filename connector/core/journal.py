@@ -6,7 +6,8 @@ from connector.core.outbox import Outbox
 from connector.core.progress import Progress
 from connector.model.names import TableName
 from connector.ports import Clock
-from connector.state import JournalEntry, JournalEvent, OwnTopics
+from connector.state.journal import JournalEntry, JournalEvent
+from connector.state.topics import OwnTopics
 
 log = logging.getLogger(__name__)
 

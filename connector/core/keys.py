@@ -16,7 +16,7 @@ from connector.errors import Fatal, Incompatible
 from connector.model.names import TableName, sql_name
 from connector.model.tables import Identity, Shape, Table
 from connector.ports import Registry
-from connector.state import KeyColumn, TopicState
+from connector.state.tables import KeyColumn, TopicState
 
 
 def key_columns(table: Table, chosen: Sequence[str] | None) -> tuple[KeyColumn, ...]:

@@ -11,7 +11,8 @@ from connector.core import keys
 from connector.errors import Fatal
 from connector.model.records import TopicLog
 from connector.ports import Registry
-from connector.state import JournalEvent, TopicState
+from connector.state.journal import JournalEvent
+from connector.state.tables import TopicState
 
 SAMPLE_TOPICS = 20
 

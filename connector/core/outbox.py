@@ -17,7 +17,8 @@ from collections.abc import Callable, Sequence
 
 from connector.core.progress import Progress
 from connector.model.records import Parcel, Record, record_bytes
-from connector.state import Checkpoint, OwnTopics
+from connector.state.checkpoint import Checkpoint
+from connector.state.topics import OwnTopics
 
 BATCH_BYTES_MAX = 4 << 20
 RECORD_OVERHEAD_BYTES = 150  # what Python and librdkafka add to a record in memory

@@ -21,7 +21,7 @@ Shown by tests/unit/test_progress.py, tests/system/test_exactly_once.py and test
 
 from connector.errors import Gap, MalformedMessage
 from connector.model.wal import Lsn, Position
-from connector.state import Checkpoint, Cut
+from connector.state.checkpoint import Checkpoint, Cut
 
 ALREADY_DELIVERED = -1
 

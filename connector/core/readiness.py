@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from connector.model.server import FAILOVER_SINCE
-from connector.status import Failover
+from connector.state.status import Failover
 
 
 class Primary(NamedTuple):

@@ -11,7 +11,7 @@ from connector.core import hiding
 from connector.errors import Fatal
 from connector.model.records import Batch
 from connector.model.tables import Listed, Table
-from connector.state import Job, Seen, TopicState, Withheld
+from connector.state.tables import Job, Seen, TopicState, Withheld
 
 
 def oids_by_name(states: Iterable[TopicState], listing: Sequence[Listed]) -> dict[str, int]:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from connector.core import drift
 from connector.model.tables import Identity, Shape, Table
 from connector.pgoutput import Relation
-from connector.state import Seen, SeenColumns, SeenPartition, TopicState
+from connector.state.tables import Seen, SeenColumns, SeenPartition, TopicState
 
 
 def columns_before(state: TopicState, oid: int, commit_lsn: int) -> SeenColumns | None:

@@ -20,7 +20,7 @@ from connector.config import Settings
 from connector.errors import BadSetting, Fatal, Gap
 from connector.model.server import FAILOVER_SINCE, TWO_PHASE_SINCE, Server, Slot, Timeline
 from connector.model.wal import Lsn
-from connector.state import Checkpoint
+from connector.state.checkpoint import Checkpoint
 
 
 def first_checkpoint(settings: Settings, server: Server, start_lsn: int, epoch: int) -> Checkpoint:

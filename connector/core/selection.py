@@ -12,9 +12,9 @@ from connector.config import Settings, TableSettings
 from connector.config.patterns import pattern
 from connector.errors import BadSetting, BadUsage, Fatal
 from connector.model.names import TableName, nearest
-from connector.model.records import TopicKind, WantedTopic
 from connector.model.tables import Listed
-from connector.state import OwnTopics, TopicState
+from connector.state.tables import TopicState
+from connector.state.topics import OwnTopics
 
 TOPIC_LENGTH_MAX = 249
 TABLES_MAX = 10_000
@@ -175,20 +175,6 @@ def _with_hidden_columns(
 
 def default_topic(prefix: str, name: TableName) -> str:
     return re.sub(r"[^A-Za-z0-9._-]", "_", f"{prefix}.{name.schema}.{name.table}")
-
-
-def own_topics(settings: Settings) -> list[WantedTopic]:
-    own = OwnTopics.under(settings.topic_prefix)
-    kinds = {
-        **dict.fromkeys((own.checkpoint, own.tables, own.commands), TopicKind.STATE),
-        own.journal: TopicKind.JOURNAL,
-        own.status: TopicKind.STATUS,
-        own.sequences: TopicKind.STATE if settings.sequences else None,
-        own.transaction: TopicKind.EVENTS if settings.transaction_events else None,
-        own.message: TopicKind.EVENTS if settings.messages else None,
-        own.dead_letters: TopicKind.JOURNAL if settings.on_bad_row == "dead_letter" else None,
-    }
-    return [WantedTopic(name, kind) for name, kind in kinds.items() if kind]
 
 
 def captured(table: str, states: Iterable[TopicState], *, absent_too: bool = False) -> TopicState:

@@ -5,7 +5,7 @@ import hashlib
 from connector.config import Settings
 from connector.core import resume
 from connector.errors import Undeliverable
-from connector.status import Stop
+from connector.state.status import Stop
 
 SCHEMA_BYTES_MAX = 200_000  # the status is one record
 

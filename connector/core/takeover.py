@@ -22,7 +22,7 @@ from connector.model.names import TableName
 from connector.model.records import Batch, Record
 from connector.model.tables import Table
 from connector.model.wal import Stamp
-from connector.state import LastSent, Takeover, TopicState
+from connector.state.tables import LastSent, Takeover, TopicState
 
 CLOCK_SLACK_US = 5_000_000  # commits take their times before their places
 SchemaOf = Callable[[int], str | None]

@@ -6,7 +6,7 @@ from confluent_kafka import KafkaException, Producer
 
 from connector.kafka.client import Clients
 from connector.kafka.reader import Reader
-from connector.status import INTERVAL_S, Status
+from connector.state.status import INTERVAL_S, Status
 
 LOOK_S = 0.5
 RECENT_RECORDS = 200

@@ -2,7 +2,9 @@
 
 from connector.kafka.reader import Reader
 from connector.kafka.topics import Topics
-from connector.state import Checkpoint, OwnTopics, TopicState
+from connector.state.checkpoint import Checkpoint
+from connector.state.tables import TopicState
+from connector.state.topics import OwnTopics
 
 
 def checkpoint(topics: Topics, reader: Reader, own: OwnTopics, *, settled: bool) -> Checkpoint | None:

@@ -9,7 +9,7 @@ from connector.core.readiness import Primary, Standby, readiness
 from connector.errors import Fatal, Transient
 from connector.model.server import FAILOVER_SINCE
 from connector.postgres.connect import Connection, connect, parse_dsn
-from connector.status import Failover, PreparedTransaction, SlotStatus
+from connector.state.status import Failover, PreparedTransaction, SlotStatus
 
 PREPARED_MAX = 20
 

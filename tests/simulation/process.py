@@ -4,7 +4,7 @@ from connector.errors import Transient
 from connector.kafka.client import Clients
 from connector.links import Links
 from connector.session import Errand, Session
-from connector.state import OwnTopics
+from connector.state.topics import OwnTopics
 from tests.simulation import kafka, postgres
 
 

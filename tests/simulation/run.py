@@ -7,7 +7,7 @@ from functools import partial
 
 from connector.config import Settings
 from connector.errors import Fatal
-from connector.state import Command
+from connector.state.commands import Command
 from tests.simulation import workload
 from tests.simulation.database import Database
 from tests.simulation.judge import judge

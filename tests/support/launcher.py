@@ -83,7 +83,7 @@ def _do_first_time_work():
     """What each process would otherwise repeat: building the models, and the imports of a first HTTP client."""
     from connector.config.settings import RegistrySettings, Section
     from connector.registry import Registry
-    from connector.state import Frozen
+    from connector.state.base import Frozen
 
     models = [Section, Frozen]
     for model in models:  # it grows

@@ -3,11 +3,15 @@
 import json
 from pathlib import Path
 
-from connector import state, status
 from connector.avro import own, schema
 from connector.config import Settings
 from connector.model.names import TableName
 from connector.model.tables import Column, ColumnType, Identity, Shape
+from connector.state.checkpoint import Checkpoint
+from connector.state.commands import Command
+from connector.state.journal import JournalEntry
+from connector.state.status import Status
+from connector.state.tables import TopicState
 
 FOLDER = Path(__file__).parents[2] / "schemas"
 DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
@@ -32,11 +36,11 @@ def expected():
     example = Shape(1, TableName("public", "orders"), Identity.DEFAULT, columns)
     documents = {
         "config.schema.json": DIALECT | with_text_allowed(Settings.model_json_schema()),
-        "checkpoint.schema.json": DIALECT | state.Checkpoint.model_json_schema(),
-        "tables.schema.json": DIALECT | state.TopicState.model_json_schema(),
-        "commands.schema.json": DIALECT | state.Command.model_json_schema(),
-        "journal.schema.json": DIALECT | state.JournalEntry.model_json_schema(),
-        "status.schema.json": DIALECT | status.Status.model_json_schema(),
+        "checkpoint.schema.json": DIALECT | Checkpoint.model_json_schema(),
+        "tables.schema.json": DIALECT | TopicState.model_json_schema(),
+        "commands.schema.json": DIALECT | Command.model_json_schema(),
+        "journal.schema.json": DIALECT | JournalEntry.model_json_schema(),
+        "status.schema.json": DIALECT | Status.model_json_schema(),
         **{
             f"{name}-{part}.avsc": document
             for name, both in (

@@ -1,4 +1,4 @@
-from connector.state import Checkpoint
+from connector.state.checkpoint import Checkpoint
 
 
 def checkpoint(**changes):

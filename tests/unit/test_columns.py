@@ -8,7 +8,7 @@ from connector.config import TableSettings
 from connector.core import column_numbers, columns
 from connector.model.names import TableName
 from connector.model.tables import Attribute, ColumnType, Identity, Listed, Table
-from connector.state import SeenColumn, SeenColumns
+from connector.state.tables import SeenColumn, SeenColumns
 
 HIDDEN = 3
 ENTRY, WANTED = TableSettings(table="t", exclude=["c3"]), {"c3": Treatment(excluded=True)}

@@ -6,7 +6,8 @@ from connector import pgoutput
 from connector.avro.schema import avro_name
 from connector.errors import Fatal, MalformedMessage
 from connector.model.wal import Lsn
-from connector.state import FORMAT_VERSION, Checkpoint
+from connector.state.base import FORMAT_VERSION
+from connector.state.checkpoint import Checkpoint
 from tests.support import wire
 from tests.support.published_schemas import FOLDER, expected
 from tests.support.values import checkpoint

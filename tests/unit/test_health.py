@@ -1,5 +1,5 @@
 from connector.core.health import Condition, Health, Phase, Probe, Pulse
-from connector.status import SlotStatus
+from connector.state.status import SlotStatus
 
 
 def status_at(health, now, headroom_bytes, kafka_wait_s=0.0):

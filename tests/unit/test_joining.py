@@ -25,7 +25,8 @@ from connector.model.tables import Attribute, ColumnType, Identity, Listed, Tabl
 from connector.model.wal import Snapshot
 from connector.overlap import Overlap
 from connector.routing import Router
-from connector.state import FrozenKey, OwnTopics, TopicState
+from connector.state.tables import FrozenKey, TopicState
+from connector.state.topics import OwnTopics
 from tests.support import wire
 from tests.support.values import checkpoint
 

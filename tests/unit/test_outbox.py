@@ -3,7 +3,8 @@ from hypothesis import strategies as st
 
 from connector.core.outbox import BATCH_BYTES_MAX, Outbox
 from connector.core.progress import ALREADY_DELIVERED, Progress
-from connector.state import Checkpoint, OwnTopics
+from connector.state.checkpoint import Checkpoint
+from connector.state.topics import OwnTopics
 from tests.support.values import checkpoint
 
 

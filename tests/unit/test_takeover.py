@@ -4,7 +4,7 @@ import pytest
 
 from connector.core.takeover import Standing, standing
 from connector.model.wal import Stamp
-from connector.state import LastSent
+from connector.state.tables import LastSent
 
 SECOND_US = 1_000_000
 NOW_US = 1000 * SECOND_US

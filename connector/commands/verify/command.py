@@ -19,7 +19,8 @@ from connector.model.names import counted
 from connector.model.reads import JobProgress
 from connector.model.wal import Lsn
 from connector.spool import check_directory
-from connector.state import Command, TopicState
+from connector.state.commands import Command
+from connector.state.tables import TopicState
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from connector.state import Frozen, Stored
+from connector.state.base import Frozen, Stored
 
 INTERVAL_S = 5.0
 SILENT_AFTER_S = 3 * INTERVAL_S + 5

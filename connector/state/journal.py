@@ -1,0 +1,59 @@
+"""The records of the journal topic."""
+
+from typing import Literal
+
+from connector.model.records import Record
+from connector.state.base import Stored
+from connector.state.topics import OwnTopics
+
+JournalEvent = Literal[
+    "start",
+    "failover",
+    "recovery",
+    "takeover",
+    "overlap",
+    "schema",
+    "truncate",
+    "repair",
+    "rows_set_aside",
+    "records_foreign",
+    "table_added",
+    "table_removed",
+    "table_renamed",
+    "table_skipped",
+    "table_dropped",
+    "table_suspended",
+    "table_swapped",
+    "table_rewritten",
+    "columns_changed",
+    "partition_attached",
+    "partition_detached",
+    "partition_truncated",
+    "partition_identity",
+    "publication_changed",
+    "topic_recreated",
+    "topic_purged",
+    "schema_lost",
+    "backfill_planned",
+    "backfill_finished",
+    "backfill_failed",
+    "backfill_needed",
+    "sweep_planned",
+    "sweep_skipped",
+    "sweep_finished",
+]
+
+
+class JournalEntry(Stored):
+    """Something that an operator or an auditor may need to know. Later releases may add events."""
+
+    ts_ms: int
+    event: JournalEvent
+    message: str
+    table: str | None
+    epoch: int
+    lsn: int
+    """Where the stream stood."""
+
+    def record(self, topics: OwnTopics) -> Record:
+        return topics.journal, self.to_json(), None, 0

@@ -1,0 +1,36 @@
+"""The internal topics: those that hold Walferry's state, and events that are not rows."""
+
+from typing import NamedTuple, Self
+
+from connector.config import Settings
+from connector.model.records import TopicKind, WantedTopic
+
+
+class OwnTopics(NamedTuple):
+    checkpoint: str
+    tables: str
+    commands: str
+    journal: str
+    status: str
+    sequences: str
+    transaction: str
+    message: str
+    dead_letters: str
+
+    @classmethod
+    def under(cls, prefix: str) -> Self:
+        return cls(*(f"{prefix}.{suffix.replace('_', '-')}" for suffix in cls._fields))
+
+
+def own_topics(settings: Settings) -> list[WantedTopic]:
+    own = OwnTopics.under(settings.topic_prefix)
+    kinds = {
+        **dict.fromkeys((own.checkpoint, own.tables, own.commands), TopicKind.STATE),
+        own.journal: TopicKind.JOURNAL,
+        own.status: TopicKind.STATUS,
+        own.sequences: TopicKind.STATE if settings.sequences else None,
+        own.transaction: TopicKind.EVENTS if settings.transaction_events else None,
+        own.message: TopicKind.EVENTS if settings.messages else None,
+        own.dead_letters: TopicKind.JOURNAL if settings.on_bad_row == "dead_letter" else None,
+    }
+    return [WantedTopic(name, kind) for name, kind in kinds.items() if kind]
