@@ -45,10 +45,10 @@ install: .venv/.built
 	$(BIN)/pip install --quiet --require-hashes -r requirements/dev.txt
 	touch $@
 
-.venv/.built: .venv/.dependencies pyproject.toml setup.py $(wildcard connector/avro/_compiled*.px? connector/avro/*.pyx)
-	rm -f connector/avro/*.so
+.venv/.built: .venv/.dependencies pyproject.toml setup.py $(wildcard connector/_native/*.pyx connector/_native/*.pxi)
+	rm -f connector/_native/*.so
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
-	@$(BIN)/python -c 'import connector.avro._compiled' || { echo "The transcoder did not compile: install a C compiler and Python's headers."; exit 1; }
+	@$(BIN)/python -c 'import connector._native.transcoder' || { echo "The transcoder did not compile: install a C compiler and Python's headers."; exit 1; }
 	touch $@
 
 schemas: install
@@ -61,4 +61,4 @@ pins:
 	$(PIN_ALIKE) requirements/build.in -o requirements/build.txt
 
 clean:
-	rm -rf .venv build dist *.egg-info connector/avro/*.so
+	rm -rf .venv build dist *.egg-info connector/_native/*.so

@@ -3,7 +3,8 @@
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
-(transcoder,) = cythonize([Extension("connector.avro._compiled", ["connector/avro/_compiled.pyx"])], build_dir="build")
+extension = Extension("connector._native.transcoder", ["connector/_native/transcoder.pyx"])
+(transcoder,) = cythonize([extension], build_dir="build")
 # Without a compiler the install still succeeds, and the readable twin runs instead.
 transcoder.optional = True
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from contextlib import closing
 
-from connector.avro import own
 from connector.backfill.feed import Feed
 from connector.backfill.large_values import LargeValues
 from connector.backfill.run import Site
@@ -12,6 +11,7 @@ from connector.bad_rows import BadRows
 from connector.books import Books
 from connector.core.formats import format_of, own_encoder
 from connector.dispatch import Dispatcher
+from connector.events import metadata
 from connector.links import Links
 from connector.markers import Markers
 from connector.messages import Messages
@@ -26,7 +26,9 @@ from connector.vitals import Vitals
 def site(links: Links, books: Books, database: str, vitals: Vitals) -> Site:
     settings, captures, journal, outbox = links.settings, books.captures, books.journal, books.outbox
     format_, shared = format_of(settings), not settings.postgres.manage_publication
-    letters = encoder(links, links.own.dead_letters, own.DEAD_LETTER) if settings.on_bad_row == "dead_letter" else None
+    letters = (
+        encoder(links, links.own.dead_letters, metadata.DEAD_LETTER) if settings.on_bad_row == "dead_letter" else None
+    )
     router = Router(
         captures, format_, database, links.facts, links.catalog, links.registry, journal, expects_strangers=shared
     )
@@ -84,5 +86,7 @@ def topic_watch(links: Links, site: Site) -> TopicWatch:
     return watch
 
 
-def encoder(links: Links, topic: str, schemas: own.Schemas, partitions: Mapping[str, int] = {}) -> own.Encoder:
+def encoder(
+    links: Links, topic: str, schemas: metadata.Schemas, partitions: Mapping[str, int] = {}
+) -> metadata.Encoder:
     return own_encoder(links.settings, links.registry, topic, schemas, partitions)

@@ -13,11 +13,11 @@ from collections.abc import Callable
 from typing import Any
 
 from connector import ports
-from connector.avro import own
-from connector.avro.frame import decode
 from connector.core.journal import Journal
 from connector.core.outbox import Outbox
 from connector.errors import BadKey, Undeliverable
+from connector.events import metadata
+from connector.events.encodings.avro.wire import decode
 from connector.model.names import TableName
 from connector.model.records import Record, record_bytes
 from connector.model.wal import Lsn, Stamp
@@ -39,7 +39,7 @@ def room_in(batch_bytes: int) -> int:
 class BadRows:
     def __init__(
         self,
-        encoder: own.Encoder | None,
+        encoder: metadata.Encoder | None,
         outbox: Outbox,
         journal: Journal,
         topics: ports.Topics,

@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from connector.avro.plan import Layout
-from connector.avro.schema import Treatment
 from connector.core import columns, drift, hiding
 from connector.core.columns import Binding
 from connector.core.selection import Choice
 from connector.errors import Fatal
+from connector.events.plan import Layout, Treatment
 from connector.model.names import TableName
 from connector.model.publication import Member
 from connector.model.records import TopicKind, WantedTopic

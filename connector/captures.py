@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from connector.avro.schema import Treatment
 from connector.config import TableSettings
 from connector.core import columns, drift, jobs, keys, relations
 from connector.core.journal import Journal
 from connector.core.outbox import Outbox
 from connector.core.progress import Progress
+from connector.events.plan import Treatment
 from connector.model.names import TableName
 from connector.model.tables import Shape, Table
 from connector.state.journal import JournalEvent

@@ -14,13 +14,13 @@ from itertools import count
 from typing import Protocol
 
 from connector import pgoutput, ports
-from connector.avro.encode import LACKS_VALUES
 from connector.backfill.large_values import QUIET_TRIES, LargeValues, key_of
 from connector.backfill.run import Site
 from connector.backfill.scheduler import Backfills
 from connector.core import drift
 from connector.core.progress import ALREADY_DELIVERED
 from connector.errors import BadKey, Busy, Fatal, MalformedMessage
+from connector.events.transcoder import LACKS_VALUES
 from connector.markers import Markers
 from connector.messages import SOURCE, Messages
 from connector.model import key_values

@@ -5,9 +5,9 @@ They are records in the outbox like rows, and the counts of a transaction that i
 Shown by tests/system/test_messages.py.
 """
 
-from connector.avro.own import Encoder
 from connector.core.outbox import Outbox
 from connector.core.progress import Progress
+from connector.events.metadata import Encoder
 from connector.model.wal import Stamp
 from connector.pgoutput import Ending
 

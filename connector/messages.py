@@ -8,9 +8,9 @@ Shown by tests/system/test_messages.py.
 
 from collections.abc import Callable, Collection
 
-from connector.avro.own import Encoder
-from connector.avro.schema import native_source
 from connector.core.progress import Progress
+from connector.events.envelopes.native.schema import native_source
+from connector.events.metadata import Encoder
 from connector.model.names import TableName
 from connector.model.records import Record
 from connector.model.wal import Stamp

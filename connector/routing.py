@@ -11,15 +11,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from connector import pgoutput, ports
-from connector.avro.encode import Transcoder
-from connector.avro.formats import Format
-from connector.avro.frame import fingerprint
-from connector.avro.plan import Layout, Plan
-from connector.avro.schema import Treatment
 from connector.captures import Capture, Captures
 from connector.core import columns, drift, evolution, keys, losses, relations
 from connector.core.journal import Journal
 from connector.errors import Busy, Fatal, Incompatible, MalformedMessage
+from connector.events.encodings.avro.wire import fingerprint
+from connector.events.formats import Format
+from connector.events.plan import Layout, Plan, Treatment
+from connector.events.transcoder import Transcoder
 from connector.model.tables import Attribute, Column, Identity, Shape, Table
 from connector.model.wal import Stamp
 from connector.relation_watch import RelationWatch

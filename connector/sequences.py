@@ -14,14 +14,14 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 
 from connector import ports
-from connector.avro import own
-from connector.avro.frame import decode
 from connector.captures import Captures
 from connector.config.patterns import pattern
 from connector.core.extremes import Extremes, Published
 from connector.core.outbox import Outbox
 from connector.core.progress import Progress
 from connector.errors import BadSetting, Fatal, raise_all
+from connector.events import metadata
+from connector.events.encodings.avro.wire import decode
 from connector.model.names import TableName, nearest
 from connector.model.records import Record
 from connector.model.sequences import ListedSequence, SequenceValue
@@ -37,7 +37,7 @@ TRIES = 3
 
 def published_values(contents: Iterable[bytes]) -> dict[TableName, Published]:
     """Needs no registry: a later release may add fields to this schema only at its end."""
-    schema = json.dumps(own.SEQUENCE.value)
+    schema = json.dumps(metadata.SEQUENCE.value)
     events = (decode(schema, content) for content in contents)
     return {TableName(e["schema"], e["name"]): Published(e["last_value"], e["increment"], e["reset"]) for e in events}
 
@@ -89,7 +89,7 @@ class Sequences:
         """Any thread may ask."""
         return [f"No sequence matches {entry}" for entry in self._unmatched]
 
-    def start(self, captures: Captures, outbox: Outbox, progress: Progress, encoder: own.Encoder) -> None:
+    def start(self, captures: Captures, outbox: Outbox, progress: Progress, encoder: metadata.Encoder) -> None:
         self._captures, self._outbox, self._progress, self._encoder = captures, outbox, progress, encoder
         self._extremes = Extremes(self._published, progress.sequence_floors)
         outbox.last_records = self._poll

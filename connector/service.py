@@ -8,7 +8,6 @@ import threading
 import time
 from concurrent.futures import Future
 
-from connector.avro.encode import COMPILED
 from connector.config import ConfigFile, Settings
 from connector.core import stops
 from connector.errors import (
@@ -23,6 +22,7 @@ from connector.errors import (
     Transient,
     Undeliverable,
 )
+from connector.events.transcoder import COMPILED
 from connector.monitor import Monitor
 from connector.session import Errand, Session
 from connector.write_guard import WriteGuard

@@ -22,13 +22,13 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from connector import assembly, beginning
-from connector.avro import own
 from connector.backfill.run import Site
 from connector.books import Books
 from connector.captures import Captures
 from connector.config import Settings
 from connector.core import resume
 from connector.errors import Fatal, Reconnect, SchemasLost, Stopped, StreamingFailed
+from connector.events import metadata
 from connector.intake import Detour, Intake, Overflow
 from connector.links import Links
 from connector.model.names import counted
@@ -140,7 +140,7 @@ class Session:
         if stored and (switch_lsn := resume.switch_lsn(stored, server)):
             self._after_failover(books, stored, switch_lsn)
         if self._sequences:
-            encoder = assembly.encoder(links, links.own.sequences, own.SEQUENCE)
+            encoder = assembly.encoder(links, links.own.sequences, metadata.SEQUENCE)
             self._sequences.start(books.captures, books.outbox, books.progress, encoder)
         books.commit()
         self._errand.started, self._errand.schemas_were_lost = True, False

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from connector import ports
-from connector.avro.plan import Layout
 from connector.candidates import Candidate, Fit, candidates_of, copy_problem, hidden_tables, remember_skipped_heir
 from connector.config import Settings
 from connector.core import (
@@ -26,6 +25,7 @@ from connector.core import (
 )
 from connector.core.columns import Binding
 from connector.errors import Fatal, Gap, Harmful, Unlogged, collecting, raise_all
+from connector.events.plan import Layout
 from connector.model.names import TableName
 from connector.model.publication import check_filter
 from connector.model.records import TopicLog

@@ -18,15 +18,15 @@ from contextlib import ExitStack, closing
 from functools import partial
 
 from connector import ports
-from connector.avro import frame
-from connector.avro.encode import Transcoder
-from connector.avro.gists import DELETE, INSERT, READ, TRUNCATE, UPDATE
-from connector.avro.plan import Plan
 from connector.backfill.feed import Piece, Steps
 from connector.backfill.long_read import LongRun
 from connector.backfill.row_counts import Event, RowCounts, RowHashes
 from connector.core import drift
 from connector.errors import Busy
+from connector.events.encodings.avro import wire
+from connector.events.encodings.avro.summary import DELETE, INSERT, READ, TRUNCATE, UPDATE
+from connector.events.plan import Plan
+from connector.events.transcoder import Transcoder
 from connector.model.records import UNBROKEN_RECORDS, Batch, Record
 from connector.model.wal import Stamp
 from connector.routing import Route
@@ -105,7 +105,7 @@ class KeylessSweepRun(LongRun):
                 if event.op == TRUNCATE:
                     self._counts.clear_topic()
                     start, changes, self._has_all_events, self._is_comparable = batch.offsets.start, [], True, True
-                self._is_comparable &= frame.schema_id_of(value) in self.capture.state.value_schemas
+                self._is_comparable &= wire.schema_id_of(value) in self.capture.state.value_schemas
                 if event.op in (UPDATE, DELETE):
                     changes.append((event.before, 0, -1))
                 if event.op in (INSERT, UPDATE, READ):
@@ -152,15 +152,15 @@ class KeylessSweepRun(LongRun):
         route.transcoder.truncate(stamp, 0, ordinal, now_ms, blank)
         topic, template, *rest = blank[0]
         schema, fields = route.plan.value.schema, [field.name for field in route.plan.value.fields]
-        envelope = frame.decode(schema, template or b"") | {"op": "d"}
+        envelope = wire.decode(schema, template or b"") | {"op": "d"}
         records = []
         for value in values:
-            event = frame.decode(site.registry.schema(frame.schema_id_of(value)) or schema, value)
+            event = wire.decode(site.registry.schema(wire.schema_id_of(value)) or schema, value)
             envelope["before"] = {name: event["after"].get(name) for name in fields}
             if "remarks" in envelope:
                 remarks = (each for each in event["remarks"] if each["row"] == "after" and each["column"] in fields)
                 envelope["remarks"] = [each | {"row": "before"} for each in remarks]
-            records.append((topic, frame.frame(route.plan.value_schema_id) + frame.encode(schema, envelope), *rest))
+            records.append((topic, wire.frame(route.plan.value_schema_id) + wire.encode(schema, envelope), *rest))
         site.outbox.add(records)  # type: ignore[arg-type]
         self.job = self.job.model_copy(update={"rows": self.job.rows + len(records)})
 

@@ -16,10 +16,10 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 
 from connector import ports
-from connector.avro.frame import schema_id_of
-from connector.avro.gists import DELETE, Gists
 from connector.backfill.disk import LiveKeys
 from connector.backfill.feed import Steps
+from connector.events.encodings.avro.summary import DELETE, Gists
+from connector.events.encodings.avro.wire import schema_id_of
 from connector.model.records import Batch
 
 LiveOffsets = dict[int, tuple[int, ...]]

@@ -5,8 +5,8 @@ import secrets
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from connector.avro.gists import Gists
 from connector.backfill.disk import on_disk, temporary_database
+from connector.events.encodings.avro.summary import Gists
 
 
 class Event(NamedTuple):

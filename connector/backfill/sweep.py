@@ -21,15 +21,15 @@ from dataclasses import replace
 from functools import partial
 
 from connector import pgoutput, ports
-from connector.avro.encode import Transcoder
-from connector.avro.gists import Gists
-from connector.avro.key_text import KeyReader
-from connector.avro.plan import Plan
 from connector.backfill.disk import KeySet, LiveKeys
 from connector.backfill.feed import Piece, Steps
 from connector.backfill.live_keys import LiveOffsets, TopicScan
 from connector.backfill.run import PAGE_BYTES_MAX, PAGE_ROWS_FIRST, PAGE_ROWS_MAX, Run, next_page_rows
 from connector.errors import BadKey, MalformedMessage
+from connector.events.encodings.avro.decode import KeyReader
+from connector.events.encodings.avro.summary import Gists
+from connector.events.plan import Plan
+from connector.events.transcoder import Transcoder
 from connector.model.names import counted
 from connector.model.reads import Cursor, Page, Selection
 from connector.model.records import Record

@@ -34,7 +34,7 @@ def _print_version(wanted: bool) -> None:
     if wanted:
         from importlib.metadata import version
 
-        from connector.avro.encode import COMPILED
+        from connector.events.transcoder import COMPILED
 
         print(f"walferry {version('walferry')} ({'compiled' if COMPILED else 'reference'} transcoder)")
         raise typer.Exit

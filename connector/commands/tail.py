@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import fastavro
 
-from connector.avro.frame import FRAME_BYTES, schema_id_of
 from connector.config import Settings
 from connector.core import selection
 from connector.errors import Fatal
+from connector.events.encodings.avro.wire import FRAME_BYTES, schema_id_of
 from connector.kafka import stored
 from connector.kafka.access import kafka_access
 from connector.registry import Registry

@@ -9,11 +9,11 @@ Shown by tests/unit/test_columns.py and tests/system/test_hidden_columns.py.
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from connector.avro.schema import Treatment
 from connector.config import Settings, TableSettings
 from connector.core import column_numbers, hiding
 from connector.core.fitness import no_such_column
 from connector.errors import Fatal
+from connector.events.plan import Treatment
 from connector.model.names import nearest
 from connector.model.tables import ColumnType, Shape, Table
 from connector.state.tables import SeenColumns, Withheld

@@ -7,7 +7,7 @@ the table's state for the next look. docs/migrations.md has each form of DDL.
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from connector.avro.plan import Kind, Layout
+from connector.events.plan import Kind, Layout
 from connector.model.publication import Member
 from connector.model.tables import ALTERED, LABEL, Attribute, Table
 from connector.state.journal import JournalEvent

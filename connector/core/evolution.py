@@ -8,9 +8,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from connector.avro.plan import Field, Layout
-from connector.avro.schema import Treatment
 from connector.errors import Undeliverable
+from connector.events.plan import Field, Layout, Treatment
 from connector.model.tables import Shape
 from connector.state.tables import FieldType, TopicState
 

@@ -3,13 +3,13 @@
 import json
 from collections.abc import Mapping
 
-from connector.avro import own
-from connector.avro.debezium.connect import wire_type
-from connector.avro.debezium.format import Debezium
-from connector.avro.debezium.types import Modes
-from connector.avro.formats import Format, Native
 from connector.config import Settings
 from connector.core import keys
+from connector.events import metadata
+from connector.events.encodings.avro.connect import wire_type
+from connector.events.envelopes.debezium.format import Debezium
+from connector.events.envelopes.debezium.types import Modes
+from connector.events.formats import Format, Native
 from connector.ports import Registry
 
 
@@ -34,8 +34,8 @@ def key_schema_to_freeze(settings: Settings, registry: Registry, topic: str, our
 
 
 def own_encoder(
-    settings: Settings, registry: Registry, topic: str, schemas: own.Schemas, partitions: Mapping[str, int] = {}
-) -> own.Encoder:
+    settings: Settings, registry: Registry, topic: str, schemas: metadata.Schemas, partitions: Mapping[str, int] = {}
+) -> metadata.Encoder:
     key_id, _ = key_schema_to_freeze(settings, registry, topic, json.dumps(schemas.key))
     value_id = registry.register(f"{topic}-value", json.dumps(schemas.value))
-    return own.Encoder(topic, schemas, key_id, value_id, partitions.get(topic, 1))
+    return metadata.Encoder(topic, schemas, key_id, value_id, partitions.get(topic, 1))

@@ -9,10 +9,10 @@ Shown by tests/system/test_keys.py.
 
 from collections.abc import Mapping, Sequence
 
-from connector.avro.schema import Treatment
-from connector.avro.types import key_mapping
 from connector.core.fitness import no_such_column
 from connector.errors import Fatal, Incompatible
+from connector.events.envelopes.native.types import key_mapping
+from connector.events.plan import Treatment
 from connector.model.names import TableName, sql_name
 from connector.model.tables import Identity, Shape, Table
 from connector.ports import Registry

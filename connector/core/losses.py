@@ -6,9 +6,9 @@ Shown by tests/system/test_lost_topics.py.
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from connector.avro.frame import fingerprint
 from connector.core import keys
 from connector.errors import Fatal
+from connector.events.encodings.avro.wire import fingerprint
 from connector.model.records import TopicLog
 from connector.ports import Registry
 from connector.state.journal import JournalEvent

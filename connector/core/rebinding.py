@@ -5,10 +5,10 @@ Shown by tests/system/test_recover.py.
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from connector.avro.frame import schema_id_of
-from connector.avro.murmur import partition_of
 from connector.core import hiding
 from connector.errors import Fatal
+from connector.events.encodings.avro.wire import schema_id_of
+from connector.events.partitioner import partition_of
 from connector.model.records import Batch
 from connector.model.tables import Listed, Table
 from connector.state.tables import Job, Seen, TopicState, Withheld

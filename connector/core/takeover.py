@@ -14,10 +14,10 @@ from enum import Enum, auto
 from itertools import takewhile
 from typing import Any
 
-from connector.avro.frame import decode, schema_id_of
-from connector.avro.murmur import partition_of
 from connector.core.formats import are_equivalent
 from connector.errors import Fatal
+from connector.events.encodings.avro.wire import decode, schema_id_of
+from connector.events.partitioner import partition_of
 from connector.model.names import TableName
 from connector.model.records import Batch, Record
 from connector.model.tables import Table

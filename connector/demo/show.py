@@ -12,8 +12,8 @@ from rich.syntax import Syntax
 from rich.table import Table
 from rich.text import Text
 
-from connector.avro.encode import COMPILED
 from connector.demo import audit, shop
+from connector.events.transcoder import COMPILED
 from connector.sandbox import Sandbox
 from connector.sandbox.processes import Process
 

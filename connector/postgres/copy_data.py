@@ -3,7 +3,6 @@
 import ctypes
 import sys
 from collections.abc import Callable
-from importlib import import_module
 
 import psycopg
 from psycopg import pq
@@ -28,7 +27,8 @@ def _one_by_one(pgconn: pq.abc.PGconn, out: list[bytes], bytes_max: int) -> tupl
 def _compiled() -> Take | None:
     """Only psycopg's own extension leads to the very libpq that made its connections."""
     try:
-        take_copy_data = import_module("connector.avro._compiled").take_copy_data
+        from connector._native.transcoder import take_copy_data
+
         libpq = ctypes.CDLL(sys.modules[pq.PGconn.__module__].__file__)
         get, free = (ctypes.cast(f, ctypes.c_void_p).value for f in (libpq.PQgetCopyData, libpq.PQfreemem))
     except (ImportError, AttributeError, OSError):

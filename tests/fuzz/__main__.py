@@ -20,9 +20,9 @@ TARGETS = ("pgoutput", "copy", "array", "event")
 def build():
     packages = ["clang=17", "compiler-rt=17"]  # the second has a part of the sanitizer that is always linked in
     clang = shutil.which("clang") or programs.from_conda_forge("clang-17", packages) / "bin" / "clang"
-    source, module = FOLDER / "_compiled.c", FOLDER / "_compiled.so"
+    source, module = FOLDER / "transcoder.c", FOLDER / "transcoder.so"
     FOLDER.mkdir(parents=True, exist_ok=True)
-    subprocess.run([sys.executable, "-m", "cython", "connector/avro/_compiled.pyx", "-o", source], check=True)
+    subprocess.run([sys.executable, "-m", "cython", "connector/_native/transcoder.pyx", "-o", source], check=True)
     options = ["-g", "-O1", "-w", "-shared", "-fPIC", "-fsanitize=address,fuzzer-no-link", "-fno-sanitize-link-runtime"]
     subprocess.run([clang, *options, f"-I{sysconfig.get_path('include')}", source, "-o", module], check=True)
     return module

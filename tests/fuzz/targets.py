@@ -6,7 +6,7 @@ from pathlib import Path
 
 import atheris
 
-MODULE = "connector.avro._compiled"
+MODULE = "connector._native.transcoder"
 EXAMPLES = [
     *(b"t", b"-12", b"1.5e+10", b"-$1,234.50", b"0044-03-15 BC", b"01:02:03.04", b"2020-01-02 03:04:05.6+00"),
     *(b"2020-01-02 03:04:05", b"\\x00ff", b"[1,2.5]", b"-12.30", b"NaN", b"infinity", "größe 😀".encode()),

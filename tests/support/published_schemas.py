@@ -3,8 +3,9 @@
 import json
 from pathlib import Path
 
-from connector.avro import own, schema
 from connector.config import Settings
+from connector.events import metadata
+from connector.events.envelopes.native import schema
 from connector.model.names import TableName
 from connector.model.tables import Column, ColumnType, Identity, Shape
 from connector.state.checkpoint import Checkpoint
@@ -44,10 +45,10 @@ def expected():
         **{
             f"{name}-{part}.avsc": document
             for name, both in (
-                ("sequences", own.SEQUENCE),
-                ("transaction", own.TRANSACTION),
-                ("message", own.MESSAGE),
-                ("dead-letters", own.DEAD_LETTER),
+                ("sequences", metadata.SEQUENCE),
+                ("transaction", metadata.TRANSACTION),
+                ("message", metadata.MESSAGE),
+                ("dead-letters", metadata.DEAD_LETTER),
             )
             for part, document in (("key", both.key), ("value", both.value))
         },

@@ -4,13 +4,15 @@ from decimal import Decimal
 
 from hypothesis import strategies as st
 
-from connector.avro import _compiled, _fingerprints, _reference, schema
-from connector.avro.debezium.format import Debezium
-from connector.avro.debezium.types import Modes
-from connector.avro.outline import outline
-from connector.avro.plan import Plan
-from connector.avro.schema import Treatment
+from connector._native import transcoder as _compiled
 from connector.errors import Fatal
+from connector.events import _reference
+from connector.events.encodings.avro import _fingerprints
+from connector.events.encodings.avro.decode_plan import outline
+from connector.events.envelopes.debezium.format import Debezium
+from connector.events.envelopes.debezium.types import Modes
+from connector.events.envelopes.native import schema
+from connector.events.plan import Plan, Treatment
 from connector.model.names import TableName
 from connector.model.tables import Column, ColumnType, Identity, Shape
 from connector.model.wal import Stamp

@@ -3,9 +3,9 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from connector.avro.schema import Treatment
 from connector.config import TableSettings
 from connector.core import column_numbers, columns
+from connector.events.plan import Treatment
 from connector.model.names import TableName
 from connector.model.tables import Attribute, ColumnType, Identity, Listed, Table
 from connector.state.tables import SeenColumn, SeenColumns

@@ -7,8 +7,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from connector.avro import schema
-from connector.avro.formats import Native
 from connector.backfill.feed import Feed
 from connector.backfill.run import Site
 from connector.backfill.scheduler import Backfills
@@ -19,6 +17,8 @@ from connector.core.journal import Journal
 from connector.core.outbox import Outbox
 from connector.core.progress import Progress
 from connector.dispatch import Dispatcher
+from connector.events.envelopes.native import schema
+from connector.events.formats import Native
 from connector.model.names import TableName
 from connector.model.reads import Page
 from connector.model.tables import Attribute, ColumnType, Identity, Listed, Table, UniqueIndex

@@ -5,10 +5,10 @@ from contextlib import closing
 
 import pytest
 
-from connector.avro.gists import Gists
 from connector.backfill import live_keys
 from connector.backfill.disk import LiveKeys
 from connector.backfill.live_keys import TopicScan
+from connector.events.encodings.avro.summary import Gists
 from connector.model.records import Batch
 
 ROW = b"a row whose schema is lost"

@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from connector.avro import _compiled, _reference, encode
+from connector._native import transcoder as _compiled
 from connector.core.progress import Progress
+from connector.events import _reference, transcoder
 from connector.model.tables import ColumnType
 from connector.model.wal import Stamp
 from tests.support import wire
@@ -30,8 +31,8 @@ from tests.support.values import checkpoint
 
 
 def test_the_compiled_transcoder_is_the_one_in_use():
-    assert encode.COMPILED
-    assert encode.Transcoder is _compiled.Transcoder
+    assert transcoder.COMPILED
+    assert transcoder.Transcoder is _compiled.Transcoder
 
 
 def test_valid_messages():

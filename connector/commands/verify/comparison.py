@@ -18,10 +18,6 @@ from contextlib import ExitStack, closing
 from itertools import compress, groupby
 from operator import itemgetter
 
-from connector.avro._fingerprints import Gist
-from connector.avro.encode import Transcoder
-from connector.avro.gists import Gists
-from connector.avro.plan import Plan
 from connector.candidates import Candidate
 from connector.commands.verify.piles import PAIR_OVERHEAD_BYTES, Piles
 from connector.commands.verify.tally import Differences, KeyedTally, KeylessTally
@@ -29,6 +25,10 @@ from connector.commands.verify.vigil import Unprovable, Vigil
 from connector.core import keys, losses
 from connector.core.formats import format_of
 from connector.errors import BadKey, Busy, Gone
+from connector.events.encodings.avro._fingerprints import Gist
+from connector.events.encodings.avro.summary import Gists
+from connector.events.plan import Plan
+from connector.events.transcoder import Transcoder
 from connector.links import Links
 from connector.model.reads import JobProgress, Selection
 from connector.model.records import Batch, Record

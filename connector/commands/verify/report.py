@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from connector.avro.frame import schema_id_of
-from connector.avro.key_text import KeyReader
-from connector.avro.murmur import partition_of
-from connector.avro.plan import Plan
 from connector.commands.verify.tally import Example, Faults
+from connector.events.encodings.avro.decode import KeyReader
+from connector.events.encodings.avro.wire import schema_id_of
+from connector.events.partitioner import partition_of
+from connector.events.plan import Plan
 
 LIMITS = (
     "It compares each key's latest state. It cannot show that every earlier change is in the topic.",

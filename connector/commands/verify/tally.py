@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from connector.avro import gists
-from connector.avro._fingerprints import Gist
 from connector.commands.verify.piles import PAIR_OVERHEAD_BYTES, Piles
 from connector.core.jobs import KEYS_MAX
+from connector.events.encodings.avro import summary
+from connector.events.encodings.avro._fingerprints import Gist
 
 Keys = Sequence[bytes | None]
 
@@ -118,7 +118,7 @@ class KeylessTally(Tally):
     def add_events(self, partition: int, keys: Keys, events: Sequence[Gist]) -> None:
         counted: list[tuple[bytes, int]] = []
         for op, _, before, after in events:
-            if op == gists.TRUNCATE:
+            if op == summary.TRUNCATE:
                 self._topic.clear()
                 counted = []
             if op in b"ud":

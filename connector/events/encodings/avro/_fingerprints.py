@@ -1,4 +1,4 @@
-"""Reads an event into four bytes for each column. It is the specification of _compiled_fingerprints.pxi.
+"""Reads an event into four bytes for each column. It is the specification of _native/fingerprints.pxi.
 
 A column's hash depends on its value alone: not on its place, its union's order, or a map's. Null is 0, as is a
 column that the event's schema lacks. So events of all of a table's schemas can be compared.
@@ -6,8 +6,8 @@ column that the event's schema lacks. So events of all of a table's schemas can 
 
 import struct
 
-from connector.avro.murmur import MASK, MULTIPLIER, murmur2
-from connector.avro.outline import Node, Outline, Step
+from connector.events.encodings.avro.decode_plan import Node, Outline, Step
+from connector.events.partitioner import MASK, MULTIPLIER, murmur2
 
 # op, txId, and the fingerprints of `before` and `after`
 Gist = tuple[int, int | None, bytes, bytes]

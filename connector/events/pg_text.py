@@ -1,4 +1,5 @@
-"""PostgreSQL's text for one value, read into what fastavro writes. Part of the readable twin.
+"""PostgreSQL's text for one value: parsed into what fastavro writes, and printed again. _native/pg_text.pxi is the
+compiled twin of the parsers.
 
 Sessions pin DateStyle, TimeZone, bytea_output and lc_monetary, so each type has one spelling.
 Dates are counted with integers, because `datetime` has no year 0 or 10000.
@@ -10,11 +11,12 @@ import re
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
 
-from connector.avro.frame import encode
-from connector.avro.plan import Codec, Conversion, Kind, Value
+from connector.events.encodings.avro.wire import encode
+from connector.events.plan import Codec, Conversion, Kind, Value
 
 LONG_MIN, LONG_MAX = -(2**63), 2**63 - 1
 DAY_US = 86_400_000_000
@@ -283,3 +285,26 @@ def _elements(body: bytes, delimiter: bytes) -> Iterator[tuple[int, bytes | None
             return
         _require(body.startswith(delimiter, at))
         at += 1
+
+
+_CYCLE_DAYS, _CYCLE_YEARS = 146_097, 400  # after which the calendar repeats
+
+
+def money_text(units: int) -> str:
+    return f"{'-' * (units < 0)}${abs(units) // 100:,}.{abs(units) % 100:02}"
+
+
+def timestamp_text(micros: int, zone: str) -> str:
+    return date_text(micros // DAY_US, f" {time_text(micros % DAY_US)}{zone}")
+
+
+def date_text(days: int, time: str = "") -> str:
+    cycles, days = divmod(days, _CYCLE_DAYS)
+    day = date(1970, 1, 1) + timedelta(days)
+    year = day.year + cycles * _CYCLE_YEARS
+    return f"{year:04}-{day:%m-%d}{time}" if year > 0 else f"{1 - year:04}-{day:%m-%d}{time} BC"
+
+
+def time_text(micros: int) -> str:
+    seconds, fraction = divmod(micros, 1_000_000)
+    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}" + f".{fraction:06}".rstrip("0").rstrip(".")

@@ -4,11 +4,10 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from connector.avro import _values
-from connector.avro._values import DAY_US, LONG_MAX, LONG_MIN, clamped
-from connector.avro.debezium.connect import Mapping, converted, named
-from connector.avro.key_text import date_text, time_text, timestamp_text
-from connector.avro.plan import Kind, Value
+from connector.events import pg_text
+from connector.events.encodings.avro.connect import Mapping, converted, named
+from connector.events.pg_text import DAY_US, LONG_MAX, LONG_MIN, clamped, date_text, time_text, timestamp_text
+from connector.events.plan import Kind, Value
 
 _TIME, _CONNECT = "io.debezium.time.", "org.apache.kafka.connect.data."
 _MONTH_US = 2_629_800_000_000
@@ -23,7 +22,7 @@ _INTERVAL = re.compile(r"P(?:(-?\d+)Y)?(?:(-?\d+)M)?(?:(-?\d+)D)?(?:T(?:(-?\d+)H
 
 def date(mode: str) -> Mapping:
     def read(text: str) -> Value:
-        return clamped(_ENDLESS_DAYS.get(text) or _values.days_of_date(text.encode()), -(2**31), 2**31 - 1)
+        return clamped(_ENDLESS_DAYS.get(text) or pg_text.days_of_date(text.encode()), -(2**31), 2**31 - 1)
 
     if mode == "isostring":
         return _iso("IsoDate", _ENDLESS_ISO_DAYS, "1970-01-01Z")
@@ -40,7 +39,7 @@ def time(mode: str, precision: int) -> Mapping:
     avro = named("int" if unit_ns > 1000 else "long", f"{prefix}Time")
 
     def read(text: str) -> Value:
-        units, rest = divmod(1000 * _values.micros_of_time(text.encode()), unit_ns)
+        units, rest = divmod(1000 * pg_text.micros_of_time(text.encode()), unit_ns)
         return Value(units, not rest)
 
     avro |= {"logicalType": "time-millis"} if mode == "connect" else {}
@@ -57,7 +56,7 @@ def timestamp(mode: str, precision: int) -> Mapping:
     def read(text: str) -> Value:
         if text in endless:
             return Value(endless[text])
-        units, rest = divmod(1000 * _values.micros_of_timestamp(text.encode(), zoned=False), unit_ns)
+        units, rest = divmod(1000 * pg_text.micros_of_timestamp(text.encode(), zoned=False), unit_ns)
         return Value(min(max(units, LONG_MIN), LONG_MAX), LONG_MIN < units < LONG_MAX and not rest)
 
     def text(units: int) -> str:
@@ -73,7 +72,7 @@ def timestamptz(precision: int) -> Mapping:
     def read(text: str) -> Value:
         if text in _ENDLESS_LONGS:
             return Value(text)
-        _values.micros_of_timestamp(text.encode(), zoned=True)
+        pg_text.micros_of_timestamp(text.encode(), zoned=True)
         whole, _, fraction = _iso_text(text.replace("+00", ""))[:-1].partition(".")
         return Value(f"{whole}.{fraction:0<{precision}}".rstrip(".") + "Z")
 
@@ -88,7 +87,7 @@ def timetz() -> Mapping:
     def read(text: str) -> Value:
         local, sign, offset = re.split("([+-])", text)
         east_s = sum(int(part) * unit for part, unit in zip(offset.split(":"), (3600, 60, 1), strict=False))
-        micros = _values.micros_of_time(local.encode()) - int(f"{sign}{east_s}") * 1_000_000
+        micros = pg_text.micros_of_time(local.encode()) - int(f"{sign}{east_s}") * 1_000_000
         return Value(time_text(micros % DAY_US if east_s else micros) + "Z")
 
     return converted(named("string", f"{_TIME}ZonedTime"), read, "00:00:00Z")

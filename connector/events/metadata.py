@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from connector.avro.frame import encode, frame
-from connector.avro.murmur import partition_of
-from connector.avro.schema import SOURCE
+from connector.events.encodings.avro.wire import encode, frame
+from connector.events.envelopes.native.schema import SOURCE
+from connector.events.partitioner import partition_of
 from connector.model.records import Record
 
 

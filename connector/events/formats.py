@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from connector.avro import own, schema
-from connector.avro.plan import Layout
-from connector.avro.schema import Treatments
+from connector.events import metadata
+from connector.events.envelopes.native import schema
+from connector.events.plan import Layout, Treatments
 from connector.model.tables import Shape
 
 
 class Format(Protocol):
     shows_constraints: bool  # its schemas have NOT NULL and defaults
-    transaction: own.Schemas
-    message: own.Schemas
+    transaction: metadata.Schemas
+    message: metadata.Schemas
 
     def value_layout(self, topic: str, shape: Shape, treatments: Treatments) -> Layout: ...
     def first_key_schema(self, topic: str, shape: Shape, key: Sequence[str], treatments: Treatments) -> str: ...
@@ -21,7 +21,7 @@ class Format(Protocol):
 
 class Native:
     shows_constraints = False
-    transaction, message = own.TRANSACTION, own.MESSAGE
+    transaction, message = metadata.TRANSACTION, metadata.MESSAGE
     value_layout = staticmethod(schema.value_layout)
     first_key_schema = staticmethod(schema.first_key_schema)
     key_layout = staticmethod(schema.key_layout)

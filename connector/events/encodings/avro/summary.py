@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
-from connector.avro._fingerprints import Gist
-from connector.avro.encode import Fingerprinter
-from connector.avro.frame import FRAME_BYTES, schema_id_of
-from connector.avro.outline import outline
+from connector.events.encodings.avro._fingerprints import Gist
+from connector.events.encodings.avro.decode_plan import outline
+from connector.events.encodings.avro.wire import FRAME_BYTES, schema_id_of
+from connector.events.transcoder import Fingerprinter
 
 INSERT, UPDATE, DELETE, READ, TRUNCATE = b"cudrt"
 TOMBSTONE: Gist = (0, None, b"", b"")

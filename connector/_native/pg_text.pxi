@@ -1,4 +1,4 @@
-# Part of _compiled.pyx: PostgreSQL's text for one value, written as Avro. _values.py is its twin.
+# Part of _native/transcoder.pyx: PostgreSQL's text for one value, written as Avro. events/pg_text.py is its twin.
 
 from libc.math cimport isinf
 from libc.stdlib cimport strtod, strtof

@@ -1,14 +1,12 @@
 """A key's bytes, read back into PostgreSQL's text, for a row that only the topic still knows."""
 
 import math
-from datetime import date, timedelta
 from typing import Any
 
-from connector.avro._values import DAY_US
-from connector.avro.frame import FRAME_BYTES, decode, encode
-from connector.avro.plan import Kind, Layout
+from connector.events.encodings.avro.wire import FRAME_BYTES, decode, encode
+from connector.events.pg_text import date_text, money_text, time_text, timestamp_text
+from connector.events.plan import Kind, Layout
 
-_CYCLE_DAYS, _CYCLE_YEARS = 146_097, 400  # after which the calendar repeats
 _INFINITE = {2**63 - 1: "infinity", -(2**63): "-infinity"}
 
 
@@ -48,23 +46,3 @@ def _text(kind: Kind, value: Any) -> str:
         case Kind.TIMESTAMP | Kind.TIMESTAMPTZ:
             return _INFINITE.get(value) or timestamp_text(value, "+00" * (kind is Kind.TIMESTAMPTZ))
     return str(value)
-
-
-def money_text(units: int) -> str:
-    return f"{'-' * (units < 0)}${abs(units) // 100:,}.{abs(units) % 100:02}"
-
-
-def timestamp_text(micros: int, zone: str) -> str:
-    return date_text(micros // DAY_US, f" {time_text(micros % DAY_US)}{zone}")
-
-
-def date_text(days: int, time: str = "") -> str:
-    cycles, days = divmod(days, _CYCLE_DAYS)
-    day = date(1970, 1, 1) + timedelta(days)
-    year = day.year + cycles * _CYCLE_YEARS
-    return f"{year:04}-{day:%m-%d}{time}" if year > 0 else f"{1 - year:04}-{day:%m-%d}{time} BC"
-
-
-def time_text(micros: int) -> str:
-    seconds, fraction = divmod(micros, 1_000_000)
-    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}" + f".{fraction:06}".rstrip("0").rstrip(".")

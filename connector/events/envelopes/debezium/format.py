@@ -6,14 +6,15 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from connector.avro import own
-from connector.avro.debezium import connect, types
-from connector.avro.debezium.connect import Mapping, named, optional, record
-from connector.avro.debezium.defaults import schema_default
-from connector.avro.debezium.envelope import around_rows
-from connector.avro.plan import Codec, DebeziumEnvelope, Field, Kind, Layout, Nulls, Value
-from connector.avro.schema import Treatment, Treatments, avro_name, check_unused
 from connector.errors import Fatal
+from connector.events import metadata
+from connector.events.encodings.avro import connect
+from connector.events.encodings.avro.connect import Mapping, named, optional, record
+from connector.events.envelopes.debezium import types
+from connector.events.envelopes.debezium.defaults import schema_default
+from connector.events.envelopes.debezium.envelope import around_rows
+from connector.events.envelopes.native.schema import avro_name, check_unused
+from connector.events.plan import Codec, DebeziumEnvelope, Field, Kind, Layout, Nulls, Treatment, Treatments, Value
 from connector.model.names import TableName
 from connector.model.tables import Column, Shape
 
@@ -66,12 +67,12 @@ class Debezium:
         self._envelope = DebeziumEnvelope(
             (VERSION, "postgresql", prefix), modes.tombstones, headers * modes.extended_headers
         )
-        self.transaction = own.Schemas(
+        self.transaction = metadata.Schemas(
             record(f"{_COMMON}TransactionMetadataKey", {"id": "string"}),
             record(f"{_COMMON}TransactionMetadataValue", _TRANSACTION),
             _transaction,
         )
-        self.message = own.Schemas(
+        self.message = metadata.Schemas(
             record(f"{_POSTGRESQL}MessageKey", {"prefix": _STRING}),
             json.loads(connect.as_text(record(f"{_POSTGRESQL}MessageValue", _MESSAGE))),
             self._message,

@@ -7,14 +7,14 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import NamedTuple
 
-from connector.avro import _values
-from connector.avro.debezium import times
-from connector.avro.debezium.connect import Mapping, converted, named, optional, record
-from connector.avro.debezium.envelope import EXACTLY, compact, decimal_text
-from connector.avro.debezium.shapes import SHAPES
-from connector.avro.key_text import money_text
-from connector.avro.plan import Codec, Kind, Value
-from connector.avro.types import avro_limits, numeric_limits
+from connector.events import pg_text
+from connector.events.encodings.avro.connect import Mapping, converted, named, optional, record
+from connector.events.envelopes.debezium import times
+from connector.events.envelopes.debezium.envelope import EXACTLY, compact, decimal_text
+from connector.events.envelopes.debezium.geometry import SHAPES
+from connector.events.envelopes.native.types import avro_limits, numeric_limits
+from connector.events.pg_text import money_text
+from connector.events.plan import Codec, Kind, Value
 from connector.model.tables import ColumnType
 
 
@@ -126,7 +126,7 @@ def _array(element: ColumnType, labels: tuple[str, ...], modes: Modes) -> Mappin
         return Mapping({"type": "array", "items": optional(items.avro)}, codec, [])
 
     def without_nulls(text: str) -> Value:
-        found, exact = _values.read_value(codec, text.encode())
+        found, exact = pg_text.read_value(codec, text.encode())
         return Value(None if None in found else found, exact)
 
     return converted({"type": "array", "items": items.avro}, without_nulls, [])
@@ -136,7 +136,7 @@ def _number(type_: ColumnType, mode: str) -> Mapping:
     is_money = type_.base == "money"
 
     def plain(text: str) -> str:
-        return f"{Decimal(_values.units_of_money(text.encode())).scaleb(-type_.modifier):f}" if is_money else text
+        return f"{Decimal(pg_text.units_of_money(text.encode())).scaleb(-type_.modifier):f}" if is_money else text
 
     def back(number: str) -> str:
         special = next((text for text, word in _SPECIAL_NUMBERS.items() if word == number), number)
@@ -169,7 +169,7 @@ def _number(type_: ColumnType, mode: str) -> Mapping:
 
     def read(text: str) -> Value:
         number = Decimal(plain(text)).scaleb(scale, EXACTLY)
-        return Value(_values.twos_complement(int(number)) if number.is_finite() else None)
+        return Value(pg_text.twos_complement(int(number)) if number.is_finite() else None)
 
     fast = {"kind": Kind.MONEY if is_money else Kind.DECIMAL, "precision": precision, "scale": scale}
     return converted(avro, read, b"\0", lambda value: back(decimal_text(scale, value)), **fast)
@@ -179,7 +179,7 @@ def _variable_decimal(text: str) -> Value:
     if not (number := Decimal(text).normalize(EXACTLY)).is_finite():
         return Value(None)
     scale = max(0, -int(number.as_tuple().exponent))
-    return Value({"scale": scale, "value": _values.twos_complement(int(number.scaleb(scale, EXACTLY)))})
+    return Value({"scale": scale, "value": pg_text.twos_complement(int(number.scaleb(scale, EXACTLY)))})
 
 
 def _bits(type_: ColumnType) -> Mapping:

@@ -4,8 +4,8 @@ import math
 import re
 from typing import Any
 
-from connector.avro import _values
-from connector.avro.debezium.connect import Mapping
+from connector.events import pg_text
+from connector.events.encodings.avro.connect import Mapping
 from connector.model.tables import Column
 
 # What stands for the result of a function, by the types whose defaults Debezium reads.
@@ -35,8 +35,8 @@ def schema_default(column: Column, mapping: Mapping) -> Any:
     elif not _FUNCTION.fullmatch(column.default):
         return None
     try:
-        datum = _values.read_value(mapping.codec, text.encode()).datum
-    except _values.Unreadable:
+        datum = pg_text.read_value(mapping.codec, text.encode()).datum
+    except pg_text.Unreadable:
         return None
     fits_json = not isinstance(datum, dict) and (not isinstance(datum, float) or math.isfinite(datum))
     return datum if fits_json else None

@@ -1,6 +1,6 @@
 """All that a transcoder knows of a table. It is decided once, so that no row needs a look-up."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -105,3 +105,20 @@ class Plan:
     key: Layout | None
     key_schema_id: int
     doubts_old_nulls: bool = False  # a partition sends less of an old row than its root claims
+
+
+class Treatment(NamedTuple):
+    """What the config asks for one column."""
+
+    rename: str | None = None
+    as_: str | None = None
+    mask_secret: bytes | None = None
+    excluded: bool = False
+    accept_type: str | None = None
+
+    @property
+    def hides(self) -> bool:
+        return self.excluded or self.mask_secret is not None
+
+
+Treatments = Mapping[str, Treatment]  # by column

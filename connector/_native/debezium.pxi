@@ -1,4 +1,4 @@
-# Part of _compiled.pyx: what follows the rows in Debezium's envelope. debezium/envelope.py is its twin.
+# Part of _native/transcoder.pyx: what follows the rows in Debezium's envelope. debezium/envelope.py is its twin.
 
 
 @cython.final

@@ -1,4 +1,4 @@
-# Part of _compiled.pyx: a span of input, a growing buffer, and Avro's primitives.
+# Part of _native/transcoder.pyx: a span of input, a growing buffer, and Avro's primitives.
 
 cimport cython
 

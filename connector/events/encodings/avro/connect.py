@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from connector.avro.plan import Codec, Conversion, Kind, Value
+from connector.events.plan import Codec, Conversion, Kind, Value
 
 
 class Mapping(NamedTuple):

@@ -1,4 +1,4 @@
-# Part of _compiled.pyx: an event, read into four bytes for each column. _fingerprints.py is its twin.
+# Part of _native/transcoder.pyx: an event, read into four bytes for each column. _fingerprints.py is its twin.
 
 cdef enum Step:
     STEP_NOTHING, STEP_FIXED, STEP_NUMBER, STEP_SIZED, STEP_RECORD, STEP_UNION, STEP_ARRAY, STEP_MAP

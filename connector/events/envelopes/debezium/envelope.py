@@ -1,12 +1,12 @@
-"""Debezium's envelope and headers, apart from the rows. _compiled_debezium.pxi is the twin of `around_rows`."""
+"""Debezium's envelope and headers, apart from the rows. _native/debezium.pxi is the twin of `around_rows`."""
 
 import base64
 import json
 from decimal import Context, Decimal
 from typing import Any
 
-from connector.avro.frame import decode
-from connector.avro.plan import DebeziumEnvelope, Plan
+from connector.events.encodings.avro.wire import decode
+from connector.events.plan import DebeziumEnvelope, Plan
 from connector.model.names import TableName
 from connector.model.records import Headers
 from connector.model.wal import Stamp

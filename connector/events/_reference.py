@@ -8,13 +8,13 @@ from collections.abc import Container
 from typing import Any, NamedTuple
 
 from connector import pgoutput
-from connector.avro import _values
-from connector.avro.debezium.envelope import NEW_KEY, OLD_KEY, OtherKey, Remark, around_rows, headers
-from connector.avro.frame import encode, frame
-from connector.avro.murmur import partition_of
-from connector.avro.plan import Field, Nulls, Plan
-from connector.avro.schema import native_source
 from connector.errors import BadKey, MalformedMessage
+from connector.events import pg_text
+from connector.events.encodings.avro.wire import encode, frame
+from connector.events.envelopes.debezium.envelope import NEW_KEY, OLD_KEY, OtherKey, Remark, around_rows, headers
+from connector.events.envelopes.native.schema import native_source
+from connector.events.partitioner import partition_of
+from connector.events.plan import Field, Nulls, Plan
 from connector.model.records import Record, record_bytes, with_headers
 from connector.model.wal import Stamp
 from connector.pgoutput import Row, Unsent
@@ -140,10 +140,10 @@ class Transcoder:
             if not isinstance(text, bytes):
                 raise BadKey(field.column, "PostgreSQL sent no value for it")
             try:
-                key[field.name] = (_values.read_exactly if self._debezium else _values.read_key)(field.codec, text)
-            except _values.Unreadable:
+                key[field.name] = (pg_text.read_exactly if self._debezium else pg_text.read_key)(field.codec, text)
+            except pg_text.Unreadable:
                 raise _unreadable(field) from None
-            except _values.Unwritable:
+            except pg_text.Unwritable:
                 raise BadKey(field.column, "Avro cannot hold its value exactly") from None
         return frame(self._plan.key_schema_id) + encode(self._plan.key.schema, key)
 
@@ -187,11 +187,11 @@ class Transcoder:
                 remarks.append({**remark, "kind": "unchanged", "text": None})
             elif text is not None:
                 try:
-                    datum, exact = _values.read_value(field.codec, text)
-                except _values.Unreadable:
+                    datum, exact = pg_text.read_value(field.codec, text)
+                except pg_text.Unreadable:
                     raise _unreadable(field) from None
                 if not exact:
-                    remarks.append({**remark, "kind": "approximate", "text": _values.remark_text(text)})
+                    remarks.append({**remark, "kind": "approximate", "text": pg_text.remark_text(text)})
             elif whole and field.nulls is Nulls.NOWHERE:
                 remarks.append({**remark, "kind": "approximate", "text": None})
             image[field.name] = field.filler if datum is None else datum

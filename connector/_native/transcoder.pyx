@@ -1,5 +1,5 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
-"""The fast transcoder. _reference.py and _values.py are its specification, and have the same names.
+"""The fast transcoder. events/_reference.py and events/pg_text.py are its specification, and have the same names.
 
 Input is only ever read through a Text, whose functions check `at` against `end`, and output is only
 written to room that `reserve` made.
@@ -12,17 +12,17 @@ from libc.string cimport memchr, memcmp, memcpy, memmove, memset
 
 import hmac
 
-from connector.avro._values import converted_bytes, remark_text
-from connector.avro.debezium.envelope import NEW_KEY, OLD_KEY, headers
-from connector.avro.frame import encode, frame
+from connector.events.pg_text import converted_bytes, remark_text
+from connector.events.envelopes.debezium.envelope import NEW_KEY, OLD_KEY, headers
+from connector.events.encodings.avro.wire import encode, frame
 from connector.errors import BadKey, MalformedMessage
 from connector.model.records import header_bytes
 
-include "_compiled_avro.pxi"
-include "_compiled_values.pxi"
-include "_compiled_debezium.pxi"
-include "_compiled_fingerprints.pxi"
-include "_compiled_libpq.pxi"
+include "avro.pxi"
+include "pg_text.pxi"
+include "debezium.pxi"
+include "fingerprints.pxi"
+include "libpq.pxi"
 
 LACKS_VALUES = -1
 

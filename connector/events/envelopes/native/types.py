@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from connector.avro.plan import Codec, Kind
+from connector.events.plan import Codec, Kind
 from connector.model.tables import ColumnType
 
 MONEY_DIGITS = 19

@@ -5,8 +5,8 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from connector.avro.debezium.connect import Mapping, converted, named, optional, record
-from connector.avro.plan import Value
+from connector.events.encodings.avro.connect import Mapping, converted, named, optional, record
+from connector.events.plan import Value
 
 _DATA = "io.debezium.data."
 _INT16 = {"type": "int", "connect.type": "int16"}

@@ -3,11 +3,11 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from connector.avro import types
-from connector.avro.plan import Field, Layout
 from connector.errors import Fatal
+from connector.events.envelopes.native import types
+from connector.events.plan import Field, Layout, Treatment
 from connector.model.names import TableName
 from connector.model.tables import Column, Shape
 from connector.model.wal import Stamp
@@ -40,23 +40,6 @@ REMARK: dict[str, Any] = {
         {"name": "text", "type": ["null", "string"], "default": None},
     ],
 }
-
-
-class Treatment(NamedTuple):
-    """What the config asks for one column."""
-
-    rename: str | None = None
-    as_: str | None = None
-    mask_secret: bytes | None = None
-    excluded: bool = False
-    accept_type: str | None = None
-
-    @property
-    def hides(self) -> bool:
-        return self.excluded or self.mask_secret is not None
-
-
-Treatments = Mapping[str, Treatment]  # by column
 
 
 def native_source(database: str, table: TableName, stamp: Stamp, lsn: int, ordinal: int) -> dict[str, Any]:

@@ -1,1 +1,0 @@
-"""How a row is represented in Avro. Nothing here does I/O."""

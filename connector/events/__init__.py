@@ -1,0 +1,1 @@
+"""How a row becomes an event. Nothing here does I/O."""

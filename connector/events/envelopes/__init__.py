@@ -1,0 +1,1 @@
+"""What surrounds a row in an event, and how column types map: one package for each `format`."""

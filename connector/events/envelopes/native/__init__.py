@@ -1,0 +1,1 @@
+"""`format: native`: Walferry's own envelope and types."""

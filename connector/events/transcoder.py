@@ -1,0 +1,21 @@
+"""Picks the compiled module, or its readable twins where nothing could be compiled."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from connector.events._reference import LACKS_VALUES, Transcoder
+    from connector.events.encodings.avro._fingerprints import Fingerprinter
+
+    COMPILED: bool
+else:
+    try:
+        from connector._native.transcoder import LACKS_VALUES, Fingerprinter, Transcoder
+
+        COMPILED = True
+    except ImportError:
+        from connector.events._reference import LACKS_VALUES, Transcoder
+        from connector.events.encodings.avro._fingerprints import Fingerprinter
+
+        COMPILED = False
+
+__all__ = ["COMPILED", "LACKS_VALUES", "Fingerprinter", "Transcoder"]
