@@ -13,8 +13,8 @@ from collections.abc import Callable
 from typing import Any
 
 from connector import ports
-from connector.core.journal import Journal
-from connector.core.outbox import Outbox
+from connector.delivery.batcher import Outbox
+from connector.delivery.journal import Journal
 from connector.errors import BadKey, Undeliverable
 from connector.events import metadata
 from connector.events.encodings.avro.wire import decode

@@ -2,7 +2,7 @@
 
 import logging
 
-from connector.core import resume
+from connector.delivery import resume
 from connector.errors import Fatal
 from connector.links import Links
 from connector.model.server import Server, Slot

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from connector.captures import Captures
-from connector.core.journal import Journal
-from connector.core.outbox import Outbox
-from connector.core.progress import Progress
+from connector.delivery.batcher import Outbox
+from connector.delivery.journal import Journal
+from connector.delivery.position import Progress
 from connector.links import Links
 from connector.state.checkpoint import Checkpoint
 from connector.state.tables import TopicState

@@ -6,9 +6,9 @@ from typing import Any
 
 from connector.config import TableSettings
 from connector.core import columns, drift, jobs, keys, relations
-from connector.core.journal import Journal
-from connector.core.outbox import Outbox
-from connector.core.progress import Progress
+from connector.delivery.batcher import Outbox
+from connector.delivery.journal import Journal
+from connector.delivery.position import Progress
 from connector.events.plan import Treatment
 from connector.model.names import TableName
 from connector.model.tables import Shape, Table

@@ -18,7 +18,7 @@ from connector.backfill.large_values import QUIET_TRIES, LargeValues, key_of
 from connector.backfill.run import Site
 from connector.backfill.scheduler import Backfills
 from connector.core import drift
-from connector.core.progress import ALREADY_DELIVERED
+from connector.delivery.position import ALREADY_DELIVERED
 from connector.errors import BadKey, Busy, Fatal, MalformedMessage
 from connector.events.transcoder import LACKS_VALUES
 from connector.markers import Markers

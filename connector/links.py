@@ -8,10 +8,11 @@ from connector import ports
 from connector.backfill.feed import Feed
 from connector.config import Settings
 from connector.errors import Fatal
-from connector.kafka import stored
+from connector.kafka import state_store
 from connector.kafka.client import Clients, check_properties
 from connector.kafka.commands import Inbox
 from connector.kafka.reader import Reader
+from connector.kafka.schema_registry import Registry
 from connector.kafka.status import recent_statuses
 from connector.kafka.topics import Topics
 from connector.kafka.writer import Writer
@@ -19,9 +20,8 @@ from connector.postgres.catalog import Catalog
 from connector.postgres.connect import connect, parse_dsn
 from connector.postgres.publication import Publication
 from connector.postgres.replication import Replication
-from connector.postgres.rows import Rows
 from connector.postgres.server import ServerFacts
-from connector.registry import Registry
+from connector.postgres.table_reader import Rows
 from connector.state.checkpoint import Checkpoint
 from connector.state.status import Status
 from connector.state.tables import TopicState
@@ -88,10 +88,10 @@ class Links:
             return reader.last(self.own.checkpoint, settled=True)
 
     def checkpoint(self, *, settled: bool) -> Checkpoint | None:
-        return stored.checkpoint(self.topics, self.reader, self.own, settled=settled)
+        return state_store.checkpoint(self.topics, self.reader, self.own, settled=settled)
 
     def states(self, *, settled: bool) -> list[TopicState]:
-        return stored.states(self.topics, self.reader, self.own, settled=settled)
+        return state_store.states(self.topics, self.reader, self.own, settled=settled)
 
     def statuses(self) -> list[Status]:
         return (

@@ -5,8 +5,8 @@ They are records in the outbox like rows, and the counts of a transaction that i
 Shown by tests/system/test_messages.py.
 """
 
-from connector.core.outbox import Outbox
-from connector.core.progress import Progress
+from connector.delivery.batcher import Outbox
+from connector.delivery.position import Progress
 from connector.events.metadata import Encoder
 from connector.model.wal import Stamp
 from connector.pgoutput import Ending

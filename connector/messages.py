@@ -8,7 +8,7 @@ Shown by tests/system/test_messages.py.
 
 from collections.abc import Callable, Collection
 
-from connector.core.progress import Progress
+from connector.delivery.position import Progress
 from connector.events.envelopes.native.schema import native_source
 from connector.events.metadata import Encoder
 from connector.model.names import TableName

@@ -3,9 +3,9 @@
 from collections import Counter
 
 from connector.captures import Capture, Captures
-from connector.core.journal import Journal
-from connector.core.progress import Progress
 from connector.core.takeover import Standing, standing
+from connector.delivery.journal import Journal
+from connector.delivery.position import Progress
 from connector.model.names import counted
 from connector.model.records import Record
 from connector.model.wal import Lsn, Stamp

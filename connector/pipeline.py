@@ -18,7 +18,7 @@ from contextlib import suppress
 from connector import ports
 from connector.backfill.run import Site
 from connector.core.health import Pulse
-from connector.core.outbox import BATCH_BYTES_MAX
+from connector.delivery.batcher import BATCH_BYTES_MAX
 from connector.dispatch import Dispatcher
 from connector.errors import Fatal, Reconnect, Stopped, Transient
 from connector.intake import Intake

@@ -9,7 +9,7 @@ Shown by tests/system/test_undone_migrations.py.
 from connector import pgoutput, ports
 from connector.captures import Capture, Captures
 from connector.core import column_numbers, drift, relations
-from connector.core.journal import Journal
+from connector.delivery.journal import Journal
 from connector.events.plan import Layout, Treatment
 from connector.model.tables import Shape, Table
 from connector.model.wal import Stamp

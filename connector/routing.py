@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from connector import pgoutput, ports
 from connector.captures import Capture, Captures
 from connector.core import columns, drift, evolution, keys, losses, relations
-from connector.core.journal import Journal
+from connector.delivery.journal import Journal
 from connector.errors import Busy, Fatal, Incompatible, MalformedMessage
 from connector.events.encodings.avro.wire import fingerprint
 from connector.events.formats import Format

@@ -17,8 +17,8 @@ from connector import ports
 from connector.captures import Captures
 from connector.config.patterns import pattern
 from connector.core.extremes import Extremes, Published
-from connector.core.outbox import Outbox
-from connector.core.progress import Progress
+from connector.delivery.batcher import Outbox
+from connector.delivery.position import Progress
 from connector.errors import BadSetting, Fatal, raise_all
 from connector.events import metadata
 from connector.events.encodings.avro.wire import decode

@@ -26,7 +26,7 @@ from connector.backfill.run import Site
 from connector.books import Books
 from connector.captures import Captures
 from connector.config import Settings
-from connector.core import resume
+from connector.delivery import resume
 from connector.errors import Fatal, Reconnect, SchemasLost, Stopped, StreamingFailed
 from connector.events import metadata
 from connector.intake import Detour, Intake, Overflow

@@ -15,8 +15,8 @@ from connector.candidates import Candidate, Fit
 from connector.captures import Capture, Captures
 from connector.config import Settings
 from connector.core import columns, drift, losses
-from connector.core.journal import Journal
-from connector.core.progress import Progress
+from connector.delivery.journal import Journal
+from connector.delivery.position import Progress
 from connector.errors import Transient
 from connector.model.names import TableName
 from connector.model.publication import Member

@@ -15,7 +15,7 @@ from itertools import count, islice
 
 from connector import pgoutput, ports
 from connector.captures import Captures
-from connector.core.progress import Progress
+from connector.delivery.position import Progress
 from connector.errors import BadCondition, Busy, Gone
 from connector.model import key_values
 from connector.model.reads import Selection

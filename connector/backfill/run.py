@@ -15,10 +15,10 @@ from connector.bad_rows import BadRows
 from connector.captures import Capture, Captures
 from connector.config import Settings
 from connector.core import jobs
-from connector.core.journal import Journal
-from connector.core.outbox import Outbox
-from connector.core.progress import Progress
 from connector.core.touches import Touches
+from connector.delivery.batcher import Outbox
+from connector.delivery.journal import Journal
+from connector.delivery.position import Progress
 from connector.errors import BadKey, Busy, Fatal, Gone, MalformedMessage
 from connector.model.reads import JobProgress, Selection
 from connector.model.records import UNBROKEN_RECORDS, Record, record_bytes

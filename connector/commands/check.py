@@ -12,11 +12,13 @@ from connector import beginning
 from connector.bad_rows import room_in
 from connector.candidates import Candidate
 from connector.config import Settings
-from connector.core import causes, columns, evolution, fitness, keys, losses, resume, stops
+from connector.core import causes, columns, evolution, fitness, keys, losses, stops
+from connector.delivery import resume
 from connector.errors import Fatal, OnlyStandby, Standby, Transient, collecting
-from connector.kafka import stored
-from connector.kafka.access import kafka_access
+from connector.kafka import state_store
+from connector.kafka.cluster import kafka_access
 from connector.kafka.reader import Reader
+from connector.kafka.schema_registry import Registry
 from connector.kafka.status import recent_statuses
 from connector.kafka.topics import Topics
 from connector.model.names import sql_name
@@ -29,7 +31,6 @@ from connector.postgres.publication import Publication
 from connector.postgres.replication import Replication
 from connector.postgres.sequences import SequenceReader
 from connector.postgres.server import ServerFacts
-from connector.registry import Registry
 from connector.sequences import Sequences
 from connector.state.checkpoint import Checkpoint
 from connector.state.status import Stop
@@ -113,8 +114,8 @@ class Check:
 
     def _open_kafka(self) -> None:
         (_, topics, reader), own = self._opened.enter_context(kafka_access(self._settings)), self._own
-        self._checkpoint = stored.checkpoint(topics, reader, own, settled=False)
-        self._states = stored.states(topics, reader, own, settled=False) if self._checkpoint else []
+        self._checkpoint = state_store.checkpoint(topics, reader, own, settled=False)
+        self._states = state_store.states(topics, reader, own, settled=False) if self._checkpoint else []
         self._topics, self._reader = topics, reader
 
     def _open_registry(self) -> None:

@@ -19,7 +19,8 @@ from connector.books import Books
 from connector.candidates import Candidate
 from connector.captures import Captures
 from connector.config import Settings
-from connector.core import rebinding, resume
+from connector.core import rebinding
+from connector.delivery import resume
 from connector.errors import Fatal
 from connector.links import Links
 from connector.model.names import counted

@@ -9,14 +9,14 @@ from connector.config import Settings
 from connector.core import selection
 from connector.core.extremes import Published
 from connector.errors import BadCondition, BadUsage, Busy, Fatal, Gone, Transient
-from connector.kafka import stored
-from connector.kafka.access import kafka_access
+from connector.kafka import state_store
+from connector.kafka.cluster import kafka_access
 from connector.kafka.commands import send_command
 from connector.kafka.reader import Reader
 from connector.kafka.status import recent_statuses
 from connector.model.names import TableName
 from connector.model.reads import Selection
-from connector.postgres.rows import Rows
+from connector.postgres.table_reader import Rows
 from connector.sequences import published_values
 from connector.state.commands import Command
 from connector.state.status import Status
@@ -34,7 +34,7 @@ def request_backfill(settings: Settings, table: str, where: str | None) -> Topic
         if not {own.tables, own.commands} <= topics.partition_counts().keys():
             fix = "`walferry run` backfills each table at first."
             raise Fatal(f"The connector {settings.name} has never run.", fix)
-        state = selection.captured(table, stored.states(topics, reader, own, settled=False))
+        state = selection.captured(table, state_store.states(topics, reader, own, settled=False))
     if where is not None:
         _check_where(settings, state, where)
     send_command(clients, own.commands, Command(command="backfill", topic=state.topic, where=where).to_json())

@@ -14,9 +14,9 @@ from connector.config import Settings
 from connector.core import selection
 from connector.errors import Fatal
 from connector.events.encodings.avro.wire import FRAME_BYTES, schema_id_of
-from connector.kafka import stored
-from connector.kafka.access import kafka_access
-from connector.registry import Registry
+from connector.kafka import state_store
+from connector.kafka.cluster import kafka_access
+from connector.kafka.schema_registry import Registry
 from connector.state.tables import TopicState
 from connector.state.topics import OwnTopics
 
@@ -54,7 +54,7 @@ def events(
         names = (
             [own.dead_letters]
             if dead_letters
-            else _tables_topics(stored.states(topics, reader, own, settled=False), table)
+            else _tables_topics(state_store.states(topics, reader, own, settled=False), table)
         )
         if not set(names) & topics.partition_counts().keys():
             fix = "they need `on_bad_row: dead_letter`." if dead_letters else "start the connector with `walferry run`."

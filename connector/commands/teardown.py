@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from connector import beginning
 from connector.config import Settings
-from connector.core import resume
+from connector.delivery import resume
 from connector.errors import Fatal
 from connector.links import Links
 from connector.model.server import Server

@@ -3,7 +3,7 @@
 import hashlib
 
 from connector.config import Settings
-from connector.core import resume
+from connector.delivery import resume
 from connector.errors import Undeliverable
 from connector.state.status import Stop
 

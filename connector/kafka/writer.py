@@ -28,7 +28,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 from connector import ports
 from connector.errors import Fatal, Transient
 from connector.kafka.client import REQUEST_DEADLINE_S, Clients
-from connector.kafka.produce import produce
+from connector.kafka.producer import produce
 from connector.model.records import Parcel, Record
 
 log = logging.getLogger(__name__)

@@ -18,8 +18,8 @@ from connector.errors import BadCondition, Busy, Fatal, Transient
 from connector.model.names import sql_name
 from connector.model.publication import Member, Unpublished, check_filter, outside_identity
 from connector.model.tables import Table
-from connector.postgres.conditions import check_condition
 from connector.postgres.connect import LOCKED_OR_RENAMED, Connection, classified, sqlstate_of
+from connector.postgres.row_filter import check_condition
 
 log = logging.getLogger(__name__)
 

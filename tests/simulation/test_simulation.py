@@ -4,8 +4,8 @@ from itertools import count
 
 import pytest
 
-from connector.core.progress import ALREADY_DELIVERED, Progress
 from connector.core.touches import Touches
+from connector.delivery.position import ALREADY_DELIVERED, Progress
 from connector.kafka.writer import Writer
 from connector.pipeline import Pipeline
 from connector.spool import Spool

@@ -82,7 +82,7 @@ class _Child:
 def _do_first_time_work():
     """What each process would otherwise repeat: building the models, and the imports of a first HTTP client."""
     from connector.config.settings import RegistrySettings, Section
-    from connector.registry import Registry
+    from connector.kafka.schema_registry import Registry
     from connector.state.base import Frozen
 
     models = [Section, Frozen]

@@ -7,7 +7,7 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import NewTopic
 
 from connector.config import ConfigFile
-from connector.kafka.access import kafka_access
+from connector.kafka.cluster import kafka_access
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.any_postgres

@@ -15,7 +15,7 @@ from connector.model.reads import Cursor, Selection
 from connector.model.tables import UniqueIndex
 from connector.postgres import connect, read_locks
 from connector.postgres.key_order import KeyOrder
-from connector.postgres.rows import Rows
+from connector.postgres.table_reader import Rows
 from tests.support.waiting import holds_for, wait_for
 
 MB = 1 << 20

@@ -13,9 +13,9 @@ from connector.backfill.scheduler import Backfills
 from connector.captures import Capture, Captures
 from connector.config import TableSettings
 from connector.core import drift, keys, touches
-from connector.core.journal import Journal
-from connector.core.outbox import Outbox
-from connector.core.progress import Progress
+from connector.delivery.batcher import Outbox
+from connector.delivery.journal import Journal
+from connector.delivery.position import Progress
 from connector.dispatch import Dispatcher
 from connector.events.envelopes.native import schema
 from connector.events.formats import Native

@@ -1,8 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from connector.core.outbox import BATCH_BYTES_MAX, Outbox
-from connector.core.progress import ALREADY_DELIVERED, Progress
+from connector.delivery.batcher import BATCH_BYTES_MAX, Outbox
+from connector.delivery.position import ALREADY_DELIVERED, Progress
 from connector.state.checkpoint import Checkpoint
 from connector.state.topics import OwnTopics
 from tests.support.values import checkpoint

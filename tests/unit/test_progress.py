@@ -1,6 +1,6 @@
 import pytest
 
-from connector.core.progress import ALREADY_DELIVERED, Progress
+from connector.delivery.position import ALREADY_DELIVERED, Progress
 from connector.errors import Gap, MalformedMessage
 from connector.model.wal import Wal
 from tests.support.values import checkpoint

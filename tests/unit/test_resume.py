@@ -1,6 +1,6 @@
 import pytest
 
-from connector.core import resume
+from connector.delivery import resume
 from connector.errors import Gap
 from connector.model.server import Server, Slot, Timeline
 from tests.support.values import checkpoint

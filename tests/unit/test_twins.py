@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from connector._native import transcoder as _compiled
-from connector.core.progress import Progress
+from connector.delivery.position import Progress
 from connector.events import _reference, transcoder
 from connector.model.tables import ColumnType
 from connector.model.wal import Stamp

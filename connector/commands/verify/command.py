@@ -11,7 +11,8 @@ from connector.commands.verify.comparison import Comparison
 from connector.commands.verify.report import Verdict
 from connector.commands.verify.vigil import Unprovable, Vigil
 from connector.config import Settings
-from connector.core import losses, resume, selection
+from connector.core import losses, selection
+from connector.delivery import resume
 from connector.errors import Fatal
 from connector.kafka.commands import send_command
 from connector.links import Links

@@ -33,7 +33,7 @@ from connector.links import Links
 from connector.model.reads import JobProgress, Selection
 from connector.model.records import Batch, Record
 from connector.model.wal import Stamp
-from connector.postgres.rows import Reading
+from connector.postgres.table_reader import Reading
 
 READ_BYTES = 1 << 20
 PILE_BYTES = 24 << 20

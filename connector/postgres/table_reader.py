@@ -22,12 +22,12 @@ from connector.model.reads import Cursor, Page, Selection
 from connector.model.tables import Table
 from connector.model.wal import Snapshot
 from connector.postgres.catalog import Catalog
-from connector.postgres.conditions import check_condition
 from connector.postgres.connect import IDLE_TOO_LONG, LOCKED_OR_RENAMED, Connection, connect, passes, sqlstate_of
 from connector.postgres.copy_out import CANCELLED, copy_batches, planned_rows
 from connector.postgres.key_order import KeyOrder
 from connector.postgres.partition_tree import Branch, branch_of
 from connector.postgres.read_locks import begin_locked, lock_in_the_way
+from connector.postgres.row_filter import check_condition
 from connector.postgres.server import ServerFacts
 from connector.postgres.table_scan import all_of, scan
 

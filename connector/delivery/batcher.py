@@ -15,7 +15,7 @@ Shown by tests/unit/test_outbox.py.
 
 from collections.abc import Callable, Sequence
 
-from connector.core.progress import Progress
+from connector.delivery.position import Progress
 from connector.model.records import Parcel, Record, record_bytes
 from connector.state.checkpoint import Checkpoint
 from connector.state.topics import OwnTopics

@@ -2,8 +2,8 @@
 
 import logging
 
-from connector.core.outbox import Outbox
-from connector.core.progress import Progress
+from connector.delivery.batcher import Outbox
+from connector.delivery.position import Progress
 from connector.model.names import TableName
 from connector.ports import Clock
 from connector.state.journal import JournalEntry, JournalEvent
