@@ -7,19 +7,20 @@ from connector.backfill.feed import Feed
 from connector.backfill.large_values import LargeValues
 from connector.backfill.run import Site
 from connector.backfill.scheduler import Backfills
-from connector.bad_rows import BadRows
 from connector.books import Books
-from connector.core.formats import format_of, own_encoder
 from connector.dispatch import Dispatcher
 from connector.events import metadata
+from connector.events.formats import format_of
 from connector.links import Links
 from connector.markers import Markers
 from connector.messages import Messages
 from connector.model.reads import JobProgress
 from connector.overlap import Overlap
-from connector.routing import Router
 from connector.state.topics import own_topics
-from connector.topic_watch import TopicWatch
+from connector.tables.dead_letters import BadRows
+from connector.tables.encoders import Router
+from connector.tables.schemas import own_encoder
+from connector.tables.topic_watcher import TopicWatch
 from connector.vitals import Vitals
 
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
-from connector.captures import Captures
 from connector.delivery.batcher import Outbox
 from connector.delivery.journal import Journal
 from connector.delivery.position import Progress
 from connector.links import Links
 from connector.state.checkpoint import Checkpoint
 from connector.state.tables import TopicState
-from connector.survey import Surveyor
-from connector.watch import Watch
+from connector.tables.captures import Captures
+from connector.tables.catalog_watcher import Watch
+from connector.tables.discovery import Surveyor
 
 
 class Books:

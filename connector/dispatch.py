@@ -17,7 +17,6 @@ from connector import pgoutput, ports
 from connector.backfill.large_values import QUIET_TRIES, LargeValues, key_of
 from connector.backfill.run import Site
 from connector.backfill.scheduler import Backfills
-from connector.core import drift
 from connector.delivery.position import ALREADY_DELIVERED
 from connector.errors import BadKey, Busy, Fatal, MalformedMessage
 from connector.events.transcoder import LACKS_VALUES
@@ -28,8 +27,9 @@ from connector.model.records import Record
 from connector.model.wal import Lsn, Stamp
 from connector.overlap import Overlap
 from connector.pgoutput import BEGIN, COMMIT, DELETE, INSERT, ROW_HEAD, TAG_AT, TUPLES_AT, UPDATE, XLOG_DATA
-from connector.routing import Route
 from connector.state.tables import Job
+from connector.tables.encoders import Route
+from connector.tables.jobs import SWEEP
 
 log = logging.getLogger(__name__)
 
@@ -203,7 +203,7 @@ class Dispatcher:
         if old and new and key_of(route, old) != key_of(route, new):  # one of the two keys may be sound
             key = key_of(route, new)
             repairs = [] if key_values.NULL in key else [Job(keys=(key,), requested=True)]
-            self._site.captures.plan(route.capture, *repairs, drift.SWEEP)
+            self._site.captures.plan(route.capture, *repairs, SWEEP)
 
     def _add(self, route: Route, records: list[Record], lsn: int, ordinal: int, *, is_insert: bool = False) -> None:
         if self._backfills.admit(route, self._stamp, records, is_insert=is_insert):

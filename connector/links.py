@@ -26,8 +26,8 @@ from connector.state.checkpoint import Checkpoint
 from connector.state.status import Status
 from connector.state.tables import TopicState
 from connector.state.topics import OwnTopics, own_topics
-from connector.survey import Surveyor
-from connector.topic_watch import TopicWatch
+from connector.tables.discovery import Surveyor
+from connector.tables.topic_watcher import TopicWatch
 
 POLL_S = 0.1
 LOCK_WAIT_S = 2.0  # for the server to notice that a connector has just gone

@@ -2,13 +2,13 @@
 
 from collections import Counter
 
-from connector.captures import Capture, Captures
 from connector.core.takeover import Standing, standing
 from connector.delivery.journal import Journal
 from connector.delivery.position import Progress
 from connector.model.names import counted
 from connector.model.records import Record
 from connector.model.wal import Lsn, Stamp
+from connector.tables.captures import Capture, Captures
 
 
 class Overlap:

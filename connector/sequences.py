@@ -14,7 +14,6 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 
 from connector import ports
-from connector.captures import Captures
 from connector.config.patterns import pattern
 from connector.core.extremes import Extremes, Published
 from connector.delivery.batcher import Outbox
@@ -27,6 +26,7 @@ from connector.model.records import Record
 from connector.model.sequences import ListedSequence, SequenceValue
 from connector.model.tables import Table
 from connector.state.status import TableProblem
+from connector.tables.captures import Captures
 
 log = logging.getLogger(__name__)
 

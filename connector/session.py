@@ -24,7 +24,6 @@ from typing import Literal
 from connector import assembly, beginning
 from connector.backfill.run import Site
 from connector.books import Books
-from connector.captures import Captures
 from connector.config import Settings
 from connector.delivery import resume
 from connector.errors import Fatal, Reconnect, SchemasLost, Stopped, StreamingFailed
@@ -43,9 +42,10 @@ from connector.sequences import Sequences
 from connector.spool import Spools, check_directory
 from connector.state.checkpoint import Checkpoint
 from connector.state.tables import Job
-from connector.survey import Survey
+from connector.tables.captures import Captures
+from connector.tables.catalog_watcher import Watch
+from connector.tables.discovery import Survey
 from connector.vitals import Vitals
-from connector.watch import Watch
 
 log = logging.getLogger(__name__)
 

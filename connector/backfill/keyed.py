@@ -18,7 +18,7 @@ from connector.model.reads import Cursor, Page, Selection
 from connector.model.records import Record
 from connector.model.tables import Shape, Table
 from connector.model.wal import Snapshot
-from connector.routing import Route
+from connector.tables.encoders import Route
 
 
 class KeyedRun(Run):

@@ -18,13 +18,13 @@ from connector.backfill.feed import Piece, Steps
 from connector.backfill.long_read import LongRun
 from connector.backfill.run import Gate, Site
 from connector.backfill.waiting_changes import WaitingChanges
-from connector.captures import Capture
 from connector.model.reads import Selection
 from connector.model.records import Record
 from connector.model.tables import Table
 from connector.model.wal import Snapshot, Stamp
-from connector.routing import Route
 from connector.state.tables import Job
+from connector.tables.captures import Capture
+from connector.tables.encoders import Route
 
 
 class KeylessRun(LongRun):

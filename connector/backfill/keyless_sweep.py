@@ -21,7 +21,6 @@ from connector import ports
 from connector.backfill.feed import Piece, Steps
 from connector.backfill.long_read import LongRun
 from connector.backfill.row_counts import Event, RowCounts, RowHashes
-from connector.core import drift
 from connector.errors import Busy
 from connector.events.encodings.avro import wire
 from connector.events.encodings.avro.summary import DELETE, INSERT, READ, TRUNCATE, UPDATE
@@ -29,7 +28,8 @@ from connector.events.plan import Plan
 from connector.events.transcoder import Transcoder
 from connector.model.records import UNBROKEN_RECORDS, Batch, Record
 from connector.model.wal import Stamp
-from connector.routing import Route
+from connector.tables.encoders import Route
+from connector.tables.jobs import BACKFILL
 
 
 class KeylessSweepRun(LongRun):
@@ -168,7 +168,7 @@ class KeylessSweepRun(LongRun):
         site, state = self.site, self.capture.state
         self._finish()
         if needs_backfill:
-            site.captures.plan(self.capture, drift.READ)
+            site.captures.plan(self.capture, BACKFILL)
         elif not self._has_all_events:
             message = (
                 f"Old events of {state.topic} have expired, so their rows could get no `d`. To have consumers drop "

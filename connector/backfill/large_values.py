@@ -14,7 +14,6 @@ from dataclasses import dataclass, field
 from itertools import count, islice
 
 from connector import pgoutput, ports
-from connector.captures import Captures
 from connector.delivery.position import Progress
 from connector.errors import BadCondition, Busy, Gone
 from connector.model import key_values
@@ -22,8 +21,9 @@ from connector.model.reads import Selection
 from connector.model.tables import Column, Table
 from connector.model.wal import Snapshot
 from connector.pgoutput import Row, Unsent
-from connector.routing import Route
 from connector.state.tables import Job
+from connector.tables.captures import Captures
+from connector.tables.encoders import Route
 
 log = logging.getLogger(__name__)
 

@@ -11,10 +11,7 @@ from typing import TypeVar
 
 from connector import pgoutput, ports
 from connector.backfill.feed import Feed, Piece, Steps, Task
-from connector.bad_rows import BadRows
-from connector.captures import Capture, Captures
 from connector.config import Settings
-from connector.core import jobs
 from connector.core.touches import Touches
 from connector.delivery.batcher import Outbox
 from connector.delivery.journal import Journal
@@ -24,8 +21,11 @@ from connector.model.reads import JobProgress, Selection
 from connector.model.records import UNBROKEN_RECORDS, Record, record_bytes
 from connector.model.tables import Table
 from connector.model.wal import Stamp
-from connector.routing import Route, Router
 from connector.state.tables import Job
+from connector.tables import jobs
+from connector.tables.captures import Capture, Captures
+from connector.tables.dead_letters import BadRows
+from connector.tables.encoders import Route, Router
 
 log = logging.getLogger(__name__)
 

@@ -17,16 +17,16 @@ from connector.backfill.keyless_sweep import KeylessSweepRun
 from connector.backfill.run import Gate, Run, Site
 from connector.backfill.sweep import SweepRun
 from connector.backfill.waiting_changes import WaitingChanges
-from connector.captures import Capture
-from connector.core import drift
 from connector.errors import BadCondition, Fatal
 from connector.model.reads import JobProgress
 from connector.model.records import Record
 from connector.model.wal import Stamp
-from connector.routing import Route
 from connector.state.commands import Command
 from connector.state.tables import Job
 from connector.state.topics import OwnTopics
+from connector.tables.captures import Capture
+from connector.tables.encoders import Route
+from connector.tables.jobs import BACKFILL, SWEEP
 
 log = logging.getLogger(__name__)
 
@@ -152,7 +152,7 @@ class Backfills:
             self._site.journal.note("backfill_failed", run.capture.state.table, f"The {run.words} is given up: {error}")
             self._site.captures.end(run.capture, run.job)
             if run.job.keys:  # those rows are still wanted, and a read of all rows needs no keys
-                self._site.captures.plan(run.capture, drift.READ, drift.SWEEP)
+                self._site.captures.plan(run.capture, BACKFILL, SWEEP)
 
     def _take_commands(self) -> None:
         site = self._site

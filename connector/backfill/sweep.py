@@ -35,8 +35,8 @@ from connector.model.reads import Cursor, Page, Selection
 from connector.model.records import Record
 from connector.model.tables import Table
 from connector.model.wal import Snapshot, Stamp
-from connector.routing import Route
 from connector.state.tables import TopicState
+from connector.tables.encoders import Route
 
 log = logging.getLogger(__name__)
 

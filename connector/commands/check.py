@@ -9,10 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from connector import beginning
-from connector.bad_rows import room_in
-from connector.candidates import Candidate
 from connector.config import Settings
-from connector.core import causes, columns, evolution, fitness, keys, losses, stops
+from connector.core import stops
 from connector.delivery import resume
 from connector.errors import Fatal, OnlyStandby, Standby, Transient, collecting
 from connector.kafka import state_store
@@ -36,7 +34,10 @@ from connector.state.checkpoint import Checkpoint
 from connector.state.status import Stop
 from connector.state.tables import TopicState
 from connector.state.topics import OwnTopics, own_topics
-from connector.survey import Survey, Surveyor
+from connector.tables import columns, eligibility, evolution, keys, losses, problem_groups
+from connector.tables.dead_letters import room_in
+from connector.tables.discovered import Candidate
+from connector.tables.discovery import Survey, Surveyor
 
 
 @dataclass
@@ -95,7 +96,7 @@ class Check:
             ):
                 with self._collecting():
                     step()
-        self._report.problems = causes.grouped(self._report.problems)
+        self._report.problems = problem_groups.grouped(self._report.problems)
         return self._report
 
     @contextmanager
@@ -141,7 +142,7 @@ class Check:
         for lost in losses.in_registry(written, self._registry) if self._registry else ():
             fix = "restore the registry with its old ids. Or start the connector, which sends the rows again."
             problem = losses.key_schema_is_lost(lost.state) if lost.key else Fatal(f"{lost}.", fix)
-            self._report.problems += causes.about(lost.state.table, [problem])
+            self._report.problems += problem_groups.about(lost.state.table, [problem])
 
     def _last_stop(self) -> None:
         """The stream can hold a change that cannot be published, and the catalog no trace of it."""
@@ -151,7 +152,7 @@ class Check:
         if not last or last.state != "failed":
             return
         if last.stop and self._would_recur(last.stop, self._topics):
-            self._report.problems += causes.about(last.stop.topic, [Fatal(last.stop.problem, last.stop.fix)])
+            self._report.problems += problem_groups.about(last.stop.topic, [Fatal(last.stop.problem, last.stop.fix)])
         elif not (last.stop or self._report.problems):
             self._report.notes.append(f"The last run stopped, perhaps on something that is mended now: {last.reason}")
 
@@ -236,7 +237,7 @@ class Check:
             problems: list[Fatal] = []
             with self._collecting(), collecting(problems):
                 self._table(candidate, surveyor, publication)
-            report.problems += causes.about(candidate.choice.name, problems)
+            report.problems += problem_groups.about(candidate.choice.name, problems)
         self._wanted += [each.wanted_topic for each in survey.candidates]
         report.sql = list(self._sql(survey, facts, publication, self._sequences(survey)))
 
@@ -257,7 +258,7 @@ class Check:
             evolution.next_types(state, table.shape, fit.layout, fit.treatments)
             surveyor.check_schemas(candidate)
         if state and state.captured and choice.entry.backfill:  # a start goes on without, until it has to read
-            fitness.check_readable(table)
+            eligibility.check_readable(table)
 
     def _sequences(self, survey: Survey) -> Sequence[str]:
         if not self._settings.sequences:

@@ -10,11 +10,11 @@ from pydantic import SecretStr
 
 from connector.config.settings import NAME, PostgresSettings
 from connector.config.writing import name_part, scalar
-from connector.core import fitness, keys, selection
 from connector.errors import BadSetting, BadUsage, Fatal, collecting
 from connector.model.tables import Table
 from connector.postgres.catalog import Catalog
 from connector.postgres.connect import connect, without_password
+from connector.tables import eligibility, keys, selection
 
 LISTED_MAX = 8  # in one schema; more get a pattern
 
@@ -76,13 +76,13 @@ def draft(dsn: str, name: str | None, brokers: str, registry: str) -> str:
 def _problem(table: Table) -> Fatal | None:
     problems: list[Fatal] = []
     with collecting(problems):
-        fitness.check_publishable(table, {})
+        eligibility.check_publishable(table, {})
         key = keys.key_columns(table, None)
         keys.check_key(table, key)
-        if weak := fitness.weak_partition(table, [column.name for column in key], filtered=False):
+        if weak := eligibility.weak_partition(table, [column.name for column in key], filtered=False):
             raise weak
         if table.may_publish:  # for the others, an administrator has to act anyway
-            fitness.check_readable(table)
+            eligibility.check_readable(table)
     return problems[0] if problems else None
 
 

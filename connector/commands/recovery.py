@@ -16,8 +16,6 @@ from dataclasses import dataclass, replace
 
 from connector import beginning
 from connector.books import Books
-from connector.candidates import Candidate
-from connector.captures import Captures
 from connector.config import Settings
 from connector.core import rebinding
 from connector.delivery import resume
@@ -30,7 +28,9 @@ from connector.patience import Patience
 from connector.state.checkpoint import Checkpoint
 from connector.state.journal import JournalEntry
 from connector.state.tables import Job, TopicState
-from connector.survey import Survey
+from connector.tables.captures import Captures
+from connector.tables.discovered import Candidate
+from connector.tables.discovery import Survey
 
 _CARRIED_OVER = {"serial", "mask_fingerprint", "config_fingerprint", "config_read_ms"}
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from connector.config import Settings
-from connector.core import selection
 from connector.core.extremes import Published
 from connector.errors import BadCondition, BadUsage, Busy, Fatal, Gone, Transient
 from connector.kafka import state_store
@@ -22,6 +21,7 @@ from connector.state.commands import Command
 from connector.state.status import Status
 from connector.state.tables import TopicState
 from connector.state.topics import OwnTopics
+from connector.tables import selection
 
 log = logging.getLogger(__name__)
 

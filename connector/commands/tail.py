@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import fastavro
 
 from connector.config import Settings
-from connector.core import selection
 from connector.errors import Fatal
 from connector.events.encodings.avro.wire import FRAME_BYTES, schema_id_of
 from connector.kafka import state_store
@@ -19,6 +18,7 @@ from connector.kafka.cluster import kafka_access
 from connector.kafka.schema_registry import Registry
 from connector.state.tables import TopicState
 from connector.state.topics import OwnTopics
+from connector.tables import selection
 
 log = logging.getLogger(__name__)
 

@@ -5,13 +5,13 @@ Shown by tests/system/test_recover.py.
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from connector.core import hiding
 from connector.errors import Fatal
 from connector.events.encodings.avro.wire import schema_id_of
 from connector.events.partitioner import partition_of
 from connector.model.records import Batch
 from connector.model.tables import Listed, Table
 from connector.state.tables import Job, Seen, TopicState, Withheld
+from connector.tables import hidden_columns
 
 
 def oids_by_name(states: Iterable[TopicState], listing: Sequence[Listed]) -> dict[str, int]:
@@ -49,7 +49,7 @@ def rebound(state: TopicState, table: Table | None, present_lsn: int, *, same_cl
             "oid": table.oid,
             "key": key,
             "numbers": {name: moved[number] for name, number in state.numbers.items() if number in moved},
-            "withheld": hiding.in_copy(table, last, hidden, key_names),
+            "withheld": hidden_columns.in_copy(table, last, hidden, key_names),
             "earlier_columns": (),
             "seen": state.seen.model_copy(update={"columns": seen_columns}),
             "jobs": tuple(_from_the_start(job) for job in state.jobs),

@@ -14,7 +14,6 @@ from enum import Enum, auto
 from itertools import takewhile
 from typing import Any
 
-from connector.core.formats import are_equivalent
 from connector.errors import Fatal
 from connector.events.encodings.avro.wire import decode, schema_id_of
 from connector.events.partitioner import partition_of
@@ -23,6 +22,7 @@ from connector.model.records import Batch, Record
 from connector.model.tables import Table
 from connector.model.wal import Stamp
 from connector.state.tables import LastSent, Takeover, TopicState
+from connector.tables.schemas import are_equivalent
 
 CLOCK_SLACK_US = 5_000_000  # commits take their times before their places
 SchemaOf = Callable[[int], str | None]

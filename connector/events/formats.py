@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from connector.config import Settings
 from connector.events import metadata
+from connector.events.envelopes.debezium.format import Debezium
+from connector.events.envelopes.debezium.types import Modes
 from connector.events.envelopes.native import schema
 from connector.events.plan import Layout, Treatments
 from connector.model.tables import Shape
@@ -25,3 +28,9 @@ class Native:
     value_layout = staticmethod(schema.value_layout)
     first_key_schema = staticmethod(schema.first_key_schema)
     key_layout = staticmethod(schema.key_layout)
+
+
+def format_of(settings: Settings) -> Format:
+    if settings.format == "native":
+        return Native()
+    return Debezium(Modes(**settings.debezium.model_dump()), settings.topic_prefix)

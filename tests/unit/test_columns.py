@@ -4,11 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from connector.config import TableSettings
-from connector.core import column_numbers, columns
 from connector.events.plan import Treatment
 from connector.model.names import TableName
 from connector.model.tables import Attribute, ColumnType, Identity, Listed, Table
 from connector.state.tables import SeenColumn, SeenColumns
+from connector.tables import column_numbers, columns
 
 HIDDEN = 3
 ENTRY, WANTED = TableSettings(table="t", exclude=["c3"]), {"c3": Treatment(excluded=True)}

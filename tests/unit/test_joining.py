@@ -10,9 +10,8 @@ import pytest
 from connector.backfill.feed import Feed
 from connector.backfill.run import Site
 from connector.backfill.scheduler import Backfills
-from connector.captures import Capture, Captures
 from connector.config import TableSettings
-from connector.core import drift, keys, touches
+from connector.core import touches
 from connector.delivery.batcher import Outbox
 from connector.delivery.journal import Journal
 from connector.delivery.position import Progress
@@ -24,9 +23,12 @@ from connector.model.reads import Page
 from connector.model.tables import Attribute, ColumnType, Identity, Listed, Table, UniqueIndex
 from connector.model.wal import Snapshot
 from connector.overlap import Overlap
-from connector.routing import Router
 from connector.state.tables import FrozenKey, TopicState
 from connector.state.topics import OwnTopics
+from connector.tables import keys
+from connector.tables.captures import Capture, Captures
+from connector.tables.encoders import Router
+from connector.tables.jobs import BACKFILL, SWEEP
 from tests.support import wire
 from tests.support.values import checkpoint
 
@@ -40,7 +42,7 @@ READ_AT = 500
 class Bench:
     """A table with the keys 1 to 3, whose chunk has been read at READ_AT. It is also each adapter."""
 
-    def __init__(self, job=drift.READ):
+    def __init__(self, job=BACKFILL):
         self.table, self.seen = TABLE, Snapshot(10, frozenset(), READ_AT)
         own, self.progress = OwnTopics.under("p"), Progress(checkpoint(confirm_lsn=100))
         self.outbox = Outbox(self.progress, own, None, records_max=10**6, open_s_max=60)
@@ -146,7 +148,7 @@ def test_more_touched_keys_than_are_remembered_discard_it(monkeypatch, keys_max,
 
 
 def test_truncates_let_a_running_sweep_finish_and_queue_one_more():
-    bench = Bench(drift.SWEEP)
+    bench = Bench(SWEEP)
     (running,) = bench.backfills.runs["t"]
     for commit_lsn in (200, 300):
         bench.stream(wire.truncate(1), commit_lsn=commit_lsn)

@@ -3,10 +3,10 @@
 import pytest
 
 from connector.config import Settings
-from connector.core import selection
 from connector.errors import BadSetting
 from connector.model.names import TableName
 from connector.model.tables import Listed
+from connector.tables import selection
 from tests.support.capped import CONFIG, PROPERTIES, capped, config_of, refusal
 
 

@@ -11,7 +11,6 @@ from connector.commands.verify.comparison import Comparison
 from connector.commands.verify.report import Verdict
 from connector.commands.verify.vigil import Unprovable, Vigil
 from connector.config import Settings
-from connector.core import losses, selection
 from connector.delivery import resume
 from connector.errors import Fatal
 from connector.kafka.commands import send_command
@@ -22,6 +21,7 @@ from connector.model.wal import Lsn
 from connector.spool import check_directory
 from connector.state.commands import Command
 from connector.state.tables import TopicState
+from connector.tables import losses, selection
 
 log = logging.getLogger(__name__)
 

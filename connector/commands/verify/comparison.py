@@ -18,15 +18,13 @@ from contextlib import ExitStack, closing
 from itertools import compress, groupby
 from operator import itemgetter
 
-from connector.candidates import Candidate
 from connector.commands.verify.piles import PAIR_OVERHEAD_BYTES, Piles
 from connector.commands.verify.tally import Differences, KeyedTally, KeylessTally
 from connector.commands.verify.vigil import Unprovable, Vigil
-from connector.core import keys, losses
-from connector.core.formats import format_of
 from connector.errors import BadKey, Busy, Gone
 from connector.events.encodings.avro._fingerprints import Gist
 from connector.events.encodings.avro.summary import Gists
+from connector.events.formats import format_of
 from connector.events.plan import Plan
 from connector.events.transcoder import Transcoder
 from connector.links import Links
@@ -34,6 +32,8 @@ from connector.model.reads import JobProgress, Selection
 from connector.model.records import Batch, Record
 from connector.model.wal import Stamp
 from connector.postgres.table_reader import Reading
+from connector.tables import keys, losses
+from connector.tables.discovered import Candidate
 
 READ_BYTES = 1 << 20
 PILE_BYTES = 24 << 20

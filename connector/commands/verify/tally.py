@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from connector.commands.verify.piles import PAIR_OVERHEAD_BYTES, Piles
-from connector.core.jobs import KEYS_MAX
 from connector.events.encodings.avro import summary
 from connector.events.encodings.avro._fingerprints import Gist
+from connector.tables.jobs import KEYS_MAX
 
 Keys = Sequence[bytes | None]
 

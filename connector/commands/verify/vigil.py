@@ -4,10 +4,10 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 
-from connector.candidates import Candidate
-from connector.core import jobs
-from connector.core.selection import Choice
 from connector.links import Links
+from connector.tables import jobs
+from connector.tables.discovered import Candidate
+from connector.tables.selection import Choice
 
 log = logging.getLogger(__name__)
 

@@ -1,7 +1,7 @@
 """What changed a table's rows without a word in the stream, by two looks at the catalog.
 
-What came and went between two looks is found from the stream itself (core/relations.py), which leaves what it saw in
-the table's state for the next look. docs/migrations.md has each form of DDL.
+What came and went between two looks is found from the stream itself (tables/relation_changes.py), which leaves what it
+saw in the table's state for the next look. docs/migrations.md has each form of DDL.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -12,8 +12,8 @@ from connector.model.publication import Member
 from connector.model.tables import ALTERED, LABEL, Attribute, Table
 from connector.state.journal import JournalEvent
 from connector.state.tables import Job, Seen, SeenColumn, SeenColumns, SeenPartition, TopicState
+from connector.tables.jobs import BACKFILL, SWEEP
 
-READ, SWEEP = Job(), Job(sweep=True)
 PARTITIONS_NAMED_MAX = 20
 EARLIER_COLUMNS_MAX = 8
 
@@ -89,16 +89,16 @@ def findings(state: TopicState, now: Seen, table: Table, member: Member) -> Iter
     """`state` is from before this look."""
     name, was = state.table, state.seen
     if was is None:
-        yield Finding("table_added", f"{name} goes to {state.topic}", (READ,))
+        yield Finding("table_added", f"{name} goes to {state.topic}", (BACKFILL,))
         return
     truncated = was.storage != now.storage or bool(_lost(was, now) or _with_new_storage(was, now))
     if state.oid != table.oid:
-        yield Finding("table_swapped", f"Another table has taken the place of {name}", (READ, SWEEP))
+        yield Finding("table_swapped", f"Another table has taken the place of {name}", (BACKFILL, SWEEP))
     elif not state.captured or state.absence:
-        yield Finding("table_added", f"{name} goes to {state.topic} again", (READ, SWEEP), truncated)
+        yield Finding("table_added", f"{name} goes to {state.topic} again", (BACKFILL, SWEEP), truncated)
     elif was.membership != now.membership:
         how = "has another row filter" if was.where != now.where else "was edited, so changes may be missing"
-        yield Finding("publication_changed", f"For {name}, the publication {how}", (READ, SWEEP), truncated)
+        yield Finding("publication_changed", f"For {name}, the publication {how}", (BACKFILL, SWEEP), truncated)
     else:
         if was.name != now.name:
             yield Finding("table_renamed", f"{was.name} is now called {now.name}, and still goes to {state.topic}")
@@ -145,9 +145,9 @@ def _unlisted_findings(state: TopicState, was: Seen, now: Seen, member: Member) 
     """A table that is published with its schema or database can leave the publication, and come back, unseen."""
     if was.storage != now.storage:
         message = f"{state.table} has new storage, and may have been unlogged for a while"
-        yield Finding("table_rewritten", message, (READ, SWEEP), truncated=True)
+        yield Finding("table_rewritten", message, (BACKFILL, SWEEP), truncated=True)
     if member.by_schema and was.schema_version not in ("", now.schema_version):
-        yield Finding("publication_changed", f"{state.table} was in another schema for a while", (READ, SWEEP))
+        yield Finding("publication_changed", f"{state.table} was in another schema for a while", (BACKFILL, SWEEP))
 
 
 def _column_findings(state: TopicState, was: Seen, now: Seen, table: Table) -> Iterator[Finding]:
@@ -160,7 +160,7 @@ def _column_findings(state: TopicState, was: Seen, now: Seen, table: Table) -> I
     if rewritten and altered:
         sweeps = key & altered or now.where or any(_type_change(was, now, number) for number in key)
         message = f"ALTER TABLE rewrote {name}, which can change every row"
-        yield Finding("table_rewritten", message, (READ, SWEEP) if sweeps else (READ,))
+        yield Finding("table_rewritten", message, (BACKFILL, SWEEP) if sweeps else (BACKFILL,))
         return
     if was.storage != now.storage:
         yield Finding("table_rewritten", f"{name} has new storage, as after TRUNCATE or VACUUM FULL")
@@ -171,7 +171,7 @@ def _column_findings(state: TopicState, was: Seen, now: Seen, table: Table) -> I
         if change := _column_change(state, was, now, attribute, filled=attribute.name in filled):
             moves_keys = attribute.number in key and _type_change(was, now, attribute.number)
             message = f'The column "{attribute.name}" of {name} {change}'
-            yield Finding("columns_changed", message, (READ, SWEEP) if moves_keys else (READ,))
+            yield Finding("columns_changed", message, (BACKFILL, SWEEP) if moves_keys else (BACKFILL,))
 
 
 def _column_change(state: TopicState, was: Seen, now: Seen, attribute: Attribute, *, filled: bool) -> str | None:

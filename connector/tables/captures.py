@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from connector.config import TableSettings
-from connector.core import columns, drift, jobs, keys, relations
 from connector.delivery.batcher import Outbox
 from connector.delivery.journal import Journal
 from connector.delivery.position import Progress
@@ -16,6 +15,8 @@ from connector.state.journal import JournalEvent
 from connector.state.status import TableProblem
 from connector.state.tables import Job, KeyColumn, TopicState
 from connector.state.topics import OwnTopics
+from connector.tables import columns, jobs, keys, relation_changes
+from connector.tables.jobs import SWEEP
 
 
 @dataclass(eq=False)
@@ -44,7 +45,7 @@ class Capture:
         history = self.state.column_history
         of_table = [seen for seen in history if seen.oid == shape.oid]
         if table:
-            earlier = relations.columns_before(self.state, shape.oid, commit_lsn)
+            earlier = relation_changes.columns_before(self.state, shape.oid, commit_lsn)
             ever_seen = {number for seen in of_table for number in seen.columns}
             return columns.streamed_treatments(shape, self.wanted, self._bind(table), earlier, ever_seen)
         guesses = [
@@ -147,7 +148,7 @@ class Captures:
     def truncated(self, capture: Capture, spared: Collection[int] = ()) -> None:
         """Rows may have left the table by TRUNCATE, or with a partition."""
         if not self._keeps_truncated_rows:
-            self.plan(capture, drift.SWEEP, spared=spared)
+            self.plan(capture, SWEEP, spared=spared)
             return
         deleting = [job for job in capture.state.jobs if job.sweep]
         self.update(capture, keeps_rows=True, jobs=tuple(job for job in capture.state.jobs if job not in deleting))

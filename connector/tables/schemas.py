@@ -4,19 +4,10 @@ import json
 from collections.abc import Mapping
 
 from connector.config import Settings
-from connector.core import keys
+from connector.errors import Fatal, Incompatible
 from connector.events import metadata
 from connector.events.encodings.avro.connect import wire_type
-from connector.events.envelopes.debezium.format import Debezium
-from connector.events.envelopes.debezium.types import Modes
-from connector.events.formats import Format, Native
 from connector.ports import Registry
-
-
-def format_of(settings: Settings) -> Format:
-    if settings.format == "native":
-        return Native()
-    return Debezium(Modes(**settings.debezium.model_dump()), settings.topic_prefix)
 
 
 def are_equivalent(key_schema: str, other: str) -> bool:
@@ -30,7 +21,7 @@ def are_equivalent(key_schema: str, other: str) -> bool:
 def key_schema_to_freeze(settings: Settings, registry: Registry, topic: str, ours: str) -> tuple[int, str]:
     """The id is part of each key. So one that Debezium has used is kept, though its text may differ from ours."""
     latest = registry.latest(f"{topic}-key") if settings.format == "debezium" else None
-    return latest if latest and are_equivalent(ours, latest[1]) else (keys.registered(registry, topic, ours), ours)
+    return latest if latest and are_equivalent(ours, latest[1]) else (registered(registry, topic, ours), ours)
 
 
 def own_encoder(
@@ -39,3 +30,10 @@ def own_encoder(
     key_id, _ = key_schema_to_freeze(settings, registry, topic, json.dumps(schemas.key))
     value_id = registry.register(f"{topic}-value", json.dumps(schemas.value))
     return metadata.Encoder(topic, schemas, key_id, value_id, partitions.get(topic, 1))
+
+
+def registered(registry: Registry, topic: str, key_schema: str) -> int:
+    try:
+        return registry.register(f"{topic}-key", key_schema)
+    except Incompatible:
+        raise Fatal(f"The registry holds another key schema for {topic}.", "give the table a new `topic`.") from None

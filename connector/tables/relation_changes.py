@@ -7,10 +7,10 @@ Shown by tests/system/test_undone_migrations.py.
 
 from collections.abc import Mapping, Sequence
 
-from connector.core import drift
 from connector.model.tables import Identity, Shape, Table
 from connector.pgoutput import Relation
 from connector.state.tables import Seen, SeenColumns, SeenPartition, TopicState
+from connector.tables import catalog_changes
 
 
 def columns_before(state: TopicState, oid: int, commit_lsn: int) -> SeenColumns | None:
@@ -27,11 +27,13 @@ def rows_differ(
     `numbers` are the columns that each of the shape's may be. A column that was added since is the catalog watch's.
     """
     live = {
-        a.number: (drift.field_name(present[a.name]), a.type.spelling) for a in table.attributes if present.get(a.name)
+        a.number: (catalog_changes.field_name(present[a.name]), a.type.spelling)
+        for a in table.attributes
+        if present.get(a.name)
     }
     live_names = {name for name, _ in live.values()}
     for column, candidates in zip(shape.columns, numbers, strict=True):
-        field = drift.field_name(fields.get(column.name)), column.type.spelling
+        field = catalog_changes.field_name(fields.get(column.name)), column.type.spelling
         for number in candidates:
             if live[number] != field if number in live else field[0] in live_names:
                 return True
@@ -44,10 +46,10 @@ def unseen_fields(
     """The fields of live columns that the last look at the catalog did not show."""
     live, found = table.streamed_names, set()
     for name, candidates in zip(shape.column_names, numbers, strict=True):
-        field = drift.field_name(fields.get(name))
+        field = catalog_changes.field_name(fields.get(name))
         for number in candidates & live.keys():
             known = seen.columns.get(number)
-            if not known or drift.field_name(known.field) != field:
+            if not known or catalog_changes.field_name(known.field) != field:
                 found.add((number, field))
     return found
 

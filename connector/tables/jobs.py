@@ -63,3 +63,6 @@ def _for_keyless(jobs: tuple[Job, ...], new: Job) -> Job:
 
 def _scope(job: Job) -> object:
     return job.sweep, job.where, job.partition, bool(job.keys)
+
+
+BACKFILL, SWEEP = Job(), Job(sweep=True)

@@ -11,8 +11,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from connector import pgoutput, ports
-from connector.captures import Capture, Captures
-from connector.core import columns, drift, evolution, keys, losses, relations
 from connector.delivery.journal import Journal
 from connector.errors import Busy, Fatal, Incompatible, MalformedMessage
 from connector.events.encodings.avro.wire import fingerprint
@@ -21,8 +19,11 @@ from connector.events.plan import Layout, Plan, Treatment
 from connector.events.transcoder import Transcoder
 from connector.model.tables import Attribute, Column, Identity, Shape, Table
 from connector.model.wal import Stamp
-from connector.relation_watch import RelationWatch
 from connector.state.tables import KeyColumn
+from connector.tables import columns, evolution, keys, losses, relation_changes
+from connector.tables.captures import Capture, Captures
+from connector.tables.jobs import BACKFILL, SWEEP
+from connector.tables.relation_watcher import RelationWatch
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +104,7 @@ class Router:
         self._doubts.pop(root.oid, None)
         if root.identity is Identity.FULL:
             weak = self._weak_partitions.setdefault(root.oid, set())
-            (weak.add if relations.shows_its_index(relation) else weak.discard)(relation.oid)
+            (weak.add if relation_changes.shows_its_index(relation) else weak.discard)(relation.oid)
 
     def announce_type(self, type_: pgoutput.Type) -> None:
         self._types[type_.oid] = type_
@@ -132,7 +133,7 @@ class Router:
         if leaf and oid == capture.state.oid:
             self._watch.partition(capture, leaf, stamp)
             if leaf.oid in self._weak_partitions.get(oid, ()) and not capture.state.key:
-                self._captures.plan(capture, drift.READ)  # its deletes cannot be matched to rows
+                self._captures.plan(capture, BACKFILL)  # its deletes cannot be matched to rows
         self._leaves.pop(oid, None)
         if oid != capture.state.oid and not self._admits_stranger(capture, oid):
             self._left_out[oid] = float("inf")
@@ -211,7 +212,7 @@ class Router:
             and _hides_key(capture, shape, table, treatments)
             and not _hides_key(capture, table.shape, table, present)
         ):
-            self._captures.plan(capture, drift.READ, drift.SWEEP)
+            self._captures.plan(capture, BACKFILL, SWEEP)
         else:
             route = self._route(capture, shape, table, treatments, doubts_old_nulls=weak)
         if route and table and is_its_table:
@@ -256,7 +257,7 @@ class Router:
             f"Changes of {state.table} from before its migration do not fit {state.topic}, and are left to a backfill"
         )
         self._journal.note("table_skipped", state.table, message)
-        self._captures.plan(capture, drift.READ, drift.SWEEP)
+        self._captures.plan(capture, BACKFILL, SWEEP)
 
     def _route(
         self,

@@ -1,7 +1,7 @@
 """Which of the config's column settings apply to which column of a row.
 
 Settings go by name, and also follow the column that first had that name. A streamed value is published only if no
-column that it can belong to is hidden (core/column_numbers.py) or withheld (core/hiding.py).
+column that it can belong to is hidden (tables/column_numbers.py) or withheld (tables/hidden_columns.py).
 
 Shown by tests/unit/test_columns.py and tests/system/test_hidden_columns.py.
 """
@@ -10,13 +10,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from connector.config import Settings, TableSettings
-from connector.core import column_numbers, hiding
-from connector.core.fitness import no_such_column
 from connector.errors import Fatal
 from connector.events.plan import Treatment
 from connector.model.names import nearest
 from connector.model.tables import ColumnType, Shape, Table
 from connector.state.tables import SeenColumns, Withheld
+from connector.tables import column_numbers, hidden_columns
+from connector.tables.eligibility import no_such_column
 
 _TYPING_MISTAKE = 0.65
 EXCLUDED = Treatment(excluded=True)
@@ -55,7 +55,7 @@ def bind(
         names = {attribute.number: attribute.name for attribute in donor.table.attributes}
         known |= {name: present[names[n]] for name, n in donor.numbers.items() if names.get(n) in present}
         inherited |= {names[n]: each for n, each in donor.withheld.items() if n in names}
-        for name in hiding.hidden_names(entry):
+        for name in hidden_columns.hidden_names(entry):
             if donor.numbers.get(name) in names:
                 inherited[names[donor.numbers[name]]] = Withheld(why="suspect", hidden=(name,))
     if earlier and earlier.oid == table.oid:
@@ -68,13 +68,13 @@ def bind(
         still_there = known.get(name) in present.values()
         if number := known[name] if still_there else present.get(name, known.get(name)):
             numbers[name] = number
-    return Binding(table, numbers, hiding.withheld(entry, table, numbers, earlier, inherited, key))
+    return Binding(table, numbers, hidden_columns.withheld(entry, table, numbers, earlier, inherited, key))
 
 
 def hidden_now(entry: TableSettings, binding: Binding) -> set[str]:
     """The present names of the columns that are hidden or withheld."""
     names = {attribute.number: attribute.name for attribute in binding.table.attributes}
-    hidden = hiding.hidden_numbers(hiding.hidden_names(entry), binding.numbers, names)
+    hidden = hidden_columns.hidden_numbers(hidden_columns.hidden_names(entry), binding.numbers, names)
     return {names[number] for number in (*hidden, *binding.withheld) if number in names}
 
 
@@ -116,9 +116,9 @@ def treatments_by_likeness(
         for name, number in original.numbers.items()
         if number in original.columns and name in wanted
     }
-    suspects = hiding.by_likeness(shape.columns, original, hiding.revealing(entry, original, {}), key)
+    suspects = hidden_columns.by_likeness(shape.columns, original, hidden_columns.revealing(entry, original, {}), key)
     known = {column.name for column in original.columns.values()}
-    hides = bool(hiding.hidden_names(entry))
+    hides = bool(hidden_columns.hidden_names(entry))
     treatments = {}
     for name in shape.column_names:
         treatment = _strictest(wanted.get(name), {followed.get(name)})
@@ -187,7 +187,7 @@ def absent(entry: TableSettings, binding: Binding) -> list[str]:
 
 def check_hidden_are_found(entry: TableSettings, binding: Binding) -> None:
     """For a table whose state is lost, and with that the memory of which column was renamed."""
-    for name in hiding.hidden_names(entry):
+    for name in hidden_columns.hidden_names(entry):
         if name not in binding.numbers:
             raise Fatal(
                 f'The config hides the column "{name}", and {binding.table.name} has none such. It may have been '

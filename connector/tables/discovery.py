@@ -8,23 +8,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from connector import ports
-from connector.candidates import Candidate, Fit, candidates_of, copy_problem, hidden_tables, remember_skipped_heir
 from connector.config import Settings
-from connector.core import (
-    causes,
-    columns,
-    evolution,
-    fitness,
-    formats,
-    hiding,
-    keys,
-    losses,
-    rebinding,
-    selection,
-    takeover,
-)
-from connector.core.columns import Binding
+from connector.core import rebinding, takeover
 from connector.errors import Fatal, Gap, Harmful, Unlogged, collecting, raise_all
+from connector.events.formats import format_of
 from connector.events.plan import Layout
 from connector.model.names import TableName
 from connector.model.publication import check_filter
@@ -32,6 +19,26 @@ from connector.model.records import TopicLog
 from connector.model.tables import COMPOSITE, Table
 from connector.state.tables import FrozenKey, TopicState
 from connector.state.topics import OwnTopics
+from connector.tables import (
+    columns,
+    eligibility,
+    evolution,
+    hidden_columns,
+    keys,
+    losses,
+    problem_groups,
+    schemas,
+    selection,
+)
+from connector.tables.columns import Binding
+from connector.tables.discovered import (
+    Candidate,
+    Fit,
+    candidates_of,
+    copy_problem,
+    hidden_tables,
+    remember_skipped_heir,
+)
 
 _TAKE_OVER = "to take over from Debezium, stop it and run `walferry recover --keep-slot --no-backfill`."
 
@@ -69,7 +76,7 @@ class Surveyor:
         registry: ports.Registry,
     ) -> None:
         self._settings = settings
-        self._format = formats.format_of(settings)
+        self._format = format_of(settings)
         self._server = server
         self._catalog = catalog
         self._publication = publication
@@ -99,7 +106,7 @@ class Surveyor:
                 wanted[state.topic].state = state.model_copy(
                     update={"key": key.model_copy(update={"schema_id": schema_id})}
                 )
-        raise_all(causes.grouped(problems))
+        raise_all(problem_groups.grouped(problems))
 
     def digest(self, states: Mapping[str, TopicState]) -> object:
         """While this stays the same, so does a survey."""
@@ -112,7 +119,7 @@ class Surveyor:
     def survey(self, states: Mapping[str, TopicState], *, first_start: bool, adopting: bool = False) -> Survey:
         """`adopting`: a topic that has records and no state is taken over, and not refused."""
         survey = self.look(states, first_start=first_start, adopting=adopting)
-        raise_all(causes.grouped(survey.problems))
+        raise_all(problem_groups.grouped(survey.problems))
         return survey
 
     def look(self, states: Mapping[str, TopicState], *, first_start: bool, adopting: bool = False) -> Survey:
@@ -149,7 +156,11 @@ class Surveyor:
             choice, state = candidate.choice, candidate.state
             copy = None if adopting and choice.topic in used else copy_problem(candidate, originals, candidates)
             if copy and state and state.captured:  # it has a captured table's name, which then counts as dropped
-                survey.skipped[choice.name], candidate.table, copy = causes.about(choice.name, [copy]), None, None
+                survey.skipped[choice.name], candidate.table, copy = (
+                    problem_groups.about(choice.name, [copy]),
+                    None,
+                    None,
+                )
             if not candidate.table and not (state and choice.topic in existing):
                 continue
             problems = (takes_over and self._leaf_topics(candidate)) or self._examine(candidate, names, survey)
@@ -176,10 +187,10 @@ class Surveyor:
                 choice.is_named or is_asked_for or (adopting and choice.topic in used) or (state and state.captured)
             )
             if problems and not must_flow:
-                survey.skipped[choice.name] = causes.about(choice.name, problems)
+                survey.skipped[choice.name] = problem_groups.about(choice.name, problems)
                 remember_skipped_heir(candidate, candidates)
             else:
-                survey.problems += causes.about(choice.name, problems)
+                survey.problems += problem_groups.about(choice.name, problems)
             if state and not problems and choice.topic not in existing:
                 survey.missing_topics.add(choice.topic)
         return survey
@@ -237,7 +248,7 @@ class Surveyor:
             return problems
         entry, flowing = candidate.choice.entry, bool(candidate.state and candidate.state.captured)
         with collecting(problems):
-            fitness.check_publishable(table, captured)
+            eligibility.check_publishable(table, captured)
             if (member := self._publication.member(table.oid)) and self._keeps_its_filter(candidate, table):
                 check_filter(table, member.filter_columns)
             candidate.fit = self._fit(candidate, table, survey, flowing=flowing)
@@ -252,7 +263,7 @@ class Surveyor:
             problems.append(problem if candidate.fit else Fatal(problem.problem, f"only after that: {problem.fix}"))
         if entry.backfill and not flowing:
             with collecting(problems):
-                fitness.check_readable(table)
+                eligibility.check_readable(table)
         return problems
 
     def _keeps_its_filter(self, candidate: Candidate, table: Table) -> bool:
@@ -266,7 +277,7 @@ class Surveyor:
         treatments = columns.present_treatments(columns.configured(self._settings, entry), binding)
         key = keys.key_columns(table, columns.chosen_key(entry, table, binding.numbers))
         names = [column.name for column in key]
-        weak_partition = fitness.weak_partition(table, names, filtered=bool(entry.where))
+        weak_partition = eligibility.weak_partition(table, names, filtered=bool(entry.where))
         if weak_partition and not flowing:
             raise weak_partition
         keys.check_key(table, key)
@@ -316,7 +327,7 @@ class Surveyor:
         if text := candidate.key_schema:
             schema_id = 0
             if registering:
-                schema_id, text = formats.key_schema_to_freeze(self._settings, self._registry, choice.topic, text)
+                schema_id, text = schemas.key_schema_to_freeze(self._settings, self._registry, choice.topic, text)
             frozen = FrozenKey(avro_schema=text, schema_id=schema_id, columns=fit.key)
         return TopicState(
             topic=choice.topic,
@@ -348,6 +359,6 @@ def _note_left_out(survey: Survey, name: TableName, binding: Binding, layout: La
             )
         elif withheld := binding.withheld.get(attribute.number):
             notes = survey.left_out if withheld.why == "derived" else survey.doubtful
-            notes.append((name, hiding.in_words(table.name, withheld)))
+            notes.append((name, hidden_columns.in_words(table.name, withheld)))
         elif attribute.name in layout.left_out:
             survey.left_out.append((name, f"{column} is left out, as Debezium leaves out its type"))

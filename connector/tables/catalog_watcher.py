@@ -11,10 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from connector import ports
-from connector.candidates import Candidate, Fit
-from connector.captures import Capture, Captures
 from connector.config import Settings
-from connector.core import columns, drift, losses
 from connector.delivery.journal import Journal
 from connector.delivery.position import Progress
 from connector.errors import Transient
@@ -24,7 +21,11 @@ from connector.model.tables import Table
 from connector.state.journal import JournalEvent
 from connector.state.status import TableProblem
 from connector.state.tables import Seen, TopicState
-from connector.survey import Survey, Surveyor
+from connector.tables import catalog_changes, columns, losses
+from connector.tables.captures import Capture, Captures
+from connector.tables.discovered import Candidate, Fit
+from connector.tables.discovery import Survey, Surveyor
+from connector.tables.jobs import BACKFILL, SWEEP
 
 log = logging.getLogger(__name__)
 
@@ -119,7 +120,7 @@ class Watch:
             self._present(capture, candidate, table, candidate.fit, candidate.member, survey)
         if was_lost and not capture.state.absence:
             self._captures.update(capture, is_whole=False)
-            self._captures.plan(capture, drift.READ)
+            self._captures.plan(capture, BACKFILL)
         if new_copies := [oid for oid in candidate.copies if oid not in capture.state.copies]:
             self._captures.update(capture, copies=(*capture.state.copies, *new_copies)[-COPIES_MAX:])
         return capture
@@ -175,7 +176,7 @@ class Watch:
             self._end_jobs(capture, "ends, since another table has its name now")
         was = capture.state.model_copy(update={"table": choice.name})
         seen = candidate.seen(member, was, survey.lsn)
-        findings = list(drift.findings(was, seen, table, member))
+        findings = list(catalog_changes.findings(was, seen, table, member))
         key = was.key
         if key and was.oid != table.oid:
             key = key.model_copy(update={"columns": capture.key(table.shape, table)})
@@ -190,9 +191,9 @@ class Watch:
             withheld=fit.binding.withheld,
             inherits=choice.inherits,
             own_types=was.own_types | columns.own_types(table.shape),
-            since_lsn=self._server.present_lsn() if drift.settings_changed(was.seen, seen) else was.since_lsn,
+            since_lsn=self._server.present_lsn() if catalog_changes.settings_changed(was.seen, seen) else was.since_lsn,
             seen=seen,
-            earlier_columns=drift.earlier_columns(was, seen, self._progress.confirm_lsn),
+            earlier_columns=catalog_changes.earlier_columns(was, seen, self._progress.confirm_lsn),
             streamed_fields=(),
             is_whole=was.is_whole or bool(was.seen and not was.jobs and was.value_schema_id is not None),
             absence=None,
@@ -206,7 +207,7 @@ class Watch:
         if was.seen or entry.backfill or unannounced:
             self._captures.plan(capture, *(job for finding in findings for job in finding.jobs))
         if candidate.earlier and not was.seen and key:  # changes from before its last migration may yet come
-            self._captures.plan(capture, drift.SWEEP)
+            self._captures.plan(capture, SWEEP)
         if not entry.backfill:
             self._call_off_backfills(capture)
         if fit.weak_partition and self._is_news(message := str(fit.weak_partition)):

@@ -3,9 +3,6 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from connector.core import columns, drift, hiding
-from connector.core.columns import Binding
-from connector.core.selection import Choice
 from connector.errors import Fatal
 from connector.events.plan import Layout, Treatment
 from connector.model.names import TableName
@@ -13,6 +10,9 @@ from connector.model.publication import Member
 from connector.model.records import TopicKind, WantedTopic
 from connector.model.tables import Table
 from connector.state.tables import KeyColumn, Seen, TopicState
+from connector.tables import catalog_changes, columns, hidden_columns
+from connector.tables.columns import Binding
+from connector.tables.selection import Choice
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Candidate:
     def seen(self, member: Member, state: TopicState, lsn: int) -> Seen:
         assert self.table and self.fit
         key = [column.name for column in self.fit.key]
-        return drift.see(self.table, self.fit.layout, key, member, self.choice.entry.where, state, lsn)
+        return catalog_changes.see(self.table, self.fit.layout, key, member, self.choice.entry.where, state, lsn)
 
     @property
     def wanted_topic(self) -> WantedTopic:
@@ -82,17 +82,19 @@ def candidates_of(
     return candidates
 
 
-def hidden_tables(candidates: Iterable[Candidate], states: Mapping[str, TopicState]) -> dict[str, hiding.HiddenTable]:
+def hidden_tables(
+    candidates: Iterable[Candidate], states: Mapping[str, TopicState]
+) -> dict[str, hidden_columns.HiddenTable]:
     """By topic."""
-    found = {topic: hiding.hidden_table(state, state.table, None, ()) for topic, state in states.items()}
+    found = {topic: hidden_columns.hidden_table(state, state.table, None, ()) for topic, state in states.items()}
     for each in candidates:
         if each.binding and (names := columns.hidden_now(each.choice.entry, each.binding)):
-            found[each.choice.topic] = hiding.hidden_table(each.state, each.choice.name, each.table, names)
+            found[each.choice.topic] = hidden_columns.hidden_table(each.state, each.choice.name, each.table, names)
     return {topic: table for topic, table in found.items() if table.hidden_names}
 
 
 def copy_problem(
-    candidate: Candidate, originals: Mapping[str, hiding.HiddenTable], candidates: Iterable[Candidate]
+    candidate: Candidate, originals: Mapping[str, hidden_columns.HiddenTable], candidates: Iterable[Candidate]
 ) -> Fatal | None:
     """Why a table that the config does not name, and that is new to its topic, must not be captured."""
     choice, table, state = candidate.choice, candidate.table, candidate.state
@@ -108,16 +110,16 @@ def copy_problem(
         if (
             topic != choice.topic
             and original.name not in choice.inherits
-            and hiding.is_copy_of(table, hidden, original)
+            and hidden_columns.is_copy_of(table, hidden, original)
         ):
             for each in candidates:
                 each.copies += [table.oid] if each.choice.topic == topic else []
-            return hiding.as_a_problem(table, original)
+            return hidden_columns.as_a_problem(table, original)
     return None
 
 
 def remember_skipped_heir(heir: Candidate, candidates: Iterable[Candidate]) -> None:
     """It has no state of its own to keep its ancestors' hidden columns in, should it stop inheriting."""
     for each in candidates if heir.table and heir.choice.inherits else ():
-        if heir.table and each.choice.name in heir.choice.inherits and hiding.hidden_names(each.choice.entry):
+        if heir.table and each.choice.name in heir.choice.inherits and hidden_columns.hidden_names(each.choice.entry):
             each.copies.append(heir.table.oid)

@@ -22,7 +22,7 @@ from connector.model.names import TableName
 from connector.model.records import Record, record_bytes
 from connector.model.wal import Lsn, Stamp
 from connector.pgoutput import Row
-from connector.routing import Route
+from connector.tables.encoders import Route
 
 log = logging.getLogger(__name__)
 

@@ -9,14 +9,13 @@ Shown by tests/system/test_keys.py.
 
 from collections.abc import Mapping, Sequence
 
-from connector.core.fitness import no_such_column
-from connector.errors import Fatal, Incompatible
+from connector.errors import Fatal
 from connector.events.envelopes.native.types import key_mapping
 from connector.events.plan import Treatment
 from connector.model.names import TableName, sql_name
 from connector.model.tables import Identity, Shape, Table
-from connector.ports import Registry
 from connector.state.tables import KeyColumn, TopicState
+from connector.tables.eligibility import no_such_column
 
 
 def key_columns(table: Table, chosen: Sequence[str] | None) -> tuple[KeyColumn, ...]:
@@ -69,13 +68,6 @@ def check_shown(table: TableName, key: Sequence[KeyColumn], treatments: Mapping[
                 "Every key would show it.",
                 "choose another `key`, or `key: []` under REPLICA IDENTITY FULL.",
             )
-
-
-def registered(registry: Registry, topic: str, key_schema: str) -> int:
-    try:
-        return registry.register(f"{topic}-key", key_schema)
-    except Incompatible:
-        raise Fatal(f"The registry holds another key schema for {topic}.", "give the table a new `topic`.") from None
 
 
 def follow_key(

@@ -1,4 +1,4 @@
-"""Acts on what the stream shows of a table that two looks at the catalog cannot: core/relations.py decides.
+"""Acts on what the stream shows of a table that two looks at the catalog cannot: tables/relation_changes.py decides.
 
 It plans a backfill or a sweep, or notes what it saw in the table's state for the catalog watch's next look. Either
 commits with the change that showed it. So if we die here, that change comes again.
@@ -7,14 +7,15 @@ Shown by tests/system/test_undone_migrations.py.
 """
 
 from connector import pgoutput, ports
-from connector.captures import Capture, Captures
-from connector.core import column_numbers, drift, relations
 from connector.delivery.journal import Journal
 from connector.events.plan import Layout, Treatment
 from connector.model.tables import Shape, Table
 from connector.model.wal import Stamp
 from connector.state.journal import JournalEvent
 from connector.state.tables import Job, Withheld
+from connector.tables import catalog_changes, column_numbers, relation_changes
+from connector.tables.captures import Capture, Captures
+from connector.tables.jobs import BACKFILL, SWEEP
 
 
 class RelationWatch:
@@ -28,25 +29,25 @@ class RelationWatch:
         self, capture: Capture, shape: Shape, layout: Layout, table: Table, present: Layout, stamp: Stamp
     ) -> None:
         """`shape` and `layout` are of a streamed change, and `table` and `present` of the catalog at a later time."""
-        state, fields = capture.state, drift.fields_of(layout)
-        earlier = relations.columns_before(state, shape.oid, stamp.commit_lsn)
+        state, fields = capture.state, catalog_changes.fields_of(layout)
+        earlier = relation_changes.columns_before(state, shape.oid, stamp.commit_lsn)
         numbers = column_numbers.likely_numbers(shape.column_names, table, earlier, stamp.xid or 0)
-        if relations.rows_differ(shape, fields, numbers, table, drift.fields_of(present)):
+        if relation_changes.rows_differ(shape, fields, numbers, table, catalog_changes.fields_of(present)):
             message = f"Changes of {state.table} came with other columns than it has now"
-            self._mend(capture, "columns_changed", message, drift.READ)
-        elif state.seen and (unseen := relations.unseen_fields(shape, fields, numbers, table, state.seen)):
+            self._mend(capture, "columns_changed", message, BACKFILL)
+        elif state.seen and (unseen := relation_changes.unseen_fields(shape, fields, numbers, table, state.seen)):
             self._captures.update(capture, streamed_fields=tuple(sorted({*state.streamed_fields, *unseen})))
             self._captures.look_is_due = True
         numbered = table.streamed_names
         key = [numbered.get(column.number, "") for column in state.key.columns] if state.key else []
-        if relations.key_was_away(shape, key, table, earlier):
+        if relation_changes.key_was_away(shape, key, table, earlier):
             message = f"The key of {state.table} was dropped for a while, so two rows may have had the same one"
-            self._mend(capture, "columns_changed", message, drift.READ, drift.SWEEP)
+            self._mend(capture, "columns_changed", message, BACKFILL, SWEEP)
 
     def hidden_names(self, capture: Capture, shape: Shape, table: Table, stamp: Stamp) -> bool:
         """A column that had a hidden name stays hidden, also if the catalog watch missed that. True if one is new."""
         state, live = capture.state, table.streamed_names
-        earlier = relations.columns_before(state, shape.oid, stamp.commit_lsn)
+        earlier = relation_changes.columns_before(state, shape.oid, stamp.commit_lsn)
         likely = column_numbers.likely_numbers(shape.column_names, table, earlier, stamp.xid or 0)
         present = capture.treatments(table)
         numbers, withheld = dict(state.numbers), dict(state.withheld)
@@ -69,7 +70,7 @@ class RelationWatch:
         """A change came under the captured table's name, of a table that the catalog watch has not seen there."""
         message = f"Changes of another table came under the name {capture.state.table}"
         for each in filter(None, (capture, self._captures.with_oid(oid))):
-            self._mend(each, "table_swapped", message, drift.READ, drift.SWEEP)
+            self._mend(each, "table_swapped", message, BACKFILL, SWEEP)
         self._captures.look_is_due |= not capture.state.absence  # or a look has found it unfit already
 
     def partition(self, capture: Capture, leaf: pgoutput.Relation, stamp: Stamp) -> None:
@@ -78,30 +79,30 @@ class RelationWatch:
         if not state.seen:
             return
         key = {column.name for column in state.key.columns} if state.key else set()
-        if relations.lacks_key(leaf, key):
+        if relation_changes.lacks_key(leaf, key):
             message = f"For a while, the replica identity of {leaf.name} lacked the key of {state.table}"
-            self._mend(capture, "partition_identity", message, Job(partition=leaf.oid), drift.SWEEP)
+            self._mend(capture, "partition_identity", message, Job(partition=leaf.oid), SWEEP)
         known = state.seen.partitions.get(leaf.oid)
         if known and known.since_lsn <= stamp.commit_lsn:
             return  # whatever happens to it from there on, the catalog watch sees
-        if capture.table and capture.table.is_keyed_by_partitions and not relations.shows_its_index(leaf):
+        if capture.table and capture.table.is_keyed_by_partitions and not relation_changes.shows_its_index(leaf):
             message = f"{leaf.name} may have been without its key for a while"
-            self._mend(capture, "partition_identity", message, Job(partition=leaf.oid), drift.SWEEP)
+            self._mend(capture, "partition_identity", message, Job(partition=leaf.oid), SWEEP)
         if own := self._captures.with_oid(leaf.oid):
             message = f"{own.state.table} was a partition of {state.table} for a while"
-            self._mend(own, "partition_detached", message, drift.READ, drift.SWEEP)
+            self._mend(own, "partition_detached", message, BACKFILL, SWEEP)
         table = self._catalog.tables([leaf.oid], with_partitions=False).get(leaf.oid)
         if not table or state.oid not in table.listed.ancestors:
             self._truncated(
                 capture, "partition_detached", f"{leaf.name} had rows of {state.table}, and is gone from it"
             )
         elif not known:
-            partitions = state.seen.partitions | {leaf.oid: relations.as_streamed(table, stamp.commit_lsn)}
+            partitions = state.seen.partitions | {leaf.oid: relation_changes.as_streamed(table, stamp.commit_lsn)}
             self._captures.update(capture, seen=state.seen.model_copy(update={"partitions": partitions}))
             self._captures.look_is_due = True
         elif not table.is_as_created:
             self._truncated(capture, "partition_truncated", f"{leaf.name} may have lost rows since they were streamed")
-        if table and table.is_as_created and relations.was_made_by(table, stamp.xid or 0):
+        if table and table.is_as_created and relation_changes.was_made_by(table, stamp.xid or 0):
             self._captures.may_be_truncated(capture)
 
     def _truncated(self, capture: Capture, event: JournalEvent, message: str) -> None:

@@ -13,10 +13,10 @@ from contextlib import suppress
 from functools import cache
 
 from connector import ports
-from connector.captures import Captures
-from connector.core import losses
 from connector.errors import Fatal, SchemasLost, Transient
 from connector.state.tables import TopicState
+from connector.tables import losses
+from connector.tables.captures import Captures
 
 INTERVAL_S = 2.0
 REGISTRY_EVERY = 3
