@@ -3,20 +3,20 @@
 from collections.abc import Callable, Mapping
 from contextlib import closing
 
-from connector.backfill.feed import Feed
-from connector.backfill.large_values import LargeValues
-from connector.backfill.run import Site
 from connector.backfill.scheduler import Backfills
+from connector.backfill.task import Site
+from connector.backfill.workers import Feed
 from connector.books import Books
-from connector.dispatch import Dispatcher
 from connector.events import metadata
 from connector.events.formats import format_of
 from connector.links import Links
-from connector.markers import Markers
-from connector.messages import Messages
 from connector.model.reads import JobProgress
 from connector.overlap import Overlap
 from connector.state.topics import own_topics
+from connector.stream.dispatcher import Dispatcher
+from connector.stream.logical_messages import Messages
+from connector.stream.toast import LargeValues
+from connector.stream.transaction_events import Markers
 from connector.tables.dead_letters import BadRows
 from connector.tables.encoders import Router
 from connector.tables.schemas import own_encoder

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 
 from connector import ports
-from connector.backfill.feed import Feed
+from connector.backfill.workers import Feed
 from connector.config import Settings
 from connector.errors import Fatal
 from connector.kafka import state_store

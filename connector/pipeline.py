@@ -16,12 +16,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from connector import ports
-from connector.backfill.run import Site
+from connector.backfill.task import Site
 from connector.core.health import Pulse
 from connector.delivery.batcher import BATCH_BYTES_MAX
-from connector.dispatch import Dispatcher
 from connector.errors import Fatal, Reconnect, Stopped, Transient
-from connector.intake import Intake
+from connector.stream.dispatcher import Dispatcher
+from connector.stream.transactions import Intake
 
 QUEUED_BYTES_MAX = 4 * BATCH_BYTES_MAX
 COMMIT_INTERVAL_S = 0.1

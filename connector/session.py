@@ -22,13 +22,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from connector import assembly, beginning
-from connector.backfill.run import Site
+from connector.backfill.task import Site
 from connector.books import Books
 from connector.config import Settings
 from connector.delivery import resume
 from connector.errors import Fatal, Reconnect, SchemasLost, Stopped, StreamingFailed
 from connector.events import metadata
-from connector.intake import Detour, Intake, Overflow
 from connector.links import Links
 from connector.model.names import counted
 from connector.model.reads import JobProgress
@@ -39,9 +38,10 @@ from connector.patience import Patience
 from connector.pipeline import Pipeline
 from connector.postgres.sequences import SequenceReader
 from connector.sequences import Sequences
-from connector.spool import Spools, check_directory
 from connector.state.checkpoint import Checkpoint
 from connector.state.tables import Job
+from connector.stream.spool import Spools, check_directory
+from connector.stream.transactions import Detour, Intake, Overflow
 from connector.tables.captures import Captures
 from connector.tables.catalog_watcher import Watch
 from connector.tables.discovery import Survey

@@ -1,1 +1,1 @@
-"""Reads tables beside the stream: backfills, sweeps, and the large values that an update did not carry."""
+"""Backfills, which send the rows that a table has, and sweeps, which delete those that it has lost."""

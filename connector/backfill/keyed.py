@@ -1,7 +1,7 @@
 """The backfill of a table with a key: chunk after chunk, in the key's order.
 
 A chunk joins once the stream has everything that its snapshot saw, so it never runs ahead of an older change.
-It leaves out the keys that later changes, already streamed, have touched (core/touches.py), so it never undoes
+It leaves out the keys that later changes, already streamed, have touched (backfill/window.py), so it never undoes
 a newer one. Its cursor is stored in the same Kafka transaction as its rows.
 
 If we die here: the chunks in flight are read again, and none that was committed is.
@@ -12,8 +12,8 @@ Shown by tests/system/test_backfill.py and tests/system/test_backfill_under_load
 from functools import partial
 
 from connector import ports
-from connector.backfill.feed import Piece, Steps
-from connector.backfill.run import PAGE_BYTES_MAX, PAGE_ROWS_FIRST, Run, next_page_rows
+from connector.backfill.task import PAGE_BYTES_MAX, PAGE_ROWS_FIRST, Run, next_page_rows
+from connector.backfill.workers import Piece, Steps
 from connector.model.reads import Cursor, Page, Selection
 from connector.model.records import Record
 from connector.model.tables import Shape, Table

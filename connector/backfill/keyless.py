@@ -14,10 +14,10 @@ Shown by tests/system/test_backfill.py and tests/system/test_keyless.py.
 from functools import partial
 
 from connector import ports
-from connector.backfill.feed import Piece, Steps
 from connector.backfill.long_read import LongRun
-from connector.backfill.run import Gate, Site
+from connector.backfill.task import Gate, Site
 from connector.backfill.waiting_changes import WaitingChanges
+from connector.backfill.workers import Piece, Steps
 from connector.model.reads import Selection
 from connector.model.records import Record
 from connector.model.tables import Table

@@ -18,9 +18,9 @@ from contextlib import ExitStack, closing
 from functools import partial
 
 from connector import ports
-from connector.backfill.feed import Piece, Steps
 from connector.backfill.long_read import LongRun
 from connector.backfill.row_counts import Event, RowCounts, RowHashes
+from connector.backfill.workers import Piece, Steps
 from connector.errors import Busy
 from connector.events.encodings.avro import wire
 from connector.events.encodings.avro.summary import DELETE, INSERT, READ, TRUNCATE, UPDATE

@@ -16,8 +16,8 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 
 from connector import ports
-from connector.backfill.disk import LiveKeys
-from connector.backfill.feed import Steps
+from connector.backfill.spill import LiveKeys
+from connector.backfill.workers import Steps
 from connector.events.encodings.avro.summary import DELETE, Gists
 from connector.events.encodings.avro.wire import schema_id_of
 from connector.model.records import Batch

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterator
 
 from connector import ports
-from connector.backfill.run import PAGE_BYTES_MAX, Run
+from connector.backfill.task import PAGE_BYTES_MAX, Run
 from connector.errors import Busy, Gone
 from connector.model.reads import Selection
 

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from connector.backfill.disk import on_disk, temporary_database
+from connector.backfill.spill import on_disk, temporary_database
 from connector.events.encodings.avro.summary import Gists
 
 

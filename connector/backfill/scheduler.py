@@ -10,13 +10,13 @@ import logging
 from collections.abc import Callable
 
 from connector import ports
-from connector.backfill.feed import Piece, Steps, Task
 from connector.backfill.keyed import KeyedRun
 from connector.backfill.keyless import KeylessRun
 from connector.backfill.keyless_sweep import KeylessSweepRun
-from connector.backfill.run import Gate, Run, Site
 from connector.backfill.sweep import SweepRun
+from connector.backfill.task import Gate, Run, Site
 from connector.backfill.waiting_changes import WaitingChanges
+from connector.backfill.workers import Piece, Steps, Task
 from connector.errors import BadCondition, Fatal
 from connector.model.reads import JobProgress
 from connector.model.records import Record

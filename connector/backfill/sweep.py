@@ -21,10 +21,10 @@ from dataclasses import replace
 from functools import partial
 
 from connector import pgoutput, ports
-from connector.backfill.disk import KeySet, LiveKeys
-from connector.backfill.feed import Piece, Steps
 from connector.backfill.live_keys import LiveOffsets, TopicScan
-from connector.backfill.run import PAGE_BYTES_MAX, PAGE_ROWS_FIRST, PAGE_ROWS_MAX, Run, next_page_rows
+from connector.backfill.spill import KeySet, LiveKeys
+from connector.backfill.task import PAGE_BYTES_MAX, PAGE_ROWS_FIRST, PAGE_ROWS_MAX, Run, next_page_rows
+from connector.backfill.workers import Piece, Steps
 from connector.errors import BadKey, MalformedMessage
 from connector.events.encodings.avro.decode import KeyReader
 from connector.events.encodings.avro.summary import Gists

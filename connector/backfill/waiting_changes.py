@@ -1,6 +1,6 @@
 """The streamed changes of a table without a key that wait for its backfill. They outlast a run that starts again."""
 
-from connector.backfill.disk import HeldRecords
+from connector.backfill.spill import HeldRecords
 from connector.model.records import Record
 from connector.model.wal import Stamp
 

@@ -4,11 +4,11 @@ from itertools import count
 
 import pytest
 
-from connector.core.touches import Touches
+from connector.backfill.window import Touches
 from connector.delivery.position import ALREADY_DELIVERED, Progress
 from connector.kafka.writer import Writer
 from connector.pipeline import Pipeline
-from connector.spool import Spool
+from connector.stream.spool import Spool
 from tests.simulation.run import simulate
 
 SEEDS, SHARE = 300, 50

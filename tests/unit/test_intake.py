@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from connector import pgoutput
 from connector.errors import Gap
-from connector.intake import Intake, Overflow
-from connector.spool import Spools
+from connector.stream.spool import Spools
+from connector.stream.transactions import Intake, Overflow
 from tests.support import wire
 
 

@@ -7,15 +7,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from connector.backfill.feed import Feed
-from connector.backfill.run import Site
+from connector.backfill import window
 from connector.backfill.scheduler import Backfills
+from connector.backfill.task import Site
+from connector.backfill.workers import Feed
 from connector.config import TableSettings
-from connector.core import touches
 from connector.delivery.batcher import Outbox
 from connector.delivery.journal import Journal
 from connector.delivery.position import Progress
-from connector.dispatch import Dispatcher
 from connector.events.envelopes.native import schema
 from connector.events.formats import Native
 from connector.model.names import TableName
@@ -25,6 +24,7 @@ from connector.model.wal import Snapshot
 from connector.overlap import Overlap
 from connector.state.tables import FrozenKey, TopicState
 from connector.state.topics import OwnTopics
+from connector.stream.dispatcher import Dispatcher
 from connector.tables import keys
 from connector.tables.captures import Capture, Captures
 from connector.tables.encoders import Router
@@ -141,7 +141,7 @@ def test_a_later_shape_in_the_stream_discards_it():
 
 @pytest.mark.parametrize(("keys_max", "published"), [(2, [8, 9, 1, 2, 3]), (1, [8, 9])])
 def test_more_touched_keys_than_are_remembered_discard_it(monkeypatch, keys_max, published):
-    monkeypatch.setattr(touches, "KEYS_MAX", keys_max)
+    monkeypatch.setattr(window, "KEYS_MAX", keys_max)
     bench = Bench()
     bench.stream(insert(8), insert(9))
     assert bench.published() == published

@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 
 from connector.backfill import live_keys
-from connector.backfill.disk import LiveKeys
 from connector.backfill.live_keys import TopicScan
+from connector.backfill.spill import LiveKeys
 from connector.events.encodings.avro.summary import Gists
 from connector.model.records import Batch
 

@@ -1,5 +1,5 @@
-from connector.core import touches
-from connector.core.touches import Touches
+from connector.backfill import window
+from connector.backfill.window import Touches
 from connector.model.wal import Snapshot
 
 
@@ -21,7 +21,7 @@ def test_only_keys_of_unseen_transactions_are_stale_and_seen_ones_are_forgotten(
 
 def test_too_many_keys_are_reported_and_forgetting_makes_room():
     noted = Touches()
-    assert noted.note("t", 1, [b""] * touches.KEYS_MAX)
+    assert noted.note("t", 1, [b""] * window.KEYS_MAX)
     assert not noted.note("t", 1, [b""])
     noted.forget("t")
     assert noted.note("t", 1, [b""])

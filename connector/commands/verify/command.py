@@ -18,9 +18,9 @@ from connector.links import Links
 from connector.model.names import counted
 from connector.model.reads import JobProgress
 from connector.model.wal import Lsn
-from connector.spool import check_directory
 from connector.state.commands import Command
 from connector.state.tables import TopicState
+from connector.stream.spool import check_directory
 from connector.tables import losses, selection
 
 log = logging.getLogger(__name__)

@@ -1,7 +1,7 @@
 """Compares one table, as one snapshot sees it, with its topic at that position.
 
 An event belongs to that position if the snapshot saw its transaction, which only the transaction's id can tell
-(core/touches.py has why). An event without one, of a backfill or a sweep, belongs to it if it was written before the
+(backfill/window.py has why). An event without one, of a backfill or a sweep, belongs to it if it was written before the
 snapshot was taken.
 
 Agreement needs no more proof. A difference may only mean that the connector is behind. So it is reported only if it

@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from connector.backfill.disk import on_disk
+from connector.backfill.spill import on_disk
 
 PENDING_BYTES_MAX = 32 << 20
 PAIR_OVERHEAD_BYTES = 120

@@ -14,20 +14,20 @@ from itertools import count
 from typing import Protocol
 
 from connector import pgoutput, ports
-from connector.backfill.large_values import QUIET_TRIES, LargeValues, key_of
-from connector.backfill.run import Site
 from connector.backfill.scheduler import Backfills
+from connector.backfill.task import Site
 from connector.delivery.position import ALREADY_DELIVERED
 from connector.errors import BadKey, Busy, Fatal, MalformedMessage
 from connector.events.transcoder import LACKS_VALUES
-from connector.markers import Markers
-from connector.messages import SOURCE, Messages
 from connector.model import key_values
 from connector.model.records import Record
 from connector.model.wal import Lsn, Stamp
 from connector.overlap import Overlap
 from connector.pgoutput import BEGIN, COMMIT, DELETE, INSERT, ROW_HEAD, TAG_AT, TUPLES_AT, UPDATE, XLOG_DATA
 from connector.state.tables import Job
+from connector.stream.logical_messages import SOURCE, Messages
+from connector.stream.toast import QUIET_TRIES, LargeValues, key_of
+from connector.stream.transaction_events import Markers
 from connector.tables.encoders import Route
 from connector.tables.jobs import SWEEP
 

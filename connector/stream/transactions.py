@@ -28,7 +28,7 @@ from connector import pgoutput, ports
 from connector.errors import Gap, MalformedMessage, Reconnect, Transient
 from connector.model.wal import Lsn
 from connector.pgoutput import RELATION, TAG_AT, XID_AT, XID_END
-from connector.spool import Spool, Spools
+from connector.stream.spool import Spool, Spools
 
 BATCH_BYTES_MAX = 256 << 10
 SUBXIDS_AT_ONCE = 10_000

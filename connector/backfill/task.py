@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from connector import pgoutput, ports
-from connector.backfill.feed import Feed, Piece, Steps, Task
+from connector.backfill.window import Touches
+from connector.backfill.workers import Feed, Piece, Steps, Task
 from connector.config import Settings
-from connector.core.touches import Touches
 from connector.delivery.batcher import Outbox
 from connector.delivery.journal import Journal
 from connector.delivery.position import Progress
