@@ -11,7 +11,7 @@ from connector.events import metadata
 from connector.events.formats import format_of
 from connector.links import Links
 from connector.model.reads import JobProgress
-from connector.overlap import Overlap
+from connector.monitoring.metrics import Vitals
 from connector.state.topics import own_topics
 from connector.stream.dispatcher import Dispatcher
 from connector.stream.logical_messages import Messages
@@ -21,7 +21,7 @@ from connector.tables.dead_letters import BadRows
 from connector.tables.encoders import Router
 from connector.tables.schemas import own_encoder
 from connector.tables.topic_watcher import TopicWatch
-from connector.vitals import Vitals
+from connector.takeover.dedup import Overlap
 
 
 def site(links: Links, books: Books, database: str, vitals: Vitals) -> Site:

@@ -17,9 +17,9 @@ from contextlib import suppress
 
 from connector import ports
 from connector.backfill.task import Site
-from connector.core.health import Pulse
 from connector.delivery.batcher import BATCH_BYTES_MAX
 from connector.errors import Fatal, Reconnect, Stopped, Transient
+from connector.monitoring.health import Pulse
 from connector.stream.dispatcher import Dispatcher
 from connector.stream.transactions import Intake
 

@@ -9,7 +9,6 @@ import time
 from concurrent.futures import Future
 
 from connector.config import ConfigFile, Settings
-from connector.core import stops
 from connector.errors import (
     BadUsage,
     Fatal,
@@ -23,7 +22,8 @@ from connector.errors import (
     Undeliverable,
 )
 from connector.events.transcoder import COMPILED
-from connector.monitor import Monitor
+from connector.monitoring import last_stop
+from connector.monitoring.monitor import Monitor
 from connector.session import Errand, Session
 from connector.write_guard import WriteGuard
 
@@ -53,7 +53,7 @@ def serve(config: ConfigFile, errand: Errand) -> None:
         errand.vitals.enter("stopped")
     except Exception as error:
         if isinstance(error, Undeliverable):
-            errand.vitals.stop = stops.of(error, monitor.settings)
+            errand.vitals.stop = last_stop.of(error, monitor.settings)
         reason = str(error) if isinstance(error, Fatal) else f"A bug: {type(error).__name__}. The log has more"
         errand.vitals.enter("gap" if getattr(error, "exit_code", 1) == Gap.exit_code else "failed", reason)
         raise

@@ -33,11 +33,11 @@ from connector.model.names import counted
 from connector.model.reads import JobProgress
 from connector.model.server import Server, StreamOptions
 from connector.model.wal import Lsn
-from connector.overlap import Overlap
+from connector.monitoring.metrics import Vitals
 from connector.patience import Patience
 from connector.pipeline import Pipeline
 from connector.postgres.sequences import SequenceReader
-from connector.sequences import Sequences
+from connector.sequences.publisher import Sequences
 from connector.state.checkpoint import Checkpoint
 from connector.state.tables import Job
 from connector.stream.spool import Spools, check_directory
@@ -45,7 +45,7 @@ from connector.stream.transactions import Detour, Intake, Overflow
 from connector.tables.captures import Captures
 from connector.tables.catalog_watcher import Watch
 from connector.tables.discovery import Survey
-from connector.vitals import Vitals
+from connector.takeover.dedup import Overlap
 
 log = logging.getLogger(__name__)
 

@@ -14,10 +14,10 @@ from contextlib import closing, suppress
 
 from connector.config import Settings
 from connector.errors import Fatal, Transient
+from connector.monitoring.metrics import Vitals
 from connector.postgres.connect import connect
 from connector.postgres.publication import Publication
 from connector.state.status import TableProblem
-from connector.vitals import Vitals
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,6 @@ from typing import Any
 
 from connector import beginning
 from connector.config import Settings
-from connector.core import stops
 from connector.delivery import resume
 from connector.errors import Fatal, OnlyStandby, Standby, Transient, collecting
 from connector.kafka import state_store
@@ -22,6 +21,7 @@ from connector.kafka.topics import Topics
 from connector.model.names import sql_name
 from connector.model.records import WantedTopic
 from connector.model.server import FAILOVER_SINCE, Server
+from connector.monitoring import last_stop
 from connector.postgres.catalog import Catalog
 from connector.postgres.connect import NO_REPLICATION, Connection, connect, parse_dsn
 from connector.postgres.probe import Prober
@@ -29,7 +29,7 @@ from connector.postgres.publication import Publication
 from connector.postgres.replication import Replication
 from connector.postgres.sequences import SequenceReader
 from connector.postgres.server import ServerFacts
-from connector.sequences import Sequences
+from connector.sequences.publisher import Sequences
 from connector.state.checkpoint import Checkpoint
 from connector.state.status import Stop
 from connector.state.tables import TopicState
@@ -157,7 +157,7 @@ class Check:
             self._report.notes.append(f"The last run stopped, perhaps on something that is mended now: {last.reason}")
 
     def _would_recur(self, stop: Stop, topics: Topics) -> bool:
-        if stop.config != stops.config_hash(self._settings):
+        if stop.config != last_stop.config_hash(self._settings):
             return False
         if any((stop.problem, stop.fix) == (each.problem, each.fix) for each in self._report.problems):
             return False  # it is told already

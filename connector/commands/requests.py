@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from connector.config import Settings
-from connector.core.extremes import Published
 from connector.errors import BadCondition, BadUsage, Busy, Fatal, Gone, Transient
 from connector.kafka import state_store
 from connector.kafka.cluster import kafka_access
@@ -16,7 +15,8 @@ from connector.kafka.status import recent_statuses
 from connector.model.names import TableName
 from connector.model.reads import Selection
 from connector.postgres.table_reader import Rows
-from connector.sequences import published_values
+from connector.sequences.high_water import Published
+from connector.sequences.publisher import published_values
 from connector.state.commands import Command
 from connector.state.status import Status
 from connector.state.tables import TopicState

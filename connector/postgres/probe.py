@@ -4,10 +4,10 @@ from contextlib import suppress
 from typing import Any
 
 from connector.config import Settings
-from connector.core.health import Probe
-from connector.core.readiness import Primary, Standby, readiness
 from connector.errors import Fatal, Transient
 from connector.model.server import FAILOVER_SINCE
+from connector.monitoring.failover import Primary, Standby, readiness
+from connector.monitoring.health import Probe
 from connector.postgres.connect import Connection, connect, parse_dsn
 from connector.state.status import Failover, PreparedTransaction, SlotStatus
 

@@ -22,7 +22,6 @@ from connector.events.transcoder import LACKS_VALUES
 from connector.model import key_values
 from connector.model.records import Record
 from connector.model.wal import Lsn, Stamp
-from connector.overlap import Overlap
 from connector.pgoutput import BEGIN, COMMIT, DELETE, INSERT, ROW_HEAD, TAG_AT, TUPLES_AT, UPDATE, XLOG_DATA
 from connector.state.tables import Job
 from connector.stream.logical_messages import SOURCE, Messages
@@ -30,6 +29,7 @@ from connector.stream.toast import QUIET_TRIES, LargeValues, key_of
 from connector.stream.transaction_events import Markers
 from connector.tables.encoders import Route
 from connector.tables.jobs import SWEEP
+from connector.takeover.dedup import Overlap
 
 log = logging.getLogger(__name__)
 

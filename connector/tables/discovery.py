@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from connector import ports
 from connector.config import Settings
-from connector.core import rebinding, takeover
+from connector.core import rebinding
 from connector.errors import Fatal, Gap, Harmful, Unlogged, collecting, raise_all
 from connector.events.formats import format_of
 from connector.events.plan import Layout
@@ -39,6 +39,7 @@ from connector.tables.discovered import (
     hidden_tables,
     remember_skipped_heir,
 )
+from connector.takeover import debezium
 
 _TAKE_OVER = "to take over from Debezium, stop it and run `walferry recover --keep-slot --no-backfill`."
 
@@ -299,7 +300,7 @@ class Surveyor:
             prefix = self._settings.topic_prefix
             leaves = {selection.default_topic(prefix, leaf.name): leaf.name for leaf in table.partitions}
             with collecting(problems):
-                takeover.check_no_leaf_topics(table, [*leaves.values()] if self._ever_written([*leaves]) else [])
+                debezium.check_no_leaf_topics(table, [*leaves.values()] if self._ever_written([*leaves]) else [])
         return problems
 
     def _adopted(self, candidate: Candidate, partitions: int) -> TopicState:
@@ -309,7 +310,7 @@ class Surveyor:
         else:
             first = self._first_state(candidate, partitions, registering=False)
             key_id, _ = self._registry.latest(f"{first.topic}-key") or (None, None)
-            state = takeover.adopted(first, ends, self._registry.schema, key_id, self._server.present_lsn())
+            state = debezium.adopted(first, ends, self._registry.schema, key_id, self._server.present_lsn())
         starts = self._topics.logs([state.topic])[state.topic].starts  # what has expired is no purge
         return state.model_copy(update={"value_schema_id": 0, "starts": starts, "keeps_rows": None})
 

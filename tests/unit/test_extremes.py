@@ -1,8 +1,8 @@
 import pytest
 
-from connector.core.extremes import Extremes, Published
 from connector.model.names import TableName
 from connector.model.sequences import SequenceValue
+from connector.sequences.high_water import Extremes, Published
 
 NAME = TableName("public", "s")
 

@@ -1,4 +1,4 @@
-from connector.core.health import Condition, Health, Phase, Probe, Pulse
+from connector.monitoring.health import Condition, Health, Phase, Probe, Pulse
 from connector.state.status import SlotStatus
 
 

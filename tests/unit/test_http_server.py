@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from connector.http_server import CONNECTIONS_MAX
+from connector.monitoring.http_server import CONNECTIONS_MAX
 from connector.sandbox.processes import free_port
 from tests.support.waiting import DEADLINE_S, wait_for
 
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 SERVER = """
 import sys
-from connector import http_server
+from connector.monitoring import http_server
 
 def answer(path):
     return 200, "text/plain", LARGE if path == "/large" else path.encode()

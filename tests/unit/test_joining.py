@@ -21,7 +21,6 @@ from connector.model.names import TableName
 from connector.model.reads import Page
 from connector.model.tables import Attribute, ColumnType, Identity, Listed, Table, UniqueIndex
 from connector.model.wal import Snapshot
-from connector.overlap import Overlap
 from connector.state.tables import FrozenKey, TopicState
 from connector.state.topics import OwnTopics
 from connector.stream.dispatcher import Dispatcher
@@ -29,6 +28,7 @@ from connector.tables import keys
 from connector.tables.captures import Capture, Captures
 from connector.tables.encoders import Router
 from connector.tables.jobs import BACKFILL, SWEEP
+from connector.takeover.dedup import Overlap
 from tests.support import wire
 from tests.support.values import checkpoint
 

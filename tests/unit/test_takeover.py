@@ -2,9 +2,9 @@
 
 import pytest
 
-from connector.core.takeover import Standing, standing
 from connector.model.wal import Stamp
 from connector.state.tables import LastSent
+from connector.takeover.debezium import Standing, standing
 
 SECOND_US = 1_000_000
 NOW_US = 1000 * SECOND_US

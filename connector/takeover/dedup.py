@@ -1,14 +1,14 @@
-"""After a takeover: leaves out what Debezium has sent, and reports what may come twice. core/takeover.py has why."""
+"""After a takeover: leaves out what Debezium has sent, and reports what may come twice. debezium.py has why."""
 
 from collections import Counter
 
-from connector.core.takeover import Standing, standing
 from connector.delivery.journal import Journal
 from connector.delivery.position import Progress
 from connector.model.names import counted
 from connector.model.records import Record
 from connector.model.wal import Lsn, Stamp
 from connector.tables.captures import Capture, Captures
+from connector.takeover.debezium import Standing, standing
 
 
 class Overlap:

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from connector.core.health import Condition, Phase, Pulse
 from connector.model.reads import JobProgress
+from connector.monitoring.health import Condition, Phase, Pulse
 from connector.state.status import State, Stop, TableProblem
 
 

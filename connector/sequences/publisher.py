@@ -15,7 +15,6 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from connector import ports
 from connector.config.patterns import pattern
-from connector.core.extremes import Extremes, Published
 from connector.delivery.batcher import Outbox
 from connector.delivery.position import Progress
 from connector.errors import BadSetting, Fatal, raise_all
@@ -25,6 +24,7 @@ from connector.model.names import TableName, nearest
 from connector.model.records import Record
 from connector.model.sequences import ListedSequence, SequenceValue
 from connector.model.tables import Table
+from connector.sequences.high_water import Extremes, Published
 from connector.state.status import TableProblem
 from connector.tables.captures import Captures
 

@@ -8,14 +8,14 @@ import time
 from collections.abc import Callable
 
 from connector.config import Settings
-from connector.core.health import Health, Probe, slot_warnings
-from connector.endpoints import serve_endpoints
 from connector.kafka.client import Clients
 from connector.kafka.status import StatusWriter
+from connector.monitoring.health import Health, Probe, slot_warnings
+from connector.monitoring.http import serve_endpoints
+from connector.monitoring.metrics import Vitals
 from connector.postgres.probe import Prober
 from connector.state.status import INTERVAL_S
 from connector.state.topics import OwnTopics
-from connector.vitals import Vitals
 
 log = logging.getLogger(__name__)
 

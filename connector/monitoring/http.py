@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from connector.config.settings import HttpSettings
 from connector.errors import BadSetting
-from connector.http_server import Answer, serve
+from connector.monitoring.http_server import Answer, serve
 from connector.state.status import State, Status, TableProblemKind
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,1 @@
+"""The status, the metrics and the health checks."""

@@ -1,0 +1,1 @@
+"""Publishes the values of PostgreSQL's sequences, which the stream does not carry."""
