@@ -56,7 +56,7 @@ class Peeking(Replication):
 
 
 if __name__ == "__main__":
-    from connector import links
+    from connector.runtime import connections
 
-    vars(links)["Replication"] = Peeking
+    vars(connections)["Replication"] = Peeking
     main()

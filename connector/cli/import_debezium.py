@@ -21,8 +21,8 @@ def import_debezium(
     It names each property that it cannot honour, and exits 1 if one would change what consumers see.
     """
     with leaving_at_once():
-        from connector.commands.importing.config import imported
-        from connector.commands.importing.file import read_properties
+        from connector.commands.import_debezium.config import imported
+        from connector.commands.import_debezium.file import read_properties
 
         config, unhonoured = imported(read_properties(file), kafka, registry)
         print(config)

@@ -20,6 +20,6 @@ def recover(
     Stop the connector first. It is safe to interrupt this, and to run it again.
     """
     with command(config) as file:
-        from connector.commands.recovery import Recovery
+        from connector.commands.recover.command import Recovery
 
         Recovery(file.settings(), not no_backfill, keep_slot, lambda line: print(printable(line), flush=True)).run()

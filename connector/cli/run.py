@@ -20,8 +20,8 @@ def run(
     with command(config, as_service=True) as file:
         end = _parse_until(until)
 
-        from connector.service import serve
-        from connector.session import Errand
+        from connector.commands.run import serve
+        from connector.runtime.session import Errand
 
         serve(file, Errand(threading.Event(), progress_display(), end))
 

@@ -8,7 +8,6 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from connector import beginning
 from connector.config import Settings
 from connector.delivery import resume
 from connector.errors import Fatal, OnlyStandby, Standby, Transient, collecting
@@ -29,6 +28,7 @@ from connector.postgres.publication import Publication
 from connector.postgres.replication import Replication
 from connector.postgres.sequences import SequenceReader
 from connector.postgres.server import ServerFacts
+from connector.runtime.slot import check_free
 from connector.sequences.publisher import Sequences
 from connector.state.checkpoint import Checkpoint
 from connector.state.status import Stop
@@ -216,7 +216,7 @@ class Check:
                 "`walferry recover --keep-slot --no-backfill` before `walferry run`."
             )
         elif slot and self._topics:
-            beginning.check_free(settings.slot, slot, server)
+            check_free(settings.slot, slot, server)
             self._report.notes.append(f"The slot {settings.slot} is there already. Its backlog would be passed over.")
         if slot:
             resume.check_two_phase(settings, server, slot)

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 
-from connector import beginning
 from connector.config import Settings
 from connector.delivery import resume
 from connector.errors import Fatal
-from connector.links import Links
 from connector.model.server import Server
+from connector.runtime.connections import Links
+from connector.runtime.slot import check_free
 
 
 def teardown(settings: Settings, *, with_topics: bool, agree: Callable[[list[str]], None]) -> None:
@@ -19,7 +19,7 @@ def teardown(settings: Settings, *, with_topics: bool, agree: Callable[[list[str
         links.lock_or_refuse()
         server, slot = links.stream.identify(), links.facts.slot(settings.slot)
         if slot:
-            beginning.check_free(settings.slot, replace(slot, lost=False), server)
+            check_free(settings.slot, replace(slot, lost=False), server)
         has_publication = links.publication.read() and links.publication.is_ours
         links.publication.check_not_anothers()  # whose slot this may be too
         tables_topics, own_topics = _topics(links, server) if with_topics else ([], [])

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from connector import ports
+from connector.commands.recover import remap
 from connector.config import Settings
-from connector.core import rebinding
 from connector.errors import Fatal, Gap, Harmful, Unlogged, collecting, raise_all
 from connector.events.formats import format_of
 from connector.events.plan import Layout
@@ -306,7 +306,7 @@ class Surveyor:
     def _adopted(self, candidate: Candidate, partitions: int) -> TopicState:
         ends = self._reader.ends(candidate.choice.topic)
         if self._settings.format == "native":
-            state = rebinding.adopted(self._first_state(candidate, partitions), ends)
+            state = remap.adopted(self._first_state(candidate, partitions), ends)
         else:
             first = self._first_state(candidate, partitions, registering=False)
             key_id, _ = self._registry.latest(f"{first.topic}-key") or (None, None)

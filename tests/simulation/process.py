@@ -2,8 +2,8 @@
 
 from connector.errors import Transient
 from connector.kafka.client import Clients
-from connector.links import Links
-from connector.session import Errand, Session
+from connector.runtime.connections import Links
+from connector.runtime.session import Errand, Session
 from connector.state.topics import OwnTopics
 from tests.simulation import kafka, postgres
 

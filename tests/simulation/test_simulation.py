@@ -7,7 +7,7 @@ import pytest
 from connector.backfill.window import Touches
 from connector.delivery.position import ALREADY_DELIVERED, Progress
 from connector.kafka.writer import Writer
-from connector.pipeline import Pipeline
+from connector.runtime.pipeline import Pipeline
 from connector.stream.spool import Spool
 from tests.simulation.run import simulate
 

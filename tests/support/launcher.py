@@ -95,10 +95,10 @@ def _do_first_time_work():
 def _serve(address):
     import connector.cli
     import connector.commands.check
-    import connector.commands.recovery
+    import connector.commands.recover.command
     import connector.commands.requests
+    import connector.commands.run
     import connector.commands.verify.command
-    import connector.service
     from connector.__main__ import main
 
     assert connector

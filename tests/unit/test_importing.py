@@ -1,9 +1,9 @@
 import json
 
 import pytest
+from connector.commands.import_debezium.config import imported
+from connector.commands.import_debezium.file import read_properties
 
-from connector.commands.importing.config import imported
-from connector.commands.importing.file import read_properties
 from connector.config import ConfigFile
 from connector.config.patterns import pattern
 from connector.errors import BadUsage, Fatal

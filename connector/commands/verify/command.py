@@ -9,15 +9,15 @@ from dataclasses import replace
 from connector.commands.verify import report
 from connector.commands.verify.comparison import Comparison
 from connector.commands.verify.report import Verdict
-from connector.commands.verify.vigil import Unprovable, Vigil
+from connector.commands.verify.wait import Unprovable, Vigil
 from connector.config import Settings
 from connector.delivery import resume
 from connector.errors import Fatal
 from connector.kafka.commands import send_command
-from connector.links import Links
 from connector.model.names import counted
 from connector.model.reads import JobProgress
 from connector.model.wal import Lsn
+from connector.runtime.connections import Links
 from connector.state.commands import Command
 from connector.state.tables import TopicState
 from connector.stream.spool import check_directory

@@ -18,20 +18,20 @@ from contextlib import ExitStack, closing
 from itertools import compress, groupby
 from operator import itemgetter
 
-from connector.commands.verify.piles import PAIR_OVERHEAD_BYTES, Piles
-from connector.commands.verify.tally import Differences, KeyedTally, KeylessTally
-from connector.commands.verify.vigil import Unprovable, Vigil
+from connector.commands.verify.buckets import PAIR_OVERHEAD_BYTES, Piles
+from connector.commands.verify.diff import Differences, KeyedTally, KeylessTally
+from connector.commands.verify.wait import Unprovable, Vigil
 from connector.errors import BadKey, Busy, Gone
 from connector.events.encodings.avro._fingerprints import Gist
 from connector.events.encodings.avro.summary import Gists
 from connector.events.formats import format_of
 from connector.events.plan import Plan
 from connector.events.transcoder import Transcoder
-from connector.links import Links
 from connector.model.reads import JobProgress, Selection
 from connector.model.records import Batch, Record
 from connector.model.wal import Stamp
 from connector.postgres.table_reader import Reading
+from connector.runtime.connections import Links
 from connector.tables import keys, losses
 from connector.tables.discovered import Candidate
 

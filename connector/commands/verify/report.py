@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from connector.commands.verify.tally import Example, Faults
+from connector.commands.verify.diff import Example, Faults
 from connector.events.encodings.avro.decode import KeyReader
 from connector.events.encodings.avro.wire import schema_id_of
 from connector.events.partitioner import partition_of

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from connector.commands.verify.piles import PAIR_OVERHEAD_BYTES, Piles
+from connector.commands.verify.buckets import PAIR_OVERHEAD_BYTES, Piles
 from connector.events.encodings.avro import summary
 from connector.events.encodings.avro._fingerprints import Gist
 from connector.tables.jobs import KEYS_MAX

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 
-from connector.links import Links
+from connector.runtime.connections import Links
 from connector.tables import jobs
 from connector.tables.discovered import Candidate
 from connector.tables.selection import Choice

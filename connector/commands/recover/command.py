@@ -14,17 +14,17 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from connector import beginning
-from connector.books import Books
+from connector.commands.recover import remap
 from connector.config import Settings
-from connector.core import rebinding
 from connector.delivery import resume
 from connector.errors import Fatal
-from connector.links import Links
 from connector.model.names import counted
 from connector.model.server import Slot
 from connector.model.wal import Lsn
-from connector.patience import Patience
+from connector.runtime.books import Books
+from connector.runtime.connections import Links
+from connector.runtime.slot import check_free, on_new_slot
+from connector.runtime.waiting import Patience
 from connector.state.checkpoint import Checkpoint
 from connector.state.journal import JournalEntry
 from connector.state.tables import Job, TopicState
@@ -95,7 +95,7 @@ class Recovery:
         checkpoint = self._begin(continued, slot, epoch)
         carried = stored.model_dump(include=_CARRIED_OVER) if stored else {}
         carried |= {
-            "serial": max(carried.get("serial", 0), rebinding.highest_serial(rebound)),
+            "serial": max(carried.get("serial", 0), remap.highest_serial(rebound)),
             "state_count": len(states),
         }
         books = Books(links, resume.with_mask(checkpoint.model_copy(update=carried), self.settings), states)
@@ -144,7 +144,7 @@ class Recovery:
             problem = f"The slot {name} decodes two-phase commits, and may be past the rows of an undecided one."
             raise Fatal(problem, without)
         if slot:
-            beginning.check_free(name, replace(slot, lost=False), self._server)
+            check_free(name, replace(slot, lost=False), self._server)
         else:
             self._links.facts.check_room_for_slot()
         if slot and self.keep_slot:
@@ -152,7 +152,7 @@ class Recovery:
 
     def _rebound(self, states: list[TopicState], *, same_cluster: bool) -> dict[str, TopicState]:
         catalog = self._links.catalog
-        oids = rebinding.oids_by_name(states, catalog.listing())
+        oids = remap.oids_by_name(states, catalog.listing())
         if not (same_cluster or oids) and any(state.captured for state in states):
             raise Fatal(
                 f"The database {self._server.database} has none of the tables that this connector captured.",
@@ -160,7 +160,7 @@ class Recovery:
             )
         tables, lsn = catalog.tables(set(oids.values()), with_partitions=False), self._server.flush_lsn
         return {
-            state.topic: rebinding.rebound(state, tables.get(oids.get(state.topic, 0)), lsn, same_cluster=same_cluster)
+            state.topic: remap.rebound(state, tables.get(oids.get(state.topic, 0)), lsn, same_cluster=same_cluster)
             for state in states
         }
 
@@ -206,7 +206,7 @@ class Recovery:
             return resume.first_checkpoint(self.settings, self._server, slot.confirmed_lsn, epoch)
         if slot:
             self._links.stream.drop_slot(self.settings.slot)
-        return beginning.on_new_slot(self._links, self._server, epoch, Patience(threading.Event()))
+        return on_new_slot(self._links, self._server, epoch, Patience(threading.Event()))
 
     def _vouch(self, survey: Survey, unpublished: set[int]) -> None:
         """Keeps the watch from taking the new server for so many swapped tables."""
@@ -217,7 +217,7 @@ class Recovery:
             # A table that is not whole in Kafka, or is new to the slot that is kept, is backfilled in any case.
             if _is_in_kafka(each, survey) and table.oid not in unpublished:
                 now = each.seen(each.member, state, survey.lsn)
-                each.state = state.model_copy(update={"seen": rebinding.vouched_for(state.seen, now)})
+                each.state = state.model_copy(update={"seen": remap.vouched_for(state.seen, now)})
 
 
 def _is_in_kafka(candidate: Candidate, survey: Survey) -> bool:

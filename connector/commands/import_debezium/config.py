@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import get_args
 
-from connector.commands.importing.properties import Properties, Unhonoured
-from connector.commands.importing.tables import table_lines
+from connector.commands.import_debezium.properties import Properties, Unhonoured
+from connector.commands.import_debezium.tables import table_lines
 from connector.config.settings import DebeziumSettings
 from connector.config.writing import scalar
 from connector.errors import BadUsage

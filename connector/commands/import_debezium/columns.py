@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from connector.commands.importing.properties import Properties
+from connector.commands.import_debezium.properties import Properties
 from connector.model.names import TableName
 
 # A name in a regular expression that stands only for itself. The dot after it is seldom escaped.

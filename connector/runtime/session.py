@@ -21,22 +21,23 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from typing import Literal
 
-from connector import assembly, beginning
 from connector.backfill.task import Site
-from connector.books import Books
 from connector.config import Settings
 from connector.delivery import resume
 from connector.errors import Fatal, Reconnect, SchemasLost, Stopped, StreamingFailed
 from connector.events import metadata
-from connector.links import Links
 from connector.model.names import counted
 from connector.model.reads import JobProgress
 from connector.model.server import Server, StreamOptions
 from connector.model.wal import Lsn
 from connector.monitoring.metrics import Vitals
-from connector.patience import Patience
-from connector.pipeline import Pipeline
 from connector.postgres.sequences import SequenceReader
+from connector.runtime import wiring
+from connector.runtime.books import Books
+from connector.runtime.connections import Links
+from connector.runtime.pipeline import Pipeline
+from connector.runtime.slot import from_the_present, on_new_slot
+from connector.runtime.waiting import Patience
 from connector.sequences.publisher import Sequences
 from connector.state.checkpoint import Checkpoint
 from connector.state.tables import Job
@@ -128,7 +129,7 @@ class Session:
             checkpoint = resume.with_config(first, settings, self._errand.config_read_ms)
 
         books = Books(links, checkpoint, states)
-        site = assembly.site(links, books, server.database, self._vitals)
+        site = wiring.site(links, books, server.database, self._vitals)
         watch = books.watch(surveyor, site.router.forget_routes)
         books.outbox.add([(links.own.tables, None, state.topic.encode(), 0) for state in left_over])
         if not self._errand.started:
@@ -140,7 +141,7 @@ class Session:
         if stored and (switch_lsn := resume.switch_lsn(stored, server)):
             self._after_failover(books, stored, switch_lsn)
         if self._sequences:
-            encoder = assembly.encoder(links, links.own.sequences, metadata.SEQUENCE)
+            encoder = wiring.encoder(links, links.own.sequences, metadata.SEQUENCE)
             self._sequences.start(books.captures, books.outbox, books.progress, encoder)
         books.commit()
         self._errand.started, self._errand.schemas_were_lost = True, False
@@ -166,8 +167,8 @@ class Session:
     def _first_checkpoint(self, server: Server) -> Checkpoint:
         patience = Patience(self._errand.stop, lambda what: self._vitals.enter("waiting", f"for {what}"))
         if slot := self._links.facts.slot(self._settings.slot):
-            return beginning.from_the_present(self._links, server, slot, int(self._links.clock.time()), patience)
-        return beginning.on_new_slot(self._links, server, int(self._links.clock.time()), patience)
+            return from_the_present(self._links, server, slot, int(self._links.clock.time()), patience)
+        return on_new_slot(self._links, server, int(self._links.clock.time()), patience)
 
     def _open_sequences(self, survey: Survey, checkpoint: Checkpoint | None) -> Sequences | None:
         settings, links = self._settings, self._links
@@ -194,11 +195,11 @@ class Session:
     def _stream(self, checkpoint: Checkpoint, site: Site, watch: Watch, server: Server, until_lsn: int | None) -> None:
         links, era = self._links, (checkpoint.epoch, checkpoint.timeline)
         intake = self._start_stream(checkpoint, server, self._errand.detours.get(era))
-        backfills = assembly.start_backfills(links, site, self._show_jobs)
+        backfills = wiring.start_backfills(links, site, self._show_jobs)
         to_do = f", with backfills or sweeps to do ({backfills.pending})" if backfills.pending else ""
         log.info("Streaming %s of %s to Kafka%s", counted(len(site.captures.active), "table"), server.database, to_do)
         overlap = Overlap(site.captures, site.journal, site.progress)
-        dispatcher = assembly.dispatcher(links, site, backfills, overlap, server.database, until_lsn)
+        dispatcher = wiring.dispatcher(links, site, backfills, overlap, server.database, until_lsn)
         chores = [watch.tick, overlap.tick, backfills.advance, *([self._sequences.tick] if self._sequences else [])]
         sequences = self._sequences
         pipeline = Pipeline(
@@ -206,7 +207,7 @@ class Session:
             may_end=lambda: backfills.is_done and watch.is_settled and not (sequences and sequences.waits_for_a_lock),
             has_work=lambda: backfills.has_piece_ready,
             stopping=self._errand.stop.is_set,
-            check_topics=assembly.topic_watch(links, site).check,
+            check_topics=wiring.topic_watch(links, site).check,
         )  # fmt: skip
         try:
             with self._vitals.running(pipeline.pulse):

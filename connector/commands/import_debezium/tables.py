@@ -10,9 +10,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from connector.commands.importing import columns
-from connector.commands.importing.columns import TABLE, WORD, plain_name
-from connector.commands.importing.properties import Properties
+from connector.commands.import_debezium import columns
+from connector.commands.import_debezium.columns import TABLE, WORD, plain_name
+from connector.commands.import_debezium.properties import Properties
 from connector.config.limits import COMPARISONS_MAX
 from connector.config.patterns import PatternBudget, pattern
 from connector.config.regex import BadRegex

@@ -24,8 +24,8 @@ from connector.errors import (
 from connector.events.transcoder import COMPILED
 from connector.monitoring import last_stop
 from connector.monitoring.monitor import Monitor
-from connector.session import Errand, Session
-from connector.write_guard import WriteGuard
+from connector.runtime.session import Errand, Session
+from connector.runtime.write_guard import WriteGuard
 
 log = logging.getLogger(__name__)
 

@@ -6,12 +6,12 @@ from contextlib import closing
 from connector.backfill.scheduler import Backfills
 from connector.backfill.task import Site
 from connector.backfill.workers import Feed
-from connector.books import Books
 from connector.events import metadata
 from connector.events.formats import format_of
-from connector.links import Links
 from connector.model.reads import JobProgress
 from connector.monitoring.metrics import Vitals
+from connector.runtime.books import Books
+from connector.runtime.connections import Links
 from connector.state.topics import own_topics
 from connector.stream.dispatcher import Dispatcher
 from connector.stream.logical_messages import Messages

@@ -4,9 +4,9 @@ import logging
 
 from connector.delivery import resume
 from connector.errors import Fatal
-from connector.links import Links
 from connector.model.server import Server, Slot
-from connector.patience import Patience
+from connector.runtime.connections import Links
+from connector.runtime.waiting import Patience
 from connector.state.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)

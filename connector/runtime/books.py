@@ -5,7 +5,7 @@ from collections.abc import Callable
 from connector.delivery.batcher import Outbox
 from connector.delivery.journal import Journal
 from connector.delivery.position import Progress
-from connector.links import Links
+from connector.runtime.connections import Links
 from connector.state.checkpoint import Checkpoint
 from connector.state.tables import TopicState
 from connector.tables.captures import Captures

@@ -1,0 +1,1 @@
+"""`walferry recover`: begins a new epoch where the stream cannot go on."""
