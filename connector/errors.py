@@ -99,7 +99,7 @@ class Gap(Fatal):
         )
 
 
-class Standby(Fatal):
+class ServerIsStandby(Fatal):
     def __init__(self) -> None:
         super().__init__(
             "The server is a standby. It does not show which transactions run on its primary, so a backfill could "
@@ -139,7 +139,7 @@ class Incompatible(Exception):
     """The schema registry refuses a schema as the next version of its subject."""
 
 
-class Harmful(Fatal):
+class UnsafeToPublish(Fatal):
     """While this table is published, the application's updates and deletes fail."""
 
 
@@ -166,11 +166,11 @@ class BadCondition(Fatal):
     """PostgreSQL cannot evaluate a backfill's `--where`."""
 
 
-class Busy(Exception):
+class TableBusy(Exception):
     """A table cannot be read just now, because of someone's lock. Try again soon."""
 
 
-class Gone(Exception):
+class TableDropped(Exception):
     """The table has been dropped."""
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from connector.errors import MalformedMessage
 from connector.model.names import TableName
-from connector.model.tables import Identity
+from connector.model.tables import ReplicaIdentity
 
 POSTGRES_EPOCH_US = 946_684_800_000_000
 
@@ -42,11 +42,11 @@ _COPY_ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
 _COPY_ESCAPES = {b"b": b"\b", b"f": b"\f", b"n": b"\n", b"r": b"\r", b"t": b"\t", b"v": b"\v", b"\\": b"\\"}
 
 
-class Unsent(Enum):
-    UNCHANGED = "a large value that the update left alone"
+class Toast(Enum):
+    UNCHANGED = "a TOAST value that the update left alone"
 
 
-Row = Sequence[bytes | Unsent | None]
+Row = Sequence[bytes | Toast | None]
 
 
 class Keepalive(NamedTuple):
@@ -64,7 +64,7 @@ class RelationColumn(NamedTuple):
 class Relation(NamedTuple):
     oid: int
     name: TableName
-    identity: Identity
+    identity: ReplicaIdentity
     columns: tuple[RelationColumn, ...]
 
 
@@ -81,7 +81,7 @@ class Truncate(NamedTuple):
     oids: tuple[int, ...]
 
 
-class Ending(NamedTuple):
+class TransactionEnd(NamedTuple):
     """A commit, a prepare or a rollback. PostgreSQL does not say where a rollback begins, so its `lsn` is within it."""
 
     xid: int
@@ -131,19 +131,19 @@ def stream_abort(message: bytes) -> tuple[int, int]:
     return xid, subxid
 
 
-def ending(message: bytes) -> Ending:
+def ending(message: bytes) -> TransactionEnd:
     """Reads Stream Commit, and each message of two-phase commit."""
     kind = tag(message)
     if kind == STREAM_COMMIT:
         xid, lsn, end_lsn, time_us = _whole(_STREAM_COMMIT, message, "Stream Commit")
-        return Ending(xid, lsn, end_lsn, _time_us(time_us, message), None)
+        return TransactionEnd(xid, lsn, end_lsn, _time_us(time_us, message), None)
     reader = _Reader(message, "a message of two-phase commit")
     if kind != BEGIN_PREPARE:
         reader.integer("B")
     lsn, end_lsn, time_us = reader.integer("Q"), reader.integer("Q"), reader.integer("q")
     if kind == ROLLBACK_PREPARED:  # the first LSN and time were those of the PREPARE
         lsn, time_us = end_lsn - 1, reader.integer("q")
-    found = Ending(reader.integer("I"), lsn, end_lsn, _time_us(time_us, message), reader.string())
+    found = TransactionEnd(reader.integer("I"), lsn, end_lsn, _time_us(time_us, message), reader.string())
     reader.end()
     return found
 
@@ -188,14 +188,14 @@ def relation(message: bytes) -> Relation:
     oid = reader.integer("I")
     name = TableName(reader.string() or "pg_catalog", reader.string())
     identity = chr(reader.integer("B"))
-    if identity not in tuple(Identity):
+    if identity not in tuple(ReplicaIdentity):
         raise MalformedMessage(f"Relation has the replica identity {identity!r}")
     columns = tuple(
         RelationColumn(bool(reader.integer("B") & 1), reader.string(), reader.integer("I"), reader.integer("i"))
         for _ in range(reader.integer("H"))
     )
     reader.end()
-    return Relation(oid, name, Identity(identity), columns)
+    return Relation(oid, name, ReplicaIdentity(identity), columns)
 
 
 def type_(message: bytes) -> Type:
@@ -231,12 +231,12 @@ def rows(message: bytes, width: int) -> tuple[Row | None, bool, Row | None]:
             raise MalformedMessage(f"a row has {count} values for {width} columns")
         return [value() for _ in range(width)]
 
-    def value() -> bytes | Unsent | None:
+    def value() -> bytes | Toast | None:
         match take(1):
             case b"n":
                 return None
             case b"u":
-                return Unsent.UNCHANGED
+                return Toast.UNCHANGED
             case b"t":
                 return take(int.from_bytes(take(4)))
         raise MalformedMessage("a value has an unknown tag")
@@ -257,7 +257,7 @@ def rows(message: bytes, width: int) -> tuple[Row | None, bool, Row | None]:
     if reader.tell() != len(message):
         raise MalformedMessage("a row has bytes left over")
     if old is not None and new is not None:
-        new = [was if now is Unsent.UNCHANGED and was is not None else now for was, now in zip(old, new, strict=True)]
+        new = [was if now is Toast.UNCHANGED and was is not None else now for was, now in zip(old, new, strict=True)]
     return old, whole, new
 
 

@@ -10,7 +10,7 @@ cdef struct Text:
     const unsigned char* at
     const unsigned char* end
 
-cdef struct Moment:
+cdef struct EventPosition:
     int64_t lsn
     int64_t ordinal
     int64_t now_ms

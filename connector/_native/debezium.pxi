@@ -14,19 +14,19 @@ cdef class DebeziumEnvelope:
         self.source_head, self.database, self.table = strings(*envelope.source), strings(plan.database), strings(*plan.table)
         self.tombstones, self.headers, self.header_bytes = envelope.tombstones, envelope.headers, header_bytes(envelope.headers)
 
-    cdef int write_rest(self, Buffer* out, unsigned char op, tuple stamp, Moment moment) except -1:
-        xid, committed_us, _, _, previous_lsn, origin, orders = stamp
+    cdef int write_rest(self, Buffer* out, unsigned char op, tuple transaction, EventPosition position) except -1:
+        xid, committed_us, _, _, previous_lsn, origin, orders = transaction
         cdef int64_t ts_us = committed_us
         put_raw(out, text_of(self.source_head))
         put_long(out, ts_us // 1000)
         put_raw(out, text_of(b"\0\x16incremental" if op == b"r" else b"\0\x0afalse"))
         put_raw(out, text_of(self.database))
-        put_sequence(out, previous_lsn, moment.lsn)
+        put_sequence(out, previous_lsn, position.lsn)
         put_present_long(out, ts_us)
         put_present_long(out, ts_us * 1000)
         put_raw(out, text_of(self.table))
         put_optional_long(out, xid)
-        put_present_long(out, moment.lsn) if moment.lsn else put_long(out, 0)
+        put_present_long(out, position.lsn) if position.lsn else put_long(out, 0)
         put_long(out, 0)  # xmin
         put_long(out, origin is not None)
         if origin is not None:
@@ -34,13 +34,13 @@ cdef class DebeziumEnvelope:
         put_optional_long(out, None if origin is None else origin[1])
         put_long(out, orders is not None)
         if orders is not None:
-            put_string(out, f"{xid}:{moment.lsn}")
-            put_long(out, orders[0] + moment.earlier_events + 1)
-            put_long(out, orders[1] + moment.earlier_events + 1)
+            put_string(out, f"{xid}:{position.lsn}")
+            put_long(out, orders[0] + position.earlier_events + 1)
+            put_long(out, orders[1] + position.earlier_events + 1)
         put_bytes(out, Text(&op, &op + 1))
-        put_present_long(out, moment.now_ms)
-        put_present_long(out, moment.now_ms * 1000)
-        return put_present_long(out, moment.now_ms * 1_000_000)
+        put_present_long(out, position.now_ms)
+        put_present_long(out, position.now_ms * 1000)
+        return put_present_long(out, position.now_ms * 1_000_000)
 
 
 cdef inline int put_present_long(Buffer* out, int64_t number) except -1:

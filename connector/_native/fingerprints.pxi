@@ -29,10 +29,10 @@ cdef class Fingerprinter:
     cdef int op
     cdef object xid
 
-    def __cinit__(self, outline, uint32_t seed):
-        self.seed, self.width = seed, len(outline.fields)
-        self.root = Node(outline.root, 2 * self.width)
-        self.slots = {name.encode(): at for at, name in enumerate(outline.fields)}
+    def __cinit__(self, decode_plan, uint32_t seed):
+        self.seed, self.width = seed, len(decode_plan.fields)
+        self.root = Node(decode_plan.root, 2 * self.width)
+        self.slots = {name.encode(): at for at, name in enumerate(decode_plan.fields)}
         self.hashes = <uint32_t*>PyMem_Calloc(2 * self.width + 1, sizeof(uint32_t))
         if not self.hashes:
             raise MemoryError

@@ -24,7 +24,7 @@ include "debezium.pxi"
 include "fingerprints.pxi"
 include "libpq.pxi"
 
-LACKS_VALUES = -1
+NEEDS_TOAST = -1
 
 cdef enum:
     TAG_AT = 25
@@ -113,13 +113,13 @@ cdef class Transcoder:
         PyMem_Free(self.unescaped.data)
 
     def change(
-        self, bytes message not None, stamp, int64_t lsn, int64_t ordinal, int64_t now_ms, list out not None,
+        self, bytes message not None, transaction, int64_t lsn, int64_t ordinal, int64_t now_ms, list out not None,
         dict fetched=None,
     ):
-        return self.one_change(message, stamp, lsn, ordinal, now_ms, out, fetched)
+        return self.one_change(message, transaction, lsn, ordinal, now_ms, out, fetched)
 
-    def plain_changes(
-        self, list messages not None, Py_ssize_t start, stamp, int64_t ordinal, int64_t now_ms, list out not None,
+    def encode_run(
+        self, list messages not None, Py_ssize_t start, transaction, int64_t ordinal, int64_t now_ms, list out not None,
         Py_ssize_t records_max, Py_ssize_t bytes_max,
     ):
         cdef Py_ssize_t count, size, total = 0, at = max(start, 0)
@@ -138,7 +138,7 @@ cdef class Transcoder:
             if first:
                 ordinal = last_ordinal + 1 if lsn == last_lsn else 0
             try:
-                size = self.one_change(message, stamp, lsn, ordinal, now_ms, out, None)
+                size = self.one_change(message, transaction, lsn, ordinal, now_ms, out, None)
             except (BadKey, MalformedMessage):
                 break
             if not 0 <= size <= bytes_max:
@@ -148,10 +148,10 @@ cdef class Transcoder:
         return at, total, last_lsn, last_ordinal
 
     cdef Py_ssize_t one_change(
-        self, bytes message, stamp, int64_t lsn, int64_t ordinal, int64_t now_ms, list out, dict fetched
+        self, bytes message, transaction, int64_t lsn, int64_t ordinal, int64_t now_ms, list out, dict fetched
     ) except -2:
         cdef Field field
-        cdef Moment moment = Moment(lsn, ordinal, now_ms, 0)
+        cdef EventPosition position = EventPosition(lsn, ordinal, now_ms, 0)
         cdef Text rest = text_of(message)
         cdef Cell* old = NULL
         cdef Cell* new = NULL
@@ -181,18 +181,18 @@ cdef class Transcoder:
         if new and fetched is None:
             for field in self.value_fields:
                 if new[field.at].presence == UNCHANGED:
-                    return LACKS_VALUES
+                    return NEEDS_TOAST
 
         cdef bytes gone = None, present = None
         cdef list gone_remarks = None
         cdef bint moved = old != NULL and new != NULL and old_key != new_key
         if not new or moved:
-            gone = self.event(b"d", old, whole, NULL, stamp, moment, None)
-            gone_remarks, moment.earlier_events = self.remarks, 1
+            gone = self.event(b"d", old, whole, NULL, transaction, position, None)
+            gone_remarks, position.earlier_events = self.remarks, 1
         if moved or tag == b"I":
-            present = self.event(b"c", NULL, True, new, stamp, moment, fetched)
+            present = self.event(b"c", NULL, True, new, transaction, position, fetched)
         elif new:
-            present = self.event(b"u", old if whole else NULL, True, new, stamp, moment, fetched)
+            present = self.event(b"u", old if whole else NULL, True, new, transaction, position, fetched)
 
         cdef Py_ssize_t size = 0
         if gone is not None:
@@ -204,12 +204,12 @@ cdef class Transcoder:
             size += self.append(new_key, present, self.remarks, (OLD_KEY, old_key) if moved else None, out)
         return size
 
-    def truncate(self, stamp, int64_t lsn, int64_t ordinal, int64_t now_ms, list out not None):
-        cdef bytes value = self.event(b"t", NULL, True, NULL, stamp, Moment(lsn, ordinal, now_ms, 0), None)
+    def truncate(self, transaction, int64_t lsn, int64_t ordinal, int64_t now_ms, list out not None):
+        cdef bytes value = self.event(b"t", NULL, True, NULL, transaction, EventPosition(lsn, ordinal, now_ms, 0), None)
         return self.append(None, value, None, None, out)
 
-    def rows(self, list lines not None, stamp, int64_t ordinal, int64_t now_ms, list out not None, skipped):
-        cdef Moment moment = Moment(0, ordinal, now_ms, 0)
+    def rows(self, list lines not None, transaction, int64_t ordinal, int64_t now_ms, list out not None, skipped):
+        cdef EventPosition position = EventPosition(0, ordinal, now_ms, 0)
         cdef Py_ssize_t size = 0
         cdef bytes line, key, value
         cdef list records = []
@@ -219,7 +219,7 @@ cdef class Transcoder:
             self.read_copy_row(text_of(line))
             key = self.key(self.new)
             if key is None or key not in skipped:
-                value = self.event(b"r", NULL, True, self.new, stamp, moment, None)
+                value = self.event(b"r", NULL, True, self.new, transaction, position, None)
                 size += self.append(key, value, self.remarks, None, records)
         empty(&self.unescaped)
         out.extend(records)
@@ -311,32 +311,32 @@ cdef class Transcoder:
                 raise BadKey(field.column, "Avro cannot hold its value exactly")
         return finish(&self.buffer)
 
-    cdef bytes event(self, unsigned char op, Cell* before, bint whole, Cell* after, stamp, Moment moment, dict fetched):
+    cdef bytes event(self, unsigned char op, Cell* before, bint whole, Cell* after, transaction, EventPosition position, dict fetched):
         cdef Buffer* out = &self.buffer
         out.size, self.remarks = 0, None
         put_raw(out, text_of(self.value_frame))
         self.image("before", before, None, whole, self.doubts_old_nulls)
         self.image("after", after, fetched, True, False)
-        if not isinstance(stamp, tuple):
-            raise TypeError("a stamp must be a Stamp")
+        if not isinstance(transaction, tuple):
+            raise TypeError("the transaction must be a TransactionInfo")
         if self.debezium is None:
-            self.write_native_rest(op, <tuple>stamp, moment)
+            self.write_native_rest(op, <tuple>transaction, position)
         else:
-            self.debezium.write_rest(out, op, <tuple>stamp, moment)
+            self.debezium.write_rest(out, op, <tuple>transaction, position)
         return finish(out)
 
-    cdef int write_native_rest(self, unsigned char op, tuple stamp, Moment moment) except -1:
+    cdef int write_native_rest(self, unsigned char op, tuple transaction, EventPosition position) except -1:
         cdef Buffer* out = &self.buffer
-        xid, ts_us, epoch, commit_lsn, _, _, _ = stamp
+        xid, ts_us, epoch, commit_lsn, _, _, _ = transaction
         put_raw(out, text_of(self.source_names))
         put_optional_long(out, xid)
         put_long(out, ts_us)
         put_long(out, epoch)
         put_long(out, commit_lsn)
-        put_long(out, moment.lsn)
-        put_long(out, moment.ordinal)
+        put_long(out, position.lsn)
+        put_long(out, position.ordinal)
         put_bytes(out, Text(&op, &op + 1))
-        put_long(out, moment.now_ms)
+        put_long(out, position.now_ms)
         if self.remarks is not None:
             put_long(out, len(self.remarks))
             for remark in self.remarks:

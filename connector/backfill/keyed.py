@@ -14,15 +14,15 @@ from functools import partial
 from connector import ports
 from connector.backfill.task import PAGE_BYTES_MAX, PAGE_ROWS_FIRST, Run, next_page_rows
 from connector.backfill.workers import Piece, Steps
-from connector.model.reads import Cursor, Page, Selection
+from connector.model.reads import Cursor, Page, RowQuery
 from connector.model.records import Record
-from connector.model.tables import Shape, Table
+from connector.model.tables import RowType, Table
 from connector.model.wal import Snapshot
 from connector.tables.encoders import Route
 
 
 class KeyedRun(Run):
-    _streamed_shape: Shape | None = None
+    _streamed_row_type: RowType | None = None
 
     def steps(self) -> Steps:
         yield from self.gate.wait()
@@ -39,7 +39,7 @@ class KeyedRun(Run):
                 return
 
     def admit(self, route: Route, xid: int, records: list[Record]) -> bool:
-        self._streamed_shape = route.shape
+        self._streamed_row_type = route.row_type
         if not self.cancelled and not self.site.touches.note(self.topic, xid, (record[2] or b"" for record in records)):
             self.cancel()
         return True
@@ -52,9 +52,9 @@ class KeyedRun(Run):
         join = partial(self._join, reading.table, selection, snapshot, page, read_at)
         return Piece(self, join, snapshot, sum(map(len, page.lines)), horizon=snapshot), page
 
-    def _join(self, table: Table, selection: Selection, snapshot: Snapshot, page: Page, read_at: float) -> None:
+    def _join(self, table: Table, selection: RowQuery, snapshot: Snapshot, page: Page, read_at: float) -> None:
         stale = self.site.touches.unseen_by(snapshot, self.topic)
-        if stale and self._streamed_shape not in (None, table.shape):
+        if stale and self._streamed_row_type not in (None, table.row_type):
             self.cancel()  # the stream may have a later schema already
             return
         sent = self._send_rows(table, selection, page.lines, read_at, stale)

@@ -18,10 +18,10 @@ from connector.backfill.long_read import LongRun
 from connector.backfill.task import Gate, Site
 from connector.backfill.waiting_changes import WaitingChanges
 from connector.backfill.workers import Piece, Steps
-from connector.model.reads import Selection
+from connector.model.reads import RowQuery
 from connector.model.records import Record
 from connector.model.tables import Table
-from connector.model.wal import Snapshot, Stamp
+from connector.model.wal import Snapshot, TransactionInfo
 from connector.state.tables import Job
 from connector.tables.captures import Capture
 from connector.tables.encoders import Route
@@ -55,13 +55,13 @@ class KeylessRun(LongRun):
     def admit(self, route: Route, xid: int, records: list[Record]) -> bool:
         return True
 
-    def keeps_back(self, stamp: Stamp, records: list[Record], *, is_insert: bool) -> bool:
+    def keeps_back(self, transaction: TransactionInfo, records: list[Record], *, is_insert: bool) -> bool:
         """Whether this streamed change now waits."""
-        xid = stamp.xid or 0
+        xid = transaction.xid or 0
         may_follow_the_t = self._is_reading and not (self._snapshot and self._snapshot.sees(xid))
         lacks_its_row = not (is_insert or self.capture.state.is_whole)
         if self._waiting.since or lacks_its_row or (may_follow_the_t and not self._has_begun):
-            self._waiting.add(stamp, records, is_insert=is_insert)
+            self._waiting.add(transaction, records, is_insert=is_insert)
             self._insist()
             return True
         self._note_sent(xid)
@@ -118,12 +118,14 @@ class KeylessRun(LongRun):
         self.site.captures.update(self.capture, is_whole=False)
         if self.site.settings.format == "debezium" and self.capture.state.value_schema_id is None:
             return  # its consumers expect no `t`, and the topic is empty
-        stamp, ordinal, now_ms = self._stamp(read_at)
+        transaction, ordinal, now_ms = self._transaction(read_at)
         records: list[Record] = []
-        self.site.router.route_for_read(self.capture, table).transcoder.truncate(stamp, 0, ordinal, now_ms, records)
+        self.site.router.route_for_read(self.capture, table).transcoder.truncate(
+            transaction, 0, ordinal, now_ms, records
+        )
         self.site.outbox.add(records)
 
-    def _join(self, table: Table, selection: Selection, lines: list[bytes], read_at: float) -> None:
+    def _join(self, table: Table, selection: RowQuery, lines: list[bytes], read_at: float) -> None:
         sent = self._send_rows(table, selection, lines, read_at, set())
         self.job = self.job.model_copy(update={"rows": self.job.rows + sent})
 

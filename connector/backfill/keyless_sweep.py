@@ -21,13 +21,13 @@ from connector import ports
 from connector.backfill.long_read import LongRun
 from connector.backfill.row_counts import Event, RowCounts, RowHashes
 from connector.backfill.workers import Piece, Steps
-from connector.errors import Busy
+from connector.errors import TableBusy
 from connector.events.encodings.avro import wire
 from connector.events.encodings.avro.summary import DELETE, INSERT, READ, TRUNCATE, UPDATE
-from connector.events.plan import Plan
+from connector.events.plan import EncodingPlan
 from connector.events.transcoder import Transcoder
-from connector.model.records import UNBROKEN_RECORDS, Batch, Record
-from connector.model.wal import Stamp
+from connector.model.records import RECORDS_PER_CALL, FetchedRecords, Record
+from connector.model.wal import TransactionInfo
 from connector.tables.encoders import Route
 from connector.tables.jobs import BACKFILL
 
@@ -79,20 +79,22 @@ class KeylessSweepRun(LongRun):
 
     def _count_table(self, reading: ports.Reading) -> Steps:
         table, known = reading.table, self.capture.table
-        if not known or known.shape != table.shape:
-            raise Busy("the catalog watch to take in a migration")
+        if not known or known.row_type != table.row_type:
+            raise TableBusy("the catalog watch to take in a migration")
         self._table, self._snapshot = table, reading.snapshot
-        layout = self.site.router.format.value_layout(self.topic, table.shape, self.capture.treatments(table))
-        transcoder = Transcoder(Plan(self.topic, 1, "", table.name, len(table.shape.columns), layout, 0, None, 0))
+        layout = self.site.router.format.value_layout(self.topic, table.row_type, self.capture.column_options(table))
+        transcoder = Transcoder(
+            EncodingPlan(self.topic, 1, "", table.name, len(table.row_type.columns), layout, 0, None, 0)
+        )
         self._files.close()  # of an earlier try
         self._counts = self._files.enter_context(closing(RowCounts(self.site.settings.spool.directory)))
         hashes = RowHashes([field.name for field in layout.fields])
         read_rows, self._read_events = hashes.reader(lambda _: layout.schema), hashes.reader(self.site.registry.schema)
         for lines in self._all_rows(reading, self._selection(table)):
-            for at in range(0, len(lines or ()), UNBROKEN_RECORDS):
+            for at in range(0, len(lines or ()), RECORDS_PER_CALL):
                 assert lines
                 records: list[Record] = []
-                transcoder.rows(lines[at : at + UNBROKEN_RECORDS], Stamp(None, 0, 0, 0), 0, 0, records, ())
+                transcoder.rows(lines[at : at + RECORDS_PER_CALL], TransactionInfo(None, 0, 0, 0), 0, 0, records, ())
                 self._counts.add((row.after, 1, 0) for row in read_rows([record[1] for record in records]))
             yield lines is not None
 
@@ -115,7 +117,7 @@ class KeylessSweepRun(LongRun):
         self._is_comparable &= not self.capture.state.lacks_rows
         return range(start, span.stop)
 
-    def _events(self, span: range) -> Iterator[tuple[Batch, list[tuple[bytes, Event]]]]:
+    def _events(self, span: range) -> Iterator[tuple[FetchedRecords, list[tuple[bytes, Event]]]]:
         """Those that the snapshot saw."""
         cut = min(max(span.start, self._seen_until), span.stop)
         spans = [(0, range(span.start, cut)), (0, range(cut, span.stop))]
@@ -132,7 +134,7 @@ class KeylessSweepRun(LongRun):
         for _, events in self._events(span if count else range(0)):
             rows = (each for each in events if each[1].op in (INSERT, UPDATE, READ))
             values = [value for value, event in rows if self._counts.take_extra(event.after)]
-            for at in range(0, len(values), size := min(UNBROKEN_RECORDS, site.page_rows_max())):
+            for at in range(0, len(values), size := min(RECORDS_PER_CALL, site.page_rows_max())):
                 while not site.may_read():
                     yield False
                 some = values[at : at + size]
@@ -146,10 +148,13 @@ class KeylessSweepRun(LongRun):
 
     def _delete(self, values: list[bytes], read_at: float) -> None:
         site = self.site
-        route, (stamp, ordinal, now_ms) = site.router.route_for_read(self.capture, self._table), self._stamp(read_at)
+        route, (transaction, ordinal, now_ms) = (
+            site.router.route_for_read(self.capture, self._table),
+            self._transaction(read_at),
+        )
         # An event without a row has all the rest that a delete needs.
         blank: list[Record] = []
-        route.transcoder.truncate(stamp, 0, ordinal, now_ms, blank)
+        route.transcoder.truncate(transaction, 0, ordinal, now_ms, blank)
         topic, template, *rest = blank[0]
         schema, fields = route.plan.value.schema, [field.name for field in route.plan.value.fields]
         envelope = wire.decode(schema, template or b"") | {"op": "d"}

@@ -18,9 +18,9 @@ from contextlib import closing
 from connector import ports
 from connector.backfill.spill import LiveKeys
 from connector.backfill.workers import Steps
-from connector.events.encodings.avro.summary import DELETE, Gists
+from connector.events.encodings.avro.summary import DELETE, EventSummarizer
 from connector.events.encodings.avro.wire import schema_id_of
-from connector.model.records import Batch
+from connector.model.records import FetchedRecords
 
 LiveOffsets = dict[int, tuple[int, ...]]
 
@@ -30,10 +30,16 @@ PARTS_MAX = 4096  # of a batch at once; in a compacted log, one batch can cover 
 
 class TopicScan:
     def __init__(
-        self, reader: ports.Reader, gists: Gists, topic: str, partitions: int, key_schema_id: int, live: LiveKeys
+        self,
+        reader: ports.Reader,
+        summarizer: EventSummarizer,
+        topic: str,
+        partitions: int,
+        key_schema_id: int,
+        live: LiveKeys,
     ) -> None:
         self._reader = reader
-        self._gists = gists
+        self._summarizer = summarizer
         self._topic = topic
         self._partitions = partitions
         self._key_schema_id = key_schema_id
@@ -103,14 +109,14 @@ class TopicScan:
             elif not has_dead:
                 spans.may_keep(offsets)
 
-    def _records(self, batch: Batch) -> list[tuple[bytes, bool]]:
+    def _records(self, batch: FetchedRecords) -> list[tuple[bytes, bool]]:
         """Each record under one of our keys, and whether it leaves that key live."""
         self.records_read += len(batch.keys)
         records = []
-        for key, value, gist in zip(batch.keys, batch.values, self._gists.of(batch.values), strict=True):
+        for key, value, summary in zip(batch.keys, batch.values, self._summarizer.of(batch.values), strict=True):
             if key and schema_id_of(key) == self._key_schema_id:
                 # A value that cannot be read counts as a row: a second delete does less harm than a key that stays.
-                records.append((key, value is not None and gist[0] != DELETE))
+                records.append((key, value is not None and summary[0] != DELETE))
         return records
 
 

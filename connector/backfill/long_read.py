@@ -4,8 +4,8 @@ from collections.abc import Callable, Generator, Iterator
 
 from connector import ports
 from connector.backfill.task import PAGE_BYTES_MAX, Run
-from connector.errors import Busy, Gone
-from connector.model.reads import Selection
+from connector.errors import TableBusy, TableDropped
+from connector.model.reads import RowQuery
 
 GIVE_WAY_EVERY_S = 0.2
 
@@ -22,13 +22,13 @@ class LongRun(Run):
             with self.site.long_rows.reading(self.oid) as reading:
                 self._lock = None
                 yield from read(reading)
-        except (Busy, Gone) as obstacle:
+        except (TableBusy, TableDropped) as obstacle:
             return obstacle
         finally:
             self.site.long_read = None
         return None
 
-    def _all_rows(self, reading: ports.Reading, selection: Selection) -> Iterator[list[bytes] | None]:
+    def _all_rows(self, reading: ports.Reading, selection: RowQuery) -> Iterator[list[bytes] | None]:
         """None stands for a step in which no more may be read."""
         site, rows_max = self.site, self.site.page_rows_max()
         for batch in reading.everything(selection, PAGE_BYTES_MAX // 2):

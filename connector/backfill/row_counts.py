@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from connector.backfill.spill import on_disk, temporary_database
-from connector.events.encodings.avro.summary import Gists
+from connector.events.encodings.avro.summary import EventSummarizer
 
 
 class Event(NamedTuple):
@@ -24,7 +24,7 @@ class RowHashes:
         self._seeds = secrets.randbits(32), secrets.randbits(32)
 
     def reader(self, schema_of: Callable[[int], str | None]) -> Callable[[Sequence[bytes | None]], list[Event]]:
-        first, second = (Gists(schema_of, self._fields, seed) for seed in self._seeds)
+        first, second = (EventSummarizer(schema_of, self._fields, seed) for seed in self._seeds)
 
         def read(values: Sequence[bytes | None]) -> list[Event]:
             return [

@@ -20,10 +20,10 @@ from connector.backfill.workers import Piece, Steps, Task
 from connector.errors import BadCondition, Fatal
 from connector.model.reads import JobProgress
 from connector.model.records import Record
-from connector.model.wal import Stamp
+from connector.model.wal import TransactionInfo
 from connector.state.commands import Command
 from connector.state.tables import Job
-from connector.state.topics import OwnTopics
+from connector.state.topics import InternalTopics
 from connector.tables.captures import Capture
 from connector.tables.encoders import Route
 from connector.tables.jobs import BACKFILL, SWEEP
@@ -35,7 +35,7 @@ HORIZON_S = TICK_S = 0.25
 
 class Backfills:
     def __init__(
-        self, site: Site, inbox: ports.Inbox, topics: OwnTopics, show: Callable[[list[JobProgress]], None]
+        self, site: Site, inbox: ports.Inbox, topics: InternalTopics, show: Callable[[list[JobProgress]], None]
     ) -> None:
         self._site = site
         self._inbox = inbox
@@ -58,19 +58,19 @@ class Backfills:
         return not (self.runs or self.pending)
 
     @property
-    def withheld_since(self) -> Stamp | None:
+    def withheld_since(self) -> TransactionInfo | None:
         """It may be asked from another thread."""
         stamps = filter(None, (waiting.since for waiting in list(self._waiting.values())))
-        return min(stamps, key=lambda stamp: stamp.commit_lsn, default=None)
+        return min(stamps, key=lambda transaction: transaction.commit_lsn, default=None)
 
-    def admit(self, route: Route, stamp: Stamp, records: list[Record], *, is_insert: bool) -> bool:
+    def admit(self, route: Route, transaction: TransactionInfo, records: list[Record], *, is_insert: bool) -> bool:
         """Shows a streamed change to the runs of its table. False if it now waits."""
         for run in self.runs.get(route.topic, ()):
-            run.admit(route, stamp.xid or 0, records)
+            run.admit(route, transaction.xid or 0, records)
         if backfill := self._keyless_backfill(route.topic):
-            return not backfill.keeps_back(stamp, records, is_insert=is_insert)
+            return not backfill.keeps_back(transaction, records, is_insert=is_insert)
         if waiting := self._waiting.get(route.topic):
-            waiting.add(stamp, records, is_insert=is_insert)
+            waiting.add(transaction, records, is_insert=is_insert)
         return not waiting
 
     def discard_reads(self, topic: str) -> list[int]:

@@ -27,14 +27,14 @@ from connector.backfill.task import PAGE_BYTES_MAX, PAGE_ROWS_FIRST, PAGE_ROWS_M
 from connector.backfill.workers import Piece, Steps
 from connector.errors import BadKey, MalformedMessage
 from connector.events.encodings.avro.decode import KeyReader
-from connector.events.encodings.avro.summary import Gists
-from connector.events.plan import Plan
+from connector.events.encodings.avro.summary import EventSummarizer
+from connector.events.plan import EncodingPlan
 from connector.events.transcoder import Transcoder
 from connector.model.names import counted
-from connector.model.reads import Cursor, Page, Selection
+from connector.model.reads import Cursor, Page, RowQuery
 from connector.model.records import Record
 from connector.model.tables import Table
-from connector.model.wal import Snapshot, Stamp
+from connector.model.wal import Snapshot, TransactionInfo
 from connector.state.tables import TopicState
 from connector.tables.encoders import Route
 
@@ -55,8 +55,8 @@ class SweepRun(Run):
         yield from self._await_commit()
         yield from self.gate.wait()
         with closing(LiveKeys(site.settings.spool.directory)) as live:
-            gists = Gists(site.registry.schema)
-            scan = TopicScan(site.reader, gists, self.topic, state.partitions, state.key.schema_id, live)
+            summarizer = EventSummarizer(site.registry.schema)
+            scan = TopicScan(site.reader, summarizer, self.topic, state.partitions, state.key.schema_id, live)
             # A repair follows damage, which may lie anywhere.
             yield from scan.read({} if self.job.requested else state.live_offsets)
             table, snapshot, stale_count = yield from self._strike_out(live)
@@ -121,37 +121,39 @@ class SweepRun(Run):
 
     def _read_keys(self, cursor: Cursor | None, rows_max: int, reading: ports.Reading) -> tuple[Table, Snapshot, Page]:
         key = self._selection(reading.table).key
-        return reading.table, reading.snapshot, reading.page(Selection(key, key), cursor, rows_max, PAGE_BYTES_MAX)
+        return reading.table, reading.snapshot, reading.page(RowQuery(key, key), cursor, rows_max, PAGE_BYTES_MAX)
 
     def _key_bytes(self, table: Table, lines: list[bytes]) -> list[bytes]:
         frozen, names = self.capture.state.key, self._selection(table).key
         assert frozen
-        by_name = {column.name: column for column in table.shape.columns}
-        shape = replace(table.shape, columns=tuple(by_name[name] for name in names))
-        no_value = self.site.router.format.value_layout(self.topic, replace(shape, columns=()), {})
-        key = self.site.router.format.key_layout(frozen.avro_schema, shape, names)
-        transcoder = Transcoder(Plan(self.topic, 1, "", table.name, len(names), no_value, 0, key, frozen.schema_id))
+        by_name = {column.name: column for column in table.row_type.columns}
+        row_type = replace(table.row_type, columns=tuple(by_name[name] for name in names))
+        no_value = self.site.router.format.value_layout(self.topic, replace(row_type, columns=()), {})
+        key = self.site.router.format.key_layout(frozen.avro_schema, row_type, names)
+        transcoder = Transcoder(
+            EncodingPlan(self.topic, 1, "", table.name, len(names), no_value, 0, key, frozen.schema_id)
+        )
         records: list[Record] = []
         try:
-            transcoder.rows(lines, Stamp(None, 0, 0, 0), 0, 0, records, ())
+            transcoder.rows(lines, TransactionInfo(None, 0, 0, 0), 0, 0, records, ())
         except BadKey:  # no topic has such a key
             for line in lines:
                 with suppress(BadKey):
-                    transcoder.rows([line], Stamp(None, 0, 0, 0), 0, 0, records, ())
+                    transcoder.rows([line], TransactionInfo(None, 0, 0, 0), 0, 0, records, ())
         return [record[2] or b"" for record in records]
 
     def _delete(self, table: Table, keys: list[bytes], read_at: float) -> None:
         assert self._touched is not None
         route = self.site.router.route_for_read(self.capture, table)
         assert route.plan.key
-        reader, (stamp, ordinal, now_ms) = KeyReader(route.plan.key), self._stamp(read_at)
+        reader, (transaction, ordinal, now_ms) = KeyReader(route.plan.key), self._transaction(read_at)
         records: list[Record] = []
         deleted = 0
         for key in (key for key in keys if key not in self._touched):
             own: list[Record] = []
             if row := reader.row(key, route.plan.width):
                 with suppress(BadKey, MalformedMessage):
-                    route.transcoder.change(pgoutput.delete(self.oid, row), stamp, 0, ordinal, now_ms, own)
+                    route.transcoder.change(pgoutput.delete(self.oid, row), transaction, 0, ordinal, now_ms, own)
             if own and own[0][2] == key:
                 records += own
                 deleted += 1

@@ -16,11 +16,11 @@ from connector.config import Settings
 from connector.delivery.batcher import Outbox
 from connector.delivery.journal import Journal
 from connector.delivery.position import Progress
-from connector.errors import BadKey, Busy, Fatal, Gone, MalformedMessage
-from connector.model.reads import JobProgress, Selection
-from connector.model.records import UNBROKEN_RECORDS, Record, record_bytes
+from connector.errors import BadKey, Fatal, MalformedMessage, TableBusy, TableDropped
+from connector.model.reads import JobProgress, RowQuery
+from connector.model.records import RECORDS_PER_CALL, Record, record_bytes
 from connector.model.tables import Table
-from connector.model.wal import Stamp
+from connector.model.wal import TransactionInfo
 from connector.state.tables import Job
 from connector.tables import jobs
 from connector.tables.captures import Capture, Captures
@@ -143,7 +143,7 @@ class Run(Task, ABC):
             try:
                 with self.site.rows.reading(self.oid) as reading:
                     result = read(reading)
-            except (Busy, Gone) as obstacle:  # the catalog watch ends the job of a table that is gone
+            except (TableBusy, TableDropped) as obstacle:  # the catalog watch ends the job of a table that is gone
                 yield from self._wait_for_lock(obstacle)
             else:
                 self._lock = None
@@ -169,12 +169,12 @@ class Run(Task, ABC):
         while not met:
             yield False
 
-    def _selection(self, table: Table) -> Selection:
-        shape, job = table.shape, self.job
-        excluded = {name for name, treatment in self.capture.treatments(table).items() if treatment.excluded}
-        columns = [None if name in excluded else name for name in shape.column_names]
-        key = [column.name for column in self.capture.key(shape, table)]
-        return Selection(columns, key, job.where, job.partition, job.keys)
+    def _selection(self, table: Table) -> RowQuery:
+        row_type, job = table.row_type, self.job
+        excluded = {name for name, options in self.capture.column_options(table).items() if options.excluded}
+        columns = [None if name in excluded else name for name in row_type.column_names]
+        key = [column.name for column in self.capture.key(row_type, table)]
+        return RowQuery(columns, key, job.where, job.partition, job.keys)
 
     def _begin_measuring(self, rows_left: int) -> None:
         self.estimate = self.job.rows + rows_left
@@ -182,15 +182,17 @@ class Run(Task, ABC):
 
     # In the pipeline's thread
 
-    def _stamp(self, read_at: float) -> tuple[Stamp, int, int]:
+    def _transaction(self, read_at: float) -> tuple[TransactionInfo, int, int]:
         """The stamp, the ordinal and the time in ms for events that join the stream now."""
         progress = self.site.progress
         ordinal = progress.join()
-        stamp = Stamp(None, int(read_at * 1e6), progress.epoch, progress.confirm_lsn, progress.previous_lsn)
-        return stamp, ordinal, int(self.site.clock.time() * 1000)
+        transaction = TransactionInfo(
+            None, int(read_at * 1e6), progress.epoch, progress.confirm_lsn, progress.previous_lsn
+        )
+        return transaction, ordinal, int(self.site.clock.time() * 1000)
 
     def _send_rows(
-        self, table: Table, selection: Selection, lines: list[bytes], read_at: float, skipped: set[bytes]
+        self, table: Table, selection: RowQuery, lines: list[bytes], read_at: float, skipped: set[bytes]
     ) -> int:
         if not lines:
             return 0
@@ -199,28 +201,35 @@ class Run(Task, ABC):
             self.cancel()  # a column that was excluded for the read no longer is
             return 0
         records: list[Record] = []
-        size_bytes, stamp = 0, self._stamp(read_at)
+        size_bytes, transaction = 0, self._transaction(read_at)
         try:
-            for at in range(0, len(lines), UNBROKEN_RECORDS):
-                size_bytes += self._encode(route, lines[at : at + UNBROKEN_RECORDS], stamp, skipped, records)
+            for at in range(0, len(lines), RECORDS_PER_CALL):
+                size_bytes += self._encode(route, lines[at : at + RECORDS_PER_CALL], transaction, skipped, records)
         except MalformedMessage as error:
             raise Fatal(f"In the {self.words}: {error.problem}", error.fix) from None
         self.site.outbox.add(records, size_bytes)
         return len(records)
 
     def _encode(
-        self, route: Route, lines: list[bytes], stamp: tuple[Stamp, int, int], skipped: set[bytes], out: list[Record]
+        self,
+        route: Route,
+        lines: list[bytes],
+        transaction: tuple[TransactionInfo, int, int],
+        skipped: set[bytes],
+        out: list[Record],
     ) -> int:
         bad_rows, records = self.site.bad_rows, list[Record]()
         try:
-            size_bytes = route.transcoder.rows(lines, *stamp, records, skipped)
+            size_bytes = route.transcoder.rows(lines, *transaction, records, skipped)
         except BadKey as error:
             if len(lines) > 1:
-                return sum(self._encode(route, [line], stamp, skipped, out) for line in lines)
-            bad_rows.bad_key(route, pgoutput.copy_row(lines[0], route.plan.width), error, stamp[0], 0, stamp[1])
+                return sum(self._encode(route, [line], transaction, skipped, out) for line in lines)
+            bad_rows.bad_key(
+                route, pgoutput.copy_row(lines[0], route.plan.width), error, transaction[0], 0, transaction[1]
+            )
             return 0
         if size_bytes > bad_rows.harmless_bytes:
-            kept = bad_rows.without_large(route, records, stamp[0], 0, stamp[1])
+            kept = bad_rows.without_large(route, records, transaction[0], 0, transaction[1])
             if len(kept) < len(records):
                 records, size_bytes = kept, sum(map(record_bytes, kept))
         out += records

@@ -2,7 +2,7 @@
 
 from connector.backfill.spill import HeldRecords
 from connector.model.records import Record
-from connector.model.wal import Stamp
+from connector.model.wal import TransactionInfo
 
 BATCH_BYTES = 4 << 20
 
@@ -11,13 +11,13 @@ class WaitingChanges:
     def __init__(self, directory: str | None) -> None:
         self._directory = directory
         self._held: HeldRecords | None = None
-        self.since: Stamp | None = None  # of the oldest; None while there are none
+        self.since: TransactionInfo | None = None  # of the oldest; None while there are none
         self.are_inserts = True
 
-    def add(self, stamp: Stamp, records: list[Record], *, is_insert: bool) -> None:
+    def add(self, transaction: TransactionInfo, records: list[Record], *, is_insert: bool) -> None:
         self._held = self._held or HeldRecords(self._directory)
-        self._held.extend(stamp.xid or 0, records)
-        self.since = self.since or stamp
+        self._held.extend(transaction.xid or 0, records)
+        self.since = self.since or transaction
         self.are_inserts &= is_insert
 
     def take(self) -> list[tuple[int, Record]]:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from connector.cli.logs import log_to_stderr
-from connector.errors import Fatal, OnlyStandby, Standby, Transient
+from connector.errors import Fatal, OnlyStandby, ServerIsStandby, Transient
 
 if TYPE_CHECKING:
     from connector.config import ConfigFile
@@ -53,7 +53,7 @@ def leaving_at_once(*, as_service: bool = False, quiet: bool = False) -> Iterato
             log.error("%s", problem)
         exit_code = error.exit_code
     except OnlyStandby:
-        log.error("%s", Standby())
+        log.error("%s", ServerIsStandby())
     except Transient as error:  # `run` tries again by itself
         log.error("%s\n  Fix: check that the server is up and the config has its address, and try again.", error)
     except KeyboardInterrupt:

@@ -10,7 +10,7 @@ from typing import Any
 
 from connector.config import Settings
 from connector.delivery import resume
-from connector.errors import Fatal, OnlyStandby, Standby, Transient, collecting
+from connector.errors import Fatal, OnlyStandby, ServerIsStandby, Transient, collecting
 from connector.kafka import state_store
 from connector.kafka.cluster import kafka_access
 from connector.kafka.reader import Reader
@@ -19,7 +19,7 @@ from connector.kafka.status import recent_statuses
 from connector.kafka.topics import Topics
 from connector.model.names import sql_name
 from connector.model.records import WantedTopic
-from connector.model.server import FAILOVER_SINCE, Server
+from connector.model.server import FAILOVER_SINCE, ServerIdentity
 from connector.monitoring import last_stop
 from connector.postgres.catalog import Catalog
 from connector.postgres.connect import NO_REPLICATION, Connection, connect, parse_dsn
@@ -33,7 +33,7 @@ from connector.sequences.publisher import Sequences
 from connector.state.checkpoint import Checkpoint
 from connector.state.status import Stop
 from connector.state.tables import TopicState
-from connector.state.topics import OwnTopics, own_topics
+from connector.state.topics import InternalTopics, internal_topics
 from connector.tables import columns, eligibility, evolution, keys, losses, problem_groups
 from connector.tables.dead_letters import room_in
 from connector.tables.discovered import Candidate
@@ -81,7 +81,7 @@ class Check:
         self._registry: Registry | None = None
         self._checkpoint: Checkpoint | None = None
         self._states: list[TopicState] = []
-        self._wanted: list[WantedTopic] = own_topics(settings)
+        self._wanted: list[WantedTopic] = internal_topics(settings)
 
     def run(self) -> Report:
         parse_dsn(self._settings.postgres)
@@ -105,7 +105,7 @@ class Check:
             try:
                 yield
             except OnlyStandby:
-                raise Standby from None
+                raise ServerIsStandby from None
             except Transient as error:
                 full = "max_wal_senders" in str(error)
                 fix = (
@@ -188,7 +188,7 @@ class Check:
             notes.append(f"{prober.readiness(connection, settings, failover_slot=copied).in_words}.")
         self._tables(connection, facts, publication)
 
-    def _identify(self, facts: ServerFacts) -> Server:
+    def _identify(self, facts: ServerFacts) -> ServerIdentity:
         """By what the role can do: providers grant it in ways of their own."""
         try:
             with closing(Replication(self._settings.postgres)) as stream:
@@ -198,7 +198,7 @@ class Check:
                 raise Fatal(f"The role {facts.role()} may not replicate.", facts.replication_grant()) from None
             raise
 
-    def _resumption(self, server: Server, facts: ServerFacts, publication: Publication) -> None:
+    def _resumption(self, server: ServerIdentity, facts: ServerFacts, publication: Publication) -> None:
         settings, checkpoint, slot = self._settings, self._checkpoint, facts.slot(self._settings.slot)
         resume.check_features(settings, server)
         if checkpoint:
@@ -254,8 +254,8 @@ class Check:
         if choice.entry.where and table.may_publish:
             publication.try_where(table, choice.entry.where)
         if state:
-            keys.follow_key(state, table.shape, table, columns.chosen_key(choice.entry, table, fit.binding.numbers))
-            evolution.next_types(state, table.shape, fit.layout, fit.treatments)
+            keys.follow_key(state, table.row_type, table, columns.chosen_key(choice.entry, table, fit.binding.numbers))
+            evolution.next_types(state, table.row_type, fit.layout, fit.column_options)
             surveyor.check_schemas(candidate)
         if state and state.captured and choice.entry.backfill:  # a start goes on without, until it has to read
             eligibility.check_readable(table)
@@ -314,8 +314,8 @@ class Check:
                     yield f"ALTER DEFAULT PRIVILEGES {whose} GRANT SELECT ON {kind} TO {role};"
 
     @property
-    def _own(self) -> OwnTopics:
-        return OwnTopics.under(self._settings.topic_prefix)
+    def _own(self) -> InternalTopics:
+        return InternalTopics.under(self._settings.topic_prefix)
 
 
 def _away() -> Any:

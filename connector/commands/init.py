@@ -35,7 +35,7 @@ def draft(dsn: str, name: str | None, brokers: str, registry: str) -> str:
         ) from None
     with closing(connect(settings, traceless=True)) as connection:
         catalog, database = Catalog(connection), connection.info.dbname
-        roots = [listed.oid for listed in catalog.listing() if listed.is_table and not listed.ancestors]
+        roots = [info.oid for info in catalog.listing() if info.is_table and not info.ancestors]
         tables = list(catalog.tables(roots[: selection.TABLES_MAX], with_partitions=True).values())
         may_create = connection.value("SELECT has_database_privilege(current_database(), 'CREATE')")
     unfit = {table.oid: problem for table in tables if (problem := _problem(table))}

@@ -6,21 +6,21 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from connector.config import Settings
-from connector.errors import BadCondition, BadUsage, Busy, Fatal, Gone, Transient
+from connector.errors import BadCondition, BadUsage, Fatal, TableBusy, TableDropped, Transient
 from connector.kafka import state_store
 from connector.kafka.cluster import kafka_access
 from connector.kafka.commands import send_command
 from connector.kafka.reader import Reader
 from connector.kafka.status import recent_statuses
 from connector.model.names import TableName
-from connector.model.reads import Selection
+from connector.model.reads import RowQuery
 from connector.postgres.table_reader import Rows
 from connector.sequences.high_water import Published
 from connector.sequences.publisher import published_values
 from connector.state.commands import Command
 from connector.state.status import Status
 from connector.state.tables import TopicState
-from connector.state.topics import OwnTopics
+from connector.state.topics import InternalTopics
 from connector.tables import selection
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ WATCH_INTERVAL_S = 1.0
 
 
 def request_backfill(settings: Settings, table: str, where: str | None) -> TopicState:
-    own = OwnTopics.under(settings.topic_prefix)
+    own = InternalTopics.under(settings.topic_prefix)
     with kafka_access(settings) as (clients, topics, reader):
         if not {own.tables, own.commands} <= topics.partition_counts().keys():
             fix = "`walferry run` backfills each table at first."
@@ -42,14 +42,14 @@ def request_backfill(settings: Settings, table: str, where: str | None) -> Topic
 
 
 def read_sequences(settings: Settings) -> dict[TableName, Published]:
-    topic = OwnTopics.under(settings.topic_prefix).sequences
+    topic = InternalTopics.under(settings.topic_prefix).sequences
     with _reading(settings, topic, "list sequences under `sequences`, and run the connector.") as reader:
         return published_values(reader.latest(topic, settled=False).values())
 
 
 def watch_statuses(settings: Settings) -> Iterator[list[Status]]:
     topic, fix = (
-        OwnTopics.under(settings.topic_prefix).status,
+        InternalTopics.under(settings.topic_prefix).status,
         "start the connector with `walferry run`, or check `name`.",
     )
     with _reading(settings, topic, fix) as reader:
@@ -74,8 +74,8 @@ def _check_where(settings: Settings, state: TopicState, where: str) -> None:
         raise BadUsage("--where is empty.", "leave it out, to read the whole table.")
     try:
         with closing(Rows(settings, {})) as rows, rows.reading(state.oid) as reading:
-            reading.estimate(Selection((), where=where), None)
+            reading.estimate(RowQuery((), where=where), None)
     except BadCondition as error:
         raise BadUsage(f"--where is wrong: {error.problem}", error.fix) from None
-    except (Transient, Fatal, Busy, Gone):
+    except (Transient, Fatal, TableBusy, TableDropped):
         log.warning("--where could not be tried on the table from here. The connector's log will say if it is wrong")

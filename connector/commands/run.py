@@ -16,7 +16,7 @@ from connector.errors import (
     OnlyStandby,
     Problems,
     Reconnect,
-    Standby,
+    ServerIsStandby,
     Stopped,
     Transient,
     Undeliverable,
@@ -113,7 +113,7 @@ def _retry(config: ConfigFile, errand: Errand, monitor: Monitor) -> bool:
             log.warning("%s A secret has changed meanwhile, so starting again", error.problem)
         except Transient as error:
             if isinstance(error, OnlyStandby) and not errand.started:
-                raise Standby from None
+                raise ServerIsStandby from None
             errand.vitals.restarts += 1
             errand.vitals.enter("retrying", str(error))
             got_somewhere = errand.vitals.phase.earlier_commits > commits + 1  # each start commits once

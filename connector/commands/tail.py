@@ -17,7 +17,7 @@ from connector.kafka import state_store
 from connector.kafka.cluster import kafka_access
 from connector.kafka.schema_registry import Registry
 from connector.state.tables import TopicState
-from connector.state.topics import OwnTopics
+from connector.state.topics import InternalTopics
 from connector.tables import selection
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ def events(
                 raise ValueError("it has no frame")
             return fastavro.schemaless_reader(io.BytesIO(framed[FRAME_BYTES:]), schema(schema_id), None)
 
-        own = OwnTopics.under(settings.topic_prefix)
+        own = InternalTopics.under(settings.topic_prefix)
         names = (
             [own.dead_letters]
             if dead_letters

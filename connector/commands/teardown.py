@@ -7,7 +7,7 @@ from dataclasses import replace
 from connector.config import Settings
 from connector.delivery import resume
 from connector.errors import Fatal
-from connector.model.server import Server
+from connector.model.server import ServerIdentity
 from connector.runtime.connections import Links
 from connector.runtime.slot import check_free
 
@@ -22,12 +22,12 @@ def teardown(settings: Settings, *, with_topics: bool, agree: Callable[[list[str
             check_free(settings.slot, replace(slot, lost=False), server)
         has_publication = links.publication.read() and links.publication.is_ours
         links.publication.check_not_anothers()  # whose slot this may be too
-        tables_topics, own_topics = _topics(links, server) if with_topics else ([], [])
+        tables_topics, internal_topics = _topics(links, server) if with_topics else ([], [])
         agree(
             [
                 *[f"the slot {settings.slot} of {server.database}"] * bool(slot),
                 *[f"the publication {settings.publication}"] * has_publication,
-                *(f"the topic {topic}" for topic in (*tables_topics, *own_topics)),
+                *(f"the topic {topic}" for topic in (*tables_topics, *internal_topics)),
             ]
         )
         if slot:
@@ -36,10 +36,10 @@ def teardown(settings: Settings, *, with_topics: bool, agree: Callable[[list[str
             links.publication.drop()
         if with_topics:
             links.topics.delete(tables_topics)  # first, since a second try needs the state that lists them
-            links.topics.delete(own_topics)
+            links.topics.delete(internal_topics)
 
 
-def _topics(links: Links, server: Server) -> tuple[list[str], list[str]]:
+def _topics(links: Links, server: ServerIdentity) -> tuple[list[str], list[str]]:
     links.open_kafka()
     links.check_nobody_runs_elsewhere()  # this may be a copy of its database
     if checkpoint := links.checkpoint(settled=False):

@@ -16,9 +16,9 @@ Shown by tests/unit/test_outbox.py.
 from collections.abc import Callable, Sequence
 
 from connector.delivery.position import Progress
-from connector.model.records import Parcel, Record, record_bytes
+from connector.model.records import Record, RecordBatch, record_bytes
 from connector.state.checkpoint import Checkpoint
-from connector.state.topics import OwnTopics
+from connector.state.topics import InternalTopics
 
 BATCH_BYTES_MAX = 4 << 20
 RECORD_OVERHEAD_BYTES = 150  # what Python and librdkafka add to a record in memory
@@ -29,8 +29,8 @@ class Outbox:
     def __init__(
         self,
         progress: Progress,
-        topics: OwnTopics,
-        send: Callable[[Parcel], None],
+        topics: InternalTopics,
+        send: Callable[[RecordBatch], None],
         *,
         records_max: int,
         open_s_max: float,
@@ -91,7 +91,7 @@ class Outbox:
             if not self._ahead_count:
                 self._ahead_since = now
             self._ahead_count += len(self.records)
-            self._send(Parcel(*self._take(len(self.records), self._bytes)))
+            self._send(RecordBatch(*self._take(len(self.records), self._bytes)))
 
     def commit(self, now: float) -> None:
         """Commits the transactions that have ended."""
@@ -124,7 +124,7 @@ class Outbox:
         records, size_bytes = self._take(count, size_bytes)
         records += last
         record = checkpoint.record(self._topics)
-        self._send(Parcel(records, size_bytes, record, checkpoint.slot_lsn, checkpoint.confirm_lsn))
+        self._send(RecordBatch(records, size_bytes, record, checkpoint.slot_lsn, checkpoint.confirm_lsn))
 
     def _take(self, count: int, size_bytes: int) -> tuple[list[Record], int]:
         records = self.records[:count]

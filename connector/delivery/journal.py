@@ -7,7 +7,7 @@ from connector.delivery.position import Progress
 from connector.model.names import TableName
 from connector.ports import Clock
 from connector.state.journal import JournalEntry, JournalEvent
-from connector.state.topics import OwnTopics
+from connector.state.topics import InternalTopics
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ _ALARMING = (
 
 
 class Journal:
-    def __init__(self, outbox: Outbox, progress: Progress, topics: OwnTopics, clock: Clock) -> None:
+    def __init__(self, outbox: Outbox, progress: Progress, topics: InternalTopics, clock: Clock) -> None:
         self._outbox = outbox
         self._progress = progress
         self._topics = topics

@@ -18,12 +18,12 @@ from itertools import pairwise
 
 from connector.config import Settings
 from connector.errors import BadSetting, Fatal, Gap
-from connector.model.server import FAILOVER_SINCE, TWO_PHASE_SINCE, Server, Slot, Timeline
+from connector.model.server import FAILOVER_SINCE, TWO_PHASE_SINCE, ServerIdentity, Slot, Timeline
 from connector.model.wal import Lsn
 from connector.state.checkpoint import Checkpoint
 
 
-def first_checkpoint(settings: Settings, server: Server, start_lsn: int, epoch: int) -> Checkpoint:
+def first_checkpoint(settings: Settings, server: ServerIdentity, start_lsn: int, epoch: int) -> Checkpoint:
     return Checkpoint(
         name=settings.name,
         system_id=server.system_id,
@@ -41,7 +41,7 @@ def first_checkpoint(settings: Settings, server: Server, start_lsn: int, epoch: 
     )
 
 
-def check_features(settings: Settings, server: Server) -> None:
+def check_features(settings: Settings, server: ServerIdentity) -> None:
     if settings.postgres.two_phase and server.version < TWO_PHASE_SINCE:
         raise BadSetting(
             ("postgres", "two_phase"),
@@ -72,11 +72,11 @@ def check_format(checkpoint: Checkpoint, settings: Settings) -> None:
             )
 
 
-def is_of(checkpoint: Checkpoint, server: Server) -> bool:
+def is_of(checkpoint: Checkpoint, server: ServerIdentity) -> bool:
     return (checkpoint.system_id, checkpoint.database) == (server.system_id, server.database)
 
 
-def check_owner(checkpoint: Checkpoint, settings: Settings, server: Server) -> None:
+def check_owner(checkpoint: Checkpoint, settings: Settings, server: ServerIdentity) -> None:
     """A connector that is aimed at the wrong place must stop before it fences the right one."""
     check_name(checkpoint, settings)
     check_format(checkpoint, settings)
@@ -137,7 +137,9 @@ def check_states(checkpoint: Checkpoint, state_count: int) -> None:
         raise Gap("The tables topic has lost records, so the keys and unfinished backfills of tables are unknown.")
 
 
-def continued(checkpoint: Checkpoint, server: Server, slot: Slot | None, *, publication_exists: bool) -> Checkpoint:
+def continued(
+    checkpoint: Checkpoint, server: ServerIdentity, slot: Slot | None, *, publication_exists: bool
+) -> Checkpoint:
     """The checkpoint from which this server's stream goes on exactly."""
     if Timeline(checkpoint.timeline, checkpoint.timeline_lsn) != server.timeline:
         checkpoint = _on_new_timeline(checkpoint, server, slot)
@@ -152,13 +154,13 @@ def continued(checkpoint: Checkpoint, server: Server, slot: Slot | None, *, publ
     return checkpoint
 
 
-def switch_lsn(checkpoint: Checkpoint, server: Server) -> int | None:
+def switch_lsn(checkpoint: Checkpoint, server: ServerIdentity) -> int | None:
     """Where the server's history leaves the checkpoint's timeline. None if it does not, or never was on it."""
     ours = Timeline(checkpoint.timeline, checkpoint.timeline_lsn)
     return next((later.begin_lsn for earlier, later in pairwise(server.history) if earlier == ours), None)
 
 
-def _on_new_timeline(checkpoint: Checkpoint, server: Server, slot: Slot | None) -> Checkpoint:
+def _on_new_timeline(checkpoint: Checkpoint, server: ServerIdentity, slot: Slot | None) -> Checkpoint:
     timeline = server.timeline
     if (switch := switch_lsn(checkpoint, server)) is None:
         raise Gap(
@@ -206,7 +208,7 @@ def check_slot(checkpoint: Checkpoint, slot: Slot | None) -> None:
     check_usable(name, slot, checkpoint.database)
 
 
-def check_two_phase(settings: Settings, server: Server, slot: Slot) -> None:
+def check_two_phase(settings: Settings, server: ServerIdentity, slot: Slot) -> None:
     """A standby of version 17 does not learn from where on a slot decodes two-phase commits."""
     if settings.postgres.two_phase and not slot.two_phase and slot.failover and server.version == FAILOVER_SINCE:
         raise BadSetting(
@@ -218,7 +220,7 @@ def check_two_phase(settings: Settings, server: Server, slot: Slot) -> None:
         )
 
 
-def may_become_failover_slot(settings: Settings, server: Server, slot: Slot) -> bool:
+def may_become_failover_slot(settings: Settings, server: ServerIdentity, slot: Slot) -> bool:
     risky = server.version == FAILOVER_SINCE and (slot.two_phase or settings.postgres.two_phase)
     return server.version >= FAILOVER_SINCE and not (slot.failover or slot.active_pid or risky)
 

@@ -14,19 +14,19 @@ from connector.events.encodings.avro.wire import encode, frame
 from connector.events.envelopes.debezium.envelope import NEW_KEY, OLD_KEY, OtherKey, Remark, around_rows, headers
 from connector.events.envelopes.native.schema import native_source
 from connector.events.partitioner import partition_of
-from connector.events.plan import Field, Nulls, Plan
+from connector.events.plan import EncodingPlan, Field, Nulls
 from connector.model.records import Record, record_bytes, with_headers
-from connector.model.wal import Stamp
-from connector.pgoutput import Row, Unsent
+from connector.model.wal import TransactionInfo
+from connector.pgoutput import Row, Toast
 
-LACKS_VALUES = -1
+NEEDS_TOAST = -1
 _OID = slice(pgoutput.TAG_AT + 1, pgoutput.TUPLES_AT)
 
 
 _Event = tuple[bytes | None, list[Remark]]
 
 
-class _Moment(NamedTuple):
+class _EventPosition(NamedTuple):
     lsn: int
     ordinal: int
     now_ms: int
@@ -34,13 +34,13 @@ class _Moment(NamedTuple):
 
 
 class Transcoder:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: EncodingPlan) -> None:
         self._plan, self._debezium = plan, plan.value.debezium
 
     def change(
         self,
         message: bytes,
-        stamp: Stamp,
+        transaction: TransactionInfo,
         lsn: int,
         ordinal: int,
         now_ms: int,
@@ -54,11 +54,13 @@ class Transcoder:
         """
         old, whole, new = pgoutput.rows(message, self._plan.width)
         old_key, new_key = self._key(old), self._key(new)
-        if fetched is None and new and any(new[field.at] is Unsent.UNCHANGED for field in self._plan.value.fields):
-            return LACKS_VALUES
+        if fetched is None and new and any(new[field.at] is Toast.UNCHANGED for field in self._plan.value.fields):
+            return NEEDS_TOAST
 
         def event(op: str, before: Row | None, after: Row | None, earlier: int = 0) -> _Event:
-            return self._event(op, before, after, stamp, _Moment(lsn, ordinal, now_ms, earlier), fetched, whole=whole)
+            return self._event(
+                op, before, after, transaction, _EventPosition(lsn, ordinal, now_ms, earlier), fetched, whole=whole
+            )
 
         records: list[Record] = []
         moved = old is not None and new is not None and old_key != new_key
@@ -73,11 +75,11 @@ class Transcoder:
             records.append(self._record(new_key, event("u", old if whole else None, new)))
         return _append(records, out)
 
-    def plain_changes(
+    def encode_run(
         self,
         messages: list[bytes],
         start: int,
-        stamp: Stamp,
+        transaction: TransactionInfo,
         ordinal: int,
         now_ms: int,
         out: list[Record],
@@ -102,7 +104,7 @@ class Transcoder:
                 ordinal = last_ordinal + 1 if lsn == last_lsn else 0
             records: list[Record] = []
             try:
-                size = self.change(message, stamp, lsn, ordinal, now_ms, records)
+                size = self.change(message, transaction, lsn, ordinal, now_ms, records)
             except (BadKey, MalformedMessage):
                 break
             if not 0 <= size <= bytes_max:
@@ -111,19 +113,29 @@ class Transcoder:
             at, total, last_lsn, last_ordinal = at + 1, total + size, lsn, ordinal
         return at, total, last_lsn, last_ordinal
 
-    def truncate(self, stamp: Stamp, lsn: int, ordinal: int, now_ms: int, out: list[Record]) -> int:
+    def truncate(self, transaction: TransactionInfo, lsn: int, ordinal: int, now_ms: int, out: list[Record]) -> int:
         """Appends the `t` event of a keyless table."""
-        return _append([self._record(None, self._event("t", None, None, stamp, _Moment(lsn, ordinal, now_ms)))], out)
+        return _append(
+            [self._record(None, self._event("t", None, None, transaction, _EventPosition(lsn, ordinal, now_ms)))], out
+        )
 
     def rows(
-        self, lines: list[bytes], stamp: Stamp, ordinal: int, now_ms: int, out: list[Record], skipped: Container[bytes]
+        self,
+        lines: list[bytes],
+        transaction: TransactionInfo,
+        ordinal: int,
+        now_ms: int,
+        out: list[Record],
+        skipped: Container[bytes],
     ) -> int:
         """Appends an `r` event for each line of a COPY whose key is not among `skipped`."""
         records = []
         for line in lines:
             row = pgoutput.copy_row(line, self._plan.width)
             if (key := self._key(row)) is None or key not in skipped:
-                records.append(self._record(key, self._event("r", None, row, stamp, _Moment(0, ordinal, now_ms))))
+                records.append(
+                    self._record(key, self._event("r", None, row, transaction, _EventPosition(0, ordinal, now_ms)))
+                )
         return _append(records, out)
 
     def _record(self, key: bytes | None, event: _Event, other_key: OtherKey = None) -> Record:
@@ -152,8 +164,8 @@ class Transcoder:
         op: str,
         before: Row | None,
         after: Row | None,
-        stamp: Stamp,
-        moment: _Moment,
+        transaction: TransactionInfo,
+        position: _EventPosition,
         fetched: dict[int, bytes | None] | None = None,
         *,
         whole: bool = True,
@@ -165,10 +177,10 @@ class Transcoder:
         }
         if self._debezium:
             where = self._debezium, plan.database, plan.table
-            event |= around_rows(*where, op, stamp, moment.lsn, moment.now_ms, moment.earlier_events)
+            event |= around_rows(*where, op, transaction, position.lsn, position.now_ms, position.earlier_events)
         else:
-            source = native_source(plan.database, plan.table, stamp, moment.lsn, moment.ordinal)
-            event |= {"source": source, "op": op, "ts_ms": moment.now_ms, "remarks": remarks}
+            source = native_source(plan.database, plan.table, transaction, position.lsn, position.ordinal)
+            event |= {"source": source, "op": op, "ts_ms": position.now_ms, "remarks": remarks}
         return frame(plan.value_schema_id) + encode(plan.value.schema, event), remarks
 
     def _image(
@@ -180,10 +192,10 @@ class Transcoder:
         for field in self._plan.value.fields:
             text, datum = row[field.at], None
             remark: Remark = {"row": which, "column": field.name}
-            if text is Unsent.UNCHANGED and field.at in fetched:
+            if text is Toast.UNCHANGED and field.at in fetched:
                 text = fetched[field.at]
                 remarks.append({**remark, "kind": "fetched", "text": None})
-            if text is Unsent.UNCHANGED or (text is None and which == "before" and self._plan.doubts_old_nulls):
+            if text is Toast.UNCHANGED or (text is None and which == "before" and self._plan.doubts_old_nulls):
                 remarks.append({**remark, "kind": "unchanged", "text": None})
             elif text is not None:
                 try:

@@ -8,8 +8,8 @@ from connector.events import metadata
 from connector.events.envelopes.debezium.format import Debezium
 from connector.events.envelopes.debezium.types import Modes
 from connector.events.envelopes.native import schema
-from connector.events.plan import Layout, Treatments
-from connector.model.tables import Shape
+from connector.events.plan import OptionsByColumn, RecordLayout
+from connector.model.tables import RowType
 
 
 class Format(Protocol):
@@ -17,9 +17,11 @@ class Format(Protocol):
     transaction: metadata.Schemas
     message: metadata.Schemas
 
-    def value_layout(self, topic: str, shape: Shape, treatments: Treatments) -> Layout: ...
-    def first_key_schema(self, topic: str, shape: Shape, key: Sequence[str], treatments: Treatments) -> str: ...
-    def key_layout(self, frozen_schema: str, shape: Shape, key: Sequence[str]) -> Layout: ...
+    def value_layout(self, topic: str, row_type: RowType, column_options: OptionsByColumn) -> RecordLayout: ...
+    def first_key_schema(
+        self, topic: str, row_type: RowType, key: Sequence[str], column_options: OptionsByColumn
+    ) -> str: ...
+    def key_layout(self, frozen_schema: str, row_type: RowType, key: Sequence[str]) -> RecordLayout: ...
 
 
 class Native:

@@ -66,7 +66,7 @@ DEAD_LETTER = Schemas(
 )
 
 
-class Encoder:
+class MetadataEncoder:
     """A key's fields are taken from the value."""
 
     def __init__(self, topic: str, schemas: Schemas, key_id: int, value_id: int, partitions: int = 1) -> None:

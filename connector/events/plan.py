@@ -84,7 +84,7 @@ class DebeziumEnvelope:
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class RecordLayout:
     """A record's fields and its schema, as the text that is registered."""
 
     fields: tuple[Field, ...]
@@ -94,20 +94,20 @@ class Layout:
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class EncodingPlan:
     topic: str
     partitions: int
     database: str
     table: TableName
     width: int  # the number of values in a row
-    value: Layout
+    value: RecordLayout
     value_schema_id: int
-    key: Layout | None
+    key: RecordLayout | None
     key_schema_id: int
     doubts_old_nulls: bool = False  # a partition sends less of an old row than its root claims
 
 
-class Treatment(NamedTuple):
+class ColumnOptions(NamedTuple):
     """What the config asks for one column."""
 
     rename: str | None = None
@@ -121,4 +121,4 @@ class Treatment(NamedTuple):
         return self.excluded or self.mask_secret is not None
 
 
-Treatments = Mapping[str, Treatment]  # by column
+OptionsByColumn = Mapping[str, ColumnOptions]  # by column

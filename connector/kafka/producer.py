@@ -6,15 +6,15 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
-from connector.model.records import UNBROKEN_RECORDS, Record
+from connector.model.records import RECORDS_PER_CALL, Record
 
 
 def produce(producer: Producer, records: list[Record], *, among_many_topics: bool) -> None:
     if among_many_topics and all(len(record) == 4 for record in records):  # a batch cannot have headers
         _by_partition(producer, records)
         return
-    for at in range(0, len(records), UNBROKEN_RECORDS):
-        deque(starmap(producer.produce, records[at : at + UNBROKEN_RECORDS]), maxlen=0)
+    for at in range(0, len(records), RECORDS_PER_CALL):
+        deque(starmap(producer.produce, records[at : at + RECORDS_PER_CALL]), maxlen=0)
 
 
 def _by_partition(producer: Producer, records: list[Record]) -> None:

@@ -18,7 +18,7 @@ from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 from connector.errors import Transient
 from connector.kafka.client import REQUEST_DEADLINE_S, Clients
 from connector.kafka.topics import Topics
-from connector.model.records import Batch
+from connector.model.records import FetchedRecords
 
 FIRST_WINDOW = 64
 BATCH_RECORDS_MAX, BATCH_BYTES = 2000, 4 << 20
@@ -75,14 +75,16 @@ class Reader:
         """As `latest`, among the last so many records."""
         return self.latest_in(topic, self._topics.offsets([(topic, 0)], settled=False)[topic, 0][-count:])
 
-    def ends(self, topic: str) -> list[Batch]:
+    def ends(self, topic: str) -> list[FetchedRecords]:
         """The last records of each partition that has any."""
         found = []
         for number, span in self.spans(topic, settled=True).items():
             window = END_RECORDS
             while not (messages := list(self._read(topic, number, span[-window:]))) and window < len(span):
                 window *= 4
-            found.append(Batch(number, span[-window:], [m.key() for m in messages], [m.value() for m in messages]))
+            found.append(
+                FetchedRecords(number, span[-window:], [m.key() for m in messages], [m.value() for m in messages])
+            )
         return [batch for batch in found if batch.keys]
 
     def latest_in(self, topic: str, span: range) -> dict[bytes, bytes]:
@@ -106,7 +108,7 @@ class Reader:
         partitions = [(topic, number) for number in range(self._topics.partition_counts().get(topic, 0))]
         return {number: span for (_, number), span in self._topics.offsets(partitions, settled=settled).items()}
 
-    def batches(self, topic: str, spans: Iterable[tuple[int, range]]) -> Generator[Batch]:
+    def batches(self, topic: str, spans: Iterable[tuple[int, range]]) -> Generator[FetchedRecords]:
         """One span after the other. Batches are empty while a transaction is open. It may run on another thread."""
         if not (spans := [(number, span) for number, span in spans if span]):
             return
@@ -205,7 +207,7 @@ class _Cursor:
     def is_just_before(self, partition: int, offset: int) -> bool:
         return partition == self._partition and self._given_to <= offset < self._fetched_to + SEEK_OFFSETS_MIN
 
-    def batches(self, span: range) -> Iterator[Batch]:
+    def batches(self, span: range) -> Iterator[FetchedRecords]:
         at = span.start
         while at < span.stop:
             while self._fetched_to <= at and self._fetch():
@@ -214,7 +216,7 @@ class _Cursor:
             first, end = (bisect_left(self._fetched, offset, key=_offset) for offset in (at, stop))
             messages = self._fetched[first:end]
             keys, values = list(map(Message.key, messages)), list(map(Message.value, messages))
-            yield Batch(self._partition, range(at, stop), keys, values)
+            yield FetchedRecords(self._partition, range(at, stop), keys, values)
             self._given_to = at = stop
 
     def _fetch(self) -> bool:

@@ -4,14 +4,14 @@ from connector.kafka.reader import Reader
 from connector.kafka.topics import Topics
 from connector.state.checkpoint import Checkpoint
 from connector.state.tables import TopicState
-from connector.state.topics import OwnTopics
+from connector.state.topics import InternalTopics
 
 
-def checkpoint(topics: Topics, reader: Reader, own: OwnTopics, *, settled: bool) -> Checkpoint | None:
+def checkpoint(topics: Topics, reader: Reader, own: InternalTopics, *, settled: bool) -> Checkpoint | None:
     content = reader.last(own.checkpoint, settled=settled) if own.checkpoint in topics.partition_counts() else None
     return None if content is None else Checkpoint.parse(content, own.checkpoint)
 
 
-def states(topics: Topics, reader: Reader, own: OwnTopics, *, settled: bool) -> list[TopicState]:
+def states(topics: Topics, reader: Reader, own: InternalTopics, *, settled: bool) -> list[TopicState]:
     contents = reader.latest(own.tables, settled=settled) if own.tables in topics.partition_counts() else {}
     return [TopicState.parse(content, own.tables) for content in contents.values()]

@@ -29,7 +29,7 @@ from connector import ports
 from connector.errors import Fatal, Transient
 from connector.kafka.client import REQUEST_DEADLINE_S, Clients
 from connector.kafka.producer import produce
-from connector.model.records import Parcel, Record
+from connector.model.records import Record, RecordBatch
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ class Writer:
         self.batch_bytes = properties["batch.size"] = min(int(properties["batch.size"]), topic_limit_bytes or 2**31)
         self.record_bytes_max = min(int(properties["message.max.bytes"]), RECORD_BYTES_MAX)
         self.timeout_s = int(properties["transaction.timeout.ms"]) / 1000
-        self._parcels: deque[Parcel] = deque()  # a parcel stays here until it is written
+        self._parcels: deque[RecordBatch] = deque()  # a parcel stays here until it is written
         self._topics: set[str] = set()  # most of those that were written to
         self._changed = threading.Condition()
         self._thread = threading.Thread(target=self._work, name="writer", daemon=True)
@@ -102,7 +102,7 @@ class Writer:
     def start(self) -> None:
         self._thread.start()
 
-    def send(self, parcel: Parcel) -> None:
+    def send(self, parcel: RecordBatch) -> None:
         with self._changed:
             if not self._parcels:
                 self._busy_since = self._clock.monotonic()
@@ -160,7 +160,7 @@ class Writer:
         # Closing it would block while a broker is away, and letting go of it does not.
         del self._producer
 
-    def _write(self, parcel: Parcel) -> None:
+    def _write(self, parcel: RecordBatch) -> None:
         with self._clients.classified("commit a transaction"):
             if not self._in_transaction:
                 self._producer.begin_transaction()
@@ -200,7 +200,7 @@ class Writer:
         fits = self._open_records + len(following.records) <= self._clients.settings.kafka.max_transaction_records
         return fits and self._clock.monotonic() - self._begun_at < min(SHARED_S_MAX, self.timeout_s / 10)
 
-    def _produce(self, parcel: Parcel) -> None:
+    def _produce(self, parcel: RecordBatch) -> None:
         self._topics.update(record[0] for record in parcel.records[::TOPIC_SAMPLE_STEP])
         try:
             produce(self._producer, parcel.records, among_many_topics=len(self._topics) > MANY_TOPICS)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from connector.errors import Fatal
 from connector.model.names import sql_name
-from connector.model.tables import Identity, Table, UniqueIndex
+from connector.model.tables import ReplicaIdentity, Table, UniqueIndex
 
 _NAMED_MAX = 50
 
@@ -15,9 +15,9 @@ def with_partitions_key(root: Table, below: Sequence[Table]) -> Table:
 
     That is so if the key has each column that a row's partition is chosen by, at every level.
     """
-    leaves = tuple(table for table in below if table.listed.kind != "p")
+    leaves = tuple(table for table in below if table.info.kind != "p")
     root = replace(root, partitions=leaves)
-    if root.identity is not Identity.DEFAULT or root.identity_columns or not (key := _common_key(leaves)):
+    if root.identity is not ReplicaIdentity.DEFAULT or root.identity_columns or not (key := _common_key(leaves)):
         return root
     if not all(set(table.partition_key) <= set(key) for table in (root, *below)):
         return root

@@ -3,14 +3,14 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from connector.errors import Fatal, Harmful
+from connector.errors import Fatal, UnsafeToPublish
 from connector.model.tables import Table
 
 
-class Member(NamedTuple):
+class PublicationMember(NamedTuple):
     """A table's place in the publication."""
 
-    token: str  # changes whenever what is published of the table may have
+    version: str  # changes whenever what is published of the table may have
     filtered: bool
     all_columns: bool
     listed: bool = True  # False where it is published with its whole schema or database
@@ -31,8 +31,8 @@ def check_filter(table: Table, filter_columns: Collection[str]) -> None:
         raise outside_identity(table, f'"{outside[0]}"')
 
 
-def outside_identity(table: Table, column: str) -> Harmful:
-    return Harmful(
+def outside_identity(table: Table, column: str) -> UnsafeToPublish:
+    return UnsafeToPublish(
         f"The `where` of {table.name} uses {column}, which is outside the replica identity. Publishing that would "
         "make the application's updates and deletes fail.",
         f"use only the identity's columns, or ALTER TABLE {table.name} REPLICA IDENTITY FULL;",

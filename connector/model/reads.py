@@ -11,7 +11,7 @@ class Cursor(NamedTuple):
     values: tuple[str, ...]
 
 
-class Selection(NamedTuple):
+class RowQuery(NamedTuple):
     """Some rows of a table, under the publication's row filter."""
 
     columns: Sequence[str | None]  # None holds a place, and reads nothing

@@ -10,7 +10,7 @@ Record = tuple[str, bytes | None, bytes | None, int, *tuple[Any, ...]]
 Headers = list[tuple[str, bytes]]
 
 # Compiled code keeps the interpreter until it returns. Given this many at a time, it lets other threads have turns.
-UNBROKEN_RECORDS = 250
+RECORDS_PER_CALL = 250
 
 
 def with_headers(record: Record, headers: Headers) -> Record:
@@ -27,7 +27,7 @@ def header_bytes(headers: Headers) -> int:
 
 
 @dataclass(frozen=True, slots=True)
-class Parcel:
+class RecordBatch:
     """Records for the open Kafka transaction. One with a checkpoint ends that transaction."""
 
     records: list[Record]
@@ -37,7 +37,7 @@ class Parcel:
     confirm_lsn: int = 0
 
 
-class Batch(NamedTuple):
+class FetchedRecords(NamedTuple):
     """Records that were read from one partition."""
 
     partition: int

@@ -12,7 +12,7 @@ class Timeline(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Server:
+class ServerIdentity:
     system_id: str
     history: tuple[Timeline, ...]  # the oldest first, and the present one last
     database: str

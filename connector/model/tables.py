@@ -10,7 +10,7 @@ from connector.model.names import TableName
 LABEL, COMPOSITE, ALTERED = "label", "composite", "altered"
 
 
-class Identity(StrEnum):
+class ReplicaIdentity(StrEnum):
     """REPLICA IDENTITY, in the catalog's letters."""
 
     DEFAULT = "d"
@@ -66,26 +66,26 @@ class Column:
 
 
 @dataclass(frozen=True, slots=True)
-class Shape:
+class RowType:
     """A table's name and columns at the time of some rows, in the order of their values."""
 
     oid: int
     name: TableName
-    identity: Identity
+    identity: ReplicaIdentity
     columns: tuple[Column, ...]
 
     @property
     def column_names(self) -> list[str]:
         return [column.name for column in self.columns]
 
-    def completed_by(self, later: "Shape") -> "Shape":
+    def completed_by(self, later: "RowType") -> "RowType":
         known = {(column.name, column.type): column for column in later.columns}
         columns = (replace(known.get((c.name, c.type), c), in_identity=c.in_identity) for c in self.columns)
         return replace(self, columns=tuple(columns))
 
 
 @dataclass(frozen=True, slots=True)
-class Listed:
+class RelationInfo:
     """One line in the list of a database's tables and table-like relations."""
 
     oid: int
@@ -132,8 +132,8 @@ class UniqueIndex:
 class Table:
     """A table as the catalog has it now, which may be later than the change in hand."""
 
-    listed: Listed
-    identity: Identity
+    info: RelationInfo
+    identity: ReplicaIdentity
     attributes: tuple[Attribute, ...]
     indexes: tuple[UniqueIndex, ...]
     storage: int  # relfilenode, which a rewrite or a truncate changes
@@ -153,16 +153,18 @@ class Table:
 
     @property
     def oid(self) -> int:
-        return self.listed.oid
+        return self.info.oid
 
     @property
     def name(self) -> TableName:
-        return self.listed.name
+        return self.info.name
 
     @property
     def identity_index(self) -> UniqueIndex | None:
         for index in self.indexes:
-            chosen = {Identity.DEFAULT: index.primary, Identity.INDEX: index.is_identity}.get(self.identity)
+            chosen = {ReplicaIdentity.DEFAULT: index.primary, ReplicaIdentity.INDEX: index.is_identity}.get(
+                self.identity
+            )
             if chosen and index.immediate:
                 return index
         return None
@@ -170,7 +172,7 @@ class Table:
     @property
     def identity_columns(self) -> frozenset[str]:
         """The columns that a delete carries. With none, a published table refuses updates and deletes."""
-        if self.identity is Identity.FULL:
+        if self.identity is ReplicaIdentity.FULL:
             return frozenset(attribute.name for attribute in self.attributes)
         return frozenset(self.identity_index.columns if self.identity_index else ())
 
@@ -186,7 +188,7 @@ class Table:
     @property
     def is_as_created(self) -> bool:
         """For a partition: it was never detached, truncated or rewritten, so the stream has told all about it."""
-        return self.born_attached and self.storage == self.oid and len(self.listed.ancestors) == 1
+        return self.born_attached and self.storage == self.oid and len(self.info.ancestors) == 1
 
     def indexes_within(self, key: Collection[str]) -> tuple[int, ...]:
         """The OIDs of the indexes that keep these columns unique."""
@@ -197,7 +199,7 @@ class Table:
         return {attribute.number: attribute.name for attribute in self.attributes if attribute.streamed}
 
     @property
-    def shape(self) -> Shape:
+    def row_type(self) -> RowType:
         """What a Relation message would say now."""
         identity = frozenset() if self.is_keyed_by_partitions else self.identity_columns
         columns = (
@@ -205,4 +207,4 @@ class Table:
             for a in self.attributes
             if a.streamed
         )
-        return Shape(self.oid, self.name, self.identity, tuple(columns))
+        return RowType(self.oid, self.name, self.identity, tuple(columns))

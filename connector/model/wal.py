@@ -27,7 +27,7 @@ class Position(NamedTuple):
     ordinal: int
 
 
-class Stamp(NamedTuple):
+class TransactionInfo(NamedTuple):
     """What all events of one source transaction share."""
 
     xid: int | None

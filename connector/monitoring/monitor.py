@@ -15,7 +15,7 @@ from connector.monitoring.http import serve_endpoints
 from connector.monitoring.metrics import Vitals
 from connector.postgres.probe import Prober
 from connector.state.status import INTERVAL_S
-from connector.state.topics import OwnTopics
+from connector.state.topics import InternalTopics
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ class Monitor:
                 self._probe_is_due.set()
             if not writer or not settings or settings.kafka != self.settings.kafka:
                 settings = self.settings
-                writer = StatusWriter(Clients(settings), OwnTopics.under(settings.topic_prefix).status)
+                writer = StatusWriter(Clients(settings), InternalTopics.under(settings.topic_prefix).status)
             last_phase, probe = condition.phase, probe if time.monotonic() - probed_at < STALE_PROBE_S else None
             self._status = self._health.status(time.time(), condition, probe)
             if condition.phase.pulse and probe:

@@ -6,10 +6,10 @@ from typing import Any
 
 from connector.model.names import TableName
 from connector.model.partition_keys import with_partitions_key
-from connector.model.tables import Attribute, ColumnType, Identity, Listed, Table, UniqueIndex
+from connector.model.tables import Attribute, ColumnType, RelationInfo, ReplicaIdentity, Table, UniqueIndex
 from connector.pgoutput import Type
 from connector.postgres.connect import Connection
-from connector.postgres.type_parts import FIRST_OWN_OID, with_type_parts
+from connector.postgres.type_parts import FIRST_USER_OID, with_type_parts
 
 _LISTED = """
     c.oid, n.nspname, c.relname, c.relkind, c.relpersistence = 'p',
@@ -64,7 +64,7 @@ _TABLES = f"""
         (SELECT json_agg(json_build_array(attnum, attname, atttypid::int8, atttypmod, attnotnull, attgenerated,
                     a.xmin::text, atthasmissing,
                     (SELECT json_agg(json_build_array(e.oid::int8, enumlabel) ORDER BY enumsortorder) FROM pg_enum e
-                     WHERE atttypid >= {FIRST_OWN_OID} AND enumtypid IN (atttypid, typelem, typbasetype)),
+                     WHERE atttypid >= {FIRST_USER_OID} AND enumtypid IN (atttypid, typelem, typbasetype)),
                     (SELECT pg_get_expr(adbin, 0) FROM pg_attrdef
                      WHERE atthasdef AND attgenerated = '' AND adrelid = attrelid AND adnum = attnum),
                     CASE WHEN attgenerated <> '' OR c.relkind = 'p' AND attname IN ({_GENERATED_NAMES})
@@ -134,7 +134,7 @@ class Catalog:
         self._connection = connection
         self._types: dict[str, ColumnType] = {}
 
-    def listing(self) -> list[Listed]:
+    def listing(self) -> list[RelationInfo]:
         return [_listed(row) for row in self._connection.rows(_LISTING)]
 
     def digest(self, oids: Collection[int]) -> object:
@@ -148,7 +148,7 @@ class Catalog:
         found = {row[0]: self._table(row) for row in rows}
         below: dict[int, list[Table]] = {}
         for table in found.values():
-            for ancestor in table.listed.ancestors:
+            for ancestor in table.info.ancestors:
                 below.setdefault(ancestor, []).append(table)
         tables = {oid: found[oid] for oid in oids if oid in found}
         if not with_partitions:
@@ -167,7 +167,7 @@ class Catalog:
         """A type that has been dropped is `remembered`, or else known only by the name that the stream `announced`."""
         source = f"{oid}/{modifier}"
         if source not in self._types and (found := self._read_type(oid, modifier)):
-            self._types[source] = replace(found, source=source if oid >= FIRST_OWN_OID else "")
+            self._types[source] = replace(found, source=source if oid >= FIRST_USER_OID else "")
         return self._types.get(source) or remembered.get(source) or self._dropped_type(oid, announced)
 
     def _read_type(self, oid: int, modifier: int) -> ColumnType | None:
@@ -198,7 +198,7 @@ class Catalog:
             UniqueIndex(name, tuple(attributes[number].name for number in numbers), *flags)
             for name, numbers, *flags in index_rows or ()
         )
-        table = Table(_listed(row), Identity(identity), tuple(attributes.values()), indexes, *row[7:13])
+        table = Table(_listed(row), ReplicaIdentity(identity), tuple(attributes.values()), indexes, *row[7:13])
         return replace(
             table,
             dropped=dict(dropped or ()),
@@ -225,6 +225,6 @@ class Catalog:
         )
 
 
-def _listed(row: tuple[Any, ...]) -> Listed:
+def _listed(row: tuple[Any, ...]) -> RelationInfo:
     oid, schema, table, kind, logged, ancestors, parents = row[:7]
-    return Listed(oid, TableName(schema, table), kind, logged, tuple(ancestors or ()), tuple(parents or ()))
+    return RelationInfo(oid, TableName(schema, table), kind, logged, tuple(ancestors or ()), tuple(parents or ()))

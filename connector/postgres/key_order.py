@@ -15,7 +15,7 @@ from typing import NamedTuple
 from psycopg import sql
 
 from connector import pgoutput
-from connector.errors import BadCondition, Busy, Fatal
+from connector.errors import BadCondition, Fatal, TableBusy
 from connector.model import key_values
 from connector.model.reads import Cursor
 from connector.model.tables import Table
@@ -115,7 +115,7 @@ class KeyOrder:
         indexes = [index for index in table.indexes if index.immediate and set(index.columns) <= set(key)]
         if not indexes:
             # It is being replaced, or the catalog watch is about to say that it is gone.
-            raise Busy(f"a unique index on the key of {table.name}")
+            raise TableBusy(f"a unique index on the key of {table.name}")
         rows = connection.rows(_PARTS, list(indexes[0].columns), table.oid, table.oid, indexes[0].name)
         described = [_Described(*row) for row in rows]
         backwards = bool(described[0].options & _DESCENDING)
@@ -126,7 +126,7 @@ class KeyOrder:
 
     def cursor(self, values: Sequence[bytes | None]) -> Cursor:
         if None in values:
-            raise Busy(f"the key of {self._table} to be NOT NULL again")
+            raise TableBusy(f"the key of {self._table} to be NOT NULL again")
         return Cursor(self._name, tuple(map(key_values.to_text, values)))
 
     def beyond(self, cursor: Cursor | None) -> list[sql.Composable]:

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 from psycopg import sql
 
 from connector.config import Settings
-from connector.errors import BadCondition, Busy, Fatal, Transient
+from connector.errors import BadCondition, Fatal, TableBusy, Transient
 from connector.model.names import sql_name
-from connector.model.publication import Member, Unpublished, check_filter, outside_identity
+from connector.model.publication import PublicationMember, Unpublished, check_filter, outside_identity
 from connector.model.tables import Table
 from connector.postgres.connect import LOCKED_OR_RENAMED, Connection, classified, sqlstate_of
 from connector.postgres.row_filter import check_condition
@@ -91,7 +91,7 @@ class _Found(NamedTuple):
     row: dict[str, Any]
     version: str
     comment: str | None
-    members: dict[int, Member]
+    members: dict[int, PublicationMember]
     names: dict[int, str]  # of the tables that are listed one by one
     by_schema: bool
 
@@ -103,8 +103,12 @@ class _Found(NamedTuple):
     def generated(self) -> bool:
         return bool(self.row.get("pubgencols", "s") == "s")
 
-    def member(self, oid: int) -> Member | None:
-        return Member(self.version, False, True, listed=False) if self.row["puballtables"] else self.members.get(oid)
+    def member(self, oid: int) -> PublicationMember | None:
+        return (
+            PublicationMember(self.version, False, True, listed=False)
+            if self.row["puballtables"]
+            else self.members.get(oid)
+        )
 
 
 class Publication:
@@ -121,18 +125,21 @@ class Publication:
         self._found = None
         for row, version, comment, listed in self._connection.rows(_READ, self._name):
             members = {
-                oid: Member(f"{version}/{place}", filtered, whole, filter_columns=frozenset(columns if whole else ()))
+                oid: PublicationMember(
+                    f"{version}/{place}", filtered, whole, filter_columns=frozenset(columns if whole else ())
+                )
                 for oid, _, place, filtered, whole, columns in listed or ()
             }
             by_schema = self._connection.rows(_BY_SCHEMA, row["oid"]) if self._connection.version >= 15 else []
             members |= {
-                oid: Member(f"{version}/{place}", False, True, listed=False, by_schema=True) for oid, place in by_schema
+                oid: PublicationMember(f"{version}/{place}", False, True, listed=False, by_schema=True)
+                for oid, place in by_schema
             }
             names = {oid: name for oid, name, *_ in listed or ()}
             self._found = _Found(row, version, comment, members, names, bool(by_schema))
         return self._found is not None
 
-    def member(self, oid: int) -> Member | None:
+    def member(self, oid: int) -> PublicationMember | None:
         return self._found.member(oid) if self._found else None
 
     def check(self, *, first_start: bool) -> None:
@@ -186,7 +193,7 @@ class Publication:
                 f"The publication {self._name} has a column list for {table.name}.",
                 f"{alter} DROP TABLE {table.name}; {alter} ADD TABLE {table.name}; and use `exclude` for the columns.",
             )
-        if table.listed.kind == "p" and not found.row["pubviaroot"]:
+        if table.info.kind == "p" and not found.row["pubviaroot"]:
             raise self._lacks(f"Changes of {table.name} would come under the names of its partitions.", _VIA_ROOT)
         if not found.generated and any(attribute.generated == "s" for attribute in table.attributes):
             raise self._lacks(f"Changes of {table.name} would lack its generated columns.", _GENERATED)
@@ -235,7 +242,7 @@ class Publication:
         """Takes one of those tables out. Returns whose lock keeps it in."""
         try:
             self._replace(oid, name, None, LOCK_TIMEOUT_MS)
-        except Busy:
+        except TableBusy:
             return self._lock_holder(oid)
         return None
 
@@ -301,7 +308,7 @@ class Publication:
                 self._replace(
                     oid, listed.get(oid), tables.get(oid), timeout_ms if len(left.locked) < LOCK_WAITS_MAX else 1
                 )
-            except Busy:
+            except TableBusy:
                 left.locked[oid] = self._lock_holder(oid)
             except Fatal as refusal:
                 if oid not in optional:
@@ -332,12 +339,12 @@ class Publication:
                     self._ddl(add + sql.SQL(f" WHERE ({where}\n)") if where else add)
                 published = self._connection.rows(_COLUMNS_OF_FILTER, self._name, oid)
                 if bool(published) != bool(table):
-                    raise Busy  # another table has taken its name
+                    raise TableBusy  # another table has taken its name
                 if table:
                     check_filter(table, published[0][0])
         except (Transient, Fatal) as error:
             if sqlstate_of(error) in (*LOCKED_OR_RENAMED, _NO_LONGER_LISTED, _LISTED_ALREADY):
-                raise Busy from None
+                raise TableBusy from None
             raise
 
     def _check_where(self, table: Table, where: str) -> None:
@@ -345,7 +352,7 @@ class Publication:
             check_condition(self._connection, sql.Identifier(*table.name), where)
         except BadCondition as error:
             if error.problem.startswith("relation "):  # it was renamed or dropped just now
-                raise Busy from None
+                raise TableBusy from None
             raise _wrong_where(table, error) from None
 
     @contextmanager

@@ -24,7 +24,7 @@ from psycopg import pq, sql
 from connector import pgoutput
 from connector.config.settings import PostgresSettings
 from connector.errors import Gap, StreamingFailed, Transient
-from connector.model.server import FAILOVER_SINCE, Server, StreamOptions, Timeline
+from connector.model.server import FAILOVER_SINCE, ServerIdentity, StreamOptions, Timeline
 from connector.model.wal import Lsn
 from connector.postgres.connect import classified, connect
 from connector.postgres.copy_data import take_copy_data
@@ -54,9 +54,11 @@ class Replication:
         key = int.from_bytes(hashlib.sha256(f"walferry {name}".encode()).digest()[:8], signed=True)
         return bool(self.connection.value("SELECT pg_try_advisory_lock(%s::bigint)", key))
 
-    def identify(self) -> Server:
+    def identify(self) -> ServerIdentity:
         ((system_id, timeline, flush_lsn, database),) = self.connection.rows("IDENTIFY_SYSTEM")
-        return Server(system_id, self._history(int(timeline)), database, Lsn.parse(flush_lsn), self.connection.version)
+        return ServerIdentity(
+            system_id, self._history(int(timeline)), database, Lsn.parse(flush_lsn), self.connection.version
+        )
 
     def create_slot(self, name: str, still_waiting: Callable[[], None], *, two_phase: bool) -> int:
         """The server first waits for running transactions. Meanwhile `still_waiting` is called."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 
-from connector.errors import Fatal, Standby, StreamingFailed, raise_all
+from connector.errors import Fatal, ServerIsStandby, StreamingFailed, raise_all
 from connector.model.names import sql_name
 from connector.model.server import Slot
 from connector.model.wal import Wal
@@ -56,7 +56,7 @@ class ServerFacts:
             "SELECT current_setting('wal_level'), current_setting('synchronous_standby_names'),"
             " current_setting('application_name'), pg_is_in_recovery()"
         )
-        problems: list[Fatal] = [Standby()] if in_recovery else []
+        problems: list[Fatal] = [ServerIsStandby()] if in_recovery else []
         if wal_level != "logical":
             fixes = (fix for setting, fix in _WAL_LEVEL_FIXES.items() if self._has_setting(setting))
             fix = next(fixes, "ALTER SYSTEM SET wal_level = logical; and restart the server.")

@@ -17,8 +17,8 @@ from psycopg import pq, sql
 
 from connector import pgoutput
 from connector.config import Settings
-from connector.errors import BadCondition, Busy, Fatal, Gone, Transient
-from connector.model.reads import Cursor, Page, Selection
+from connector.errors import BadCondition, Fatal, TableBusy, TableDropped, Transient
+from connector.model.reads import Cursor, Page, RowQuery
 from connector.model.tables import Table
 from connector.model.wal import Snapshot
 from connector.postgres.catalog import Catalog
@@ -74,7 +74,7 @@ class Rows:
         """Raises Busy with a phrase for what it waits for."""
         connection = self._connected()
         if not (found := connection.rows(_NAME, oid)):
-            raise Gone
+            raise TableDropped
         name, kind = found[0]
         self._table_name = name
         try:
@@ -85,9 +85,9 @@ class Rows:
         except (Transient, Fatal) as error:
             state = sqlstate_of(error)
             if state in LOCKED_OR_RENAMED:
-                raise Busy(lock_in_the_way(self._connected(), oid, name)) from None
+                raise TableBusy(lock_in_the_way(self._connected(), oid, name)) from None
             if state == IDLE_TOO_LONG:
-                raise Busy(f"another read of {name}, since PostgreSQL ended one that stood still") from None
+                raise TableBusy(f"another read of {name}, since PostgreSQL ended one that stood still") from None
             if state and isinstance(error, Fatal):
                 grant = f"GRANT SELECT ON {name} to the connector's role. Row-level security also needs BYPASSRLS."
                 fix = grant if state == _NO_PRIVILEGE else error.fix
@@ -99,7 +99,7 @@ class Rows:
         begin_locked(connection, name, source)
         snapshot = self.snapshot()
         if connection.value("SELECT to_regclass(%s)::oid", name) != oid:
-            raise Busy(f"a lock on {name}, which was renamed or replaced meanwhile")
+            raise TableBusy(f"a lock on {name}, which was renamed or replaced meanwhile")
         filters = connection.rows(_ROW_FILTER, self._settings.publication, oid) if connection.version >= 15 else []
         table = self._catalog.tables([oid], with_partitions=False)[oid]
         return Reading(connection, table, snapshot, source, filters[0][0] if filters else None)
@@ -122,7 +122,7 @@ class Rows:
         if in_copy:
             asker = self._lookout = self._lookout or connect(self._settings.postgres, place=self._place)
         if waiters := asker.waiters_for(connection):
-            raise Busy(f"a lock on {self._table_name}, to let process {waiters[0]} go first")
+            raise TableBusy(f"a lock on {self._table_name}, to let process {waiters[0]} go first")
 
     def close(self) -> None:
         for connection in (self._connection, self._lookout):
@@ -150,7 +150,7 @@ class Reading:
         self.table = table
         self.snapshot = snapshot
 
-    def page(self, selection: Selection, after: Cursor | None, rows_max: int, bytes_max: int) -> Page:
+    def page(self, selection: RowQuery, after: Cursor | None, rows_max: int, bytes_max: int) -> Page:
         """The next rows in the key's order, as the server has it. It ends early at `bytes_max`."""
         if not (branch := self._branch(selection)):
             return Page([], None)
@@ -185,7 +185,7 @@ class Reading:
         last = dict(zip(selection.columns, pgoutput.copy_row(lines[-1], len(selection.columns)), strict=True))
         return Page(lines, order.cursor([last[name] for name in order.columns]))
 
-    def everything(self, selection: Selection, bytes_max: int) -> Iterator[list[bytes]]:
+    def everything(self, selection: RowQuery, bytes_max: int) -> Iterator[list[bytes]]:
         """In no order, in batches of about `bytes_max`."""
         order = KeyOrder(self._connection, self.table, selection.key) if selection.keys else None
         filters = self._filters(selection, order)
@@ -194,7 +194,7 @@ class Reading:
             return copy_batches(self._connection, sql.SQL("{} WHERE {}").format(select, all_of(filters)), bytes_max)
         return scan(self._connection, self.table.oid, select, filters, bytes_max)
 
-    def estimate(self, selection: Selection, after: Cursor | None) -> int:
+    def estimate(self, selection: RowQuery, after: Cursor | None) -> int:
         """The planner's guess at the rows that are left."""
         if not (branch := self._branch(selection)):
             return 0
@@ -205,13 +205,13 @@ class Reading:
         with self._blaming(selection.where):
             return planned_rows(self._connection, sql.SQL("SELECT FROM {} WHERE {}").format(self._source, conditions))
 
-    def _branch(self, selection: Selection) -> Branch | None:
+    def _branch(self, selection: RowQuery) -> Branch | None:
         """None for a partition that has left the table again."""
         if selection.partition is None:
             return Branch([], [], None)
         return branch_of(self._connection, self.table.oid, selection.partition)
 
-    def _filters(self, selection: Selection, order: KeyOrder | None) -> list[sql.Composable]:
+    def _filters(self, selection: RowQuery, order: KeyOrder | None) -> list[sql.Composable]:
         if selection.where:
             check_condition(self._connection, self._source, selection.where)
         conditions: list[sql.Composable] = [

@@ -5,7 +5,7 @@ from dataclasses import replace
 from connector.model.tables import ALTERED, COMPOSITE, LABEL, Attribute, Table
 from connector.postgres.connect import Connection
 
-FIRST_OWN_OID = 16384  # lower ones are built in
+FIRST_USER_OID = 16384  # lower ones are built in
 
 # All that decides how a value of these types is written: through domains, arrays, ranges and composites, to any depth.
 _TYPE_PARTS = f"""
@@ -17,7 +17,7 @@ _TYPE_PARTS = f"""
             UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0
             UNION ALL SELECT rngsubtype FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)
         ) AS inside (inner_type)
-        WHERE inner_type >= {FIRST_OWN_OID}
+        WHERE inner_type >= {FIRST_USER_OID}
     )
     SELECT outer_type, '{LABEL} ' || e.oid, e.xmin::text FROM part JOIN pg_enum e ON enumtypid = part.oid
     UNION ALL

@@ -25,7 +25,7 @@ from connector.postgres.table_reader import Rows
 from connector.state.checkpoint import Checkpoint
 from connector.state.status import Status
 from connector.state.tables import TopicState
-from connector.state.topics import OwnTopics, own_topics
+from connector.state.topics import InternalTopics, internal_topics
 from connector.tables.discovery import Surveyor
 from connector.tables.topic_watcher import TopicWatch
 
@@ -42,7 +42,7 @@ class Links:
         parse_dsn(settings.postgres)
         check_properties(settings)
         self.settings = settings
-        self.own = OwnTopics.under(settings.topic_prefix)
+        self.own = InternalTopics.under(settings.topic_prefix)
         self.opened = opened
         self.registry = opened.enter_context(closing(Registry(settings.schema_registry)))
         self.stream = opened.enter_context(closing(Replication(settings.postgres)))
@@ -116,7 +116,7 @@ class Links:
                 )
 
     def ensure_own_topics(self) -> None:
-        self.topics.ensure(own_topics(self.settings))
+        self.topics.ensure(internal_topics(self.settings))
 
     def surveyor(self) -> Surveyor:
         return Surveyor(

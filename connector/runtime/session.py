@@ -28,7 +28,7 @@ from connector.errors import Fatal, Reconnect, SchemasLost, Stopped, StreamingFa
 from connector.events import metadata
 from connector.model.names import counted
 from connector.model.reads import JobProgress
-from connector.model.server import Server, StreamOptions
+from connector.model.server import ServerIdentity, StreamOptions
 from connector.model.wal import Lsn
 from connector.monitoring.metrics import Vitals
 from connector.postgres.sequences import SequenceReader
@@ -94,13 +94,13 @@ class Session:
             checkpoint, site, watch = self._start(self._checkpoint(server, settled=True), server)
             self._stream(checkpoint, site, watch, server, until_lsn)
 
-    def _checkpoint(self, server: Server, *, settled: bool) -> Checkpoint | None:
+    def _checkpoint(self, server: ServerIdentity, *, settled: bool) -> Checkpoint | None:
         if checkpoint := self._links.checkpoint(settled=settled):
             resume.check_owner(checkpoint, self._settings, server)
             return resume.with_config(checkpoint, self._settings, self._errand.config_read_ms)
         return None
 
-    def _stand_by(self, server: Server) -> None:
+    def _stand_by(self, server: ServerIdentity) -> None:
         """It counts as ready meanwhile, so a config that could not take over must show now."""
         links = self._links
         if not self._errand.started and self._checkpoint(server, settled=False):
@@ -108,7 +108,7 @@ class Session:
         patience = Patience(self._errand.stop, lambda _: self._vitals.enter("standing_by"))
         patience.wait(lambda: not links.stream.try_lock(self._settings.name) and "the instance that is running")
 
-    def _start(self, stored: Checkpoint | None, server: Server) -> tuple[Checkpoint, Site, Watch]:
+    def _start(self, stored: Checkpoint | None, server: ServerIdentity) -> tuple[Checkpoint, Site, Watch]:
         settings, links = self._settings, self._links
         states = links.states(settled=True)
         checkpoint = self._continued(stored, server, len(states)) if stored else None
@@ -156,7 +156,7 @@ class Session:
             *(sequences.problems if sequences else ()),
         ]
 
-    def _continued(self, stored: Checkpoint, server: Server, state_count: int) -> Checkpoint:
+    def _continued(self, stored: Checkpoint, server: ServerIdentity, state_count: int) -> Checkpoint:
         slot = self._links.facts.slot(self._settings.slot)
         resume.check_states(stored, state_count)
         checkpoint = resume.continued(stored, server, slot, publication_exists=self._links.publication.read())
@@ -164,7 +164,7 @@ class Session:
         resume.check_two_phase(self._settings, server, slot)
         return resume.with_mask(checkpoint, self._settings)
 
-    def _first_checkpoint(self, server: Server) -> Checkpoint:
+    def _first_checkpoint(self, server: ServerIdentity) -> Checkpoint:
         patience = Patience(self._errand.stop, lambda what: self._vitals.enter("waiting", f"for {what}"))
         if slot := self._links.facts.slot(self._settings.slot):
             return from_the_present(self._links, server, slot, int(self._links.clock.time()), patience)
@@ -192,7 +192,9 @@ class Session:
             if fetched_lsn > switch_lsn and (capture := books.captures.active.get(topic)):
                 books.captures.plan(capture, Job(requested=True))  # a large value may be of a lost transaction
 
-    def _stream(self, checkpoint: Checkpoint, site: Site, watch: Watch, server: Server, until_lsn: int | None) -> None:
+    def _stream(
+        self, checkpoint: Checkpoint, site: Site, watch: Watch, server: ServerIdentity, until_lsn: int | None
+    ) -> None:
         links, era = self._links, (checkpoint.epoch, checkpoint.timeline)
         intake = self._start_stream(checkpoint, server, self._errand.detours.get(era))
         backfills = wiring.start_backfills(links, site, self._show_jobs)
@@ -223,7 +225,7 @@ class Session:
             raise
         links.stream.say_goodbye()
 
-    def _start_stream(self, checkpoint: Checkpoint, server: Server, detour: Detour | None) -> Intake:
+    def _start_stream(self, checkpoint: Checkpoint, server: ServerIdentity, detour: Detour | None) -> Intake:
         settings, links = self._settings, self._links
         slot = links.facts.slot(settings.slot)
         if slot and resume.may_become_failover_slot(settings, server, slot):

@@ -4,7 +4,7 @@ import logging
 
 from connector.delivery import resume
 from connector.errors import Fatal
-from connector.model.server import Server, Slot
+from connector.model.server import ServerIdentity, Slot
 from connector.runtime.connections import Links
 from connector.runtime.waiting import Patience
 from connector.state.checkpoint import Checkpoint
@@ -12,7 +12,7 @@ from connector.state.checkpoint import Checkpoint
 log = logging.getLogger(__name__)
 
 
-def on_new_slot(links: Links, server: Server, epoch: int, patience: Patience) -> Checkpoint:
+def on_new_slot(links: Links, server: ServerIdentity, epoch: int, patience: Patience) -> Checkpoint:
     def still_waiting() -> None:
         oldest = next(iter(links.facts.writers(in_any_database=True).values()), None)
         patience.still_waiting(oldest and f"{oldest}, before the slot can be made")
@@ -22,7 +22,7 @@ def on_new_slot(links: Links, server: Server, epoch: int, patience: Patience) ->
     return resume.first_checkpoint(settings, server, lsn, epoch)
 
 
-def from_the_present(links: Links, server: Server, slot: Slot, epoch: int, patience: Patience) -> Checkpoint:
+def from_the_present(links: Links, server: ServerIdentity, slot: Slot, epoch: int, patience: Patience) -> Checkpoint:
     name = links.settings.slot
     check_free(name, slot, server)
     resume.check_two_phase(links.settings, server, slot)
@@ -36,7 +36,7 @@ def from_the_present(links: Links, server: Server, slot: Slot, epoch: int, patie
     return first.model_copy(update={"held_lsn": lsn})
 
 
-def check_free(name: str, slot: Slot, server: Server) -> None:
+def check_free(name: str, slot: Slot, server: ServerIdentity) -> None:
     resume.check_usable(name, slot, server.database)
     if slot.active_pid:
         raise Fatal(

@@ -12,7 +12,7 @@ from connector.model.reads import JobProgress
 from connector.monitoring.metrics import Vitals
 from connector.runtime.books import Books
 from connector.runtime.connections import Links
-from connector.state.topics import own_topics
+from connector.state.topics import internal_topics
 from connector.stream.dispatcher import Dispatcher
 from connector.stream.logical_messages import Messages
 from connector.stream.toast import LargeValues
@@ -81,7 +81,7 @@ def dispatcher(
 
 def topic_watch(links: Links, site: Site) -> TopicWatch:
     settings = links.settings
-    names = [topic.name for topic in own_topics(settings)]
+    names = [topic.name for topic in internal_topics(settings)]
     watch = TopicWatch(site.captures, names, links.topics, links.another_registry)
     links.start_topic_watch(links.opened.enter_context(closing(watch)))
     return watch
@@ -89,5 +89,5 @@ def topic_watch(links: Links, site: Site) -> TopicWatch:
 
 def encoder(
     links: Links, topic: str, schemas: metadata.Schemas, partitions: Mapping[str, int] = {}
-) -> metadata.Encoder:
+) -> metadata.MetadataEncoder:
     return own_encoder(links.settings, links.registry, topic, schemas, partitions)

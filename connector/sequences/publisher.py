@@ -89,7 +89,7 @@ class Sequences:
         """Any thread may ask."""
         return [f"No sequence matches {entry}" for entry in self._unmatched]
 
-    def start(self, captures: Captures, outbox: Outbox, progress: Progress, encoder: metadata.Encoder) -> None:
+    def start(self, captures: Captures, outbox: Outbox, progress: Progress, encoder: metadata.MetadataEncoder) -> None:
         self._captures, self._outbox, self._progress, self._encoder = captures, outbox, progress, encoder
         self._extremes = Extremes(self._published, progress.sequence_floors)
         outbox.last_records = self._poll

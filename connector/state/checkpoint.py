@@ -3,7 +3,7 @@
 from connector.model.records import Record
 from connector.model.wal import Position
 from connector.state.base import Frozen, Stored
-from connector.state.topics import OwnTopics
+from connector.state.topics import InternalTopics
 
 CHECKPOINT_KEY = b"checkpoint"
 
@@ -67,5 +67,5 @@ class Checkpoint(Stored):
     def is_cut(self) -> bool:
         return bool(self.position and self.position.commit_lsn >= self.confirm_lsn)
 
-    def record(self, topics: OwnTopics) -> Record:
+    def record(self, topics: InternalTopics) -> Record:
         return topics.checkpoint, self.to_json(), CHECKPOINT_KEY, 0

@@ -4,7 +4,7 @@ from typing import Literal
 
 from connector.model.records import Record
 from connector.state.base import Stored
-from connector.state.topics import OwnTopics
+from connector.state.topics import InternalTopics
 
 JournalEvent = Literal[
     "start",
@@ -55,5 +55,5 @@ class JournalEntry(Stored):
     lsn: int
     """Where the stream stood."""
 
-    def record(self, topics: OwnTopics) -> Record:
+    def record(self, topics: InternalTopics) -> Record:
         return topics.journal, self.to_json(), None, 0

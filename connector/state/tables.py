@@ -7,7 +7,7 @@ from connector.model.reads import Cursor
 from connector.model.records import Record
 from connector.model.tables import ColumnType
 from connector.state.base import Frozen, Stored
-from connector.state.topics import OwnTopics
+from connector.state.topics import InternalTopics
 
 
 class KeyColumn(Frozen):
@@ -210,5 +210,5 @@ class TopicState(Stored):
         )
         return *self.earlier_columns, last
 
-    def record(self, topics: OwnTopics) -> Record:
+    def record(self, topics: InternalTopics) -> Record:
         return topics.tables, self.to_json(), self.topic.encode(), 0

@@ -6,7 +6,7 @@ from connector.config import Settings
 from connector.model.records import TopicKind, WantedTopic
 
 
-class OwnTopics(NamedTuple):
+class InternalTopics(NamedTuple):
     checkpoint: str
     tables: str
     commands: str
@@ -22,8 +22,8 @@ class OwnTopics(NamedTuple):
         return cls(*(f"{prefix}.{suffix.replace('_', '-')}" for suffix in cls._fields))
 
 
-def own_topics(settings: Settings) -> list[WantedTopic]:
-    own = OwnTopics.under(settings.topic_prefix)
+def internal_topics(settings: Settings) -> list[WantedTopic]:
+    own = InternalTopics.under(settings.topic_prefix)
     kinds = {
         **dict.fromkeys((own.checkpoint, own.tables, own.commands), TopicKind.STATE),
         own.journal: TopicKind.JOURNAL,

@@ -17,11 +17,11 @@ from connector import pgoutput, ports
 from connector.backfill.scheduler import Backfills
 from connector.backfill.task import Site
 from connector.delivery.position import ALREADY_DELIVERED
-from connector.errors import BadKey, Busy, Fatal, MalformedMessage
-from connector.events.transcoder import LACKS_VALUES
+from connector.errors import BadKey, Fatal, MalformedMessage, TableBusy
+from connector.events.transcoder import NEEDS_TOAST
 from connector.model import key_values
 from connector.model.records import Record
-from connector.model.wal import Lsn, Stamp
+from connector.model.wal import Lsn, TransactionInfo
 from connector.pgoutput import BEGIN, COMMIT, DELETE, INSERT, ROW_HEAD, TAG_AT, TUPLES_AT, UPDATE, XLOG_DATA
 from connector.state.tables import Job
 from connector.stream.logical_messages import SOURCE, Messages
@@ -66,9 +66,11 @@ class Dispatcher:
         self._overlap = overlap
         self._markers = markers
         self._messages = messages
-        self._prepared: pgoutput.Ending | None = None  # the commit of the next or open transaction, if it was prepared
+        self._prepared: pgoutput.TransactionEnd | None = (
+            None  # the commit of the next or open transaction, if it was prepared
+        )
         self._until_lsn = 1 << 64 if until_lsn is None else until_lsn
-        self._stamp = Stamp(None, 0, site.progress.epoch, 0)
+        self._transaction = TransactionInfo(None, 0, site.progress.epoch, 0)
         self._now_ms = self._begin_sent_us = 0
         self._ended = False
         self.in_backlog = False
@@ -76,10 +78,10 @@ class Dispatcher:
     @property
     def commit_us(self) -> int | None:
         """Of the last transaction, if that came late or is still in hand."""
-        return self._stamp.ts_us if self.in_backlog or self._progress.in_transaction else None
+        return self._transaction.ts_us if self.in_backlog or self._progress.in_transaction else None
 
     @property
-    def withheld_since(self) -> Stamp | None:
+    def withheld_since(self) -> TransactionInfo | None:
         """Of the oldest change that waits for its table's backfill."""
         return self._backfills.withheld_since
 
@@ -124,9 +126,9 @@ class Dispatcher:
             self._ended = True
             return
         is_new = progress.begin(commit_lsn, commit_us)
-        self._stamp = Stamp(xid, commit_us, progress.epoch, commit_lsn, progress.previous_lsn)
+        self._transaction = TransactionInfo(xid, commit_us, progress.epoch, commit_lsn, progress.previous_lsn)
         if self._markers:
-            self._markers.begin(self._stamp, self._prepared.gid if self._prepared else None, is_new=is_new)
+            self._markers.begin(self._transaction, self._prepared.gid if self._prepared else None, is_new=is_new)
         self._begin_sent_us = sent_us
         self.in_backlog = sent_us - commit_us > BACKLOG_US  # both by the server's clock
 
@@ -152,9 +154,9 @@ class Dispatcher:
         if not (route := self._router.routes.get(oid) or self._route(oid, host)):
             return at + 1
         if not (self._markers or self._overlap.is_possible or route.topic in self._backfills.runs):
-            stamp, limit = self._stamp, self._harmless_bytes
-            stop, size_bytes, lsn, last_ordinal = route.transcoder.plain_changes(
-                messages, at, stamp, ordinal, self._now_ms, outbox.records, outbox.records_max, limit
+            transaction, limit = self._transaction, self._harmless_bytes
+            stop, size_bytes, lsn, last_ordinal = route.transcoder.encode_run(
+                messages, at, transaction, ordinal, self._now_ms, outbox.records, outbox.records_max, limit
             )
             if stop > at:
                 self._progress.counted_on(lsn, last_ordinal)
@@ -166,8 +168,8 @@ class Dispatcher:
     def _route(self, oid: int, host: Host) -> Route | None:
         """A commit is streamed before it is visible: for a moment, or while a synchronous standby is away."""
         for tries in count():
-            with suppress(Busy):
-                return self._router.route(oid, self._stamp)
+            with suppress(TableBusy):
+                return self._router.route(oid, self._transaction)
             if tries == QUIET_TRIES:
                 log.warning("The stream waits for a transaction with DDL to become visible, as when a standby is away")
             host.pause("a transaction with DDL to become visible, as when a synchronous standby is away")
@@ -175,14 +177,14 @@ class Dispatcher:
 
     def _change_with_care(self, route: Route, messages: list[bytes], at: int, ordinal: int, host: Host) -> None:
         """For a row that lacks values or may be bad, whose table is being read, or that is to be counted."""
-        message, xid, bad_rows = messages[at], self._stamp.xid or 0, self._site.bad_rows
+        message, xid, bad_rows = messages[at], self._transaction.xid or 0, self._site.bad_rows
         records: list[Record] = []
         lsn = pgoutput.wal_start(message)
-        arguments = message, self._stamp_for(route.shape.name), lsn, ordinal, self._now_ms, records
+        arguments = message, self._stamp_for(route.row_type.name), lsn, ordinal, self._now_ms, records
         try:
-            if (size_bytes := route.transcoder.change(*arguments)) == LACKS_VALUES:
+            if (size_bytes := route.transcoder.change(*arguments)) == NEEDS_TOAST:
                 fetched = self._large_values.fetch(
-                    route, xid, message, _later_rows(messages, at, route.shape.oid), host.pause
+                    route, xid, message, _later_rows(messages, at, route.row_type.oid), host.pause
                 )
                 size_bytes = route.transcoder.change(*arguments, fetched)
         except MalformedMessage as error:
@@ -191,26 +193,30 @@ class Dispatcher:
             self._bad_key(route, message, error, ordinal)
             return
         if size_bytes > bad_rows.harmless_bytes:
-            records = bad_rows.without_large(route, records, self._stamp, lsn, ordinal)
+            records = bad_rows.without_large(route, records, self._transaction, lsn, ordinal)
         self._add(route, records, lsn, ordinal, is_insert=message[TAG_AT] == INSERT)
 
-    def _stamp_for(self, source: object) -> Stamp:
-        return self._stamp._replace(orders=self._markers.orders(str(source))) if self._markers else self._stamp
+    def _stamp_for(self, source: object) -> TransactionInfo:
+        return (
+            self._transaction._replace(orders=self._markers.orders(str(source))) if self._markers else self._transaction
+        )
 
     def _bad_key(self, route: Route, message: bytes, error: BadKey, ordinal: int) -> None:
         old, _, new = pgoutput.rows(message, route.plan.width)
-        self._site.bad_rows.bad_key(route, new or old or (), error, self._stamp, pgoutput.wal_start(message), ordinal)
+        self._site.bad_rows.bad_key(
+            route, new or old or (), error, self._transaction, pgoutput.wal_start(message), ordinal
+        )
         if old and new and key_of(route, old) != key_of(route, new):  # one of the two keys may be sound
             key = key_of(route, new)
             repairs = [] if key_values.NULL in key else [Job(keys=(key,), requested=True)]
             self._site.captures.plan(route.capture, *repairs, SWEEP)
 
     def _add(self, route: Route, records: list[Record], lsn: int, ordinal: int, *, is_insert: bool = False) -> None:
-        if self._backfills.admit(route, self._stamp, records, is_insert=is_insert):
+        if self._backfills.admit(route, self._transaction, records, is_insert=is_insert):
             if self._overlap.is_possible:
-                records = self._overlap.unsent(route.capture, records, self._stamp, lsn, ordinal)
+                records = self._overlap.unsent(route.capture, records, self._transaction, lsn, ordinal)
             if self._markers:
-                self._markers.count(str(route.shape.name), sum(record[1] is not None for record in records), lsn)
+                self._markers.count(str(route.row_type.name), sum(record[1] is not None for record in records), lsn)
             self._outbox.add(records)
 
     def _rare(self, tag: int | None, message: bytes, now: float, host: Host) -> None:
@@ -250,9 +256,9 @@ class Dispatcher:
 
     def _origin(self, origin: tuple[str, int]) -> None:
         """An origin that gives no LSN gives no time either. The commit then has that of its session's first one."""
-        self._stamp = self._stamp._replace(origin=origin)
+        self._transaction = self._transaction._replace(origin=origin)
         if not origin[1]:
-            self._stamp = self._stamp._replace(ts_us=self._begin_sent_us)
+            self._transaction = self._transaction._replace(ts_us=self._begin_sent_us)
             self._progress.retime(self._begin_sent_us)
             if self._markers:
                 self._markers.retime(self._begin_sent_us)
@@ -262,7 +268,7 @@ class Dispatcher:
         self._ended = end_lsn > self._until_lsn and host.may_end()
         return self._ended
 
-    def _mark(self, status: str, ending: pgoutput.Ending, host: Host) -> None:
+    def _mark(self, status: str, ending: pgoutput.TransactionEnd, host: Host) -> None:
         if self._markers and not self._ends_before(ending.end_lsn, host):
             self._markers.alone(status, ending)
 
@@ -294,7 +300,7 @@ class Dispatcher:
         self._site.journal.note("truncate", state.table, f"{state.table} was truncated{outcome}")
         if route:
             records: list[Record] = []
-            route.transcoder.truncate(self._stamp_for(route.shape.name), lsn, ordinal, self._now_ms, records)
+            route.transcoder.truncate(self._stamp_for(route.row_type.name), lsn, ordinal, self._now_ms, records)
             self._add(route, records, lsn, ordinal)
             for sweep in [job for job in state.jobs if job.sweep]:  # the `t` has done its work
                 self._site.captures.end(capture, sweep)

@@ -10,10 +10,10 @@ from collections.abc import Callable, Collection
 
 from connector.delivery.position import Progress
 from connector.events.envelopes.native.schema import native_source
-from connector.events.metadata import Encoder
+from connector.events.metadata import MetadataEncoder
 from connector.model.names import TableName
 from connector.model.records import Record
-from connector.model.wal import Stamp
+from connector.model.wal import TransactionInfo
 from connector.pgoutput import Message
 
 ALL, SOURCE = "*", "message"
@@ -22,11 +22,11 @@ ALL, SOURCE = "*", "message"
 class Messages:
     def __init__(
         self,
-        encoder: Encoder,
+        encoder: MetadataEncoder,
         prefixes: Collection[str],
         database: str,
         progress: Progress,
-        admits: Callable[[Record, str, Stamp, int], bool],
+        admits: Callable[[Record, str, TransactionInfo, int], bool],
     ) -> None:
         self._encoder = encoder
         self._prefixes = frozenset(prefixes)
@@ -34,8 +34,8 @@ class Messages:
         self._progress = progress
         self._admits = admits
 
-    def records(self, message: Message, stamp: Stamp, now_ms: int) -> list[Record]:
-        """None for a message that is not wanted, or is delivered already. `stamp` is of the open transaction.
+    def records(self, message: Message, transaction: TransactionInfo, now_ms: int) -> list[Record]:
+        """None for a message that is not wanted, or is delivered already. `transaction` is of the open transaction.
 
         The caller counts a non-transactional one, once it is sure to go out.
         """
@@ -45,7 +45,7 @@ class Messages:
         if not (progress.message(lsn) if message.transactional else lsn > progress.confirm_lsn):
             return []
         if not message.transactional:
-            stamp, lsn = Stamp(None, now_ms * 1000, progress.epoch, lsn, previous_lsn=lsn), 0
-        source = native_source(self._database, TableName("", ""), stamp, lsn, 0)
-        record = self._encoder.record(source=source, stamp=stamp, now_ms=now_ms, **message._asdict())
-        return [record] if self._admits(record, message.prefix, stamp, lsn) else []
+            transaction, lsn = TransactionInfo(None, now_ms * 1000, progress.epoch, lsn, previous_lsn=lsn), 0
+        source = native_source(self._database, TableName("", ""), transaction, lsn, 0)
+        record = self._encoder.record(source=source, transaction=transaction, now_ms=now_ms, **message._asdict())
+        return [record] if self._admits(record, message.prefix, transaction, lsn) else []

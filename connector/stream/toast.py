@@ -15,12 +15,12 @@ from itertools import count, islice
 
 from connector import pgoutput, ports
 from connector.delivery.position import Progress
-from connector.errors import BadCondition, Busy, Gone
+from connector.errors import BadCondition, TableBusy, TableDropped
 from connector.model import key_values
-from connector.model.reads import Selection
+from connector.model.reads import RowQuery
 from connector.model.tables import Column, Table
 from connector.model.wal import Snapshot
-from connector.pgoutput import Row, Unsent
+from connector.pgoutput import Row, Toast
 from connector.state.tables import Job
 from connector.tables.captures import Captures
 from connector.tables.encoders import Route
@@ -66,15 +66,15 @@ class LargeValues:
                 return values
             self.forget()  # before the next ones are read
             try:
-                with self._rows.reading(route.shape.oid) as reading:
+                with self._rows.reading(route.row_type.oid) as reading:
                     if reading.snapshot.sees(xid):
                         ahead = islice((_wants(route, other) for other in later), self._rows_max - 1)
                         self._fetched = self._read(route, reading, [(key, places), *(w for w in ahead if w[1])])
                         continue
                 obstacle = "its transaction to become visible, as when a synchronous standby is away"
-            except Gone:
+            except TableDropped:
                 return {}
-            except Busy as busy:
+            except TableBusy as busy:
                 obstacle = str(busy) or f"a lock on {route.capture.state.table}"
             if tries == QUIET_TRIES:
                 log.warning("To complete a row of %s, the stream waits for %s", route.capture.state.table, obstacle)
@@ -108,9 +108,9 @@ class LargeValues:
             self._captures.plan(capture, Job(keys=tuple(sound_keys), requested=True))
         complete = True
         if sound_keys and places and key_names:
-            names = [*key_names, *(route.shape.columns[at].name for at in places)]
+            names = [*key_names, *(route.row_type.columns[at].name for at in places)]
             try:
-                complete = self._fill(fetched, reading, Selection(names, key_names, keys=sound_keys), places)
+                complete = self._fill(fetched, reading, RowQuery(names, key_names, keys=sound_keys), places)
             except BadCondition:
                 # No row has such a key, as after an enum's label was renamed. The other keys are tried one by one.
                 self._rows_max = 1
@@ -119,7 +119,7 @@ class LargeValues:
             fetched.rows = {key: {} for key in keys} | fetched.rows
         return fetched
 
-    def _fill(self, fetched: _Fetched, reading: ports.Reading, selection: Selection, places: list[int]) -> bool:
+    def _fill(self, fetched: _Fetched, reading: ports.Reading, selection: RowQuery, places: list[int]) -> bool:
         """False if rows were left unread, for their size."""
         batches = reading.everything(selection, FETCH_BYTES_MAX)
         lines = next(batches)
@@ -137,7 +137,7 @@ class LargeValues:
 def _wants(route: Route, message: bytes) -> tuple[Key, frozenset[int]]:
     _, _, new = pgoutput.rows(message, route.plan.width)
     assert new is not None
-    places = frozenset(field.at for field in route.plan.value.fields if new[field.at] is Unsent.UNCHANGED)
+    places = frozenset(field.at for field in route.plan.value.fields if new[field.at] is Toast.UNCHANGED)
     return key_of(route, new), places
 
 
@@ -156,12 +156,14 @@ def _as_they_were(route: Route, table: Table) -> set[int]:
     The stream gives no attnums, and names can be traded. But columns keep their order, so a column can only have
     moved forward, by at most the number of dropped columns before it.
     """
-    then, now, capture = route.shape, table.shape, route.capture
+    then, now, capture = route.row_type, table.row_type, route.capture
     names = set(now.column_names)
     if [name for name in then.column_names if name in names] != [n for n in now.column_names if n in then.column_names]:
         return set()
-    treatments = capture.treatments(table)
-    hides = any(each.hides for known in (capture.wanted, route.treatments, treatments) for each in known.values())
+    column_options = capture.column_options(table)
+    hides = any(
+        each.hides for known in (capture.wanted, route.column_options, column_options) for each in known.values()
+    )
     # Treatments follow attnums only in the captured table, and not in the other side of a swap.
     undisturbed = table.oid == capture.state.oid and now.column_names[: len(then.columns)] == then.column_names
     dropped_before = {each.name: each.number - place for place, each in enumerate(table.attributes, start=1)}
@@ -169,7 +171,7 @@ def _as_they_were(route: Route, table: Table) -> set[int]:
 
     def is_the_same(at: int, column: Column) -> bool:
         at_now = places_now.get((column.name, column.type))
-        if at_now is None or treatments.get(column.name) != route.treatments.get(column.name):
+        if at_now is None or column_options.get(column.name) != route.column_options.get(column.name):
             return False
         if dropped_before[column.name] and hides:
             return undisturbed  # or a hidden column may have taken the name and the place of a dropped one
@@ -186,4 +188,4 @@ def _key_names(route: Route, table: Table) -> list[str]:
     if table.oid == route.capture.state.oid:
         names = [table.streamed_names.get(column.number, "") for column in frozen.columns]
     indexed = any(index.immediate and set(index.columns) <= set(names) for index in table.indexes)
-    return names if indexed and set(names) <= set(table.shape.column_names) else []
+    return names if indexed and set(names) <= set(table.row_type.column_names) else []

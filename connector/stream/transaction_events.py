@@ -7,27 +7,27 @@ Shown by tests/system/test_messages.py.
 
 from connector.delivery.batcher import Outbox
 from connector.delivery.position import Progress
-from connector.events.metadata import Encoder
-from connector.model.wal import Stamp
-from connector.pgoutput import Ending
+from connector.events.metadata import MetadataEncoder
+from connector.model.wal import TransactionInfo
+from connector.pgoutput import TransactionEnd
 
 
 class Markers:
-    def __init__(self, encoder: Encoder, outbox: Outbox, progress: Progress, *, shows_prepared: bool) -> None:
+    def __init__(self, encoder: MetadataEncoder, outbox: Outbox, progress: Progress, *, shows_prepared: bool) -> None:
         self._encoder = encoder
         self._outbox = outbox
         self._progress = progress
         self._shows_prepared = shows_prepared
-        self._stamp = Stamp(None, 0, 0, 0)
+        self._transaction = TransactionInfo(None, 0, 0, 0)
         self._gid: str | None = None
         self._begin_is_due = False
 
-    def begin(self, stamp: Stamp, gid: str | None, *, is_new: bool) -> None:
+    def begin(self, transaction: TransactionInfo, gid: str | None, *, is_new: bool) -> None:
         """BEGIN waits for the first event, so that a transaction on other tables leaves no trace."""
-        self._stamp, self._gid, self._begin_is_due = stamp, gid if self._shows_prepared else None, is_new
+        self._transaction, self._gid, self._begin_is_due = transaction, gid if self._shows_prepared else None, is_new
 
     def retime(self, ts_us: int) -> None:
-        self._stamp = self._stamp._replace(ts_us=ts_us)
+        self._transaction = self._transaction._replace(ts_us=ts_us)
 
     def orders(self, source: str) -> tuple[int, int]:
         """The transaction's events so far: all, and those of this source."""
@@ -47,7 +47,7 @@ class Markers:
         if self._progress.counts is not None:
             self._mark("END", self._progress.counts, end_lsn)
 
-    def alone(self, status: str, ending: Ending) -> None:
+    def alone(self, status: str, ending: TransactionEnd) -> None:
         if self._shows_prepared and self._progress.published_alone(ending.end_lsn):
             record = self._encoder.record(status=status, txId=ending.xid, gid=ending.gid, ts_us=ending.time_us)
             self._outbox.add([record])
@@ -58,7 +58,7 @@ class Markers:
             self._mark("BEGIN", None, lsn)
 
     def _mark(self, status: str, counts: dict[str, int] | None, lsn: int) -> None:
-        xid, ts_us, _, commit_lsn, *_ = self._stamp
+        xid, ts_us, _, commit_lsn, *_ = self._transaction
         record = self._encoder.record(
             status=status, txId=xid, gid=self._gid, commit_lsn=commit_lsn, ts_us=ts_us, event_counts=counts, lsn=lsn
         )

@@ -45,7 +45,7 @@ _PLAIN = _CHANGES | {b"B", b"C", b"Y", b"O", b""}
 class Detour(NamedTuple):
     """A transaction that no spool can hold."""
 
-    commit: pgoutput.Ending
+    commit: pgoutput.TransactionEnd
     message: bytes  # its Stream Commit or Commit Prepared
 
 
@@ -214,7 +214,7 @@ class Intake:
             self._open(xid)
         return [message]
 
-    def _commit(self, message: bytes, commit: pgoutput.Ending) -> Iterator[list[bytes]]:
+    def _commit(self, message: bytes, commit: pgoutput.TransactionEnd) -> Iterator[list[bytes]]:
         prepared, delivered = commit.gid is not None, commit.lsn < self._confirm_lsn
         if prepared and commit.xid not in self._spools:
             if self._commit_proves_prepare and not delivered and commit.xid != self._direct:

@@ -8,13 +8,13 @@ from connector.config import TableSettings
 from connector.delivery.batcher import Outbox
 from connector.delivery.journal import Journal
 from connector.delivery.position import Progress
-from connector.events.plan import Treatment
+from connector.events.plan import ColumnOptions
 from connector.model.names import TableName
-from connector.model.tables import Shape, Table
+from connector.model.tables import RowType, Table
 from connector.state.journal import JournalEvent
 from connector.state.status import TableProblem
 from connector.state.tables import Job, KeyColumn, TopicState
-from connector.state.topics import OwnTopics
+from connector.state.topics import InternalTopics
 from connector.tables import columns, jobs, keys, relation_changes
 from connector.tables.jobs import SWEEP
 
@@ -24,7 +24,7 @@ class Capture:
     """One table on its way to one topic."""
 
     entry: TableSettings
-    wanted: dict[str, Treatment]
+    wanted: dict[str, ColumnOptions]
     state: TopicState
     table: Table | None  # None once it is dropped
     published: bool  # as the config asks, so that a backfill may begin
@@ -32,33 +32,33 @@ class Capture:
 
     @property
     def hides(self) -> bool:
-        return any(treatment.hides for treatment in self.wanted.values())
+        return any(options.hides for options in self.wanted.values())
 
-    def treatments(self, table: Table) -> dict[str, Treatment]:
+    def column_options(self, table: Table) -> dict[str, ColumnOptions]:
         """For rows that are read from the table as it is."""
-        return columns.present_treatments(self.wanted, self._bind(table)) if self.wanted else {}
+        return columns.present_options(self.wanted, self._bind(table)) if self.wanted else {}
 
-    def streamed_treatments(self, shape: Shape, table: Table | None, commit_lsn: int) -> dict[str, Treatment]:
+    def streamed_options(self, row_type: RowType, table: Table | None, commit_lsn: int) -> dict[str, ColumnOptions]:
         """`table` is the catalog's view of that shape's table, at the same time or later. None if it is gone."""
         if not self.wanted:
             return {}
         history = self.state.column_history
-        of_table = [seen for seen in history if seen.oid == shape.oid]
+        of_table = [seen for seen in history if seen.oid == row_type.oid]
         if table:
-            earlier = relation_changes.columns_before(self.state, shape.oid, commit_lsn)
+            earlier = relation_changes.columns_before(self.state, row_type.oid, commit_lsn)
             ever_seen = {number for seen in of_table for number in seen.columns}
-            return columns.streamed_treatments(shape, self.wanted, self._bind(table), earlier, ever_seen)
+            return columns.streamed_options(row_type, self.wanted, self._bind(table), earlier, ever_seen)
         guesses = [
-            columns.treatments_by_likeness(shape, self.entry, self.wanted, seen, self._key_names)
+            columns.options_by_likeness(row_type, self.entry, self.wanted, seen, self._key_names)
             for seen in of_table or history
         ]
-        by_name = {name: self.wanted[name] for name in shape.column_names if name in self.wanted}
+        by_name = {name: self.wanted[name] for name in row_type.column_names if name in self.wanted}
         return min(guesses, key=lambda guess: sum(each.excluded for each in guess.values()), default=by_name)
 
-    def key(self, shape: Shape, table: Table | None) -> tuple[KeyColumn, ...]:
-        """The frozen key's columns, as `shape` calls them. Raises if the key has changed."""
-        numbers = self.state.numbers if shape.oid == self.state.oid else {}
-        return keys.follow_key(self.state, shape, table, columns.chosen_key(self.entry, table, numbers))
+    def key(self, row_type: RowType, table: Table | None) -> tuple[KeyColumn, ...]:
+        """The frozen key's columns, as `row_type` calls them. Raises if the key has changed."""
+        numbers = self.state.numbers if row_type.oid == self.state.oid else {}
+        return keys.follow_key(self.state, row_type, table, columns.chosen_key(self.entry, table, numbers))
 
     def _bind(self, table: Table) -> columns.Binding:
         return columns.bind(self.entry, table, self.state.column_history, self._key_names)
@@ -74,7 +74,7 @@ class Captures:
         states: Iterable[TopicState],
         outbox: Outbox,
         progress: Progress,
-        topics: OwnTopics,
+        topics: InternalTopics,
         journal: Journal,
         *,
         keeps_truncated_rows: bool,

@@ -7,8 +7,8 @@ saw in the table's state for the next look. docs/migrations.md has each form of 
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from connector.events.plan import Kind, Layout
-from connector.model.publication import Member
+from connector.events.plan import Kind, RecordLayout
+from connector.model.publication import PublicationMember
 from connector.model.tables import ALTERED, LABEL, Attribute, Table
 from connector.state.journal import JournalEvent
 from connector.state.tables import Job, Seen, SeenColumn, SeenColumns, SeenPartition, TopicState
@@ -25,7 +25,7 @@ class Finding(NamedTuple):
     truncated: bool = False  # rows may have gone in a way that `on_truncate` rules
 
 
-def fields_of(layout: Layout) -> dict[str, str]:
+def fields_of(layout: RecordLayout) -> dict[str, str]:
     """What each column becomes in an event."""
     return {
         field.column: f"{field.name} {'masked' if field.codec.kind is Kind.MASK else field.avro}"
@@ -34,7 +34,13 @@ def fields_of(layout: Layout) -> dict[str, str]:
 
 
 def see(
-    table: Table, layout: Layout, key: Collection[str], member: Member, where: str | None, state: TopicState, lsn: int
+    table: Table,
+    layout: RecordLayout,
+    key: Collection[str],
+    member: PublicationMember,
+    where: str | None,
+    state: TopicState,
+    lsn: int,
 ) -> Seen:
     """`lsn` is where WAL stood after `table` was read. It is noted for what differs from the last look."""
     fields, was = fields_of(layout), state.seen
@@ -62,7 +68,7 @@ def see(
         storage=table.storage,
         columns=columns,
         partitions={leaf.oid: _see_partition(leaf, leaf_key, same_table, lsn) for leaf in table.partitions},
-        membership=member.token,
+        membership=member.version,
         where=where,
         former_fields=tuple(sorted(_fields_ever(was) - {field.name for field in layout.fields})),
         column_count=table.column_count,
@@ -85,7 +91,7 @@ def earlier_columns(state: TopicState, now: Seen, stream_lsn: int) -> tuple[Seen
     return history if len(history) <= EARLIER_COLUMNS_MAX else (history[0], *history[1 - EARLIER_COLUMNS_MAX :])
 
 
-def findings(state: TopicState, now: Seen, table: Table, member: Member) -> Iterator[Finding]:
+def findings(state: TopicState, now: Seen, table: Table, member: PublicationMember) -> Iterator[Finding]:
     """`state` is from before this look."""
     name, was = state.table, state.seen
     if was is None:
@@ -141,7 +147,7 @@ def _see_partition(leaf: Table, key: Collection[str] | None, was: Seen | None, l
     )
 
 
-def _unlisted_findings(state: TopicState, was: Seen, now: Seen, member: Member) -> Iterator[Finding]:
+def _unlisted_findings(state: TopicState, was: Seen, now: Seen, member: PublicationMember) -> Iterator[Finding]:
     """A table that is published with its schema or database can leave the publication, and come back, unseen."""
     if was.storage != now.storage:
         message = f"{state.table} has new storage, and may have been unlogged for a while"

@@ -16,7 +16,7 @@ from connector.delivery.journal import Journal
 from connector.delivery.position import Progress
 from connector.errors import Transient
 from connector.model.names import TableName
-from connector.model.publication import Member
+from connector.model.publication import PublicationMember
 from connector.model.tables import Table
 from connector.state.journal import JournalEvent
 from connector.state.status import TableProblem
@@ -111,7 +111,7 @@ class Watch:
         capture.published, capture.looked_lsn = bool(candidate.member), survey.began_lsn
         was_lost = self._note_losses(capture, survey, lost)
         if not table:
-            fate = "was replaced by a table that is left out" if choice.listed else "was dropped"
+            fate = "was replaced by a table that is left out" if choice.info else "was dropped"
             self._absent(capture, "table_dropped", f"{choice.name} {fate}. {state.topic} keeps its rows")
         elif candidate.suspension:
             where = "must leave the publication" if table.oid in survey.locked else "is out of the publication for now"
@@ -169,7 +169,7 @@ class Watch:
         self._captures.update(capture, jobs=())
 
     def _present(
-        self, capture: Capture, candidate: Candidate, table: Table, fit: Fit, member: Member, survey: Survey
+        self, capture: Capture, candidate: Candidate, table: Table, fit: Fit, member: PublicationMember, survey: Survey
     ) -> None:
         choice, entry = candidate.choice, capture.entry
         if capture.state.oid != table.oid and capture.state.jobs:
@@ -179,7 +179,7 @@ class Watch:
         findings = list(catalog_changes.findings(was, seen, table, member))
         key = was.key
         if key and was.oid != table.oid:
-            key = key.model_copy(update={"columns": capture.key(table.shape, table)})
+            key = key.model_copy(update={"columns": capture.key(table.row_type, table)})
         self._captures.update(
             capture,
             table=was.table,
@@ -190,7 +190,7 @@ class Watch:
             numbers=fit.binding.numbers,
             withheld=fit.binding.withheld,
             inherits=choice.inherits,
-            own_types=was.own_types | columns.own_types(table.shape),
+            own_types=was.own_types | columns.own_types(table.row_type),
             since_lsn=self._server.present_lsn() if catalog_changes.settings_changed(was.seen, seen) else was.since_lsn,
             seen=seen,
             earlier_columns=catalog_changes.earlier_columns(was, seen, self._progress.confirm_lsn),

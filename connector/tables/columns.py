@@ -11,15 +11,15 @@ from typing import NamedTuple
 
 from connector.config import Settings, TableSettings
 from connector.errors import Fatal
-from connector.events.plan import Treatment
+from connector.events.plan import ColumnOptions
 from connector.model.names import nearest
-from connector.model.tables import ColumnType, Shape, Table
+from connector.model.tables import ColumnType, RowType, Table
 from connector.state.tables import SeenColumns, Withheld
 from connector.tables import column_numbers, hidden_columns
 from connector.tables.eligibility import no_such_column
 
 _TYPING_MISTAKE = 0.65
-EXCLUDED = Treatment(excluded=True)
+EXCLUDED = ColumnOptions(excluded=True)
 
 
 class Binding(NamedTuple):
@@ -30,13 +30,13 @@ class Binding(NamedTuple):
     withheld: dict[int, Withheld]
 
 
-def configured(settings: Settings, entry: TableSettings) -> dict[str, Treatment]:
+def configured(settings: Settings, entry: TableSettings) -> dict[str, ColumnOptions]:
     secret = settings.mask_secret.get_secret_value().encode() if settings.mask_secret else None
-    treatments = {
-        name: Treatment(column.rename, column.as_, secret if column.mask else None, accept_type=column.accept_type)
+    column_options = {
+        name: ColumnOptions(column.rename, column.as_, secret if column.mask else None, accept_type=column.accept_type)
         for name, column in entry.columns.items()
     }
-    return treatments | dict.fromkeys(entry.exclude, EXCLUDED)
+    return column_options | dict.fromkeys(entry.exclude, EXCLUDED)
 
 
 def bind(
@@ -78,19 +78,23 @@ def hidden_now(entry: TableSettings, binding: Binding) -> set[str]:
     return {names[number] for number in (*hidden, *binding.withheld) if number in names}
 
 
-def present_treatments(wanted: Mapping[str, Treatment], binding: Binding) -> dict[str, Treatment]:
+def present_options(wanted: Mapping[str, ColumnOptions], binding: Binding) -> dict[str, ColumnOptions]:
     """By name, for rows that are read from the table as it is."""
     names = binding.table.streamed_names
     by_number = _by_number(wanted, binding)
     return _renamed_once({name: by_number[number] for number, name in names.items() if number in by_number}, wanted)
 
 
-def streamed_treatments(
-    shape: Shape, wanted: Mapping[str, Treatment], binding: Binding, earlier: SeenColumns | None, seen: Collection[int]
-) -> dict[str, Treatment]:
-    """By the names in `shape`. `earlier` is from before its rows, and `seen` has each column that we ever saw."""
+def streamed_options(
+    row_type: RowType,
+    wanted: Mapping[str, ColumnOptions],
+    binding: Binding,
+    earlier: SeenColumns | None,
+    seen: Collection[int],
+) -> dict[str, ColumnOptions]:
+    """By the names in `row_type`. `earlier` is from before its rows, and `seen` has each column that we ever saw."""
     table, by_number = binding.table, _by_number(wanted, binding)
-    hides = any(treatment.hides for treatment in wanted.values())
+    hides = any(options.hides for options in wanted.values())
     # These may have been computed from a hidden column when the row was written.
     unknown = set(table.dropped) - set(seen) if hides else set()
     unnamed = (a for a in table.attributes if hides and a.generated and a.number not in binding.numbers.values())
@@ -98,59 +102,67 @@ def streamed_treatments(
         a.number for a in unnamed if not column_numbers.is_unchanged(a.number, table, earlier, table.slots_xmin)
     }
 
-    treatments = {}
-    possible = column_numbers.possible_numbers(shape.column_names, table, earlier)
-    for name, numbers in zip(shape.column_names, possible, strict=True):
+    column_options = {}
+    possible = column_numbers.possible_numbers(row_type.column_names, table, earlier)
+    for name, numbers in zip(row_type.column_names, possible, strict=True):
         candidates = {by_number.get(number) or (EXCLUDED if number in unknown else None) for number in numbers}
-        if treatment := _strictest(wanted.get(name), candidates):
-            treatments[name] = treatment
-    return _renamed_once(treatments, wanted)
+        if options := _strictest(wanted.get(name), candidates):
+            column_options[name] = options
+    return _renamed_once(column_options, wanted)
 
 
-def treatments_by_likeness(
-    shape: Shape, entry: TableSettings, wanted: Mapping[str, Treatment], original: SeenColumns, key: Collection[str]
-) -> dict[str, Treatment]:
+def options_by_likeness(
+    row_type: RowType,
+    entry: TableSettings,
+    wanted: Mapping[str, ColumnOptions],
+    original: SeenColumns,
+    key: Collection[str],
+) -> dict[str, ColumnOptions]:
     """For rows of a table that has been dropped, whose columns the catalog can no longer number."""
     followed = {
         original.columns[number].name: wanted[name]
         for name, number in original.numbers.items()
         if number in original.columns and name in wanted
     }
-    suspects = hidden_columns.by_likeness(shape.columns, original, hidden_columns.revealing(entry, original, {}), key)
+    suspects = hidden_columns.by_likeness(
+        row_type.columns, original, hidden_columns.revealing(entry, original, {}), key
+    )
     known = {column.name for column in original.columns.values()}
     hides = bool(hidden_columns.hidden_names(entry))
-    treatments = {}
-    for name in shape.column_names:
-        treatment = _strictest(wanted.get(name), {followed.get(name)})
-        may_be_derived = hides and name not in known and name not in key and not treatment
-        if (name in suspects or may_be_derived) and not (treatment and treatment.hides):
-            treatment = EXCLUDED
-        if treatment:
-            treatments[name] = treatment
-    return _renamed_once(treatments, wanted)
+    column_options = {}
+    for name in row_type.column_names:
+        options = _strictest(wanted.get(name), {followed.get(name)})
+        may_be_derived = hides and name not in known and name not in key and not options
+        if (name in suspects or may_be_derived) and not (options and options.hides):
+            options = EXCLUDED
+        if options:
+            column_options[name] = options
+    return _renamed_once(column_options, wanted)
 
 
-def _by_number(wanted: Mapping[str, Treatment], binding: Binding) -> dict[int, Treatment]:
+def _by_number(wanted: Mapping[str, ColumnOptions], binding: Binding) -> dict[int, ColumnOptions]:
     """A column can have the settings of its present name and of a former one. Those that hide more win."""
     by_name = [(attribute.name, attribute.number) for attribute in binding.table.attributes]
-    found: dict[int, Treatment] = {}
+    found: dict[int, ColumnOptions] = {}
     for name, number in (*by_name, *binding.numbers.items()):
-        treatment, other = wanted.get(name), found.get(number)
-        if treatment and (not other or (treatment.excluded, treatment.hides) > (other.excluded, other.hides)):
-            found[number] = treatment
+        options, other = wanted.get(name), found.get(number)
+        if options and (not other or (options.excluded, options.hides) > (other.excluded, other.hides)):
+            found[number] = options
     return found | dict.fromkeys(binding.withheld, EXCLUDED)
 
 
-def _renamed_once(treatments: dict[str, Treatment], wanted: Mapping[str, Treatment]) -> dict[str, Treatment]:
+def _renamed_once(
+    column_options: dict[str, ColumnOptions], wanted: Mapping[str, ColumnOptions]
+) -> dict[str, ColumnOptions]:
     """A field's name stays with the column that it has followed, when another column takes that one's name."""
-    followed = {each.rename for name, each in treatments.items() if each != wanted.get(name)} - {None}
+    followed = {each.rename for name, each in column_options.items() if each != wanted.get(name)} - {None}
     return {
         name: each._replace(rename=None) if each.rename in followed and each == wanted.get(name) else each
-        for name, each in treatments.items()
+        for name, each in column_options.items()
     }
 
 
-def _strictest(by_name: Treatment | None, candidates: set[Treatment | None]) -> Treatment | None:
+def _strictest(by_name: ColumnOptions | None, candidates: set[ColumnOptions | None]) -> ColumnOptions | None:
     """`candidates` are the treatments of the columns that a value can belong to."""
     hiding_ones = {each for each in candidates if each and each.hides}
     only = next(iter(candidates)) if len(candidates) == 1 else None
@@ -170,8 +182,8 @@ def chosen_key(entry: TableSettings, table: Table | None, found: Mapping[str, in
     return None if entry.key is None else [names.get(found.get(name, 0), name) for name in entry.key]
 
 
-def own_types(shape: Shape) -> dict[str, ColumnType]:
-    return {column.type.source: column.type for column in shape.columns if column.type.source}
+def own_types(row_type: RowType) -> dict[str, ColumnType]:
+    return {column.type.source: column.type for column in row_type.columns if column.type.source}
 
 
 def absent(entry: TableSettings, binding: Binding) -> list[str]:

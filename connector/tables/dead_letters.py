@@ -20,7 +20,7 @@ from connector.events import metadata
 from connector.events.encodings.avro.wire import decode
 from connector.model.names import TableName
 from connector.model.records import Record, record_bytes
-from connector.model.wal import Lsn, Stamp
+from connector.model.wal import Lsn, TransactionInfo
 from connector.pgoutput import Row
 from connector.tables.encoders import Route
 
@@ -39,7 +39,7 @@ def room_in(batch_bytes: int) -> int:
 class BadRows:
     def __init__(
         self,
-        encoder: metadata.Encoder | None,
+        encoder: metadata.MetadataEncoder | None,
         outbox: Outbox,
         journal: Journal,
         topics: ports.Topics,
@@ -59,28 +59,32 @@ class BadRows:
         self._counts: dict[str, int] = {}
         self.harmless_bytes = room_in(min(writer.batch_bytes, writer.record_bytes_max)) // 2  # with any key
 
-    def without_large(self, route: Route, records: list[Record], stamp: Stamp, lsn: int, ordinal: int) -> list[Record]:
+    def without_large(
+        self, route: Route, records: list[Record], transaction: TransactionInfo, lsn: int, ordinal: int
+    ) -> list[Record]:
         kept = []
         for record in records:
             size_bytes = record_bytes(record)
             if size_bytes > self.harmless_bytes and size_bytes > room_in(limit_bytes := self._limit(route.topic)):
-                self._too_large(route, record, _position(stamp, lsn, ordinal), limit_bytes)
+                self._too_large(route, record, _position(transaction, lsn, ordinal), limit_bytes)
             else:
                 kept.append(record)
         return kept
 
-    def bad_key(self, route: Route, row: Row, error: BadKey, stamp: Stamp, lsn: int, ordinal: int) -> None:
+    def bad_key(
+        self, route: Route, row: Row, error: BadKey, transaction: TransactionInfo, lsn: int, ordinal: int
+    ) -> None:
         assert route.plan.key
         texts = {field.column: row[field.at] for field in route.plan.key.fields}
         key = _key_text({name: text if isinstance(text, bytes) else None for name, text in texts.items()})
-        position = _position(stamp, lsn, ordinal)
+        position = _position(transaction, lsn, ordinal)
         self._refuse(route.capture.state.table, route.topic, key, position, error.problem, error.fix)
 
-    def admits_message(self, record: Record, prefix: str, stamp: Stamp, lsn: int) -> bool:
+    def admits_message(self, record: Record, prefix: str, transaction: TransactionInfo, lsn: int) -> bool:
         topic, size_bytes = record[0], record_bytes(record)
         if size_bytes <= self.harmless_bytes or size_bytes <= room_in(limit_bytes := self._limit(topic)):
             return True
-        details = _position(stamp, lsn, 0) | {"size_bytes": size_bytes, "limit_bytes": limit_bytes}
+        details = _position(transaction, lsn, 0) | {"size_bytes": size_bytes, "limit_bytes": limit_bytes}
         problem, fix = self._size_in_words(topic, size_bytes, limit_bytes, "")
         self._refuse(None, topic, _key_text({"prefix": prefix}), details, problem, fix)
         return False
@@ -134,8 +138,8 @@ class BadRows:
         return self._limits[topic][1]
 
 
-def _position(stamp: Stamp, lsn: int, ordinal: int) -> dict[str, Any]:
-    return {"epoch": stamp.epoch, "commit_lsn": stamp.commit_lsn, "lsn": lsn, "ordinal": ordinal}
+def _position(transaction: TransactionInfo, lsn: int, ordinal: int) -> dict[str, Any]:
+    return {"epoch": transaction.epoch, "commit_lsn": transaction.commit_lsn, "lsn": lsn, "ordinal": ordinal}
 
 
 def _key_text(key: dict[str, Any]) -> str:

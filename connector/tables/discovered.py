@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from connector.errors import Fatal
-from connector.events.plan import Layout, Treatment
+from connector.events.plan import ColumnOptions, RecordLayout
 from connector.model.names import TableName
-from connector.model.publication import Member
+from connector.model.publication import PublicationMember
 from connector.model.records import TopicKind, WantedTopic
 from connector.model.tables import Table
 from connector.state.tables import KeyColumn, Seen, TopicState
@@ -20,8 +20,8 @@ class Fit:
     """What a table that can be captured comes to."""
 
     binding: Binding
-    treatments: dict[str, Treatment]
-    layout: Layout
+    column_options: dict[str, ColumnOptions]
+    layout: RecordLayout
     key: tuple[KeyColumn, ...]
     key_schema: str | None  # as a new topic would get it
     weak_partition: Fatal | None
@@ -37,9 +37,9 @@ class Candidate:
     binding: Binding | None = None
     suspension: Fatal | None = None  # why a table that has flowed must be out of the publication for now
     copies: list[int] = field(default_factory=list)  # tables that were left out for holding its hidden values
-    member: Member | None = None  # set once it is published as it should be
+    member: PublicationMember | None = None  # set once it is published as it should be
 
-    def seen(self, member: Member, state: TopicState, lsn: int) -> Seen:
+    def seen(self, member: PublicationMember, state: TopicState, lsn: int) -> Seen:
         assert self.table and self.fit
         key = [column.name for column in self.fit.key]
         return catalog_changes.see(self.table, self.fit.layout, key, member, self.choice.entry.where, state, lsn)
@@ -66,13 +66,13 @@ def candidates_of(
     by_name: dict[TableName, Candidate] = {}
     candidates = []
     for choice in choices:
-        state, table = states.get(choice.topic), tables[choice.listed.oid] if choice.listed else None
+        state, table = states.get(choice.topic), tables[choice.info.oid] if choice.info else None
         candidates.append(candidate := Candidate(choice, table, state))
         if table:
             if not (state and state.captured):
                 candidate.earlier = flowing.get(table.oid) or flowing_by_name.get(choice.name)
             known = candidate.earlier or state
-            above = (by_name.get(name) for name in choice.inherits if table.listed.parents)
+            above = (by_name.get(name) for name in choice.inherits if table.info.parents)
             donors = [each.binding for each in above if each and each.binding]
             if (former := last_of.get(table.oid)) and former is not known:  # the same table, in another topic
                 donors.append(columns.bind(choice.entry, table, former.column_history))
@@ -103,7 +103,7 @@ def copy_problem(
     hidden = columns.hidden_now(choice.entry, candidate.binding)
     # A table that is made again as it was shows no name that its topic has not shown.
     shown = {column.name for column in state.seen.columns.values()} if state and state.seen else None
-    is_as_before = shown == set(table.shape.column_names)
+    is_as_before = shown == set(table.row_type.column_names)
     for topic, original in originals.items():
         if is_as_before and table.oid not in original.oids:
             continue

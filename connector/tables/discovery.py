@@ -10,15 +10,15 @@ from dataclasses import dataclass, field
 from connector import ports
 from connector.commands.recover import remap
 from connector.config import Settings
-from connector.errors import Fatal, Gap, Harmful, Unlogged, collecting, raise_all
+from connector.errors import Fatal, Gap, Unlogged, UnsafeToPublish, collecting, raise_all
 from connector.events.formats import format_of
-from connector.events.plan import Layout
+from connector.events.plan import RecordLayout
 from connector.model.names import TableName
 from connector.model.publication import check_filter
 from connector.model.records import TopicLog
 from connector.model.tables import COMPOSITE, Table
 from connector.state.tables import FrozenKey, TopicState
-from connector.state.topics import OwnTopics
+from connector.state.topics import InternalTopics
 from connector.tables import (
     columns,
     eligibility,
@@ -128,7 +128,7 @@ class Surveyor:
         survey = Survey(self.digest(states), first_start, self._server.present_lsn())
         listing = self._catalog.listing()
         choices = selection.choose(self._settings, listing, states.values())
-        names = {choice.listed.oid: choice.name for choice in choices if choice.listed}
+        names = {choice.info.oid: choice.name for choice in choices if choice.info}
         tables = self._catalog.tables(names, with_partitions=True)
         if tables.keys() != names.keys():
             return self.look(states, first_start=first_start, adopting=adopting)  # one was dropped just now
@@ -136,7 +136,7 @@ class Surveyor:
         takes_over = adopting and not states and self._settings.format == "debezium"
         unknown = [choice.topic for choice in choices if choice.topic not in states]
         used = self._ever_written(unknown) if takes_over else self._reader.with_records(unknown)
-        messages = [OwnTopics.under(self._settings.topic_prefix).message]
+        messages = [InternalTopics.under(self._settings.topic_prefix).message]
         if first_start and (written := used or self._reader.with_records(messages)):
             raise Gap(
                 f"There is no checkpoint, but the topic {written[0]} has records.",
@@ -205,7 +205,7 @@ class Surveyor:
             if not text or self._registry.would_take(f"{topic}-{part}", text):
                 continue
             if part == "value" and state and state.types:
-                raise evolution.refused(state, table.shape, fit.layout)
+                raise evolution.refused(state, table.row_type, fit.layout)
             raise Fatal(
                 f"{candidate.choice.name} is not compatible with the registry's schema for {topic}-{part}.",
                 "give the table another `topic`. If nothing reads that subject, it can be deleted instead.",
@@ -254,7 +254,7 @@ class Surveyor:
                 check_filter(table, member.filter_columns)
             candidate.fit = self._fit(candidate, table, survey, flowing=flowing)
         # A stop would leave a harmful table published, and the application's writes failing.
-        suspending = (Harmful, Unlogged) if self._settings.postgres.manage_publication else Unlogged
+        suspending = (UnsafeToPublish, Unlogged) if self._settings.postgres.manage_publication else Unlogged
         if problems and flowing and isinstance(problems[0], suspending):
             candidate.suspension = problems[0]
             return []
@@ -275,18 +275,18 @@ class Surveyor:
         assert binding
         for name in columns.absent(entry, binding) if choice.is_named and not choice.inherits else ():
             survey.warnings.append(f'The config names the column "{name}", and {table.name} has none such yet')
-        treatments = columns.present_treatments(columns.configured(self._settings, entry), binding)
+        column_options = columns.present_options(columns.configured(self._settings, entry), binding)
         key = keys.key_columns(table, columns.chosen_key(entry, table, binding.numbers))
         names = [column.name for column in key]
         weak_partition = eligibility.weak_partition(table, names, filtered=bool(entry.where))
         if weak_partition and not flowing:
             raise weak_partition
         keys.check_key(table, key)
-        keys.check_shown(table.name, key, treatments)
-        layout = self._format.value_layout(choice.topic, table.shape, treatments)
+        keys.check_shown(table.name, key, column_options)
+        layout = self._format.value_layout(choice.topic, table.row_type, column_options)
         _note_left_out(survey, choice.name, binding, layout)
-        key_schema = self._format.first_key_schema(choice.topic, table.shape, names, treatments) if key else None
-        return Fit(binding, treatments, layout, key, key_schema, weak_partition)
+        key_schema = self._format.first_key_schema(choice.topic, table.row_type, names, column_options) if key else None
+        return Fit(binding, column_options, layout, key, key_schema, weak_partition)
 
     def _ever_written(self, topics: list[str]) -> list[str]:
         """Also those whose records have expired: their consumers still have the rows."""
@@ -319,7 +319,7 @@ class Surveyor:
         if member and member.all_columns and not (member.filtered or where):
             return True
         seen = candidate.state and candidate.state.seen
-        return bool(member and seen and (seen.membership, seen.where) == (member.token, where))
+        return bool(member and seen and (seen.membership, seen.where) == (member.version, where))
 
     def _first_state(self, candidate: Candidate, partitions: int, *, registering: bool = True) -> TopicState:
         choice, table, fit = candidate.choice, candidate.table, candidate.fit
@@ -350,7 +350,7 @@ def _may_stay_out(candidate: Candidate, *, first_start: bool) -> bool:
     return not choice.is_named and bool(choice.inherits or not first_start)
 
 
-def _note_left_out(survey: Survey, name: TableName, binding: Binding, layout: Layout) -> None:
+def _note_left_out(survey: Survey, name: TableName, binding: Binding, layout: RecordLayout) -> None:
     table = binding.table
     for attribute in table.attributes:
         column = f'The column "{attribute.name}" of {table.name}'

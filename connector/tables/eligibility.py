@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 
-from connector.errors import Fatal, Harmful, Unlogged, raise_all
+from connector.errors import Fatal, Unlogged, UnsafeToPublish, raise_all
 from connector.model.names import TableName, nearest, sql_name
 from connector.model.partition_keys import no_key_across_partitions
-from connector.model.tables import Identity, Table, UniqueIndex
+from connector.model.tables import ReplicaIdentity, Table, UniqueIndex
 
 _OR_LEAVE_OUT = "Or leave the table out, with `exclude_tables` if it is captured by a pattern or by inheritance."
 
 
 def check_publishable(table: Table, captured: Mapping[int, TableName]) -> None:
-    for ancestor in table.listed.ancestors:
+    for ancestor in table.info.ancestors:
         if ancestor in captured:
             raise Fatal(
                 f"{table.name} is a partition of {captured[ancestor]}, whose topic gets its changes.",
@@ -23,7 +23,7 @@ def check_publishable(table: Table, captured: Mapping[int, TableName]) -> None:
         _check_part(part, table)
         virtual = [a.name for a in part.attributes if a.generated == "v" and a.name in part.identity_columns]
         if virtual:
-            raise Harmful(
+            raise UnsafeToPublish(
                 f'The replica identity of {part.name} includes the virtual column "{virtual[0]}". Publishing '
                 "it would make the application's updates and deletes fail.",
                 f"use a primary key and ALTER TABLE {part.name} REPLICA IDENTITY DEFAULT; {_OR_LEAVE_OUT}",
@@ -40,9 +40,11 @@ def weak_partition(table: Table, key: Sequence[str], *, filtered: bool) -> Fatal
     lack = f"The replica identity of {part.name}, a partition of {table.name}, lacks some of its root's ({unsent})"
     fix = f"ALTER TABLE {part.name} REPLICA IDENTITY FULL;"
     if filtered:
-        raise Harmful(f"{lack}. Under a `where`, that can make the application's updates and deletes fail.", fix)
+        raise UnsafeToPublish(
+            f"{lack}. Under a `where`, that can make the application's updates and deletes fail.", fix
+        )
     problem = Fatal(f"{lack}, so its old rows are incomplete.", fix)
-    if not key or not part.identity_columns.issuperset(key) or table.identity is not Identity.FULL:
+    if not key or not part.identity_columns.issuperset(key) or table.identity is not ReplicaIdentity.FULL:
         raise problem
     return problem
 
@@ -68,9 +70,9 @@ def no_such_column(table: Table, name: str) -> Fatal:
 
 def _check_part(part: Table, root: Table) -> None:
     name = f"{part.name}" if part is root else f"{part.name}, a partition of {root.name},"
-    if not part.listed.is_table:
+    if not part.info.is_table:
         raise Fatal(f"{name} is a foreign table, so its changes are not in WAL.", f"detach it. {_OR_LEAVE_OUT}")
-    if not part.listed.logged:
+    if not part.info.logged:
         raise (Unlogged if part is root else Fatal)(
             f"{name} is unlogged, so its changes are not in WAL.",
             f"ALTER TABLE {part.name} SET LOGGED; {_OR_LEAVE_OUT}",
@@ -79,7 +81,7 @@ def _check_part(part: Table, root: Table) -> None:
     if not part.identity_columns and writes_would_work:
         raise no_key_across_partitions(part, _identity_fix(part) if _usable_index(part) else None)
     if not part.identity_columns:
-        raise Harmful(
+        raise UnsafeToPublish(
             f"{name} has no replica identity{_why_no_identity(part)}. Publishing it would make the "
             "application's updates and deletes fail.",
             f"{_identity_fix(part)} {_OR_LEAVE_OUT}",
@@ -92,7 +94,7 @@ def _usable_index(table: Table) -> UniqueIndex | None:
 
 
 def _why_no_identity(table: Table) -> str:
-    if table.identity is Identity.NOTHING:
+    if table.identity is ReplicaIdentity.NOTHING:
         return " (it is set to NOTHING)"
     if any(index.primary and not index.immediate for index in table.indexes):
         return " (a deferrable primary key is none)"

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 from connector import pgoutput, ports
 from connector.delivery.journal import Journal
-from connector.errors import Busy, Fatal, Incompatible, MalformedMessage
+from connector.errors import Fatal, Incompatible, MalformedMessage, TableBusy
 from connector.events.encodings.avro.wire import fingerprint
 from connector.events.formats import Format
-from connector.events.plan import Layout, Plan, Treatment
+from connector.events.plan import ColumnOptions, EncodingPlan, RecordLayout
 from connector.events.transcoder import Transcoder
-from connector.model.tables import Attribute, Column, Identity, Shape, Table
-from connector.model.wal import Stamp
+from connector.model.tables import Attribute, Column, ReplicaIdentity, RowType, Table
+from connector.model.wal import TransactionInfo
 from connector.state.tables import KeyColumn
 from connector.tables import columns, evolution, keys, losses, relation_changes
 from connector.tables.captures import Capture, Captures
@@ -33,9 +33,9 @@ class Route:
     topic: str
     transcoder: Transcoder
     capture: Capture
-    shape: Shape
-    treatments: Mapping[str, Treatment]
-    plan: Plan
+    row_type: RowType
+    column_options: Mapping[str, ColumnOptions]
+    plan: EncodingPlan
 
 
 class _Doubt(NamedTuple):
@@ -102,7 +102,7 @@ class Router:
         self._leaves[root.oid] = relation
         self.routes.pop(root.oid, None)
         self._doubts.pop(root.oid, None)
-        if root.identity is Identity.FULL:
+        if root.identity is ReplicaIdentity.FULL:
             weak = self._weak_partitions.setdefault(root.oid, set())
             (weak.add if relation_changes.shows_its_index(relation) else weak.discard)(relation.oid)
 
@@ -115,9 +115,9 @@ class Router:
             raise MalformedMessage(f"a change came for the relation {oid} before its description")
         return self._captures.find(self._relations[oid].name, oid)
 
-    def route(self, oid: int, stamp: Stamp) -> Route | None:
+    def route(self, oid: int, transaction: TransactionInfo) -> Route | None:
         """None if the change is to be left out. Raises Busy while the catalog is older than the change."""
-        commit_lsn, capture = stamp.commit_lsn, self.capture(oid)
+        commit_lsn, capture = transaction.commit_lsn, self.capture(oid)
         if oid in self.routes or commit_lsn < self._left_out.get(oid, 0):
             return self.routes.get(oid)
         if not capture:
@@ -127,26 +127,27 @@ class Router:
             return doubt.route
         leaf = self._leaves.get(oid)
         if any(
-            self._catalog.is_altered_invisibly(each, stamp.xid or 0) for each in (oid, *([leaf.oid] if leaf else []))
+            self._catalog.is_altered_invisibly(each, transaction.xid or 0)
+            for each in (oid, *([leaf.oid] if leaf else []))
         ):
-            raise Busy
+            raise TableBusy
         if leaf and oid == capture.state.oid:
-            self._watch.partition(capture, leaf, stamp)
+            self._watch.partition(capture, leaf, transaction)
             if leaf.oid in self._weak_partitions.get(oid, ()) and not capture.state.key:
                 self._captures.plan(capture, BACKFILL)  # its deletes cannot be matched to rows
         self._leaves.pop(oid, None)
         if oid != capture.state.oid and not self._admits_stranger(capture, oid):
             self._left_out[oid] = float("inf")
             return None
-        shape, table = self._shapes(capture, oid, commit_lsn)
-        if doubt and doubt.table.shape == shape:  # no message has come since that look, so it showed this shape
-            treatments = capture.treatments(doubt.table)
+        row_type, table = self._row_types(capture, oid, commit_lsn)
+        if doubt and doubt.table.row_type == row_type:  # no message has come since that look, so it showed this shape
+            column_options = capture.column_options(doubt.table)
         else:
-            treatments = capture.streamed_treatments(shape, table, commit_lsn)
-        if commit_lsn < capture.state.since_lsn and self._is_outdated(capture, shape, table, treatments):
+            column_options = capture.streamed_options(row_type, table, commit_lsn)
+        if commit_lsn < capture.state.since_lsn and self._is_outdated(capture, row_type, table, column_options):
             self._leave_to_backfill(capture, oid)
             return None
-        return self._streamed_route(capture, shape, table, treatments, stamp)
+        return self._streamed_route(capture, row_type, table, column_options, transaction)
 
     def note_truncate(self, capture: Capture, oid: int) -> None:
         """The table that was truncated under this capture's name may be another capture's."""
@@ -157,15 +158,15 @@ class Router:
 
     def route_for_read(self, capture: Capture, table: Table) -> Route:
         route, attributes = self._reads.get(capture.state.topic, (None, None))
-        if not route or (route.shape, attributes) != (table.shape, table.attributes):
-            route = self._route(capture, table.shape, table, capture.treatments(table))
+        if not route or (route.row_type, attributes) != (table.row_type, table.attributes):
+            route = self._route(capture, table.row_type, table, capture.column_options(table))
             self._reads[capture.state.topic] = route, table.attributes
         return route
 
     def _may_be_partition(self, relation: pgoutput.Relation, root: pgoutput.Relation) -> bool:
         """A replay can bring two descriptions together that have nothing to do with each other."""
         above = self._captures.find(root.name, root.oid)
-        if above and above.table and above.table.oid == root.oid and above.table.listed.kind != "p":
+        if above and above.table and above.table.oid == root.oid and above.table.info.kind != "p":
             return False
         names, root_names = ({column[1] for column in each.columns} for each in (relation, root))
         return relation.oid != root.oid and names == root_names
@@ -184,70 +185,77 @@ class Router:
         self._watch.stranger(capture, oid)
         return not self._captures.any_hides
 
-    def _shapes(self, capture: Capture, oid: int, commit_lsn: int) -> tuple[Shape, Table | None]:
+    def _row_types(self, capture: Capture, oid: int, commit_lsn: int) -> tuple[RowType, Table | None]:
         """The change's shape, and its table as the catalog has it at that time or later."""
-        shape, table = self._shape(self._relations[oid], capture), capture.table
-        shows_all = not (shape.identity is Identity.FULL or self.format.shows_constraints or capture.hides)
+        row_type, table = self._row_type(self._relations[oid], capture), capture.table
+        shows_all = not (row_type.identity is ReplicaIdentity.FULL or self.format.shows_constraints or capture.hides)
         may_be_newer = oid in self._unchecked and commit_lsn >= capture.looked_lsn
         self._unchecked.discard(oid)
-        if may_be_newer or not (shows_all and table and table.shape == shape):
+        if may_be_newer or not (shows_all and table and table.row_type == row_type):
             table = self._catalog.tables([oid], with_partitions=False).get(oid)
         if later := table or capture.table:
-            shape = shape.completed_by(later.shape)
-        return shape, table
+            row_type = row_type.completed_by(later.row_type)
+        return row_type, table
 
     def _streamed_route(
-        self, capture: Capture, shape: Shape, table: Table | None, treatments: Mapping[str, Treatment], stamp: Stamp
+        self,
+        capture: Capture,
+        row_type: RowType,
+        table: Table | None,
+        column_options: Mapping[str, ColumnOptions],
+        transaction: TransactionInfo,
     ) -> Route | None:
-        weak = bool(self._weak_partitions.get(shape.oid))
+        weak = bool(self._weak_partitions.get(row_type.oid))
         is_its_table = table is not None and table.oid == capture.state.oid
-        if table and is_its_table and capture.hides and self._watch.hidden_names(capture, shape, table, stamp):
+        if table and is_its_table and capture.hides and self._watch.hidden_names(capture, row_type, table, transaction):
             self._reads.pop(capture.state.topic, None)
-        present = capture.treatments(table) if table else {}
+        present = capture.column_options(table) if table else {}
         # The present shape can last, so its doubt needs an end. That is fixed before any backfill is planned.
-        until_lsn = self._server.present_lsn() if table and table.shape == shape and present != treatments else None
+        until_lsn = (
+            self._server.present_lsn() if table and table.row_type == row_type and present != column_options else None
+        )
         route = None
         if (
             table
-            and _hides_key(capture, shape, table, treatments)
-            and not _hides_key(capture, table.shape, table, present)
+            and _hides_key(capture, row_type, table, column_options)
+            and not _hides_key(capture, table.row_type, table, present)
         ):
             self._captures.plan(capture, BACKFILL, SWEEP)
         else:
-            route = self._route(capture, shape, table, treatments, doubts_old_nulls=weak)
+            route = self._route(capture, row_type, table, column_options, doubts_old_nulls=weak)
         if route and table and is_its_table:
-            is_present = table.shape == shape and present == treatments
-            layout = route.plan.value if is_present else self.format.value_layout(route.topic, table.shape, present)
-            self._watch.columns(capture, shape, route.plan.value, table, layout, stamp)
+            is_present = table.row_type == row_type and present == column_options
+            layout = route.plan.value if is_present else self.format.value_layout(route.topic, table.row_type, present)
+            self._watch.columns(capture, row_type, route.plan.value, table, layout, transaction)
         if table and until_lsn is not None:
-            self._doubts[shape.oid] = _Doubt(until_lsn, table, route)
+            self._doubts[row_type.oid] = _Doubt(until_lsn, table, route)
         elif route:
-            self.routes[shape.oid] = route
+            self.routes[row_type.oid] = route
         else:
-            self._left_out[shape.oid] = float("inf")  # until the message that the next migration brings
+            self._left_out[row_type.oid] = float("inf")  # until the message that the next migration brings
         return route
 
-    def _shape(self, relation: pgoutput.Relation, capture: Capture) -> Shape:
+    def _row_type(self, relation: pgoutput.Relation, capture: Capture) -> RowType:
         remembered = capture.state.own_types
         streamed = (
             Column(name, self._catalog.column_type(oid, modifier, remembered, self._types.get(oid)), in_identity)
             for in_identity, name, oid, modifier in relation.columns
         )
-        return Shape(relation.oid, relation.name, relation.identity, tuple(streamed))
+        return RowType(relation.oid, relation.name, relation.identity, tuple(streamed))
 
     def _is_outdated(
-        self, capture: Capture, shape: Shape, table: Table | None, treatments: Mapping[str, Treatment]
+        self, capture: Capture, row_type: RowType, table: Table | None, column_options: Mapping[str, ColumnOptions]
     ) -> bool:
         """Whether rows from before a new topic or field would bring back the very conflict that it was made to end."""
         try:
-            capture.key(shape, table)
+            capture.key(row_type, table)
         except Fatal:
             return True
         if not (now := capture.table):
             return False
         topic = capture.state.topic
-        layout = self.format.value_layout(topic, shape, treatments)
-        present = self.format.value_layout(topic, now.shape, capture.treatments(now))
+        layout = self.format.value_layout(topic, row_type, column_options)
+        present = self.format.value_layout(topic, now.row_type, capture.column_options(now))
         return evolution.is_outdated(capture.state, layout, present)
 
     def _leave_to_backfill(self, capture: Capture, oid: int) -> None:
@@ -262,51 +270,53 @@ class Router:
     def _route(
         self,
         capture: Capture,
-        shape: Shape,
+        row_type: RowType,
         table: Table | None,
-        treatments: Mapping[str, Treatment],
+        column_options: Mapping[str, ColumnOptions],
         *,
         doubts_old_nulls: bool = False,
     ) -> Route:
-        state, key = capture.state, capture.key(shape, table)
-        keys.check_shown(state.table, key, treatments)
-        value = self.format.value_layout(state.topic, shape, treatments)
-        types = evolution.next_types(state, shape, value, treatments)
-        key_layout = self._key_layout(capture, shape, key)
+        state, key = capture.state, capture.key(row_type, table)
+        keys.check_shown(state.table, key, column_options)
+        value = self.format.value_layout(state.topic, row_type, column_options)
+        types = evolution.next_types(state, row_type, value, column_options)
+        key_layout = self._key_layout(capture, row_type, key)
         try:
             schema_id = self._registry.register(f"{state.topic}-value", value.schema)
         except Incompatible:
-            raise evolution.refused(state, shape, value) from None
+            raise evolution.refused(state, row_type, value) from None
         if schema_id != state.value_schema_id:
             self._journal.note("schema", state.table, f"Events in {state.topic} now have the schema {schema_id}")
-        changes: dict[str, Any] = {"own_types": state.own_types | columns.own_types(shape)}
+        changes: dict[str, Any] = {"own_types": state.own_types | columns.own_types(row_type)}
         if schema_id not in state.value_schemas:
             changes["value_schemas"] = state.value_schemas | {schema_id: fingerprint(value.schema)}
-        if state.key and shape.oid == state.oid:
+        if state.key and row_type.oid == state.oid:
             changes["key"] = state.key.model_copy(update={"columns": key})
         self._captures.update(capture, types=types, value_schema_id=schema_id, **changes)
-        plan = Plan(
+        plan = EncodingPlan(
             topic=state.topic,
             partitions=state.partitions,
             database=self._database,
-            table=shape.name,
-            width=len(shape.columns),
+            table=row_type.name,
+            width=len(row_type.columns),
             value=value,
             value_schema_id=schema_id,
             key=key_layout,
             key_schema_id=state.key.schema_id if state.key else 0,
             doubts_old_nulls=doubts_old_nulls,
         )
-        return Route(state.topic, Transcoder(plan), capture, shape, treatments, plan)
+        return Route(state.topic, Transcoder(plan), capture, row_type, column_options, plan)
 
-    def _key_layout(self, capture: Capture, shape: Shape, key: tuple[KeyColumn, ...]) -> Layout | None:
+    def _key_layout(self, capture: Capture, row_type: RowType, key: tuple[KeyColumn, ...]) -> RecordLayout | None:
         state = capture.state
         if not (frozen := state.key):
             return None
         if self._registry.schema(frozen.schema_id) != frozen.avro_schema:
             losses.key_schema_id(state, self._registry, is_empty=False)
-        return self.format.key_layout(frozen.avro_schema, shape, [column.name for column in key])
+        return self.format.key_layout(frozen.avro_schema, row_type, [column.name for column in key])
 
 
-def _hides_key(capture: Capture, shape: Shape, table: Table, treatments: Mapping[str, Treatment]) -> bool:
-    return capture.hides and any(treatments.get(c.name, Treatment()).hides for c in capture.key(shape, table))
+def _hides_key(capture: Capture, row_type: RowType, table: Table, column_options: Mapping[str, ColumnOptions]) -> bool:
+    return capture.hides and any(
+        column_options.get(c.name, ColumnOptions()).hides for c in capture.key(row_type, table)
+    )

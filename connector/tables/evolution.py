@@ -9,25 +9,25 @@ from collections.abc import Mapping
 from typing import Any
 
 from connector.errors import Undeliverable
-from connector.events.plan import Field, Layout, Treatment
-from connector.model.tables import Shape
+from connector.events.plan import ColumnOptions, Field, RecordLayout
+from connector.model.tables import RowType
 from connector.state.tables import FieldType, TopicState
 
 _NEW_TOPIC = "give the table a new `topic`, which is then backfilled."
 
 
 def next_types(
-    state: TopicState, shape: Shape, layout: Layout, treatments: Mapping[str, Treatment]
+    state: TopicState, row_type: RowType, layout: RecordLayout, column_options: Mapping[str, ColumnOptions]
 ) -> dict[str, FieldType]:
     types = dict(state.types)
     for field in layout.fields:
-        type_, was = shape.columns[field.at].type, types.get(field.name)
-        accepted = _plain(treatments.get(field.column, Treatment()).accept_type or "-")
+        type_, was = row_type.columns[field.at].type, types.get(field.name)
+        accepted = _plain(column_options.get(field.column, ColumnOptions()).accept_type or "-")
         changed = was and _meaning(json.loads(was.avro)) != _meaning(json.loads(field.avro))
         if was and changed and accepted not in (_plain(type_.declared), type_.base):
             column = json.dumps(field.column)
             raise Undeliverable(
-                f"{_change(shape, field, was)}. A consumer with the old schema would misread its values.",
+                f"{_change(row_type, field, was)}. A consumer with the old schema would misread its values.",
                 f"once consumers are ready, set `columns: {{{column}: {{accept_type: {json.dumps(type_.declared)}}}}}` "
                 f"in the table's entry. Or {_ways_out(field)}",
                 state.topic,
@@ -36,21 +36,21 @@ def next_types(
     return types
 
 
-def refused(state: TopicState, shape: Shape, layout: Layout) -> Undeliverable:
+def refused(state: TopicState, row_type: RowType, layout: RecordLayout) -> Undeliverable:
     """Explains the registry's refusal by the column that caused it."""
-    problem = f"The registry finds the schema of {shape.name} incompatible with {state.topic}-value."
+    problem = f"The registry finds the schema of {row_type.name} incompatible with {state.topic}-value."
     fix = _NEW_TOPIC
     for field in layout.fields:
         if (was := state.types.get(field.name)) and was.avro != field.avro:
             problem = (
-                f"{_change(shape, field, was)}, and the registry finds that incompatible with {state.topic}-value."
+                f"{_change(row_type, field, was)}, and the registry finds that incompatible with {state.topic}-value."
             )
             fix = _ways_out(field)
             break
     return Undeliverable(problem, fix, state.topic, schema=layout.schema)
 
 
-def is_outdated(state: TopicState, layout: Layout, present: Layout) -> bool:
+def is_outdated(state: TopicState, layout: RecordLayout, present: RecordLayout) -> bool:
     """Whether a field would get a type that it has not had, and that its column no longer has."""
     now = {field.name: field.avro for field in present.fields}
     had = {name: type_.avro for name, type_ in state.types.items()}
@@ -70,10 +70,10 @@ def _meaning(avro: Any) -> object:
     return _meaning(avro.get("items", avro["type"]))
 
 
-def _change(shape: Shape, field: Field, was: FieldType) -> str:
-    now = shape.columns[field.at].type.declared
+def _change(row_type: RowType, field: Field, was: FieldType) -> str:
+    now = row_type.columns[field.at].type.declared
     before, after = (was.avro, field.avro) if was.declared == now else (was.declared, now)
-    return f'The column "{field.column}" of {shape.name} changed from {before} to {after}'
+    return f'The column "{field.column}" of {row_type.name} changed from {before} to {after}'
 
 
 def _ways_out(field: Field) -> str:

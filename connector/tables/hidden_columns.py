@@ -92,7 +92,7 @@ def in_copy(
     table: Table, original: SeenColumns, hidden: Mapping[int, Withheld], key: Collection[str]
 ) -> dict[int, Withheld]:
     """The columns of another table that may hold the `hidden` ones of `original`."""
-    by_name = by_likeness(table.shape.columns, original, hidden, key)
+    by_name = by_likeness(table.row_type.columns, original, hidden, key)
     return {attribute.number: by_name[attribute.name] for attribute in table.attributes if attribute.name in by_name}
 
 
@@ -141,7 +141,7 @@ def _is_subsequence(part: Iterable[str], whole: Iterable[str]) -> bool:
 
 def hidden_table(state: TopicState | None, name: TableName, now: Table | None, hidden: Iterable[str]) -> HiddenTable:
     """`hidden` are the present names of the hidden columns of `now`."""
-    found = HiddenTable(name, set(hidden), set(now.shape.column_names if now else ()), set())
+    found = HiddenTable(name, set(hidden), set(now.row_type.column_names if now else ()), set())
     if state and state.seen and (state.seen.hidden or state.hidden_names):
         found.hidden_names.update(state.seen.hidden, state.hidden_names)
         found.column_names.update((column.name for column in state.seen.columns.values()), state.hidden_names)
@@ -151,7 +151,7 @@ def hidden_table(state: TopicState | None, name: TableName, now: Table | None, h
 
 def is_copy_of(table: Table, hidden: Collection[str], original: HiddenTable) -> bool:
     """A swap, a detached partition or a backup makes one. `hidden` are the columns that it would hide itself."""
-    names = set(table.shape.column_names)
+    names = set(table.row_type.column_names)
     shows_a_hidden_name = bool(names & original.hidden_names - set(hidden))
     if table.oid in original.oids:
         return shows_a_hidden_name or not hidden
@@ -159,7 +159,7 @@ def is_copy_of(table: Table, hidden: Collection[str], original: HiddenTable) -> 
 
 
 def as_a_problem(table: Table, original: HiddenTable) -> Fatal:
-    column = min(original.hidden_names & set(table.shape.column_names) or original.hidden_names)
+    column = min(original.hidden_names & set(table.row_type.column_names) or original.hidden_names)
     return Fatal(
         f'{table.name} looks like a copy or a part of {original.name}, whose column "{column}" is hidden.',
         "give it an entry of its own in `tables`, or list it in `exclude_tables`.",

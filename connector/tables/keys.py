@@ -11,9 +11,9 @@ from collections.abc import Mapping, Sequence
 
 from connector.errors import Fatal
 from connector.events.envelopes.native.types import key_mapping
-from connector.events.plan import Treatment
+from connector.events.plan import ColumnOptions
 from connector.model.names import TableName, sql_name
-from connector.model.tables import Identity, Shape, Table
+from connector.model.tables import ReplicaIdentity, RowType, Table
 from connector.state.tables import KeyColumn, TopicState
 from connector.tables.eligibility import no_such_column
 
@@ -33,7 +33,7 @@ def key_columns(table: Table, chosen: Sequence[str] | None) -> tuple[KeyColumn, 
 def check_key(table: Table, key: Sequence[KeyColumn]) -> None:
     names = [column.name for column in key]
     alter = f"ALTER TABLE {table.name}"
-    if not names and table.identity is not Identity.FULL:
+    if not names and table.identity is not ReplicaIdentity.FULL:
         raise Fatal(
             f"{table.name} is captured without a key, so its events need whole old rows.",
             f"{alter} REPLICA IDENTITY FULL;",
@@ -60,9 +60,9 @@ def check_key(table: Table, key: Sequence[KeyColumn]) -> None:
         )
 
 
-def check_shown(table: TableName, key: Sequence[KeyColumn], treatments: Mapping[str, Treatment]) -> None:
+def check_shown(table: TableName, key: Sequence[KeyColumn], column_options: Mapping[str, ColumnOptions]) -> None:
     for column in key:
-        if treatments.get(column.name, Treatment()).hides:
+        if column_options.get(column.name, ColumnOptions()).hides:
             raise Fatal(
                 f'The key column "{column.name}" of {table} is masked or excluded, or could show a column that is. '
                 "Every key would show it.",
@@ -71,12 +71,12 @@ def check_shown(table: TableName, key: Sequence[KeyColumn], treatments: Mapping[
 
 
 def follow_key(
-    state: TopicState, shape: Shape, table: Table | None, chosen: Sequence[str] | None
+    state: TopicState, row_type: RowType, table: Table | None, chosen: Sequence[str] | None
 ) -> tuple[KeyColumn, ...]:
-    """The frozen key's columns as they are called in `shape`. `table` is the catalog's later view of it."""
+    """The frozen key's columns as they are called in `row_type`. `table` is the catalog's later view of it."""
     frozen = state.key.columns if state.key else ()
     same_table = table is not None and table.oid == state.oid
-    if table is not None and _alike(table.shape, shape) and table.identity_columns:
+    if table is not None and _alike(table.row_type, row_type) and table.identity_columns:
         now = key_columns(table, chosen)
         by_number = {column.number: column for column in now} if same_table else {}
         by_name = {column.name: column for column in now}
@@ -88,9 +88,9 @@ def follow_key(
             raise key_changed(state, f"is now {_listed([column.name for column in now])}")
     else:
         later_names = {a.number: a.name for a in table.attributes} if table and same_table else {}
-        found = _in_earlier_shape(state, frozen, shape, later_names, by_default=chosen is None)
-    types = {column.name: column.type for column in shape.columns}
-    identity = [column.name for column in shape.columns if column.in_identity]
+        found = _in_earlier_row_type(state, frozen, row_type, later_names, by_default=chosen is None)
+    types = {column.name: column.type for column in row_type.columns}
+    identity = [column.name for column in row_type.columns if column.in_identity]
     for was, column in zip(frozen, found, strict=True):
         if column.name not in types:
             raise key_changed(state, f'has lost the column "{column.name}"')
@@ -112,23 +112,23 @@ def key_changed(state: TopicState, how: str) -> Fatal:
     )
 
 
-def _in_earlier_shape(
+def _in_earlier_row_type(
     state: TopicState,
     frozen: Sequence[KeyColumn],
-    shape: Shape,
+    row_type: RowType,
     later_names: dict[int, str],
     *,
     by_default: bool,
 ) -> list[KeyColumn]:
     """The table has changed again since. A Relation message has no column numbers, so names must do."""
-    identity = [column.name for column in shape.columns if column.in_identity]
+    identity = [column.name for column in row_type.columns if column.in_identity]
     # Without an identity only inserts come, and those have every column.
-    candidates = identity or shape.column_names
-    is_the_key = by_default and bool(identity) and shape.identity is not Identity.FULL
+    candidates = identity or row_type.column_names
+    is_the_key = by_default and bool(identity) and row_type.identity is not ReplicaIdentity.FULL
     ranks = sorted(column.number for column in frozen)
     found = []
     for column in frozen:
-        known = [name for name in (column.name, later_names.get(column.number)) if name in shape.column_names]
+        known = [name for name in (column.name, later_names.get(column.number)) if name in row_type.column_names]
         name = next((name for name in known if name in candidates), None)
         if not known and is_the_key and len(identity) == len(frozen) and column.number in later_names:
             name = identity[ranks.index(column.number)]  # renamed twice; columns never change their order
@@ -137,12 +137,12 @@ def _in_earlier_shape(
         found.append(column.model_copy(update={"name": name}))
     if is_the_key and len(identity) != len(frozen):
         raise key_changed(state, f"is now {_listed(identity)}")
-    if not frozen and identity and shape.identity is not Identity.FULL:
+    if not frozen and identity and row_type.identity is not ReplicaIdentity.FULL:
         raise key_changed(state, f"is now {_listed(identity)}")
     return found
 
 
-def _alike(one: Shape, other: Shape) -> bool:
+def _alike(one: RowType, other: RowType) -> bool:
     return [(c.name, c.in_identity) for c in one.columns] == [(c.name, c.in_identity) for c in other.columns]
 
 

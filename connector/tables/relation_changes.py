@@ -7,7 +7,7 @@ Shown by tests/system/test_undone_migrations.py.
 
 from collections.abc import Mapping, Sequence
 
-from connector.model.tables import Identity, Shape, Table
+from connector.model.tables import ReplicaIdentity, RowType, Table
 from connector.pgoutput import Relation
 from connector.state.tables import Seen, SeenColumns, SeenPartition, TopicState
 from connector.tables import catalog_changes
@@ -20,7 +20,7 @@ def columns_before(state: TopicState, oid: int, commit_lsn: int) -> SeenColumns 
 
 
 def rows_differ(
-    shape: Shape, fields: Mapping[str, str], numbers: Sequence[set[int]], table: Table, present: Mapping[str, str]
+    row_type: RowType, fields: Mapping[str, str], numbers: Sequence[set[int]], table: Table, present: Mapping[str, str]
 ) -> bool:
     """Whether events with these `fields` leave a row reading otherwise than the table's does, with its `present` ones.
 
@@ -32,7 +32,7 @@ def rows_differ(
         if present.get(a.name)
     }
     live_names = {name for name, _ in live.values()}
-    for column, candidates in zip(shape.columns, numbers, strict=True):
+    for column, candidates in zip(row_type.columns, numbers, strict=True):
         field = catalog_changes.field_name(fields.get(column.name)), column.type.spelling
         for number in candidates:
             if live[number] != field if number in live else field[0] in live_names:
@@ -41,11 +41,11 @@ def rows_differ(
 
 
 def unseen_fields(
-    shape: Shape, fields: Mapping[str, str], numbers: Sequence[set[int]], table: Table, seen: Seen
+    row_type: RowType, fields: Mapping[str, str], numbers: Sequence[set[int]], table: Table, seen: Seen
 ) -> set[tuple[int, str]]:
     """The fields of live columns that the last look at the catalog did not show."""
     live, found = table.streamed_names, set()
-    for name, candidates in zip(shape.column_names, numbers, strict=True):
+    for name, candidates in zip(row_type.column_names, numbers, strict=True):
         field = catalog_changes.field_name(fields.get(name))
         for number in candidates & live.keys():
             known = seen.columns.get(number)
@@ -54,9 +54,9 @@ def unseen_fields(
     return found
 
 
-def key_was_away(shape: Shape, key: Sequence[str], table: Table, earlier: SeenColumns | None) -> bool:
+def key_was_away(row_type: RowType, key: Sequence[str], table: Table, earlier: SeenColumns | None) -> bool:
     """Whether two rows may have had one key. Under any other identity, the message itself shows the key's index."""
-    has_index = shape.identity is not Identity.FULL and any(column.in_identity for column in shape.columns)
+    has_index = row_type.identity is not ReplicaIdentity.FULL and any(column.in_identity for column in row_type.columns)
     if not key or has_index or not earlier or earlier.key_indexes is None:
         return False
     return not set(earlier.key_indexes) & set(table.indexes_within(key))
@@ -78,7 +78,7 @@ def was_made_by(leaf: Table, xid: int) -> bool:
 
 def shows_its_index(relation: Relation) -> bool:
     """Whether a unique index kept the table's identity unique."""
-    return relation.identity is not Identity.FULL and any(in_identity for in_identity, *_ in relation.columns)
+    return relation.identity is not ReplicaIdentity.FULL and any(in_identity for in_identity, *_ in relation.columns)
 
 
 def lacks_key(leaf: Relation, key: set[str]) -> bool:

@@ -8,9 +8,9 @@ Shown by tests/system/test_undone_migrations.py.
 
 from connector import pgoutput, ports
 from connector.delivery.journal import Journal
-from connector.events.plan import Layout, Treatment
-from connector.model.tables import Shape, Table
-from connector.model.wal import Stamp
+from connector.events.plan import ColumnOptions, RecordLayout
+from connector.model.tables import RowType, Table
+from connector.model.wal import TransactionInfo
 from connector.state.journal import JournalEvent
 from connector.state.tables import Job, Withheld
 from connector.tables import catalog_changes, column_numbers, relation_changes
@@ -26,36 +26,42 @@ class RelationWatch:
         self._said: set[str] = set()
 
     def columns(
-        self, capture: Capture, shape: Shape, layout: Layout, table: Table, present: Layout, stamp: Stamp
+        self,
+        capture: Capture,
+        row_type: RowType,
+        layout: RecordLayout,
+        table: Table,
+        present: RecordLayout,
+        transaction: TransactionInfo,
     ) -> None:
-        """`shape` and `layout` are of a streamed change, and `table` and `present` of the catalog at a later time."""
+        """`row_type` and `layout` are of a streamed change. `table` and `present` are of the catalog, later."""
         state, fields = capture.state, catalog_changes.fields_of(layout)
-        earlier = relation_changes.columns_before(state, shape.oid, stamp.commit_lsn)
-        numbers = column_numbers.likely_numbers(shape.column_names, table, earlier, stamp.xid or 0)
-        if relation_changes.rows_differ(shape, fields, numbers, table, catalog_changes.fields_of(present)):
+        earlier = relation_changes.columns_before(state, row_type.oid, transaction.commit_lsn)
+        numbers = column_numbers.likely_numbers(row_type.column_names, table, earlier, transaction.xid or 0)
+        if relation_changes.rows_differ(row_type, fields, numbers, table, catalog_changes.fields_of(present)):
             message = f"Changes of {state.table} came with other columns than it has now"
             self._mend(capture, "columns_changed", message, BACKFILL)
-        elif state.seen and (unseen := relation_changes.unseen_fields(shape, fields, numbers, table, state.seen)):
+        elif state.seen and (unseen := relation_changes.unseen_fields(row_type, fields, numbers, table, state.seen)):
             self._captures.update(capture, streamed_fields=tuple(sorted({*state.streamed_fields, *unseen})))
             self._captures.look_is_due = True
         numbered = table.streamed_names
         key = [numbered.get(column.number, "") for column in state.key.columns] if state.key else []
-        if relation_changes.key_was_away(shape, key, table, earlier):
+        if relation_changes.key_was_away(row_type, key, table, earlier):
             message = f"The key of {state.table} was dropped for a while, so two rows may have had the same one"
             self._mend(capture, "columns_changed", message, BACKFILL, SWEEP)
 
-    def hidden_names(self, capture: Capture, shape: Shape, table: Table, stamp: Stamp) -> bool:
+    def hidden_names(self, capture: Capture, row_type: RowType, table: Table, transaction: TransactionInfo) -> bool:
         """A column that had a hidden name stays hidden, also if the catalog watch missed that. True if one is new."""
         state, live = capture.state, table.streamed_names
-        earlier = relation_changes.columns_before(state, shape.oid, stamp.commit_lsn)
-        likely = column_numbers.likely_numbers(shape.column_names, table, earlier, stamp.xid or 0)
-        present = capture.treatments(table)
+        earlier = relation_changes.columns_before(state, row_type.oid, transaction.commit_lsn)
+        likely = column_numbers.likely_numbers(row_type.column_names, table, earlier, transaction.xid or 0)
+        present = capture.column_options(table)
         numbers, withheld = dict(state.numbers), dict(state.withheld)
-        for name, candidates in zip(shape.column_names, likely, strict=True):
-            if not capture.wanted.get(name, Treatment()).hides:
+        for name, candidates in zip(row_type.column_names, likely, strict=True):
+            if not capture.wanted.get(name, ColumnOptions()).hides:
                 continue
             for number in candidates & live.keys():
-                if present.get(live[number], Treatment()).hides:
+                if present.get(live[number], ColumnOptions()).hides:
                     continue
                 if len(candidates) == 1 and numbers.get(name) not in live:
                     numbers[name] = number
@@ -73,7 +79,7 @@ class RelationWatch:
             self._mend(each, "table_swapped", message, BACKFILL, SWEEP)
         self._captures.look_is_due |= not capture.state.absence  # or a look has found it unfit already
 
-    def partition(self, capture: Capture, leaf: pgoutput.Relation, stamp: Stamp) -> None:
+    def partition(self, capture: Capture, leaf: pgoutput.Relation, transaction: TransactionInfo) -> None:
         """The change in hand is of a row in this partition."""
         state = capture.state
         if not state.seen:
@@ -83,7 +89,7 @@ class RelationWatch:
             message = f"For a while, the replica identity of {leaf.name} lacked the key of {state.table}"
             self._mend(capture, "partition_identity", message, Job(partition=leaf.oid), SWEEP)
         known = state.seen.partitions.get(leaf.oid)
-        if known and known.since_lsn <= stamp.commit_lsn:
+        if known and known.since_lsn <= transaction.commit_lsn:
             return  # whatever happens to it from there on, the catalog watch sees
         if capture.table and capture.table.is_keyed_by_partitions and not relation_changes.shows_its_index(leaf):
             message = f"{leaf.name} may have been without its key for a while"
@@ -92,17 +98,17 @@ class RelationWatch:
             message = f"{own.state.table} was a partition of {state.table} for a while"
             self._mend(own, "partition_detached", message, BACKFILL, SWEEP)
         table = self._catalog.tables([leaf.oid], with_partitions=False).get(leaf.oid)
-        if not table or state.oid not in table.listed.ancestors:
+        if not table or state.oid not in table.info.ancestors:
             self._truncated(
                 capture, "partition_detached", f"{leaf.name} had rows of {state.table}, and is gone from it"
             )
         elif not known:
-            partitions = state.seen.partitions | {leaf.oid: relation_changes.as_streamed(table, stamp.commit_lsn)}
+            partitions = state.seen.partitions | {leaf.oid: relation_changes.as_streamed(table, transaction.commit_lsn)}
             self._captures.update(capture, seen=state.seen.model_copy(update={"partitions": partitions}))
             self._captures.look_is_due = True
         elif not table.is_as_created:
             self._truncated(capture, "partition_truncated", f"{leaf.name} may have lost rows since they were streamed")
-        if table and table.is_as_created and relation_changes.was_made_by(table, stamp.xid or 0):
+        if table and table.is_as_created and relation_changes.was_made_by(table, transaction.xid or 0):
             self._captures.may_be_truncated(capture)
 
     def _truncated(self, capture: Capture, event: JournalEvent, message: str) -> None:

@@ -26,10 +26,10 @@ def key_schema_to_freeze(settings: Settings, registry: Registry, topic: str, our
 
 def own_encoder(
     settings: Settings, registry: Registry, topic: str, schemas: metadata.Schemas, partitions: Mapping[str, int] = {}
-) -> metadata.Encoder:
+) -> metadata.MetadataEncoder:
     key_id, _ = key_schema_to_freeze(settings, registry, topic, json.dumps(schemas.key))
     value_id = registry.register(f"{topic}-value", json.dumps(schemas.value))
-    return metadata.Encoder(topic, schemas, key_id, value_id, partitions.get(topic, 1))
+    return metadata.MetadataEncoder(topic, schemas, key_id, value_id, partitions.get(topic, 1))
 
 
 def registered(registry: Registry, topic: str, key_schema: str) -> int:

@@ -12,9 +12,9 @@ from connector.config import Settings, TableSettings
 from connector.config.patterns import pattern
 from connector.errors import BadSetting, BadUsage, Fatal
 from connector.model.names import TableName, nearest
-from connector.model.tables import Listed
+from connector.model.tables import RelationInfo
 from connector.state.tables import TopicState
-from connector.state.topics import OwnTopics
+from connector.state.topics import InternalTopics
 
 TOPIC_LENGTH_MAX = 249
 TABLES_MAX = 10_000
@@ -26,7 +26,7 @@ class Choice:
     name: TableName  # as configured
     topic: str
     entry: TableSettings  # with what it inherits
-    listed: Listed | None  # None once the table is dropped: WAL may still hold its last changes
+    info: RelationInfo | None  # None once the table is dropped: WAL may still hold its last changes
     is_descendant: bool = False  # no entry matches it, and it is captured with a table that it inherits from
     inherits: tuple[TableName, ...] = ()  # the tables whose hidden columns it has too
 
@@ -35,7 +35,7 @@ class Choice:
         return self.entry.pattern.name is not None and not self.is_descendant
 
 
-def choose(settings: Settings, listing: Sequence[Listed], states: Iterable[TopicState]) -> list[Choice]:
+def choose(settings: Settings, listing: Sequence[RelationInfo], states: Iterable[TopicState]) -> list[Choice]:
     """Each table comes after those that it inherits from."""
     entries, states = _Entries(settings), list(states)
     choices = _matched(settings, entries, listing, states)
@@ -60,34 +60,32 @@ def choose(settings: Settings, listing: Sequence[Listed], states: Iterable[Topic
 
 
 def _matched(
-    settings: Settings, entries: "_Entries", listing: Sequence[Listed], states: Sequence[TopicState]
+    settings: Settings, entries: "_Entries", listing: Sequence[RelationInfo], states: Sequence[TopicState]
 ) -> list[Choice]:
-    by_name = {listed.name: listed for listed in listing if entries.admits(listed)}
-    by_oid = {listed.oid: listed for listed in listing}
+    by_name = {info.name: info for info in listing if entries.admits(info)}
+    by_oid = {info.oid: info for info in listing}
     known = [state for state in states if state.captured]
     held = {by_name[s.table].oid for s in known if s.table in by_name and entries.get(s.table)}
     choices: dict[TableName, Choice] = {}
 
     for state in known:
         name, entry = state.table, entries.get(state.table)
-        listed = by_name.get(name) if entry else None
-        renamed = by_oid.get(state.oid) if not listed and state.oid not in held else None
+        info = by_name.get(name) if entry else None
+        renamed = by_oid.get(state.oid) if not info and state.oid not in held else None
         if renamed and not entries.admits(renamed):
             continue  # it has become a partition, and its root speaks for it now
         if renamed and not entries.excludes(renamed.name):
-            listed, own_entry = renamed, entries.get(renamed.name)
+            info, own_entry = renamed, entries.get(renamed.name)
             if own_entry and (own_entry.pattern.name or not entry):
                 name, entry = renamed.name, own_entry
         if entry:
             kept = None if state.topic_chosen else state.topic
-            choices[name] = Choice(
-                name, entry.topic or kept or default_topic(settings.topic_prefix, name), entry, listed
-            )
+            choices[name] = Choice(name, entry.topic or kept or default_topic(settings.topic_prefix, name), entry, info)
 
-    taken = {choice.listed.oid for choice in choices.values() if choice.listed}
-    for name, listed in by_name.items():
-        if listed.oid not in taken and (entry := entries.get(name)):
-            choices[name] = Choice(name, entry.topic or default_topic(settings.topic_prefix, name), entry, listed)
+    taken = {choice.info.oid for choice in choices.values() if choice.info}
+    for name, info in by_name.items():
+        if info.oid not in taken and (entry := entries.get(name)):
+            choices[name] = Choice(name, entry.topic or default_topic(settings.topic_prefix, name), entry, info)
     return list(choices.values())
 
 
@@ -95,35 +93,35 @@ def _with_descendants(
     settings: Settings,
     entries: "_Entries",
     matched: list[Choice],
-    listing: Sequence[Listed],
+    listing: Sequence[RelationInfo],
     states: Sequence[TopicState],
 ) -> list[Choice]:
-    by_oid = {choice.listed.oid: choice for choice in matched if choice.listed}
+    by_oid = {choice.info.oid: choice for choice in matched if choice.info}
     ancestors = _ancestors(listing)
     heirs = {
-        listed.oid: (listed, above)
-        for listed in sorted(listing, key=lambda listed: len(ancestors.get(listed.oid, ())))
-        if (above := [by_oid[oid] for oid in ancestors.get(listed.oid, ()) if oid in by_oid])
-        and not entries.excludes(listed.name)
+        info.oid: (info, above)
+        for info in sorted(listing, key=lambda info: len(ancestors.get(info.oid, ())))
+        if (above := [by_oid[oid] for oid in ancestors.get(info.oid, ()) if oid in by_oid])
+        and not entries.excludes(info.name)
     }
-    choices = [choice for choice in matched if not (choice.listed and choice.listed.oid in heirs)]
+    choices = [choice for choice in matched if not (choice.info and choice.info.oid in heirs)]
 
     # As for any table, the name wins, and otherwise a topic follows its table through a rename.
     matched_topics = {choice.topic for choice in matched}
     known = [s for s in states if s.captured and s.inherits and s.topic not in matched_topics]
-    names = {listed.name for oid, (listed, _) in heirs.items() if oid not in by_oid}
+    names = {info.name for oid, (info, _) in heirs.items() if oid not in by_oid}
     known_by_name = {state.table: state for state in known}
     known_by_oid = {state.oid: state for state in known if state.table not in names}
-    for oid, (listed, above) in heirs.items():
-        state = known_by_name.get(listed.name) or known_by_oid.get(oid)
-        choice = by_oid.get(oid) or _descendant(settings, listed, state, above[0].entry)
+    for oid, (info, above) in heirs.items():
+        state = known_by_name.get(info.name) or known_by_oid.get(oid)
+        choice = by_oid.get(oid) or _descendant(settings, info, state, above[0].entry)
         filters = dict.fromkeys(each.entry.where for each in (choice, *above) if each.entry.where)
         if filters and not choice.is_named:
             where = next(iter(filters)) if len(filters) == 1 else " AND ".join(f"({text}\n)" for text in filters)
             choice = replace(choice, entry=choice.entry.model_copy(update={"where": where}))
         choices.append(replace(choice, inherits=tuple(each.name for each in above)))
 
-    topics, oids = {choice.topic for choice in choices}, {listed.oid for listed in listing}
+    topics, oids = {choice.topic for choice in choices}, {info.oid for info in listing}
     for state in known:
         entry = next(filter(None, map(entries.get, state.inherits)), None)
         if entry and state.topic not in topics and state.oid not in oids and not entries.excludes(state.table):
@@ -131,17 +129,19 @@ def _with_descendants(
     return choices
 
 
-def _descendant(settings: Settings, listed: Listed | None, state: TopicState | None, above: TableSettings) -> Choice:
-    name = state.table if state else listed.name if listed else None
+def _descendant(
+    settings: Settings, info: RelationInfo | None, state: TopicState | None, above: TableSettings
+) -> Choice:
+    name = state.table if state else info.name if info else None
     assert name
     topic = state.topic if state and not state.topic_chosen else default_topic(settings.topic_prefix, name)
     # Indexes are not inherited, so neither is the key.
-    return Choice(name, topic, above.model_copy(update={"topic": None, "key": None}), listed, is_descendant=True)
+    return Choice(name, topic, above.model_copy(update={"topic": None, "key": None}), info, is_descendant=True)
 
 
-def _ancestors(listing: Sequence[Listed]) -> dict[int, list[int]]:
+def _ancestors(listing: Sequence[RelationInfo]) -> dict[int, list[int]]:
     """By INHERITS, the nearest first."""
-    parents = {listed.oid: listed.parents for listed in listing if listed.parents}
+    parents = {info.oid: info.parents for info in listing if info.parents}
     found = {}
     for oid in parents:
         above = list(parents[oid])
@@ -156,7 +156,7 @@ def _with_hidden_columns(
 ) -> Choice:
     """A table keeps its values through NO INHERIT, and when it takes another captured table's name."""
     inherits = [*choice.inherits, *(state.inherits if state else ())]
-    if choice.listed and (former := hiding.get(choice.listed.oid)) and (choice.is_named or state):
+    if choice.info and (former := hiding.get(choice.info.oid)) and (choice.is_named or state):
         inherits += [former.table, *former.inherits]
     inherits = [name for name in dict.fromkeys(inherits) if name != choice.name]
     entry = choice.entry
@@ -194,10 +194,10 @@ def captured(table: str, states: Iterable[TopicState], *, absent_too: bool = Fal
     return by_name[name]
 
 
-def missing_tables(settings: Settings, listing: Sequence[Listed], choices: Sequence[Choice]) -> list[Fatal]:
+def missing_tables(settings: Settings, listing: Sequence[RelationInfo], choices: Sequence[Choice]) -> list[Fatal]:
     """Tables that the config names, and that were never found."""
     chosen = {choice.name for choice in choices}
-    kinds = {listed.name: listed.kind for listed in listing}
+    kinds = {info.name: info.kind for info in listing}
     problems: list[Fatal] = []
     for at, entry in enumerate(settings.tables):
         name = entry.pattern.name
@@ -207,16 +207,16 @@ def missing_tables(settings: Settings, listing: Sequence[Listed], choices: Seque
             problem = f"{name} is {_KINDS.get(kinds[name], 'not a table')}, which PostgreSQL cannot stream."
             fix = "name the tables behind it."
         else:
-            near = nearest(str(name), [str(listed.name) for listed in listing if listed.is_table])
+            near = nearest(str(name), [str(info.name) for info in listing if info.is_table])
             problem = f"the database has no table {name}."
             fix = f"did you mean {near}?" if near else "create it, or check the database in `postgres.dsn`."
         problems.append(BadSetting(("tables", at), problem, fix))
     return problems
 
 
-def idle_patterns(settings: Settings, listing: Sequence[Listed]) -> list[str]:
+def idle_patterns(settings: Settings, listing: Sequence[RelationInfo]) -> list[str]:
     patterns = [entry for entry in settings.tables if not entry.pattern.name]
-    return [entry.table for entry in patterns if not any(entry.pattern.matches(listed.name) for listed in listing)]
+    return [entry.table for entry in patterns if not any(entry.pattern.matches(info.name) for info in listing)]
 
 
 class TopicClaims:
@@ -224,7 +224,7 @@ class TopicClaims:
 
     def __init__(self, prefix: str, existing: Iterable[str]) -> None:
         self._existing = {self._folded(topic): topic for topic in existing}
-        self._owners = {self._folded(topic): "Walferry's own" for topic in OwnTopics.under(prefix)}
+        self._owners = {self._folded(topic): "Walferry's own" for topic in InternalTopics.under(prefix)}
 
     def claim(self, topic: str, table: TableName) -> None:
         folded = self._folded(topic)
@@ -261,6 +261,6 @@ class _Entries:
     def excludes(self, name: TableName) -> bool:
         return any(excluded.matches(name) for excluded in self._excluded)
 
-    def admits(self, listed: Listed) -> bool:
+    def admits(self, info: RelationInfo) -> bool:
         """A partition travels under its root's name, so only an entry of its own captures it."""
-        return listed.is_table and (not listed.ancestors or listed.name in self._named)
+        return info.is_table and (not info.ancestors or info.name in self._named)

@@ -27,13 +27,13 @@ class TopicWatch:
     def __init__(
         self,
         captures: Captures,
-        own_topics: Collection[str],
+        internal_topics: Collection[str],
         topics: ports.Topics,
         open_registry: Callable[[], ports.Registry],
     ) -> None:
         """It has a client of its own for the registry, since it makes that forget its answers."""
         self._captures = captures
-        self._own_topics = own_topics
+        self._internal_topics = internal_topics
         self._topics = topics
         self._open_registry = cache(open_registry)
         self._unchecked: deque[str] = deque()  # topics whose schemas are next
@@ -67,12 +67,12 @@ class TopicWatch:
 
     def _look_at_topics(self) -> Transient | None:
         states = self._states()
-        logs = self._topics.logs([*states, *self._own_topics])
+        logs = self._topics.logs([*states, *self._internal_topics])
         compacted = self._topics.only_compacted([t for t, s in states.items() if losses.may_be_purged(s, logs.get(t))])
         for topic, state in states.items():
             if loss := losses.of_topic(state, logs.get(topic), only_compacted=topic in compacted):
                 return Transient(loss.message)
-        return next((Transient(f"The topic {t} was deleted") for t in self._own_topics if t not in logs), None)
+        return next((Transient(f"The topic {t} was deleted") for t in self._internal_topics if t not in logs), None)
 
     def _look_at_registry(self) -> SchemasLost | None:
         states = self._states()

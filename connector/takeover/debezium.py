@@ -18,9 +18,9 @@ from connector.errors import Fatal
 from connector.events.encodings.avro.wire import decode, schema_id_of
 from connector.events.partitioner import partition_of
 from connector.model.names import TableName
-from connector.model.records import Batch, Record
+from connector.model.records import FetchedRecords, Record
 from connector.model.tables import Table
-from connector.model.wal import Stamp
+from connector.model.wal import TransactionInfo
 from connector.state.tables import LastSent, Takeover, TopicState
 from connector.tables.schemas import are_equivalent
 
@@ -35,7 +35,11 @@ class Standing(Enum):
 
 
 def adopted(
-    state: TopicState, ends: Sequence[Batch], schema_of: SchemaOf, registered_key_id: int | None, until_lsn: int
+    state: TopicState,
+    ends: Sequence[FetchedRecords],
+    schema_of: SchemaOf,
+    registered_key_id: int | None,
+    until_lsn: int,
 ) -> TopicState:
     """`ends` has the last records of each partition that has any. If all have expired, the registry tells the key."""
     marks = {end.partition: mark for end in ends if (mark := _mark(state, end, schema_of))}
@@ -49,15 +53,15 @@ def adopted(
     return state.model_copy(update={"takeover": takeover})
 
 
-def standing(mark: LastSent | None, record: Record, stamp: Stamp, lsn: int, ordinal: int) -> Standing:
+def standing(mark: LastSent | None, record: Record, transaction: TransactionInfo, lsn: int, ordinal: int) -> Standing:
     if not mark:
         return Standing.NEW
     sent = Standing.SENT if mark.skips else Standing.DOUBTFUL
     _, value, key, *_ = record
-    if (stamp.xid, stamp.ts_us // 1000) != (mark.xid, mark.ts_us // 1000):
-        if stamp.commit_lsn < (mark.previous_lsn or 0) and stamp.ts_us < mark.ts_us + CLOCK_SLACK_US:
+    if (transaction.xid, transaction.ts_us // 1000) != (mark.xid, mark.ts_us // 1000):
+        if transaction.commit_lsn < (mark.previous_lsn or 0) and transaction.ts_us < mark.ts_us + CLOCK_SLACK_US:
             return sent
-        return Standing.DOUBTFUL if stamp.ts_us < mark.ts_us else Standing.NEW
+        return Standing.DOUBTFUL if transaction.ts_us < mark.ts_us else Standing.NEW
     if lsn != mark.lsn:
         return sent if lsn < mark.lsn else Standing.NEW
     if key is None and ordinal:  # the rows of a COPY share their LSN
@@ -65,7 +69,7 @@ def standing(mark: LastSent | None, record: Record, stamp: Stamp, lsn: int, ordi
     return sent if _name(key, value) in mark.records else Standing.NEW
 
 
-def _ends_within_a_snapshot(state: TopicState, ends: Sequence[Batch], schema_of: SchemaOf) -> bool:
+def _ends_within_a_snapshot(state: TopicState, ends: Sequence[FetchedRecords], schema_of: SchemaOf) -> bool:
     """The rows of one snapshot share their time, and its last row of a table says so, unless it is incremental."""
     values = (next(filter(None, reversed(end.values)), None) for end in ends)
     sources = [_event(state, value, schema_of)["source"] for value in values if value]
@@ -74,7 +78,7 @@ def _ends_within_a_snapshot(state: TopicState, ends: Sequence[Batch], schema_of:
 
 
 def _with_their_keys(
-    state: TopicState, ends: Sequence[Batch], schema_of: SchemaOf, registered_id: int | None
+    state: TopicState, ends: Sequence[FetchedRecords], schema_of: SchemaOf, registered_id: int | None
 ) -> TopicState:
     assert state.key
     last = [end.keys[-1] for end in ends]
@@ -97,7 +101,7 @@ def _with_their_keys(
     return state.model_copy(update={"key": frozen})
 
 
-def _mark(state: TopicState, end: Batch, schema_of: SchemaOf) -> LastSent | None:
+def _mark(state: TopicState, end: FetchedRecords, schema_of: SchemaOf) -> LastSent | None:
     streamed: list[tuple[dict[str, Any], str]] = []
     source = None
     for key, value in zip(end.keys, end.values, strict=True):

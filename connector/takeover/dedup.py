@@ -6,7 +6,7 @@ from connector.delivery.journal import Journal
 from connector.delivery.position import Progress
 from connector.model.names import counted
 from connector.model.records import Record
-from connector.model.wal import Lsn, Stamp
+from connector.model.wal import Lsn, TransactionInfo
 from connector.tables.captures import Capture, Captures
 from connector.takeover.debezium import Standing, standing
 
@@ -19,13 +19,15 @@ class Overlap:
         self._counts: Counter[tuple[str, Standing]] = Counter()
         self.is_possible = any(capture.state.takeover for capture in captures.active.values())
 
-    def unsent(self, capture: Capture, records: list[Record], stamp: Stamp, lsn: int, ordinal: int) -> list[Record]:
+    def unsent(
+        self, capture: Capture, records: list[Record], transaction: TransactionInfo, lsn: int, ordinal: int
+    ) -> list[Record]:
         kept = []
         for record in records:
             state, partition = capture.state, record[3]
-            if not state.takeover or stamp.commit_lsn >= state.takeover.until_lsn:
+            if not state.takeover or transaction.commit_lsn >= state.takeover.until_lsn:
                 return records
-            found = standing(mark := state.takeover.marks.get(partition), record, stamp, lsn, ordinal)
+            found = standing(mark := state.takeover.marks.get(partition), record, transaction, lsn, ordinal)
             self._counts[state.topic, found] += 1
             if found is Standing.SENT:
                 continue
@@ -34,7 +36,9 @@ class Overlap:
                 marks = state.takeover.marks | {partition: mark.model_copy(update={"skips": False})}
                 self._captures.update(capture, takeover=state.takeover.model_copy(update={"marks": marks}))
             if found is Standing.DOUBTFUL and self._counts[state.topic, found] == 1:
-                message = f"{state.topic} may get changes again that Debezium has sent, from {Lsn(stamp.commit_lsn)} on"
+                message = (
+                    f"{state.topic} may get changes again that Debezium has sent, from {Lsn(transaction.commit_lsn)} on"
+                )
                 self._journal.note("overlap", state.table, message)
         return kept
 

@@ -8,7 +8,7 @@ from confluent_kafka import KafkaError, KafkaException
 
 from connector.errors import Transient
 from connector.kafka.writer import RETRY_PAUSE_MS
-from connector.model.records import Batch, TopicKind, TopicLog
+from connector.model.records import FetchedRecords, TopicKind, TopicLog
 
 
 @dataclass(eq=False)
@@ -162,9 +162,9 @@ class Reader(Adapter):
             self._request()
             entries = self._broker.logs[topic][number][span.start : span.stop]
             while any(entry.outcome.committed is None for entry in entries):
-                yield Batch(number, range(0), [], [])
+                yield FetchedRecords(number, range(0), [], [])
             entries = [entry for entry in entries if entry.outcome.committed]
-            yield Batch(number, span, [entry.key for entry in entries], [entry.value for entry in entries])
+            yield FetchedRecords(number, span, [entry.key for entry in entries], [entry.value for entry in entries])
 
 
 class Inbox(Reader):

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from greenlet import getcurrent
 
-from connector.errors import Busy, Transient
+from connector.errors import TableBusy, Transient
 from connector.model.names import TableName
-from connector.model.publication import Member, Unpublished
+from connector.model.publication import PublicationMember, Unpublished
 from connector.model.reads import Cursor, Page
-from connector.model.server import Server, Slot, Timeline
-from connector.model.tables import Attribute, ColumnType, Identity, Listed, Table, UniqueIndex
+from connector.model.server import ServerIdentity, Slot, Timeline
+from connector.model.tables import Attribute, ColumnType, RelationInfo, ReplicaIdentity, Table, UniqueIndex
 from connector.model.wal import Snapshot, Wal
 from tests.simulation.database import BAG, KEYED
 from tests.simulation.walsender import INT4, TEXT, Walsender
@@ -24,13 +24,13 @@ def _table(oid, name, columns, identity, indexes):
         Attribute(number, column, TYPES[TEXT if column == "large" else INT4], True, "", True, "1", False, {})
         for number, column in enumerate(columns, 1)
     )
-    listed = Listed(oid, TableName("public", name), "r", True, ())
+    listed = RelationInfo(oid, TableName("public", name), "r", True, ())
     return Table(listed, identity, attributes, indexes, 1, "", True, True, True, False)
 
 
 TABLES = {
-    KEYED: _table(KEYED, "keyed", PLACES, Identity.DEFAULT, (UniqueIndex("pkey", ("id",), True, True, False),)),
-    BAG: _table(BAG, "bag", ["v", "large"], Identity.FULL, ()),
+    KEYED: _table(KEYED, "keyed", PLACES, ReplicaIdentity.DEFAULT, (UniqueIndex("pkey", ("id",), True, True, False),)),
+    BAG: _table(BAG, "bag", ["v", "large"], ReplicaIdentity.FULL, ()),
 }
 
 
@@ -75,7 +75,7 @@ class Stream(Adapter):
 
     def identify(self):
         self.link.call()
-        return Server("1", (Timeline(1, 0),), "db", self.database.end_lsn, 18)
+        return ServerIdentity("1", (Timeline(1, 0),), "db", self.database.end_lsn, 18)
 
     def create_slot(self, name, still_waiting, *, two_phase):
         database = self.database
@@ -160,7 +160,7 @@ class Facts(Adapter):
 class Catalog(Adapter):
     def listing(self):
         self.link.call()
-        return [table.listed for table in TABLES.values()]
+        return [table.info for table in TABLES.values()]
 
     def digest(self, oids):
         self.link.call()
@@ -182,7 +182,7 @@ class Publication(Adapter):
         return True
 
     def member(self, oid):
-        return Member("1", filtered=False, all_columns=True)
+        return PublicationMember("1", filtered=False, all_columns=True)
 
     def check(self, *, first_start):
         pass
@@ -210,7 +210,7 @@ class Rows(Facts):
     def reading(self, oid):
         self.link.call()
         if self.database.is_locked(oid):
-            raise Busy
+            raise TableBusy
         self.database.readers[oid].add(reading := Reading(self.link, oid))
         try:
             yield reading

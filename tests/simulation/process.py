@@ -4,7 +4,7 @@ from connector.errors import Transient
 from connector.kafka.client import Clients
 from connector.runtime.connections import Links
 from connector.runtime.session import Errand, Session
-from connector.state.topics import OwnTopics
+from connector.state.topics import InternalTopics
 from tests.simulation import kafka, postgres
 
 
@@ -72,7 +72,7 @@ class Process:
 class SimulatedLinks(Links):
     def __init__(self, process, settings, opened):
         self._process, self.clock, self.settings, self.opened = process, process.world, settings, opened
-        self.own = OwnTopics.under(settings.topic_prefix)
+        self.own = InternalTopics.under(settings.topic_prefix)
         self._link = link = process.link = postgres.Connections(process)
         self._is_open = True
         opened.callback(link.close)

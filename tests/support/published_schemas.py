@@ -7,7 +7,7 @@ from connector.config import Settings
 from connector.events import metadata
 from connector.events.envelopes.native import schema
 from connector.model.names import TableName
-from connector.model.tables import Column, ColumnType, Identity, Shape
+from connector.model.tables import Column, ColumnType, ReplicaIdentity, RowType
 from connector.state.checkpoint import Checkpoint
 from connector.state.commands import Command
 from connector.state.journal import JournalEntry
@@ -34,7 +34,7 @@ def expected():
         Column("id", ColumnType("bigint", "int8"), in_identity=True),
         Column("total", ColumnType("numeric(10,2)", "numeric", (10 << 16 | 2) + 4)),
     )
-    example = Shape(1, TableName("public", "orders"), Identity.DEFAULT, columns)
+    example = RowType(1, TableName("public", "orders"), ReplicaIdentity.DEFAULT, columns)
     documents = {
         "config.schema.json": DIALECT | with_text_allowed(Settings.model_json_schema()),
         "checkpoint.schema.json": DIALECT | Checkpoint.model_json_schema(),

@@ -8,14 +8,14 @@ from connector._native import transcoder as _compiled
 from connector.errors import Fatal
 from connector.events import _reference
 from connector.events.encodings.avro import _fingerprints
-from connector.events.encodings.avro.decode_plan import outline
+from connector.events.encodings.avro.decode_plan import decode_plan
 from connector.events.envelopes.debezium.format import Debezium
 from connector.events.envelopes.debezium.types import Modes
 from connector.events.envelopes.native import schema
-from connector.events.plan import Plan, Treatment
+from connector.events.plan import ColumnOptions, EncodingPlan
 from connector.model.names import TableName
-from connector.model.tables import Column, ColumnType, Identity, Shape
-from connector.model.wal import Stamp
+from connector.model.tables import Column, ColumnType, ReplicaIdentity, RowType
+from connector.model.wal import TransactionInfo
 from tests.support import wire
 
 LONGS = st.integers(-(2**63), 2**63 - 1)
@@ -87,13 +87,13 @@ def texts(type_):
     return braces(elements, 0) | braces(braces(elements, 1), 1) | braces(elements, 1).map(b"[0:2]=".__add__)
 
 
-def plan_for(types, key_width=0, partitions=12, treatments=None, doubts=False):
+def plan_for(types, key_width=0, partitions=12, column_options=None, doubts=False):
     columns = tuple(Column(f"c{at}", type_) for at, type_ in enumerate(types))
-    shape = Shape(1, TableName("sché", "t"), Identity.DEFAULT, columns)
-    key = shape.column_names[:key_width][::-1]
-    key_layout = schema.key_layout(schema.first_key_schema("p.t", shape, key, {}), shape, key) if key else None
-    value = schema.value_layout("p.t", shape, treatments or {})
-    return Plan("p.t", partitions, "db", shape.name, len(types), value, 70_000, key_layout, 3, doubts)
+    row_type = RowType(1, TableName("sché", "t"), ReplicaIdentity.DEFAULT, columns)
+    key = row_type.column_names[:key_width][::-1]
+    key_layout = schema.key_layout(schema.first_key_schema("p.t", row_type, key, {}), row_type, key) if key else None
+    value = schema.value_layout("p.t", row_type, column_options or {})
+    return EncodingPlan("p.t", partitions, "db", row_type.name, len(types), value, 70_000, key_layout, 3, doubts)
 
 
 def debezium_plan(types, modes=Modes(), rules=(), keyed=False):  # noqa: B008
@@ -101,9 +101,11 @@ def debezium_plan(types, modes=Modes(), rules=(), keyed=False):  # noqa: B008
     rules = [*[(True, None)] * keyed, *(rules or [(False, None)] * len(types))]
     types = [*[ColumnType("integer", "int4")] * keyed, *types]
     columns = tuple(Column(f"c{at}", type_, False, *rules[at]) for at, type_ in enumerate(types))
-    shape, format_ = Shape(1, TableName("sché", "t"), Identity.DEFAULT, columns), Debezium(modes, "p")
-    key = format_.key_layout(format_.first_key_schema("p.t", shape, ["c0"], {}), shape, ["c0"]) if keyed else None
-    return Plan("p.t", 12, "db", shape.name, len(types), format_.value_layout("p.t", shape, {}), 70_000, key, 3)
+    row_type, format_ = RowType(1, TableName("sché", "t"), ReplicaIdentity.DEFAULT, columns), Debezium(modes, "p")
+    key = format_.key_layout(format_.first_key_schema("p.t", row_type, ["c0"], {}), row_type, ["c0"]) if keyed else None
+    return EncodingPlan(
+        "p.t", 12, "db", row_type.name, len(types), format_.value_layout("p.t", row_type, {}), 70_000, key, 3
+    )
 
 
 MODES = st.builds(
@@ -132,12 +134,12 @@ def debezium_changes(draw):
 
 @st.composite
 def plans(draw, types, key_width):
-    treatments = {}
+    column_options = {}
     for at, type_ in enumerate(types):
-        special = [Treatment(excluded=True), Treatment(mask_secret=b"secret"), Treatment(as_="text")]
-        special += [Treatment(as_="millis")] * 5 * type_.base.startswith("timestamp")
-        treatments[f"c{at}"] = draw(st.sampled_from([Treatment()] * 8 + special))
-    return plan_for(types, key_width, draw(st.integers(1, 50)), treatments, draw(st.booleans()))
+        special = [ColumnOptions(excluded=True), ColumnOptions(mask_secret=b"secret"), ColumnOptions(as_="text")]
+        special += [ColumnOptions(as_="millis")] * 5 * type_.base.startswith("timestamp")
+        column_options[f"c{at}"] = draw(st.sampled_from([ColumnOptions()] * 8 + special))
+    return plan_for(types, key_width, draw(st.integers(1, 50)), column_options, draw(st.booleans()))
 
 
 @st.composite
@@ -168,23 +170,23 @@ class Twins:
     def __init__(self, plan):
         self._transcoders = _compiled.Transcoder(plan), _reference.Transcoder(plan)
 
-    def agree(self, message, stamp=Stamp(7, 1, 2, 3), numbers=(4, 5, 6), fetched=None):  # noqa: B008
+    def agree(self, message, transaction=TransactionInfo(7, 1, 2, 3), numbers=(4, 5, 6), fetched=None):  # noqa: B008
         """The records, or the error's text."""
-        outcome = self._both(lambda twin, out: twin.change(message, stamp, *numbers, out, fetched))
-        return self.agree(message, stamp, numbers, {}) if outcome == [] else outcome
+        outcome = self._both(lambda twin, out: twin.change(message, transaction, *numbers, out, fetched))
+        return self.agree(message, transaction, numbers, {}) if outcome == [] else outcome
 
     def agree_on_plain(self, messages, ordinal=0, records_max=10**6, bytes_max=10**6):
         """Where they stop, the size, the last LSN and ordinal, and the records."""
         outcomes = []
         for twin in self._transcoders:
             records = []
-            arguments = messages, 0, Stamp(7, 1, 2, 3), ordinal, 6, records, records_max, bytes_max
-            outcomes.append((*twin.plain_changes(*arguments), records))
+            arguments = messages, 0, TransactionInfo(7, 1, 2, 3), ordinal, 6, records, records_max, bytes_max
+            outcomes.append((*twin.encode_run(*arguments), records))
         assert outcomes[0] == outcomes[1]
         return outcomes[0]
 
     def agree_on_rows(self, lines, skipped=()):
-        return self._both(lambda twin, out: twin.rows(lines, Stamp(None, 1, 2, 3), 5, 6, out, skipped))
+        return self._both(lambda twin, out: twin.rows(lines, TransactionInfo(None, 1, 2, 3), 5, 6, out, skipped))
 
     def _both(self, call):
         outcomes = []
@@ -204,7 +206,7 @@ def agree_on_fingerprints(plan, value, seed):
     outcomes, fields = [], [field.name for field in plan.value.fields]
     for module in (_compiled, _fingerprints):
         try:
-            outcomes.append(module.Fingerprinter(outline(plan.value.schema, fields), seed).read(value))
+            outcomes.append(module.Fingerprinter(decode_plan(plan.value.schema, fields), seed).read(value))
         except ValueError:
             outcomes.append(None)
     assert outcomes[0] == outcomes[1]

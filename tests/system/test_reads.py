@@ -10,8 +10,8 @@ from psycopg import sql
 
 from connector import pgoutput
 from connector.config import Settings
-from connector.errors import BadCondition, Busy, Fatal, Transient
-from connector.model.reads import Cursor, Selection
+from connector.errors import BadCondition, Fatal, TableBusy, Transient
+from connector.model.reads import Cursor, RowQuery
 from connector.model.tables import UniqueIndex
 from connector.postgres import connect, read_locks
 from connector.postgres.key_order import KeyOrder
@@ -65,12 +65,12 @@ def paged(*arguments, **options):
 
 def scanned(rows, oid, bytes_max=MB):
     with rows.reading(oid) as reading:
-        return numbers(line for batch in reading.everything(Selection(["n"]), bytes_max) for line in batch)
+        return numbers(line for batch in reading.everything(RowQuery(["n"]), bytes_max) for line in batch)
 
 
 def assert_key_serves(rig, rows, table, key, change=lambda table: table):
     """For a table whose rows have n from 1 to 30."""
-    oid, selection = oid_of(rig, table), Selection([*key, "n"], key)
+    oid, selection = oid_of(rig, table), RowQuery([*key, "n"], key)
     read = list(pages(rows, oid, selection, change=change))
     assert numbers(line for page in read for line in page.lines) == list(range(1, 31)), table
     keys = [page.cursor.values for page in read[:-1]]
@@ -143,7 +143,7 @@ def test_any_key_can_be_paged_through_and_fetched_by(rig, rows_of):
     for table, (types, _, _, is_indexed) in KEYS.items():
         key = ["a", "b"][: len(types)]
         assert_key_serves(rig, rows, table, key)
-        cursor = next(pages(rows, oid_of(rig, table), Selection(key, key))).cursor
+        cursor = next(pages(rows, oid_of(rig, table), RowQuery(key, key))).cursor
         with rows.reading(oid_of(rig, table)) as reading:
             order, ask = KeyOrder(reading._connection, reading.table, key), reading._connection.rows
             ask("SET LOCAL enable_sort = off; SET LOCAL enable_incremental_sort = off")
@@ -181,7 +181,7 @@ def test_a_key_that_no_row_can_have_is_a_bad_condition(rig, rows_of):
     rig.sql("CREATE TABLE t (a int, b text, PRIMARY KEY (a, b))")
     rows, oid = rows_of(rig), oid_of(rig, "t")
     for key in [(None, "x"), ("1", "\0"), ("", "x"), ("1",), ("1", "x", "2"), ("1" * 30, "x"), ("1", "\0c4")]:
-        selection = Selection(["a", "b"], ["a", "b"], keys=[("1", "sound"), key])
+        selection = RowQuery(["a", "b"], ["a", "b"], keys=[("1", "sound"), key])
         with pytest.raises(BadCondition, match=r"public\.t"), rows.reading(oid) as reading:
             reading.estimate(selection, None)
         with pytest.raises(BadCondition, match=r"public\.t"), rows.reading(oid) as reading:
@@ -190,7 +190,7 @@ def test_a_key_that_no_row_can_have_is_a_bad_condition(rig, rows_of):
 
 def test_a_cursor_that_its_type_no_longer_takes_begins_again(rig, rows_of):
     rig.sql("CREATE TYPE e AS ENUM ('x', 'y'); CREATE TABLE t (a e PRIMARY KEY); INSERT INTO t VALUES ('x'), ('y')")
-    rows, oid, selection = rows_of(rig), oid_of(rig, "t"), Selection(["a"], ["a"])
+    rows, oid, selection = rows_of(rig), oid_of(rig, "t"), RowQuery(["a"], ["a"])
     cursor = next(pages(rows, oid, selection, rows_max=1)).cursor
     rig.sql("ALTER TYPE e RENAME VALUE 'x' TO 'z'")
     with rows.reading(oid) as reading:
@@ -248,11 +248,11 @@ def test_partitions_are_read_with_select_on_the_root_alone(rig, rows_of):
         oid = oid_of(rig, table)
         assert scanned(rows, oid) == list(range(1, 31)), table
         for partition in (f"closed.{table}_1", f"{table}_2", f"{table}_22"):
-            selection = Selection(["n"], ["n"], partition=oid_of(rig, partition))
+            selection = RowQuery(["n"], ["n"], partition=oid_of(rig, partition))
             read = paged(rows, oid, selection, change=lambda table: replace(table, indexes=(synthetic,)))
             assert read == [n for (n,) in rig.sql(f"SELECT n FROM {partition} ORDER BY n")], partition
     rig.sql("ALTER TABLE ranged DETACH PARTITION ranged_2")
-    assert paged(rows, oid_of(rig, "ranged"), Selection(["n"], ["n"], partition=oid_of(rig, "ranged_2"))) == []
+    assert paged(rows, oid_of(rig, "ranged"), RowQuery(["n"], ["n"], partition=oid_of(rig, "ranged_2"))) == []
 
 
 def test_a_whole_table_comes_in_bounded_batches_from_one_snapshot(rig, rows_of):
@@ -263,7 +263,7 @@ def test_a_whole_table_comes_in_bounded_batches_from_one_snapshot(rig, rows_of):
     """)
     read = []
     with rows_of(rig).reading(oid_of(rig, "t")) as reading:
-        for batch in reading.everything(Selection(["body", "n"]), 200_000):
+        for batch in reading.everything(RowQuery(["body", "n"]), 200_000):
             if not read:
                 rig.sql("UPDATE t SET n = -n WHERE n % 7 = 0")
             assert sum(map(len, batch)) < 400_000 or len(batch) == 1
@@ -289,8 +289,8 @@ def test_a_read_that_holds_a_lock_does_not_wait_for_another(rig, rows_of, parted
     statement = {"partition": "LOCK t1", "index": "REINDEX INDEX t1_pkey", "toast": f"REINDEX TABLE {toast}"}[locked]
     migration = rig.connect()
     migration.execute(f"BEGIN; {statement}")
-    with pytest.raises(Busy) as busy:
-        list(pages(rows_of(rig), parted, Selection(["body", "n"], ["n"])))
+    with pytest.raises(TableBusy) as busy:
+        list(pages(rows_of(rig), parted, RowQuery(["body", "n"], ["n"])))
     pid = migration.info.backend_pid
     assert str(busy.value) == f"a lock on public.t, which process {pid} holds on its partition public.t1"
     migration.execute("LOCK t NOWAIT")
@@ -302,11 +302,11 @@ def test_a_long_read_gives_way_and_the_next_names_the_queue(rig, rows_of, parted
     first, second = report.info.backend_pid, migration.info.backend_pid
     report.execute("BEGIN; LOCK t IN ACCESS SHARE MODE")
     waiting = threading.Thread(target=migration.execute, args=["ALTER TABLE t ADD secret int"])
-    with pytest.raises(Busy, match=f"public.t, to let process {second} go"), rows.reading(parted) as reading:
-        next(reading.everything(Selection(["n"]), MB))
+    with pytest.raises(TableBusy, match=f"public.t, to let process {second} go"), rows.reading(parted) as reading:
+        next(reading.everything(RowQuery(["n"]), MB))
         waiting.start()
         wait_for(rows.give_way, "the migration to wait")
-    with pytest.raises(Busy) as busy:
+    with pytest.raises(TableBusy) as busy:
         scanned(rows, parted)
     assert str(busy.value) == f"a lock on public.t, which process {second} waits for, behind process {first}"
     report.execute("COMMIT")
@@ -320,9 +320,9 @@ def impatient(monkeypatch):
 
 def test_the_server_ends_a_read_that_is_silent_between_statements(rig, rows_of, parted, impatient):
     rows = rows_of(rig)
-    with pytest.raises((Busy, Transient)), rows.reading(parted) as reading:
+    with pytest.raises((TableBusy, Transient)), rows.reading(parted) as reading:
         wait_for(lambda: not our_locks(rig), "the server to end the read")
-        reading.estimate(Selection(["n"]), None)
+        reading.estimate(RowQuery(["n"]), None)
     assert scanned(rows, parted) == [1]
 
 
@@ -331,7 +331,7 @@ def test_the_server_ends_a_read_that_takes_no_more_rows(rig, rows_of, impatient)
     rig.sql("CREATE TABLE t (n int PRIMARY KEY, body text)")
     rig.sql("INSERT INTO t SELECT n, repeat('x', 1000000) FROM generate_series(1, 60) n")
     with rows_of(rig).reading(oid_of(rig, "t")) as reading:
-        reading.page(Selection(["n", "body"], ["n"]), None, 60, MB)
+        reading.page(RowQuery(["n", "body"], ["n"]), None, 60, MB)
         wait_for(lambda: not our_locks(rig), "the server to end the read")
 
 
@@ -341,7 +341,7 @@ def test_a_slow_consumer_keeps_its_read_until_someone_waits_for_it(rig, rows_of,
     settings = Settings.model_validate(rig.settings).postgres
     with rows_of(rig).reading(oid_of(rig, "t")) as reading:
         with closing(connect.connect(settings, traceless=True)) as traceless:
-            batches = reading.everything(Selection(["n"]), 1000)
+            batches = reading.everything(RowQuery(["n"]), 1000)
             next(batches)
 
             def check():

@@ -4,14 +4,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from connector.config import TableSettings
-from connector.events.plan import Treatment
+from connector.events.plan import ColumnOptions
 from connector.model.names import TableName
-from connector.model.tables import Attribute, ColumnType, Identity, Listed, Table
+from connector.model.tables import Attribute, ColumnType, RelationInfo, ReplicaIdentity, Table
 from connector.state.tables import SeenColumn, SeenColumns
 from connector.tables import column_numbers, columns
 
 HIDDEN = 3
-ENTRY, WANTED = TableSettings(table="t", exclude=["c3"]), {"c3": Treatment(excluded=True)}
+ENTRY, WANTED = TableSettings(table="t", exclude=["c3"]), {"c3": ColumnOptions(excluded=True)}
 TEXT = ColumnType("text", "text")
 
 
@@ -37,8 +37,10 @@ class History:
         live = self.states[at]
         attributes = [Attribute(n, name, TEXT, False, "", True, v, False, {}) for n, (name, v) in sorted(live.items())]
         dropped = {number: "99" for number in range(1, self.counts[at] + 1) if number not in live}
-        listed = Listed(oid, TableName("s", "t"), "r", True, ())
-        return Table(listed, Identity.FULL, tuple(attributes), (), 1, "", True, True, True, False, dropped=dropped)
+        listed = RelationInfo(oid, TableName("s", "t"), "r", True, ())
+        return Table(
+            listed, ReplicaIdentity.FULL, tuple(attributes), (), 1, "", True, True, True, False, dropped=dropped
+        )
 
     @property
     def first_look(self):
@@ -52,10 +54,10 @@ class History:
         """In rows of that time, when the catalog is read at the end."""
         look = self.first_look
         binding = columns.bind(ENTRY, self.table(-1), [look])
-        found = columns.streamed_treatments(
-            self.table(at).shape, WANTED, binding, look if knows_earlier else None, look.columns
+        found = columns.streamed_options(
+            self.table(at).row_type, WANTED, binding, look if knows_earlier else None, look.columns
         )
-        return {name for name, treatment in found.items() if treatment.hides}
+        return {name for name, options in found.items() if options.hides}
 
     def hidden_in_copy(self):
         return columns.hidden_now(ENTRY, columns.bind(ENTRY, self.table(-1, oid=2), [self.first_look]))
@@ -86,7 +88,7 @@ def test_a_hidden_column_stays_hidden_at_every_time(history, knows_earlier):
 def test_each_columns_true_number_is_among_the_possible_ones(history, knows_earlier):
     look = history.first_look if knows_earlier else None
     for at, state in enumerate(history.states):
-        possible = column_numbers.possible_numbers(history.table(at).shape.column_names, history.table(-1), look)
+        possible = column_numbers.possible_numbers(history.table(at).row_type.column_names, history.table(-1), look)
         assert all(number in each for number, each in zip(sorted(state), possible, strict=True)), history.states
 
 
@@ -109,9 +111,9 @@ def test_in_a_copy_only_what_may_be_the_hidden_column_is_withheld():
 def test_a_masked_column_stays_masked_under_a_name_that_has_other_settings():
     history = History(("drop", 2), ("rename", 3, "c2"))
     entry = TableSettings(table="t", columns={"c3": {"mask": "hash"}, "c2": {"rename": "other"}})
-    wanted = {"c3": Treatment(mask_secret=b"pepper"), "c2": Treatment(rename="other")}
+    wanted = {"c3": ColumnOptions(mask_secret=b"pepper"), "c2": ColumnOptions(rename="other")}
     binding = columns.bind(entry, history.table(-1), [history.first_look])
-    assert columns.present_treatments(wanted, binding) == {"c2": wanted["c3"]}
+    assert columns.present_options(wanted, binding) == {"c2": wanted["c3"]}
 
 
 def test_a_key_that_a_copy_calls_otherwise_is_not_taken_for_the_hidden_column():

@@ -19,10 +19,10 @@ from connector.events.envelopes.native import schema
 from connector.events.formats import Native
 from connector.model.names import TableName
 from connector.model.reads import Page
-from connector.model.tables import Attribute, ColumnType, Identity, Listed, Table, UniqueIndex
+from connector.model.tables import Attribute, ColumnType, RelationInfo, ReplicaIdentity, Table, UniqueIndex
 from connector.model.wal import Snapshot
 from connector.state.tables import FrozenKey, TopicState
-from connector.state.topics import OwnTopics
+from connector.state.topics import InternalTopics
 from connector.stream.dispatcher import Dispatcher
 from connector.tables import keys
 from connector.tables.captures import Capture, Captures
@@ -35,7 +35,9 @@ from tests.support.values import checkpoint
 NAME, INT = TableName("public", "t"), ColumnType("integer", "int4")
 ID = Attribute(1, "id", INT, True, "", True, "1", False, {})
 PRIMARY = UniqueIndex("t_pkey", ("id",), True, True, False)
-TABLE = Table(Listed(1, NAME, "r", True, ()), Identity.DEFAULT, (ID,), (PRIMARY,), 1, "", True, True, True, False)
+TABLE = Table(
+    RelationInfo(1, NAME, "r", True, ()), ReplicaIdentity.DEFAULT, (ID,), (PRIMARY,), 1, "", True, True, True, False
+)
 READ_AT = 500
 
 
@@ -44,10 +46,10 @@ class Bench:
 
     def __init__(self, job=BACKFILL):
         self.table, self.seen = TABLE, Snapshot(10, frozenset(), READ_AT)
-        own, self.progress = OwnTopics.under("p"), Progress(checkpoint(confirm_lsn=100))
+        own, self.progress = InternalTopics.under("p"), Progress(checkpoint(confirm_lsn=100))
         self.outbox = Outbox(self.progress, own, None, records_max=10**6, open_s_max=60)
         journal = Journal(self.outbox, self.progress, own, time)
-        text = schema.first_key_schema("t", TABLE.shape, ["id"], {})
+        text = schema.first_key_schema("t", TABLE.row_type, ["id"], {})
         key = FrozenKey(avro_schema=text, schema_id=1, columns=keys.key_columns(TABLE, None))
         state = TopicState(topic="t", topic_chosen=True, table=NAME, oid=1, captured=True, partitions=1, key=key)
         captures = Captures([state], self.outbox, self.progress, own, journal, keeps_truncated_rows=False)

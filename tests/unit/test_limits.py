@@ -5,7 +5,7 @@ import pytest
 from connector.config import Settings
 from connector.errors import BadSetting
 from connector.model.names import TableName
-from connector.model.tables import Listed
+from connector.model.tables import RelationInfo
 from connector.tables import selection
 from tests.support.capped import CONFIG, PROPERTIES, capped, config_of, refusal
 
@@ -13,7 +13,7 @@ from tests.support.capped import CONFIG, PROPERTIES, capped, config_of, refusal
 def test_more_tables_than_the_limit_are_refused():
     servers = {"kafka": {"bootstrap_servers": "k:1"}, "schema_registry": {"url": "http://r"}, "postgres": {"dsn": "x"}}
     settings = Settings(name="n", tables=["public.*"], **servers)
-    listing = [Listed(n, TableName("public", f"t{n}"), "r", True, ()) for n in range(10_001)]
+    listing = [RelationInfo(n, TableName("public", f"t{n}"), "r", True, ()) for n in range(10_001)]
     assert len(selection.choose(settings, listing[1:], [])) == 10_000
     with pytest.raises(BadSetting, match="matches 10,001 tables"):
         selection.choose(settings, listing, [])

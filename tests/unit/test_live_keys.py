@@ -8,8 +8,8 @@ import pytest
 from connector.backfill import live_keys
 from connector.backfill.live_keys import TopicScan
 from connector.backfill.spill import LiveKeys
-from connector.events.encodings.avro.summary import Gists
-from connector.model.records import Batch
+from connector.events.encodings.avro.summary import EventSummarizer
+from connector.model.records import FetchedRecords
 
 ROW = b"a row whose schema is lost"
 
@@ -48,7 +48,7 @@ class Log:
                 offsets = span[first : first + self._batch_offsets]
                 records = [self.records[at] for at in offsets if at in self.records]
                 self.read_count += len(records)
-                yield Batch(number, offsets, [key for key, _ in records], [value for _, value in records])
+                yield FetchedRecords(number, offsets, [key for key, _ in records], [value for _, value in records])
 
 
 def outcome(steps):
@@ -62,7 +62,7 @@ def outcome(steps):
 def sweep(log, stored, deleted=()):
     """Returns the ids that it found live, and the offsets to store."""
     with closing(LiveKeys(None)) as live:
-        scan = TopicScan(log, Gists(lambda _: None), "t", 1, 1, live)
+        scan = TopicScan(log, EventSummarizer(lambda _: None), "t", 1, 1, live)
         outcome(scan.read(stored))
         found = {int(key[5:]) for keys in live.not_struck_out(100) for key in keys}
         log.commit(sorted(found.intersection(deleted)), None)

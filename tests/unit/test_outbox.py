@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from connector.delivery.batcher import BATCH_BYTES_MAX, Outbox
 from connector.delivery.position import ALREADY_DELIVERED, Progress
 from connector.state.checkpoint import Checkpoint
-from connector.state.topics import OwnTopics
+from connector.state.topics import InternalTopics
 from tests.support.values import checkpoint
 
 
@@ -14,7 +14,7 @@ class Bench:
     def __init__(self, start=None, records_max=100):
         self.parcels = []
         self.progress = Progress(start or checkpoint())
-        topics = OwnTopics.under("p")
+        topics = InternalTopics.under("p")
         self.outbox = Outbox(self.progress, topics, self.parcels.append, records_max=records_max, open_s_max=30)
 
     def change(self, commit_lsn, lsn, records=1, size=10, now=0):

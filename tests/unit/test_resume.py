@@ -2,10 +2,10 @@ import pytest
 
 from connector.delivery import resume
 from connector.errors import Gap
-from connector.model.server import Server, Slot, Timeline
+from connector.model.server import ServerIdentity, Slot, Timeline
 from tests.support.values import checkpoint
 
-TWICE_PROMOTED = Server("1", (Timeline(1, 0), Timeline(2, 500), Timeline(4, 900)), "db", 2000, 18)
+TWICE_PROMOTED = ServerIdentity("1", (Timeline(1, 0), Timeline(2, 500), Timeline(4, 900)), "db", 2000, 18)
 
 
 def continued(*, two_phase=False, **fields):

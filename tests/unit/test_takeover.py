@@ -2,27 +2,27 @@
 
 import pytest
 
-from connector.model.wal import Stamp
+from connector.model.wal import TransactionInfo
 from connector.state.tables import LastSent
 from connector.takeover.debezium import Standing, standing
 
 SECOND_US = 1_000_000
 NOW_US = 1000 * SECOND_US
 MARK = LastSent(xid=7, ts_us=NOW_US, lsn=500, previous_lsn=400, records=("0a", "0b", "0b-"))
-ITS_OWN = Stamp(7, NOW_US, 1, 900)
+ITS_OWN = TransactionInfo(7, NOW_US, 1, 900)
 
 
-def judged(stamp, lsn, key=b"\x0a", value=b"v", ordinal=0, mark=MARK):
-    return standing(mark, ("topic", value, key, 0), stamp, lsn, ordinal)
+def judged(transaction, lsn, key=b"\x0a", value=b"v", ordinal=0, mark=MARK):
+    return standing(mark, ("topic", value, key, 0), transaction, lsn, ordinal)
 
 
 def test_an_earlier_transaction_was_sent_even_if_its_rows_have_later_lsns():
-    assert judged(Stamp(6, NOW_US - 1, 1, 399), lsn=390) is Standing.SENT
-    assert judged(Stamp(9, NOW_US + 1000, 1, 399), lsn=398) is Standing.SENT
+    assert judged(TransactionInfo(6, NOW_US - 1, 1, 399), lsn=390) is Standing.SENT
+    assert judged(TransactionInfo(9, NOW_US + 1000, 1, 399), lsn=398) is Standing.SENT
 
 
 def test_a_later_transaction_is_new_even_if_it_wrote_earlier():
-    assert judged(Stamp(5, NOW_US + 1000, 1, 950), lsn=100) is Standing.NEW
+    assert judged(TransactionInfo(5, NOW_US + 1000, 1, 950), lsn=100) is Standing.NEW
 
 
 def test_within_the_last_transaction_the_lsn_decides():
@@ -39,13 +39,13 @@ def test_rows_of_a_copy_and_tombstones_share_an_lsn_and_go_by_their_keys(key, va
 
 def test_what_cannot_be_placed_is_sent_and_reported():
     assert judged(ITS_OWN, 500, key=None, ordinal=3) is Standing.DOUBTFUL
-    earlier = Stamp(6, NOW_US - SECOND_US, 1, 399)
+    earlier = TransactionInfo(6, NOW_US - SECOND_US, 1, 399)
     for doubt in ({"previous_lsn": None}, {"skips": False}):
         assert judged(earlier, 390, mark=MARK.model_copy(update=doubt)) is Standing.DOUBTFUL
 
 
 def test_the_lsns_of_another_cluster_prove_nothing():
-    assert judged(Stamp(7, NOW_US + 60 * SECOND_US, 1, 50), lsn=40) is Standing.NEW
+    assert judged(TransactionInfo(7, NOW_US + 60 * SECOND_US, 1, 50), lsn=40) is Standing.NEW
 
 
 def test_an_empty_partition_has_nothing_to_skip():

@@ -14,7 +14,7 @@ from connector._native import transcoder as _compiled
 from connector.delivery.position import Progress
 from connector.events import _reference, transcoder
 from connector.model.tables import ColumnType
-from connector.model.wal import Stamp
+from connector.model.wal import TransactionInfo
 from tests.support import wire
 from tests.support.twins import (
     LONGS,
@@ -39,10 +39,10 @@ def test_valid_messages():
     outcomes = Counter()
 
     @settings(max_examples=1000)
-    @given(changes(), st.builds(Stamp, st.none() | st.integers(0, 2**32 - 1), LONGS, LONGS, LONGS), LONGS)
-    def check(change, stamp, number):
+    @given(changes(), st.builds(TransactionInfo, st.none() | st.integers(0, 2**32 - 1), LONGS, LONGS, LONGS), LONGS)
+    def check(change, transaction, number):
         plan, message = change
-        outcomes[type(Twins(plan).agree(message, stamp, (number, number // 3, number // 7)))] += 1
+        outcomes[type(Twins(plan).agree(message, transaction, (number, number // 3, number // 7)))] += 1
 
     check()
     assert outcomes[list] > 2 * outcomes[str] > 0, "most examples must give records, and some an error"
@@ -51,14 +51,14 @@ def test_valid_messages():
 def test_valid_and_garbled_messages_in_debeziums_format():
     outcomes, counts, lsns = Counter(), st.integers(0, 2**32 - 1), st.integers(0, 2**63 - 1)
     origins, orders = st.none() | st.tuples(st.text("aé", max_size=3), lsns), st.none() | st.tuples(counts, counts)
-    stamps = st.builds(Stamp, counts, st.integers(0, 2**52), LONGS, LONGS, lsns, origins, orders)
+    stamps = st.builds(TransactionInfo, counts, st.integers(0, 2**52), LONGS, LONGS, lsns, origins, orders)
 
     @settings(max_examples=600)
     @given(debezium_changes(), stamps, lsns, st.randoms(use_true_random=True))
-    def check(change, stamp, lsn, random):
+    def check(change, transaction, lsn, random):
         plan, message = change
         twins = Twins(plan)
-        outcomes[type(twins.agree(message, stamp, (lsn, 0, lsn % 2**42)))] += 1
+        outcomes[type(twins.agree(message, transaction, (lsn, 0, lsn % 2**42)))] += 1
         for _ in range(10):
             garbled = bytearray(message)
             garbled[random.randrange(25, len(garbled))] = random.choice(b"0189-+.:e {BN\xff")
@@ -154,8 +154,8 @@ def test_large_values_and_truncates():
         elements = b",".join([b'"a b"'] * (size // 10) + [b'"%s"' % (b"\xff" * size)])
         assert len(twins.agree(wire.xlog(1, wire.insert(1, [b"x" * size, b"{%s}" % elements])))) == 1
     ours, theirs = [], []
-    _compiled.Transcoder(plan).truncate(Stamp(1, 2, 3, 4), 5, 6, 7, ours)
-    _reference.Transcoder(plan).truncate(Stamp(1, 2, 3, 4), 5, 6, 7, theirs)
+    _compiled.Transcoder(plan).truncate(TransactionInfo(1, 2, 3, 4), 5, 6, 7, ours)
+    _reference.Transcoder(plan).truncate(TransactionInfo(1, 2, 3, 4), 5, 6, 7, theirs)
     assert ours == theirs != []
 
 
@@ -184,7 +184,7 @@ def test_a_line_of_copy_is_read_like_a_message_and_may_be_garbled(data, types, r
     line = copy_line(values)
     read, streamed = (
         twins.agree_on_rows([line]),
-        twins.agree(wire.xlog(1, wire.insert(1, values)), Stamp(None, 1, 2, 3), (0, 5, 6)),
+        twins.agree(wire.xlog(1, wire.insert(1, values)), TransactionInfo(None, 1, 2, 3), (0, 5, 6)),
     )
     if isinstance(streamed, str):
         assert read == streamed

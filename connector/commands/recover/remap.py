@@ -8,15 +8,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from connector.errors import Fatal
 from connector.events.encodings.avro.wire import schema_id_of
 from connector.events.partitioner import partition_of
-from connector.model.records import Batch
-from connector.model.tables import Listed, Table
+from connector.model.records import FetchedRecords
+from connector.model.tables import RelationInfo, Table
 from connector.state.tables import Job, Seen, TopicState, Withheld
 from connector.tables import hidden_columns
 
 
-def oids_by_name(states: Iterable[TopicState], listing: Sequence[Listed]) -> dict[str, int]:
+def oids_by_name(states: Iterable[TopicState], listing: Sequence[RelationInfo]) -> dict[str, int]:
     """For each topic, the table that has the name which its table last had."""
-    by_name = {listed.name: listed.oid for listed in listing if listed.is_table}
+    by_name = {info.name: info.oid for info in listing if info.is_table}
     found = {s.topic: (s.seen and by_name.get(s.seen.name)) or by_name.get(s.table) for s in states}
     return {topic: oid for topic, oid in found.items() if oid}
 
@@ -70,7 +70,7 @@ def vouched_for(was: Seen | None, now: Seen) -> Seen:
     return now.model_copy(update={"columns": columns, "column_count": max(columns, default=0), **filter_})
 
 
-def adopted(state: TopicState, ends: Sequence[Batch]) -> TopicState:
+def adopted(state: TopicState, ends: Sequence[FetchedRecords]) -> TopicState:
     """For a topic whose state is lost. The keys and partitions of its last records must stay as they are."""
     sample = [(end.partition, key) for end in ends for key in end.keys]
     if not state.key:

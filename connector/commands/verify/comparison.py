@@ -21,15 +21,15 @@ from operator import itemgetter
 from connector.commands.verify.buckets import PAIR_OVERHEAD_BYTES, Piles
 from connector.commands.verify.diff import Differences, KeyedTally, KeylessTally
 from connector.commands.verify.wait import Unprovable, Vigil
-from connector.errors import BadKey, Busy, Gone
-from connector.events.encodings.avro._fingerprints import Gist
-from connector.events.encodings.avro.summary import Gists
+from connector.errors import BadKey, TableBusy, TableDropped
+from connector.events.encodings.avro._fingerprints import EventSummary
+from connector.events.encodings.avro.summary import EventSummarizer
 from connector.events.formats import format_of
-from connector.events.plan import Plan
+from connector.events.plan import EncodingPlan
 from connector.events.transcoder import Transcoder
-from connector.model.reads import JobProgress, Selection
-from connector.model.records import Batch, Record
-from connector.model.wal import Stamp
+from connector.model.reads import JobProgress, RowQuery
+from connector.model.records import FetchedRecords, Record
+from connector.model.wal import TransactionInfo
 from connector.postgres.table_reader import Reading
 from connector.runtime.connections import Links
 from connector.tables import keys, losses
@@ -69,7 +69,7 @@ class Comparison:
 
     @property
     def lost_schema_ids(self) -> set[int]:
-        return self._gists.lost_ids
+        return self._summarizer.lost_ids
 
     @property
     def topic_is_gone(self) -> bool:
@@ -86,41 +86,44 @@ class Comparison:
         self._running = {int(xid) for xid in links.facts.writers()}
         try:
             with closing(links.rows()) as rows, rows.reading(candidate.table.oid) as reading:
-                if reading.table.shape != candidate.table.shape:
+                if reading.table.row_type != candidate.table.row_type:
                     return "the table is being altered"
                 self.snapshot = reading.snapshot
                 self._read_rows(reading, rows.give_way)
-        except (Busy, Gone) as obstacle:
+        except (TableBusy, TableDropped) as obstacle:
             return f"the read waits for {str(obstacle) or 'a lock on the table'}"
         return None
 
-    def _plan(self, candidate: Candidate) -> Plan:
+    def _plan(self, candidate: Candidate) -> EncodingPlan:
         state, table, fit = self._vigil.states[self._topic], candidate.table, candidate.fit
         assert table and fit
-        frozen, shape, key = state.key, table.shape, None
+        frozen, row_type, key = state.key, table.row_type, None
         if frozen:
-            columns = keys.follow_key(state, shape, table, [column.name for column in fit.key])
+            columns = keys.follow_key(state, row_type, table, [column.name for column in fit.key])
             key = format_of(self._links.settings).key_layout(
-                frozen.avro_schema, shape, [column.name for column in columns]
+                frozen.avro_schema, row_type, [column.name for column in columns]
             )
         key_schema_id = frozen.schema_id if frozen else 0
-        return Plan(
-            self._topic, state.partitions, "", table.name, len(shape.columns), fit.layout, 0, key, key_schema_id
+        return EncodingPlan(
+            self._topic, state.partitions, "", table.name, len(row_type.columns), fit.layout, 0, key, key_schema_id
         )
 
     def _read_rows(self, reading: Reading, give_way: Callable[[], None]) -> None:
         plan, carried = self.plan, {field.column for field in self.plan.value.fields}
-        selection = Selection([name if name in carried else None for name in reading.table.shape.column_names])
+        selection = RowQuery([name if name in carried else None for name in reading.table.row_type.column_names])
         estimate = reading.estimate(selection, None)
         self._begin_tally(max(estimate, sum(map(len, self._before.values()))))
-        transcoder, gists = Transcoder(plan), Gists(lambda _: plan.value.schema, self._fields, self._seed)
+        transcoder, summarizer = (
+            Transcoder(plan),
+            EventSummarizer(lambda _: plan.value.schema, self._fields, self._seed),
+        )
         progress, looked_out_at = _Progress(self._show, f"read of {plan.table}", estimate), time.monotonic()
         self.rows = self.unwritable_rows = 0
         for lines in reading.everything(selection, READ_BYTES):
             records = sorted(self._transcoded(transcoder, lines), key=itemgetter(3))
             for partition, group in groupby(records, itemgetter(3)):
                 _, values, keys_, *_ = zip(*group, strict=False)
-                self._tally.add_rows(partition, keys_, gists.of(values))
+                self._tally.add_rows(partition, keys_, summarizer.of(values))
             self.rows += len(lines)
             progress.advance(len(lines))
             if (now := time.monotonic()) - looked_out_at >= LOOKOUT_S:
@@ -130,7 +133,7 @@ class Comparison:
     def _transcoded(self, transcoder: Transcoder, lines: list[bytes]) -> list[Record]:
         records: list[Record] = []
         try:
-            transcoder.rows(lines, Stamp(None, 0, 0, 0), 0, 0, records, ())
+            transcoder.rows(lines, TransactionInfo(None, 0, 0, 0), 0, 0, records, ())
         except BadKey:
             if len(lines) > 1:
                 return [record for line in lines for record in self._transcoded(transcoder, [line])]
@@ -140,7 +143,7 @@ class Comparison:
     def _begin_tally(self, pairs: int) -> None:
         self._opened.close()  # the piles of an earlier try
         self._fields = [field.name for field in self.plan.value.fields]
-        self._gists = Gists(self._schema, self._fields, self._seed)
+        self._summarizer = EventSummarizer(self._schema, self._fields, self._seed)
         size_bytes = pairs * (4 * len(self._fields) + 2 * PAIR_OVERHEAD_BYTES)
         count, directory = size_bytes // PILE_BYTES // self.plan.partitions + 1, self._links.settings.spool.directory
         kind = KeyedTally if self.plan.key else KeylessTally
@@ -162,7 +165,7 @@ class Comparison:
                     heard_at = time.monotonic()
                 elif time.monotonic() - heard_at > SILENCE_S_MAX:
                     raise Unprovable("a Kafka transaction stays open in its topic")
-                seen += self._add(batch, self._gists.of(batch.values))
+                seen += self._add(batch, self._summarizer.of(batch.values))
                 progress.advance(len(batch.offsets))
         return seen
 
@@ -174,7 +177,7 @@ class Comparison:
             yield from ((number, range(start, cut)), (number, range(max(start, cut), stop)))
             self._read_to[number] = max(start, stop)
 
-    def _add(self, batch: Batch, events: list[Gist]) -> int:
+    def _add(self, batch: FetchedRecords, events: list[EventSummary]) -> int:
         sees, running = self.snapshot.sees, self._running
         is_old = batch.offsets.start < self._before.get(batch.partition, range(0)).stop
         if is_old and running.isdisjoint(map(itemgetter(1), events)):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from connector.commands.verify.buckets import PAIR_OVERHEAD_BYTES, Piles
 from connector.events.encodings.avro import summary
-from connector.events.encodings.avro._fingerprints import Gist
+from connector.events.encodings.avro._fingerprints import EventSummary
 from connector.tables.jobs import KEYS_MAX
 
 Keys = Sequence[bytes | None]
@@ -51,13 +51,13 @@ class Tally(ABC):
         self.is_void = False  # a later event has made the comparison meaningless
 
     @abstractmethod
-    def add_rows(self, partition: int, keys: Keys, rows: Sequence[Gist]) -> None: ...
+    def add_rows(self, partition: int, keys: Keys, rows: Sequence[EventSummary]) -> None: ...
 
     @abstractmethod
-    def add_events(self, partition: int, keys: Keys, events: Sequence[Gist]) -> None: ...
+    def add_events(self, partition: int, keys: Keys, events: Sequence[EventSummary]) -> None: ...
 
     @abstractmethod
-    def add_later_events(self, partition: int, keys: Keys, events: Sequence[Gist]) -> None: ...
+    def add_later_events(self, partition: int, keys: Keys, events: Sequence[EventSummary]) -> None: ...
 
     @abstractmethod
     def differences(self) -> Differences: ...
@@ -70,13 +70,13 @@ class KeyedTally(Tally):
         super().__init__(new_piles)
         self._later = new_piles()
 
-    def add_rows(self, partition: int, keys: Keys, rows: Sequence[Gist]) -> None:
+    def add_rows(self, partition: int, keys: Keys, rows: Sequence[EventSummary]) -> None:
         self._add(self._table, partition, keys, rows)
 
-    def add_events(self, partition: int, keys: Keys, events: Sequence[Gist]) -> None:
+    def add_events(self, partition: int, keys: Keys, events: Sequence[EventSummary]) -> None:
         self._add(self._topic, partition, keys, events)
 
-    def add_later_events(self, partition: int, keys: Keys, events: Sequence[Gist]) -> None:
+    def add_later_events(self, partition: int, keys: Keys, events: Sequence[EventSummary]) -> None:
         self._add(self._later, partition, keys, events)
 
     def differences(self) -> Differences:
@@ -101,7 +101,7 @@ class KeyedTally(Tally):
         return found
 
     @staticmethod
-    def _add(piles: Piles, partition: int, keys: Keys, events: Sequence[Gist]) -> None:
+    def _add(piles: Piles, partition: int, keys: Keys, events: Sequence[EventSummary]) -> None:
         if not all(keys):  # another producer's, and no part of any row's state
             events, keys = [event for key, event in zip(keys, events, strict=True) if key], list(filter(None, keys))
         rows = [after if op in b"cur" else None for op, _, _, after in events]
@@ -112,10 +112,10 @@ class KeyedTally(Tally):
 class KeylessTally(Tally):
     """Equal rows cannot be told apart, so they are counted."""
 
-    def add_rows(self, partition: int, keys: Keys, rows: Sequence[Gist]) -> None:
+    def add_rows(self, partition: int, keys: Keys, rows: Sequence[EventSummary]) -> None:
         self._table.add(0, [(row[3], 1) for row in rows], _size_bytes(rows))
 
-    def add_events(self, partition: int, keys: Keys, events: Sequence[Gist]) -> None:
+    def add_events(self, partition: int, keys: Keys, events: Sequence[EventSummary]) -> None:
         counted: list[tuple[bytes, int]] = []
         for op, _, before, after in events:
             if op == summary.TRUNCATE:
@@ -127,7 +127,7 @@ class KeylessTally(Tally):
                 counted.append((after, 1))
         self._topic.add(0, counted, _size_bytes(events))
 
-    def add_later_events(self, partition: int, keys: Keys, events: Sequence[Gist]) -> None:
+    def add_later_events(self, partition: int, keys: Keys, events: Sequence[EventSummary]) -> None:
         # A backfill takes the place of some streamed changes, which our snapshot may have seen.
         self.is_void |= any(op in b"rtd" and xid is None for op, xid, _, _ in events)
 
@@ -143,5 +143,5 @@ class KeylessTally(Tally):
         return found
 
 
-def _size_bytes(events: Sequence[Gist]) -> int:
+def _size_bytes(events: Sequence[EventSummary]) -> int:
     return sum([len(event[3]) for event in events]) + len(events) * PAIR_OVERHEAD_BYTES

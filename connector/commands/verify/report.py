@@ -7,7 +7,7 @@ from connector.commands.verify.diff import Example, Faults
 from connector.events.encodings.avro.decode import KeyReader
 from connector.events.encodings.avro.wire import schema_id_of
 from connector.events.partitioner import partition_of
-from connector.events.plan import Plan
+from connector.events.plan import EncodingPlan
 
 LIMITS = (
     "It compares each key's latest state. It cannot show that every earlier change is in the topic.",
@@ -54,7 +54,7 @@ class Verdict:
         return ", ".join(f"{named.count:,} {kind}" for kind, named in self.faults.items())
 
 
-def named(faults: Faults, plan: Plan) -> Named:
+def named(faults: Faults, plan: EncodingPlan) -> Named:
     if not plan.key:
         return Named(faults.count)
     reader, fields = KeyReader(plan.key), plan.key.fields

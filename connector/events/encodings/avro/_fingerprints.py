@@ -6,20 +6,20 @@ column that the event's schema lacks. So events of all of a table's schemas can 
 
 import struct
 
-from connector.events.encodings.avro.decode_plan import Node, Outline, Step
+from connector.events.encodings.avro.decode_plan import DecodePlan, Node, Step
 from connector.events.partitioner import MASK, MULTIPLIER, murmur2
 
 # op, txId, and the fingerprints of `before` and `after`
-Gist = tuple[int, int | None, bytes, bytes]
+EventSummary = tuple[int, int | None, bytes, bytes]
 
 
 class Fingerprinter:
-    def __init__(self, outline: Outline, seed: int) -> None:
-        self._root, self._seed = outline.root, seed
-        self._slots = {name.encode(): at for at, name in enumerate(outline.fields)}
-        self._row = struct.Struct(f"={len(outline.fields)}I")
+    def __init__(self, decode_plan: DecodePlan, seed: int) -> None:
+        self._root, self._seed = decode_plan.root, seed
+        self._slots = {name.encode(): at for at, name in enumerate(decode_plan.fields)}
+        self._row = struct.Struct(f"={len(decode_plan.fields)}I")
 
-    def read(self, value: bytes) -> Gist:
+    def read(self, value: bytes) -> EventSummary:
         """Raises ValueError unless the value, after its frame, is exactly one event."""
         width = len(self._slots)
         self._value, self._at, self._op, self._hashes = value, 0, 0, [0] * 2 * width

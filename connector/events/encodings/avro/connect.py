@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from connector.events.plan import Codec, Conversion, Kind, Value
 
 
-class Mapping(NamedTuple):
+class ConnectType(NamedTuple):
     """What one PostgreSQL type becomes."""
 
     avro: Any
@@ -17,10 +17,10 @@ class Mapping(NamedTuple):
 
 def converted(
     avro: Any, read: Callable[[str], Value], zero: Any, text: Callable[[Any], str] | None = None, **fast: Any
-) -> Mapping:
+) -> ConnectType:
     """`fast` describes a kind that the compiled transcoder tries first."""
     conversion = Conversion(read, json.dumps(avro), text)
-    return Mapping(avro, Codec(**{"kind": Kind.CONVERTED, **fast}, conversion=conversion), zero)
+    return ConnectType(avro, Codec(**{"kind": Kind.CONVERTED, **fast}, conversion=conversion), zero)
 
 
 def named(physical: str, name: str, **parameters: object) -> dict[str, Any]:

@@ -5,13 +5,13 @@ from typing import Any
 
 from connector.events.encodings.avro.wire import FRAME_BYTES, decode, encode
 from connector.events.pg_text import date_text, money_text, time_text, timestamp_text
-from connector.events.plan import Kind, Layout
+from connector.events.plan import Kind, RecordLayout
 
 _INFINITE = {2**63 - 1: "infinity", -(2**63): "-infinity"}
 
 
 class KeyReader:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: RecordLayout) -> None:
         self._fields = layout.fields
         self._schema = layout.schema
 

@@ -33,7 +33,7 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Outline:
+class DecodePlan:
     root: Node
     fields: tuple[str, ...]  # that count, in the order of a fingerprint
 
@@ -48,7 +48,7 @@ _PLAIN = {
 }
 
 
-def outline(schema: str, fields: Sequence[str]) -> Outline:
+def decode_plan(schema: str, fields: Sequence[str]) -> DecodePlan:
     """Raises ValueError unless the schema is that of a change event."""
     try:
         envelope = _node(json.loads(schema), "", {})
@@ -77,7 +77,7 @@ def outline(schema: str, fields: Sequence[str]) -> Outline:
                 return replace(node, children=(Node(Step.REMARK),))
         return node
 
-    return Outline(replace(envelope, children=tuple(map(marked, envelope.names, envelope.children))), tuple(fields))
+    return DecodePlan(replace(envelope, children=tuple(map(marked, envelope.names, envelope.children))), tuple(fields))
 
 
 def _node(avro: Any, namespace: str, named: dict[str, Node]) -> Node:

@@ -3,44 +3,44 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
-from connector.events.encodings.avro._fingerprints import Gist
-from connector.events.encodings.avro.decode_plan import outline
+from connector.events.encodings.avro._fingerprints import EventSummary
+from connector.events.encodings.avro.decode_plan import decode_plan
 from connector.events.encodings.avro.wire import FRAME_BYTES, schema_id_of
 from connector.events.transcoder import Fingerprinter
 
 INSERT, UPDATE, DELETE, READ, TRUNCATE = b"cudrt"
-TOMBSTONE: Gist = (0, None, b"", b"")
-UNREADABLE: Gist = (READ, None, b"?", b"?")  # it stands for some row, and equals none
+TOMBSTONE: EventSummary = (0, None, b"", b"")
+UNREADABLE: EventSummary = (READ, None, b"?", b"?")  # it stands for some row, and equals none
 
 
-class Gists:
+class EventSummarizer:
     def __init__(self, schema_of: Callable[[int], str | None], fields: Sequence[str] = (), seed: int = 0) -> None:
         """Fingerprints cover these fields, with four bytes for each."""
         self._schema_of = schema_of
         self._fields = fields
         self._seed = seed
-        self._readers: dict[bytes, Callable[[bytes], Gist]] = {}  # by frame
+        self._readers: dict[bytes, Callable[[bytes], EventSummary]] = {}  # by frame
         self.lost_ids: set[int] = set()  # of schemas that events have, and the registry has not
 
-    def of(self, values: Iterable[bytes | None]) -> list[Gist]:
-        gists, readers = [], self._readers
+    def of(self, values: Iterable[bytes | None]) -> list[EventSummary]:
+        summaries, readers = [], self._readers
         for value in values:
             try:
                 if value is None:
-                    gists.append(TOMBSTONE)
+                    summaries.append(TOMBSTONE)
                 else:
-                    gists.append((readers.get(value[:FRAME_BYTES]) or self._reader(value))(value))
+                    summaries.append((readers.get(value[:FRAME_BYTES]) or self._reader(value))(value))
             except ValueError:
-                gists.append(UNREADABLE)
-        return gists
+                summaries.append(UNREADABLE)
+        return summaries
 
-    def _reader(self, value: bytes) -> Callable[[bytes], Gist]:
+    def _reader(self, value: bytes) -> Callable[[bytes], EventSummary]:
         if len(value) < FRAME_BYTES or value[0]:
             raise ValueError("it has no frame")
         self._readers[value[:FRAME_BYTES]] = lambda _: UNREADABLE
         if schema := self._schema_of(schema_id_of(value)):
             with suppress(ValueError):
-                self._readers[value[:FRAME_BYTES]] = Fingerprinter(outline(schema, self._fields), self._seed).read
+                self._readers[value[:FRAME_BYTES]] = Fingerprinter(decode_plan(schema, self._fields), self._seed).read
         else:
             self.lost_ids.add(schema_id_of(value))
         return self._readers[value[:FRAME_BYTES]]

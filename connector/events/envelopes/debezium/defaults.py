@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from connector.events import pg_text
-from connector.events.encodings.avro.connect import Mapping
+from connector.events.encodings.avro.connect import ConnectType
 from connector.model.tables import Column
 
 # What stands for the result of a function, by the types whose defaults Debezium reads.
@@ -25,7 +25,7 @@ _LITERAL = re.compile(r"""'((?:[^']|'')*)'::[\w ."()]+|\(?(-?[\d.]+)\)?(?:::[\w 
 _FUNCTION = re.compile(r"\(?[\w.]+\(.*\).*|CURRENT_\w+", re.DOTALL)
 
 
-def schema_default(column: Column, mapping: Mapping) -> Any:
+def schema_default(column: Column, mapping: ConnectType) -> Any:
     """None if it has none."""
     text = _PLACEHOLDERS.get(column.type.base or column.type.own_base)
     if text is None or not column.default:

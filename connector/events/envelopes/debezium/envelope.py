@@ -6,10 +6,10 @@ from decimal import Context, Decimal
 from typing import Any
 
 from connector.events.encodings.avro.wire import decode
-from connector.events.plan import DebeziumEnvelope, Plan
+from connector.events.plan import DebeziumEnvelope, EncodingPlan
 from connector.model.names import TableName
 from connector.model.records import Headers
-from connector.model.wal import Stamp
+from connector.model.wal import TransactionInfo
 
 EXACTLY = Context(prec=200_000)  # more digits than a numeric has
 NEW_KEY, OLD_KEY, REMARKS = "__debezium.newkey", "__debezium.oldkey", "walferry.remarks"
@@ -22,33 +22,33 @@ def around_rows(
     database: str,
     table: TableName,
     op: str,
-    stamp: Stamp,
+    transaction: TransactionInfo,
     lsn: int,
     now_ms: int,
     earlier_events: int = 0,
 ) -> dict[str, Any]:
-    origin, origin_lsn = stamp.origin or (None, None)
+    origin, origin_lsn = transaction.origin or (None, None)
     source = {
         **dict(zip(("version", "connector", "name"), envelope.source, strict=True)),
-        **_times(stamp.ts_us),
+        **_times(transaction.ts_us),
         **table._asdict(),
         "snapshot": "incremental" if op == "r" else "false",
         "db": database,
-        "sequence": compact([str(each) if each else None for each in (stamp.previous_lsn, lsn)]),
-        "txId": stamp.xid,
+        "sequence": compact([str(each) if each else None for each in (transaction.previous_lsn, lsn)]),
+        "txId": transaction.xid,
         "lsn": lsn or None,
         "xmin": None,
         "origin": origin,
         "origin_lsn": origin_lsn,
     }
     block = None
-    if stamp.orders:
-        in_all, in_table = (count + earlier_events + 1 for count in stamp.orders)
-        block = {"id": f"{stamp.xid}:{lsn}", "total_order": in_all, "data_collection_order": in_table}
+    if transaction.orders:
+        in_all, in_table = (count + earlier_events + 1 for count in transaction.orders)
+        block = {"id": f"{transaction.xid}:{lsn}", "total_order": in_all, "data_collection_order": in_table}
     return {"source": source, "transaction": block, "op": op, **_times(now_ms * 1000)}
 
 
-def headers(plan: Plan, remarks: list[Remark] | None, other_key: OtherKey) -> Headers:
+def headers(plan: EncodingPlan, remarks: list[Remark] | None, other_key: OtherKey) -> Headers:
     assert plan.value.debezium
     added: Headers = []
     if other_key and other_key[1] and plan.key:

@@ -9,14 +9,24 @@ from typing import Any
 from connector.errors import Fatal
 from connector.events import metadata
 from connector.events.encodings.avro import connect
-from connector.events.encodings.avro.connect import Mapping, named, optional, record
+from connector.events.encodings.avro.connect import ConnectType, named, optional, record
 from connector.events.envelopes.debezium import types
 from connector.events.envelopes.debezium.defaults import schema_default
 from connector.events.envelopes.debezium.envelope import around_rows
 from connector.events.envelopes.native.schema import avro_name, check_unused
-from connector.events.plan import Codec, DebeziumEnvelope, Field, Kind, Layout, Nulls, Treatment, Treatments, Value
+from connector.events.plan import (
+    Codec,
+    ColumnOptions,
+    DebeziumEnvelope,
+    Field,
+    Kind,
+    Nulls,
+    OptionsByColumn,
+    RecordLayout,
+    Value,
+)
 from connector.model.names import TableName
-from connector.model.tables import Column, Shape
+from connector.model.tables import Column, RowType
 
 VERSION = "3.7.1.Final"  # whose format this is
 _RUN_ID = str(uuid.uuid4())
@@ -78,17 +88,17 @@ class Debezium:
             self._message,
         )
 
-    def value_layout(self, topic: str, shape: Shape, treatments: Treatments) -> Layout:
+    def value_layout(self, topic: str, row_type: RowType, column_options: OptionsByColumn) -> RecordLayout:
         fields, row, left_out = dict[str, Field](), {}, []
-        for at, column in enumerate(shape.columns):
-            treatment = treatments.get(column.name, Treatment())
-            if treatment.excluded:
+        for at, column in enumerate(row_type.columns):
+            options = column_options.get(column.name, ColumnOptions())
+            if options.excluded:
                 continue
-            if not (mapping := self._mapping(column, treatment)):
+            if not (mapping := self._mapping(column, options)):
                 left_out.append(column.name)
                 continue
-            check_unused(name := treatment.rename or self._field_name(column.name), column, shape, fields)
-            default = None if treatment.hides or treatment.as_ else schema_default(column, mapping)
+            check_unused(name := options.rename or self._field_name(column.name), column, row_type, fields)
+            default = None if options.hides or options.as_ else schema_default(column, mapping)
             required = column.not_null and mapping.zero is not None
             row[name] = _field(name, mapping, default, nullable=not required)
             nulls = Nulls.NOWHERE if required else Nulls.FIRST if default is None else Nulls.LAST
@@ -99,39 +109,41 @@ class Debezium:
         envelope = {"before": value, "after": value, "source": _SOURCE, "transaction": _BLOCK, "op": "string"}
         envelope |= dict.fromkeys(("ts_ms", "ts_us", "ts_ns"), _LONG)
         schema = connect.as_text(record(f"{namespace}.Envelope", envelope, version=2))
-        return Layout(tuple(fields.values()), schema, self._envelope, tuple(left_out))
+        return RecordLayout(tuple(fields.values()), schema, self._envelope, tuple(left_out))
 
-    def first_key_schema(self, topic: str, shape: Shape, key: Sequence[str], treatments: Treatments) -> str:
+    def first_key_schema(
+        self, topic: str, row_type: RowType, key: Sequence[str], column_options: OptionsByColumn
+    ) -> str:
         fields = {}
-        for column in (shape.columns[shape.column_names.index(name)] for name in key):
-            name = treatments.get(column.name, Treatment()).rename or self._field_name(column.name)
-            mapping = self._key_mapping(column, shape.name)
+        for column in (row_type.columns[row_type.column_names.index(name)] for name in key):
+            name = column_options.get(column.name, ColumnOptions()).rename or self._field_name(column.name)
+            mapping = self._key_mapping(column, row_type.name)
             fields[name] = _field(name, mapping, schema_default(column, mapping), nullable=False)
         return connect.as_text(record(f"{self._namespace(topic)}.Key", fields, version=None))
 
-    def key_layout(self, frozen_schema: str, shape: Shape, key: Sequence[str]) -> Layout:
+    def key_layout(self, frozen_schema: str, row_type: RowType, key: Sequence[str]) -> RecordLayout:
         fields = []
         for name, frozen in zip(key, json.loads(frozen_schema)["fields"], strict=True):
-            at = shape.column_names.index(name)
-            mapping, was = self._key_mapping(shape.columns[at], shape.name), connect.wire_type(frozen["type"])
+            at = row_type.column_names.index(name)
+            mapping, was = self._key_mapping(row_type.columns[at], row_type.name), connect.wire_type(frozen["type"])
             if (was, connect.wire_type(mapping.avro)) == (connect.wire_type("int"), connect.wire_type("long")):
                 mapping = _NARROWED
             elif was != connect.wire_type(mapping.avro) and (was, mapping.codec.kind) != (_WIDE, Kind.INT):
                 raise Fatal(
-                    f'The key column "{name}" of {shape.name} would now be written as {_lasting(mapping.avro)}, and '
+                    f'The key column "{name}" of {row_type.name} would now be written as {_lasting(mapping.avro)}, and '
                     f"its topic has it as {_lasting(frozen['type'])}. Rows would move to other keys.",
                     "set the modes under `debezium` back, or give the table a new `topic`.",
                 )
             fields.append(Field(at, name, frozen["name"], mapping.codec))
-        return Layout(tuple(fields), frozen_schema)
+        return RecordLayout(tuple(fields), frozen_schema)
 
-    def _mapping(self, column: Column, treatment: Treatment) -> Mapping | None:
-        if treatment.mask_secret is not None:
-            return Mapping("string", Codec(Kind.MASK, secret=treatment.mask_secret), "")
-        return types.TEXT if treatment.as_ else types.mapping(column.type, column.labels, self._modes)
+    def _mapping(self, column: Column, options: ColumnOptions) -> ConnectType | None:
+        if options.mask_secret is not None:
+            return ConnectType("string", Codec(Kind.MASK, secret=options.mask_secret), "")
+        return types.TEXT if options.as_ else types.mapping(column.type, column.labels, self._modes)
 
-    def _key_mapping(self, column: Column, table: TableName) -> Mapping:
-        mapping = self._mapping(column, Treatment())
+    def _key_mapping(self, column: Column, table: TableName) -> ConnectType:
+        mapping = self._mapping(column, ColumnOptions())
         if not mapping or column.type.element or (mapping.codec.conversion and not mapping.codec.conversion.text):
             raise Fatal(
                 f'The key column "{column.name}" of {table} is {column.type.declared}, which this format leaves out or '
@@ -149,7 +161,11 @@ class Debezium:
     def _message(self, event: dict[str, Any]) -> dict[str, Any]:
         where = self._envelope, event["source"]["db"], TableName("", "")
         content = {"prefix": event["prefix"], "content": types.encoded(event["content"], self._modes.binary)}
-        return around_rows(*where, "m", event["stamp"], event["lsn"], event["now_ms"]) | content | {"message": content}
+        return (
+            around_rows(*where, "m", event["transaction"], event["lsn"], event["now_ms"])
+            | content
+            | {"message": content}
+        )
 
 
 def _narrowed(text: str) -> Value:
@@ -175,7 +191,7 @@ def _unquoted(table: str) -> str:
     return re.sub(r'"((?:[^"]|"")*)"', lambda it: it[1].replace('""', '"'), table)
 
 
-def _field(name: str, mapping: Mapping, default: Any, *, nullable: bool) -> Any:
+def _field(name: str, mapping: ConnectType, default: Any, *, nullable: bool) -> Any:
     if default is not None:
         return connect.field_with_default(name, mapping.avro, default, nullable=nullable)
     return optional(mapping.avro) if nullable else mapping.avro

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from connector.events.encodings.avro.connect import Mapping, converted, named, optional, record
+from connector.events.encodings.avro.connect import ConnectType, converted, named, optional, record
 from connector.events.plan import Value
 
 _DATA = "io.debezium.data."
@@ -75,12 +75,12 @@ def _sparse(text: str) -> dict[str, Any]:
     return {"dimensions": int(dimensions), "vector": entries}
 
 
-def _mapping(avro: Any, read: Callable[[str], Any], zero_text: str | None = None) -> Mapping:
+def _mapping(avro: Any, read: Callable[[str], Any], zero_text: str | None = None) -> ConnectType:
     return converted(avro, lambda text: Value(read(text)), zero_text and read(zero_text))
 
 
 _EMPTY_WKB = "010700000000000000"
-SHAPES = {
+GEOMETRY = {
     "point": _mapping(_POINT, _lone_point, "(0,0)"),
     "circle": _mapping(_CIRCLE, _circle),
     "line": _mapping(_LINE, _line),

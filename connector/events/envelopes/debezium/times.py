@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 from connector.events import pg_text
-from connector.events.encodings.avro.connect import Mapping, converted, named
+from connector.events.encodings.avro.connect import ConnectType, converted, named
 from connector.events.pg_text import DAY_US, LONG_MAX, LONG_MIN, clamped, date_text, time_text, timestamp_text
 from connector.events.plan import Kind, Value
 
@@ -20,7 +20,7 @@ _ENDLESS_ISO_DAYS = {"infinity": "+5877611-06-21Z", "-infinity": "-5877611-06-22
 _INTERVAL = re.compile(r"P(?:(-?\d+)Y)?(?:(-?\d+)M)?(?:(-?\d+)D)?(?:T(?:(-?\d+)H)?(?:(-?\d+)M)?(?:(-?[\d.]+)S)?)?")
 
 
-def date(mode: str) -> Mapping:
+def date(mode: str) -> ConnectType:
     def read(text: str) -> Value:
         return clamped(_ENDLESS_DAYS.get(text) or pg_text.days_of_date(text.encode()), -(2**31), 2**31 - 1)
 
@@ -32,7 +32,7 @@ def date(mode: str) -> Mapping:
     return converted(avro, read, 0, lambda days: _endless(_ENDLESS_DAYS, days) or date_text(days), kind=Kind.DATE)
 
 
-def time(mode: str, precision: int) -> Mapping:
+def time(mode: str, precision: int) -> ConnectType:
     if mode == "isostring":
         return _iso("IsoTime", {}, "00:00:00Z")
     unit_ns, prefix = _unit(mode, in_millis=mode == "adaptive" and precision <= 3)
@@ -47,7 +47,7 @@ def time(mode: str, precision: int) -> Mapping:
     return converted(avro, read, 0, lambda units: time_text(units * unit_ns // 1000), **fast)
 
 
-def timestamp(mode: str, precision: int) -> Mapping:
+def timestamp(mode: str, precision: int) -> ConnectType:
     if mode == "isostring":
         return _iso("IsoTimestamp", _ENDLESS_ISO, "1970-01-01T00:00:00Z")
     unit_ns, prefix = _unit(mode, in_millis=mode.startswith("adaptive") and precision <= 3)
@@ -68,7 +68,7 @@ def timestamp(mode: str, precision: int) -> Mapping:
     )
 
 
-def timestamptz(precision: int) -> Mapping:
+def timestamptz(precision: int) -> ConnectType:
     def read(text: str) -> Value:
         if text in _ENDLESS_LONGS:
             return Value(text)
@@ -83,7 +83,7 @@ def timestamptz(precision: int) -> Mapping:
     return converted(avro, read, "1970-01-01T00:00:00Z", text, kind=Kind.ZONED, precision=precision)
 
 
-def timetz() -> Mapping:
+def timetz() -> ConnectType:
     def read(text: str) -> Value:
         local, sign, offset = re.split("([+-])", text)
         east_s = sum(int(part) * unit for part, unit in zip(offset.split(":"), (3600, 60, 1), strict=False))
@@ -93,7 +93,7 @@ def timetz() -> Mapping:
     return converted(named("string", f"{_TIME}ZonedTime"), read, "00:00:00Z")
 
 
-def interval(mode: str) -> Mapping:
+def interval(mode: str) -> ConnectType:
     zero = "P0Y0M0DT0H0M0S" if mode == "string" else 0
 
     def read(text: str) -> Value:
@@ -122,7 +122,7 @@ def _endless(marks: dict[str, Any], datum: Any) -> str | None:
     return next((text for text, mark in marks.items() if mark == datum), None)
 
 
-def _iso(name: str, endless: dict[str, str], zero: str) -> Mapping:
+def _iso(name: str, endless: dict[str, str], zero: str) -> ConnectType:
     return converted(
         named("string", f"{_TIME}{name}"),
         lambda text: Value(zero, exact=False) if text == "24:00:00" else Value(endless.get(text) or _iso_text(text)),

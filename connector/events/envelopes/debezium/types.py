@@ -8,10 +8,10 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from connector.events import pg_text
-from connector.events.encodings.avro.connect import Mapping, converted, named, optional, record
+from connector.events.encodings.avro.connect import ConnectType, converted, named, optional, record
 from connector.events.envelopes.debezium import times
 from connector.events.envelopes.debezium.envelope import EXACTLY, compact, decimal_text
-from connector.events.envelopes.debezium.geometry import SHAPES
+from connector.events.envelopes.debezium.geometry import GEOMETRY
 from connector.events.envelopes.native.types import avro_limits, numeric_limits
 from connector.events.pg_text import money_text
 from connector.events.plan import Codec, Kind, Value
@@ -33,21 +33,21 @@ class Modes(NamedTuple):
 
 _DATA = "io.debezium.data."
 _DOUBLE_DIGITS = 15  # as many as survive a double
-TEXT = Mapping("string", Codec(Kind.STRING), "")
+TEXT = ConnectType("string", Codec(Kind.STRING), "")
 _NAMED_TEXTS = {"json": "Json", "jsonb": "Json", "xml": "Xml", "uuid": "Uuid", "ltree": "Ltree", "tsvector": "Tsvector"}
 _TEXTS = ("text", "varchar", "bpchar", "char", "name", "citext", "inet", "cidr", "macaddr", "macaddr8", "isbn")
 _RANGES = ("int4range", "int8range", "numrange", "daterange", "tsrange", "tstzrange")
 _FIXED = {
-    "bool": Mapping("boolean", Codec(Kind.BOOLEAN), False),
-    "int2": Mapping({"type": "int", "connect.type": "int16"}, Codec(Kind.INT), 0),
-    "int4": Mapping("int", Codec(Kind.INT), 0),
-    **dict.fromkeys(("int8", "oid"), Mapping("long", Codec(Kind.LONG), 0)),
-    "float4": Mapping("float", Codec(Kind.FLOAT), 0.0),
-    "float8": Mapping("double", Codec(Kind.DOUBLE), 0.0),
+    "bool": ConnectType("boolean", Codec(Kind.BOOLEAN), False),
+    "int2": ConnectType({"type": "int", "connect.type": "int16"}, Codec(Kind.INT), 0),
+    "int4": ConnectType("int", Codec(Kind.INT), 0),
+    **dict.fromkeys(("int8", "oid"), ConnectType("long", Codec(Kind.LONG), 0)),
+    "float4": ConnectType("float", Codec(Kind.FLOAT), 0.0),
+    "float8": ConnectType("double", Codec(Kind.DOUBLE), 0.0),
     **dict.fromkeys((*_TEXTS, *_RANGES), TEXT),
     **{base: TEXT._replace(avro=named("string", f"{_DATA}{name}")) for base, name in _NAMED_TEXTS.items()},
     "timetz": times.timetz(),
-    **SHAPES,
+    **GEOMETRY,
 }
 # Debezium takes arrays of other types for unknown ones.
 _IN_ARRAYS = {
@@ -65,7 +65,7 @@ _SPECIAL_NUMBERS = {"NaN": "NAN", "Infinity": "POSITIVE_INFINITY", "-Infinity": 
 _HSTORE_PAIR = re.compile(r'"((?:[^"\\]|\\.)*)"=>(?:"((?:[^"\\]|\\.)*)"|NULL)', re.DOTALL)
 
 
-def mapping(type_: ColumnType, labels: tuple[str, ...], modes: Modes) -> Mapping | None:
+def mapping(type_: ColumnType, labels: tuple[str, ...], modes: Modes) -> ConnectType | None:
     """None for a column that Debezium leaves out."""
     if type_.element:
         return _array(type_.element, labels, modes)
@@ -76,7 +76,7 @@ def encoded(content: bytes, binary_mode: str) -> bytes:
     return content if binary_mode == "bytes" else _ENCODINGS[binary_mode][0](content)
 
 
-def _known(type_: ColumnType, labels: tuple[str, ...], modes: Modes) -> Mapping | None:
+def _known(type_: ColumnType, labels: tuple[str, ...], modes: Modes) -> ConnectType | None:
     precision = 6 if type_.modifier < 0 else type_.modifier
     match base := type_.base or type_.own_base:
         case "numeric" | "money":
@@ -102,7 +102,7 @@ def _known(type_: ColumnType, labels: tuple[str, ...], modes: Modes) -> Mapping 
     return _FIXED.get(base)
 
 
-def _unknown(modes: Modes) -> Mapping | None:
+def _unknown(modes: Modes) -> ConnectType | None:
     if not modes.unknown_types:
         return None
     if modes.binary == "bytes":
@@ -113,7 +113,7 @@ def _unknown(modes: Modes) -> Mapping | None:
     )
 
 
-def _array(element: ColumnType, labels: tuple[str, ...], modes: Modes) -> Mapping | None:
+def _array(element: ColumnType, labels: tuple[str, ...], modes: Modes) -> ConnectType | None:
     base = "" if element.is_domain else element.base or element.own_base
     if base in _NEVER_IN_ARRAYS:
         return None
@@ -123,7 +123,7 @@ def _array(element: ColumnType, labels: tuple[str, ...], modes: Modes) -> Mappin
         return None
     codec = Codec(Kind.ARRAY, element=items.codec, delimiter=element.delimiter)
     if base in _IN_ARRAYS - {"enum"}:
-        return Mapping({"type": "array", "items": optional(items.avro)}, codec, [])
+        return ConnectType({"type": "array", "items": optional(items.avro)}, codec, [])
 
     def without_nulls(text: str) -> Value:
         found, exact = pg_text.read_value(codec, text.encode())
@@ -132,7 +132,7 @@ def _array(element: ColumnType, labels: tuple[str, ...], modes: Modes) -> Mappin
     return converted({"type": "array", "items": items.avro}, without_nulls, [])
 
 
-def _number(type_: ColumnType, mode: str) -> Mapping:
+def _number(type_: ColumnType, mode: str) -> ConnectType:
     is_money = type_.base == "money"
 
     def plain(text: str) -> str:
@@ -182,7 +182,7 @@ def _variable_decimal(text: str) -> Value:
     return Value({"scale": scale, "value": pg_text.twos_complement(int(number.scaleb(scale, EXACTLY)))})
 
 
-def _bits(type_: ColumnType) -> Mapping:
+def _bits(type_: ColumnType) -> ConnectType:
     def read(text: str) -> Value:
         number = int(text or "0", 2)
         keeps_its_length = type_.base == "bit" or not text.startswith("0")
@@ -193,16 +193,16 @@ def _bits(type_: ColumnType) -> Mapping:
     return converted(named("bytes", f"{_DATA}Bits", length=type_.modifier % 2**31), read, b"")
 
 
-def _binary(mode: str) -> Mapping:
+def _binary(mode: str) -> ConnectType:
     if mode == "bytes":
-        return Mapping("bytes", Codec(Kind.BYTES), b"")
+        return ConnectType("bytes", Codec(Kind.BYTES), b"")
     encode, decode = _ENCODINGS[mode]
     return converted(
         "string", lambda text: Value(encode(bytes.fromhex(text[2:])).decode()), "", lambda it: f"\\x{decode(it).hex()}"
     )
 
 
-def _hstore(mode: str) -> Mapping:
+def _hstore(mode: str) -> ConnectType:
     def unescaped(part: str | None) -> str | None:
         return part and re.sub(r"(?s)\\(.)", r"\1", part)
 

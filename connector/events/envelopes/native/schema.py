@@ -7,10 +7,10 @@ from typing import Any
 
 from connector.errors import Fatal
 from connector.events.envelopes.native import types
-from connector.events.plan import Field, Layout, Treatment
+from connector.events.plan import ColumnOptions, Field, RecordLayout
 from connector.model.names import TableName
-from connector.model.tables import Column, Shape
-from connector.model.wal import Stamp
+from connector.model.tables import Column, RowType
+from connector.model.wal import TransactionInfo
 
 SOURCE: dict[str, Any] = {
     "type": "record",
@@ -42,9 +42,11 @@ REMARK: dict[str, Any] = {
 }
 
 
-def native_source(database: str, table: TableName, stamp: Stamp, lsn: int, ordinal: int) -> dict[str, Any]:
-    position = {"epoch": stamp.epoch, "commit_lsn": stamp.commit_lsn, "lsn": lsn, "ordinal": ordinal}
-    return {"db": database, **table._asdict(), "txId": stamp.xid, "ts_us": stamp.ts_us, **position}
+def native_source(
+    database: str, table: TableName, transaction: TransactionInfo, lsn: int, ordinal: int
+) -> dict[str, Any]:
+    position = {"epoch": transaction.epoch, "commit_lsn": transaction.commit_lsn, "lsn": lsn, "ordinal": ordinal}
+    return {"db": database, **table._asdict(), "txId": transaction.xid, "ts_us": transaction.ts_us, **position}
 
 
 def avro_name(name: str) -> str:
@@ -55,16 +57,16 @@ def avro_name(name: str) -> str:
     return re.sub(r"^[0-9]|[^A-Za-z0-9_]", escape, name) or "_"
 
 
-def value_layout(topic: str, shape: Shape, treatments: Mapping[str, Treatment]) -> Layout:
+def value_layout(topic: str, row_type: RowType, column_options: Mapping[str, ColumnOptions]) -> RecordLayout:
     fields: dict[str, Field] = {}
     row = []
-    for at, column in enumerate(shape.columns):
-        treatment = treatments.get(column.name, Treatment())
-        if treatment.excluded:
+    for at, column in enumerate(row_type.columns):
+        options = column_options.get(column.name, ColumnOptions())
+        if options.excluded:
             continue
-        name = treatment.rename or avro_name(column.name)
-        check_unused(name, column, shape, fields)
-        mapping = _mapping(shape, column, treatment)
+        name = options.rename or avro_name(column.name)
+        check_unused(name, column, row_type, fields)
+        mapping = _mapping(row_type, column, options)
         fields[name] = Field(at, column.name, name, mapping.codec, json.dumps(mapping.avro))
         properties = {"pg.name": column.name, "pg.type": column.type.declared}
         row.append({**_nullable(name, mapping.avro), **properties})
@@ -76,24 +78,26 @@ def value_layout(topic: str, shape: Shape, treatments: Mapping[str, Treatment]) 
         {"name": "ts_ms", "type": "long"},
         {"name": "remarks", "type": {"type": "array", "items": REMARK}, "default": []},
     ]
-    return Layout(tuple(fields.values()), _record(topic, "Envelope", envelope))
+    return RecordLayout(tuple(fields.values()), _record(topic, "Envelope", envelope))
 
 
-def check_unused(name: str, column: Column, shape: Shape, fields: Mapping[str, Field]) -> None:
+def check_unused(name: str, column: Column, row_type: RowType, fields: Mapping[str, Field]) -> None:
     if name in fields:
         raise Fatal(
-            f'The columns "{fields[name].column}" and "{column.name}" of {shape.name} would both be the '
+            f'The columns "{fields[name].column}" and "{column.name}" of {row_type.name} would both be the '
             f"Avro field {name}.",
             f"in the table's entry, add `columns: {{{json.dumps(column.name)}: {{rename: other_name}}}}`.",
         )
 
 
-def first_key_schema(topic: str, shape: Shape, key: Sequence[str], treatments: Mapping[str, Treatment]) -> str:
+def first_key_schema(
+    topic: str, row_type: RowType, key: Sequence[str], column_options: Mapping[str, ColumnOptions]
+) -> str:
     """The schema to freeze. Its id is part of every key, so it says nothing that could change."""
-    by_name = {column.name: column for column in shape.columns}
+    by_name = {column.name: column for column in row_type.columns}
     fields = [
         {
-            "name": treatments.get(name, Treatment()).rename or avro_name(name),
+            "name": column_options.get(name, ColumnOptions()).rename or avro_name(name),
             "type": types.key_mapping(by_name[name].type).avro,
         }
         for name in key
@@ -101,24 +105,24 @@ def first_key_schema(topic: str, shape: Shape, key: Sequence[str], treatments: M
     return _record(topic, "Key", fields)
 
 
-def key_layout(frozen_schema: str, shape: Shape, key: Sequence[str]) -> Layout:
+def key_layout(frozen_schema: str, row_type: RowType, key: Sequence[str]) -> RecordLayout:
     """The frozen schema, filled from the columns that `key` names in this shape."""
     fields = []
     for name, frozen in zip(key, json.loads(frozen_schema)["fields"], strict=True):
-        at = shape.column_names.index(name)
-        fields.append(Field(at, name, frozen["name"], types.key_mapping(shape.columns[at].type).codec))
-    return Layout(tuple(fields), frozen_schema)
+        at = row_type.column_names.index(name)
+        fields.append(Field(at, name, frozen["name"], types.key_mapping(row_type.columns[at].type).codec))
+    return RecordLayout(tuple(fields), frozen_schema)
 
 
-def _mapping(shape: Shape, column: Column, treatment: Treatment) -> types.Mapping:
-    if treatment.mask_secret is not None:
-        return types.mask_mapping(treatment.mask_secret)
-    if treatment.as_ != "millis":
-        return types.TEXT if treatment.as_ else types.value_mapping(column.type)
+def _mapping(row_type: RowType, column: Column, options: ColumnOptions) -> types.TypeMapping:
+    if options.mask_secret is not None:
+        return types.mask_mapping(options.mask_secret)
+    if options.as_ != "millis":
+        return types.TEXT if options.as_ else types.value_mapping(column.type)
     if mapping := types.millis_mapping(column.type):
         return mapping
     raise Fatal(
-        f'The column "{column.name}" of {shape.name} is {column.type.declared}, and `as: millis` is for timestamps.',
+        f'The column "{column.name}" of {row_type.name} is {column.type.declared}, and `as: millis` is for timestamps.',
         "remove it.",
     )
 

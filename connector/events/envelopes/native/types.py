@@ -8,7 +8,7 @@ from connector.model.tables import ColumnType
 MONEY_DIGITS = 19
 
 
-class Mapping(NamedTuple):
+class TypeMapping(NamedTuple):
     avro: Any
     codec: Codec
 
@@ -23,24 +23,24 @@ def _logical(physical: str, logical: str) -> dict[str, Any]:
     return {"type": physical, "logicalType": logical}
 
 
-TEXT = Mapping("string", Codec(Kind.STRING))
+TEXT = TypeMapping("string", Codec(Kind.STRING))
 
 _VALUES = {
-    "bool": Mapping("boolean", Codec(Kind.BOOLEAN)),
-    "int2": Mapping("int", Codec(Kind.INT)),
-    "int4": Mapping("int", Codec(Kind.INT)),
-    "int8": Mapping("long", Codec(Kind.LONG)),
-    "oid": Mapping("long", Codec(Kind.LONG)),
-    "float4": Mapping("float", Codec(Kind.FLOAT)),
-    "float8": Mapping("double", Codec(Kind.DOUBLE)),
-    "date": Mapping(_logical("int", "date"), Codec(Kind.DATE)),
-    "time": Mapping(_logical("long", "time-micros"), Codec(Kind.TIME)),
-    "timestamp": Mapping(_logical("long", "local-timestamp-micros"), Codec(Kind.TIMESTAMP)),
-    "timestamptz": Mapping(_logical("long", "timestamp-micros"), Codec(Kind.TIMESTAMPTZ)),
-    "uuid": Mapping(_logical("string", "uuid"), Codec(Kind.STRING)),
-    "bytea": Mapping("bytes", Codec(Kind.BYTES)),
-    "vector": Mapping({"type": "array", "items": "float"}, Codec(Kind.VECTOR)),
-    "halfvec": Mapping({"type": "array", "items": "float"}, Codec(Kind.VECTOR)),
+    "bool": TypeMapping("boolean", Codec(Kind.BOOLEAN)),
+    "int2": TypeMapping("int", Codec(Kind.INT)),
+    "int4": TypeMapping("int", Codec(Kind.INT)),
+    "int8": TypeMapping("long", Codec(Kind.LONG)),
+    "oid": TypeMapping("long", Codec(Kind.LONG)),
+    "float4": TypeMapping("float", Codec(Kind.FLOAT)),
+    "float8": TypeMapping("double", Codec(Kind.DOUBLE)),
+    "date": TypeMapping(_logical("int", "date"), Codec(Kind.DATE)),
+    "time": TypeMapping(_logical("long", "time-micros"), Codec(Kind.TIME)),
+    "timestamp": TypeMapping(_logical("long", "local-timestamp-micros"), Codec(Kind.TIMESTAMP)),
+    "timestamptz": TypeMapping(_logical("long", "timestamp-micros"), Codec(Kind.TIMESTAMPTZ)),
+    "uuid": TypeMapping(_logical("string", "uuid"), Codec(Kind.STRING)),
+    "bytea": TypeMapping("bytes", Codec(Kind.BYTES)),
+    "vector": TypeMapping({"type": "array", "items": "float"}, Codec(Kind.VECTOR)),
+    "halfvec": TypeMapping({"type": "array", "items": "float"}, Codec(Kind.VECTOR)),
 }
 
 _KEYS = {
@@ -57,11 +57,11 @@ _KEYS = {
 }
 
 
-def value_mapping(type_: ColumnType) -> Mapping:
+def value_mapping(type_: ColumnType) -> TypeMapping:
     if type_.element:
         element = value_mapping(type_.element)
         codec = Codec(Kind.ARRAY, element=element.codec, delimiter=type_.element.delimiter)
-        return Mapping({"type": "array", "items": ["null", element.avro]}, codec)
+        return TypeMapping({"type": "array", "items": ["null", element.avro]}, codec)
     if type_.base == "money":
         return _decimal(Kind.MONEY, MONEY_DIGITS, type_.modifier)
     if limits := numeric_limits(type_):
@@ -69,16 +69,18 @@ def value_mapping(type_: ColumnType) -> Mapping:
     return _VALUES.get(type_.base, TEXT)
 
 
-def millis_mapping(type_: ColumnType) -> Mapping | None:
+def millis_mapping(type_: ColumnType) -> TypeMapping | None:
     """None for anything but a timestamp."""
     if type_.base not in ("timestamp", "timestamptz"):
         return None
     avro, codec = _VALUES[type_.base]
-    return Mapping(_logical("long", avro["logicalType"].replace("micros", "millis")), Codec(codec.kind, unit_us=1000))
+    return TypeMapping(
+        _logical("long", avro["logicalType"].replace("micros", "millis")), Codec(codec.kind, unit_us=1000)
+    )
 
 
-def mask_mapping(secret: bytes) -> Mapping:
-    return Mapping("string", Codec(Kind.MASK, secret=secret))
+def mask_mapping(secret: bytes) -> TypeMapping:
+    return TypeMapping("string", Codec(Kind.MASK, secret=secret))
 
 
 def key_mapping(type_: ColumnType) -> KeyMapping:
@@ -109,6 +111,6 @@ def avro_limits(precision: int, scale: int) -> tuple[int, int]:
     return max(precision, precision - scale, scale), max(scale, 0)
 
 
-def _decimal(kind: Kind, precision: int, scale: int) -> Mapping:
+def _decimal(kind: Kind, precision: int, scale: int) -> TypeMapping:
     avro = {**_logical("bytes", "decimal"), "precision": precision, "scale": scale}
-    return Mapping(avro, Codec(kind, precision, scale))
+    return TypeMapping(avro, Codec(kind, precision, scale))
