@@ -44,20 +44,20 @@ class KeyedRun(Run):
             self.cancel()
         return True
 
-    def _read_page(self, cursor: Cursor | None, rows_max: int, reading: ports.Reading) -> tuple[Piece, Page]:
-        selection, snapshot, read_at = self._selection(reading.table), reading.snapshot, self.site.clock.time()
+    def _read_page(self, cursor: Cursor | None, rows_max: int, reading: ports.TableSnapshot) -> tuple[Piece, Page]:
+        row_query, snapshot, read_at = self._row_query(reading.table), reading.snapshot, self.site.clock.time()
         if self.estimate is None:
-            self._begin_measuring(reading.estimate(selection, cursor))
-        page = reading.page(selection, cursor, rows_max, PAGE_BYTES_MAX)
-        join = partial(self._join, reading.table, selection, snapshot, page, read_at)
+            self._begin_measuring(reading.estimate(row_query, cursor))
+        page = reading.page(row_query, cursor, rows_max, PAGE_BYTES_MAX)
+        join = partial(self._join, reading.table, row_query, snapshot, page, read_at)
         return Piece(self, join, snapshot, sum(map(len, page.lines)), horizon=snapshot), page
 
-    def _join(self, table: Table, selection: RowQuery, snapshot: Snapshot, page: Page, read_at: float) -> None:
+    def _join(self, table: Table, row_query: RowQuery, snapshot: Snapshot, page: Page, read_at: float) -> None:
         stale = self.site.touches.unseen_by(snapshot, self.topic)
         if stale and self._streamed_row_type not in (None, table.row_type):
             self.cancel()  # the stream may have a later schema already
             return
-        sent = self._send_rows(table, selection, page.lines, read_at, stale)
+        sent = self._send_rows(table, row_query, page.lines, read_at, stale)
         if self.cancelled:
             return
         self.job = self.job.model_copy(update={"cursor": page.cursor, "rows": self.job.rows + sent})

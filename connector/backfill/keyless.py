@@ -77,21 +77,21 @@ class KeylessRun(LongRun):
         """Sends a batch of the changes that need wait no longer."""
         for xid, record in self._waiting.take():
             if not (self._has_begun and self._snapshot and self._snapshot.sees(xid)):
-                self.site.outbox.add([record])
+                self.site.batcher.add([record])
                 self._note_sent(xid)
         if self._has_all_rows and not (self._waiting.since or self.cancelled):
             self._has_all_rows = False
             self._finish()
 
-    def _read_all(self, reading: ports.Reading) -> Steps:
+    def _read_all(self, reading: ports.TableSnapshot) -> Steps:
         feed, read_at = self.site.feed, self.site.clock.time()
-        table, snapshot, selection = reading.table, reading.snapshot, self._selection(reading.table)
+        table, snapshot, row_query = reading.table, reading.snapshot, self._row_query(reading.table)
         self._snapshot = snapshot
-        begin = partial(self._begin, table, snapshot, read_at, reading.estimate(selection, None))
+        begin = partial(self._begin, table, snapshot, read_at, reading.estimate(row_query, None))
         feed.put(Piece(self, begin, snapshot))
-        for lines in self._all_rows(reading, selection):
+        for lines in self._all_rows(reading, row_query):
             if lines:
-                join = partial(self._join, table, selection, lines, read_at)
+                join = partial(self._join, table, row_query, lines, read_at)
                 feed.put(Piece(self, join, snapshot, sum(map(len, lines))))
             yield lines is not None
 
@@ -123,10 +123,10 @@ class KeylessRun(LongRun):
         self.site.router.route_for_read(self.capture, table).transcoder.truncate(
             transaction, 0, ordinal, now_ms, records
         )
-        self.site.outbox.add(records)
+        self.site.batcher.add(records)
 
-    def _join(self, table: Table, selection: RowQuery, lines: list[bytes], read_at: float) -> None:
-        sent = self._send_rows(table, selection, lines, read_at, set())
+    def _join(self, table: Table, row_query: RowQuery, lines: list[bytes], read_at: float) -> None:
+        sent = self._send_rows(table, row_query, lines, read_at, set())
         self.job = self.job.model_copy(update={"rows": self.job.rows + sent})
 
     def _give_up_read(self) -> None:

@@ -64,20 +64,20 @@ class KeylessSweepRun(LongRun):
 
     def _meet_topic(self) -> Steps:
         """Waits until Kafka has all that is committed now."""
-        outbox, commits = self.site.outbox, []
+        batcher, commits = self.site.batcher, []
 
         def commit() -> None:
-            outbox.commit(self.site.clock.monotonic())
-            commits.append(outbox.commits)
+            batcher.commit(self.site.clock.monotonic())
+            commits.append(batcher.commits)
 
         yield from self._meet_stream(commit)
         while self.site.writer.commits < commits[0]:
             yield False
 
     def _span(self) -> range:
-        return self.site.reader.spans(self.topic, settled=True).get(0, range(0))
+        return self.site.reader.spans(self.topic, to_log_end=True).get(0, range(0))
 
-    def _count_table(self, reading: ports.Reading) -> Steps:
+    def _count_table(self, reading: ports.TableSnapshot) -> Steps:
         table, known = reading.table, self.capture.table
         if not known or known.row_type != table.row_type:
             raise TableBusy("the catalog watch to take in a migration")
@@ -90,7 +90,7 @@ class KeylessSweepRun(LongRun):
         self._counts = self._files.enter_context(closing(RowCounts(self.site.settings.spool.directory)))
         hashes = RowHashes([field.name for field in layout.fields])
         read_rows, self._read_events = hashes.reader(lambda _: layout.schema), hashes.reader(self.site.registry.schema)
-        for lines in self._all_rows(reading, self._selection(table)):
+        for lines in self._all_rows(reading, self._row_query(table)):
             for at in range(0, len(lines or ()), RECORDS_PER_CALL):
                 assert lines
                 records: list[Record] = []
@@ -166,7 +166,7 @@ class KeylessSweepRun(LongRun):
                 remarks = (each for each in event["remarks"] if each["row"] == "after" and each["column"] in fields)
                 envelope["remarks"] = [each | {"row": "before"} for each in remarks]
             records.append((topic, wire.frame(route.plan.value_schema_id) + wire.encode(schema, envelope), *rest))
-        site.outbox.add(records)  # type: ignore[arg-type]
+        site.batcher.add(records)  # type: ignore[arg-type]
         self.job = self.job.model_copy(update={"rows": self.job.rows + len(records)})
 
     def _end(self, *, needs_backfill: bool) -> None:

@@ -75,7 +75,7 @@ class TopicScan:
         return offsets
 
     def _logs(self) -> dict[int, range]:
-        logs = self._reader.spans(self._topic, settled=True)
+        logs = self._reader.spans(self._topic, to_log_end=True)
         return {number: log for number, log in logs.items() if number < self._partitions}
 
     def _read(self, logs: dict[int, range], offsets: Mapping[int, Sequence[int]]) -> Steps:

@@ -14,7 +14,7 @@ class LongRun(Run):
     _gave_way_at = 0.0
 
     def _try_long_read(
-        self, read: Callable[[ports.Reading], Generator[bool]]
+        self, read: Callable[[ports.TableSnapshot], Generator[bool]]
     ) -> Generator[bool, None, Exception | None]:
         """Call only while `site.long_read` is free. Returns what made it give up, if anything did."""
         self.site.long_read = self
@@ -28,10 +28,10 @@ class LongRun(Run):
             self.site.long_read = None
         return None
 
-    def _all_rows(self, reading: ports.Reading, selection: RowQuery) -> Iterator[list[bytes] | None]:
+    def _all_rows(self, reading: ports.TableSnapshot, row_query: RowQuery) -> Iterator[list[bytes] | None]:
         """None stands for a step in which no more may be read."""
         site, rows_max = self.site, self.site.page_rows_max()
-        for batch in reading.everything(selection, PAGE_BYTES_MAX // 2):
+        for batch in reading.everything(row_query, PAGE_BYTES_MAX // 2):
             for at in range(0, len(batch), rows_max):
                 while not site.may_read():
                     self._give_way()
@@ -46,4 +46,4 @@ class LongRun(Run):
     def _give_way(self) -> None:
         if (now := self.site.clock.monotonic()) - self._gave_way_at >= GIVE_WAY_EVERY_S:
             self._gave_way_at = now
-            self.site.long_rows.give_way()
+            self.site.long_rows.abort_if_blocking()

@@ -35,7 +35,11 @@ HORIZON_S = TICK_S = 0.25
 
 class Backfills:
     def __init__(
-        self, site: Site, inbox: ports.Inbox, topics: InternalTopics, show: Callable[[list[JobProgress]], None]
+        self,
+        site: Site,
+        inbox: ports.CommandConsumer,
+        topics: InternalTopics,
+        show: Callable[[list[JobProgress]], None],
     ) -> None:
         self._site = site
         self._inbox = inbox
@@ -84,7 +88,7 @@ class Backfills:
     def has_piece_ready(self) -> bool:
         piece = self._site.feed.head
         is_ready = (piece and self._is_ready(piece)) or self._releasable()
-        return bool(is_ready and not self._site.progress.in_transaction)
+        return bool(is_ready and not self._site.tracker.in_transaction)
 
     def advance(self, now: float) -> None:
         """Call between two source transactions. It adds about one batch to the outbox, at most."""
@@ -93,7 +97,7 @@ class Backfills:
             self._ticked_at = now
             self._take_commands()
         self._match_jobs()
-        while (piece := site.feed.head) and not site.outbox.full:
+        while (piece := site.feed.head) and not site.batcher.full:
             if piece.horizon and not piece.task.cancelled:
                 site.touches.advance(piece.horizon)
             if not self._is_ready(piece):
@@ -102,8 +106,8 @@ class Backfills:
             self._join(piece)
             self._match_jobs()
         self._release()
-        if site.outbox.full:
-            site.outbox.make_room(now)
+        if site.batcher.full:
+            site.batcher.make_room(now)
         if self._last_commit and site.writer.commits >= self._last_commit:
             self._last_commit = 0
             if not self.runs:
@@ -130,17 +134,17 @@ class Backfills:
     def _release(self) -> None:
         site = self._site
         for topic in self._releasable():
-            if site.outbox.full:
+            if site.batcher.full:
                 break
             if backfill := self._keyless_backfill(topic):
                 backfill.release()
             else:
-                site.outbox.add([record for _, record in self._waiting[topic].take()])
+                site.batcher.add([record for _, record in self._waiting[topic].take()])
                 site.captures.with_changed_jobs[topic] = None
         self._match_jobs()
 
     def _is_ready(self, piece: Piece) -> bool:
-        return piece.task.cancelled or not piece.snapshot or self._site.progress.confirm_lsn >= piece.snapshot.high_lsn
+        return piece.task.cancelled or not piece.snapshot or self._site.tracker.confirm_lsn >= piece.snapshot.high_lsn
 
     def _join(self, piece: Piece) -> None:
         try:
@@ -171,7 +175,7 @@ class Backfills:
                 self._plan_repair(capture, command)
             else:
                 site.captures.plan(capture, Job(where=command.where, requested=True))
-            site.outbox.add([(self._topics.commands, None, key, 0)])
+            site.batcher.add([(self._topics.commands, None, key, 0)])
 
     def _plan_repair(self, capture: Capture, command: Command) -> None:
         site = self._site
@@ -197,7 +201,7 @@ class Backfills:
             self._horizons.cancelled, self._horizons = True, None
             site.touches.reset()
         if had_runs and not self.runs:
-            self._last_commit = site.outbox.commits + 1
+            self._last_commit = site.batcher.commits + 1
 
     def _choose_sweep(self, changed: dict[str, None]) -> dict[str, None]:
         """One runs at a time. It waits for its table's reads, whose rows it would not know of. Returns its topic."""

@@ -85,8 +85,8 @@ class SweepRun(Run):
         self._commit()
 
     def _commit(self) -> None:
-        self.site.outbox.commit(self.site.clock.monotonic())
-        self._commit_number = self.site.outbox.commits
+        self.site.batcher.commit(self.site.clock.monotonic())
+        self._commit_number = self.site.batcher.commits
 
     def _await_commit(self) -> Steps:
         while self._commit_number is None or self.site.writer.commits < self._commit_number:
@@ -119,12 +119,14 @@ class SweepRun(Run):
             site.pace(len(keys))
             yield True
 
-    def _read_keys(self, cursor: Cursor | None, rows_max: int, reading: ports.Reading) -> tuple[Table, Snapshot, Page]:
-        key = self._selection(reading.table).key
+    def _read_keys(
+        self, cursor: Cursor | None, rows_max: int, reading: ports.TableSnapshot
+    ) -> tuple[Table, Snapshot, Page]:
+        key = self._row_query(reading.table).key
         return reading.table, reading.snapshot, reading.page(RowQuery(key, key), cursor, rows_max, PAGE_BYTES_MAX)
 
     def _key_bytes(self, table: Table, lines: list[bytes]) -> list[bytes]:
-        frozen, names = self.capture.state.key, self._selection(table).key
+        frozen, names = self.capture.state.key, self._row_query(table).key
         assert frozen
         by_name = {column.name: column for column in table.row_type.columns}
         row_type = replace(table.row_type, columns=tuple(by_name[name] for name in names))
@@ -161,7 +163,7 @@ class SweepRun(Run):
                 self._met_a_stranger = True
                 message = f"{self.topic} holds keys that Walferry did not write, and the sweep leaves them"
                 self.site.journal.note("records_foreign", self.capture.state.table, message)
-        self.site.outbox.add(records)
+        self.site.batcher.add(records)
         self.job = self.job.model_copy(update={"rows": self.job.rows + deleted})
         self.site.captures.advance(self.capture, self.job)
 

@@ -13,9 +13,9 @@ from connector import pgoutput, ports
 from connector.backfill.window import Touches
 from connector.backfill.workers import Feed, Piece, Steps, Task
 from connector.config import Settings
-from connector.delivery.batcher import Outbox
+from connector.delivery.batcher import Batcher
 from connector.delivery.journal import Journal
-from connector.delivery.position import Progress
+from connector.delivery.position import PositionTracker
 from connector.errors import BadKey, Fatal, MalformedMessage, TableBusy, TableDropped
 from connector.model.reads import JobProgress, RowQuery
 from connector.model.records import RECORDS_PER_CALL, Record, record_bytes
@@ -43,15 +43,15 @@ class Site:
     settings: Settings
     captures: Captures
     router: Router
-    outbox: Outbox
-    progress: Progress
+    batcher: Batcher
+    tracker: PositionTracker
     journal: Journal
     bad_rows: BadRows
     writer: ports.Writer
     reader: ports.Reader
-    registry: ports.Registry
-    rows: ports.Rows  # for reads that end within one step
-    long_rows: ports.Rows  # for the one read that does not
+    registry: ports.SchemaRegistry
+    rows: ports.TableReader  # for reads that end within one step
+    long_rows: ports.TableReader  # for the one read that does not
     clock: ports.Clock
     feed: Feed
     touches: Touches = field(default_factory=Touches)
@@ -135,7 +135,7 @@ class Run(Task, ABC):
 
     # In the reader's thread
 
-    def _read(self, read: Callable[[ports.Reading], T]) -> Generator[bool, None, T]:
+    def _read(self, read: Callable[[ports.TableSnapshot], T]) -> Generator[bool, None, T]:
         """One short read. Nothing is yielded after its snapshot, so no later snapshot can overtake it."""
         while True:
             while not self.site.may_read():
@@ -169,7 +169,7 @@ class Run(Task, ABC):
         while not met:
             yield False
 
-    def _selection(self, table: Table) -> RowQuery:
+    def _row_query(self, table: Table) -> RowQuery:
         row_type, job = table.row_type, self.job
         excluded = {name for name, options in self.capture.column_options(table).items() if options.excluded}
         columns = [None if name in excluded else name for name in row_type.column_names]
@@ -184,20 +184,20 @@ class Run(Task, ABC):
 
     def _transaction(self, read_at: float) -> tuple[TransactionInfo, int, int]:
         """The stamp, the ordinal and the time in ms for events that join the stream now."""
-        progress = self.site.progress
-        ordinal = progress.join()
+        tracker = self.site.tracker
+        ordinal = tracker.join()
         transaction = TransactionInfo(
-            None, int(read_at * 1e6), progress.epoch, progress.confirm_lsn, progress.previous_lsn
+            None, int(read_at * 1e6), tracker.epoch, tracker.confirm_lsn, tracker.previous_lsn
         )
         return transaction, ordinal, int(self.site.clock.time() * 1000)
 
     def _send_rows(
-        self, table: Table, selection: RowQuery, lines: list[bytes], read_at: float, skipped: set[bytes]
+        self, table: Table, row_query: RowQuery, lines: list[bytes], read_at: float, skipped: set[bytes]
     ) -> int:
         if not lines:
             return 0
         route = self.site.router.route_for_read(self.capture, table)
-        if any(selection.columns[field.at] is None for field in route.plan.value.fields):
+        if any(row_query.columns[field.at] is None for field in route.plan.value.fields):
             self.cancel()  # a column that was excluded for the read no longer is
             return 0
         records: list[Record] = []
@@ -207,7 +207,7 @@ class Run(Task, ABC):
                 size_bytes += self._encode(route, lines[at : at + RECORDS_PER_CALL], transaction, skipped, records)
         except MalformedMessage as error:
             raise Fatal(f"In the {self.words}: {error.problem}", error.fix) from None
-        self.site.outbox.add(records, size_bytes)
+        self.site.batcher.add(records, size_bytes)
         return len(records)
 
     def _encode(

@@ -14,7 +14,7 @@ from connector.errors import Fatal, OnlyStandby, ServerIsStandby, Transient, col
 from connector.kafka import state_store
 from connector.kafka.cluster import kafka_access
 from connector.kafka.reader import Reader
-from connector.kafka.schema_registry import Registry
+from connector.kafka.schema_registry import SchemaRegistry
 from connector.kafka.status import recent_statuses
 from connector.kafka.topics import Topics
 from connector.model.names import sql_name
@@ -27,7 +27,7 @@ from connector.postgres.probe import Prober
 from connector.postgres.publication import Publication
 from connector.postgres.replication import Replication
 from connector.postgres.sequences import SequenceReader
-from connector.postgres.server import ServerFacts
+from connector.postgres.server import ServerQueries
 from connector.runtime.slot import check_free
 from connector.sequences.publisher import Sequences
 from connector.state.checkpoint import Checkpoint
@@ -78,7 +78,7 @@ class Check:
         self._report = Report(acls=_acls(settings))
         self._topics: Topics | None = None
         self._reader: Reader | None = None
-        self._registry: Registry | None = None
+        self._registry: SchemaRegistry | None = None
         self._checkpoint: Checkpoint | None = None
         self._states: list[TopicState] = []
         self._wanted: list[WantedTopic] = internal_topics(settings)
@@ -115,12 +115,12 @@ class Check:
 
     def _open_kafka(self) -> None:
         (_, topics, reader), own = self._opened.enter_context(kafka_access(self._settings)), self._own
-        self._checkpoint = state_store.checkpoint(topics, reader, own, settled=False)
-        self._states = state_store.states(topics, reader, own, settled=False) if self._checkpoint else []
+        self._checkpoint = state_store.checkpoint(topics, reader, own, to_log_end=False)
+        self._states = state_store.states(topics, reader, own, to_log_end=False) if self._checkpoint else []
         self._topics, self._reader = topics, reader
 
     def _open_registry(self) -> None:
-        registry = self._opened.enter_context(closing(Registry(self._settings.schema_registry)))
+        registry = self._opened.enter_context(closing(SchemaRegistry(self._settings.schema_registry)))
         registry.reach()
         self._registry = registry
 
@@ -169,8 +169,8 @@ class Check:
 
     def _postgres(self) -> None:
         settings, notes = self._settings, self._report.notes
-        connection = self._opened.enter_context(closing(connect(settings.postgres, traceless=True)))
-        facts, publication = ServerFacts(connection), Publication(connection, settings)
+        connection = self._opened.enter_context(closing(connect(settings.postgres, pooler_safe=True)))
+        facts, publication = ServerQueries(connection), Publication(connection, settings)
         with self._collecting():
             facts.check()
         slot = facts.slot(settings.slot)
@@ -188,7 +188,7 @@ class Check:
             notes.append(f"{prober.readiness(connection, settings, failover_slot=copied).in_words}.")
         self._tables(connection, facts, publication)
 
-    def _identify(self, facts: ServerFacts) -> ServerIdentity:
+    def _identify(self, facts: ServerQueries) -> ServerIdentity:
         """By what the role can do: providers grant it in ways of their own."""
         try:
             with closing(Replication(self._settings.postgres)) as stream:
@@ -198,7 +198,7 @@ class Check:
                 raise Fatal(f"The role {facts.role()} may not replicate.", facts.replication_grant()) from None
             raise
 
-    def _resumption(self, server: ServerIdentity, facts: ServerFacts, publication: Publication) -> None:
+    def _resumption(self, server: ServerIdentity, facts: ServerQueries, publication: Publication) -> None:
         settings, checkpoint, slot = self._settings, self._checkpoint, facts.slot(self._settings.slot)
         resume.check_features(settings, server)
         if checkpoint:
@@ -221,7 +221,7 @@ class Check:
         if slot:
             resume.check_two_phase(settings, server, slot)
 
-    def _tables(self, connection: Connection, facts: ServerFacts, publication: Publication) -> None:
+    def _tables(self, connection: Connection, facts: ServerQueries, publication: Publication) -> None:
         report, away = self._report, _away()
         adapters = self._topics or away, self._reader or away, self._registry or away
         surveyor = Surveyor(self._settings, facts, Catalog(connection), publication, *adapters)
@@ -263,7 +263,7 @@ class Check:
     def _sequences(self, survey: Survey) -> Sequence[str]:
         if not self._settings.sequences:
             return []
-        with closing(SequenceReader(self._settings.postgres, {}, traceless=True)) as reader:
+        with closing(SequenceReader(self._settings.postgres, {}, pooler_safe=True)) as reader:
             sequences = Sequences(self._settings.sequences, reader, _away(), self._published_sequences())
             has_run = self._checkpoint and self._checkpoint.config_fingerprint == resume.config_fingerprint(
                 self._settings
@@ -277,10 +277,10 @@ class Check:
         topic = self._own.sequences
         if not (self._topics and self._reader and topic in self._topics.partition_counts()):
             return ()
-        return self._reader.latest(topic, settled=False).values()
+        return self._reader.latest(topic, to_log_end=False).values()
 
     def _sql(
-        self, survey: Survey, facts: ServerFacts, publication: Publication, sequences: Sequence[str]
+        self, survey: Survey, facts: ServerQueries, publication: Publication, sequences: Sequence[str]
     ) -> Generator[str]:
         role, everything = facts.role(), [*survey.candidates, *survey.refused]
         tables = [each.table for each in everything if each.table]

@@ -33,7 +33,7 @@ def draft(dsn: str, name: str | None, brokers: str, registry: str) -> str:
         raise BadUsage(
             f"The DSN {error.problem}", "write postgresql://user@host:5432/database, and set PGPASSWORD."
         ) from None
-    with closing(connect(settings, traceless=True)) as connection:
+    with closing(connect(settings, pooler_safe=True)) as connection:
         catalog, database = Catalog(connection), connection.info.dbname
         roots = [info.oid for info in catalog.listing() if info.is_table and not info.ancestors]
         tables = list(catalog.tables(roots[: selection.TABLES_MAX], with_partitions=True).values())

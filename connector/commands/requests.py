@@ -14,7 +14,7 @@ from connector.kafka.reader import Reader
 from connector.kafka.status import recent_statuses
 from connector.model.names import TableName
 from connector.model.reads import RowQuery
-from connector.postgres.table_reader import Rows
+from connector.postgres.table_reader import TableReader
 from connector.sequences.high_water import Published
 from connector.sequences.publisher import published_values
 from connector.state.commands import Command
@@ -34,7 +34,7 @@ def request_backfill(settings: Settings, table: str, where: str | None) -> Topic
         if not {own.tables, own.commands} <= topics.partition_counts().keys():
             fix = "`walferry run` backfills each table at first."
             raise Fatal(f"The connector {settings.name} has never run.", fix)
-        state = selection.captured(table, state_store.states(topics, reader, own, settled=False))
+        state = selection.captured(table, state_store.states(topics, reader, own, to_log_end=False))
     if where is not None:
         _check_where(settings, state, where)
     send_command(clients, own.commands, Command(command="backfill", topic=state.topic, where=where).to_json())
@@ -44,7 +44,7 @@ def request_backfill(settings: Settings, table: str, where: str | None) -> Topic
 def read_sequences(settings: Settings) -> dict[TableName, Published]:
     topic = InternalTopics.under(settings.topic_prefix).sequences
     with _reading(settings, topic, "list sequences under `sequences`, and run the connector.") as reader:
-        return published_values(reader.latest(topic, settled=False).values())
+        return published_values(reader.latest(topic, to_log_end=False).values())
 
 
 def watch_statuses(settings: Settings) -> Iterator[list[Status]]:
@@ -73,7 +73,7 @@ def _check_where(settings: Settings, state: TopicState, where: str) -> None:
     if not where.strip():
         raise BadUsage("--where is empty.", "leave it out, to read the whole table.")
     try:
-        with closing(Rows(settings, {})) as rows, rows.reading(state.oid) as reading:
+        with closing(TableReader(settings, {})) as rows, rows.reading(state.oid) as reading:
             reading.estimate(RowQuery((), where=where), None)
     except BadCondition as error:
         raise BadUsage(f"--where is wrong: {error.problem}", error.fix) from None

@@ -15,7 +15,7 @@ from connector.errors import Fatal
 from connector.events.encodings.avro.wire import FRAME_BYTES, schema_id_of
 from connector.kafka import state_store
 from connector.kafka.cluster import kafka_access
-from connector.kafka.schema_registry import Registry
+from connector.kafka.schema_registry import SchemaRegistry
 from connector.state.tables import TopicState
 from connector.state.topics import InternalTopics
 from connector.tables import selection
@@ -35,7 +35,7 @@ def events(
     settings: Settings, table: str | None, *, from_beginning: bool, dead_letters: bool
 ) -> Iterator[Event | None]:
     """None says that there is nothing just now."""
-    with kafka_access(settings) as (_, topics, reader), closing(Registry(settings.schema_registry)) as registry:
+    with kafka_access(settings) as (_, topics, reader), closing(SchemaRegistry(settings.schema_registry)) as registry:
 
         @cache
         def schema(schema_id: int) -> Any:
@@ -54,7 +54,7 @@ def events(
         names = (
             [own.dead_letters]
             if dead_letters
-            else _tables_topics(state_store.states(topics, reader, own, settled=False), table)
+            else _tables_topics(state_store.states(topics, reader, own, to_log_end=False), table)
         )
         if not set(names) & topics.partition_counts().keys():
             fix = "they need `on_bad_row: dead_letter`." if dead_letters else "start the connector with `walferry run`."

@@ -42,7 +42,7 @@ def teardown(settings: Settings, *, with_topics: bool, agree: Callable[[list[str
 def _topics(links: Links, server: ServerIdentity) -> tuple[list[str], list[str]]:
     links.open_kafka()
     links.check_nobody_runs_elsewhere()  # this may be a copy of its database
-    if checkpoint := links.checkpoint(settled=False):
+    if checkpoint := links.checkpoint(to_log_end=False):
         resume.check_name(checkpoint, links.settings)
         if not resume.is_of(checkpoint, server):
             raise Fatal(
@@ -50,5 +50,5 @@ def _topics(links: Links, server: ServerIdentity) -> tuple[list[str], list[str]]
                 "correct `postgres.dsn`, or delete the topics with Kafka's own tools.",
             )
     existing = links.topics.partition_counts()
-    tables_topics = sorted(state.topic for state in links.states(settled=False) if state.topic in existing)
+    tables_topics = sorted(state.topic for state in links.states(to_log_end=False) if state.topic in existing)
     return tables_topics, [topic for topic in links.own if topic in existing]

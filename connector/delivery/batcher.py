@@ -15,7 +15,7 @@ Shown by tests/unit/test_outbox.py.
 
 from collections.abc import Callable, Sequence
 
-from connector.delivery.position import Progress
+from connector.delivery.position import PositionTracker
 from connector.model.records import Record, RecordBatch, record_bytes
 from connector.state.checkpoint import Checkpoint
 from connector.state.topics import InternalTopics
@@ -25,17 +25,17 @@ RECORD_OVERHEAD_BYTES = 150  # what Python and librdkafka add to a record in mem
 IDLE_CHECKPOINT_INTERVAL_S = 10.0
 
 
-class Outbox:
+class Batcher:
     def __init__(
         self,
-        progress: Progress,
+        tracker: PositionTracker,
         topics: InternalTopics,
         send: Callable[[RecordBatch], None],
         *,
         records_max: int,
         open_s_max: float,
     ) -> None:
-        self._progress = progress
+        self._tracker = tracker
         self._topics = topics
         self._send = send
         self._records_max = records_max
@@ -46,7 +46,7 @@ class Outbox:
         self._whole_count = self._whole_bytes = 0
         self._ahead_count = 0  # records in the Kafka transaction that is open
         self._ahead_since = 0.0
-        self._checkpointed_lsns = progress.confirm_lsn, progress.slot_lsn
+        self._checkpointed_lsns = tracker.confirm_lsn, tracker.slot_lsn
         self.last_records: Callable[[], list[Record]] = list  # of each Kafka transaction
         self.checkpointed_at = float("-inf")
         self.commits = 0
@@ -69,7 +69,7 @@ class Outbox:
         """Adds records from outside the stream, to commit with it as far as it has come."""
         self.records.extend(records)
         self.grew(sum(map(record_bytes, records)) if size_bytes is None else size_bytes)
-        if not self._progress.in_transaction:
+        if not self._tracker.in_transaction:
             self._whole_count, self._whole_bytes = len(self.records), self._bytes
 
     def end_transaction(self, now: float) -> None:
@@ -95,12 +95,12 @@ class Outbox:
 
     def commit(self, now: float) -> None:
         """Commits the transactions that have ended."""
-        if not (self._ahead_count and self._progress.in_transaction):
-            self._end(self._whole_count, self._whole_bytes, self._progress.whole_transactions, now)
+        if not (self._ahead_count and self._tracker.in_transaction):
+            self._end(self._whole_count, self._whole_bytes, self._tracker.whole_transactions, now)
 
     def tick(self, now: float) -> None:
         """Cuts a transaction that Kafka would time out, and checkpoints an idle advance."""
-        advanced = (self._progress.confirm_lsn, self._progress.slot_lsn) != self._checkpointed_lsns
+        advanced = (self._tracker.confirm_lsn, self._tracker.slot_lsn) != self._checkpointed_lsns
         if self._ahead_count:
             if now - self._ahead_since >= self._open_s_max:
                 self._cut(now)
@@ -110,10 +110,10 @@ class Outbox:
     def end_open_transaction(self, now: float) -> None:
         """While the last counted change waits. Consumers of every topic would wait as long as Kafka's stays open."""
         if self._ahead_count:
-            self._end(len(self.records), self._bytes, self._progress.cut_before_last, now)
+            self._end(len(self.records), self._bytes, self._tracker.cut_before_last, now)
 
     def _cut(self, now: float) -> None:
-        self._end(len(self.records), self._bytes, self._progress.cut, now)
+        self._end(len(self.records), self._bytes, self._tracker.cut, now)
 
     def _end(self, count: int, size_bytes: int, make_checkpoint: Callable[[], Checkpoint], now: float) -> None:
         last = self.last_records()

@@ -2,8 +2,8 @@
 
 import logging
 
-from connector.delivery.batcher import Outbox
-from connector.delivery.position import Progress
+from connector.delivery.batcher import Batcher
+from connector.delivery.position import PositionTracker
 from connector.model.names import TableName
 from connector.ports import Clock
 from connector.state.journal import JournalEntry, JournalEvent
@@ -19,9 +19,9 @@ _ALARMING = (
 
 
 class Journal:
-    def __init__(self, outbox: Outbox, progress: Progress, topics: InternalTopics, clock: Clock) -> None:
-        self._outbox = outbox
-        self._progress = progress
+    def __init__(self, batcher: Batcher, tracker: PositionTracker, topics: InternalTopics, clock: Clock) -> None:
+        self._batcher = batcher
+        self._tracker = tracker
         self._topics = topics
         self._clock = clock
 
@@ -32,7 +32,7 @@ class Journal:
             event=event,
             message=message,
             table=str(table) if table else None,
-            epoch=self._progress.epoch,
-            lsn=self._progress.confirm_lsn,
+            epoch=self._tracker.epoch,
+            lsn=self._tracker.confirm_lsn,
         )
-        self._outbox.add([entry.record(self._topics)])
+        self._batcher.add([entry.record(self._topics)])

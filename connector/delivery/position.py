@@ -26,7 +26,7 @@ from connector.state.checkpoint import Checkpoint, Cut
 ALREADY_DELIVERED = -1
 
 
-class Progress:
+class PositionTracker:
     def __init__(self, start: Checkpoint) -> None:
         self._start = start
         self.epoch = start.epoch
@@ -84,7 +84,7 @@ class Progress:
             return ALREADY_DELIVERED
         return ordinal
 
-    def counted_on(self, lsn: int, ordinal: int) -> None:
+    def advance_to(self, lsn: int, ordinal: int) -> None:
         """The transcoder has counted further rows by the rule of `change`, after one that was new."""
         self._lsn, self._ordinal = lsn, ordinal
 
@@ -110,7 +110,7 @@ class Progress:
             self._position = self._commit_lsn, self._lsn, self._ordinal if self._lsn else 0
             self._published_lsn, self._published_us = end_lsn, self._commit_us
 
-    def passed(self, lsn: int) -> None:
+    def advance_idle(self, lsn: int) -> None:
         """The server has sent every transaction that commits or is prepared below `lsn`."""
         if lsn >= self._start.confirm_lsn:
             self._start_hold = None
@@ -127,7 +127,7 @@ class Progress:
             raise MalformedMessage(f"the record that ends at {Lsn(end_lsn)} is out of order")
         if end_lsn <= self.confirm_lsn:
             return False
-        self.passed(end_lsn)
+        self.advance_idle(end_lsn)
         self._published_lsn = self.previous_lsn = end_lsn
         return True
 

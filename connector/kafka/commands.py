@@ -29,13 +29,13 @@ def send_command(clients: Clients, topic: str, content: bytes) -> bytes:
     return key
 
 
-class Inbox:
+class CommandConsumer:
     """The connector commits a tombstone with each request that it takes, so a start finds only the open ones."""
 
     def __init__(self, clients: Clients, topics: Topics, reader: Reader, topic: str) -> None:
         self._clients = clients
         self._topic = topic
-        span = topics.offsets([(topic, 0)], settled=True)[topic, 0]
+        span = topics.offsets([(topic, 0)], to_log_end=True)[topic, 0]
         self._open = reader.latest_in(topic, span)
         self._taken: set[bytes] = set()  # the read above may have gone past the span
         self._consumer = committed_consumer(clients, wait_ms=500)

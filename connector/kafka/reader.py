@@ -55,9 +55,9 @@ class Reader:
         self._spare_lock = threading.Lock()
         self._is_closed = False
 
-    def last(self, topic: str, *, settled: bool) -> bytes | None:
+    def last(self, topic: str, *, to_log_end: bool) -> bytes | None:
         """The last committed value of a one-partition topic. It takes as long after months as on day one."""
-        span = self._topics.offsets([(topic, 0)], settled=settled)[topic, 0]
+        span = self._topics.offsets([(topic, 0)], to_log_end=to_log_end)[topic, 0]
         window = FIRST_WINDOW
         while True:
             value = None
@@ -67,18 +67,18 @@ class Reader:
                 return value
             window *= 16
 
-    def latest(self, topic: str, *, settled: bool) -> dict[bytes, bytes]:
+    def latest(self, topic: str, *, to_log_end: bool) -> dict[bytes, bytes]:
         """Each key's last committed value in a one-partition topic."""
-        return self.latest_in(topic, self._topics.offsets([(topic, 0)], settled=settled)[topic, 0])
+        return self.latest_in(topic, self._topics.offsets([(topic, 0)], to_log_end=to_log_end)[topic, 0])
 
     def recent(self, topic: str, count: int) -> dict[bytes, bytes]:
         """As `latest`, among the last so many records."""
-        return self.latest_in(topic, self._topics.offsets([(topic, 0)], settled=False)[topic, 0][-count:])
+        return self.latest_in(topic, self._topics.offsets([(topic, 0)], to_log_end=False)[topic, 0][-count:])
 
     def ends(self, topic: str) -> list[FetchedRecords]:
         """The last records of each partition that has any."""
         found = []
-        for number, span in self.spans(topic, settled=True).items():
+        for number, span in self.spans(topic, to_log_end=True).items():
             window = END_RECORDS
             while not (messages := list(self._read(topic, number, span[-window:]))) and window < len(span):
                 window *= 4
@@ -95,7 +95,7 @@ class Reader:
         """Those of the topics that hold a committed record."""
         counts = self._topics.partition_counts() if names else {}
         spans = self._topics.offsets(
-            [(name, number) for name in names for number in range(counts.get(name, 0))], settled=False
+            [(name, number) for name in names for number in range(counts.get(name, 0))], to_log_end=False
         )
         found: list[str] = []
         for (name, number), span in spans.items():
@@ -103,10 +103,10 @@ class Reader:
                 found.append(name)
         return found
 
-    def spans(self, topic: str, *, settled: bool) -> dict[int, range]:
-        """The offsets of each partition. If `settled`, they include transactions that are still open."""
+    def spans(self, topic: str, *, to_log_end: bool) -> dict[int, range]:
+        """The offsets of each partition. If `to_log_end`, they include transactions that are still open."""
         partitions = [(topic, number) for number in range(self._topics.partition_counts().get(topic, 0))]
-        return {number: span for (_, number), span in self._topics.offsets(partitions, settled=settled).items()}
+        return {number: span for (_, number), span in self._topics.offsets(partitions, to_log_end=to_log_end).items()}
 
     def batches(self, topic: str, spans: Iterable[tuple[int, range]]) -> Generator[FetchedRecords]:
         """One span after the other. Batches are empty while a transaction is open. It may run on another thread."""
@@ -123,7 +123,7 @@ class Reader:
     def follow(self, topics: Collection[str], *, from_beginning: bool) -> Iterator[Message | None]:
         """Never ends. None says that there is nothing just now; the first one, that the starting points are fixed."""
         counts = self._topics.partition_counts()
-        spans = self._topics.offsets([(t, n) for t in topics for n in range(counts.get(t, 0))], settled=False)
+        spans = self._topics.offsets([(t, n) for t in topics for n in range(counts.get(t, 0))], to_log_end=False)
         with (
             self._clients.classified("read events"),
             closing(committed_consumer(self._clients, wait_ms=200)) as consumer,

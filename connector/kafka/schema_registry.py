@@ -20,7 +20,7 @@ _STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 _PASSING = (408, 429)
 
 
-class Registry:
+class SchemaRegistry:
     def __init__(self, settings: RegistrySettings) -> None:
         properties: dict[str, Any] = {**_DEFAULTS, **settings.client, "url": settings.url}
         for name, text in settings.client.items():

@@ -125,7 +125,9 @@ class Topics:
 
     def never_written(self, names: Collection[str]) -> set[str]:
         counts = self.partition_counts() if names else {}
-        spans = self.offsets([(name, number) for name in names for number in range(counts.get(name, 0))], settled=True)
+        spans = self.offsets(
+            [(name, number) for name in names for number in range(counts.get(name, 0))], to_log_end=True
+        )
         return set(names) - {name for (name, _), span in spans.items() if span.stop}
 
     def logs(self, names: Collection[str]) -> dict[str, TopicLog]:
@@ -140,7 +142,7 @@ class Topics:
                     found[name] = answer.result()
         partitions = [(name, partition.id) for name, topic in found.items() for partition in topic.partitions]
         starts, ends = Counter[str](), Counter[str]()
-        for (name, _), span in self.offsets(partitions, settled=True).items():
+        for (name, _), span in self.offsets(partitions, to_log_end=True).items():
             starts[name] += span.start
             ends[name] += span.stop
         return {name: TopicLog(str(topic.topic_id), starts[name], ends[name]) for name, topic in found.items()}
@@ -152,9 +154,9 @@ class Topics:
     def smallest_batch_limit(self, names: Collection[str]) -> int | None:
         return min((int(config["max.message.bytes"]) for config in self._configs(names).values()), default=None)
 
-    def offsets(self, partitions: Collection[tuple[str, int]], *, settled: bool) -> dict[tuple[str, int], range]:
-        """The offsets that each log spans: to its very end if `settled`, or else to its first open transaction."""
-        level = IsolationLevel.READ_UNCOMMITTED if settled else IsolationLevel.READ_COMMITTED
+    def offsets(self, partitions: Collection[tuple[str, int]], *, to_log_end: bool) -> dict[tuple[str, int], range]:
+        """The offsets that each log spans: to its very end if `to_log_end`, or else to its first open transaction."""
+        level = IsolationLevel.READ_UNCOMMITTED if to_log_end else IsolationLevel.READ_COMMITTED
         deadline = time.monotonic() + REQUEST_DEADLINE_S
         while True:
             try:

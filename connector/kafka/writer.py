@@ -82,7 +82,7 @@ class Writer:
         self.batch_bytes = properties["batch.size"] = min(int(properties["batch.size"]), topic_limit_bytes or 2**31)
         self.record_bytes_max = min(int(properties["message.max.bytes"]), RECORD_BYTES_MAX)
         self.timeout_s = int(properties["transaction.timeout.ms"]) / 1000
-        self._parcels: deque[RecordBatch] = deque()  # a parcel stays here until it is written
+        self._batches: deque[RecordBatch] = deque()  # a parcel stays here until it is written
         self._topics: set[str] = set()  # most of those that were written to
         self._changed = threading.Condition()
         self._thread = threading.Thread(target=self._work, name="writer", daemon=True)
@@ -102,22 +102,22 @@ class Writer:
     def start(self) -> None:
         self._thread.start()
 
-    def send(self, parcel: RecordBatch) -> None:
+    def send(self, batch: RecordBatch) -> None:
         with self._changed:
-            if not self._parcels:
+            if not self._batches:
                 self._busy_since = self._clock.monotonic()
-            self._parcels.append(parcel)
-            self.queued_bytes += parcel.size_bytes
+            self._batches.append(batch)
+            self.queued_bytes += batch.size_bytes
             self._changed.notify()
 
     @property
     def idle(self) -> bool:
-        return not self._parcels
+        return not self._batches
 
     @property
     def waiting_s(self) -> float:
         """For how long Kafka has not finished the parcel in hand."""
-        return self._clock.monotonic() - self._busy_since if self._parcels else 0.0
+        return self._clock.monotonic() - self._busy_since if self._batches else 0.0
 
     def check(self) -> None:
         """Raises what ended the writer. A commit can block for a whole outage, hence the deadline."""
@@ -136,12 +136,12 @@ class Writer:
 
     def step(self) -> bool:
         """Writes the next parcel, unless there is none or the writer has ended."""
-        if self._closed or self._failure or not self._parcels:
+        if self._closed or self._failure or not self._batches:
             return False
         try:
-            self._write(self._parcels[0])
+            self._write(self._batches[0])
             with self._changed:
-                self.queued_bytes -= self._parcels.popleft().size_bytes
+                self.queued_bytes -= self._batches.popleft().size_bytes
                 self._busy_since = self._clock.monotonic()
         except Exception as error:  # noqa: BLE001 - `check` raises it in the pipeline's thread
             self._failure = self._failure or error
@@ -151,7 +151,7 @@ class Writer:
     def _work(self) -> None:
         while not (self._closed or self._failure):
             with self._changed:
-                self._changed.wait_for(lambda: self._parcels or self._closed)
+                self._changed.wait_for(lambda: self._batches or self._closed)
             self.step()
         if self._in_transaction:
             # Only a courtesy to consumers, which would wait for the next fence or the timeout.
@@ -160,31 +160,31 @@ class Writer:
         # Closing it would block while a broker is away, and letting go of it does not.
         del self._producer
 
-    def _write(self, parcel: RecordBatch) -> None:
+    def _write(self, batch: RecordBatch) -> None:
         with self._clients.classified("commit a transaction"):
             if not self._in_transaction:
                 self._producer.begin_transaction()
                 self._in_transaction, self._begun_at = True, self._clock.monotonic()
-                if parcel.checkpoint:  # one request then adds its partition with the others, which saves a round trip
-                    self._producer.produce(parcel.checkpoint[0], None, OPENING_KEY, 0)
-            self._produce(parcel)
-            self._open_records += len(parcel.records)
-            self._open_checkpoints += bool(parcel.checkpoint)
-            if not parcel.checkpoint or self._next_may_join():
-                self._flush(leaving=2 * len(parcel.records))  # so that the broker has work meanwhile
+                if batch.checkpoint:  # one request then adds its partition with the others, which saves a round trip
+                    self._producer.produce(batch.checkpoint[0], None, OPENING_KEY, 0)
+            self._produce(batch)
+            self._open_records += len(batch.records)
+            self._open_checkpoints += bool(batch.checkpoint)
+            if not batch.checkpoint or self._next_may_join():
+                self._flush(leaving=2 * len(batch.records))  # so that the broker has work meanwhile
                 return
             # Records go first, so that even a stray commit cannot store a checkpoint without them.
             self._flush()
-            self._producer.produce(*parcel.checkpoint)
+            self._producer.produce(*batch.checkpoint)
             self._flush()
             self._in_transaction = False
             asked_at = self._clock.monotonic()
             self._producer.commit_transaction()
-            self.committed_lsn, self.delivered_lsn = parcel.slot_lsn, parcel.confirm_lsn
+            self.committed_lsn, self.delivered_lsn = batch.slot_lsn, batch.confirm_lsn
             self.records, self._open_records = self.records + self._open_records, 0
             self.commits, self._open_checkpoints = self.commits + self._open_checkpoints, 0
         if self._clock.monotonic() - asked_at >= RETRIED_S:
-            self._fence_strays(parcel.checkpoint)
+            self._fence_strays(batch.checkpoint)
         self._clock.sleep(MARKERS_S)
 
     def _fence_strays(self, committed: Record) -> None:
@@ -195,15 +195,15 @@ class Writer:
             raise Transient("Another instance has written a checkpoint")
 
     def _next_may_join(self) -> bool:
-        if len(self._parcels) < 2 or not (following := self._parcels[1]).checkpoint:
+        if len(self._batches) < 2 or not (following := self._batches[1]).checkpoint:
             return False
         fits = self._open_records + len(following.records) <= self._clients.settings.kafka.max_transaction_records
         return fits and self._clock.monotonic() - self._begun_at < min(SHARED_S_MAX, self.timeout_s / 10)
 
-    def _produce(self, parcel: RecordBatch) -> None:
-        self._topics.update(record[0] for record in parcel.records[::TOPIC_SAMPLE_STEP])
+    def _produce(self, batch: RecordBatch) -> None:
+        self._topics.update(record[0] for record in batch.records[::TOPIC_SAMPLE_STEP])
         try:
-            produce(self._producer, parcel.records, among_many_topics=len(self._topics) > MANY_TOPICS)
+            produce(self._producer, batch.records, among_many_topics=len(self._topics) > MANY_TOPICS)
         except BufferError:
             raise Fatal(
                 "The producer's queue cannot hold one batch.",
@@ -211,7 +211,7 @@ class Writer:
             ) from None
         except KafkaException as exception:
             if exception.args[0].code() == KafkaError.MSG_SIZE_TOO_LARGE:
-                topic, value, *_ = max(parcel.records, key=lambda record: len(record[1] or b""))
+                topic, value, *_ = max(batch.records, key=lambda record: len(record[1] or b""))
                 raise _too_large(topic, len(value or b"")) from None
             self._flush()  # an earlier record's failure is the better explanation
             raise

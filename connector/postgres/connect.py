@@ -162,7 +162,7 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
         return check
 
     @property
-    def place(self) -> dict[str, Any]:
+    def endpoint(self) -> dict[str, Any]:
         """The very server that this connection reached, whichever hosts the DSN lists."""
         return {"host": self.info.host, "hostaddr": self.info.hostaddr, "port": self.info.port}
 
@@ -207,11 +207,11 @@ def connect(
     settings: PostgresSettings,
     *,
     replication: bool = False,
-    place: dict[str, Any] | None = None,
-    traceless: bool = False,
+    endpoint: dict[str, Any] | None = None,
+    pooler_safe: bool = False,
 ) -> Connection:
-    """A `traceless` one stays in one read-only transaction, so that behind a pooler no setting reaches others."""
-    options = {**_DEFAULTS, **parse_dsn(settings), **(place or {}), "client_encoding": "UTF8"}
+    """A `pooler_safe` one stays in one read-only transaction, so that behind a pooler no setting reaches others."""
+    options = {**_DEFAULTS, **parse_dsn(settings), **(endpoint or {}), "client_encoding": "UTF8"}
     if replication:
         options["replication"] = "database"
     try:
@@ -232,10 +232,10 @@ def connect(
     try:
         if replication:
             _check_direct(connection)
-        if traceless:
+        if pooler_safe:
             connection.rows("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY")
-        _prepare(connection, _timeouts(replication=replication), for_transaction=traceless)
-        if traceless:
+        _prepare(connection, _timeouts(replication=replication), for_transaction=pooler_safe)
+        if pooler_safe:
             connection.start_heartbeat()
     except BaseException:
         connection.close()

@@ -64,12 +64,12 @@ class Prober:
 
     def readiness(self, primary: Connection, settings: Settings, *, failover_slot: bool) -> Failover:
         facts = Primary(primary.version, failover_slot, _awaited(primary), dict(primary.rows(_PHYSICAL)))
-        places = _other_places(parse_dsn(settings.postgres), primary) if primary.version >= FAILOVER_SINCE else {}
-        return readiness(facts, {host: self._standby(settings, host, place) for host, place in places.items()})
+        endpoints = _other_endpoints(parse_dsn(settings.postgres), primary) if primary.version >= FAILOVER_SINCE else {}
+        return readiness(facts, {host: self._standby(settings, host, endpoint) for host, endpoint in endpoints.items()})
 
-    def _standby(self, settings: Settings, host: str, place: dict[str, Any]) -> Standby | None:
+    def _standby(self, settings: Settings, host: str, endpoint: dict[str, Any]) -> Standby | None:
         with suppress(Transient, Fatal):
-            connection = self._others[host] = self._others.get(host) or connect(settings.postgres, place=place)
+            connection = self._others[host] = self._others.get(host) or connect(settings.postgres, endpoint=endpoint)
             physical = dict(connection.rows(_PHYSICAL))
             missing = [name for name in _awaited(connection) if name not in physical]
             return next((Standby._make([*row, missing]) for row in connection.rows(_STANDBY, settings.slot)), None)
@@ -83,12 +83,12 @@ def _awaited(connection: Connection) -> list[str]:
     return [name for part in text.split(",") if (name := part.strip().strip('"'))]
 
 
-def _other_places(options: dict[str, Any], primary: Connection) -> dict[str, dict[str, Any]]:
+def _other_endpoints(options: dict[str, Any], primary: Connection) -> dict[str, dict[str, Any]]:
     lists = {name: str(options.get(name, "")).split(",") for name in ("host", "hostaddr", "port")}
-    places = {}
+    endpoints = {}
     for at in range(count := max(map(len, lists.values()))):
         host, address, port = (values[at] if len(values) == count else values[0] for values in lists.values())
         if count > 1 and (host or address, int(port or 5432)) != (primary.info.host, primary.info.port):
-            place = {"host": host, "hostaddr": address, "port": port, "target_session_attrs": "any"}
-            places[f"{host or address}:{port or 5432}"] = place | {"connect_timeout": 2}
-    return places
+            endpoint = {"host": host, "hostaddr": address, "port": port, "target_session_attrs": "any"}
+            endpoints[f"{host or address}:{port or 5432}"] = endpoint | {"connect_timeout": 2}
+    return endpoints

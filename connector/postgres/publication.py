@@ -24,7 +24,7 @@ from connector.postgres.row_filter import check_condition
 log = logging.getLogger(__name__)
 
 # The stream waits meanwhile. Autovacuum gives way only to someone who has waited for a second.
-LOCK_TIMEOUT_MS, PATIENT_LOCK_TIMEOUT_MS = 200, 1500
+LOCK_TIMEOUT_MS, LONG_LOCK_TIMEOUT_MS = 200, 1500
 LOCK_WAITS_MAX = 5  # for all tables together; further ones are only tried
 _NO_LONGER_LISTED, _LISTED_ALREADY = "42704", "42710"
 _MARK = "Managed by the Walferry connector "
@@ -231,7 +231,7 @@ class Publication:
         return bool(self._managed and self._found and self._found.comment == self._mark)
 
     def drop(self) -> None:
-        with self._transaction(PATIENT_LOCK_TIMEOUT_MS):
+        with self._transaction(LONG_LOCK_TIMEOUT_MS):
             self._ddl(sql.SQL("DROP PUBLICATION IF EXISTS {}").format(sql.Identifier(self._name)))
 
     def blocking_writes(self) -> dict[int, str]:
@@ -252,7 +252,7 @@ class Publication:
         unchanged: set[int],
         optional: Collection[int],
         *,
-        patient: bool,
+        long_wait: bool,
     ) -> Unpublished:
         """`tables` come with their row filters. Those in `unchanged` are already published as they should be.
 
@@ -275,7 +275,7 @@ class Publication:
         if not (right and ours):
             self._set_options(exists=bool(found), right=right)
         try:
-            left = self._replace_all(listed, tables, unchanged, optional, patient=patient)
+            left = self._replace_all(listed, tables, unchanged, optional, long_wait=long_wait)
         except Fatal:
             if not found:  # so that a start which is refused leaves nothing behind
                 self.drop()
@@ -286,7 +286,7 @@ class Publication:
 
     def _set_options(self, *, exists: bool, right: bool) -> None:
         name = sql.Identifier(self._name)
-        with self._transaction(PATIENT_LOCK_TIMEOUT_MS):
+        with self._transaction(LONG_LOCK_TIMEOUT_MS):
             if not right:
                 command = "ALTER PUBLICATION {} SET ({})" if exists else "CREATE PUBLICATION {} WITH ({})"
                 self._ddl(sql.SQL(command).format(name, sql.SQL(self._options())))
@@ -299,11 +299,11 @@ class Publication:
         unchanged: set[int],
         optional: Collection[int],
         *,
-        patient: bool,
+        long_wait: bool,
     ) -> Unpublished:
         left = Unpublished({}, {})
         for oid in sorted((listed.keys() | tables.keys()) - unchanged, key=lambda oid: (oid in tables, oid)):
-            timeout_ms = PATIENT_LOCK_TIMEOUT_MS if patient else LOCK_TIMEOUT_MS
+            timeout_ms = LONG_LOCK_TIMEOUT_MS if long_wait else LOCK_TIMEOUT_MS
             try:
                 self._replace(
                     oid, listed.get(oid), tables.get(oid), timeout_ms if len(left.locked) < LOCK_WAITS_MAX else 1

@@ -32,7 +32,7 @@ from connector.postgres.copy_data import take_copy_data
 RECEIVE_BYTES_MAX = 256 << 10
 STATUS_INTERVAL_S_MAX = 1.0
 DEFAULT_TIMEOUT_MS = 60_000
-GOODBYE_S = 1.0
+STOP_S = 1.0
 _UNDEFINED_OBJECT, _NOT_IN_PREREQUISITE_STATE, _INTERNAL_ERROR = "42704", "55000", "XX000"
 
 
@@ -72,7 +72,7 @@ class Replication:
             except BaseException:
                 # Or the server would finish the slot later, and keep WAL for nobody.
                 with suppress(psycopg.Error):
-                    self.connection.cancel_safe(timeout=GOODBYE_S)
+                    self.connection.cancel_safe(timeout=STOP_S)
                 raise
             if result.status != pq.ExecStatus.TUPLES_OK:
                 raise psycopg.errors.error_from_result(result)
@@ -161,10 +161,10 @@ class Replication:
         """Lets the server forget everything below `lsn`."""
         self._send_status(lsn)
 
-    def say_goodbye(self) -> None:
+    def stop_streaming(self) -> None:
         """Ends the stream so that the server reads the last confirmation. A large transaction may run on."""
         self._closed.set()
-        deadline = time.monotonic() + GOODBYE_S
+        deadline = time.monotonic() + STOP_S
         with self._lock, suppress(psycopg.Error):
             if not self._streaming:
                 return

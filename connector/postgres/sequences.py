@@ -50,11 +50,11 @@ _NOT_AS_LISTED = (*LOCKED_OR_RENAMED, "42501", "42703", "42809")
 
 
 class SequenceReader:
-    def __init__(self, settings: PostgresSettings, place: dict[str, Any], *, traceless: bool = False) -> None:
-        self._connection = connect(settings, place=place, traceless=traceless)
+    def __init__(self, settings: PostgresSettings, endpoint: dict[str, Any], *, pooler_safe: bool = False) -> None:
+        self._connection = connect(settings, endpoint=endpoint, pooler_safe=pooler_safe)
         self._met_a_lock = False
         self.locks: dict[int, str] = {}  # words for each that kept a sequence out of the last `values`, by OID
-        self._connection.rows("SELECT set_config('lock_timeout', %s, %s)", LOCK_TIMEOUT, traceless)
+        self._connection.rows("SELECT set_config('lock_timeout', %s, %s)", LOCK_TIMEOUT, pooler_safe)
 
     def digest(self) -> object:
         """Changes when a sequence is made or dropped."""

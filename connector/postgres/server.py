@@ -46,7 +46,7 @@ _WAL_LEVEL_FIXES = {
 }
 
 
-class ServerFacts:
+class ServerQueries:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 

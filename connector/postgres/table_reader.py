@@ -28,7 +28,7 @@ from connector.postgres.key_order import KeyOrder
 from connector.postgres.partition_tree import Branch, branch_of
 from connector.postgres.read_locks import begin_locked, lock_in_the_way
 from connector.postgres.row_filter import check_condition
-from connector.postgres.server import ServerFacts
+from connector.postgres.server import ServerQueries
 from connector.postgres.table_scan import all_of, scan
 
 SEARCH_TIMEOUT = "2s"
@@ -42,23 +42,23 @@ _ROW_FILTER = """
 _NO_PRIVILEGE = "42501"
 
 
-class Rows:
+class TableReader:
     """Serves one thread. It connects when it is first needed."""
 
-    def __init__(self, settings: Settings, place: dict[str, Any]) -> None:
+    def __init__(self, settings: Settings, endpoint: dict[str, Any]) -> None:
         self._settings = settings
-        self._place = place
+        self._endpoint = endpoint
         self._connection: Connection | None = None
-        self._lookout: Connection | None = None
+        self._lock_monitor: Connection | None = None
         self._last: Snapshot | None = None
         self._table_name = ""  # of the latest read
 
     def writers(self) -> dict[str, str]:
-        return ServerFacts(self._connected()).writers()
+        return ServerQueries(self._connected()).writers()
 
     def is_durable(self, lsn: int) -> bool:
         """If not, it soon will be."""
-        return ServerFacts(self._connected()).hasten_flush(lsn)
+        return ServerQueries(self._connected()).hasten_flush(lsn)
 
     def snapshot(self) -> Snapshot:
         connection = self._connected()
@@ -66,11 +66,11 @@ class Rows:
         seen = int(xmax), frozenset(int(xid) for xid in running.split(",") if xid)
         # If nothing has ended since the last one, its LSN will do, and the stream is there already.
         if not self._last or (self._last.xmax, self._last.running) != seen:
-            self._last = Snapshot(*seen, ServerFacts(connection).present_lsn())
+            self._last = Snapshot(*seen, ServerQueries(connection).present_lsn())
         return self._last
 
     @contextmanager
-    def reading(self, oid: int) -> Iterator["Reading"]:
+    def reading(self, oid: int) -> Iterator["TableSnapshot"]:
         """Raises Busy with a phrase for what it waits for."""
         connection = self._connected()
         if not (found := connection.rows(_NAME, oid)):
@@ -94,7 +94,7 @@ class Rows:
                 raise Fatal(f"Cannot read {name}. {error.problem}", fix) from None
             raise
 
-    def _begin(self, connection: Connection, oid: int, name: str, kind: str) -> "Reading":
+    def _begin(self, connection: Connection, oid: int, name: str, kind: str) -> "TableSnapshot":
         source = sql.SQL(name if kind == "p" else f"ONLY {name}")
         begin_locked(connection, name, source)
         snapshot = self.snapshot()
@@ -102,7 +102,7 @@ class Rows:
             raise TableBusy(f"a lock on {name}, which was renamed or replaced meanwhile")
         filters = connection.rows(_ROW_FILTER, self._settings.publication, oid) if connection.version >= 15 else []
         table = self._catalog.tables([oid], with_partitions=False)[oid]
-        return Reading(connection, table, snapshot, source, filters[0][0] if filters else None)
+        return TableSnapshot(connection, table, snapshot, source, filters[0][0] if filters else None)
 
     def _end(self, connection: Connection) -> None:
         connection.stop_heartbeat()
@@ -112,7 +112,7 @@ class Rows:
         if connection.pgconn.transaction_status != pq.TransactionStatus.IDLE:
             self.close()  # the only sure way to end a COPY early
 
-    def give_way(self) -> None:
+    def abort_if_blocking(self) -> None:
         """Raises Busy if someone's DDL is waiting for the long read."""
         if not (connection := self._connection):
             return
@@ -120,25 +120,25 @@ class Rows:
             in_copy = connection.pgconn.transaction_status == pq.TransactionStatus.ACTIVE
         asker = connection
         if in_copy:
-            asker = self._lookout = self._lookout or connect(self._settings.postgres, place=self._place)
+            asker = self._lock_monitor = self._lock_monitor or connect(self._settings.postgres, endpoint=self._endpoint)
         if waiters := asker.waiters_for(connection):
             raise TableBusy(f"a lock on {self._table_name}, to let process {waiters[0]} go first")
 
     def close(self) -> None:
-        for connection in (self._connection, self._lookout):
+        for connection in (self._connection, self._lock_monitor):
             if connection:
                 connection.close()
-        self._connection = self._lookout = None
+        self._connection = self._lock_monitor = None
 
     def _connected(self) -> Connection:
         if self._connection is None:
-            self._connection = connect(self._settings.postgres, place=self._place)
+            self._connection = connect(self._settings.postgres, endpoint=self._endpoint)
             self._connection.widen_buffer()
             self._catalog = Catalog(self._connection)
         return self._connection
 
 
-class Reading:
+class TableSnapshot:
     """One table, locked, as one snapshot sees it."""
 
     def __init__(
@@ -150,15 +150,15 @@ class Reading:
         self.table = table
         self.snapshot = snapshot
 
-    def page(self, selection: RowQuery, after: Cursor | None, rows_max: int, bytes_max: int) -> Page:
+    def page(self, row_query: RowQuery, after: Cursor | None, rows_max: int, bytes_max: int) -> Page:
         """The next rows in the key's order, as the server has it. It ends early at `bytes_max`."""
-        if not (branch := self._branch(selection)):
+        if not (branch := self._branch(row_query)):
             return Page([], None)
         source = self._source
-        order = KeyOrder(self._connection, self.table, selection.key)
-        filters = branch.exact + self._filters(selection, order)
+        order = KeyOrder(self._connection, self.table, row_query.key)
+        filters = branch.exact + self._filters(row_query, order)
         beyond = branch.pruning + order.beyond(after)
-        columns = _select_list(selection.columns)
+        columns = _select_list(row_query.columns)
         query = sql.SQL("SELECT {} FROM {} WHERE {} ORDER BY {} LIMIT {}")
 
         def first(conditions: list[sql.Composable]) -> list[bytes]:
@@ -166,7 +166,7 @@ class Reading:
             return next(copy_batches(self._connection, chunk, bytes_max))
 
         bound = None
-        with self._blaming(selection.where):
+        with self._blaming(row_query.where):
             if not filters:
                 lines = first(beyond)
             else:
@@ -182,43 +182,43 @@ class Reading:
                     lines = first(beyond + filters + order.up_to(bound))
         if len(lines) < rows_max and sum(map(len, lines)) < bytes_max:
             return Page(lines, bound)
-        last = dict(zip(selection.columns, pgoutput.copy_row(lines[-1], len(selection.columns)), strict=True))
+        last = dict(zip(row_query.columns, pgoutput.copy_row(lines[-1], len(row_query.columns)), strict=True))
         return Page(lines, order.cursor([last[name] for name in order.columns]))
 
-    def everything(self, selection: RowQuery, bytes_max: int) -> Iterator[list[bytes]]:
+    def everything(self, row_query: RowQuery, bytes_max: int) -> Iterator[list[bytes]]:
         """In no order, in batches of about `bytes_max`."""
-        order = KeyOrder(self._connection, self.table, selection.key) if selection.keys else None
-        filters = self._filters(selection, order)
-        select = sql.SQL("SELECT {} FROM {}").format(_select_list(selection.columns), self._source)
-        if selection.keys:
+        order = KeyOrder(self._connection, self.table, row_query.key) if row_query.keys else None
+        filters = self._filters(row_query, order)
+        select = sql.SQL("SELECT {} FROM {}").format(_select_list(row_query.columns), self._source)
+        if row_query.keys:
             return copy_batches(self._connection, sql.SQL("{} WHERE {}").format(select, all_of(filters)), bytes_max)
         return scan(self._connection, self.table.oid, select, filters, bytes_max)
 
-    def estimate(self, selection: RowQuery, after: Cursor | None) -> int:
+    def estimate(self, row_query: RowQuery, after: Cursor | None) -> int:
         """The planner's guess at the rows that are left."""
-        if not (branch := self._branch(selection)):
+        if not (branch := self._branch(row_query)):
             return 0
-        order = KeyOrder(self._connection, self.table, selection.key) if selection.key else None
+        order = KeyOrder(self._connection, self.table, row_query.key) if row_query.key else None
         conditions = all_of(
-            [*branch.pruning, *(order.beyond(after) if order else ()), *self._filters(selection, order)]
+            [*branch.pruning, *(order.beyond(after) if order else ()), *self._filters(row_query, order)]
         )
-        with self._blaming(selection.where):
+        with self._blaming(row_query.where):
             return planned_rows(self._connection, sql.SQL("SELECT FROM {} WHERE {}").format(self._source, conditions))
 
-    def _branch(self, selection: RowQuery) -> Branch | None:
+    def _branch(self, row_query: RowQuery) -> Branch | None:
         """None for a partition that has left the table again."""
-        if selection.partition is None:
+        if row_query.partition is None:
             return Branch([], [], None)
-        return branch_of(self._connection, self.table.oid, selection.partition)
+        return branch_of(self._connection, self.table.oid, row_query.partition)
 
-    def _filters(self, selection: RowQuery, order: KeyOrder | None) -> list[sql.Composable]:
-        if selection.where:
-            check_condition(self._connection, self._source, selection.where)
+    def _filters(self, row_query: RowQuery, order: KeyOrder | None) -> list[sql.Composable]:
+        if row_query.where:
+            check_condition(self._connection, self._source, row_query.where)
         conditions: list[sql.Composable] = [
-            sql.SQL(f"({text}\n)") for text in (self._row_filter, selection.where) if text
+            sql.SQL(f"({text}\n)") for text in (self._row_filter, row_query.where) if text
         ]
-        if order and selection.keys:
-            conditions.append(order.among(selection.key, selection.keys))
+        if order and row_query.keys:
+            conditions.append(order.among(row_query.key, row_query.keys))
         return conditions
 
     @staticmethod

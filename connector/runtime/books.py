@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from connector.delivery.batcher import Outbox
+from connector.delivery.batcher import Batcher
 from connector.delivery.journal import Journal
-from connector.delivery.position import Progress
+from connector.delivery.position import PositionTracker
 from connector.runtime.connections import Links
 from connector.state.checkpoint import Checkpoint
 from connector.state.tables import TopicState
@@ -17,20 +17,22 @@ class Books:
     def __init__(self, links: Links, checkpoint: Checkpoint, states: list[TopicState]) -> None:
         self._links = links
         writer, records_max = links.writer, links.settings.kafka.max_transaction_records
-        self.progress = progress = Progress(checkpoint)
-        self.outbox = Outbox(progress, links.own, writer.send, records_max=records_max, open_s_max=writer.timeout_s / 4)
-        self.journal = Journal(self.outbox, progress, links.own, links.clock)
+        self.tracker = tracker = PositionTracker(checkpoint)
+        self.batcher = Batcher(
+            tracker, links.own, writer.send, records_max=records_max, open_s_max=writer.timeout_s / 4
+        )
+        self.journal = Journal(self.batcher, tracker, links.own, links.clock)
         keeps = links.settings.on_truncate == "ignore"
-        self.captures = Captures(states, self.outbox, progress, links.own, self.journal, keeps_truncated_rows=keeps)
+        self.captures = Captures(states, self.batcher, tracker, links.own, self.journal, keeps_truncated_rows=keeps)
 
     def watch(self, surveyor: Surveyor, on_change: Callable[[], None]) -> Watch:
         links = self._links
         batch_bytes = links.writer.batch_bytes
         return Watch(
-            links.settings, surveyor, self.captures, self.journal, self.progress, links.facts, batch_bytes, on_change
+            links.settings, surveyor, self.captures, self.journal, self.tracker, links.facts, batch_bytes, on_change
         )
 
     def commit(self) -> None:
         """Returns once the broker has acknowledged it."""
-        self.outbox.commit(self._links.clock.monotonic())
+        self.batcher.commit(self._links.clock.monotonic())
         self._links.await_writer()

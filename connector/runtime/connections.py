@@ -10,9 +10,9 @@ from connector.config import Settings
 from connector.errors import Fatal
 from connector.kafka import state_store
 from connector.kafka.client import Clients, check_properties
-from connector.kafka.commands import Inbox
+from connector.kafka.commands import CommandConsumer
 from connector.kafka.reader import Reader
-from connector.kafka.schema_registry import Registry
+from connector.kafka.schema_registry import SchemaRegistry
 from connector.kafka.status import recent_statuses
 from connector.kafka.topics import Topics
 from connector.kafka.writer import Writer
@@ -20,8 +20,8 @@ from connector.postgres.catalog import Catalog
 from connector.postgres.connect import connect, parse_dsn
 from connector.postgres.publication import Publication
 from connector.postgres.replication import Replication
-from connector.postgres.server import ServerFacts
-from connector.postgres.table_reader import Rows
+from connector.postgres.server import ServerQueries
+from connector.postgres.table_reader import TableReader
 from connector.state.checkpoint import Checkpoint
 from connector.state.status import Status
 from connector.state.tables import TopicState
@@ -44,11 +44,11 @@ class Links:
         self.settings = settings
         self.own = InternalTopics.under(settings.topic_prefix)
         self.opened = opened
-        self.registry = opened.enter_context(closing(Registry(settings.schema_registry)))
+        self.registry = opened.enter_context(closing(SchemaRegistry(settings.schema_registry)))
         self.stream = opened.enter_context(closing(Replication(settings.postgres)))
-        self.place = self.stream.connection.place
-        connection = opened.enter_context(closing(connect(settings.postgres, place=self.place)))
-        self.facts = ServerFacts(connection)
+        self.endpoint = self.stream.connection.endpoint
+        connection = opened.enter_context(closing(connect(settings.postgres, endpoint=self.endpoint)))
+        self.facts = ServerQueries(connection)
         self.catalog = Catalog(connection)
         self.publication = Publication(connection, settings)
 
@@ -60,7 +60,7 @@ class Links:
 
     def fence(self) -> None:
         existing, prefix = self.topics.partition_counts(), f"{self.settings.topic_prefix}."
-        ours = {state.topic for state in self.states(settled=False)}
+        ours = {state.topic for state in self.states(to_log_end=False)}
         ours |= {entry.topic for entry in self.settings.tables if entry.topic}
         if self.own.checkpoint not in existing:
             self.topics.check_transaction_log(existing)
@@ -79,19 +79,21 @@ class Links:
     def start_topic_watch(self, watch: TopicWatch) -> None:
         watch.start()
 
-    def inbox(self) -> ports.Inbox:
-        return self.opened.enter_context(closing(Inbox(self.clients, self.topics, self.reader, self.own.commands)))
+    def inbox(self) -> ports.CommandConsumer:
+        return self.opened.enter_context(
+            closing(CommandConsumer(self.clients, self.topics, self.reader, self.own.commands))
+        )
 
     def _stored_checkpoint(self) -> bytes | None:
         """For the writer's thread, and so with a reader of its own."""
         with closing(Reader(self.clients, self.topics)) as reader:
-            return reader.last(self.own.checkpoint, settled=True)
+            return reader.last(self.own.checkpoint, to_log_end=True)
 
-    def checkpoint(self, *, settled: bool) -> Checkpoint | None:
-        return state_store.checkpoint(self.topics, self.reader, self.own, settled=settled)
+    def checkpoint(self, *, to_log_end: bool) -> Checkpoint | None:
+        return state_store.checkpoint(self.topics, self.reader, self.own, to_log_end=to_log_end)
 
-    def states(self, *, settled: bool) -> list[TopicState]:
-        return state_store.states(self.topics, self.reader, self.own, settled=settled)
+    def states(self, *, to_log_end: bool) -> list[TopicState]:
+        return state_store.states(self.topics, self.reader, self.own, to_log_end=to_log_end)
 
     def statuses(self) -> list[Status]:
         return (
@@ -123,11 +125,11 @@ class Links:
             self.settings, self.facts, self.catalog, self.publication, self.topics, self.reader, self.registry
         )
 
-    def another_registry(self) -> Registry:
-        return self.opened.enter_context(closing(Registry(self.settings.schema_registry)))
+    def another_registry(self) -> SchemaRegistry:
+        return self.opened.enter_context(closing(SchemaRegistry(self.settings.schema_registry)))
 
-    def rows(self) -> Rows:
-        return Rows(self.settings, self.place)
+    def rows(self) -> TableReader:
+        return TableReader(self.settings, self.endpoint)
 
     def present_lsn(self) -> int:
         lsn = self.facts.present_lsn()

@@ -21,7 +21,7 @@ from connector.delivery.batcher import BATCH_BYTES_MAX
 from connector.errors import Fatal, Reconnect, Stopped, Transient
 from connector.monitoring.health import Pulse
 from connector.stream.dispatcher import Dispatcher
-from connector.stream.transactions import Intake
+from connector.stream.transactions import TransactionAssembler
 
 QUEUED_BYTES_MAX = 4 * BATCH_BYTES_MAX
 COMMIT_INTERVAL_S = 0.1
@@ -37,7 +37,7 @@ class Pipeline:
     def __init__(
         self,
         stream: ports.Stream,
-        intake: Intake,
+        assembler: TransactionAssembler,
         server: ports.Server,
         site: Site,
         dispatcher: Dispatcher,
@@ -50,9 +50,9 @@ class Pipeline:
     ) -> None:
         """`chores` are done between source transactions. `has_work` says that one of them should not wait."""
         self._stream = stream
-        self._intake = intake
+        self._assembler = assembler
         self._server = server
-        self._writer, self._outbox, self._progress, self._clock = site.writer, site.outbox, site.progress, site.clock
+        self._writer, self._batcher, self._tracker, self._clock = site.writer, site.batcher, site.tracker, site.clock
         self._dispatcher = dispatcher
         self._chores = chores
         self._may_end = may_end
@@ -69,7 +69,7 @@ class Pipeline:
         try:
             while not self._dispatcher.arrived(self):
                 self._turn()
-            self._outbox.commit(self._clock.monotonic())
+            self._batcher.commit(self._clock.monotonic())
             while not self._writer.idle:
                 self._attend()
                 self._wait_for_writer()
@@ -91,10 +91,10 @@ class Pipeline:
             self._paused_at = now
         self._waits_for = waits_for
         self._attend()
-        if self._outbox.has_whole_transactions:
-            self._outbox.commit(now)
+        if self._batcher.has_whole_transactions:
+            self._batcher.commit(now)
         if now - self._paused_at >= OPEN_WHILE_PAUSED_S:
-            self._outbox.end_open_transaction(now)
+            self._batcher.end_open_transaction(now)
         self._stream.wait(PAUSE_S, for_messages=False)
 
     def wait_for_room(self) -> None:
@@ -107,19 +107,19 @@ class Pipeline:
 
     def pulse(self) -> Pulse:
         """For another thread, which may see these values from slightly different moments."""
-        writer, progress = self._writer, self._progress
-        caught_up = writer.idle and not self._outbox.records
-        delivered_lsn = progress.confirm_lsn if caught_up else writer.delivered_lsn
-        commit_us = None if caught_up and self._intake.drained else self._dispatcher.commit_us
+        writer, tracker = self._writer, self._tracker
+        caught_up = writer.idle and not self._batcher.records
+        delivered_lsn = tracker.confirm_lsn if caught_up else writer.delivered_lsn
+        commit_us = None if caught_up and self._assembler.drained else self._dispatcher.commit_us
         if withheld := self._dispatcher.withheld_since:
             delivered_lsn, commit_us = min(delivered_lsn, withheld.commit_lsn), withheld.ts_us
         return Pulse(
-            epoch=progress.epoch,
+            epoch=tracker.epoch,
             delivered_lsn=delivered_lsn,
             commit_us=commit_us,
             kafka_wait_s=writer.waiting_s,
             standstill_s=self._clock.monotonic() - self._turned_at,
-            spooled_bytes=self._intake.spooled_bytes,
+            spooled_bytes=self._assembler.spooled_bytes,
             records=writer.records,
             commits=writer.commits,
             waits_for=self._waits_for,
@@ -127,25 +127,25 @@ class Pipeline:
 
     def _turn(self) -> None:
         self._attend()
-        intake, self._turned_at = self._intake, self._clock.monotonic()
+        assembler, self._turned_at = self._assembler, self._clock.monotonic()
         self._waits_for = None
-        intake.confirmed(self._confirmed_lsn)
+        assembler.confirmed(self._confirmed_lsn)
         if self._writer.queued_bytes > QUEUED_BYTES_MAX:
             self._wait_for_writer()
             return
-        messages = intake.receive()
-        if intake.drained and (self._dispatcher.in_backlog or intake.in_block):
+        messages = assembler.receive()
+        if assembler.drained and (self._dispatcher.in_backlog or assembler.in_block):
             # Waking for each message costs the server and us more than letting some pile up.
             self._stream.wait(NAP_S, for_messages=False)
-            messages = intake.receive()
+            messages = assembler.receive()
         self._dispatcher.dispatch(messages, self)
 
         now = self._clock.monotonic()
-        due = intake.drained or now - self._outbox.checkpointed_at >= COMMIT_INTERVAL_S
-        if due and self._writer.idle and self._outbox.has_whole_transactions:
-            self._outbox.commit(now)
-        self._outbox.tick(now)
-        if intake.drained and not self._has_work():
+        due = assembler.drained or now - self._batcher.checkpointed_at >= COMMIT_INTERVAL_S
+        if due and self._writer.idle and self._batcher.has_whole_transactions:
+            self._batcher.commit(now)
+        self._batcher.tick(now)
+        if assembler.drained and not self._has_work():
             self._stream.wait(TICK_S, for_messages=True)
 
     def _attend(self) -> None:
@@ -173,7 +173,7 @@ class Pipeline:
 
     def _save_what_is_whole(self) -> None:
         now = self._clock.monotonic()
-        self._outbox.commit(now)
+        self._batcher.commit(now)
         while not self._writer.idle and self._clock.monotonic() < now + LAST_COMMIT_S:
             self._writer.check()
             self._stream.wait(TICK_S, for_messages=False)

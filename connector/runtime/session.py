@@ -41,12 +41,12 @@ from connector.runtime.waiting import Patience
 from connector.sequences.publisher import Sequences
 from connector.state.checkpoint import Checkpoint
 from connector.state.tables import Job
-from connector.stream.spool import Spools, check_directory
-from connector.stream.transactions import Detour, Intake, Overflow
+from connector.stream.spool import SpoolQuota, check_directory
+from connector.stream.transactions import NonStreamingRetry, SpoolOverflow, TransactionAssembler
 from connector.tables.captures import Captures
 from connector.tables.catalog_watcher import Watch
 from connector.tables.discovery import Survey
-from connector.takeover.dedup import Overlap
+from connector.takeover.dedup import TakeoverDedup
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +63,9 @@ class Errand:
     streaming_failed: bool = False
     schemas_were_lost: bool = False
     vitals: Vitals = field(default_factory=Vitals)
-    detours: dict[tuple[int, int], Detour] = field(default_factory=dict)  # by epoch and timeline, in which LSNs hold
+    non_streaming_retries: dict[tuple[int, int], NonStreamingRetry] = field(
+        default_factory=dict
+    )  # by epoch and timeline, in which LSNs hold
 
 
 class Session:
@@ -89,13 +91,13 @@ class Session:
             if not links.stream.try_lock(self._settings.name):
                 self._stand_by(server)
             server = links.stream.identify()  # the WAL has gone on meanwhile
-            self._checkpoint(server, settled=False)
+            self._checkpoint(server, to_log_end=False)
             links.fence()
-            checkpoint, site, watch = self._start(self._checkpoint(server, settled=True), server)
+            checkpoint, site, watch = self._start(self._checkpoint(server, to_log_end=True), server)
             self._stream(checkpoint, site, watch, server, until_lsn)
 
-    def _checkpoint(self, server: ServerIdentity, *, settled: bool) -> Checkpoint | None:
-        if checkpoint := self._links.checkpoint(settled=settled):
+    def _checkpoint(self, server: ServerIdentity, *, to_log_end: bool) -> Checkpoint | None:
+        if checkpoint := self._links.checkpoint(to_log_end=to_log_end):
             resume.check_owner(checkpoint, self._settings, server)
             return resume.with_config(checkpoint, self._settings, self._errand.config_read_ms)
         return None
@@ -103,14 +105,14 @@ class Session:
     def _stand_by(self, server: ServerIdentity) -> None:
         """It counts as ready meanwhile, so a config that could not take over must show now."""
         links = self._links
-        if not self._errand.started and self._checkpoint(server, settled=False):
-            links.surveyor().survey({state.topic: state for state in links.states(settled=False)}, first_start=False)
+        if not self._errand.started and self._checkpoint(server, to_log_end=False):
+            links.surveyor().survey({state.topic: state for state in links.states(to_log_end=False)}, first_start=False)
         patience = Patience(self._errand.stop, lambda _: self._vitals.enter("standing_by"))
         patience.wait(lambda: not links.stream.try_lock(self._settings.name) and "the instance that is running")
 
     def _start(self, stored: Checkpoint | None, server: ServerIdentity) -> tuple[Checkpoint, Site, Watch]:
         settings, links = self._settings, self._links
-        states = links.states(settled=True)
+        states = links.states(to_log_end=True)
         checkpoint = self._continued(stored, server, len(states)) if stored else None
         # Without a checkpoint, table state is left over from a life whose topics are empty or gone.
         states, left_over = (states, []) if checkpoint else ([], states)
@@ -122,7 +124,7 @@ class Session:
         if not (checkpoint or links.facts.slot(settings.slot)):
             links.facts.check_room_for_slot()
         # Autovacuum often has a table that was just loaded, and no stream waits yet.
-        surveyor.establish(survey, patient=checkpoint is None)
+        surveyor.establish(survey, long_wait=checkpoint is None)
         links.ensure_own_topics()
         if checkpoint is None:
             first = resume.with_mask(self._first_checkpoint(server), settings)
@@ -131,7 +133,7 @@ class Session:
         books = Books(links, checkpoint, states)
         site = wiring.site(links, books, server.database, self._vitals)
         watch = books.watch(surveyor, site.router.forget_routes)
-        books.outbox.add([(links.own.tables, None, state.topic.encode(), 0) for state in left_over])
+        books.batcher.add([(links.own.tables, None, state.topic.encode(), 0) for state in left_over])
         if not self._errand.started:
             books.journal.note(
                 "start", None, f"{'Resuming' if stored else 'Beginning'} at {Lsn(checkpoint.confirm_lsn)}"
@@ -142,7 +144,7 @@ class Session:
             self._after_failover(books, stored, switch_lsn)
         if self._sequences:
             encoder = wiring.encoder(links, links.own.sequences, metadata.SEQUENCE)
-            self._sequences.start(books.captures, books.outbox, books.progress, encoder)
+            self._sequences.start(books.captures, books.batcher, books.tracker, encoder)
         books.commit()
         self._errand.started, self._errand.schemas_were_lost = True, False
         return checkpoint, site, watch
@@ -174,9 +176,9 @@ class Session:
         settings, links = self._settings, self._links
         if not settings.sequences:
             return None
-        reader = links.opened.enter_context(closing(SequenceReader(settings.postgres, links.place)))
+        reader = links.opened.enter_context(closing(SequenceReader(settings.postgres, links.endpoint)))
         topic = links.own.sequences
-        published = links.reader.latest(topic, settled=True) if topic in links.topics.partition_counts() else {}
+        published = links.reader.latest(topic, to_log_end=True) if topic in links.topics.partition_counts() else {}
         sequences = Sequences(settings.sequences, reader, links.facts, published.values())
         # Under a config that has run before, a missing sequence was dropped and not misspelt.
         is_new_config = checkpoint is None or checkpoint.config_read_ms == self._errand.config_read_ms
@@ -196,16 +198,16 @@ class Session:
         self, checkpoint: Checkpoint, site: Site, watch: Watch, server: ServerIdentity, until_lsn: int | None
     ) -> None:
         links, era = self._links, (checkpoint.epoch, checkpoint.timeline)
-        intake = self._start_stream(checkpoint, server, self._errand.detours.get(era))
+        assembler = self._start_stream(checkpoint, server, self._errand.non_streaming_retries.get(era))
         backfills = wiring.start_backfills(links, site, self._show_jobs)
         to_do = f", with backfills or sweeps to do ({backfills.pending})" if backfills.pending else ""
         log.info("Streaming %s of %s to Kafka%s", counted(len(site.captures.active), "table"), server.database, to_do)
-        overlap = Overlap(site.captures, site.journal, site.progress)
-        dispatcher = wiring.dispatcher(links, site, backfills, overlap, server.database, until_lsn)
-        chores = [watch.tick, overlap.tick, backfills.advance, *([self._sequences.tick] if self._sequences else [])]
+        dedup = TakeoverDedup(site.captures, site.journal, site.tracker)
+        dispatcher = wiring.dispatcher(links, site, backfills, dedup, server.database, until_lsn)
+        chores = [watch.tick, dedup.tick, backfills.advance, *([self._sequences.tick] if self._sequences else [])]
         sequences = self._sequences
         pipeline = Pipeline(
-            links.stream, intake, links.facts, site, dispatcher, chores,
+            links.stream, assembler, links.facts, site, dispatcher, chores,
             may_end=lambda: backfills.is_done and watch.is_settled and not (sequences and sequences.waits_for_a_lock),
             has_work=lambda: backfills.has_piece_ready,
             stopping=self._errand.stop.is_set,
@@ -219,13 +221,15 @@ class Session:
             raise
         except (Stopped, Fatal, Reconnect) as error:
             self._errand.streaming_failed |= isinstance(error, StreamingFailed)
-            if isinstance(error, Overflow):
-                self._errand.detours[era] = error.detour
-            links.stream.say_goodbye()
+            if isinstance(error, SpoolOverflow):
+                self._errand.non_streaming_retries[era] = error.retry
+            links.stream.stop_streaming()
             raise
-        links.stream.say_goodbye()
+        links.stream.stop_streaming()
 
-    def _start_stream(self, checkpoint: Checkpoint, server: ServerIdentity, detour: Detour | None) -> Intake:
+    def _start_stream(
+        self, checkpoint: Checkpoint, server: ServerIdentity, retry: NonStreamingRetry | None
+    ) -> TransactionAssembler:
         settings, links = self._settings, self._links
         slot = links.facts.slot(settings.slot)
         if slot and resume.may_become_failover_slot(settings, server, slot):
@@ -235,26 +239,26 @@ class Session:
             log.warning(
                 "The slot decodes two-phase commits, whatever `two_phase` says, until `recover` makes a new one"
             )
-        detour = detour if detour and checkpoint.slot_lsn < detour.commit.end_lsn else None
+        retry = retry if retry and checkpoint.slot_lsn < retry.commit.end_lsn else None
         streaming = settings.postgres.streaming and not (settings.messages or self._errand.streaming_failed)
         options = StreamOptions(
-            streaming=streaming and not detour,
+            streaming=streaming and not retry,
             two_phase=settings.postgres.two_phase or (two_phase and server.version > 14),
             messages=bool(settings.messages),
         )
         links.stream.start(settings.slot, settings.publication, checkpoint.slot_lsn, options)
         resume.check_slot(checkpoint, links.facts.slot(settings.slot))
-        room = Spools(settings.spool.directory, settings.spool.max_bytes)
-        intake = Intake(
+        quota = SpoolQuota(settings.spool.directory, settings.spool.max_bytes)
+        assembler = TransactionAssembler(
             links.stream,
             links.facts,
-            room,
+            quota,
             checkpoint.confirm_lsn,
             server.version,
-            detour,
-            streams_after_detour=streaming,
+            retry,
+            streams_after_retry=streaming,
         )
-        return links.opened.enter_context(closing(intake))
+        return links.opened.enter_context(closing(assembler))
 
     def _show_jobs(self, jobs: list[JobProgress]) -> None:
         self._vitals.jobs = jobs

@@ -14,18 +14,18 @@ from connector.runtime.books import Books
 from connector.runtime.connections import Links
 from connector.state.topics import internal_topics
 from connector.stream.dispatcher import Dispatcher
-from connector.stream.logical_messages import Messages
-from connector.stream.toast import LargeValues
-from connector.stream.transaction_events import Markers
+from connector.stream.logical_messages import LogicalMessages
+from connector.stream.toast import ToastFetcher
+from connector.stream.transaction_events import TransactionEvents
 from connector.tables.dead_letters import BadRows
 from connector.tables.encoders import Router
 from connector.tables.schemas import own_encoder
 from connector.tables.topic_watcher import TopicWatch
-from connector.takeover.dedup import Overlap
+from connector.takeover.dedup import TakeoverDedup
 
 
 def site(links: Links, books: Books, database: str, vitals: Vitals) -> Site:
-    settings, captures, journal, outbox = links.settings, books.captures, books.journal, books.outbox
+    settings, captures, journal, batcher = links.settings, books.captures, books.journal, books.batcher
     format_, shared = format_of(settings), not settings.postgres.manage_publication
     letters = (
         encoder(links, links.own.dead_letters, metadata.DEAD_LETTER) if settings.on_bad_row == "dead_letter" else None
@@ -37,10 +37,10 @@ def site(links: Links, books: Books, database: str, vitals: Vitals) -> Site:
         settings=settings,
         captures=captures,
         router=router,
-        outbox=outbox,
-        progress=books.progress,
+        batcher=batcher,
+        tracker=books.tracker,
         journal=journal,
-        bad_rows=BadRows(letters, outbox, journal, links.topics, links.writer, links.clock, vitals.count_dead_letter),
+        bad_rows=BadRows(letters, batcher, journal, links.topics, links.writer, links.clock, vitals.count_dead_letter),
         writer=links.writer,
         reader=links.reader,
         registry=links.registry,
@@ -63,20 +63,20 @@ def start_backfills(links: Links, site: Site, show: Callable[[list[JobProgress]]
 
 
 def dispatcher(
-    links: Links, site: Site, backfills: Backfills, overlap: Overlap, database: str, until_lsn: int | None
+    links: Links, site: Site, backfills: Backfills, dedup: TakeoverDedup, database: str, until_lsn: int | None
 ) -> Dispatcher:
-    settings, format_, markers, messages = links.settings, site.router.format, None, None
+    settings, format_, transaction_events, messages = links.settings, site.router.format, None, None
     native = settings.format == "native"
     if settings.transaction_events:
         of_markers = encoder(links, links.own.transaction, format_.transaction)
-        markers = Markers(of_markers, site.outbox, site.progress, shows_prepared=native)
+        transaction_events = TransactionEvents(of_markers, site.batcher, site.tracker, shows_prepared=native)
     if settings.messages:
         of_messages = encoder(
             links, links.own.message, format_.message, {} if native else links.topics.partition_counts()
         )
-        messages = Messages(of_messages, settings.messages, database, site.progress, site.bad_rows.admits_message)
-    large_values = LargeValues(links.opened.enter_context(closing(links.rows())), site.captures, site.progress)
-    return Dispatcher(links.stream, site, backfills, large_values, overlap, markers, messages, until_lsn)
+        messages = LogicalMessages(of_messages, settings.messages, database, site.tracker, site.bad_rows.admits_message)
+    toast = ToastFetcher(links.opened.enter_context(closing(links.rows())), site.captures, site.tracker)
+    return Dispatcher(links.stream, site, backfills, toast, dedup, transaction_events, messages, until_lsn)
 
 
 def topic_watch(links: Links, site: Site) -> TopicWatch:

@@ -27,7 +27,7 @@ class Published(NamedTuple):
     reset: bool = False
 
 
-class Extremes:
+class HighWaterMarks:
     def __init__(self, published: Mapping[TableName, Published], floors: Floors | None) -> None:
         self._published = dict(published)
         self._floors = {

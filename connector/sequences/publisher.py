@@ -15,8 +15,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from connector import ports
 from connector.config.patterns import pattern
-from connector.delivery.batcher import Outbox
-from connector.delivery.position import Progress
+from connector.delivery.batcher import Batcher
+from connector.delivery.position import PositionTracker
 from connector.errors import BadSetting, Fatal, raise_all
 from connector.events import metadata
 from connector.events.encodings.avro.wire import decode
@@ -24,7 +24,7 @@ from connector.model.names import TableName, nearest
 from connector.model.records import Record
 from connector.model.sequences import ListedSequence, SequenceValue
 from connector.model.tables import Table
-from connector.sequences.high_water import Extremes, Published
+from connector.sequences.high_water import HighWaterMarks, Published
 from connector.state.status import TableProblem
 from connector.tables.captures import Captures
 
@@ -89,31 +89,33 @@ class Sequences:
         """Any thread may ask."""
         return [f"No sequence matches {entry}" for entry in self._unmatched]
 
-    def start(self, captures: Captures, outbox: Outbox, progress: Progress, encoder: metadata.MetadataEncoder) -> None:
-        self._captures, self._outbox, self._progress, self._encoder = captures, outbox, progress, encoder
-        self._extremes = Extremes(self._published, progress.sequence_floors)
-        outbox.last_records = self._poll
+    def start(
+        self, captures: Captures, batcher: Batcher, tracker: PositionTracker, encoder: metadata.MetadataEncoder
+    ) -> None:
+        self._captures, self._batcher, self._tracker, self._encoder = captures, batcher, tracker, encoder
+        self._marks = HighWaterMarks(self._published, tracker.sequence_floors)
+        batcher.last_records = self._poll
 
     def tick(self, now: float) -> None:
         """Call between source transactions."""
         if now - self._listed_at >= LISTING_S:
             self._listed_at, self._listed_for = now, None
-        if now - max(self._polled_at, self._outbox.checkpointed_at) >= IDLE_POLL_S:
-            self._polled_at, floors = now, self._progress.sequence_floors
+        if now - max(self._polled_at, self._batcher.checkpointed_at) >= IDLE_POLL_S:
+            self._polled_at, floors = now, self._tracker.sequence_floors
             if records := self._poll():
-                self._outbox.add(records)
-            if records or floors != self._progress.sequence_floors:
-                self._outbox.commit(now)
+                self._batcher.add(records)
+            if records or floors != self._tracker.sequence_floors:
+                self._batcher.commit(now)
 
     def _poll(self) -> list[Record]:
-        extremes = self._extremes
-        news = extremes.take(values := self._values())
+        marks = self._marks
+        news = marks.take(values := self._values())
         self._note_withheld(values)
-        extremes.settle(self._progress.confirm_lsn)
-        if extremes.wants_mark:
-            extremes.mark(self._server.present_lsn())
-            extremes.settle(self._progress.confirm_lsn)
-        self._progress.sequence_floors = extremes.floors()
+        marks.settle(self._tracker.confirm_lsn)
+        if marks.wants_mark:
+            marks.mark(self._server.present_lsn())
+            marks.settle(self._tracker.confirm_lsn)
+        self._tracker.sequence_floors = marks.floors()
         return [self._record(name, value) for name, value in news.items()]
 
     def _record(self, name: TableName, value: Published | None) -> Record:
@@ -144,7 +146,7 @@ class Sequences:
     def _follow_catalog(self) -> None:
         were_unmatched = self._unmatched
         self._list(capture.table for capture in self._captures.active.values() if capture.table)
-        self._extremes.follow({sequence.name: sequence.oid for sequence in self._chosen})
+        self._marks.follow({sequence.name: sequence.oid for sequence in self._chosen})
         for entry in self._unmatched:
             if entry not in were_unmatched:
                 log.warning("No sequence matches %s any more", entry)

@@ -1,6 +1,6 @@
 """Turns the stream's messages into records in the outbox. This is the hot loop.
 
-Each row is counted by `Progress` before anything decides whether it is sent, so positions are the same in every
+Each row is counted by `PositionTracker` before anything decides whether it is sent, so positions are the same in every
 replay. Room in the outbox is made before a row is counted, so a checkpoint never covers a row that it lacks.
 
 If we die here: this is memory only, and the next start has the same messages from the checkpoint on.
@@ -24,12 +24,12 @@ from connector.model.records import Record
 from connector.model.wal import Lsn, TransactionInfo
 from connector.pgoutput import BEGIN, COMMIT, DELETE, INSERT, ROW_HEAD, TAG_AT, TUPLES_AT, UPDATE, XLOG_DATA
 from connector.state.tables import Job
-from connector.stream.logical_messages import SOURCE, Messages
-from connector.stream.toast import QUIET_TRIES, LargeValues, key_of
-from connector.stream.transaction_events import Markers
+from connector.stream.logical_messages import SOURCE, LogicalMessages
+from connector.stream.toast import QUIET_TRIES, ToastFetcher, key_of
+from connector.stream.transaction_events import TransactionEvents
 from connector.tables.encoders import Route
 from connector.tables.jobs import SWEEP
-from connector.takeover.dedup import Overlap
+from connector.takeover.dedup import TakeoverDedup
 
 log = logging.getLogger(__name__)
 
@@ -51,26 +51,26 @@ class Dispatcher:
         stream: ports.Stream,
         site: Site,
         backfills: Backfills,
-        large_values: LargeValues,
-        overlap: Overlap,
-        markers: Markers | None,
-        messages: Messages | None,
+        toast: ToastFetcher,
+        dedup: TakeoverDedup,
+        transaction_events: TransactionEvents | None,
+        messages: LogicalMessages | None,
         until_lsn: int | None,
     ) -> None:
         self._stream = stream
-        self._progress, self._outbox, self._router, self._clock = site.progress, site.outbox, site.router, site.clock
+        self._tracker, self._batcher, self._router, self._clock = site.tracker, site.batcher, site.router, site.clock
         self._site = site
         self._harmless_bytes = site.bad_rows.harmless_bytes
         self._backfills = backfills
-        self._large_values = large_values
-        self._overlap = overlap
-        self._markers = markers
+        self._toast = toast
+        self._dedup = dedup
+        self._transaction_events = transaction_events
         self._messages = messages
         self._prepared: pgoutput.TransactionEnd | None = (
             None  # the commit of the next or open transaction, if it was prepared
         )
         self._until_lsn = 1 << 64 if until_lsn is None else until_lsn
-        self._transaction = TransactionInfo(None, 0, site.progress.epoch, 0)
+        self._transaction = TransactionInfo(None, 0, site.tracker.epoch, 0)
         self._now_ms = self._begin_sent_us = 0
         self._ended = False
         self.in_backlog = False
@@ -78,7 +78,7 @@ class Dispatcher:
     @property
     def commit_us(self) -> int | None:
         """Of the last transaction, if that came late or is still in hand."""
-        return self._transaction.ts_us if self.in_backlog or self._progress.in_transaction else None
+        return self._transaction.ts_us if self.in_backlog or self._tracker.in_transaction else None
 
     @property
     def withheld_since(self) -> TransactionInfo | None:
@@ -87,9 +87,9 @@ class Dispatcher:
 
     def arrived(self, host: Host) -> bool:
         """Whether each transaction that committed before `--until` has been dispatched, and nothing else is to do."""
-        past = self._progress.confirm_lsn >= self._until_lsn and not self._progress.in_transaction
+        past = self._tracker.confirm_lsn >= self._until_lsn and not self._tracker.in_transaction
         if arrived := self._ended or (past and host.may_end()):
-            self._overlap.tick(self._clock.monotonic())  # or its report would wait for the next start
+            self._dedup.tick(self._clock.monotonic())  # or its report would wait for the next start
         return arrived
 
     def dispatch(self, messages: list[bytes], host: Host) -> None:
@@ -114,53 +114,55 @@ class Dispatcher:
             if self._ended:
                 return
             at += 1
-        self._large_values.forget()
-        if host_is_due and not self._progress.in_transaction:
+        self._toast.forget()
+        if host_is_due and not self._tracker.in_transaction:
             host.between_transactions()
 
     def _begin(self, message: bytes, host: Host) -> None:
-        progress, (sent_us, commit_lsn, commit_us, xid) = self._progress, pgoutput.begin(message)
+        tracker, (sent_us, commit_lsn, commit_us, xid) = self._tracker, pgoutput.begin(message)
         if commit_lsn >= self._until_lsn and host.may_end():
-            if commit_lsn > progress.confirm_lsn:  # a detour's transaction comes ahead of its place
-                progress.passed(commit_lsn)
+            if commit_lsn > tracker.confirm_lsn:  # a detour's transaction comes ahead of its place
+                tracker.advance_idle(commit_lsn)
             self._ended = True
             return
-        is_new = progress.begin(commit_lsn, commit_us)
-        self._transaction = TransactionInfo(xid, commit_us, progress.epoch, commit_lsn, progress.previous_lsn)
-        if self._markers:
-            self._markers.begin(self._transaction, self._prepared.gid if self._prepared else None, is_new=is_new)
+        is_new = tracker.begin(commit_lsn, commit_us)
+        self._transaction = TransactionInfo(xid, commit_us, tracker.epoch, commit_lsn, tracker.previous_lsn)
+        if self._transaction_events:
+            self._transaction_events.begin(
+                self._transaction, self._prepared.gid if self._prepared else None, is_new=is_new
+            )
         self._begin_sent_us = sent_us
         self.in_backlog = sent_us - commit_us > BACKLOG_US  # both by the server's clock
 
     def _commit(self, message: bytes, now: float) -> None:
         end_lsn = pgoutput.commit_end_lsn(message)
-        if self._markers:
-            self._markers.end(end_lsn)
-        self._progress.commit(end_lsn)
+        if self._transaction_events:
+            self._transaction_events.end(end_lsn)
+        self._tracker.commit(end_lsn)
         if self._prepared:
-            self._progress.release(self._prepared.xid)
+            self._tracker.release(self._prepared.xid)
             self._prepared = None
-        self._outbox.end_transaction(now)
+        self._batcher.end_transaction(now)
 
     def _rows(self, messages: list[bytes], at: int, now: float, host: Host) -> int:
         """Takes the row at `at`, and with it the plain ones of its table that follow. Returns the next place."""
-        outbox = self._outbox
-        if outbox.full:
-            outbox.make_room(now)
+        batcher = self._batcher
+        if batcher.full:
+            batcher.make_room(now)
             host.wait_for_room()  # values that are fetched can make one batch of messages any size
         lsn, oid = ROW_HEAD.unpack_from(messages[at])
-        if (ordinal := self._progress.change(lsn)) == ALREADY_DELIVERED:
+        if (ordinal := self._tracker.change(lsn)) == ALREADY_DELIVERED:
             return at + 1
         if not (route := self._router.routes.get(oid) or self._route(oid, host)):
             return at + 1
-        if not (self._markers or self._overlap.is_possible or route.topic in self._backfills.runs):
+        if not (self._transaction_events or self._dedup.is_possible or route.topic in self._backfills.runs):
             transaction, limit = self._transaction, self._harmless_bytes
             stop, size_bytes, lsn, last_ordinal = route.transcoder.encode_run(
-                messages, at, transaction, ordinal, self._now_ms, outbox.records, outbox.records_max, limit
+                messages, at, transaction, ordinal, self._now_ms, batcher.records, batcher.records_max, limit
             )
             if stop > at:
-                self._progress.counted_on(lsn, last_ordinal)
-                outbox.grew(size_bytes)
+                self._tracker.advance_to(lsn, last_ordinal)
+                batcher.grew(size_bytes)
                 return stop
         self._change_with_care(route, messages, at, ordinal, host)
         return at + 1
@@ -183,7 +185,7 @@ class Dispatcher:
         arguments = message, self._stamp_for(route.row_type.name), lsn, ordinal, self._now_ms, records
         try:
             if (size_bytes := route.transcoder.change(*arguments)) == NEEDS_TOAST:
-                fetched = self._large_values.fetch(
+                fetched = self._toast.fetch(
                     route, xid, message, _later_rows(messages, at, route.row_type.oid), host.pause
                 )
                 size_bytes = route.transcoder.change(*arguments, fetched)
@@ -198,7 +200,9 @@ class Dispatcher:
 
     def _stamp_for(self, source: object) -> TransactionInfo:
         return (
-            self._transaction._replace(orders=self._markers.orders(str(source))) if self._markers else self._transaction
+            self._transaction._replace(orders=self._transaction_events.orders(str(source)))
+            if self._transaction_events
+            else self._transaction
         )
 
     def _bad_key(self, route: Route, message: bytes, error: BadKey, ordinal: int) -> None:
@@ -213,26 +217,28 @@ class Dispatcher:
 
     def _add(self, route: Route, records: list[Record], lsn: int, ordinal: int, *, is_insert: bool = False) -> None:
         if self._backfills.admit(route, self._transaction, records, is_insert=is_insert):
-            if self._overlap.is_possible:
-                records = self._overlap.unsent(route.capture, records, self._transaction, lsn, ordinal)
-            if self._markers:
-                self._markers.count(str(route.row_type.name), sum(record[1] is not None for record in records), lsn)
-            self._outbox.add(records)
+            if self._dedup.is_possible:
+                records = self._dedup.unsent(route.capture, records, self._transaction, lsn, ordinal)
+            if self._transaction_events:
+                self._transaction_events.count(
+                    str(route.row_type.name), sum(record[1] is not None for record in records), lsn
+                )
+            self._batcher.add(records)
 
     def _rare(self, tag: int | None, message: bytes, now: float, host: Host) -> None:
         if message[0] == pgoutput.KEEPALIVE:
             keepalive = pgoutput.keepalive(message)
-            self._progress.passed(keepalive.wal_end)
+            self._tracker.advance_idle(keepalive.wal_end)
             self._stream.answer(keepalive)
         elif tag == pgoutput.RELATION:
             self._router.announce_relation(pgoutput.relation(message), message[pgoutput.SPARE_FIELD])
         elif tag == pgoutput.TYPE:
             self._router.announce_type(pgoutput.type_(message))
         elif tag == pgoutput.TRUNCATE:
-            if self._outbox.full:
-                self._outbox.make_room(now)
+            if self._batcher.full:
+                self._batcher.make_room(now)
             truncate = pgoutput.truncate(message)
-            if (ordinal := self._progress.change(truncate.lsn)) != ALREADY_DELIVERED:
+            if (ordinal := self._tracker.change(truncate.lsn)) != ALREADY_DELIVERED:
                 # All waiting comes first, since a Kafka transaction can end while we wait, and must have all or none.
                 routes = {oid: self._route(oid, host) for oid in truncate.oids if self._gets_truncate_event(oid)}
                 for oid in truncate.oids:
@@ -241,13 +247,13 @@ class Dispatcher:
             self._message(self._messages, pgoutput.logical_message(message), now, host)
         elif tag in (pgoutput.PREPARE, pgoutput.STREAM_PREPARE):
             prepare = pgoutput.ending(message)
-            self._progress.hold(prepare.xid, prepare.lsn)
+            self._tracker.hold(prepare.xid, prepare.lsn)
             self._mark("PREPARE", prepare, host)
         elif tag == pgoutput.COMMIT_PREPARED:
             self._prepared = pgoutput.ending(message)
         elif tag == pgoutput.ROLLBACK_PREPARED:
             rollback = pgoutput.ending(message)
-            if not self._ends_before(rollback.end_lsn, host) and self._progress.release(rollback.xid):
+            if not self._ends_before(rollback.end_lsn, host) and self._tracker.release(rollback.xid):
                 self._mark("ROLLBACK", rollback, host)
         elif tag == pgoutput.ORIGIN:
             self._origin(pgoutput.origin(message))
@@ -259,9 +265,9 @@ class Dispatcher:
         self._transaction = self._transaction._replace(origin=origin)
         if not origin[1]:
             self._transaction = self._transaction._replace(ts_us=self._begin_sent_us)
-            self._progress.retime(self._begin_sent_us)
-            if self._markers:
-                self._markers.retime(self._begin_sent_us)
+            self._tracker.retime(self._begin_sent_us)
+            if self._transaction_events:
+                self._transaction_events.retime(self._begin_sent_us)
 
     def _ends_before(self, end_lsn: int, host: Host) -> bool:
         """Whether `--until` ends the run before a WAL record that stands outside transactions."""
@@ -269,24 +275,24 @@ class Dispatcher:
         return self._ended
 
     def _mark(self, status: str, ending: pgoutput.TransactionEnd, host: Host) -> None:
-        if self._markers and not self._ends_before(ending.end_lsn, host):
-            self._markers.alone(status, ending)
+        if self._transaction_events and not self._ends_before(ending.end_lsn, host):
+            self._transaction_events.alone(status, ending)
 
-    def _message(self, messages: Messages, message: pgoutput.Message, now: float, host: Host) -> None:
+    def _message(self, messages: LogicalMessages, message: pgoutput.Message, now: float, host: Host) -> None:
         if not message.transactional and self._ends_before(message.lsn, host):
             return
-        if self._outbox.full:
-            self._outbox.make_room(now)
+        if self._batcher.full:
+            self._batcher.make_room(now)
         records = messages.records(message, self._stamp_for(SOURCE), self._now_ms)
         if not message.transactional:
             if records:
-                self._progress.published_alone(message.lsn)
+                self._tracker.published_alone(message.lsn)
             else:
-                self._progress.passed(message.lsn)
-        elif self._markers:
-            self._markers.count(SOURCE, len(records), message.lsn)
+                self._tracker.advance_idle(message.lsn)
+        elif self._transaction_events:
+            self._transaction_events.count(SOURCE, len(records), message.lsn)
         if records:
-            self._outbox.add(records)
+            self._batcher.add(records)
 
     def _gets_truncate_event(self, oid: int) -> bool:
         capture = self._router.capture(oid)

@@ -8,7 +8,7 @@ Shown by tests/system/test_messages.py.
 
 from collections.abc import Callable, Collection
 
-from connector.delivery.position import Progress
+from connector.delivery.position import PositionTracker
 from connector.events.envelopes.native.schema import native_source
 from connector.events.metadata import MetadataEncoder
 from connector.model.names import TableName
@@ -19,19 +19,19 @@ from connector.pgoutput import Message
 ALL, SOURCE = "*", "message"
 
 
-class Messages:
+class LogicalMessages:
     def __init__(
         self,
         encoder: MetadataEncoder,
         prefixes: Collection[str],
         database: str,
-        progress: Progress,
+        tracker: PositionTracker,
         admits: Callable[[Record, str, TransactionInfo, int], bool],
     ) -> None:
         self._encoder = encoder
         self._prefixes = frozenset(prefixes)
         self._database = database
-        self._progress = progress
+        self._tracker = tracker
         self._admits = admits
 
     def records(self, message: Message, transaction: TransactionInfo, now_ms: int) -> list[Record]:
@@ -39,13 +39,13 @@ class Messages:
 
         The caller counts a non-transactional one, once it is sure to go out.
         """
-        progress, lsn = self._progress, message.lsn
+        tracker, lsn = self._tracker, message.lsn
         if self._prefixes.isdisjoint((message.prefix, ALL)):
             return []
-        if not (progress.message(lsn) if message.transactional else lsn > progress.confirm_lsn):
+        if not (tracker.message(lsn) if message.transactional else lsn > tracker.confirm_lsn):
             return []
         if not message.transactional:
-            transaction, lsn = TransactionInfo(None, now_ms * 1000, progress.epoch, lsn, previous_lsn=lsn), 0
+            transaction, lsn = TransactionInfo(None, now_ms * 1000, tracker.epoch, lsn, previous_lsn=lsn), 0
         source = native_source(self._database, TableName("", ""), transaction, lsn, 0)
         record = self._encoder.record(source=source, transaction=transaction, now_ms=now_ms, **message._asdict())
         return [record] if self._admits(record, message.prefix, transaction, lsn) else []

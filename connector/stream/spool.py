@@ -29,7 +29,7 @@ def check_directory(directory: str | None) -> None:
             ) from None
 
 
-class Spools:
+class SpoolQuota:
     """The room that all spools share."""
 
     def __init__(self, directory: str | None, bytes_max: int) -> None:
@@ -41,10 +41,10 @@ class Spools:
 class Spool:
     """One transaction's messages, in frames. One that finds no room forgets them all, and says why in `overflow`."""
 
-    def __init__(self, room: Spools, xid: int) -> None:
-        self._room = room
+    def __init__(self, quota: SpoolQuota, xid: int) -> None:
+        self._quota = quota
         self.xid = xid
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=room.directory)  # noqa: SIM115 - until `close`
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=quota.directory)  # noqa: SIM115 - until `close`
         self._size = 0
         # Where each subtransaction began that is younger than all before it. Ids count from the top one, as they wrap.
         self._subxids, self._offsets = array("I"), array("Q")
@@ -58,7 +58,7 @@ class Spool:
             self._offsets.append(self._size)
         frame = marshal.dumps(messages)
         frame = _HEAD.pack(subxid, len(frame)) + frame
-        if self._room.used_bytes + len(frame) > self._room.bytes_max:
+        if self._quota.used_bytes + len(frame) > self._quota.bytes_max:
             self._give_up("`spool.max_bytes` is reached")
             return
         try:
@@ -107,7 +107,7 @@ class Spool:
             self._file.close()
 
     def _resize(self, size: int) -> None:
-        self._room.used_bytes += size - self._size
+        self._quota.used_bytes += size - self._size
         self._size = size
 
     def _give_up(self, reason: str) -> None:

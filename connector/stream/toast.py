@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from itertools import count, islice
 
 from connector import pgoutput, ports
-from connector.delivery.position import Progress
+from connector.delivery.position import PositionTracker
 from connector.errors import BadCondition, TableBusy, TableDropped
 from connector.model import key_values
 from connector.model.reads import RowQuery
@@ -42,9 +42,9 @@ class _Fetched:
     rows: dict[Key, dict[int, bytes | None]] = field(default_factory=dict)
 
 
-class LargeValues:
-    def __init__(self, rows: ports.Rows, captures: Captures, progress: Progress) -> None:
-        self._progress = progress
+class ToastFetcher:
+    def __init__(self, rows: ports.TableReader, captures: Captures, tracker: PositionTracker) -> None:
+        self._tracker = tracker
         self._rows = rows
         self._captures = captures
         self._fetched: _Fetched | None = None
@@ -96,9 +96,9 @@ class LargeValues:
                 pause("the WAL to be flushed")
         return known.rows[key]
 
-    def _read(self, route: Route, reading: ports.Reading, wants: list[tuple[Key, frozenset[int]]]) -> _Fetched:
+    def _read(self, route: Route, reading: ports.TableSnapshot, wants: list[tuple[Key, frozenset[int]]]) -> _Fetched:
         table, capture = reading.table, route.capture
-        self._progress.fetched(route.topic, reading.snapshot.high_lsn)
+        self._tracker.fetched(route.topic, reading.snapshot.high_lsn)
         keys = list(dict.fromkeys(key for key, _ in wants))
         fetched = _Fetched(route, reading.snapshot, frozenset().union(*(places for _, places in wants)))
         places = sorted(fetched.places & _as_they_were(route, table))
@@ -119,17 +119,17 @@ class LargeValues:
             fetched.rows = {key: {} for key in keys} | fetched.rows
         return fetched
 
-    def _fill(self, fetched: _Fetched, reading: ports.Reading, selection: RowQuery, places: list[int]) -> bool:
+    def _fill(self, fetched: _Fetched, reading: ports.TableSnapshot, row_query: RowQuery, places: list[int]) -> bool:
         """False if rows were left unread, for their size."""
-        batches = reading.everything(selection, FETCH_BYTES_MAX)
+        batches = reading.everything(row_query, FETCH_BYTES_MAX)
         lines = next(batches)
         size_bytes = sum(map(len, lines))
-        complete = size_bytes < FETCH_BYTES_MAX or (len(selection.keys) == 1 and not any(batches))
+        complete = size_bytes < FETCH_BYTES_MAX or (len(row_query.keys) == 1 and not any(batches))
         fitting = len(lines) * FETCH_BYTES_MAX * 3 // (4 * size_bytes) if lines else self._rows_max
         self._rows_max = max(1, min(FETCH_ROWS_MAX, 4 * self._rows_max, fitting))
-        key_width = len(selection.key)
+        key_width = len(row_query.key)
         while lines:  # each line is freed as its values are made
-            row = pgoutput.copy_row(lines.pop(), len(selection.columns))
+            row = pgoutput.copy_row(lines.pop(), len(row_query.columns))
             fetched.rows[_texts(row[:key_width])] = dict(zip(places, row[key_width:], strict=True))
         return complete
 

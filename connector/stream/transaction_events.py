@@ -5,18 +5,20 @@ They are records in the outbox like rows, and the counts of a transaction that i
 Shown by tests/system/test_messages.py.
 """
 
-from connector.delivery.batcher import Outbox
-from connector.delivery.position import Progress
+from connector.delivery.batcher import Batcher
+from connector.delivery.position import PositionTracker
 from connector.events.metadata import MetadataEncoder
 from connector.model.wal import TransactionInfo
 from connector.pgoutput import TransactionEnd
 
 
-class Markers:
-    def __init__(self, encoder: MetadataEncoder, outbox: Outbox, progress: Progress, *, shows_prepared: bool) -> None:
+class TransactionEvents:
+    def __init__(
+        self, encoder: MetadataEncoder, batcher: Batcher, tracker: PositionTracker, *, shows_prepared: bool
+    ) -> None:
         self._encoder = encoder
-        self._outbox = outbox
-        self._progress = progress
+        self._batcher = batcher
+        self._tracker = tracker
         self._shows_prepared = shows_prepared
         self._transaction = TransactionInfo(None, 0, 0, 0)
         self._gid: str | None = None
@@ -31,30 +33,30 @@ class Markers:
 
     def orders(self, source: str) -> tuple[int, int]:
         """The transaction's events so far: all, and those of this source."""
-        counts = self._progress.counts or {}
+        counts = self._tracker.counts or {}
         return sum(counts.values()), counts.get(source, 0)
 
     def count(self, source: str, events: int, lsn: int) -> None:
         """Call before those events are added."""
         if events:
             self._begin(lsn)
-            if (counts := self._progress.counts) is not None:
+            if (counts := self._tracker.counts) is not None:
                 counts[source] = counts.get(source, 0) + events
 
     def end(self, end_lsn: int) -> None:
         if self._gid is not None:
             self._begin(end_lsn)  # each PREPARE gets its outcome
-        if self._progress.counts is not None:
-            self._mark("END", self._progress.counts, end_lsn)
+        if self._tracker.counts is not None:
+            self._mark("END", self._tracker.counts, end_lsn)
 
     def alone(self, status: str, ending: TransactionEnd) -> None:
-        if self._shows_prepared and self._progress.published_alone(ending.end_lsn):
+        if self._shows_prepared and self._tracker.published_alone(ending.end_lsn):
             record = self._encoder.record(status=status, txId=ending.xid, gid=ending.gid, ts_us=ending.time_us)
-            self._outbox.add([record])
+            self._batcher.add([record])
 
     def _begin(self, lsn: int) -> None:
         if self._begin_is_due:
-            self._begin_is_due, self._progress.counts = False, {}
+            self._begin_is_due, self._tracker.counts = False, {}
             self._mark("BEGIN", None, lsn)
 
     def _mark(self, status: str, counts: dict[str, int] | None, lsn: int) -> None:
@@ -62,4 +64,4 @@ class Markers:
         record = self._encoder.record(
             status=status, txId=xid, gid=self._gid, commit_lsn=commit_lsn, ts_us=ts_us, event_counts=counts, lsn=lsn
         )
-        self._outbox.add([record])
+        self._batcher.add([record])

@@ -28,9 +28,9 @@ from connector import pgoutput, ports
 from connector.errors import Gap, MalformedMessage, Reconnect, Transient
 from connector.model.wal import Lsn
 from connector.pgoutput import RELATION, TAG_AT, XID_AT, XID_END
-from connector.stream.spool import Spool, Spools
+from connector.stream.spool import Spool, SpoolQuota
 
-BATCH_BYTES_MAX = 256 << 10
+REPLAY_BYTES_MAX = 256 << 10
 SUBXIDS_AT_ONCE = 10_000
 
 _tag_of = itemgetter(slice(TAG_AT, TAG_AT + 1))  # empty for a keepalive
@@ -42,43 +42,43 @@ _CHANGES = _ROWS | {b"T", b"M"}
 _PLAIN = _CHANGES | {b"B", b"C", b"Y", b"O", b""}
 
 
-class Detour(NamedTuple):
+class NonStreamingRetry(NamedTuple):
     """A transaction that no spool can hold."""
 
     commit: pgoutput.TransactionEnd
     message: bytes  # its Stream Commit or Commit Prepared
 
 
-class Overflow(Reconnect):
-    def __init__(self, reason: str, detour: Detour) -> None:
+class SpoolOverflow(Reconnect):
+    def __init__(self, reason: str, retry: NonStreamingRetry) -> None:
         super().__init__(
-            f"The spool cannot hold the transaction that commits at {Lsn(detour.commit.lsn)} ({reason}), "
+            f"The spool cannot hold the transaction that commits at {Lsn(retry.commit.lsn)} ({reason}), "
             "so it is asked for again, whole"
         )
-        self.detour = detour
+        self.retry = retry
 
 
-class Intake:
+class TransactionAssembler:
     def __init__(
         self,
         stream: ports.Stream,
         server: ports.Server,
-        room: Spools,
+        quota: SpoolQuota,
         confirm_lsn: int,
         version: int,
-        detour: Detour | None,
+        retry: NonStreamingRetry | None,
         *,
-        streams_after_detour: bool,
+        streams_after_retry: bool,
     ) -> None:
         """`confirm_lsn` is the checkpoint's, and `version` the server's."""
         self._stream = stream
         self._server = server
-        self._room = room
+        self._quota = quota
         self._confirm_lsn = confirm_lsn
         # Before 18, a prepared transaction that changed nothing has a Commit Prepared and no Prepare.
         self._commit_proves_prepare = version >= 18
-        self._detour = detour
-        self._streams_after_detour = streams_after_detour
+        self._retry = retry
+        self._streams_after_retry = streams_after_retry
         self._spools: dict[int, Spool] = {}
         self._block: Spool | None = None  # between Stream Start and Stream Stop
         self._preparing: tuple[int, Spool, set[bytes]] | None = None  # xid, spool, the relations described in it
@@ -105,11 +105,11 @@ class Intake:
 
     @property
     def spooled_bytes(self) -> int:
-        return self._room.used_bytes
+        return self._quota.used_bytes
 
     def confirmed(self, slot_lsn: int) -> None:
         """A detour ends once no start would bring its transaction again."""
-        if self._detour and self._streams_after_detour and slot_lsn >= self._detour.commit.end_lsn:
+        if self._retry and self._streams_after_retry and slot_lsn >= self._retry.commit.end_lsn:
             raise Reconnect("The transaction that the spool could not hold is delivered, so streaming is on again")
 
     def close(self) -> None:
@@ -123,10 +123,10 @@ class Intake:
             for kind, run in groupby(messages, _tag_of):
                 for part in self._take(kind, list(run)):
                     batch += part
-                    if (size_bytes := size_bytes + sum(map(len, part))) >= BATCH_BYTES_MAX:
+                    if (size_bytes := size_bytes + sum(map(len, part))) >= REPLAY_BYTES_MAX:
                         yield batch
                         batch, size_bytes = [], 0
-        except (Overflow, Gap):
+        except (SpoolOverflow, Gap):
             yield batch  # what came before it is sound
             raise
         except OSError as error:
@@ -190,10 +190,10 @@ class Intake:
         return [message]
 
     def _begin_prepare(self, xid: int) -> list[bytes]:
-        detour = self._detour
-        if detour and (detour.commit.xid, detour.commit.lsn) == (xid, self._confirm_lsn):
+        retry = self._retry
+        if retry and (retry.commit.xid, retry.commit.lsn) == (xid, self._confirm_lsn):
             self._direct = xid
-            return [detour.message, pgoutput.as_begin_and_commit(detour.message)[0]]
+            return [retry.message, pgoutput.as_begin_and_commit(retry.message)[0]]
         self._preparing = xid, self._open(xid), set()
         return []
 
@@ -208,8 +208,8 @@ class Intake:
 
     def _prepare(self, message: bytes) -> list[bytes]:
         xid, self._preparing = pgoutput.ending(message).xid, None
-        if self._detour and xid == self._direct:
-            return [pgoutput.as_begin_and_commit(self._detour.message)[1]]
+        if self._retry and xid == self._direct:
+            return [pgoutput.as_begin_and_commit(self._retry.message)[1]]
         if xid not in self._spools:  # the server found it rolled back before it had sent a row
             self._open(xid)
         return [message]
@@ -226,7 +226,7 @@ class Intake:
         spool = self._spool(commit.xid)
         if spool.overflow and not (prepared and delivered):
             yield [pgoutput.as_keepalive(commit.lsn)]
-            raise Overflow(spool.overflow, Detour(commit, message))
+            raise SpoolOverflow(spool.overflow, NonStreamingRetry(commit, message))
         first, last = pgoutput.as_begin_and_commit(message)
         yield [message, first] if prepared else [first]
         yield from () if spool.overflow else self._replay(spool)
@@ -252,7 +252,7 @@ class Intake:
 
     def _open(self, xid: int) -> Spool:
         self._drop(xid)
-        self._spools[xid] = Spool(self._room, xid)
+        self._spools[xid] = Spool(self._quota, xid)
         return self._spools[xid]
 
     def _spool(self, xid: int) -> Spool:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from connector.config import TableSettings
-from connector.delivery.batcher import Outbox
+from connector.delivery.batcher import Batcher
 from connector.delivery.journal import Journal
-from connector.delivery.position import Progress
+from connector.delivery.position import PositionTracker
 from connector.events.plan import ColumnOptions
 from connector.model.names import TableName
 from connector.model.tables import RowType, Table
@@ -72,8 +72,8 @@ class Captures:
     def __init__(
         self,
         states: Iterable[TopicState],
-        outbox: Outbox,
-        progress: Progress,
+        batcher: Batcher,
+        tracker: PositionTracker,
         topics: InternalTopics,
         journal: Journal,
         *,
@@ -85,8 +85,8 @@ class Captures:
         self.activations = 0
         self.look_is_due = False  # the stream has shown something that the catalog watch must follow up
         self.any_hides = False
-        self._outbox = outbox
-        self._progress = progress
+        self._batcher = batcher
+        self._tracker = tracker
         self._topics = topics
         self._journal = journal
         self._keeps_truncated_rows = keeps_truncated_rows
@@ -120,8 +120,8 @@ class Captures:
     def store(self, state: TopicState) -> None:
         if self.states.get(state.topic) != state:
             self.states[state.topic] = state
-            self._progress.state_count = len(self.states)
-            self._outbox.add([state.record(self._topics)])
+            self._tracker.state_count = len(self.states)
+            self._batcher.add([state.record(self._topics)])
 
     def update(self, capture: Capture, **changes: Any) -> None:
         capture.state = capture.state.model_copy(update=changes)
@@ -136,7 +136,7 @@ class Captures:
             if not self._allows(capture, job):
                 continue
             is_news = not (jobs.is_waiting_already(planned, job) or (job.keys and planned))
-            job = job.model_copy(update={"serial": self._progress.next_serial()})
+            job = job.model_copy(update={"serial": self._tracker.next_serial()})
             before, planned = planned, jobs.joined(planned, job, keyed=bool(state.key), spared=spared)
             if is_news and (state.key or not jobs.is_waiting_already(before, planned[-1])):
                 event: JournalEvent = "sweep_planned" if planned[-1].sweep else "backfill_planned"

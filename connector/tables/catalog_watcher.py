@@ -13,7 +13,7 @@ from typing import Any
 from connector import ports
 from connector.config import Settings
 from connector.delivery.journal import Journal
-from connector.delivery.position import Progress
+from connector.delivery.position import PositionTracker
 from connector.errors import Transient
 from connector.model.names import TableName
 from connector.model.publication import PublicationMember
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 INTERVAL_S = 3.0
 SOON_S = 0.5  # after the stream has shown a change
-PATIENT_EVERY = 20
+LONG_WAIT_EVERY = 20
 COPIES_MAX = 1000
 
 
@@ -42,7 +42,7 @@ class Watch:
         surveyor: Surveyor,
         captures: Captures,
         journal: Journal,
-        progress: Progress,
+        tracker: PositionTracker,
         server: ports.Server,
         batch_bytes: int,
         on_change: Callable[[], None],
@@ -51,7 +51,7 @@ class Watch:
         self._surveyor = surveyor
         self._captures = captures
         self._journal = journal
-        self._progress = progress
+        self._tracker = tracker
         self._server = server
         self._batch_bytes = batch_bytes
         self._on_change = on_change
@@ -74,7 +74,7 @@ class Watch:
             survey = self._surveyor.survey(self._captures.states, first_start=False)
             if survey.missing_topics & self._captures.active.keys():
                 raise Transient(f"The topic {min(survey.missing_topics)} was deleted")
-            self._surveyor.establish(survey, patient=self._locked_looks % PATIENT_EVERY == 2)
+            self._surveyor.establish(survey, long_wait=self._locked_looks % LONG_WAIT_EVERY == 2)
             self.take_in(survey)
 
     def take_in(self, survey: Survey, lost_schemas: Sequence[losses.LostSchemas] = ()) -> None:
@@ -193,7 +193,7 @@ class Watch:
             own_types=was.own_types | columns.own_types(table.row_type),
             since_lsn=self._server.present_lsn() if catalog_changes.settings_changed(was.seen, seen) else was.since_lsn,
             seen=seen,
-            earlier_columns=catalog_changes.earlier_columns(was, seen, self._progress.confirm_lsn),
+            earlier_columns=catalog_changes.earlier_columns(was, seen, self._tracker.confirm_lsn),
             streamed_fields=(),
             is_whole=was.is_whole or bool(was.seen and not was.jobs and was.value_schema_id is not None),
             absence=None,

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from connector import ports
-from connector.delivery.batcher import Outbox
+from connector.delivery.batcher import Batcher
 from connector.delivery.journal import Journal
 from connector.errors import BadKey, Undeliverable
 from connector.events import metadata
@@ -40,7 +40,7 @@ class BadRows:
     def __init__(
         self,
         encoder: metadata.MetadataEncoder | None,
-        outbox: Outbox,
+        batcher: Batcher,
         journal: Journal,
         topics: ports.Topics,
         writer: ports.Writer,
@@ -49,7 +49,7 @@ class BadRows:
     ) -> None:
         """Without an encoder for dead letters, a bad row is Fatal."""
         self._encoder = encoder
-        self._outbox = outbox
+        self._batcher = batcher
         self._journal = journal
         self._topics = topics
         self._record_bytes_max = writer.record_bytes_max
@@ -121,7 +121,7 @@ class BadRows:
                 f"The {what} cannot be published. {problem}", fix, topic, size_bytes=details.get("size_bytes")
             )
         letter = self._encoder.record(table=str(table or ""), key=key, topic=topic, reason=problem, **details)
-        self._outbox.add([letter])
+        self._batcher.add([letter])
         self._on_dead_letter()
         count = self._counts[topic] = self._counts.get(topic, 0) + 1
         if count == 1:

@@ -74,7 +74,7 @@ class Surveyor:
         publication: ports.Publication,
         topics: ports.Topics,
         reader: ports.Reader,
-        registry: ports.Registry,
+        registry: ports.SchemaRegistry,
     ) -> None:
         self._settings = settings
         self._format = format_of(settings)
@@ -211,9 +211,9 @@ class Surveyor:
                 "give the table another `topic`. If nothing reads that subject, it can be deleted instead.",
             )
 
-    def establish(self, survey: Survey, *, patient: bool = False) -> None:
+    def establish(self, survey: Survey, *, long_wait: bool = False) -> None:
         """Publishes the tables, makes their topics, and freezes the keys of new ones."""
-        self._publish(survey, patient=patient)
+        self._publish(survey, long_wait=long_wait)
         if wanted := [each.wanted_topic for each in survey.candidates if each.choice.topic not in self._ready]:
             counts, names = self._topics.ensure(wanted), [topic.name for topic in wanted]
             self._ready |= {name: counts[name] for name in names}
@@ -227,13 +227,13 @@ class Surveyor:
                 candidate.member = self._publication.member(candidate.table.oid)
                 candidate.state = candidate.state or self._first_state(candidate, self._ready[candidate.choice.topic])
 
-    def _publish(self, survey: Survey, *, patient: bool) -> None:
+    def _publish(self, survey: Survey, *, long_wait: bool) -> None:
         fit = {each.table.oid: (each, each.table) for each in survey.candidates if each.table and each.fit}
         survey.locked, refused = self._publication.set_tables(
             {oid: (table, candidate.choice.entry.where) for oid, (candidate, table) in fit.items()},
             {oid for oid, (candidate, table) in fit.items() if self._is_published(candidate, table)},
             {oid for oid, (candidate, _) in fit.items() if _may_stay_out(candidate, first_start=survey.first_start)},
-            patient=patient,
+            long_wait=long_wait,
         )
         for oid, refusal in refused.items():
             candidate, _ = fit[oid]
@@ -292,7 +292,9 @@ class Surveyor:
         """Also those whose records have expired: their consumers still have the rows."""
         found = self._reader.with_records(topics)
         emptied = set(topics) - set(found) - self._topics.never_written(topics)  # or all that they got was aborted
-        return found + [t for t in emptied if any(span.start for span in self._reader.spans(t, settled=True).values())]
+        return found + [
+            t for t in emptied if any(span.start for span in self._reader.spans(t, to_log_end=True).values())
+        ]
 
     def _leaf_topics(self, candidate: Candidate) -> list[Fatal]:
         problems: list[Fatal] = []

@@ -54,7 +54,7 @@ class Router:
         database: str,
         server: ports.Server,
         catalog: ports.Catalog,
-        registry: ports.Registry,
+        registry: ports.SchemaRegistry,
         journal: Journal,
         *,
         expects_strangers: bool,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from connector.errors import Fatal
 from connector.events.encodings.avro.wire import fingerprint
 from connector.model.records import TopicLog
-from connector.ports import Registry
+from connector.ports import SchemaRegistry
 from connector.state.journal import JournalEvent
 from connector.state.tables import TopicState
 from connector.tables.schemas import registered
@@ -51,7 +51,7 @@ def may_be_purged(state: TopicState, log: TopicLog | None) -> bool:
     return bool(state.key and log and log.starts > state.starts)
 
 
-def in_registry(states: Iterable[TopicState], registry: Registry) -> list[LostSchemas]:
+def in_registry(states: Iterable[TopicState], registry: SchemaRegistry) -> list[LostSchemas]:
     """Each id must still give the schema that it was written with."""
 
     def is_lost(schema_id: int, expected: str | None) -> bool:
@@ -76,7 +76,7 @@ def is_as_written(state: TopicState, schema_id: int, text: str) -> bool:
     return expected in (None, fingerprint(text))
 
 
-def key_schema_id(state: TopicState, registry: Registry, *, is_empty: bool) -> int:
+def key_schema_id(state: TopicState, registry: SchemaRegistry, *, is_empty: bool) -> int:
     """Registers the key's schema again. Unless the topic is empty, it must get the id that it had."""
     assert state.key
     schema_id = registered(registry, state.topic, state.key.avro_schema)

@@ -7,7 +7,7 @@ from connector.config import Settings
 from connector.errors import Fatal, Incompatible
 from connector.events import metadata
 from connector.events.encodings.avro.connect import wire_type
-from connector.ports import Registry
+from connector.ports import SchemaRegistry
 
 
 def are_equivalent(key_schema: str, other: str) -> bool:
@@ -18,21 +18,25 @@ def are_equivalent(key_schema: str, other: str) -> bool:
         return False
 
 
-def key_schema_to_freeze(settings: Settings, registry: Registry, topic: str, ours: str) -> tuple[int, str]:
+def key_schema_to_freeze(settings: Settings, registry: SchemaRegistry, topic: str, ours: str) -> tuple[int, str]:
     """The id is part of each key. So one that Debezium has used is kept, though its text may differ from ours."""
     latest = registry.latest(f"{topic}-key") if settings.format == "debezium" else None
     return latest if latest and are_equivalent(ours, latest[1]) else (registered(registry, topic, ours), ours)
 
 
 def own_encoder(
-    settings: Settings, registry: Registry, topic: str, schemas: metadata.Schemas, partitions: Mapping[str, int] = {}
+    settings: Settings,
+    registry: SchemaRegistry,
+    topic: str,
+    schemas: metadata.Schemas,
+    partitions: Mapping[str, int] = {},
 ) -> metadata.MetadataEncoder:
     key_id, _ = key_schema_to_freeze(settings, registry, topic, json.dumps(schemas.key))
     value_id = registry.register(f"{topic}-value", json.dumps(schemas.value))
     return metadata.MetadataEncoder(topic, schemas, key_id, value_id, partitions.get(topic, 1))
 
 
-def registered(registry: Registry, topic: str, key_schema: str) -> int:
+def registered(registry: SchemaRegistry, topic: str, key_schema: str) -> int:
     try:
         return registry.register(f"{topic}-key", key_schema)
     except Incompatible:

@@ -29,7 +29,7 @@ class TopicWatch:
         captures: Captures,
         internal_topics: Collection[str],
         topics: ports.Topics,
-        open_registry: Callable[[], ports.Registry],
+        open_registry: Callable[[], ports.SchemaRegistry],
     ) -> None:
         """It has a client of its own for the registry, since it makes that forget its answers."""
         self._captures = captures

@@ -28,7 +28,7 @@ CLOCK_SLACK_US = 5_000_000  # commits take their times before their places
 SchemaOf = Callable[[int], str | None]
 
 
-class Standing(Enum):
+class DeliveryVerdict(Enum):
     SENT = auto()
     DOUBTFUL = auto()
     NEW = auto()
@@ -53,20 +53,22 @@ def adopted(
     return state.model_copy(update={"takeover": takeover})
 
 
-def standing(mark: LastSent | None, record: Record, transaction: TransactionInfo, lsn: int, ordinal: int) -> Standing:
+def delivery_verdict(
+    mark: LastSent | None, record: Record, transaction: TransactionInfo, lsn: int, ordinal: int
+) -> DeliveryVerdict:
     if not mark:
-        return Standing.NEW
-    sent = Standing.SENT if mark.skips else Standing.DOUBTFUL
+        return DeliveryVerdict.NEW
+    sent = DeliveryVerdict.SENT if mark.skips else DeliveryVerdict.DOUBTFUL
     _, value, key, *_ = record
     if (transaction.xid, transaction.ts_us // 1000) != (mark.xid, mark.ts_us // 1000):
         if transaction.commit_lsn < (mark.previous_lsn or 0) and transaction.ts_us < mark.ts_us + CLOCK_SLACK_US:
             return sent
-        return Standing.DOUBTFUL if transaction.ts_us < mark.ts_us else Standing.NEW
+        return DeliveryVerdict.DOUBTFUL if transaction.ts_us < mark.ts_us else DeliveryVerdict.NEW
     if lsn != mark.lsn:
-        return sent if lsn < mark.lsn else Standing.NEW
+        return sent if lsn < mark.lsn else DeliveryVerdict.NEW
     if key is None and ordinal:  # the rows of a COPY share their LSN
-        return Standing.DOUBTFUL
-    return sent if _name(key, value) in mark.records else Standing.NEW
+        return DeliveryVerdict.DOUBTFUL
+    return sent if _name(key, value) in mark.records else DeliveryVerdict.NEW
 
 
 def _ends_within_a_snapshot(state: TopicState, ends: Sequence[FetchedRecords], schema_of: SchemaOf) -> bool:

@@ -3,20 +3,20 @@
 from collections import Counter
 
 from connector.delivery.journal import Journal
-from connector.delivery.position import Progress
+from connector.delivery.position import PositionTracker
 from connector.model.names import counted
 from connector.model.records import Record
 from connector.model.wal import Lsn, TransactionInfo
 from connector.tables.captures import Capture, Captures
-from connector.takeover.debezium import Standing, standing
+from connector.takeover.debezium import DeliveryVerdict, delivery_verdict
 
 
-class Overlap:
-    def __init__(self, captures: Captures, journal: Journal, progress: Progress) -> None:
+class TakeoverDedup:
+    def __init__(self, captures: Captures, journal: Journal, tracker: PositionTracker) -> None:
         self._captures = captures
         self._journal = journal
-        self._progress = progress
-        self._counts: Counter[tuple[str, Standing]] = Counter()
+        self._tracker = tracker
+        self._counts: Counter[tuple[str, DeliveryVerdict]] = Counter()
         self.is_possible = any(capture.state.takeover for capture in captures.active.values())
 
     def unsent(
@@ -27,15 +27,15 @@ class Overlap:
             state, partition = capture.state, record[3]
             if not state.takeover or transaction.commit_lsn >= state.takeover.until_lsn:
                 return records
-            found = standing(mark := state.takeover.marks.get(partition), record, transaction, lsn, ordinal)
+            found = delivery_verdict(mark := state.takeover.marks.get(partition), record, transaction, lsn, ordinal)
             self._counts[state.topic, found] += 1
-            if found is Standing.SENT:
+            if found is DeliveryVerdict.SENT:
                 continue
             kept.append(record)
             if mark and mark.skips:
                 marks = state.takeover.marks | {partition: mark.model_copy(update={"skips": False})}
                 self._captures.update(capture, takeover=state.takeover.model_copy(update={"marks": marks}))
-            if found is Standing.DOUBTFUL and self._counts[state.topic, found] == 1:
+            if found is DeliveryVerdict.DOUBTFUL and self._counts[state.topic, found] == 1:
                 message = (
                     f"{state.topic} may get changes again that Debezium has sent, from {Lsn(transaction.commit_lsn)} on"
                 )
@@ -46,8 +46,10 @@ class Overlap:
         """Call between source transactions."""
         captures = self._captures.active.values() if self.is_possible else ()
         for capture in captures:
-            if (state := capture.state).takeover and self._progress.confirm_lsn >= state.takeover.until_lsn:
-                sent, doubtful = (self._counts[state.topic, kind] for kind in (Standing.SENT, Standing.DOUBTFUL))
+            if (state := capture.state).takeover and self._tracker.confirm_lsn >= state.takeover.until_lsn:
+                sent, doubtful = (
+                    self._counts[state.topic, kind] for kind in (DeliveryVerdict.SENT, DeliveryVerdict.DOUBTFUL)
+                )
                 counts = (
                     f"{counted(sent, 'record')} that Debezium had sent were skipped, and {doubtful:,} may be doubled"
                 )

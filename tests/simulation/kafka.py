@@ -140,20 +140,20 @@ class Topics(Adapter):
 
 
 class Reader(Adapter):
-    def latest(self, topic, *, settled):
+    def latest(self, topic, *, to_log_end):
         self._request()
         return {
             key: value for key, value in dict(entry[:2] for entry in self._broker.committed(topic)).items() if value
         }
 
-    def last(self, topic, *, settled):
-        return next(iter(self.latest(topic, settled=settled).values()), None)
+    def last(self, topic, *, to_log_end):
+        return next(iter(self.latest(topic, to_log_end=to_log_end).values()), None)
 
     def with_records(self, names):
         logs = self._broker.logs
         return [name for name in names if any(entry.outcome.committed for log in logs.get(name, ()) for entry in log)]
 
-    def spans(self, topic, *, settled):
+    def spans(self, topic, *, to_log_end):
         self._request()
         return {number: range(len(log)) for number, log in enumerate(self._broker.logs[topic])}
 
@@ -167,13 +167,15 @@ class Reader(Adapter):
             yield FetchedRecords(number, span, [entry.key for entry in entries], [entry.value for entry in entries])
 
 
-class Inbox(Reader):
+class CommandConsumer(Reader):
     def __init__(self, process, topic):
         super().__init__(process)
         self._topic, self._taken = topic, set()
 
     def take(self):
-        found = {key: value for key, value in self.latest(self._topic, settled=True).items() if key not in self._taken}
+        found = {
+            key: value for key, value in self.latest(self._topic, to_log_end=True).items() if key not in self._taken
+        }
         self._taken.update(found)
         return found
 

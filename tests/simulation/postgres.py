@@ -124,7 +124,7 @@ class Stream(Adapter):
         database.slot_history.append(database.slot)
         database.slot = replace(database.slot, confirmed_lsn=max(lsn, database.slot.confirmed_lsn))
 
-    def say_goodbye(self):
+    def stop_streaming(self):
         pass
 
 
@@ -190,54 +190,54 @@ class Publication(Adapter):
     def check_table(self, table, where):
         pass
 
-    def set_tables(self, tables, unchanged, optional, *, patient):
+    def set_tables(self, tables, unchanged, optional, *, long_wait):
         self.link.call()
         return Unpublished({}, {})
 
 
-class Rows(Facts):
+class TableReader(Facts):
     def is_durable(self, lsn):
         return True
 
-    def give_way(self):
+    def abort_if_blocking(self):
         self.link.call()
 
     def snapshot(self):
         self.link.call()
-        return Reading(self.link, KEYED).snapshot
+        return TableSnapshot(self.link, KEYED).snapshot
 
     @contextmanager
     def reading(self, oid):
         self.link.call()
         if self.database.is_locked(oid):
             raise TableBusy
-        self.database.readers[oid].add(reading := Reading(self.link, oid))
+        self.database.readers[oid].add(reading := TableSnapshot(self.link, oid))
         try:
             yield reading
         finally:
             self.database.readers[oid].discard(reading)
 
 
-class Reading(Adapter):
+class TableSnapshot(Adapter):
     def __init__(self, link, oid):
         super().__init__(link)
         self.table, self._rows = TABLES[oid], sorted(self.database.visible[oid].values())
         self.snapshot = Snapshot(self.database.next_xid, frozenset(self.database.running), self.database.end_lsn)
 
-    def estimate(self, selection, after):
+    def estimate(self, row_query, after):
         return len(self._rows)
 
-    def page(self, selection, after, rows_max, bytes_max):
-        rows = [row for row in self._selected(selection) if not after or row[0] > int(after.values[0])][:rows_max]
-        return Page(_lines(rows, selection), Cursor("id", (str(rows[-1][0]),)) if len(rows) == rows_max else None)
+    def page(self, row_query, after, rows_max, bytes_max):
+        rows = [row for row in self._selected(row_query) if not after or row[0] > int(after.values[0])][:rows_max]
+        return Page(_lines(rows, row_query), Cursor("id", (str(rows[-1][0]),)) if len(rows) == rows_max else None)
 
-    def everything(self, selection, bytes_max):
-        yield _lines(self._selected(selection), selection)
+    def everything(self, row_query, bytes_max):
+        yield _lines(self._selected(row_query), row_query)
 
-    def _selected(self, selection):
+    def _selected(self, row_query):
         self.link.call()
-        return [row for row in self._rows if not selection.keys or (str(row[0]),) in selection.keys]
+        return [row for row in self._rows if not row_query.keys or (str(row[0]),) in row_query.keys]
 
 
-def _lines(rows, selection):
-    return ["\t".join(str(row[PLACES[name]]) for name in selection.columns).encode() + b"\n" for row in rows]
+def _lines(rows, row_query):
+    return ["\t".join(str(row[PLACES[name]]) for name in row_query.columns).encode() + b"\n" for row in rows]

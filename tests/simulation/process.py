@@ -96,13 +96,13 @@ class SimulatedLinks(Links):
         """The simulated broker loses no topic."""
 
     def inbox(self):
-        return kafka.Inbox(self._process, self.own.commands)
+        return kafka.CommandConsumer(self._process, self.own.commands)
 
     def rows(self):
-        return postgres.Rows(self._link)
+        return postgres.TableReader(self._link)
 
     def _stored_checkpoint(self):
-        return self.reader.last(self.own.checkpoint, settled=True)
+        return self.reader.last(self.own.checkpoint, to_log_end=True)
 
     def _repeat(self, step):
         def work():

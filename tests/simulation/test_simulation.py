@@ -5,7 +5,7 @@ from itertools import count
 import pytest
 
 from connector.backfill.window import Touches
-from connector.delivery.position import ALREADY_DELIVERED, Progress
+from connector.delivery.position import ALREADY_DELIVERED, PositionTracker
 from connector.kafka.writer import Writer
 from connector.runtime.pipeline import Pipeline
 from connector.stream.spool import Spool
@@ -52,18 +52,18 @@ def assert_caught(symptom):
 
 
 def test_it_catches_a_confirm_before_the_acknowledgement(monkeypatch):
-    monkeypatch.setattr(Pipeline, "_confirm", lambda self: self._stream.confirm(self._progress.slot_lsn))
+    monkeypatch.setattr(Pipeline, "_confirm", lambda self: self._stream.confirm(self._tracker.slot_lsn))
     assert_caught("The slot sim was advanced")
 
 
 def test_it_catches_a_dedupe_by_walstart_alone(monkeypatch):
-    counted = Progress.change
+    counted = PositionTracker.change
 
     def change(self, lsn):
         ordinal, last = counted(self, lsn), self._start.position
         return ALREADY_DELIVERED if last and lsn <= last.lsn else ordinal
 
-    monkeypatch.setattr(Progress, "change", change)
+    monkeypatch.setattr(PositionTracker, "change", change)
     assert_caught("are lost|is stale|never had")
 
 

@@ -82,14 +82,14 @@ class _Child:
 def _do_first_time_work():
     """What each process would otherwise repeat: building the models, and the imports of a first HTTP client."""
     from connector.config.settings import RegistrySettings, Section
-    from connector.kafka.schema_registry import Registry
+    from connector.kafka.schema_registry import SchemaRegistry
     from connector.state.base import Frozen
 
     models = [Section, Frozen]
     for model in models:  # it grows
         model.model_rebuild()
         models += model.__subclasses__()
-    Registry(RegistrySettings(url="http://127.0.0.1")).close()  # it connects to nothing
+    SchemaRegistry(RegistrySettings(url="http://127.0.0.1")).close()  # it connects to nothing
 
 
 def _serve(address):

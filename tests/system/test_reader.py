@@ -45,7 +45,7 @@ def test_spans_give_exactly_their_committed_records(rig, reader):
     write(rig, topic, [(range(n * 3000, (n + 1) * 3000), n % 2 == 0) for n in range(6)])
     committed = {message.offset(): message.key() for message in rig.judge.messages(topic)}
     assert len(committed) == 9000
-    (log,) = reader.spans(topic, settled=True).values()
+    (log,) = reader.spans(topic, to_log_end=True).values()
     for count in (2, 4, 8, 400):
         bounds = sorted(chance.sample(log, count))
         spans = [range(*pair) for pair in zip(bounds[::2], bounds[1::2], strict=True)]
@@ -60,6 +60,6 @@ def test_a_topic_that_was_made_again_is_read_by_the_same_reader(rig, reader):
     for keys in (["old", "older"], ["new"]):
         create(rig, topic)
         write(rig, topic, [(keys, True)])
-        batches = reader.batches(topic, reader.spans(topic, settled=True).items())
+        batches = reader.batches(topic, reader.spans(topic, to_log_end=True).items())
         assert [key.decode() for batch in batches for key in batch.keys] == keys
         rig.judge.admin.delete_topics([topic])[topic].result()

@@ -15,7 +15,7 @@ from connector.model.reads import Cursor, RowQuery
 from connector.model.tables import UniqueIndex
 from connector.postgres import connect, read_locks
 from connector.postgres.key_order import KeyOrder
-from connector.postgres.table_reader import Rows
+from connector.postgres.table_reader import TableReader
 from tests.support.waiting import holds_for, wait_for
 
 MB = 1 << 20
@@ -27,7 +27,7 @@ def rows_of():
     opened = []
 
     def make(rig):
-        opened.append(Rows(Settings.model_validate(rig.settings), {}))
+        opened.append(TableReader(Settings.model_validate(rig.settings), {}))
         return opened[-1]
 
     yield make
@@ -44,14 +44,14 @@ def numbers(lines):
     return sorted(int(line.rpartition(b"\t")[2]) for line in lines)
 
 
-def pages(rows, oid, selection, rows_max=7, change=lambda table: table):
+def pages(rows, oid, row_query, rows_max=7, change=lambda table: table):
     """Each in a transaction of its own, with a cursor that has been stored."""
     cursor = None
     while True:
         with rows.reading(oid) as reading:
             reading.table = change(reading.table)
-            reading.estimate(selection, cursor)
-            page = reading.page(selection, cursor, rows_max, MB)
+            reading.estimate(row_query, cursor)
+            page = reading.page(row_query, cursor, rows_max, MB)
         yield page
         if not page.cursor:
             return
@@ -70,13 +70,13 @@ def scanned(rows, oid, bytes_max=MB):
 
 def assert_key_serves(rig, rows, table, key, change=lambda table: table):
     """For a table whose rows have n from 1 to 30."""
-    oid, selection = oid_of(rig, table), RowQuery([*key, "n"], key)
-    read = list(pages(rows, oid, selection, change=change))
+    oid, row_query = oid_of(rig, table), RowQuery([*key, "n"], key)
+    read = list(pages(rows, oid, row_query, change=change))
     assert numbers(line for page in read for line in page.lines) == list(range(1, 31)), table
     keys = [page.cursor.values for page in read[:-1]]
     with rows.reading(oid) as reading:
         reading.table = change(reading.table)
-        fetched = [line for batch in reading.everything(selection._replace(keys=keys), MB) for line in batch]
+        fetched = [line for batch in reading.everything(row_query._replace(keys=keys), MB) for line in batch]
         assert sorted(fetched) == sorted(page.lines[-1] for page in read[:-1]), table
         # The way that a search takes when few rows match.
         order = KeyOrder(reading._connection, reading.table, key)
@@ -181,20 +181,20 @@ def test_a_key_that_no_row_can_have_is_a_bad_condition(rig, rows_of):
     rig.sql("CREATE TABLE t (a int, b text, PRIMARY KEY (a, b))")
     rows, oid = rows_of(rig), oid_of(rig, "t")
     for key in [(None, "x"), ("1", "\0"), ("", "x"), ("1",), ("1", "x", "2"), ("1" * 30, "x"), ("1", "\0c4")]:
-        selection = RowQuery(["a", "b"], ["a", "b"], keys=[("1", "sound"), key])
+        row_query = RowQuery(["a", "b"], ["a", "b"], keys=[("1", "sound"), key])
         with pytest.raises(BadCondition, match=r"public\.t"), rows.reading(oid) as reading:
-            reading.estimate(selection, None)
+            reading.estimate(row_query, None)
         with pytest.raises(BadCondition, match=r"public\.t"), rows.reading(oid) as reading:
-            reading.page(selection, None, 9, MB)
+            reading.page(row_query, None, 9, MB)
 
 
 def test_a_cursor_that_its_type_no_longer_takes_begins_again(rig, rows_of):
     rig.sql("CREATE TYPE e AS ENUM ('x', 'y'); CREATE TABLE t (a e PRIMARY KEY); INSERT INTO t VALUES ('x'), ('y')")
-    rows, oid, selection = rows_of(rig), oid_of(rig, "t"), RowQuery(["a"], ["a"])
-    cursor = next(pages(rows, oid, selection, rows_max=1)).cursor
+    rows, oid, row_query = rows_of(rig), oid_of(rig, "t"), RowQuery(["a"], ["a"])
+    cursor = next(pages(rows, oid, row_query, rows_max=1)).cursor
     rig.sql("ALTER TYPE e RENAME VALUE 'x' TO 'z'")
     with rows.reading(oid) as reading:
-        assert reading.page(selection, cursor, 9, MB).lines == [b"z\n", b"y\n"]
+        assert reading.page(row_query, cursor, 9, MB).lines == [b"z\n", b"y\n"]
 
 
 def test_an_error_of_the_server_names_the_table(rig, rows_of):
@@ -248,8 +248,8 @@ def test_partitions_are_read_with_select_on_the_root_alone(rig, rows_of):
         oid = oid_of(rig, table)
         assert scanned(rows, oid) == list(range(1, 31)), table
         for partition in (f"closed.{table}_1", f"{table}_2", f"{table}_22"):
-            selection = RowQuery(["n"], ["n"], partition=oid_of(rig, partition))
-            read = paged(rows, oid, selection, change=lambda table: replace(table, indexes=(synthetic,)))
+            row_query = RowQuery(["n"], ["n"], partition=oid_of(rig, partition))
+            read = paged(rows, oid, row_query, change=lambda table: replace(table, indexes=(synthetic,)))
             assert read == [n for (n,) in rig.sql(f"SELECT n FROM {partition} ORDER BY n")], partition
     rig.sql("ALTER TABLE ranged DETACH PARTITION ranged_2")
     assert paged(rows, oid_of(rig, "ranged"), RowQuery(["n"], ["n"], partition=oid_of(rig, "ranged_2"))) == []
@@ -305,7 +305,7 @@ def test_a_long_read_gives_way_and_the_next_names_the_queue(rig, rows_of, parted
     with pytest.raises(TableBusy, match=f"public.t, to let process {second} go"), rows.reading(parted) as reading:
         next(reading.everything(RowQuery(["n"]), MB))
         waiting.start()
-        wait_for(rows.give_way, "the migration to wait")
+        wait_for(rows.abort_if_blocking, "the migration to wait")
     with pytest.raises(TableBusy) as busy:
         scanned(rows, parted)
     assert str(busy.value) == f"a lock on public.t, which process {second} waits for, behind process {first}"
@@ -340,7 +340,7 @@ def test_a_slow_consumer_keeps_its_read_until_someone_waits_for_it(rig, rows_of,
     rig.sql("CREATE TABLE t (n int); INSERT INTO t SELECT generate_series(1, 9000)")
     settings = Settings.model_validate(rig.settings).postgres
     with rows_of(rig).reading(oid_of(rig, "t")) as reading:
-        with closing(connect.connect(settings, traceless=True)) as traceless:
+        with closing(connect.connect(settings, pooler_safe=True)) as pooler_safe:
             batches = reading.everything(RowQuery(["n"]), 1000)
             next(batches)
 
@@ -348,5 +348,5 @@ def test_a_slow_consumer_keeps_its_read_until_someone_waits_for_it(rig, rows_of,
                 assert our_locks(rig) == [(True,)]
 
             holds_for(2, check)
-            assert traceless.value("SELECT 1") == 1
+            assert pooler_safe.value("SELECT 1") == 1
         rig.sql("SET lock_timeout = '120s'; ALTER TABLE t ADD v int")

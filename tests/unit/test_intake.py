@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from connector import pgoutput
 from connector.errors import Gap
-from connector.stream.spool import Spools
-from connector.stream.transactions import Intake, Overflow
+from connector.stream.spool import SpoolQuota
+from connector.stream.transactions import SpoolOverflow, TransactionAssembler
 from tests.support import wire
 
 
@@ -26,9 +26,12 @@ class Script:
 
 def payloads_of(script, *, batch=3, bytes_max=10**9, version=18, confirm_lsn=0, aborted=frozenset()):
     server = Script(script, batch, aborted)
-    room = Spools(None, bytes_max)
-    intake, taken = Intake(server, server, room, confirm_lsn, version, None, streams_after_detour=True), []
-    while (messages := intake.receive()) or not intake.drained:
+    room = SpoolQuota(None, bytes_max)
+    assembler, taken = (
+        TransactionAssembler(server, server, room, confirm_lsn, version, None, streams_after_retry=True),
+        [],
+    )
+    while (messages := assembler.receive()) or not assembler.drained:
         taken += [message[pgoutput.TAG_AT :] for message in messages]
     assert room.used_bytes == 0
     return taken
@@ -108,5 +111,5 @@ def test_a_commit_without_its_prepare_is_a_gap_unless_delivered_or_possibly_empt
 def test_an_overflow_matters_only_at_a_commit():
     large = block(5, *[streamed(5, ROW)] * 50)
     assert payloads_of([*large, struct.pack(">cII", b"A", 5, 5)], bytes_max=100) == []
-    with pytest.raises(Overflow):
+    with pytest.raises(SpoolOverflow):
         payloads_of([*large, stream_commit(5, 9)], bytes_max=100)

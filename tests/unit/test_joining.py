@@ -12,9 +12,9 @@ from connector.backfill.scheduler import Backfills
 from connector.backfill.task import Site
 from connector.backfill.workers import Feed
 from connector.config import TableSettings
-from connector.delivery.batcher import Outbox
+from connector.delivery.batcher import Batcher
 from connector.delivery.journal import Journal
-from connector.delivery.position import Progress
+from connector.delivery.position import PositionTracker
 from connector.events.envelopes.native import schema
 from connector.events.formats import Native
 from connector.model.names import TableName
@@ -28,7 +28,7 @@ from connector.tables import keys
 from connector.tables.captures import Capture, Captures
 from connector.tables.encoders import Router
 from connector.tables.jobs import BACKFILL, SWEEP
-from connector.takeover.dedup import Overlap
+from connector.takeover.dedup import TakeoverDedup
 from tests.support import wire
 from tests.support.values import checkpoint
 
@@ -46,13 +46,13 @@ class Bench:
 
     def __init__(self, job=BACKFILL):
         self.table, self.seen = TABLE, Snapshot(10, frozenset(), READ_AT)
-        own, self.progress = InternalTopics.under("p"), Progress(checkpoint(confirm_lsn=100))
-        self.outbox = Outbox(self.progress, own, None, records_max=10**6, open_s_max=60)
-        journal = Journal(self.outbox, self.progress, own, time)
+        own, self.tracker = InternalTopics.under("p"), PositionTracker(checkpoint(confirm_lsn=100))
+        self.batcher = Batcher(self.tracker, own, None, records_max=10**6, open_s_max=60)
+        journal = Journal(self.batcher, self.tracker, own, time)
         text = schema.first_key_schema("t", TABLE.row_type, ["id"], {})
         key = FrozenKey(avro_schema=text, schema_id=1, columns=keys.key_columns(TABLE, None))
         state = TopicState(topic="t", topic_chosen=True, table=NAME, oid=1, captured=True, partitions=1, key=key)
-        captures = Captures([state], self.outbox, self.progress, own, journal, keeps_truncated_rows=False)
+        captures = Captures([state], self.batcher, self.tracker, own, journal, keeps_truncated_rows=False)
         self.capture = Capture(TableSettings(table="t"), {}, state, TABLE, True)
         captures.activate([self.capture])
         captures.plan(self.capture, job)
@@ -64,14 +64,14 @@ class Bench:
         router = Router(captures, Native(), "db", self, self, self, journal, expects_strangers=False)
         bad_rows, feed = SimpleNamespace(harmless_bytes=10**6), Feed(lambda: None)
         adapters = SimpleNamespace(commits=0), None, self, self, self, time, feed
-        site = Site(settings, captures, router, self.outbox, self.progress, journal, bad_rows, *adapters)
+        site = Site(settings, captures, router, self.batcher, self.tracker, journal, bad_rows, *adapters)
         self.backfills = Backfills(site, SimpleNamespace(take=dict), own, lambda _: None)
         self._dispatcher = Dispatcher(
             None,
             site,
             self.backfills,
             SimpleNamespace(forget=list),
-            Overlap(captures, journal, self.progress),
+            TakeoverDedup(captures, journal, self.tracker),
             None,
             None,
             None,
@@ -87,7 +87,7 @@ class Bench:
         self._dispatcher.dispatch([wire.xlog(1, payload) for payload in framed], host)
 
     def published(self):
-        return [key[-1] // 2 for topic, value, key, _ in self.outbox.records if topic == "t" and value]
+        return [key[-1] // 2 for topic, value, key, _ in self.batcher.records if topic == "t" and value]
 
     def schema(self, schema_id):
         return None

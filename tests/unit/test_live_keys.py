@@ -38,7 +38,7 @@ class Log:
     def live_ids(self):
         return {int(key[5:]) for key, value in dict(self.records.values()).items() if value}
 
-    def spans(self, topic, *, settled):
+    def spans(self, topic, *, to_log_end):
         return {0: range(self.start, self.end)}
 
     def batches(self, topic, spans):

@@ -1,8 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from connector.delivery.batcher import BATCH_BYTES_MAX, Outbox
-from connector.delivery.position import ALREADY_DELIVERED, Progress
+from connector.delivery.batcher import BATCH_BYTES_MAX, Batcher
+from connector.delivery.position import ALREADY_DELIVERED, PositionTracker
 from connector.state.checkpoint import Checkpoint
 from connector.state.topics import InternalTopics
 from tests.support.values import checkpoint
@@ -12,33 +12,33 @@ class Bench:
     """Feeds an outbox as the dispatcher does. Each record holds its change's position."""
 
     def __init__(self, start=None, records_max=100):
-        self.parcels = []
-        self.progress = Progress(start or checkpoint())
+        self.batches = []
+        self.tracker = PositionTracker(start or checkpoint())
         topics = InternalTopics.under("p")
-        self.outbox = Outbox(self.progress, topics, self.parcels.append, records_max=records_max, open_s_max=30)
+        self.batcher = Batcher(self.tracker, topics, self.batches.append, records_max=records_max, open_s_max=30)
 
     def change(self, commit_lsn, lsn, records=1, size=10, now=0):
-        if self.outbox.full:
-            self.outbox.make_room(now)
-        if (ordinal := self.progress.change(lsn)) != ALREADY_DELIVERED:
-            self.outbox.records.extend(("t", None, (commit_lsn, lsn, ordinal), part) for part in range(records))
-            self.outbox.grew(size)
+        if self.batcher.full:
+            self.batcher.make_room(now)
+        if (ordinal := self.tracker.change(lsn)) != ALREADY_DELIVERED:
+            self.batcher.records.extend(("t", None, (commit_lsn, lsn, ordinal), part) for part in range(records))
+            self.batcher.grew(size)
 
     def transaction(self, commit_lsn, changes):
-        self.progress.begin(commit_lsn)
+        self.tracker.begin(commit_lsn)
         for change in changes:
             self.change(commit_lsn, *change)
-        self.progress.commit(commit_lsn + 10)
-        self.outbox.end_transaction(0)
+        self.tracker.commit(commit_lsn + 10)
+        self.batcher.end_transaction(0)
 
     def commits(self):
         """Each Kafka transaction's records and checkpoint."""
         done, records = [], []
-        for parcel in self.parcels:
-            records = records + parcel.records
-            if parcel.checkpoint:
-                done.append((records, Checkpoint.parse(parcel.checkpoint[1], "p")))
-                assert done[-1][1].confirm_lsn == parcel.confirm_lsn
+        for batch in self.batches:
+            records = records + batch.records
+            if batch.checkpoint:
+                done.append((records, Checkpoint.parse(batch.checkpoint[1], "p")))
+                assert done[-1][1].confirm_lsn == batch.confirm_lsn
                 records = []
         return done
 
@@ -54,7 +54,7 @@ def test_a_restart_from_any_checkpoint_gives_each_record_once(transactions, reco
         for number, changes in enumerate(transactions, 1):
             if number * 100 >= start.confirm_lsn:
                 bench.transaction(number * 100, changes)
-        bench.outbox.commit(0)
+        bench.batcher.commit(0)
         return bench.commits()
 
     commits = stream(checkpoint())
@@ -73,31 +73,31 @@ def test_a_restart_from_any_checkpoint_gives_each_record_once(transactions, reco
 def test_a_transaction_of_many_bytes_goes_ahead_uncommitted():
     bench = Bench()
     bench.transaction(100, [(1,)])
-    bench.progress.begin(200)
+    bench.tracker.begin(200)
     for lsn in range(1, 6):
         bench.change(200, lsn, size=BATCH_BYTES_MAX)
-        bench.outbox.commit(0)
-    assert len(bench.outbox.records) == 1
+        bench.batcher.commit(0)
+    assert len(bench.batcher.records) == 1
     assert [record[2] for records, _ in bench.commits() for record in records] == [(100, 1, 0)]
 
 
 def test_a_slow_transaction_is_cut_before_kafka_times_it_out():
     bench = Bench()
-    bench.progress.begin(200)
+    bench.tracker.begin(200)
     bench.change(200, 1, size=BATCH_BYTES_MAX, now=5)
     bench.change(200, 2, now=5)
-    bench.outbox.tick(34)
+    bench.batcher.tick(34)
     assert bench.commits() == []
-    bench.outbox.tick(35)
+    bench.batcher.tick(35)
     ((records, reached),) = bench.commits()
     assert (len(records), reached.position, reached.confirm_lsn) == (2, (200, 2, 0), 200)
 
 
 def test_idle_advances_are_checkpointed_at_most_every_ten_seconds():
     bench = Bench()
-    bench.outbox.commit(0)
+    bench.batcher.commit(0)
     for now in range(1, 26):
-        bench.progress.passed(min(now, 15) * 100)
-        bench.outbox.tick(now)
-    bench.outbox.tick(99)
+        bench.tracker.advance_idle(min(now, 15) * 100)
+        bench.batcher.tick(now)
+    bench.batcher.tick(99)
     assert [reached.confirm_lsn for _, reached in bench.commits()] == [0, 1000, 1500]

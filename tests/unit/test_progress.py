@@ -1,78 +1,78 @@
 import pytest
 
-from connector.delivery.position import ALREADY_DELIVERED, Progress
+from connector.delivery.position import ALREADY_DELIVERED, PositionTracker
 from connector.errors import Gap, MalformedMessage
 from connector.model.wal import Wal
 from tests.support.values import checkpoint
 
 
 def cut_at(*position):
-    return Progress(checkpoint(confirm_lsn=100, position=position))
+    return PositionTracker(checkpoint(confirm_lsn=100, position=position))
 
 
 def test_rows_of_one_wal_record_are_counted():
-    progress = Progress(checkpoint(confirm_lsn=100))
-    progress.begin(200)
-    assert [progress.change(lsn) for lsn in (110, 110, 110, 120)] == [0, 1, 2, 0]
-    progress.commit(210)
-    progress.begin(210)
-    assert progress.change(105) == 0, "WALStart runs backwards between transactions"
+    tracker = PositionTracker(checkpoint(confirm_lsn=100))
+    tracker.begin(200)
+    assert [tracker.change(lsn) for lsn in (110, 110, 110, 120)] == [0, 1, 2, 0]
+    tracker.commit(210)
+    tracker.begin(210)
+    assert tracker.change(105) == 0, "WALStart runs backwards between transactions"
 
 
 def test_a_cut_transaction_resumes_at_the_next_row():
-    progress = cut_at(200, 110, 1)
-    progress.begin(200)
-    assert [progress.change(lsn) for lsn in (105, 110, 110, 110, 120)] == [*[ALREADY_DELIVERED] * 3, 2, 0]
+    tracker = cut_at(200, 110, 1)
+    tracker.begin(200)
+    assert [tracker.change(lsn) for lsn in (105, 110, 110, 110, 120)] == [*[ALREADY_DELIVERED] * 3, 2, 0]
 
 
 def test_the_position_never_goes_back_while_rows_are_skipped():
-    progress = cut_at(200, 110, 1)
-    progress.begin(200)
-    progress.change(105)
-    assert progress.cut().position == (200, 110, 1)
+    tracker = cut_at(200, 110, 1)
+    tracker.begin(200)
+    tracker.change(105)
+    assert tracker.cut().position == (200, 110, 1)
 
 
 def test_a_checkpoint_of_whole_transactions_leaves_out_the_open_one():
-    progress = Progress(checkpoint(confirm_lsn=100))
-    progress.begin(200)
-    progress.change(110)
-    progress.commit(210)
-    progress.begin(300)
-    progress.change(250)
-    whole, cut = progress.whole_transactions(), progress.cut()
+    tracker = PositionTracker(checkpoint(confirm_lsn=100))
+    tracker.begin(200)
+    tracker.change(110)
+    tracker.commit(210)
+    tracker.begin(300)
+    tracker.change(250)
+    whole, cut = tracker.whole_transactions(), tracker.cut()
     assert (whole.position, whole.published_lsn, whole.confirm_lsn) == ((200, 110, 0), 210, 210)
     assert (cut.position, cut.published_lsn, cut.confirm_lsn) == ((300, 250, 0), 300, 300)
 
 
 def test_keepalives_advance_only_forwards_and_between_transactions():
-    progress = Progress(checkpoint(confirm_lsn=100))
-    progress.passed(50)
-    assert progress.confirm_lsn == 100
-    progress.passed(150)
-    progress.begin(200)
-    progress.passed(900)
-    assert (progress.confirm_lsn, progress.whole_transactions().published_lsn) == (150, 0)
+    tracker = PositionTracker(checkpoint(confirm_lsn=100))
+    tracker.advance_idle(50)
+    assert tracker.confirm_lsn == 100
+    tracker.advance_idle(150)
+    tracker.begin(200)
+    tracker.advance_idle(900)
+    assert (tracker.confirm_lsn, tracker.whole_transactions().published_lsn) == (150, 0)
 
 
 @pytest.mark.parametrize(
     "steps",
     [
         [("begin", 300)],
-        [("passed", 201)],
+        [("advance_idle", 201)],
         [("begin", 200), ("change", 110), ("change", 120), ("commit", 210)],
     ],
 )
 def test_a_cut_transaction_that_does_not_come_again_alike_is_a_gap(steps):
-    progress = cut_at(200, 110, 1)
+    tracker = cut_at(200, 110, 1)
     for name, lsn in steps[:-1]:
-        getattr(progress, name)(lsn)
+        getattr(tracker, name)(lsn)
     with pytest.raises(Gap):
-        getattr(progress, steps[-1][0])(steps[-1][1])
+        getattr(tracker, steps[-1][0])(steps[-1][1])
 
 
 def test_messages_out_of_order_are_refused():
-    progress = Progress(checkpoint(confirm_lsn=100))
-    for step in (lambda: progress.begin(99), lambda: progress.change(110), lambda: progress.commit(210)):
+    tracker = PositionTracker(checkpoint(confirm_lsn=100))
+    for step in (lambda: tracker.begin(99), lambda: tracker.change(110), lambda: tracker.commit(210)):
         with pytest.raises(MalformedMessage):
             step()
 
@@ -86,14 +86,14 @@ def test_an_lsn_just_past_a_page_header_is_rounded_down(insert_lsn, expected):
 
 
 def test_a_start_from_a_hold_drops_what_is_repeated_and_keeps_the_hold_until_the_server_is_past():
-    progress = Progress(checkpoint(confirm_lsn=500, held_lsn=100))
-    assert not progress.begin(200)
-    assert (progress.change(150), progress.message(160)) == (ALREADY_DELIVERED, False)
-    progress.commit(210)
-    progress.passed(499)
-    assert (progress.confirm_lsn, progress.slot_lsn) == (500, 100)
-    progress.hold(7, 300)
-    progress.passed(500)
-    assert progress.whole_transactions().held_lsn == 300
-    progress.release(7)
-    assert progress.whole_transactions().held_lsn is None
+    tracker = PositionTracker(checkpoint(confirm_lsn=500, held_lsn=100))
+    assert not tracker.begin(200)
+    assert (tracker.change(150), tracker.message(160)) == (ALREADY_DELIVERED, False)
+    tracker.commit(210)
+    tracker.advance_idle(499)
+    assert (tracker.confirm_lsn, tracker.slot_lsn) == (500, 100)
+    tracker.hold(7, 300)
+    tracker.advance_idle(500)
+    assert tracker.whole_transactions().held_lsn == 300
+    tracker.release(7)
+    assert tracker.whole_transactions().held_lsn is None

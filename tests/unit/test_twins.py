@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from connector._native import transcoder as _compiled
-from connector.delivery.position import Progress
+from connector.delivery.position import PositionTracker
 from connector.events import _reference, transcoder
 from connector.model.tables import ColumnType
 from connector.model.wal import TransactionInfo
@@ -69,14 +69,14 @@ def test_valid_and_garbled_messages_in_debeziums_format():
 
 
 def test_a_run_of_plain_rows_is_counted_as_progress_counts_and_ends_before_any_other_message():
-    twins, progress = Twins(plan_for([ColumnType("text", "text")] * 2, key_width=1)), Progress(checkpoint())
+    twins, tracker = Twins(plan_for([ColumnType("text", "text")] * 2, key_width=1)), PositionTracker(checkpoint())
     lsns = [10, 10, 20, 30, 30, 30]
     plain = [wire.xlog(lsn, wire.insert(1, [b"k", b"v"])) for lsn in lsns]
-    progress.begin(99)
+    tracker.begin(99)
     one_by_one = [
         record
         for message, lsn in zip(plain, lsns, strict=True)
-        for record in twins.agree(message, numbers=(lsn, progress.change(lsn), 6))
+        for record in twins.agree(message, numbers=(lsn, tracker.change(lsn), 6))
     ]
     others = [
         *(wire.insert(2, [b"k", b"v"]), wire.insert(1, [None, b"v"]), wire.insert(1, [b"k"]), wire.begin(1)),

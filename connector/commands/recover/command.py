@@ -50,17 +50,17 @@ class Recovery:
             self._server = server = links.stream.identify()
             resume.check_features(self.settings, server)
             links.open_kafka()
-            if stored := links.checkpoint(settled=False):
+            if stored := links.checkpoint(to_log_end=False):
                 resume.check_name(stored, self.settings)
                 resume.check_format(stored, self.settings)
                 if not resume.is_of(stored, server) or stored.timeline != server.timeline.number:
                     links.check_nobody_runs_elsewhere()
             links.fence()
-            self._recover(links.checkpoint(settled=True), links.facts.slot(self.settings.slot))
+            self._recover(links.checkpoint(to_log_end=True), links.facts.slot(self.settings.slot))
 
     def _recover(self, stored: Checkpoint | None, slot: Slot | None) -> None:
         links = self._links
-        states = links.states(settled=True)
+        states = links.states(to_log_end=True)
         continued, fault = self._diagnose(stored, slot, len(states))
         if not (fault or self.backfill):
             self.say("The stream can go on exactly from its checkpoint, so there is nothing to do.")
@@ -89,7 +89,7 @@ class Recovery:
         links.ensure_own_topics()
         if stored:
             Books(links, stored.model_copy(update={"recovering": True}), states).commit()
-        surveyor.establish(survey, patient=True)
+        surveyor.establish(survey, long_wait=True)
         if survey.locked:
             raise Fatal("A table is locked, and could not be published.", "run `walferry recover` again.")
         checkpoint = self._begin(continued, slot, epoch)
@@ -168,7 +168,7 @@ class Recovery:
         links, topic = self._links, self._links.own.journal
         if stored:
             return stored.epoch
-        entry = links.reader.last(topic, settled=True) if topic in links.topics.partition_counts() else None
+        entry = links.reader.last(topic, to_log_end=True) if topic in links.topics.partition_counts() else None
         return JournalEntry.parse(entry, topic).epoch if entry else int(time.time())
 
     def _say_plan(

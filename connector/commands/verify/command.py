@@ -55,7 +55,7 @@ def verify(settings: Settings, table: str | None, *, repair: bool, wait_s: float
 def _check_connector(links: Links) -> None:
     settings, server = links.settings, links.stream.identify()
     links.stream.close()  # it takes up a WAL sender
-    if not (checkpoint := links.checkpoint(settled=False)):
+    if not (checkpoint := links.checkpoint(to_log_end=False)):
         raise Fatal(f"The connector {settings.name} has never run.", "start it with `walferry run`.")
     resume.check_owner(checkpoint, settings, server)
     resume.with_mask(checkpoint, settings)
@@ -131,7 +131,7 @@ def _repaired(links: Links, vigil: Vigil, verdict: Verdict, show: Show) -> Verdi
         send_command(links.clients, links.own.commands, _repair(verdict, links.settings).to_json()),
     )
     try:
-        vigil.until(lambda: _NOT_TAKEN if key in links.reader.latest(topic, settled=True) else None)
+        vigil.until(lambda: _NOT_TAKEN if key in links.reader.latest(topic, to_log_end=True) else None)
         vigil.at_rest(verdict.topic, anew=True)
     except Unprovable as error:
         return replace(verdict, reason=f"The repair is queued, and not finished: {error}")

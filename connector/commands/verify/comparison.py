@@ -30,7 +30,7 @@ from connector.events.transcoder import Transcoder
 from connector.model.reads import JobProgress, RowQuery
 from connector.model.records import FetchedRecords, Record
 from connector.model.wal import TransactionInfo
-from connector.postgres.table_reader import Reading
+from connector.postgres.table_reader import TableSnapshot
 from connector.runtime.connections import Links
 from connector.tables import keys, losses
 from connector.tables.discovered import Candidate
@@ -53,11 +53,11 @@ class Comparison:
     def run(self) -> Differences:
         with ExitStack() as self._opened:
             self._vigil.until(self._read_table)
-            self._read_topic(settled=False)
+            self._read_topic(to_log_end=False)
             found, may_change = self._tally.differences(), True
             while found and may_change:
                 self._vigil.catch_up(self._topic)
-                may_change = self._read_topic(settled=True) > 0
+                may_change = self._read_topic(to_log_end=True) > 0
                 if self._tally.is_void:
                     raise Unprovable("the table was backfilled meanwhile")
                 found = self._tally.differences()
@@ -80,7 +80,7 @@ class Comparison:
         links, candidate = self._links, self._vigil.at_rest(self._topic, anew=False)
         assert candidate.table
         self.plan, self.entry = self._plan(candidate), candidate.choice.entry
-        self._before = links.reader.spans(self._topic, settled=True)
+        self._before = links.reader.spans(self._topic, to_log_end=True)
         self._read_to = {number: span.start for number, span in self._before.items()}
         # Of the events so far, only theirs can be invisible. An old event's 32-bit id says nothing else.
         self._running = {int(xid) for xid in links.facts.writers()}
@@ -89,7 +89,7 @@ class Comparison:
                 if reading.table.row_type != candidate.table.row_type:
                     return "the table is being altered"
                 self.snapshot = reading.snapshot
-                self._read_rows(reading, rows.give_way)
+                self._read_rows(reading, rows.abort_if_blocking)
         except (TableBusy, TableDropped) as obstacle:
             return f"the read waits for {str(obstacle) or 'a lock on the table'}"
         return None
@@ -108,10 +108,10 @@ class Comparison:
             self._topic, state.partitions, "", table.name, len(row_type.columns), fit.layout, 0, key, key_schema_id
         )
 
-    def _read_rows(self, reading: Reading, give_way: Callable[[], None]) -> None:
+    def _read_rows(self, reading: TableSnapshot, abort_if_blocking: Callable[[], None]) -> None:
         plan, carried = self.plan, {field.column for field in self.plan.value.fields}
-        selection = RowQuery([name if name in carried else None for name in reading.table.row_type.column_names])
-        estimate = reading.estimate(selection, None)
+        row_query = RowQuery([name if name in carried else None for name in reading.table.row_type.column_names])
+        estimate = reading.estimate(row_query, None)
         self._begin_tally(max(estimate, sum(map(len, self._before.values()))))
         transcoder, summarizer = (
             Transcoder(plan),
@@ -119,7 +119,7 @@ class Comparison:
         )
         progress, looked_out_at = _Progress(self._show, f"read of {plan.table}", estimate), time.monotonic()
         self.rows = self.unwritable_rows = 0
-        for lines in reading.everything(selection, READ_BYTES):
+        for lines in reading.everything(row_query, READ_BYTES):
             records = sorted(self._transcoded(transcoder, lines), key=itemgetter(3))
             for partition, group in groupby(records, itemgetter(3)):
                 _, values, keys_, *_ = zip(*group, strict=False)
@@ -128,7 +128,7 @@ class Comparison:
             progress.advance(len(lines))
             if (now := time.monotonic()) - looked_out_at >= LOOKOUT_S:
                 looked_out_at = now
-                give_way()
+                abort_if_blocking()
 
     def _transcoded(self, transcoder: Transcoder, lines: list[bytes]) -> list[Record]:
         records: list[Record] = []
@@ -154,9 +154,9 @@ class Comparison:
         text = self._links.registry.schema(schema_id)
         return text if text and losses.is_as_written(self._vigil.states[self._topic], schema_id, text) else None
 
-    def _read_topic(self, *, settled: bool) -> int:
+    def _read_topic(self, *, to_log_end: bool) -> int:
         """Reads on to the topic's end. Returns how many of those events belong to the snapshot."""
-        spans = list(self._unread(self._links.reader.spans(self._topic, settled=settled)))
+        spans = list(self._unread(self._links.reader.spans(self._topic, to_log_end=to_log_end)))
         progress = _Progress(self._show, f"read of the topic {self._topic}", sum(len(span) for _, span in spans))
         seen, heard_at = 0, time.monotonic()
         with closing(self._links.reader.batches(self._topic, spans)) as batches:

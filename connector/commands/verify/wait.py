@@ -32,7 +32,7 @@ class Vigil:
         self._surveyor = links.surveyor()
         self._absent_since: float | None = None
         self._digest: object = None
-        self.states = {state.topic: state for state in links.states(settled=False)}
+        self.states = {state.topic: state for state in links.states(to_log_end=False)}
 
     @property
     def is_running(self) -> bool:
@@ -50,7 +50,7 @@ class Vigil:
         links, lsn, now_ms = self._links, self._links.present_lsn(), time.time() * 1000
 
         def lag() -> str | None:
-            checkpoint = links.checkpoint(settled=False)
+            checkpoint = links.checkpoint(to_log_end=False)
             # While only other tables are written, the status tells it sooner.
             told = [status.delivered_lsn or 0 for status in links.statuses() if status.ts_ms >= now_ms]
             behind = lsn - max([checkpoint.confirm_lsn if checkpoint else 0, *told])
@@ -85,7 +85,7 @@ class Vigil:
             time.sleep(POLL_S)
 
     def _unrest_now(self, topic: str) -> str | None:
-        self.states = {state.topic: state for state in self._links.states(settled=False)}
+        self.states = {state.topic: state for state in self._links.states(to_log_end=False)}
         return self._unrest(topic)
 
     def _unrest(self, topic: str) -> str | None:
