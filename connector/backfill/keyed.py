@@ -18,7 +18,7 @@ from connector.model.reads import Cursor, Page, RowQuery
 from connector.model.records import Record
 from connector.model.tables import RowType, Table
 from connector.model.wal import Snapshot
-from connector.tables.encoders import Route
+from connector.tables.encoders import TableEncoder
 
 
 class KeyedRun(Run):
@@ -38,8 +38,8 @@ class KeyedRun(Run):
             if cursor is None:
                 return
 
-    def admit(self, route: Route, xid: int, records: list[Record]) -> bool:
-        self._streamed_row_type = route.row_type
+    def admit(self, encoder: TableEncoder, xid: int, records: list[Record]) -> bool:
+        self._streamed_row_type = encoder.row_type
         if not self.cancelled and not self.site.touches.note(self.topic, xid, (record[2] or b"" for record in records)):
             self.cancel()
         return True

@@ -24,7 +24,7 @@ from connector.model.tables import Table
 from connector.model.wal import Snapshot, TransactionInfo
 from connector.state.tables import Job
 from connector.tables.captures import Capture
-from connector.tables.encoders import Route
+from connector.tables.encoders import TableEncoder
 
 
 class KeylessRun(LongRun):
@@ -52,7 +52,7 @@ class KeylessRun(LongRun):
             yield from self._wait_for_lock(obstacle)
         self.site.feed.put(Piece(self, self._end_read))
 
-    def admit(self, route: Route, xid: int, records: list[Record]) -> bool:
+    def admit(self, encoder: TableEncoder, xid: int, records: list[Record]) -> bool:
         return True
 
     def keeps_back(self, transaction: TransactionInfo, records: list[Record], *, is_insert: bool) -> bool:
@@ -120,9 +120,7 @@ class KeylessRun(LongRun):
             return  # its consumers expect no `t`, and the topic is empty
         transaction, ordinal, now_ms = self._transaction(read_at)
         records: list[Record] = []
-        self.site.router.route_for_read(self.capture, table).transcoder.truncate(
-            transaction, 0, ordinal, now_ms, records
-        )
+        self.site.encoders.for_read(self.capture, table).transcoder.truncate(transaction, 0, ordinal, now_ms, records)
         self.site.batcher.add(records)
 
     def _join(self, table: Table, row_query: RowQuery, lines: list[bytes], read_at: float) -> None:

@@ -28,7 +28,7 @@ from connector.events.plan import EncodingPlan
 from connector.events.transcoder import Transcoder
 from connector.model.records import RECORDS_PER_CALL, FetchedRecords, Record
 from connector.model.wal import TransactionInfo
-from connector.tables.encoders import Route
+from connector.tables.encoders import TableEncoder
 from connector.tables.jobs import BACKFILL
 
 
@@ -59,7 +59,7 @@ class KeylessSweepRun(LongRun):
         needs_backfill = not self._is_comparable or (lacks_rows and (self.capture.entry.backfill or self.job.partition))
         site.feed.put(Piece(self, partial(self._end, needs_backfill=bool(needs_backfill))))
 
-    def admit(self, route: Route, xid: int, records: list[Record]) -> bool:
+    def admit(self, encoder: TableEncoder, xid: int, records: list[Record]) -> bool:
         return True
 
     def _meet_topic(self) -> Steps:
@@ -82,7 +82,7 @@ class KeylessSweepRun(LongRun):
         if not known or known.row_type != table.row_type:
             raise TableBusy("the catalog watch to take in a migration")
         self._table, self._snapshot = table, reading.snapshot
-        layout = self.site.router.format.value_layout(self.topic, table.row_type, self.capture.column_options(table))
+        layout = self.site.encoders.format.value_layout(self.topic, table.row_type, self.capture.column_options(table))
         transcoder = Transcoder(
             EncodingPlan(self.topic, 1, "", table.name, len(table.row_type.columns), layout, 0, None, 0)
         )
@@ -148,15 +148,15 @@ class KeylessSweepRun(LongRun):
 
     def _delete(self, values: list[bytes], read_at: float) -> None:
         site = self.site
-        route, (transaction, ordinal, now_ms) = (
-            site.router.route_for_read(self.capture, self._table),
+        encoder, (transaction, ordinal, now_ms) = (
+            site.encoders.for_read(self.capture, self._table),
             self._transaction(read_at),
         )
         # An event without a row has all the rest that a delete needs.
         blank: list[Record] = []
-        route.transcoder.truncate(transaction, 0, ordinal, now_ms, blank)
+        encoder.transcoder.truncate(transaction, 0, ordinal, now_ms, blank)
         topic, template, *rest = blank[0]
-        schema, fields = route.plan.value.schema, [field.name for field in route.plan.value.fields]
+        schema, fields = encoder.plan.value.schema, [field.name for field in encoder.plan.value.fields]
         envelope = wire.decode(schema, template or b"") | {"op": "d"}
         records = []
         for value in values:
@@ -165,7 +165,7 @@ class KeylessSweepRun(LongRun):
             if "remarks" in envelope:
                 remarks = (each for each in event["remarks"] if each["row"] == "after" and each["column"] in fields)
                 envelope["remarks"] = [each | {"row": "before"} for each in remarks]
-            records.append((topic, wire.frame(route.plan.value_schema_id) + wire.encode(schema, envelope), *rest))
+            records.append((topic, wire.frame(encoder.plan.value_schema_id) + wire.encode(schema, envelope), *rest))
         site.batcher.add(records)  # type: ignore[arg-type]
         self.job = self.job.model_copy(update={"rows": self.job.rows + len(records)})
 
@@ -173,7 +173,7 @@ class KeylessSweepRun(LongRun):
         site, state = self.site, self.capture.state
         self._finish()
         if needs_backfill:
-            site.captures.plan(self.capture, BACKFILL)
+            site.captures.plan_jobs(self.capture, BACKFILL)
         elif not self._has_all_events:
             message = (
                 f"Old events of {state.topic} have expired, so their rows could get no `d`. To have consumers drop "

@@ -25,7 +25,7 @@ from connector.state.commands import Command
 from connector.state.tables import Job
 from connector.state.topics import InternalTopics
 from connector.tables.captures import Capture
-from connector.tables.encoders import Route
+from connector.tables.encoders import TableEncoder
 from connector.tables.jobs import BACKFILL, SWEEP
 
 log = logging.getLogger(__name__)
@@ -67,13 +67,15 @@ class Backfills:
         stamps = filter(None, (waiting.since for waiting in list(self._waiting.values())))
         return min(stamps, key=lambda transaction: transaction.commit_lsn, default=None)
 
-    def admit(self, route: Route, transaction: TransactionInfo, records: list[Record], *, is_insert: bool) -> bool:
+    def admit(
+        self, encoder: TableEncoder, transaction: TransactionInfo, records: list[Record], *, is_insert: bool
+    ) -> bool:
         """Shows a streamed change to the runs of its table. False if it now waits."""
-        for run in self.runs.get(route.topic, ()):
-            run.admit(route, transaction.xid or 0, records)
-        if backfill := self._keyless_backfill(route.topic):
+        for run in self.runs.get(encoder.topic, ()):
+            run.admit(encoder, transaction.xid or 0, records)
+        if backfill := self._keyless_backfill(encoder.topic):
             return not backfill.keeps_back(transaction, records, is_insert=is_insert)
-        if waiting := self._waiting.get(route.topic):
+        if waiting := self._waiting.get(encoder.topic):
             waiting.add(transaction, records, is_insert=is_insert)
         return not waiting
 
@@ -156,7 +158,7 @@ class Backfills:
             self._site.journal.note("backfill_failed", run.capture.state.table, f"The {run.words} is given up: {error}")
             self._site.captures.end(run.capture, run.job)
             if run.job.keys:  # those rows are still wanted, and a read of all rows needs no keys
-                self._site.captures.plan(run.capture, BACKFILL, SWEEP)
+                self._site.captures.plan_jobs(run.capture, BACKFILL, SWEEP)
 
     def _take_commands(self) -> None:
         site = self._site
@@ -174,16 +176,16 @@ class Backfills:
             elif command.command == "repair":
                 self._plan_repair(capture, command)
             else:
-                site.captures.plan(capture, Job(where=command.where, requested=True))
+                site.captures.plan_jobs(capture, Job(where=command.where, requested=True))
             site.batcher.add([(self._topics.commands, None, key, 0)])
 
     def _plan_repair(self, capture: Capture, command: Command) -> None:
         site = self._site
         site.journal.note("repair", capture.state.table, f"Repairing {command.topic}: {command.finding}")
         if command.keys != ():
-            site.captures.plan(capture, Job(keys=command.keys or (), requested=True))
+            site.captures.plan_jobs(capture, Job(keys=command.keys or (), requested=True))
         if command.sweep:
-            site.captures.plan(capture, Job(sweep=True, requested=True))
+            site.captures.plan_jobs(capture, Job(sweep=True, requested=True))
 
     def _match_jobs(self) -> None:
         """Ends the runs whose jobs are gone, and starts one for each job that may run."""

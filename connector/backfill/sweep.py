@@ -36,7 +36,7 @@ from connector.model.records import Record
 from connector.model.tables import Table
 from connector.model.wal import Snapshot, TransactionInfo
 from connector.state.tables import TopicState
-from connector.tables.encoders import Route
+from connector.tables.encoders import TableEncoder
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ KEYS_AT_ONCE = 2000
 class SweepRun(Run):
     _touched: KeySet | None = None
     _commit_number: int | None = None
-    _met_a_stranger = False
+    _met_a_foreign_key = False
 
     def steps(self) -> Steps:
         site, state = self.site, self.capture.state
@@ -70,7 +70,7 @@ class SweepRun(Run):
         log.info("The %s read %s of its topic", self.words, counted(scan.records_read, "record"))
         site.feed.put(Piece(self, partial(self._finish_with, live_offsets, state)))
 
-    def admit(self, route: Route, xid: int, records: list[Record]) -> bool:
+    def admit(self, encoder: TableEncoder, xid: int, records: list[Record]) -> bool:
         if self._touched is not None:
             self._touched.add(record[2] or b"" for record in records)
         return True
@@ -130,8 +130,8 @@ class SweepRun(Run):
         assert frozen
         by_name = {column.name: column for column in table.row_type.columns}
         row_type = replace(table.row_type, columns=tuple(by_name[name] for name in names))
-        no_value = self.site.router.format.value_layout(self.topic, replace(row_type, columns=()), {})
-        key = self.site.router.format.key_layout(frozen.avro_schema, row_type, names)
+        no_value = self.site.encoders.format.value_layout(self.topic, replace(row_type, columns=()), {})
+        key = self.site.encoders.format.key_layout(frozen.avro_schema, row_type, names)
         transcoder = Transcoder(
             EncodingPlan(self.topic, 1, "", table.name, len(names), no_value, 0, key, frozen.schema_id)
         )
@@ -146,21 +146,21 @@ class SweepRun(Run):
 
     def _delete(self, table: Table, keys: list[bytes], read_at: float) -> None:
         assert self._touched is not None
-        route = self.site.router.route_for_read(self.capture, table)
-        assert route.plan.key
-        reader, (transaction, ordinal, now_ms) = KeyReader(route.plan.key), self._transaction(read_at)
+        encoder = self.site.encoders.for_read(self.capture, table)
+        assert encoder.plan.key
+        reader, (transaction, ordinal, now_ms) = KeyReader(encoder.plan.key), self._transaction(read_at)
         records: list[Record] = []
         deleted = 0
         for key in (key for key in keys if key not in self._touched):
             own: list[Record] = []
-            if row := reader.row(key, route.plan.width):
+            if row := reader.row(key, encoder.plan.width):
                 with suppress(BadKey, MalformedMessage):
-                    route.transcoder.change(pgoutput.delete(self.oid, row), transaction, 0, ordinal, now_ms, own)
+                    encoder.transcoder.change(pgoutput.delete(self.oid, row), transaction, 0, ordinal, now_ms, own)
             if own and own[0][2] == key:
                 records += own
                 deleted += 1
-            elif not self._met_a_stranger:
-                self._met_a_stranger = True
+            elif not self._met_a_foreign_key:
+                self._met_a_foreign_key = True
                 message = f"{self.topic} holds keys that Walferry did not write, and the sweep leaves them"
                 self.site.journal.note("records_foreign", self.capture.state.table, message)
         self.site.batcher.add(records)

@@ -24,8 +24,8 @@ from connector.model.wal import TransactionInfo
 from connector.state.tables import Job
 from connector.tables import jobs
 from connector.tables.captures import Capture, Captures
-from connector.tables.dead_letters import BadRows
-from connector.tables.encoders import Route, Router
+from connector.tables.dead_letters import BadRowHandler
+from connector.tables.encoders import EncoderCache, TableEncoder
 
 log = logging.getLogger(__name__)
 
@@ -42,11 +42,11 @@ class Site:
 
     settings: Settings
     captures: Captures
-    router: Router
+    encoders: EncoderCache
     batcher: Batcher
     tracker: PositionTracker
     journal: Journal
-    bad_rows: BadRows
+    bad_rows: BadRowHandler
     writer: ports.Writer
     reader: ports.Reader
     registry: ports.SchemaRegistry
@@ -106,7 +106,7 @@ class Run(Task, ABC):
         self.job = job
         self.gate = gate
         self.topic, self.oid = capture.state.topic, capture.state.oid
-        self.words = jobs.words(job, capture.state.table)
+        self.words = jobs.description(job, capture.state.table)
         self.estimate: int | None = None  # of `job.rows` at the end
         self._began: tuple[float, int] | None = None
         self._lock: str | None = None  # that it waits for
@@ -115,7 +115,7 @@ class Run(Task, ABC):
     def steps(self) -> Steps: ...
 
     @abstractmethod
-    def admit(self, route: Route, xid: int, records: list[Record]) -> bool:
+    def admit(self, encoder: TableEncoder, xid: int, records: list[Record]) -> bool:
         """Sees the records of one streamed change of its table. False if it keeps them back."""
 
     def cancel(self) -> None:
@@ -196,15 +196,15 @@ class Run(Task, ABC):
     ) -> int:
         if not lines:
             return 0
-        route = self.site.router.route_for_read(self.capture, table)
-        if any(row_query.columns[field.at] is None for field in route.plan.value.fields):
+        encoder = self.site.encoders.for_read(self.capture, table)
+        if any(row_query.columns[field.at] is None for field in encoder.plan.value.fields):
             self.cancel()  # a column that was excluded for the read no longer is
             return 0
         records: list[Record] = []
         size_bytes, transaction = 0, self._transaction(read_at)
         try:
             for at in range(0, len(lines), RECORDS_PER_CALL):
-                size_bytes += self._encode(route, lines[at : at + RECORDS_PER_CALL], transaction, skipped, records)
+                size_bytes += self._encode(encoder, lines[at : at + RECORDS_PER_CALL], transaction, skipped, records)
         except MalformedMessage as error:
             raise Fatal(f"In the {self.words}: {error.problem}", error.fix) from None
         self.site.batcher.add(records, size_bytes)
@@ -212,7 +212,7 @@ class Run(Task, ABC):
 
     def _encode(
         self,
-        route: Route,
+        encoder: TableEncoder,
         lines: list[bytes],
         transaction: tuple[TransactionInfo, int, int],
         skipped: set[bytes],
@@ -220,16 +220,16 @@ class Run(Task, ABC):
     ) -> int:
         bad_rows, records = self.site.bad_rows, list[Record]()
         try:
-            size_bytes = route.transcoder.rows(lines, *transaction, records, skipped)
+            size_bytes = encoder.transcoder.rows(lines, *transaction, records, skipped)
         except BadKey as error:
             if len(lines) > 1:
-                return sum(self._encode(route, [line], transaction, skipped, out) for line in lines)
+                return sum(self._encode(encoder, [line], transaction, skipped, out) for line in lines)
             bad_rows.bad_key(
-                route, pgoutput.copy_row(lines[0], route.plan.width), error, transaction[0], 0, transaction[1]
+                encoder, pgoutput.copy_row(lines[0], encoder.plan.width), error, transaction[0], 0, transaction[1]
             )
             return 0
         if size_bytes > bad_rows.harmless_bytes:
-            kept = bad_rows.without_large(route, records, transaction[0], 0, transaction[1])
+            kept = bad_rows.without_large(encoder, records, transaction[0], 0, transaction[1])
             if len(kept) < len(records):
                 records, size_bytes = kept, sum(map(record_bytes, kept))
         out += records

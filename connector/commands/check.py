@@ -36,8 +36,8 @@ from connector.state.tables import TopicState
 from connector.state.topics import InternalTopics, internal_topics
 from connector.tables import columns, eligibility, evolution, keys, losses, problem_groups
 from connector.tables.dead_letters import room_in
-from connector.tables.discovered import Candidate
-from connector.tables.discovery import Survey, Surveyor
+from connector.tables.discovered import DiscoveredTable
+from connector.tables.discovery import Discovery, Surveyor
 
 
 @dataclass
@@ -229,38 +229,40 @@ class Check:
             {state.topic: state for state in self._states},
             not (self._checkpoint or self._report.takes_over),
         )
-        survey = surveyor.look(states, first_start=first_start, adopting=self._report.takes_over)
-        report.problems += [*survey.problems, *(problem for each in survey.skipped.values() for problem in each)]
-        left_out = (message for _, message in (*survey.doubtful, *survey.left_out))
-        report.notes += [f"{warning}." for warning in (*survey.warnings, *left_out)]
-        for candidate in (*survey.candidates, *survey.refused):
+        discovery = surveyor.look(states, first_start=first_start, adopting=self._report.takes_over)
+        report.problems += [*discovery.problems, *(problem for each in discovery.skipped.values() for problem in each)]
+        left_out = (message for _, message in (*discovery.doubtful, *discovery.left_out))
+        report.notes += [f"{warning}." for warning in (*discovery.warnings, *left_out)]
+        for discovered in (*discovery.tables, *discovery.refused):
             problems: list[Fatal] = []
             with self._collecting(), collecting(problems):
-                self._table(candidate, surveyor, publication)
-            report.problems += problem_groups.about(candidate.choice.name, problems)
-        self._wanted += [each.wanted_topic for each in survey.candidates]
-        report.sql = list(self._sql(survey, facts, publication, self._sequences(survey)))
+                self._table(discovered, surveyor, publication)
+            report.problems += problem_groups.about(discovered.match.name, problems)
+        self._wanted += [each.wanted_topic for each in discovery.tables]
+        report.sql = list(self._sql(discovery, facts, publication, self._sequences(discovery)))
 
-    def _table(self, candidate: Candidate, surveyor: Surveyor, publication: Publication) -> None:
-        choice, table, fit, state = candidate.choice, candidate.table, candidate.fit, candidate.state
-        if candidate.suspension:
-            raise candidate.suspension
-        if not (table and fit):
+    def _table(self, discovered: DiscoveredTable, surveyor: Surveyor, publication: Publication) -> None:
+        match, table, mapping, state = discovered.match, discovered.table, discovered.mapping, discovered.state
+        if discovered.suspension:
+            raise discovered.suspension
+        if not (table and mapping):
             return
-        key_schema, key = json.loads(candidate.key_schema or "null"), [column.name for column in fit.key]
+        key_schema, key = json.loads(discovered.key_schema or "null"), [column.name for column in mapping.key]
         self._report.tables.append(
-            Preview(str(choice.name), choice.topic, key, key_schema, json.loads(fit.layout.schema))
+            Preview(str(match.name), match.topic, key, key_schema, json.loads(mapping.layout.schema))
         )
-        if choice.entry.where and table.may_publish:
-            publication.try_where(table, choice.entry.where)
+        if match.entry.where and table.may_publish:
+            publication.try_where(table, match.entry.where)
         if state:
-            keys.follow_key(state, table.row_type, table, columns.chosen_key(choice.entry, table, fit.binding.numbers))
-            evolution.next_types(state, table.row_type, fit.layout, fit.column_options)
-            surveyor.check_schemas(candidate)
-        if state and state.captured and choice.entry.backfill:  # a start goes on without, until it has to read
+            keys.follow_key(
+                state, table.row_type, table, columns.chosen_key(match.entry, table, mapping.binding.numbers)
+            )
+            evolution.next_types(state, table.row_type, mapping.layout, mapping.column_options)
+            surveyor.check_schemas(discovered)
+        if state and state.captured and match.entry.backfill:  # a start goes on without, until it has to read
             eligibility.check_readable(table)
 
-    def _sequences(self, survey: Survey) -> Sequence[str]:
+    def _sequences(self, discovery: Discovery) -> Sequence[str]:
         if not self._settings.sequences:
             return []
         with closing(SequenceReader(self._settings.postgres, {}, pooler_safe=True)) as reader:
@@ -269,7 +271,7 @@ class Check:
                 self._settings
             )
             with self._collecting():
-                tables = [each.table for each in (*survey.candidates, *survey.refused) if each.table]
+                tables = [each.table for each in (*discovery.tables, *discovery.refused) if each.table]
                 sequences.check(tables, strictly=not has_run)
             return [str(name) for name in sequences.chosen]
 
@@ -280,9 +282,9 @@ class Check:
         return self._reader.latest(topic, to_log_end=False).values()
 
     def _sql(
-        self, survey: Survey, facts: ServerQueries, publication: Publication, sequences: Sequence[str]
+        self, discovery: Discovery, facts: ServerQueries, publication: Publication, sequences: Sequence[str]
     ) -> Generator[str]:
-        role, everything = facts.role(), [*survey.candidates, *survey.refused]
+        role, everything = facts.role(), [*discovery.tables, *discovery.refused]
         tables = [each.table for each in everything if each.table]
         yield facts.replication_grant()
         if tables:
@@ -293,18 +295,18 @@ class Check:
         yield from self._later_grants(everything, role)
         if any(table.row_security for table in tables):
             yield f"ALTER ROLE {role} BYPASSRLS;"
-        fit = [(each.table, each.choice.entry.where) for each in everything if each.table and each.fit]
-        if fit and not publication.read():
+        mapping = [(each.table, each.match.entry.where) for each in everything if each.table and each.mapping]
+        if mapping and not publication.read():
             yield "-- With `postgres.manage_publication: false`, the role need not own the tables:"
-            if len(fit) < len(tables):
+            if len(mapping) < len(tables):
                 yield "-- (Tables that cannot be published as they are now are left out. Mend those first.)"
-            yield publication.as_sql(fit)
+            yield publication.as_sql(mapping)
 
-    def _later_grants(self, candidates: Sequence[Candidate], role: str) -> Iterator[str]:
+    def _later_grants(self, all_tables: Sequence[DiscoveredTable], role: str) -> Iterator[str]:
         """A new partition needs none, since it is read through its root."""
-        tables = [(each.choice, each.table) for each in candidates if each.table]
+        tables = [(each.match, each.table) for each in all_tables if each.table]
         wanted = {
-            "TABLES": [table for choice, table in tables if not choice.is_named],
+            "TABLES": [table for match, table in tables if not match.is_named],
             "SEQUENCES": [table for _, table in tables] if self._settings.sequences else [],
         }
         for kind, among in wanted.items():

@@ -79,7 +79,7 @@ def _problem(table: Table) -> Fatal | None:
         eligibility.check_publishable(table, {})
         key = keys.key_columns(table, None)
         keys.check_key(table, key)
-        if weak := eligibility.weak_partition(table, [column.name for column in key], filtered=False):
+        if weak := eligibility.narrow_partition(table, [column.name for column in key], filtered=False):
             raise weak
         if table.may_publish:  # for the others, an administrator has to act anyway
             eligibility.check_readable(table)

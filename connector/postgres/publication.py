@@ -264,10 +264,10 @@ class Publication:
         ours = bool(found and found.comment == self._mark)
         if not self._managed or (right and ours and listed.keys() == unchanged == tables.keys()):
             return Unpublished({}, {})
-        if self._foreign and (strangers := listed.keys() - tables.keys()):
+        if self._foreign and (uncaptured := listed.keys() - tables.keys()):
             raise Fatal(
                 f"The publication {self._name} was not made by this connector, and also serves "
-                f"{listed[min(strangers)]}.",
+                f"{listed[min(uncaptured)]}.",
                 _ANOTHER,
             )
         if self._foreign:

@@ -9,7 +9,7 @@ from connector.runtime.connections import Links
 from connector.state.checkpoint import Checkpoint
 from connector.state.tables import TopicState
 from connector.tables.captures import Captures
-from connector.tables.catalog_watcher import Watch
+from connector.tables.catalog_watcher import CatalogWatcher
 from connector.tables.discovery import Surveyor
 
 
@@ -25,10 +25,10 @@ class Books:
         keeps = links.settings.on_truncate == "ignore"
         self.captures = Captures(states, self.batcher, tracker, links.own, self.journal, keeps_truncated_rows=keeps)
 
-    def watch(self, surveyor: Surveyor, on_change: Callable[[], None]) -> Watch:
+    def watch(self, surveyor: Surveyor, on_change: Callable[[], None]) -> CatalogWatcher:
         links = self._links
         batch_bytes = links.writer.batch_bytes
-        return Watch(
+        return CatalogWatcher(
             links.settings, surveyor, self.captures, self.journal, self.tracker, links.facts, batch_bytes, on_change
         )
 

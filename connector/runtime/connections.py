@@ -27,7 +27,7 @@ from connector.state.status import Status
 from connector.state.tables import TopicState
 from connector.state.topics import InternalTopics, internal_topics
 from connector.tables.discovery import Surveyor
-from connector.tables.topic_watcher import TopicWatch
+from connector.tables.topic_watcher import TopicWatcher
 
 POLL_S = 0.1
 LOCK_WAIT_S = 2.0  # for the server to notice that a connector has just gone
@@ -76,7 +76,7 @@ class Links:
     def start_feed(self, feed: Feed, when_idle: Callable[[], None]) -> None:
         feed.start(when_idle)
 
-    def start_topic_watch(self, watch: TopicWatch) -> None:
+    def start_topic_watch(self, watch: TopicWatcher) -> None:
         watch.start()
 
     def inbox(self) -> ports.CommandConsumer:

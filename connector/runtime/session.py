@@ -44,8 +44,8 @@ from connector.state.tables import Job
 from connector.stream.spool import SpoolQuota, check_directory
 from connector.stream.transactions import NonStreamingRetry, SpoolOverflow, TransactionAssembler
 from connector.tables.captures import Captures
-from connector.tables.catalog_watcher import Watch
-from connector.tables.discovery import Survey
+from connector.tables.catalog_watcher import CatalogWatcher
+from connector.tables.discovery import Discovery
 from connector.takeover.dedup import TakeoverDedup
 
 log = logging.getLogger(__name__)
@@ -106,25 +106,27 @@ class Session:
         """It counts as ready meanwhile, so a config that could not take over must show now."""
         links = self._links
         if not self._errand.started and self._checkpoint(server, to_log_end=False):
-            links.surveyor().survey({state.topic: state for state in links.states(to_log_end=False)}, first_start=False)
+            links.surveyor().discovery(
+                {state.topic: state for state in links.states(to_log_end=False)}, first_start=False
+            )
         patience = Patience(self._errand.stop, lambda _: self._vitals.enter("standing_by"))
         patience.wait(lambda: not links.stream.try_lock(self._settings.name) and "the instance that is running")
 
-    def _start(self, stored: Checkpoint | None, server: ServerIdentity) -> tuple[Checkpoint, Site, Watch]:
+    def _start(self, stored: Checkpoint | None, server: ServerIdentity) -> tuple[Checkpoint, Site, CatalogWatcher]:
         settings, links = self._settings, self._links
         states = links.states(to_log_end=True)
         checkpoint = self._continued(stored, server, len(states)) if stored else None
         # Without a checkpoint, table state is left over from a life whose topics are empty or gone.
         states, left_over = (states, []) if checkpoint else ([], states)
         surveyor = links.surveyor()
-        survey = surveyor.survey({state.topic: state for state in states}, first_start=checkpoint is None)
-        self._sequences = self._open_sequences(survey, checkpoint)
+        discovery = surveyor.discovery({state.topic: state for state in states}, first_start=checkpoint is None)
+        self._sequences = self._open_sequences(discovery, checkpoint)
         lost_schemas = surveyor.lost_schemas(states, thorough=self._errand.schemas_were_lost)
-        surveyor.restore_key_schemas(survey, lost_schemas)
+        surveyor.restore_key_schemas(discovery, lost_schemas)
         if not (checkpoint or links.facts.slot(settings.slot)):
             links.facts.check_room_for_slot()
         # Autovacuum often has a table that was just loaded, and no stream waits yet.
-        surveyor.establish(survey, long_wait=checkpoint is None)
+        surveyor.establish(discovery, long_wait=checkpoint is None)
         links.ensure_own_topics()
         if checkpoint is None:
             first = resume.with_mask(self._first_checkpoint(server), settings)
@@ -132,13 +134,13 @@ class Session:
 
         books = Books(links, checkpoint, states)
         site = wiring.site(links, books, server.database, self._vitals)
-        watch = books.watch(surveyor, site.router.forget_routes)
+        watch = books.watch(surveyor, site.encoders.clear)
         books.batcher.add([(links.own.tables, None, state.topic.encode(), 0) for state in left_over])
         if not self._errand.started:
             books.journal.note(
                 "start", None, f"{'Resuming' if stored else 'Beginning'} at {Lsn(checkpoint.confirm_lsn)}"
             )
-        watch.take_in(survey, lost_schemas)
+        watch.take_in(discovery, lost_schemas)
         self._report_problems(books.captures, watch, self._sequences)
         if stored and (switch_lsn := resume.switch_lsn(stored, server)):
             self._after_failover(books, stored, switch_lsn)
@@ -149,7 +151,7 @@ class Session:
         self._errand.started, self._errand.schemas_were_lost = True, False
         return checkpoint, site, watch
 
-    def _report_problems(self, captures: Captures, watch: Watch, sequences: Sequences | None) -> None:
+    def _report_problems(self, captures: Captures, watch: CatalogWatcher, sequences: Sequences | None) -> None:
         topics = self._links.topics
         self._vitals.warnings = lambda: [*topics.warnings, *(sequences.warnings if sequences else ())]
         self._vitals.table_problems = lambda: [
@@ -172,7 +174,7 @@ class Session:
             return from_the_present(self._links, server, slot, int(self._links.clock.time()), patience)
         return on_new_slot(self._links, server, int(self._links.clock.time()), patience)
 
-    def _open_sequences(self, survey: Survey, checkpoint: Checkpoint | None) -> Sequences | None:
+    def _open_sequences(self, discovery: Discovery, checkpoint: Checkpoint | None) -> Sequences | None:
         settings, links = self._settings, self._links
         if not settings.sequences:
             return None
@@ -182,7 +184,7 @@ class Session:
         sequences = Sequences(settings.sequences, reader, links.facts, published.values())
         # Under a config that has run before, a missing sequence was dropped and not misspelt.
         is_new_config = checkpoint is None or checkpoint.config_read_ms == self._errand.config_read_ms
-        tables = [each.table for each in survey.candidates if each.table]
+        tables = [each.table for each in discovery.tables if each.table]
         sequences.check(tables, strictly=is_new_config and not self._errand.started)
         return sequences
 
@@ -192,10 +194,10 @@ class Session:
         books.journal.note("failover", None, message)
         for topic, fetched_lsn in stored.fetched_lsns.items():
             if fetched_lsn > switch_lsn and (capture := books.captures.active.get(topic)):
-                books.captures.plan(capture, Job(requested=True))  # a large value may be of a lost transaction
+                books.captures.plan_jobs(capture, Job(requested=True))  # a large value may be of a lost transaction
 
     def _stream(
-        self, checkpoint: Checkpoint, site: Site, watch: Watch, server: ServerIdentity, until_lsn: int | None
+        self, checkpoint: Checkpoint, site: Site, watch: CatalogWatcher, server: ServerIdentity, until_lsn: int | None
     ) -> None:
         links, era = self._links, (checkpoint.epoch, checkpoint.timeline)
         assembler = self._start_stream(checkpoint, server, self._errand.non_streaming_retries.get(era))

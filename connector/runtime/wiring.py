@@ -17,10 +17,10 @@ from connector.stream.dispatcher import Dispatcher
 from connector.stream.logical_messages import LogicalMessages
 from connector.stream.toast import ToastFetcher
 from connector.stream.transaction_events import TransactionEvents
-from connector.tables.dead_letters import BadRows
-from connector.tables.encoders import Router
+from connector.tables.dead_letters import BadRowHandler
+from connector.tables.encoders import EncoderCache
 from connector.tables.schemas import own_encoder
-from connector.tables.topic_watcher import TopicWatch
+from connector.tables.topic_watcher import TopicWatcher
 from connector.takeover.dedup import TakeoverDedup
 
 
@@ -30,17 +30,19 @@ def site(links: Links, books: Books, database: str, vitals: Vitals) -> Site:
     letters = (
         encoder(links, links.own.dead_letters, metadata.DEAD_LETTER) if settings.on_bad_row == "dead_letter" else None
     )
-    router = Router(
-        captures, format_, database, links.facts, links.catalog, links.registry, journal, expects_strangers=shared
+    encoders = EncoderCache(
+        captures, format_, database, links.facts, links.catalog, links.registry, journal, is_shared_publication=shared
     )
     return Site(
         settings=settings,
         captures=captures,
-        router=router,
+        encoders=encoders,
         batcher=batcher,
         tracker=books.tracker,
         journal=journal,
-        bad_rows=BadRows(letters, batcher, journal, links.topics, links.writer, links.clock, vitals.count_dead_letter),
+        bad_rows=BadRowHandler(
+            letters, batcher, journal, links.topics, links.writer, links.clock, vitals.count_dead_letter
+        ),
         writer=links.writer,
         reader=links.reader,
         registry=links.registry,
@@ -65,7 +67,7 @@ def start_backfills(links: Links, site: Site, show: Callable[[list[JobProgress]]
 def dispatcher(
     links: Links, site: Site, backfills: Backfills, dedup: TakeoverDedup, database: str, until_lsn: int | None
 ) -> Dispatcher:
-    settings, format_, transaction_events, messages = links.settings, site.router.format, None, None
+    settings, format_, transaction_events, messages = links.settings, site.encoders.format, None, None
     native = settings.format == "native"
     if settings.transaction_events:
         of_markers = encoder(links, links.own.transaction, format_.transaction)
@@ -79,10 +81,10 @@ def dispatcher(
     return Dispatcher(links.stream, site, backfills, toast, dedup, transaction_events, messages, until_lsn)
 
 
-def topic_watch(links: Links, site: Site) -> TopicWatch:
+def topic_watch(links: Links, site: Site) -> TopicWatcher:
     settings = links.settings
     names = [topic.name for topic in internal_topics(settings)]
-    watch = TopicWatch(site.captures, names, links.topics, links.another_registry)
+    watch = TopicWatcher(site.captures, names, links.topics, links.another_registry)
     links.start_topic_watch(links.opened.enter_context(closing(watch)))
     return watch
 

@@ -27,7 +27,7 @@ from connector.state.tables import Job
 from connector.stream.logical_messages import SOURCE, LogicalMessages
 from connector.stream.toast import QUIET_TRIES, ToastFetcher, key_of
 from connector.stream.transaction_events import TransactionEvents
-from connector.tables.encoders import Route
+from connector.tables.encoders import TableEncoder
 from connector.tables.jobs import SWEEP
 from connector.takeover.dedup import TakeoverDedup
 
@@ -58,7 +58,12 @@ class Dispatcher:
         until_lsn: int | None,
     ) -> None:
         self._stream = stream
-        self._tracker, self._batcher, self._router, self._clock = site.tracker, site.batcher, site.router, site.clock
+        self._tracker, self._batcher, self._encoders, self._clock = (
+            site.tracker,
+            site.batcher,
+            site.encoders,
+            site.clock,
+        )
         self._site = site
         self._harmless_bytes = site.bad_rows.harmless_bytes
         self._backfills = backfills
@@ -153,50 +158,52 @@ class Dispatcher:
         lsn, oid = ROW_HEAD.unpack_from(messages[at])
         if (ordinal := self._tracker.change(lsn)) == ALREADY_DELIVERED:
             return at + 1
-        if not (route := self._router.routes.get(oid) or self._route(oid, host)):
+        if not (encoder := self._encoders.by_oid.get(oid) or self._encoder(oid, host)):
             return at + 1
-        if not (self._transaction_events or self._dedup.is_possible or route.topic in self._backfills.runs):
+        if not (self._transaction_events or self._dedup.is_possible or encoder.topic in self._backfills.runs):
             transaction, limit = self._transaction, self._harmless_bytes
-            stop, size_bytes, lsn, last_ordinal = route.transcoder.encode_run(
+            stop, size_bytes, lsn, last_ordinal = encoder.transcoder.encode_run(
                 messages, at, transaction, ordinal, self._now_ms, batcher.records, batcher.records_max, limit
             )
             if stop > at:
                 self._tracker.advance_to(lsn, last_ordinal)
                 batcher.grew(size_bytes)
                 return stop
-        self._change_with_care(route, messages, at, ordinal, host)
+        self._change_with_care(encoder, messages, at, ordinal, host)
         return at + 1
 
-    def _route(self, oid: int, host: Host) -> Route | None:
+    def _encoder(self, oid: int, host: Host) -> TableEncoder | None:
         """A commit is streamed before it is visible: for a moment, or while a synchronous standby is away."""
         for tries in count():
             with suppress(TableBusy):
-                return self._router.route(oid, self._transaction)
+                return self._encoders.for_change(oid, self._transaction)
             if tries == QUIET_TRIES:
                 log.warning("The stream waits for a transaction with DDL to become visible, as when a standby is away")
             host.pause("a transaction with DDL to become visible, as when a synchronous standby is away")
         raise AssertionError
 
-    def _change_with_care(self, route: Route, messages: list[bytes], at: int, ordinal: int, host: Host) -> None:
+    def _change_with_care(
+        self, encoder: TableEncoder, messages: list[bytes], at: int, ordinal: int, host: Host
+    ) -> None:
         """For a row that lacks values or may be bad, whose table is being read, or that is to be counted."""
         message, xid, bad_rows = messages[at], self._transaction.xid or 0, self._site.bad_rows
         records: list[Record] = []
         lsn = pgoutput.wal_start(message)
-        arguments = message, self._stamp_for(route.row_type.name), lsn, ordinal, self._now_ms, records
+        arguments = message, self._stamp_for(encoder.row_type.name), lsn, ordinal, self._now_ms, records
         try:
-            if (size_bytes := route.transcoder.change(*arguments)) == NEEDS_TOAST:
+            if (size_bytes := encoder.transcoder.change(*arguments)) == NEEDS_TOAST:
                 fetched = self._toast.fetch(
-                    route, xid, message, _later_rows(messages, at, route.row_type.oid), host.pause
+                    encoder, xid, message, _later_rows(messages, at, encoder.row_type.oid), host.pause
                 )
-                size_bytes = route.transcoder.change(*arguments, fetched)
+                size_bytes = encoder.transcoder.change(*arguments, fetched)
         except MalformedMessage as error:
-            raise Fatal(f"{route.capture.state.table}, at {Lsn(lsn)}: {error.problem}", error.fix) from None
+            raise Fatal(f"{encoder.capture.state.table}, at {Lsn(lsn)}: {error.problem}", error.fix) from None
         except BadKey as error:
-            self._bad_key(route, message, error, ordinal)
+            self._bad_key(encoder, message, error, ordinal)
             return
         if size_bytes > bad_rows.harmless_bytes:
-            records = bad_rows.without_large(route, records, self._transaction, lsn, ordinal)
-        self._add(route, records, lsn, ordinal, is_insert=message[TAG_AT] == INSERT)
+            records = bad_rows.without_large(encoder, records, self._transaction, lsn, ordinal)
+        self._add(encoder, records, lsn, ordinal, is_insert=message[TAG_AT] == INSERT)
 
     def _stamp_for(self, source: object) -> TransactionInfo:
         return (
@@ -205,23 +212,25 @@ class Dispatcher:
             else self._transaction
         )
 
-    def _bad_key(self, route: Route, message: bytes, error: BadKey, ordinal: int) -> None:
-        old, _, new = pgoutput.rows(message, route.plan.width)
+    def _bad_key(self, encoder: TableEncoder, message: bytes, error: BadKey, ordinal: int) -> None:
+        old, _, new = pgoutput.rows(message, encoder.plan.width)
         self._site.bad_rows.bad_key(
-            route, new or old or (), error, self._transaction, pgoutput.wal_start(message), ordinal
+            encoder, new or old or (), error, self._transaction, pgoutput.wal_start(message), ordinal
         )
-        if old and new and key_of(route, old) != key_of(route, new):  # one of the two keys may be sound
-            key = key_of(route, new)
+        if old and new and key_of(encoder, old) != key_of(encoder, new):  # one of the two keys may be sound
+            key = key_of(encoder, new)
             repairs = [] if key_values.NULL in key else [Job(keys=(key,), requested=True)]
-            self._site.captures.plan(route.capture, *repairs, SWEEP)
+            self._site.captures.plan_jobs(encoder.capture, *repairs, SWEEP)
 
-    def _add(self, route: Route, records: list[Record], lsn: int, ordinal: int, *, is_insert: bool = False) -> None:
-        if self._backfills.admit(route, self._transaction, records, is_insert=is_insert):
+    def _add(
+        self, encoder: TableEncoder, records: list[Record], lsn: int, ordinal: int, *, is_insert: bool = False
+    ) -> None:
+        if self._backfills.admit(encoder, self._transaction, records, is_insert=is_insert):
             if self._dedup.is_possible:
-                records = self._dedup.unsent(route.capture, records, self._transaction, lsn, ordinal)
+                records = self._dedup.unsent(encoder.capture, records, self._transaction, lsn, ordinal)
             if self._transaction_events:
                 self._transaction_events.count(
-                    str(route.row_type.name), sum(record[1] is not None for record in records), lsn
+                    str(encoder.row_type.name), sum(record[1] is not None for record in records), lsn
                 )
             self._batcher.add(records)
 
@@ -231,18 +240,18 @@ class Dispatcher:
             self._tracker.advance_idle(keepalive.wal_end)
             self._stream.answer(keepalive)
         elif tag == pgoutput.RELATION:
-            self._router.announce_relation(pgoutput.relation(message), message[pgoutput.SPARE_FIELD])
+            self._encoders.announce_relation(pgoutput.relation(message), message[pgoutput.SPARE_FIELD])
         elif tag == pgoutput.TYPE:
-            self._router.announce_type(pgoutput.type_(message))
+            self._encoders.announce_type(pgoutput.type_(message))
         elif tag == pgoutput.TRUNCATE:
             if self._batcher.full:
                 self._batcher.make_room(now)
             truncate = pgoutput.truncate(message)
             if (ordinal := self._tracker.change(truncate.lsn)) != ALREADY_DELIVERED:
                 # All waiting comes first, since a Kafka transaction can end while we wait, and must have all or none.
-                routes = {oid: self._route(oid, host) for oid in truncate.oids if self._gets_truncate_event(oid)}
+                by_oid = {oid: self._encoder(oid, host) for oid in truncate.oids if self._gets_truncate_event(oid)}
                 for oid in truncate.oids:
-                    self._truncate(oid, routes.get(oid), truncate.lsn, ordinal)
+                    self._truncate(oid, by_oid.get(oid), truncate.lsn, ordinal)
         elif tag == pgoutput.MESSAGE and self._messages:
             self._message(self._messages, pgoutput.logical_message(message), now, host)
         elif tag in (pgoutput.PREPARE, pgoutput.STREAM_PREPARE):
@@ -295,23 +304,23 @@ class Dispatcher:
             self._batcher.add(records)
 
     def _gets_truncate_event(self, oid: int) -> bool:
-        capture = self._router.capture(oid)
+        capture = self._encoders.capture(oid)
         return bool(capture and not capture.state.key and self._site.settings.on_truncate == "delete")
 
-    def _truncate(self, oid: int, route: Route | None, lsn: int, ordinal: int) -> None:
-        if not (capture := self._router.capture(oid)):
+    def _truncate(self, oid: int, encoder: TableEncoder | None, lsn: int, ordinal: int) -> None:
+        if not (capture := self._encoders.capture(oid)):
             return
         state, deletes = capture.state, self._site.settings.on_truncate == "delete"
         outcome = "" if deletes else f", and {state.topic} keeps its rows, since `on_truncate` is `ignore`"
         self._site.journal.note("truncate", state.table, f"{state.table} was truncated{outcome}")
-        if route:
+        if encoder:
             records: list[Record] = []
-            route.transcoder.truncate(self._stamp_for(route.row_type.name), lsn, ordinal, self._now_ms, records)
-            self._add(route, records, lsn, ordinal)
+            encoder.transcoder.truncate(self._stamp_for(encoder.row_type.name), lsn, ordinal, self._now_ms, records)
+            self._add(encoder, records, lsn, ordinal)
             for sweep in [job for job in state.jobs if job.sweep]:  # the `t` has done its work
                 self._site.captures.end(capture, sweep)
         else:
-            self._router.note_truncate(capture, oid)
+            self._encoders.note_truncate(capture, oid)
             self._site.captures.truncated(capture, spared=self._backfills.discard_reads(state.topic))
 
 

@@ -23,7 +23,7 @@ from connector.model.wal import Snapshot
 from connector.pgoutput import Row, Toast
 from connector.state.tables import Job
 from connector.tables.captures import Captures
-from connector.tables.encoders import Route
+from connector.tables.encoders import TableEncoder
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ Key = tuple[str, ...]
 
 @dataclass
 class _Fetched:
-    route: Route
+    encoder: TableEncoder
     snapshot: Snapshot
     places: frozenset[int]  # that were asked for
     rows: dict[Key, dict[int, bytes | None]] = field(default_factory=dict)
@@ -55,37 +55,37 @@ class ToastFetcher:
         self._fetched = None
 
     def fetch(
-        self, route: Route, xid: int, message: bytes, later: Iterable[bytes], pause: Callable[[str], None]
+        self, encoder: TableEncoder, xid: int, message: bytes, later: Iterable[bytes], pause: Callable[[str], None]
     ) -> dict[int, bytes | None]:
         """The values that the message lacks, by their places. Those of `later` messages are read with them."""
-        if not route.plan.key:
+        if not encoder.plan.key:
             return {}
-        key, places = _wants(route, message)
+        key, places = _wants(encoder, message)
         for tries in count():
-            if (values := self._known(route, xid, key, places, pause)) is not None:
+            if (values := self._known(encoder, xid, key, places, pause)) is not None:
                 return values
             self.forget()  # before the next ones are read
             try:
-                with self._rows.reading(route.row_type.oid) as reading:
+                with self._rows.reading(encoder.row_type.oid) as reading:
                     if reading.snapshot.sees(xid):
-                        ahead = islice((_wants(route, other) for other in later), self._rows_max - 1)
-                        self._fetched = self._read(route, reading, [(key, places), *(w for w in ahead if w[1])])
+                        ahead = islice((_wants(encoder, other) for other in later), self._rows_max - 1)
+                        self._fetched = self._read(encoder, reading, [(key, places), *(w for w in ahead if w[1])])
                         continue
                 obstacle = "its transaction to become visible, as when a synchronous standby is away"
             except TableDropped:
                 return {}
             except TableBusy as busy:
-                obstacle = str(busy) or f"a lock on {route.capture.state.table}"
+                obstacle = str(busy) or f"a lock on {encoder.capture.state.table}"
             if tries == QUIET_TRIES:
-                log.warning("To complete a row of %s, the stream waits for %s", route.capture.state.table, obstacle)
+                log.warning("To complete a row of %s, the stream waits for %s", encoder.capture.state.table, obstacle)
             pause(obstacle)
         raise AssertionError
 
     def _known(
-        self, route: Route, xid: int, key: Key, places: frozenset[int], pause: Callable[[str], None]
+        self, encoder: TableEncoder, xid: int, key: Key, places: frozenset[int], pause: Callable[[str], None]
     ) -> dict[int, bytes | None] | None:
         known = self._fetched
-        if not (known and known.route is route and known.snapshot.sees(xid)):
+        if not (known and known.encoder is encoder and known.snapshot.sees(xid)):
             return None
         if not (places <= known.places and key in known.rows):
             return None
@@ -96,19 +96,21 @@ class ToastFetcher:
                 pause("the WAL to be flushed")
         return known.rows[key]
 
-    def _read(self, route: Route, reading: ports.TableSnapshot, wants: list[tuple[Key, frozenset[int]]]) -> _Fetched:
-        table, capture = reading.table, route.capture
-        self._tracker.fetched(route.topic, reading.snapshot.high_lsn)
+    def _read(
+        self, encoder: TableEncoder, reading: ports.TableSnapshot, wants: list[tuple[Key, frozenset[int]]]
+    ) -> _Fetched:
+        table, capture = reading.table, encoder.capture
+        self._tracker.fetched(encoder.topic, reading.snapshot.high_lsn)
         keys = list(dict.fromkeys(key for key, _ in wants))
-        fetched = _Fetched(route, reading.snapshot, frozenset().union(*(places for _, places in wants)))
-        places = sorted(fetched.places & _as_they_were(route, table))
-        key_names = _key_names(route, table)
+        fetched = _Fetched(encoder, reading.snapshot, frozenset().union(*(places for _, places in wants)))
+        places = sorted(fetched.places & _as_they_were(encoder, table))
+        key_names = _key_names(encoder, table)
         sound_keys = [key for key in keys if key_values.NULL not in key]
         if sound_keys and (len(places) < len(fetched.places) or not key_names):
-            self._captures.plan(capture, Job(keys=tuple(sound_keys), requested=True))
+            self._captures.plan_jobs(capture, Job(keys=tuple(sound_keys), requested=True))
         complete = True
         if sound_keys and places and key_names:
-            names = [*key_names, *(route.row_type.columns[at].name for at in places)]
+            names = [*key_names, *(encoder.row_type.columns[at].name for at in places)]
             try:
                 complete = self._fill(fetched, reading, RowQuery(names, key_names, keys=sound_keys), places)
             except BadCondition:
@@ -134,35 +136,35 @@ class ToastFetcher:
         return complete
 
 
-def _wants(route: Route, message: bytes) -> tuple[Key, frozenset[int]]:
-    _, _, new = pgoutput.rows(message, route.plan.width)
+def _wants(encoder: TableEncoder, message: bytes) -> tuple[Key, frozenset[int]]:
+    _, _, new = pgoutput.rows(message, encoder.plan.width)
     assert new is not None
-    places = frozenset(field.at for field in route.plan.value.fields if new[field.at] is Toast.UNCHANGED)
-    return key_of(route, new), places
+    places = frozenset(field.at for field in encoder.plan.value.fields if new[field.at] is Toast.UNCHANGED)
+    return key_of(encoder, new), places
 
 
-def key_of(route: Route, row: Row) -> Key:
-    assert route.plan.key
-    return _texts([row[field.at] for field in route.plan.key.fields])
+def key_of(encoder: TableEncoder, row: Row) -> Key:
+    assert encoder.plan.key
+    return _texts([row[field.at] for field in encoder.plan.key.fields])
 
 
 def _texts(values: Row) -> Key:
     return tuple(key_values.to_text(value if isinstance(value, bytes) else None) for value in values)
 
 
-def _as_they_were(route: Route, table: Table) -> set[int]:
+def _as_they_were(encoder: TableEncoder, table: Table) -> set[int]:
     """The places in the route's rows whose columns the table still has, by name, type and treatment.
 
     The stream gives no attnums, and names can be traded. But columns keep their order, so a column can only have
     moved forward, by at most the number of dropped columns before it.
     """
-    then, now, capture = route.row_type, table.row_type, route.capture
+    then, now, capture = encoder.row_type, table.row_type, encoder.capture
     names = set(now.column_names)
     if [name for name in then.column_names if name in names] != [n for n in now.column_names if n in then.column_names]:
         return set()
     column_options = capture.column_options(table)
     hides = any(
-        each.hides for known in (capture.wanted, route.column_options, column_options) for each in known.values()
+        each.hides for known in (capture.wanted, encoder.column_options, column_options) for each in known.values()
     )
     # Treatments follow attnums only in the captured table, and not in the other side of a swap.
     undisturbed = table.oid == capture.state.oid and now.column_names[: len(then.columns)] == then.column_names
@@ -171,7 +173,7 @@ def _as_they_were(route: Route, table: Table) -> set[int]:
 
     def is_the_same(at: int, column: Column) -> bool:
         at_now = places_now.get((column.name, column.type))
-        if at_now is None or column_options.get(column.name) != route.column_options.get(column.name):
+        if at_now is None or column_options.get(column.name) != encoder.column_options.get(column.name):
             return False
         if dropped_before[column.name] and hides:
             return undisturbed  # or a hidden column may have taken the name and the place of a dropped one
@@ -180,12 +182,12 @@ def _as_they_were(route: Route, table: Table) -> set[int]:
     return {at for at, column in enumerate(then.columns) if is_the_same(at, column)}
 
 
-def _key_names(route: Route, table: Table) -> list[str]:
+def _key_names(encoder: TableEncoder, table: Table) -> list[str]:
     """What the key's columns are called now. Empty if the table has lost that key."""
-    frozen = route.capture.state.key
-    assert route.plan.key and frozen
-    names = [field.column for field in route.plan.key.fields]
-    if table.oid == route.capture.state.oid:
+    frozen = encoder.capture.state.key
+    assert encoder.plan.key and frozen
+    names = [field.column for field in encoder.plan.key.fields]
+    if table.oid == encoder.capture.state.oid:
         names = [table.streamed_names.get(column.number, "") for column in frozen.columns]
     indexed = any(index.immediate and set(index.columns) <= set(names) for index in table.indexes)
     return names if indexed and set(names) <= set(table.row_type.column_names) else []

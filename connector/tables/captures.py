@@ -28,7 +28,7 @@ class Capture:
     state: TopicState
     table: Table | None  # None once it is dropped
     published: bool  # as the config asks, so that a backfill may begin
-    looked_lsn: int = 0  # `table` is from after each commit below this
+    discovered_lsn: int = 0  # `table` is from after each commit below this
 
     @property
     def hides(self) -> bool:
@@ -83,7 +83,7 @@ class Captures:
         self.active: dict[str, Capture] = {}
         self.with_changed_jobs: dict[str, None] = {}  # topics, in order
         self.activations = 0
-        self.look_is_due = False  # the stream has shown something that the catalog watch must follow up
+        self.discovery_is_due = False  # the stream has shown something that the catalog watch must follow up
         self.any_hides = False
         self._batcher = batcher
         self._tracker = tracker
@@ -127,20 +127,20 @@ class Captures:
         capture.state = capture.state.model_copy(update=changes)
         self.store(capture.state)
 
-    def plan(self, capture: Capture, *new: Job, spared: Collection[int] = ()) -> None:
+    def plan_jobs(self, capture: Capture, *new: Job, spared: Collection[int] = ()) -> None:
         """The one place that decides whether a table may be read again, or swept."""
         state, planned = capture.state, capture.state.jobs
         if state.absence:  # there is nothing to read, and a table that comes back is read and swept
             return
-        for job in jobs.merged(new):
+        for job in jobs.without_covered(new):
             if not self._allows(capture, job):
                 continue
             is_news = not (jobs.is_waiting_already(planned, job) or (job.keys and planned))
             job = job.model_copy(update={"serial": self._tracker.next_serial()})
-            before, planned = planned, jobs.joined(planned, job, keyed=bool(state.key), spared=spared)
+            before, planned = planned, jobs.with_job(planned, job, keyed=bool(state.key), spared=spared)
             if is_news and (state.key or not jobs.is_waiting_already(before, planned[-1])):
                 event: JournalEvent = "sweep_planned" if planned[-1].sweep else "backfill_planned"
-                self._journal.note(event, state.table, f"A {jobs.words(planned[-1], state.table)} is planned")
+                self._journal.note(event, state.table, f"A {jobs.description(planned[-1], state.table)} is planned")
         if planned != state.jobs:
             self.update(capture, jobs=planned)
             self.with_changed_jobs[state.topic] = None
@@ -148,7 +148,7 @@ class Captures:
     def truncated(self, capture: Capture, spared: Collection[int] = ()) -> None:
         """Rows may have left the table by TRUNCATE, or with a partition."""
         if not self._keeps_truncated_rows:
-            self.plan(capture, SWEEP, spared=spared)
+            self.plan_jobs(capture, SWEEP, spared=spared)
             return
         deleting = [job for job in capture.state.jobs if job.sweep]
         self.update(capture, keeps_rows=True, jobs=tuple(job for job in capture.state.jobs if job not in deleting))

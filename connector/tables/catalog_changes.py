@@ -18,7 +18,7 @@ PARTITIONS_NAMED_MAX = 20
 EARLIER_COLUMNS_MAX = 8
 
 
-class Finding(NamedTuple):
+class CatalogChange(NamedTuple):
     event: JournalEvent
     message: str
     jobs: tuple[Job, ...] = ()
@@ -33,7 +33,7 @@ def fields_of(layout: RecordLayout) -> dict[str, str]:
     } | dict.fromkeys(layout.left_out, "")
 
 
-def see(
+def snapshot(
     table: Table,
     layout: RecordLayout,
     key: Collection[str],
@@ -67,7 +67,7 @@ def see(
         name=table.name,
         storage=table.storage,
         columns=columns,
-        partitions={leaf.oid: _see_partition(leaf, leaf_key, same_table, lsn) for leaf in table.partitions},
+        partitions={leaf.oid: _partition_snapshot(leaf, leaf_key, same_table, lsn) for leaf in table.partitions},
         membership=member.version,
         where=where,
         former_fields=tuple(sorted(_fields_ever(was) - {field.name for field in layout.fields})),
@@ -91,27 +91,29 @@ def earlier_columns(state: TopicState, now: Seen, stream_lsn: int) -> tuple[Seen
     return history if len(history) <= EARLIER_COLUMNS_MAX else (history[0], *history[1 - EARLIER_COLUMNS_MAX :])
 
 
-def findings(state: TopicState, now: Seen, table: Table, member: PublicationMember) -> Iterator[Finding]:
+def changes_since(state: TopicState, now: Seen, table: Table, member: PublicationMember) -> Iterator[CatalogChange]:
     """`state` is from before this look."""
     name, was = state.table, state.seen
     if was is None:
-        yield Finding("table_added", f"{name} goes to {state.topic}", (BACKFILL,))
+        yield CatalogChange("table_added", f"{name} goes to {state.topic}", (BACKFILL,))
         return
     truncated = was.storage != now.storage or bool(_lost(was, now) or _with_new_storage(was, now))
     if state.oid != table.oid:
-        yield Finding("table_swapped", f"Another table has taken the place of {name}", (BACKFILL, SWEEP))
+        yield CatalogChange("table_swapped", f"Another table has taken the place of {name}", (BACKFILL, SWEEP))
     elif not state.captured or state.absence:
-        yield Finding("table_added", f"{name} goes to {state.topic} again", (BACKFILL, SWEEP), truncated)
+        yield CatalogChange("table_added", f"{name} goes to {state.topic} again", (BACKFILL, SWEEP), truncated)
     elif was.membership != now.membership:
         how = "has another row filter" if was.where != now.where else "was edited, so changes may be missing"
-        yield Finding("publication_changed", f"For {name}, the publication {how}", (BACKFILL, SWEEP), truncated)
+        yield CatalogChange("publication_changed", f"For {name}, the publication {how}", (BACKFILL, SWEEP), truncated)
     else:
         if was.name != now.name:
-            yield Finding("table_renamed", f"{was.name} is now called {now.name}, and still goes to {state.topic}")
+            yield CatalogChange(
+                "table_renamed", f"{was.name} is now called {now.name}, and still goes to {state.topic}"
+            )
         if not member.listed:
-            yield from _unlisted_findings(state, was, now, member)
-        yield from _column_findings(state, was, now, table)
-        yield from _partition_findings(was, now, table, keyed=bool(state.key))
+            yield from _unlisted_changes(state, was, now, member)
+        yield from _column_changes(state, was, now, table)
+        yield from _partition_changes(was, now, table, keyed=bool(state.key))
 
 
 def settings_changed(was: Seen | None, now: Seen) -> bool:
@@ -135,7 +137,7 @@ def _fields_ever(seen: Seen | None) -> set[str]:
     return {*seen.former_fields, *(field_name(c.field) for c in seen.columns.values() if c.field)} if seen else set()
 
 
-def _see_partition(leaf: Table, key: Collection[str] | None, was: Seen | None, lsn: int) -> SeenPartition:
+def _partition_snapshot(leaf: Table, key: Collection[str] | None, was: Seen | None, lsn: int) -> SeenPartition:
     known = was.partitions.get(leaf.oid) if was else None
     is_same = known and (known.storage, known.attachment) == (leaf.storage, leaf.attachment)
     return SeenPartition(
@@ -147,16 +149,18 @@ def _see_partition(leaf: Table, key: Collection[str] | None, was: Seen | None, l
     )
 
 
-def _unlisted_findings(state: TopicState, was: Seen, now: Seen, member: PublicationMember) -> Iterator[Finding]:
+def _unlisted_changes(state: TopicState, was: Seen, now: Seen, member: PublicationMember) -> Iterator[CatalogChange]:
     """A table that is published with its schema or database can leave the publication, and come back, unseen."""
     if was.storage != now.storage:
         message = f"{state.table} has new storage, and may have been unlogged for a while"
-        yield Finding("table_rewritten", message, (BACKFILL, SWEEP), truncated=True)
+        yield CatalogChange("table_rewritten", message, (BACKFILL, SWEEP), truncated=True)
     if member.by_schema and was.schema_version not in ("", now.schema_version):
-        yield Finding("publication_changed", f"{state.table} was in another schema for a while", (BACKFILL, SWEEP))
+        yield CatalogChange(
+            "publication_changed", f"{state.table} was in another schema for a while", (BACKFILL, SWEEP)
+        )
 
 
-def _column_findings(state: TopicState, was: Seen, now: Seen, table: Table) -> Iterator[Finding]:
+def _column_changes(state: TopicState, was: Seen, now: Seen, table: Table) -> Iterator[CatalogChange]:
     name = state.table
     rewritten = was.storage != now.storage or bool(_with_new_storage(was, now))
     altered = {
@@ -166,10 +170,10 @@ def _column_findings(state: TopicState, was: Seen, now: Seen, table: Table) -> I
     if rewritten and altered:
         sweeps = key & altered or now.where or any(_type_change(was, now, number) for number in key)
         message = f"ALTER TABLE rewrote {name}, which can change every row"
-        yield Finding("table_rewritten", message, (BACKFILL, SWEEP) if sweeps else (BACKFILL,))
+        yield CatalogChange("table_rewritten", message, (BACKFILL, SWEEP) if sweeps else (BACKFILL,))
         return
     if was.storage != now.storage:
-        yield Finding("table_rewritten", f"{name} has new storage, as after TRUNCATE or VACUUM FULL")
+        yield CatalogChange("table_rewritten", f"{name} has new storage, as after TRUNCATE or VACUUM FULL")
     filled = {a.name for part in (table, *table.partitions) for a in part.attributes if a.filled}
     for attribute in table.attributes:
         if attribute.number not in now.columns:
@@ -177,7 +181,7 @@ def _column_findings(state: TopicState, was: Seen, now: Seen, table: Table) -> I
         if change := _column_change(state, was, now, attribute, filled=attribute.name in filled):
             moves_keys = attribute.number in key and _type_change(was, now, attribute.number)
             message = f'The column "{attribute.name}" of {name} {change}'
-            yield Finding("columns_changed", message, (BACKFILL, SWEEP) if moves_keys else (BACKFILL,))
+            yield CatalogChange("columns_changed", message, (BACKFILL, SWEEP) if moves_keys else (BACKFILL,))
 
 
 def _column_change(state: TopicState, was: Seen, now: Seen, attribute: Attribute, *, filled: bool) -> str | None:
@@ -230,16 +234,16 @@ def _type_change(was: Seen, now: Seen, number: int) -> str | None:
     return None
 
 
-def _partition_findings(was: Seen, now: Seen, table: Table, *, keyed: bool) -> Iterator[Finding]:
+def _partition_changes(was: Seen, now: Seen, table: Table, *, keyed: bool) -> Iterator[CatalogChange]:
     lost = [was.partitions[oid] for oid in _lost(was, now)]
     for names in _in_words(lost):
-        yield Finding("partition_detached", f"{names} was detached from {now.name}, or dropped", truncated=True)
+        yield CatalogChange("partition_detached", f"{names} was detached from {now.name}, or dropped", truncated=True)
 
     # It may also have been unlogged for a while. A keyless table's sweep finds out whether rows are missing.
     rewritten = _with_new_storage(was, now)
     jobs = tuple(Job(partition=oid, sweep=not keyed) for oid in rewritten)
     for names in _in_words([now.partitions[oid] for oid in rewritten]):
-        yield Finding("partition_truncated", f"{names} was truncated or rewritten", jobs, truncated=True)
+        yield CatalogChange("partition_truncated", f"{names} was truncated or rewritten", jobs, truncated=True)
 
     attached = []
     for part in table.partitions:
@@ -248,11 +252,11 @@ def _partition_findings(was: Seen, now: Seen, table: Table, *, keyed: bool) -> I
             attached.append(part.oid)
         elif known and known.key_indexes and not set(known.key_indexes) & set(seen.key_indexes or known.key_indexes):
             message = f"The key of {part.name} was dropped for a while"
-            yield Finding("partition_identity", message, (Job(partition=part.oid),))
+            yield CatalogChange("partition_identity", message, (Job(partition=part.oid),))
     was_streamed = any(oid in was.partitions for oid in attached)
     jobs = tuple(Job(partition=oid) for oid in attached)
     for names in _in_words([now.partitions[oid] for oid in attached]):
-        yield Finding("partition_attached", f"{names} was attached to {now.name}", jobs, truncated=was_streamed)
+        yield CatalogChange("partition_attached", f"{names} was attached to {now.name}", jobs, truncated=was_streamed)
 
 
 def _lost(was: Seen, now: Seen) -> list[int]:

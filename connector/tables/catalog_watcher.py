@@ -23,8 +23,8 @@ from connector.state.status import TableProblem
 from connector.state.tables import Seen, TopicState
 from connector.tables import catalog_changes, columns, losses
 from connector.tables.captures import Capture, Captures
-from connector.tables.discovered import Candidate, Fit
-from connector.tables.discovery import Survey, Surveyor
+from connector.tables.discovered import DiscoveredTable, TableMapping
+from connector.tables.discovery import Discovery, Surveyor
 from connector.tables.jobs import BACKFILL, SWEEP
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ LONG_WAIT_EVERY = 20
 COPIES_MAX = 1000
 
 
-class Watch:
+class CatalogWatcher:
     def __init__(
         self,
         settings: Settings,
@@ -56,35 +56,35 @@ class Watch:
         self._batch_bytes = batch_bytes
         self._on_change = on_change
         self._digest: object = None
-        self._looked_at: float | None = None
+        self._discovered_at: float | None = None
         self._said: set[str] = set()
-        self._locked_looks = 0
+        self._locked_rounds = 0
         self.problems: list[TableProblem] = []  # replaced whole, since another thread reads it
 
     @property
     def is_settled(self) -> bool:
-        return not (self._locked_looks or self._captures.look_is_due)
+        return not (self._locked_rounds or self._captures.discovery_is_due)
 
     def tick(self, now: float) -> None:
-        self._looked_at = now if self._looked_at is None else self._looked_at
-        if now - self._looked_at < (SOON_S if self._captures.look_is_due else INTERVAL_S):
+        self._discovered_at = now if self._discovered_at is None else self._discovered_at
+        if now - self._discovered_at < (SOON_S if self._captures.discovery_is_due else INTERVAL_S):
             return
-        self._looked_at = now
+        self._discovered_at = now
         if not self.is_settled or self._surveyor.digest(self._captures.states) != self._digest:
-            survey = self._surveyor.survey(self._captures.states, first_start=False)
-            if survey.missing_topics & self._captures.active.keys():
-                raise Transient(f"The topic {min(survey.missing_topics)} was deleted")
-            self._surveyor.establish(survey, long_wait=self._locked_looks % LONG_WAIT_EVERY == 2)
-            self.take_in(survey)
+            discovery = self._surveyor.discovery(self._captures.states, first_start=False)
+            if discovery.missing_topics & self._captures.active.keys():
+                raise Transient(f"The topic {min(discovery.missing_topics)} was deleted")
+            self._surveyor.establish(discovery, long_wait=self._locked_rounds % LONG_WAIT_EVERY == 2)
+            self.take_in(discovery)
 
-    def take_in(self, survey: Survey, lost_schemas: Sequence[losses.LostSchemas] = ()) -> None:
-        if survey.batch_limit and survey.batch_limit < self._batch_bytes:
-            raise Transient(f"A topic takes at most {survey.batch_limit} bytes at once, so batches must be smaller")
-        self._digest, self._captures.look_is_due = survey.digest, False
-        self._locked_looks = self._locked_looks + 1 if survey.locked else 0
-        self._report(survey)
+    def take_in(self, discovery: Discovery, lost_schemas: Sequence[losses.LostSchemas] = ()) -> None:
+        if discovery.batch_limit and discovery.batch_limit < self._batch_bytes:
+            raise Transient(f"A topic takes at most {discovery.batch_limit} bytes at once, so batches must be smaller")
+        self._digest, self._captures.discovery_is_due = discovery.digest, False
+        self._locked_rounds = self._locked_rounds + 1 if discovery.locked else 0
+        self._report(discovery)
         lost = {each.state.topic: each for each in lost_schemas}
-        captures = [self._capture(each, survey, lost.get(each.choice.topic)) for each in survey.candidates]
+        captures = [self._capture(each, discovery, lost.get(each.match.topic)) for each in discovery.tables]
         self._captures.activate(filter(None, captures))
         for state in list(self._captures.states.values()):
             if state.captured and state.topic not in self._captures.active:
@@ -92,47 +92,51 @@ class Watch:
                 self._captures.store(state.model_copy(update={"captured": False, "jobs": ()}))
         self._on_change()
 
-    def _report(self, survey: Survey) -> None:
-        self.problems = list(_problems(survey))
-        for warning in (*survey.warnings, *(each.message for each in self.problems if each.kind != "skipped")):
+    def _report(self, discovery: Discovery) -> None:
+        self.problems = list(_problems(discovery))
+        for warning in (*discovery.warnings, *(each.message for each in self.problems if each.kind != "skipped")):
             if self._is_news(warning):
                 log.warning("%s", warning)
-        for name in survey.skipped:
-            if self._is_news(message := _why_skipped(survey, name)):
+        for name in discovery.skipped:
+            if self._is_news(message := _why_skipped(discovery, name)):
                 self._journal.note("table_skipped", name, message)
 
-    def _capture(self, candidate: Candidate, survey: Survey, lost: losses.LostSchemas | None) -> Capture | None:
-        choice, table, state = candidate.choice, candidate.table, candidate.state
-        if not state or not (state.captured or candidate.member):
+    def _capture(
+        self, discovered: DiscoveredTable, discovery: Discovery, lost: losses.LostSchemas | None
+    ) -> Capture | None:
+        match, table, state = discovered.match, discovered.table, discovered.state
+        if not state or not (state.captured or discovered.member):
             return None
-        wanted = columns.configured(self._settings, choice.entry)
-        capture = self._captures.active.get(state.topic) or Capture(choice.entry, wanted, state, table, False)
-        capture.entry, capture.wanted, capture.table = choice.entry, wanted, table
-        capture.published, capture.looked_lsn = bool(candidate.member), survey.began_lsn
-        was_lost = self._note_losses(capture, survey, lost)
+        wanted = columns.configured(self._settings, match.entry)
+        capture = self._captures.active.get(state.topic) or Capture(match.entry, wanted, state, table, False)
+        capture.entry, capture.wanted, capture.table = match.entry, wanted, table
+        capture.published, capture.discovered_lsn = bool(discovered.member), discovery.began_lsn
+        was_lost = self._note_losses(capture, discovery, lost)
         if not table:
-            fate = "was replaced by a table that is left out" if choice.info else "was dropped"
-            self._absent(capture, "table_dropped", f"{choice.name} {fate}. {state.topic} keeps its rows")
-        elif candidate.suspension:
-            where = "must leave the publication" if table.oid in survey.locked else "is out of the publication for now"
-            self._absent(capture, "table_suspended", f"{choice.name} {where}. {candidate.suspension}")
-        elif candidate.fit and candidate.member:
-            self._present(capture, candidate, table, candidate.fit, candidate.member, survey)
+            fate = "was replaced by a table that is left out" if match.info else "was dropped"
+            self._absent(capture, "table_dropped", f"{match.name} {fate}. {state.topic} keeps its rows")
+        elif discovered.suspension:
+            where = (
+                "must leave the publication" if table.oid in discovery.locked else "is out of the publication for now"
+            )
+            self._absent(capture, "table_suspended", f"{match.name} {where}. {discovered.suspension}")
+        elif discovered.mapping and discovered.member:
+            self._present(capture, discovered, table, discovered.mapping, discovered.member, discovery)
         if was_lost and not capture.state.absence:
             self._captures.update(capture, is_whole=False)
-            self._captures.plan(capture, BACKFILL)
-        if new_copies := [oid for oid in candidate.copies if oid not in capture.state.copies]:
+            self._captures.plan_jobs(capture, BACKFILL)
+        if new_copies := [oid for oid in discovered.copies if oid not in capture.state.copies]:
             self._captures.update(capture, copies=(*capture.state.copies, *new_copies)[-COPIES_MAX:])
         return capture
 
-    def _note_losses(self, capture: Capture, survey: Survey, lost: losses.LostSchemas | None) -> bool:
+    def _note_losses(self, capture: Capture, discovery: Discovery, lost: losses.LostSchemas | None) -> bool:
         """Whether the topic's rows must be sent again, after a loss in Kafka or in the registry."""
         state, changes = capture.state, dict[str, Any]()
-        log_now, loss = survey.logs.get(state.topic), None
-        if state.topic in survey.missing_topics:
+        log_now, loss = discovery.logs.get(state.topic), None
+        if state.topic in discovery.missing_topics:
             loss = losses.of_topic(state, None, only_compacted=False)
         elif log_now:
-            loss = losses.of_topic(state, log_now, only_compacted=state.topic in survey.compacted)
+            loss = losses.of_topic(state, log_now, only_compacted=state.topic in discovery.compacted)
         if log_now or loss:
             changes["topic_id"] = log_now.id if log_now else None
         if loss:
@@ -169,14 +173,20 @@ class Watch:
         self._captures.update(capture, jobs=())
 
     def _present(
-        self, capture: Capture, candidate: Candidate, table: Table, fit: Fit, member: PublicationMember, survey: Survey
+        self,
+        capture: Capture,
+        discovered: DiscoveredTable,
+        table: Table,
+        mapping: TableMapping,
+        member: PublicationMember,
+        discovery: Discovery,
     ) -> None:
-        choice, entry = candidate.choice, capture.entry
+        match, entry = discovered.match, capture.entry
         if capture.state.oid != table.oid and capture.state.jobs:
             self._end_jobs(capture, "ends, since another table has its name now")
-        was = capture.state.model_copy(update={"table": choice.name})
-        seen = candidate.seen(member, was, survey.lsn)
-        findings = list(catalog_changes.findings(was, seen, table, member))
+        was = capture.state.model_copy(update={"table": match.name})
+        seen = discovered.seen(member, was, discovery.lsn)
+        changes = list(catalog_changes.changes_since(was, seen, table, member))
         key = was.key
         if key and was.oid != table.oid:
             key = key.model_copy(update={"columns": capture.key(table.row_type, table)})
@@ -187,10 +197,10 @@ class Watch:
             oid=table.oid,
             captured=True,
             key=key,
-            numbers=fit.binding.numbers,
-            withheld=fit.binding.withheld,
-            inherits=choice.inherits,
-            own_types=was.own_types | columns.own_types(table.row_type),
+            numbers=mapping.binding.numbers,
+            withheld=mapping.binding.withheld,
+            inherits=match.inherits,
+            own_types=was.own_types | columns.user_defined_types(table.row_type),
             since_lsn=self._server.present_lsn() if catalog_changes.settings_changed(was.seen, seen) else was.since_lsn,
             seen=seen,
             earlier_columns=catalog_changes.earlier_columns(was, seen, self._tracker.confirm_lsn),
@@ -199,18 +209,18 @@ class Watch:
             absence=None,
             **_hidden_values(was, seen, table, hides=capture.hides),
         )
-        for finding in findings:
-            self._journal.note(finding.event, was.table, finding.message)
-        if any(finding.truncated for finding in findings):
+        for change in changes:
+            self._journal.note(change.event, was.table, change.message)
+        if any(change.truncated for change in changes):
             self._captures.truncated(capture)
-        unannounced = not choice.is_named and not survey.first_start  # it may have had rows before we saw it
+        unannounced = not match.is_named and not discovery.first_start  # it may have had rows before we saw it
         if was.seen or entry.backfill or unannounced:
-            self._captures.plan(capture, *(job for finding in findings for job in finding.jobs))
-        if candidate.earlier and not was.seen and key:  # changes from before its last migration may yet come
-            self._captures.plan(capture, SWEEP)
+            self._captures.plan_jobs(capture, *(job for change in changes for job in change.jobs))
+        if discovered.earlier and not was.seen and key:  # changes from before its last migration may yet come
+            self._captures.plan_jobs(capture, SWEEP)
         if not entry.backfill:
             self._call_off_backfills(capture)
-        if fit.weak_partition and self._is_news(message := str(fit.weak_partition)):
+        if mapping.narrow_partition and self._is_news(message := str(mapping.narrow_partition)):
             self._journal.note("partition_identity", was.table, message)
 
     def _call_off_backfills(self, capture: Capture) -> None:
@@ -225,21 +235,21 @@ class Watch:
         return news
 
 
-def _problems(survey: Survey) -> Iterator[TableProblem]:
-    for name in survey.skipped:
-        yield TableProblem(table=str(name), kind="skipped", message=_why_skipped(survey, name))
-    for each in survey.candidates:
-        if each.table and each.fit and (holder := survey.locked.get(each.table.oid)):
-            message = f"Waiting for a lock, to publish {each.choice.name}: {holder} holds it"
-            yield TableProblem(table=str(each.choice.name), kind="waiting", message=message)
-    for name, message in survey.doubtful:
+def _problems(discovery: Discovery) -> Iterator[TableProblem]:
+    for name in discovery.skipped:
+        yield TableProblem(table=str(name), kind="skipped", message=_why_skipped(discovery, name))
+    for each in discovery.tables:
+        if each.table and each.mapping and (holder := discovery.locked.get(each.table.oid)):
+            message = f"Waiting for a lock, to publish {each.match.name}: {holder} holds it"
+            yield TableProblem(table=str(each.match.name), kind="waiting", message=message)
+    for name, message in discovery.doubtful:
         yield TableProblem(table=str(name), kind="incomplete", message=message)
-    for name, message in survey.left_out:
+    for name, message in discovery.left_out:
         yield TableProblem(table=str(name), kind="withheld", message=message)
 
 
-def _why_skipped(survey: Survey, name: TableName) -> str:
-    problems = survey.skipped[name]
+def _why_skipped(discovery: Discovery, name: TableName) -> str:
+    problems = discovery.skipped[name]
     causes, fixes = " ".join(each.problem for each in problems), " ".join(each.fix for each in problems)
     return f"{name} is not captured. {causes}\n  Fix: {fixes}"
 

@@ -182,7 +182,7 @@ def chosen_key(entry: TableSettings, table: Table | None, found: Mapping[str, in
     return None if entry.key is None else [names.get(found.get(name, 0), name) for name in entry.key]
 
 
-def own_types(row_type: RowType) -> dict[str, ColumnType]:
+def user_defined_types(row_type: RowType) -> dict[str, ColumnType]:
     return {column.type.source: column.type for column in row_type.columns if column.type.source}
 
 

@@ -22,7 +22,7 @@ from connector.model.names import TableName
 from connector.model.records import Record, record_bytes
 from connector.model.wal import Lsn, TransactionInfo
 from connector.pgoutput import Row
-from connector.tables.encoders import Route
+from connector.tables.encoders import TableEncoder
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def room_in(batch_bytes: int) -> int:
     return batch_bytes - 128 - batch_bytes // 4096
 
 
-class BadRows:
+class BadRowHandler:
     def __init__(
         self,
         encoder: metadata.MetadataEncoder | None,
@@ -60,25 +60,25 @@ class BadRows:
         self.harmless_bytes = room_in(min(writer.batch_bytes, writer.record_bytes_max)) // 2  # with any key
 
     def without_large(
-        self, route: Route, records: list[Record], transaction: TransactionInfo, lsn: int, ordinal: int
+        self, encoder: TableEncoder, records: list[Record], transaction: TransactionInfo, lsn: int, ordinal: int
     ) -> list[Record]:
         kept = []
         for record in records:
             size_bytes = record_bytes(record)
-            if size_bytes > self.harmless_bytes and size_bytes > room_in(limit_bytes := self._limit(route.topic)):
-                self._too_large(route, record, _position(transaction, lsn, ordinal), limit_bytes)
+            if size_bytes > self.harmless_bytes and size_bytes > room_in(limit_bytes := self._limit(encoder.topic)):
+                self._too_large(encoder, record, _position(transaction, lsn, ordinal), limit_bytes)
             else:
                 kept.append(record)
         return kept
 
     def bad_key(
-        self, route: Route, row: Row, error: BadKey, transaction: TransactionInfo, lsn: int, ordinal: int
+        self, encoder: TableEncoder, row: Row, error: BadKey, transaction: TransactionInfo, lsn: int, ordinal: int
     ) -> None:
-        assert route.plan.key
-        texts = {field.column: row[field.at] for field in route.plan.key.fields}
+        assert encoder.plan.key
+        texts = {field.column: row[field.at] for field in encoder.plan.key.fields}
         key = _key_text({name: text if isinstance(text, bytes) else None for name, text in texts.items()})
         position = _position(transaction, lsn, ordinal)
-        self._refuse(route.capture.state.table, route.topic, key, position, error.problem, error.fix)
+        self._refuse(encoder.capture.state.table, encoder.topic, key, position, error.problem, error.fix)
 
     def admits_message(self, record: Record, prefix: str, transaction: TransactionInfo, lsn: int) -> bool:
         topic, size_bytes = record[0], record_bytes(record)
@@ -89,20 +89,20 @@ class BadRows:
         self._refuse(None, topic, _key_text({"prefix": prefix}), details, problem, fix)
         return False
 
-    def _too_large(self, route: Route, record: Record, position: dict[str, Any], limit_bytes: int) -> None:
+    def _too_large(self, encoder: TableEncoder, record: Record, position: dict[str, Any], limit_bytes: int) -> None:
         value, raw_key, size_bytes = record[1], record[2], record_bytes(record)
-        envelope = decode(route.plan.value.schema, value or b"")
-        key = _key_text(decode(route.plan.key.schema, raw_key)) if route.plan.key and raw_key else None
+        envelope = decode(encoder.plan.value.schema, value or b"")
+        key = _key_text(decode(encoder.plan.key.schema, raw_key)) if encoder.plan.key and raw_key else None
         sizes = {
             field.column: max(_size((envelope[image] or {}).get(field.name)) for image in ("before", "after"))
-            for field in route.plan.value.fields
+            for field in encoder.plan.value.fields
         }
         column = max(sizes, key=sizes.__getitem__, default="")
-        problem, fix = self._size_in_words(route.topic, size_bytes, limit_bytes, "`exclude` that column; or ")
+        problem, fix = self._size_in_words(encoder.topic, size_bytes, limit_bytes, "`exclude` that column; or ")
         problem += f' Its largest column is "{column}", with {sizes.get(column, 0):,} bytes.'
         details = position | {"size_bytes": size_bytes, "limit_bytes": limit_bytes}
         details |= {"largest_column": column, "largest_column_bytes": sizes.get(column)}
-        self._refuse(route.capture.state.table, route.topic, key, details, problem, fix)
+        self._refuse(encoder.capture.state.table, encoder.topic, key, details, problem, fix)
 
     def _size_in_words(self, topic: str, size_bytes: int, limit_bytes: int, other_way: str) -> tuple[str, str]:
         problem = f"Its event has {size_bytes:,} bytes, too large for the topic {topic}, which takes {limit_bytes:,}."

@@ -30,12 +30,12 @@ def check_publishable(table: Table, captured: Mapping[int, TableName]) -> None:
             )
 
 
-def weak_partition(table: Table, key: Sequence[str], *, filtered: bool) -> Fatal | None:
+def narrow_partition(table: Table, key: Sequence[str], *, filtered: bool) -> Fatal | None:
     """A partition that sends less of its old rows than the root claims. Raises unless remarks can make up for it."""
-    weak = [part for part in table.partitions if table.identity_columns - part.identity_columns]
-    if not weak:
+    narrow = [part for part in table.partitions if table.identity_columns - part.identity_columns]
+    if not narrow:
         return None
-    part = next((part for part in weak if not part.identity_columns.issuperset(key)), weak[0])
+    part = next((part for part in narrow if not part.identity_columns.issuperset(key)), narrow[0])
     unsent = ", ".join(sorted(table.identity_columns - part.identity_columns))
     lack = f"The replica identity of {part.name}, a partition of {table.name}, lacks some of its root's ({unsent})"
     fix = f"ALTER TABLE {part.name} REPLICA IDENTITY FULL;"

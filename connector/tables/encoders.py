@@ -23,11 +23,11 @@ from connector.state.tables import KeyColumn
 from connector.tables import columns, evolution, keys, losses, relation_changes
 from connector.tables.captures import Capture, Captures
 from connector.tables.jobs import BACKFILL, SWEEP
-from connector.tables.relation_watcher import RelationWatch
+from connector.tables.relation_watcher import RelationWatcher
 
 
 @dataclass(frozen=True, slots=True)
-class Route:
+class TableEncoder:
     """How rows of one shape reach their topic."""
 
     topic: str
@@ -38,15 +38,15 @@ class Route:
     plan: EncodingPlan
 
 
-class _Doubt(NamedTuple):
+class _UncertainColumns(NamedTuple):
     """A row's values may be those of hidden columns. That is over once WAL is past the look at `table`."""
 
     until_lsn: int
     table: Table
-    route: Route | None  # until then; None if even the key is in doubt
+    encoder: TableEncoder | None  # until then; None if even the key is in doubt
 
 
-class Router:
+class EncoderCache:
     def __init__(
         self,
         captures: Captures,
@@ -57,7 +57,7 @@ class Router:
         registry: ports.SchemaRegistry,
         journal: Journal,
         *,
-        expects_strangers: bool,
+        is_shared_publication: bool,
     ) -> None:
         self._captures = captures
         self.format = format_
@@ -66,23 +66,23 @@ class Router:
         self._catalog = catalog
         self._registry = registry
         self._journal = journal
-        self._expects_strangers = expects_strangers  # in a publication that is not ours
+        self._is_shared_publication = is_shared_publication  # in a publication that is not ours
         self._relations: dict[int, pgoutput.Relation] = {}
         self._numbers: dict[int, bytes] = {}
         self._unchecked: set[int] = set()  # announced, and not yet compared with the catalog
         self._types: dict[int, pgoutput.Type] = {}
-        self._watch = RelationWatch(captures, catalog, journal)
+        self._watch = RelationWatcher(captures, catalog, journal)
         self._just_announced: pgoutput.Relation | None = None
         self._leaves: dict[int, pgoutput.Relation] = {}  # by their roots: partitions whose first row is next
-        self._weak_partitions: dict[int, set[int]] = {}  # by their roots
+        self._narrow_partitions: dict[int, set[int]] = {}  # by their roots
         self._left_out: dict[int, float] = {}  # changes of these relations that commit below this
-        self._doubts: dict[int, _Doubt] = {}
+        self._uncertain: dict[int, _UncertainColumns] = {}
         self._reported: set[int] = set()
-        self._reads: dict[str, tuple[Route, tuple[Attribute, ...]]] = {}
-        self.routes: dict[int, Route] = {}
+        self._reads: dict[str, tuple[TableEncoder, tuple[Attribute, ...]]] = {}
+        self.by_oid: dict[int, TableEncoder] = {}
 
-    def forget_routes(self) -> None:
-        for cache in (self.routes, self._reads, self._left_out, self._doubts):
+    def clear(self) -> None:
+        for cache in (self.by_oid, self._reads, self._left_out, self._uncertain):
             cache.clear()
 
     def announce_relation(self, relation: pgoutput.Relation, number: bytes) -> None:
@@ -94,17 +94,17 @@ class Router:
         if (self._relations.get(relation.oid), self._numbers.get(relation.oid)) != (relation, number):
             self._relations[relation.oid], self._numbers[relation.oid] = relation, number
             self._unchecked.add(relation.oid)
-            for cache in (self.routes, self._left_out, self._doubts, self._leaves):
+            for cache in (self.by_oid, self._left_out, self._uncertain, self._leaves):
                 cache.pop(relation.oid, None)
         root, self._just_announced = self._just_announced, relation
         if not (root and self._may_be_partition(relation, root)):
             return
         self._leaves[root.oid] = relation
-        self.routes.pop(root.oid, None)
-        self._doubts.pop(root.oid, None)
+        self.by_oid.pop(root.oid, None)
+        self._uncertain.pop(root.oid, None)
         if root.identity is ReplicaIdentity.FULL:
-            weak = self._weak_partitions.setdefault(root.oid, set())
-            (weak.add if relation_changes.shows_its_index(relation) else weak.discard)(relation.oid)
+            narrow = self._narrow_partitions.setdefault(root.oid, set())
+            (narrow.add if relation_changes.shows_its_index(relation) else narrow.discard)(relation.oid)
 
     def announce_type(self, type_: pgoutput.Type) -> None:
         self._types[type_.oid] = type_
@@ -115,16 +115,16 @@ class Router:
             raise MalformedMessage(f"a change came for the relation {oid} before its description")
         return self._captures.find(self._relations[oid].name, oid)
 
-    def route(self, oid: int, transaction: TransactionInfo) -> Route | None:
+    def for_change(self, oid: int, transaction: TransactionInfo) -> TableEncoder | None:
         """None if the change is to be left out. Raises Busy while the catalog is older than the change."""
         commit_lsn, capture = transaction.commit_lsn, self.capture(oid)
-        if oid in self.routes or commit_lsn < self._left_out.get(oid, 0):
-            return self.routes.get(oid)
+        if oid in self.by_oid or commit_lsn < self._left_out.get(oid, 0):
+            return self.by_oid.get(oid)
         if not capture:
             self._leave_out(oid)
             return None
-        if (doubt := self._doubts.get(oid)) and commit_lsn < doubt.until_lsn:
-            return doubt.route
+        if (uncertain := self._uncertain.get(oid)) and commit_lsn < uncertain.until_lsn:
+            return uncertain.encoder
         leaf = self._leaves.get(oid)
         if any(
             self._catalog.is_altered_invisibly(each, transaction.xid or 0)
@@ -133,35 +133,37 @@ class Router:
             raise TableBusy
         if leaf and oid == capture.state.oid:
             self._watch.partition(capture, leaf, transaction)
-            if leaf.oid in self._weak_partitions.get(oid, ()) and not capture.state.key:
-                self._captures.plan(capture, BACKFILL)  # its deletes cannot be matched to rows
+            if leaf.oid in self._narrow_partitions.get(oid, ()) and not capture.state.key:
+                self._captures.plan_jobs(capture, BACKFILL)  # its deletes cannot be matched to rows
         self._leaves.pop(oid, None)
-        if oid != capture.state.oid and not self._admits_stranger(capture, oid):
+        if oid != capture.state.oid and not self._admits_other_table(capture, oid):
             self._left_out[oid] = float("inf")
             return None
         row_type, table = self._row_types(capture, oid, commit_lsn)
-        if doubt and doubt.table.row_type == row_type:  # no message has come since that look, so it showed this shape
-            column_options = capture.column_options(doubt.table)
+        if (
+            uncertain and uncertain.table.row_type == row_type
+        ):  # no message has come since that look, so it showed this shape
+            column_options = capture.column_options(uncertain.table)
         else:
             column_options = capture.streamed_options(row_type, table, commit_lsn)
         if commit_lsn < capture.state.since_lsn and self._is_outdated(capture, row_type, table, column_options):
             self._leave_to_backfill(capture, oid)
             return None
-        return self._streamed_route(capture, row_type, table, column_options, transaction)
+        return self._streamed_encoder(capture, row_type, table, column_options, transaction)
 
     def note_truncate(self, capture: Capture, oid: int) -> None:
         """The table that was truncated under this capture's name may be another capture's."""
         if oid != capture.state.oid:
             if owner := self._captures.with_oid(oid):
                 self._captures.truncated(owner)
-            self._admits_stranger(capture, oid)
+            self._admits_other_table(capture, oid)
 
-    def route_for_read(self, capture: Capture, table: Table) -> Route:
-        route, attributes = self._reads.get(capture.state.topic, (None, None))
-        if not route or (route.row_type, attributes) != (table.row_type, table.attributes):
-            route = self._route(capture, table.row_type, table, capture.column_options(table))
-            self._reads[capture.state.topic] = route, table.attributes
-        return route
+    def for_read(self, capture: Capture, table: Table) -> TableEncoder:
+        encoder, attributes = self._reads.get(capture.state.topic, (None, None))
+        if not encoder or (encoder.row_type, attributes) != (table.row_type, table.attributes):
+            encoder = self._new_encoder(capture, table.row_type, table, capture.column_options(table))
+            self._reads[capture.state.topic] = encoder, table.attributes
+        return encoder
 
     def _may_be_partition(self, relation: pgoutput.Relation, root: pgoutput.Relation) -> bool:
         """A replay can bring two descriptions together that have nothing to do with each other."""
@@ -173,23 +175,23 @@ class Router:
 
     def _leave_out(self, oid: int) -> None:
         self._left_out[oid] = float("inf")
-        if not self._expects_strangers and oid not in self._reported:
+        if not self._is_shared_publication and oid not in self._reported:
             self._reported.add(oid)
             name = self._relations[oid].name
             self._journal.note("table_skipped", name, f"Changes of {name} are left out: it is not in `tables`")
 
-    def _admits_stranger(self, capture: Capture, oid: int) -> bool:
+    def _admits_other_table(self, capture: Capture, oid: int) -> bool:
         """For another table under the captured one's name. One that we never saw may hold hidden values."""
         if any(seen.oid == oid for seen in capture.state.column_history):
             return True
-        self._watch.stranger(capture, oid)
+        self._watch.other_table(capture, oid)
         return not self._captures.any_hides
 
     def _row_types(self, capture: Capture, oid: int, commit_lsn: int) -> tuple[RowType, Table | None]:
         """The change's shape, and its table as the catalog has it at that time or later."""
         row_type, table = self._row_type(self._relations[oid], capture), capture.table
         shows_all = not (row_type.identity is ReplicaIdentity.FULL or self.format.shows_constraints or capture.hides)
-        may_be_newer = oid in self._unchecked and commit_lsn >= capture.looked_lsn
+        may_be_newer = oid in self._unchecked and commit_lsn >= capture.discovered_lsn
         self._unchecked.discard(oid)
         if may_be_newer or not (shows_all and table and table.row_type == row_type):
             table = self._catalog.tables([oid], with_partitions=False).get(oid)
@@ -197,15 +199,15 @@ class Router:
             row_type = row_type.completed_by(later.row_type)
         return row_type, table
 
-    def _streamed_route(
+    def _streamed_encoder(
         self,
         capture: Capture,
         row_type: RowType,
         table: Table | None,
         column_options: Mapping[str, ColumnOptions],
         transaction: TransactionInfo,
-    ) -> Route | None:
-        weak = bool(self._weak_partitions.get(row_type.oid))
+    ) -> TableEncoder | None:
+        narrow = bool(self._narrow_partitions.get(row_type.oid))
         is_its_table = table is not None and table.oid == capture.state.oid
         if table and is_its_table and capture.hides and self._watch.hidden_names(capture, row_type, table, transaction):
             self._reads.pop(capture.state.topic, None)
@@ -214,26 +216,28 @@ class Router:
         until_lsn = (
             self._server.present_lsn() if table and table.row_type == row_type and present != column_options else None
         )
-        route = None
+        encoder = None
         if (
             table
             and _hides_key(capture, row_type, table, column_options)
             and not _hides_key(capture, table.row_type, table, present)
         ):
-            self._captures.plan(capture, BACKFILL, SWEEP)
+            self._captures.plan_jobs(capture, BACKFILL, SWEEP)
         else:
-            route = self._route(capture, row_type, table, column_options, doubts_old_nulls=weak)
-        if route and table and is_its_table:
+            encoder = self._new_encoder(capture, row_type, table, column_options, doubts_old_nulls=narrow)
+        if encoder and table and is_its_table:
             is_present = table.row_type == row_type and present == column_options
-            layout = route.plan.value if is_present else self.format.value_layout(route.topic, table.row_type, present)
-            self._watch.columns(capture, row_type, route.plan.value, table, layout, transaction)
+            layout = (
+                encoder.plan.value if is_present else self.format.value_layout(encoder.topic, table.row_type, present)
+            )
+            self._watch.columns(capture, row_type, encoder.plan.value, table, layout, transaction)
         if table and until_lsn is not None:
-            self._doubts[row_type.oid] = _Doubt(until_lsn, table, route)
-        elif route:
-            self.routes[row_type.oid] = route
+            self._uncertain[row_type.oid] = _UncertainColumns(until_lsn, table, encoder)
+        elif encoder:
+            self.by_oid[row_type.oid] = encoder
         else:
             self._left_out[row_type.oid] = float("inf")  # until the message that the next migration brings
-        return route
+        return encoder
 
     def _row_type(self, relation: pgoutput.Relation, capture: Capture) -> RowType:
         remembered = capture.state.own_types
@@ -265,9 +269,9 @@ class Router:
             f"Changes of {state.table} from before its migration do not fit {state.topic}, and are left to a backfill"
         )
         self._journal.note("table_skipped", state.table, message)
-        self._captures.plan(capture, BACKFILL, SWEEP)
+        self._captures.plan_jobs(capture, BACKFILL, SWEEP)
 
-    def _route(
+    def _new_encoder(
         self,
         capture: Capture,
         row_type: RowType,
@@ -275,7 +279,7 @@ class Router:
         column_options: Mapping[str, ColumnOptions],
         *,
         doubts_old_nulls: bool = False,
-    ) -> Route:
+    ) -> TableEncoder:
         state, key = capture.state, capture.key(row_type, table)
         keys.check_shown(state.table, key, column_options)
         value = self.format.value_layout(state.topic, row_type, column_options)
@@ -287,7 +291,7 @@ class Router:
             raise evolution.refused(state, row_type, value) from None
         if schema_id != state.value_schema_id:
             self._journal.note("schema", state.table, f"Events in {state.topic} now have the schema {schema_id}")
-        changes: dict[str, Any] = {"own_types": state.own_types | columns.own_types(row_type)}
+        changes: dict[str, Any] = {"own_types": state.own_types | columns.user_defined_types(row_type)}
         if schema_id not in state.value_schemas:
             changes["value_schemas"] = state.value_schemas | {schema_id: fingerprint(value.schema)}
         if state.key and row_type.oid == state.oid:
@@ -305,7 +309,7 @@ class Router:
             key_schema_id=state.key.schema_id if state.key else 0,
             doubts_old_nulls=doubts_old_nulls,
         )
-        return Route(state.topic, Transcoder(plan), capture, row_type, column_options, plan)
+        return TableEncoder(state.topic, Transcoder(plan), capture, row_type, column_options, plan)
 
     def _key_layout(self, capture: Capture, row_type: RowType, key: tuple[KeyColumn, ...]) -> RecordLayout | None:
         state = capture.state

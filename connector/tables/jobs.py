@@ -9,7 +9,7 @@ KEYS_MAX = 2000
 PARTITIONS_MAX = 100
 
 
-def joined(jobs: tuple[Job, ...], new: Job, *, keyed: bool, spared: Collection[int] = ()) -> tuple[Job, ...]:
+def with_job(jobs: tuple[Job, ...], new: Job, *, keyed: bool, spared: Collection[int] = ()) -> tuple[Job, ...]:
     """A job of the same scope is replaced, since what it has done is from before the new cause, or else `spared`."""
     if not keyed:
         return (_for_keyless(jobs, new),)
@@ -27,7 +27,7 @@ def joined(jobs: tuple[Job, ...], new: Job, *, keyed: bool, spared: Collection[i
     return (*(job for job in jobs if job not in replaced), new)
 
 
-def merged(new: Sequence[Job]) -> list[Job]:
+def without_covered(new: Sequence[Job]) -> list[Job]:
     """Jobs that have one cause, without those that another of them covers."""
     distinct = list(dict.fromkeys(new))
     partitions = [job for job in distinct if job.partition and not job.sweep]
@@ -45,7 +45,7 @@ def is_waiting_already(jobs: Sequence[Job], new: Job) -> bool:
     return any(_scope(job) == _scope(new) and not (job.rows or job.cursor) for job in jobs)
 
 
-def words(job: Job, table: object) -> str:
+def description(job: Job, table: object) -> str:
     if job.sweep:
         return f"sweep of {table}"
     if job.keys:

@@ -12,7 +12,7 @@ from connector.model.records import TopicLog
 from connector.ports import SchemaRegistry
 from connector.state.journal import JournalEvent
 from connector.state.tables import TopicState
-from connector.tables.schemas import registered
+from connector.tables.schemas import register_key_schema
 
 SAMPLE_TOPICS = 20
 
@@ -79,7 +79,7 @@ def is_as_written(state: TopicState, schema_id: int, text: str) -> bool:
 def key_schema_id(state: TopicState, registry: SchemaRegistry, *, is_empty: bool) -> int:
     """Registers the key's schema again. Unless the topic is empty, it must get the id that it had."""
     assert state.key
-    schema_id = registered(registry, state.topic, state.key.avro_schema)
+    schema_id = register_key_schema(registry, state.topic, state.key.avro_schema)
     if schema_id != state.key.schema_id and not is_empty:
         raise key_schema_is_lost(state)
     return schema_id

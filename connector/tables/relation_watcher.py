@@ -18,7 +18,7 @@ from connector.tables.captures import Capture, Captures
 from connector.tables.jobs import BACKFILL, SWEEP
 
 
-class RelationWatch:
+class RelationWatcher:
     def __init__(self, captures: Captures, catalog: ports.Catalog, journal: Journal) -> None:
         self._captures = captures
         self._catalog = catalog
@@ -40,15 +40,15 @@ class RelationWatch:
         numbers = column_numbers.likely_numbers(row_type.column_names, table, earlier, transaction.xid or 0)
         if relation_changes.rows_differ(row_type, fields, numbers, table, catalog_changes.fields_of(present)):
             message = f"Changes of {state.table} came with other columns than it has now"
-            self._mend(capture, "columns_changed", message, BACKFILL)
+            self._repair(capture, "columns_changed", message, BACKFILL)
         elif state.seen and (unseen := relation_changes.unseen_fields(row_type, fields, numbers, table, state.seen)):
             self._captures.update(capture, streamed_fields=tuple(sorted({*state.streamed_fields, *unseen})))
-            self._captures.look_is_due = True
+            self._captures.discovery_is_due = True
         numbered = table.streamed_names
         key = [numbered.get(column.number, "") for column in state.key.columns] if state.key else []
         if relation_changes.key_was_away(row_type, key, table, earlier):
             message = f"The key of {state.table} was dropped for a while, so two rows may have had the same one"
-            self._mend(capture, "columns_changed", message, BACKFILL, SWEEP)
+            self._repair(capture, "columns_changed", message, BACKFILL, SWEEP)
 
     def hidden_names(self, capture: Capture, row_type: RowType, table: Table, transaction: TransactionInfo) -> bool:
         """A column that had a hidden name stays hidden, also if the catalog watch missed that. True if one is new."""
@@ -69,15 +69,15 @@ class RelationWatch:
                     withheld[number] = Withheld(why="suspect", hidden=(name,), name=live[number])
         if is_new := (numbers, withheld) != (state.numbers, state.withheld):
             self._captures.update(capture, numbers=numbers, withheld=withheld)
-            self._captures.look_is_due = True
+            self._captures.discovery_is_due = True
         return is_new
 
-    def stranger(self, capture: Capture, oid: int) -> None:
+    def other_table(self, capture: Capture, oid: int) -> None:
         """A change came under the captured table's name, of a table that the catalog watch has not seen there."""
         message = f"Changes of another table came under the name {capture.state.table}"
         for each in filter(None, (capture, self._captures.with_oid(oid))):
-            self._mend(each, "table_swapped", message, BACKFILL, SWEEP)
-        self._captures.look_is_due |= not capture.state.absence  # or a look has found it unfit already
+            self._repair(each, "table_swapped", message, BACKFILL, SWEEP)
+        self._captures.discovery_is_due |= not capture.state.absence  # or a look has found it unfit already
 
     def partition(self, capture: Capture, leaf: pgoutput.Relation, transaction: TransactionInfo) -> None:
         """The change in hand is of a row in this partition."""
@@ -87,16 +87,16 @@ class RelationWatch:
         key = {column.name for column in state.key.columns} if state.key else set()
         if relation_changes.lacks_key(leaf, key):
             message = f"For a while, the replica identity of {leaf.name} lacked the key of {state.table}"
-            self._mend(capture, "partition_identity", message, Job(partition=leaf.oid), SWEEP)
+            self._repair(capture, "partition_identity", message, Job(partition=leaf.oid), SWEEP)
         known = state.seen.partitions.get(leaf.oid)
         if known and known.since_lsn <= transaction.commit_lsn:
             return  # whatever happens to it from there on, the catalog watch sees
         if capture.table and capture.table.is_keyed_by_partitions and not relation_changes.shows_its_index(leaf):
             message = f"{leaf.name} may have been without its key for a while"
-            self._mend(capture, "partition_identity", message, Job(partition=leaf.oid), SWEEP)
+            self._repair(capture, "partition_identity", message, Job(partition=leaf.oid), SWEEP)
         if own := self._captures.with_oid(leaf.oid):
             message = f"{own.state.table} was a partition of {state.table} for a while"
-            self._mend(own, "partition_detached", message, BACKFILL, SWEEP)
+            self._repair(own, "partition_detached", message, BACKFILL, SWEEP)
         table = self._catalog.tables([leaf.oid], with_partitions=False).get(leaf.oid)
         if not table or state.oid not in table.info.ancestors:
             self._truncated(
@@ -105,7 +105,7 @@ class RelationWatch:
         elif not known:
             partitions = state.seen.partitions | {leaf.oid: relation_changes.as_streamed(table, transaction.commit_lsn)}
             self._captures.update(capture, seen=state.seen.model_copy(update={"partitions": partitions}))
-            self._captures.look_is_due = True
+            self._captures.discovery_is_due = True
         elif not table.is_as_created:
             self._truncated(capture, "partition_truncated", f"{leaf.name} may have lost rows since they were streamed")
         if table and table.is_as_created and relation_changes.was_made_by(table, transaction.xid or 0):
@@ -115,10 +115,10 @@ class RelationWatch:
         self._say(capture, event, message)
         self._captures.truncated(capture)
 
-    def _mend(self, capture: Capture, event: JournalEvent, message: str, *jobs: Job) -> None:
+    def _repair(self, capture: Capture, event: JournalEvent, message: str, *jobs: Job) -> None:
         if not (capture.state.jobs or capture.state.absence):  # or the catalog watch has told the cause already
             self._say(capture, event, message)
-        self._captures.plan(capture, *jobs)
+        self._captures.plan_jobs(capture, *jobs)
 
     def _say(self, capture: Capture, event: JournalEvent, message: str) -> None:
         if message not in self._said:

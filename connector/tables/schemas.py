@@ -21,7 +21,7 @@ def are_equivalent(key_schema: str, other: str) -> bool:
 def key_schema_to_freeze(settings: Settings, registry: SchemaRegistry, topic: str, ours: str) -> tuple[int, str]:
     """The id is part of each key. So one that Debezium has used is kept, though its text may differ from ours."""
     latest = registry.latest(f"{topic}-key") if settings.format == "debezium" else None
-    return latest if latest and are_equivalent(ours, latest[1]) else (registered(registry, topic, ours), ours)
+    return latest if latest and are_equivalent(ours, latest[1]) else (register_key_schema(registry, topic, ours), ours)
 
 
 def own_encoder(
@@ -36,7 +36,7 @@ def own_encoder(
     return metadata.MetadataEncoder(topic, schemas, key_id, value_id, partitions.get(topic, 1))
 
 
-def registered(registry: SchemaRegistry, topic: str, key_schema: str) -> int:
+def register_key_schema(registry: SchemaRegistry, topic: str, key_schema: str) -> int:
     try:
         return registry.register(f"{topic}-key", key_schema)
     except Incompatible:

@@ -22,7 +22,7 @@ _KINDS = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
 
 
 @dataclass(frozen=True)
-class Choice:
+class TableMatch:
     name: TableName  # as configured
     topic: str
     entry: TableSettings  # with what it inherits
@@ -35,38 +35,38 @@ class Choice:
         return self.entry.pattern.name is not None and not self.is_descendant
 
 
-def choose(settings: Settings, listing: Sequence[RelationInfo], states: Iterable[TopicState]) -> list[Choice]:
+def match_tables(settings: Settings, listing: Sequence[RelationInfo], states: Iterable[TopicState]) -> list[TableMatch]:
     """Each table comes after those that it inherits from."""
     entries, states = _Entries(settings), list(states)
-    choices = _matched(settings, entries, listing, states)
+    matches = _matched(settings, entries, listing, states)
     if settings.include_descendants:
-        choices = _with_descendants(settings, entries, choices, listing, states)
-    if len(choices) > TABLES_MAX:
+        matches = _with_descendants(settings, entries, matches, listing, states)
+    if len(matches) > TABLES_MAX:
         raise BadSetting(
             ("tables",),
-            f"matches {len(choices):,} tables, and one connector takes up to {TABLES_MAX:,}.",
+            f"matches {len(matches):,} tables, and one connector takes up to {TABLES_MAX:,}.",
             "narrow the patterns, or share the tables out among several connectors.",
         )
     by_topic = {state.topic: state for state in states}
     hiding = {state.oid: state for state in states if state.seen and state.seen.hidden}
-    finished: dict[TableName, Choice] = {}
+    finished: dict[TableName, TableMatch] = {}
     result = []
-    for choice in choices:
-        further = (name for above in choice.inherits if above in finished for name in finished[above].inherits)
-        heir = replace(choice, inherits=(*choice.inherits, *further))
-        finished[choice.name] = _with_hidden_columns(entries, heir, by_topic.get(choice.topic), hiding)
-        result.append(finished[choice.name])
+    for match in matches:
+        further = (name for above in match.inherits if above in finished for name in finished[above].inherits)
+        descendant = replace(match, inherits=(*match.inherits, *further))
+        finished[match.name] = _with_hidden_columns(entries, descendant, by_topic.get(match.topic), hiding)
+        result.append(finished[match.name])
     return result
 
 
 def _matched(
     settings: Settings, entries: "_Entries", listing: Sequence[RelationInfo], states: Sequence[TopicState]
-) -> list[Choice]:
+) -> list[TableMatch]:
     by_name = {info.name: info for info in listing if entries.admits(info)}
     by_oid = {info.oid: info for info in listing}
     known = [state for state in states if state.captured]
     held = {by_name[s.table].oid for s in known if s.table in by_name and entries.get(s.table)}
-    choices: dict[TableName, Choice] = {}
+    matches: dict[TableName, TableMatch] = {}
 
     for state in known:
         name, entry = state.table, entries.get(state.table)
@@ -80,63 +80,65 @@ def _matched(
                 name, entry = renamed.name, own_entry
         if entry:
             kept = None if state.topic_chosen else state.topic
-            choices[name] = Choice(name, entry.topic or kept or default_topic(settings.topic_prefix, name), entry, info)
+            matches[name] = TableMatch(
+                name, entry.topic or kept or default_topic(settings.topic_prefix, name), entry, info
+            )
 
-    taken = {choice.info.oid for choice in choices.values() if choice.info}
+    taken = {match.info.oid for match in matches.values() if match.info}
     for name, info in by_name.items():
         if info.oid not in taken and (entry := entries.get(name)):
-            choices[name] = Choice(name, entry.topic or default_topic(settings.topic_prefix, name), entry, info)
-    return list(choices.values())
+            matches[name] = TableMatch(name, entry.topic or default_topic(settings.topic_prefix, name), entry, info)
+    return list(matches.values())
 
 
 def _with_descendants(
     settings: Settings,
     entries: "_Entries",
-    matched: list[Choice],
+    matched: list[TableMatch],
     listing: Sequence[RelationInfo],
     states: Sequence[TopicState],
-) -> list[Choice]:
-    by_oid = {choice.info.oid: choice for choice in matched if choice.info}
+) -> list[TableMatch]:
+    by_oid = {match.info.oid: match for match in matched if match.info}
     ancestors = _ancestors(listing)
-    heirs = {
+    descendants = {
         info.oid: (info, above)
         for info in sorted(listing, key=lambda info: len(ancestors.get(info.oid, ())))
         if (above := [by_oid[oid] for oid in ancestors.get(info.oid, ()) if oid in by_oid])
         and not entries.excludes(info.name)
     }
-    choices = [choice for choice in matched if not (choice.info and choice.info.oid in heirs)]
+    matches = [match for match in matched if not (match.info and match.info.oid in descendants)]
 
     # As for any table, the name wins, and otherwise a topic follows its table through a rename.
-    matched_topics = {choice.topic for choice in matched}
+    matched_topics = {match.topic for match in matched}
     known = [s for s in states if s.captured and s.inherits and s.topic not in matched_topics]
-    names = {info.name for oid, (info, _) in heirs.items() if oid not in by_oid}
+    names = {info.name for oid, (info, _) in descendants.items() if oid not in by_oid}
     known_by_name = {state.table: state for state in known}
     known_by_oid = {state.oid: state for state in known if state.table not in names}
-    for oid, (info, above) in heirs.items():
+    for oid, (info, above) in descendants.items():
         state = known_by_name.get(info.name) or known_by_oid.get(oid)
-        choice = by_oid.get(oid) or _descendant(settings, info, state, above[0].entry)
-        filters = dict.fromkeys(each.entry.where for each in (choice, *above) if each.entry.where)
-        if filters and not choice.is_named:
+        match = by_oid.get(oid) or _descendant(settings, info, state, above[0].entry)
+        filters = dict.fromkeys(each.entry.where for each in (match, *above) if each.entry.where)
+        if filters and not match.is_named:
             where = next(iter(filters)) if len(filters) == 1 else " AND ".join(f"({text}\n)" for text in filters)
-            choice = replace(choice, entry=choice.entry.model_copy(update={"where": where}))
-        choices.append(replace(choice, inherits=tuple(each.name for each in above)))
+            match = replace(match, entry=match.entry.model_copy(update={"where": where}))
+        matches.append(replace(match, inherits=tuple(each.name for each in above)))
 
-    topics, oids = {choice.topic for choice in choices}, {info.oid for info in listing}
+    topics, oids = {match.topic for match in matches}, {info.oid for info in listing}
     for state in known:
         entry = next(filter(None, map(entries.get, state.inherits)), None)
         if entry and state.topic not in topics and state.oid not in oids and not entries.excludes(state.table):
-            choices.append(_descendant(settings, None, state, entry))
-    return choices
+            matches.append(_descendant(settings, None, state, entry))
+    return matches
 
 
 def _descendant(
     settings: Settings, info: RelationInfo | None, state: TopicState | None, above: TableSettings
-) -> Choice:
+) -> TableMatch:
     name = state.table if state else info.name if info else None
     assert name
     topic = state.topic if state and not state.topic_chosen else default_topic(settings.topic_prefix, name)
     # Indexes are not inherited, so neither is the key.
-    return Choice(name, topic, above.model_copy(update={"topic": None, "key": None}), info, is_descendant=True)
+    return TableMatch(name, topic, above.model_copy(update={"topic": None, "key": None}), info, is_descendant=True)
 
 
 def _ancestors(listing: Sequence[RelationInfo]) -> dict[int, list[int]]:
@@ -152,14 +154,14 @@ def _ancestors(listing: Sequence[RelationInfo]) -> dict[int, list[int]]:
 
 
 def _with_hidden_columns(
-    entries: "_Entries", choice: Choice, state: TopicState | None, hiding: Mapping[int, TopicState]
-) -> Choice:
+    entries: "_Entries", match: TableMatch, state: TopicState | None, hiding: Mapping[int, TopicState]
+) -> TableMatch:
     """A table keeps its values through NO INHERIT, and when it takes another captured table's name."""
-    inherits = [*choice.inherits, *(state.inherits if state else ())]
-    if choice.info and (former := hiding.get(choice.info.oid)) and (choice.is_named or state):
+    inherits = [*match.inherits, *(state.inherits if state else ())]
+    if match.info and (former := hiding.get(match.info.oid)) and (match.is_named or state):
         inherits += [former.table, *former.inherits]
-    inherits = [name for name in dict.fromkeys(inherits) if name != choice.name]
-    entry = choice.entry
+    inherits = [name for name in dict.fromkeys(inherits) if name != match.name]
+    entry = match.entry
     for other in filter(None, map(entries.get, inherits)):
         own = {name for name, column in entry.columns.items() if column.mask or column.publish} | {*entry.exclude}
         excluded = [name for name in other.exclude if name not in own]
@@ -170,7 +172,7 @@ def _with_hidden_columns(
         }
         columns = {name: column for name, column in entry.columns.items() if name not in excluded}
         entry = entry.model_copy(update={"exclude": [*entry.exclude, *excluded], "columns": columns | masked})
-    return replace(choice, entry=entry, inherits=tuple(inherits)) if inherits else choice
+    return replace(match, entry=entry, inherits=tuple(inherits)) if inherits else match
 
 
 def default_topic(prefix: str, name: TableName) -> str:
@@ -194,9 +196,9 @@ def captured(table: str, states: Iterable[TopicState], *, absent_too: bool = Fal
     return by_name[name]
 
 
-def missing_tables(settings: Settings, listing: Sequence[RelationInfo], choices: Sequence[Choice]) -> list[Fatal]:
+def missing_tables(settings: Settings, listing: Sequence[RelationInfo], matches: Sequence[TableMatch]) -> list[Fatal]:
     """Tables that the config names, and that were never found."""
-    chosen = {choice.name for choice in choices}
+    chosen = {match.name for match in matches}
     kinds = {info.name: info.kind for info in listing}
     problems: list[Fatal] = []
     for at, entry in enumerate(settings.tables):

@@ -23,7 +23,7 @@ REGISTRY_EVERY = 3
 BUSY_SHARE_MAX = 0.05  # of the time, with thousands of topics
 
 
-class TopicWatch:
+class TopicWatcher:
     def __init__(
         self,
         captures: Captures,

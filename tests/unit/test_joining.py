@@ -26,7 +26,7 @@ from connector.state.topics import InternalTopics
 from connector.stream.dispatcher import Dispatcher
 from connector.tables import keys
 from connector.tables.captures import Capture, Captures
-from connector.tables.encoders import Router
+from connector.tables.encoders import EncoderCache
 from connector.tables.jobs import BACKFILL, SWEEP
 from connector.takeover.dedup import TakeoverDedup
 from tests.support import wire
@@ -55,16 +55,16 @@ class Bench:
         captures = Captures([state], self.batcher, self.tracker, own, journal, keeps_truncated_rows=False)
         self.capture = Capture(TableSettings(table="t"), {}, state, TABLE, True)
         captures.activate([self.capture])
-        captures.plan(self.capture, job)
+        captures.plan_jobs(self.capture, job)
         settings = SimpleNamespace(
             backfill=SimpleNamespace(rows_per_second=None),
             kafka=SimpleNamespace(max_transaction_records=100),
             on_truncate="delete",
         )
-        router = Router(captures, Native(), "db", self, self, self, journal, expects_strangers=False)
+        encoders = EncoderCache(captures, Native(), "db", self, self, self, journal, is_shared_publication=False)
         bad_rows, feed = SimpleNamespace(harmless_bytes=10**6), Feed(lambda: None)
         adapters = SimpleNamespace(commits=0), None, self, self, self, time, feed
-        site = Site(settings, captures, router, self.batcher, self.tracker, journal, bad_rows, *adapters)
+        site = Site(settings, captures, encoders, self.batcher, self.tracker, journal, bad_rows, *adapters)
         self.backfills = Backfills(site, SimpleNamespace(take=dict), own, lambda _: None)
         self._dispatcher = Dispatcher(
             None,

@@ -14,9 +14,9 @@ def test_more_tables_than_the_limit_are_refused():
     servers = {"kafka": {"bootstrap_servers": "k:1"}, "schema_registry": {"url": "http://r"}, "postgres": {"dsn": "x"}}
     settings = Settings(name="n", tables=["public.*"], **servers)
     listing = [RelationInfo(n, TableName("public", f"t{n}"), "r", True, ()) for n in range(10_001)]
-    assert len(selection.choose(settings, listing[1:], [])) == 10_000
+    assert len(selection.match_tables(settings, listing[1:], [])) == 10_000
     with pytest.raises(BadSetting, match="matches 10,001 tables"):
-        selection.choose(settings, listing, [])
+        selection.match_tables(settings, listing, [])
 
 
 MERGES = "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [{f'*a{n}, ' * 40}]}}\n" for n in range(6))

@@ -44,8 +44,8 @@ def test_rows_of_a_copy_and_tombstones_share_an_lsn_and_go_by_their_keys(key, va
 def test_what_cannot_be_placed_is_sent_and_reported():
     assert judged(ITS_OWN, 500, key=None, ordinal=3) is DeliveryVerdict.DOUBTFUL
     earlier = TransactionInfo(6, NOW_US - SECOND_US, 1, 399)
-    for doubt in ({"previous_lsn": None}, {"skips": False}):
-        assert judged(earlier, 390, mark=MARK.model_copy(update=doubt)) is DeliveryVerdict.DOUBTFUL
+    for uncertain in ({"previous_lsn": None}, {"skips": False}):
+        assert judged(earlier, 390, mark=MARK.model_copy(update=uncertain)) is DeliveryVerdict.DOUBTFUL
 
 
 def test_the_lsns_of_another_cluster_prove_nothing():

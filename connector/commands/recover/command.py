@@ -29,8 +29,8 @@ from connector.state.checkpoint import Checkpoint
 from connector.state.journal import JournalEntry
 from connector.state.tables import Job, TopicState
 from connector.tables.captures import Captures
-from connector.tables.discovered import Candidate
-from connector.tables.discovery import Survey
+from connector.tables.discovered import DiscoveredTable
+from connector.tables.discovery import Discovery
 
 _CARRIED_OVER = {"serial", "mask_fingerprint", "config_fingerprint", "config_read_ms"}
 
@@ -71,16 +71,16 @@ class Recovery:
         self._check_slot(slot, continues=continued is not None)
         rebound = self._rebound(states, same_cluster=bool(stored and resume.is_of(stored, self._server)))
         surveyor = links.surveyor()
-        survey = surveyor.survey(rebound, first_start=False, adopting=True)
-        if not (stored or states or survey.adopted or self.keep_slot):
+        discovery = surveyor.discovery(rebound, first_start=False, adopting=True)
+        if not (stored or states or discovery.adopted or self.keep_slot):
             self.say("This connector has never run, so there is nothing to do. `walferry run` makes its first start.")
             return
         if stored:
             resume.with_mask(stored, self.settings)
-        unpublished = {each.table.oid for each in survey.candidates if each.table}
+        unpublished = {each.table.oid for each in discovery.tables if each.table}
         unpublished = {oid for oid in unpublished if self.keep_slot and not links.publication.member(oid)}
         epoch = max(self._last_epoch(stored) + 1, int(time.time()))
-        self._say_plan(fault, stored, slot, survey, epoch)
+        self._say_plan(fault, stored, slot, discovery, epoch)
         loss = None
         if continued and not self.keep_slot:
             loss = f"The old slot's changes since {Lsn(continued.confirm_lsn)} are given up, messages too."
@@ -89,8 +89,8 @@ class Recovery:
         links.ensure_own_topics()
         if stored:
             Books(links, stored.model_copy(update={"recovering": True}), states).commit()
-        surveyor.establish(survey, long_wait=True)
-        if survey.locked:
+        surveyor.establish(discovery, long_wait=True)
+        if discovery.locked:
             raise Fatal("A table is locked, and could not be published.", "run `walferry recover` again.")
         checkpoint = self._begin(continued, slot, epoch)
         carried = stored.model_dump(include=_CARRIED_OVER) if stored else {}
@@ -103,8 +103,8 @@ class Recovery:
         books.journal.note("recovery", None, " ".join(filter(None, (beginning_at, fault, loss))))
         for state in rebound.values():
             books.captures.store(state)
-        self._vouch(survey, unpublished)
-        books.watch(surveyor, lambda: None).take_in(survey)
+        self._vouch(discovery, unpublished)
+        books.watch(surveyor, lambda: None).take_in(discovery)
         if self.backfill:
             _plan_mending(books.captures)
         books.commit()
@@ -172,9 +172,9 @@ class Recovery:
         return JournalEntry.parse(entry, topic).epoch if entry else int(time.time())
 
     def _say_plan(
-        self, fault: str | None, stored: Checkpoint | None, slot: Slot | None, survey: Survey, epoch: int
+        self, fault: str | None, stored: Checkpoint | None, slot: Slot | None, discovery: Discovery, epoch: int
     ) -> None:
-        name, tables = self.settings.slot, sum(bool(each.table) for each in survey.candidates)
+        name, tables = self.settings.slot, sum(bool(each.table) for each in discovery.tables)
         self.say(fault or "The checkpoint fits this server and its slot.")
         self.say("Walferry will now:")
         if slot and self.keep_slot:
@@ -188,11 +188,11 @@ class Recovery:
             self.say(
                 "  - read no table again. What was written before the slot's position, and is not in Kafka, is lost."
             )
-        lacking = [each.choice for each in survey.candidates if each.table and not _is_in_kafka(each, survey)]
+        lacking = [each.match for each in discovery.tables if each.table and not _is_in_kafka(each, discovery)]
         if lacking and not self.backfill:
-            names = ", ".join(str(choice.name) for choice in lacking)
+            names = ", ".join(str(match.name) for match in lacking)
             self.say(f"These are not known to be whole in Kafka, and are backfilled unless `backfill` is off: {names}.")
-        if any(each.state and each.state.takeover for each in survey.candidates):
+        if any(each.state and each.state.takeover for each in discovery.tables):
             self.say("Changes that Debezium has sent are skipped where its last records prove that.")
             if self.settings.messages or self.settings.transaction_events:
                 self.say("Messages since the slot's position are sent again, and so may a BEGIN or an END be.")
@@ -208,27 +208,27 @@ class Recovery:
             self._links.stream.drop_slot(self.settings.slot)
         return on_new_slot(self._links, self._server, epoch, Patience(threading.Event()))
 
-    def _vouch(self, survey: Survey, unpublished: set[int]) -> None:
+    def _vouch(self, discovery: Discovery, unpublished: set[int]) -> None:
         """Keeps the watch from taking the new server for so many swapped tables."""
-        for each in survey.candidates:
+        for each in discovery.tables:
             state, table = each.state, each.table
-            if not (state and table and each.fit and each.member):
+            if not (state and table and each.mapping and each.member):
                 continue
             # A table that is not whole in Kafka, or is new to the slot that is kept, is backfilled in any case.
-            if _is_in_kafka(each, survey) and table.oid not in unpublished:
-                now = each.seen(each.member, state, survey.lsn)
+            if _is_in_kafka(each, discovery) and table.oid not in unpublished:
+                now = each.seen(each.member, state, discovery.lsn)
                 each.state = state.model_copy(update={"seen": remap.vouched_for(state.seen, now)})
 
 
-def _is_in_kafka(candidate: Candidate, survey: Survey) -> bool:
-    if not (state := candidate.state) or (state.takeover and state.takeover.lacks_rows):
+def _is_in_kafka(discovered: DiscoveredTable, discovery: Discovery) -> bool:
+    if not (state := discovered.state) or (state.takeover and state.takeover.lacks_rows):
         return False
-    return bool(state.seen) or candidate.choice.topic in survey.adopted
+    return bool(state.seen) or discovered.match.topic in discovery.adopted
 
 
 def _plan_mending(captures: Captures) -> None:
     for capture in captures.active.values():
         if capture.published:
-            captures.plan(capture, Job(requested=True))
+            captures.plan_jobs(capture, Job(requested=True))
             if capture.state.key:
-                captures.plan(capture, Job(sweep=True, requested=True))
+                captures.plan_jobs(capture, Job(sweep=True, requested=True))

@@ -48,8 +48,8 @@ def verify(settings: Settings, table: str | None, *, repair: bool, wait_s: float
         ):
             verdict = _verdict(links, vigil, state.topic, show)
             yield _repaired(links, vigil, verdict, show) if repair and verdict.repairable else verdict
-        for choice, reason in () if table else vigil.uncaptured():
-            yield Verdict(str(choice.name), choice.topic, "unverified", reason)
+        for match, reason in () if table else vigil.uncaptured():
+            yield Verdict(str(match.name), match.topic, "unverified", reason)
 
 
 def _check_connector(links: Links) -> None:

@@ -33,7 +33,7 @@ from connector.model.wal import TransactionInfo
 from connector.postgres.table_reader import TableSnapshot
 from connector.runtime.connections import Links
 from connector.tables import keys, losses
-from connector.tables.discovered import Candidate
+from connector.tables.discovered import DiscoveredTable
 
 READ_BYTES = 1 << 20
 PILE_BYTES = 24 << 20
@@ -77,16 +77,16 @@ class Comparison:
 
     def _read_table(self) -> str | None:
         """Returns what kept it from reading."""
-        links, candidate = self._links, self._vigil.at_rest(self._topic, anew=False)
-        assert candidate.table
-        self.plan, self.entry = self._plan(candidate), candidate.choice.entry
+        links, discovered = self._links, self._vigil.at_rest(self._topic, anew=False)
+        assert discovered.table
+        self.plan, self.entry = self._plan(discovered), discovered.match.entry
         self._before = links.reader.spans(self._topic, to_log_end=True)
         self._read_to = {number: span.start for number, span in self._before.items()}
         # Of the events so far, only theirs can be invisible. An old event's 32-bit id says nothing else.
         self._running = {int(xid) for xid in links.facts.writers()}
         try:
-            with closing(links.rows()) as rows, rows.reading(candidate.table.oid) as reading:
-                if reading.table.row_type != candidate.table.row_type:
+            with closing(links.rows()) as rows, rows.reading(discovered.table.oid) as reading:
+                if reading.table.row_type != discovered.table.row_type:
                     return "the table is being altered"
                 self.snapshot = reading.snapshot
                 self._read_rows(reading, rows.abort_if_blocking)
@@ -94,18 +94,18 @@ class Comparison:
             return f"the read waits for {str(obstacle) or 'a lock on the table'}"
         return None
 
-    def _plan(self, candidate: Candidate) -> EncodingPlan:
-        state, table, fit = self._vigil.states[self._topic], candidate.table, candidate.fit
-        assert table and fit
+    def _plan(self, discovered: DiscoveredTable) -> EncodingPlan:
+        state, table, mapping = self._vigil.states[self._topic], discovered.table, discovered.mapping
+        assert table and mapping
         frozen, row_type, key = state.key, table.row_type, None
         if frozen:
-            columns = keys.follow_key(state, row_type, table, [column.name for column in fit.key])
+            columns = keys.follow_key(state, row_type, table, [column.name for column in mapping.key])
             key = format_of(self._links.settings).key_layout(
                 frozen.avro_schema, row_type, [column.name for column in columns]
             )
         key_schema_id = frozen.schema_id if frozen else 0
         return EncodingPlan(
-            self._topic, state.partitions, "", table.name, len(row_type.columns), fit.layout, 0, key, key_schema_id
+            self._topic, state.partitions, "", table.name, len(row_type.columns), mapping.layout, 0, key, key_schema_id
         )
 
     def _read_rows(self, reading: TableSnapshot, abort_if_blocking: Callable[[], None]) -> None:

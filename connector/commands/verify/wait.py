@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 
 from connector.runtime.connections import Links
 from connector.tables import jobs
-from connector.tables.discovered import Candidate
-from connector.tables.selection import Choice
+from connector.tables.discovered import DiscoveredTable
+from connector.tables.selection import TableMatch
 
 log = logging.getLogger(__name__)
 
@@ -39,11 +39,11 @@ class Vigil:
         slot = self._links.facts.slot(self._links.settings.slot)
         return bool(slot and slot.active_pid)
 
-    def at_rest(self, topic: str, *, anew: bool) -> Candidate:
+    def at_rest(self, topic: str, *, anew: bool) -> DiscoveredTable:
         """Waits until the connector knows the table as it is, and has no backfill or sweep of it left."""
         if anew or self._unrest(topic):
             self.until(lambda: self._unrest_now(topic))
-        return self._candidates[topic]
+        return self._tables[topic]
 
     def catch_up(self, topic: str) -> None:
         """Waits until the topic has all that has happened to its table by now."""
@@ -63,13 +63,13 @@ class Vigil:
             raise
         self.at_rest(topic, anew=True)
 
-    def uncaptured(self) -> Iterator[tuple[Choice, str]]:
+    def uncaptured(self) -> Iterator[tuple[TableMatch, str]]:
         """The tables that the config asks for and that have no topic yet, each with the reason."""
-        survey = self._surveyor.look(self.states, first_start=False)
-        for each in (*survey.candidates, *survey.refused):
+        discovery = self._surveyor.look(self.states, first_start=False)
+        for each in (*discovery.tables, *discovery.refused):
             if not (each.state and each.state.captured):
-                why = " ".join(problem.problem for problem in survey.skipped.get(each.choice.name, ()))
-                yield each.choice, f"it is not captured. {why}" if why else "it is not captured yet"
+                why = " ".join(problem.problem for problem in discovery.skipped.get(each.match.name, ()))
+                yield each.match, f"it is not captured. {why}" if why else "it is not captured yet"
 
     def until(self, obstacle: Callable[[], str | None], wait_s: float | None = None) -> None:
         began, said, wait_s = time.monotonic(), False, self._wait_s if wait_s is None else wait_s
@@ -91,13 +91,13 @@ class Vigil:
     def _unrest(self, topic: str) -> str | None:
         state = self.states[topic]
         if (digest := self._surveyor.digest(self.states)) != self._digest:
-            survey = self._surveyor.look(self.states, first_start=False)
-            self._digest, self._candidates = digest, {each.choice.topic: each for each in survey.candidates}
-        candidate = self._candidates.get(topic)
-        if not (candidate and (table := candidate.table) and candidate.fit and state.captured) or state.absence:
+            discovery = self._surveyor.look(self.states, first_start=False)
+            self._digest, self._tables = digest, {each.match.topic: each for each in discovery.tables}
+        discovered = self._tables.get(topic)
+        if not (discovered and (table := discovered.table) and discovered.mapping and state.captured) or state.absence:
             raise Unprovable(state.absence or "it cannot be captured as it is now, and `walferry check` says why")
         member = self._links.publication.member(table.oid)
-        now = member and candidate.seen(member, state, 0)
+        now = member and discovered.seen(member, state, 0)
         if now != state.seen or table.oid != state.oid or state.streamed_fields:
             return "the connector has not yet noticed a change to the table"
-        return next((f"the {jobs.words(job, state.table)} is not finished" for job in state.jobs), None)
+        return next((f"the {jobs.description(job, state.table)} is not finished" for job in state.jobs), None)
