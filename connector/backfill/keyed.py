@@ -12,8 +12,8 @@ Shown by tests/system/test_backfill.py and tests/system/test_backfill_under_load
 from functools import partial
 
 from connector import ports
-from connector.backfill.task import PAGE_BYTES_MAX, PAGE_ROWS_FIRST, Run, next_page_rows
-from connector.backfill.workers import Piece, Steps
+from connector.backfill.task import PAGE_BYTES_MAX, PAGE_ROWS_FIRST, BackfillTask, next_page_rows
+from connector.backfill.workers import Chunk, Steps
 from connector.model.reads import Cursor, Page, RowQuery
 from connector.model.records import Record
 from connector.model.tables import RowType, Table
@@ -21,39 +21,39 @@ from connector.model.wal import Snapshot
 from connector.tables.encoders import TableEncoder
 
 
-class KeyedRun(Run):
+class KeyedBackfill(BackfillTask):
     _streamed_row_type: RowType | None = None
 
     def steps(self) -> Steps:
-        yield from self.gate.wait()
+        yield from self.barrier.wait()
         cursor, rows_max = self.job.cursor, PAGE_ROWS_FIRST
         while True:
             rows_max = min(rows_max, self.site.page_rows_max())
-            piece, page = yield from self._read(partial(self._read_page, cursor, rows_max))
-            self.site.feed.put(piece)
+            chunk, page = yield from self._read(partial(self._read_page, cursor, rows_max))
+            self.site.worker.put(chunk)
             self.site.pace(len(page.lines))
             cursor, rows_max = page.cursor, next_page_rows(rows_max, page.lines)
-            del piece, page
+            del chunk, page
             yield True
             if cursor is None:
                 return
 
     def admit(self, encoder: TableEncoder, xid: int, records: list[Record]) -> bool:
         self._streamed_row_type = encoder.row_type
-        if not self.cancelled and not self.site.touches.note(self.topic, xid, (record[2] or b"" for record in records)):
+        if not self.cancelled and not self.site.window.note(self.topic, xid, (record[2] or b"" for record in records)):
             self.cancel()
         return True
 
-    def _read_page(self, cursor: Cursor | None, rows_max: int, reading: ports.TableSnapshot) -> tuple[Piece, Page]:
+    def _read_page(self, cursor: Cursor | None, rows_max: int, reading: ports.TableSnapshot) -> tuple[Chunk, Page]:
         row_query, snapshot, read_at = self._row_query(reading.table), reading.snapshot, self.site.clock.time()
         if self.estimate is None:
             self._begin_measuring(reading.estimate(row_query, cursor))
         page = reading.page(row_query, cursor, rows_max, PAGE_BYTES_MAX)
         join = partial(self._join, reading.table, row_query, snapshot, page, read_at)
-        return Piece(self, join, snapshot, sum(map(len, page.lines)), horizon=snapshot), page
+        return Chunk(self, join, snapshot, sum(map(len, page.lines)), low_watermark=snapshot), page
 
     def _join(self, table: Table, row_query: RowQuery, snapshot: Snapshot, page: Page, read_at: float) -> None:
-        stale = self.site.touches.unseen_by(snapshot, self.topic)
+        stale = self.site.window.unseen_by(snapshot, self.topic)
         if stale and self._streamed_row_type not in (None, table.row_type):
             self.cancel()  # the stream may have a later schema already
             return

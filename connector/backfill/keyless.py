@@ -14,10 +14,10 @@ Shown by tests/system/test_backfill.py and tests/system/test_keyless.py.
 from functools import partial
 
 from connector import ports
-from connector.backfill.long_read import LongRun
-from connector.backfill.task import Gate, Site
+from connector.backfill.long_read import FullScanTask
+from connector.backfill.task import Site, TransactionBarrier
 from connector.backfill.waiting_changes import WaitingChanges
-from connector.backfill.workers import Piece, Steps
+from connector.backfill.workers import Chunk, Steps
 from connector.model.reads import RowQuery
 from connector.model.records import Record
 from connector.model.tables import Table
@@ -27,9 +27,11 @@ from connector.tables.captures import Capture
 from connector.tables.encoders import TableEncoder
 
 
-class KeylessRun(LongRun):
-    def __init__(self, site: Site, capture: Capture, job: Job, gate: Gate, waiting: WaitingChanges) -> None:
-        super().__init__(site, capture, job, gate)
+class KeylessBackfill(FullScanTask):
+    def __init__(
+        self, site: Site, capture: Capture, job: Job, barrier: TransactionBarrier, waiting: WaitingChanges
+    ) -> None:
+        super().__init__(site, capture, job, barrier)
         self._waiting = waiting
         self._is_reading = False  # from just before the snapshot until its last row has joined
         self._snapshot: Snapshot | None = None
@@ -39,18 +41,18 @@ class KeylessRun(LongRun):
             self._insist()
 
     def steps(self) -> Steps:
-        yield from self.gate.wait()
+        yield from self.barrier.wait()
         # So that the long read does not hold its lock while the stream catches up.
         yield from self._meet_stream(lambda: None)
         while True:
             while self.site.long_read or self._is_reading:
                 yield False
             self._is_reading = True
-            if not (obstacle := (yield from self._try_long_read(self._read_all))):
+            if not (blocked_by := (yield from self._try_long_read(self._read_all))):
                 break
-            self.site.feed.put(Piece(self, self._give_up_read))
-            yield from self._wait_for_lock(obstacle)
-        self.site.feed.put(Piece(self, self._end_read))
+            self.site.worker.put(Chunk(self, self._give_up_read))
+            yield from self._wait_for_lock(blocked_by)
+        self.site.worker.put(Chunk(self, self._end_read))
 
     def admit(self, encoder: TableEncoder, xid: int, records: list[Record]) -> bool:
         return True
@@ -84,22 +86,22 @@ class KeylessRun(LongRun):
             self._finish()
 
     def _read_all(self, reading: ports.TableSnapshot) -> Steps:
-        feed, read_at = self.site.feed, self.site.clock.time()
+        worker, read_at = self.site.worker, self.site.clock.time()
         table, snapshot, row_query = reading.table, reading.snapshot, self._row_query(reading.table)
         self._snapshot = snapshot
         begin = partial(self._begin, table, snapshot, read_at, reading.estimate(row_query, None))
-        feed.put(Piece(self, begin, snapshot))
+        worker.put(Chunk(self, begin, snapshot))
         for lines in self._all_rows(reading, row_query):
             if lines:
                 join = partial(self._join, table, row_query, lines, read_at)
-                feed.put(Piece(self, join, snapshot, sum(map(len, lines))))
+                worker.put(Chunk(self, join, snapshot, sum(map(len, lines))))
             yield lines is not None
 
     # In the pipeline's thread
 
     def _note_sent(self, xid: int) -> None:
         """A later snapshot must see it, or its `t` would take the change away."""
-        if not self.site.touches.note(self.topic, xid, [b""]) and not self._has_begun:
+        if not self.site.window.note(self.topic, xid, [b""]) and not self._has_begun:
             self.cancel()
 
     def _insist(self) -> None:
@@ -108,7 +110,7 @@ class KeylessRun(LongRun):
             self.site.captures.advance(self.capture, self.job)
 
     def _begin(self, table: Table, snapshot: Snapshot, read_at: float, estimate: int) -> None:
-        if self.site.touches.unseen_by(snapshot, self.topic):
+        if self.site.window.unseen_by(snapshot, self.topic):
             self.cancel()  # the next run waits for those transactions
             return
         self._has_begun = True

@@ -18,9 +18,9 @@ from contextlib import ExitStack, closing
 from functools import partial
 
 from connector import ports
-from connector.backfill.long_read import LongRun
+from connector.backfill.long_read import FullScanTask
 from connector.backfill.row_counts import Event, RowCounts, RowHashes
-from connector.backfill.workers import Piece, Steps
+from connector.backfill.workers import Chunk, Steps
 from connector.errors import TableBusy
 from connector.events.encodings.avro import wire
 from connector.events.encodings.avro.summary import DELETE, INSERT, READ, TRUNCATE, UPDATE
@@ -32,7 +32,7 @@ from connector.tables.encoders import TableEncoder
 from connector.tables.jobs import BACKFILL
 
 
-class KeylessSweepRun(LongRun):
+class KeylessSweep(FullScanTask):
     _is_comparable = True  # each event that counts was written by us, for the table's present settings
     _has_all_events = True
 
@@ -40,14 +40,14 @@ class KeylessSweepRun(LongRun):
         site = self.site
         yield from self._meet_topic()
         self._seen_until = self._span().stop
-        yield from self.gate.wait()
+        yield from self.barrier.wait()
         with ExitStack() as self._files:
             while True:
                 while site.long_read:
                     yield False
-                if not (obstacle := (yield from self._try_long_read(self._count_table))):
+                if not (blocked_by := (yield from self._try_long_read(self._count_table))):
                     break
-                yield from self._wait_for_lock(obstacle)
+                yield from self._wait_for_lock(blocked_by)
             yield from self._meet_topic()
             span = yield from self._count_topic(self._span())
             extra, missing = self._counts.differences()
@@ -57,7 +57,7 @@ class KeylessSweepRun(LongRun):
                 self._begin_measuring(extra)
                 yield from self._queue_deletes(span, extra)
         needs_backfill = not self._is_comparable or (lacks_rows and (self.capture.entry.backfill or self.job.partition))
-        site.feed.put(Piece(self, partial(self._end, needs_backfill=bool(needs_backfill))))
+        site.worker.put(Chunk(self, partial(self._end, needs_backfill=bool(needs_backfill))))
 
     def admit(self, encoder: TableEncoder, xid: int, records: list[Record]) -> bool:
         return True
@@ -138,7 +138,7 @@ class KeylessSweepRun(LongRun):
                 while not site.may_read():
                     yield False
                 some = values[at : at + size]
-                site.feed.put(Piece(self, partial(self._delete, some, read_at), None, sum(map(len, some))))
+                site.worker.put(Chunk(self, partial(self._delete, some, read_at), None, sum(map(len, some))))
                 site.pace(len(some))
             yield bool(events)
             if not (count := count - len(values)):

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Generator, Iterator
 
 from connector import ports
-from connector.backfill.task import PAGE_BYTES_MAX, Run
+from connector.backfill.task import PAGE_BYTES_MAX, BackfillTask
 from connector.errors import TableBusy, TableDropped
 from connector.model.reads import RowQuery
 
 GIVE_WAY_EVERY_S = 0.2
 
 
-class LongRun(Run):
+class FullScanTask(BackfillTask):
     _gave_way_at = 0.0
 
     def _try_long_read(
@@ -22,8 +22,8 @@ class LongRun(Run):
             with self.site.long_rows.reading(self.oid) as reading:
                 self._lock = None
                 yield from read(reading)
-        except (TableBusy, TableDropped) as obstacle:
-            return obstacle
+        except (TableBusy, TableDropped) as blocked_by:
+            return blocked_by
         finally:
             self.site.long_read = None
         return None

@@ -10,13 +10,13 @@ import logging
 from collections.abc import Callable
 
 from connector import ports
-from connector.backfill.keyed import KeyedRun
-from connector.backfill.keyless import KeylessRun
-from connector.backfill.keyless_sweep import KeylessSweepRun
-from connector.backfill.sweep import SweepRun
-from connector.backfill.task import Gate, Run, Site
+from connector.backfill.keyed import KeyedBackfill
+from connector.backfill.keyless import KeylessBackfill
+from connector.backfill.keyless_sweep import KeylessSweep
+from connector.backfill.sweep import KeyedSweep
+from connector.backfill.task import BackfillTask, Site, TransactionBarrier
 from connector.backfill.waiting_changes import WaitingChanges
-from connector.backfill.workers import Piece, Steps, Task
+from connector.backfill.workers import Cancellable, Chunk, Steps
 from connector.errors import BadCondition, Fatal
 from connector.model.reads import JobProgress
 from connector.model.records import Record
@@ -30,10 +30,10 @@ from connector.tables.jobs import BACKFILL, SWEEP
 
 log = logging.getLogger(__name__)
 
-HORIZON_S = TICK_S = 0.25
+WATERMARK_S = TICK_S = 0.25
 
 
-class Backfills:
+class BackfillScheduler:
     def __init__(
         self,
         site: Site,
@@ -47,11 +47,11 @@ class Backfills:
         self._show = show
         self._ticked_at = float("-inf")
         self._last_commit = 0  # the Kafka transaction that ends the last job
-        self._horizons: Task | None = None
+        self._watermarks: Cancellable | None = None
         self._sweeps: dict[int, str] = {}  # those that may run: their topics, by their serials
         self._sweep: int | None = None  # the one that does
         self._waiting: dict[str, WaitingChanges] = {}  # by topic, which is then in `runs` too
-        self.runs: dict[str, list[Run]] = {}  # by topic; the same dict for good
+        self.runs: dict[str, list[BackfillTask]] = {}  # by topic; the same dict for good
 
     @property
     def pending(self) -> int:
@@ -87,9 +87,9 @@ class Backfills:
         return [run.job.serial for run in self.runs.get(topic, ()) if run.job.sweep]
 
     @property
-    def has_piece_ready(self) -> bool:
-        piece = self._site.feed.head
-        is_ready = (piece and self._is_ready(piece)) or self._releasable()
+    def has_chunk_ready(self) -> bool:
+        chunk = self._site.worker.head
+        is_ready = (chunk and self._is_ready(chunk)) or self._releasable()
         return bool(is_ready and not self._site.tracker.in_transaction)
 
     def advance(self, now: float) -> None:
@@ -99,13 +99,13 @@ class Backfills:
             self._ticked_at = now
             self._take_commands()
         self._match_jobs()
-        while (piece := site.feed.head) and not site.batcher.full:
-            if piece.horizon and not piece.task.cancelled:
-                site.touches.advance(piece.horizon)
-            if not self._is_ready(piece):
+        while (chunk := site.worker.head) and not site.batcher.full:
+            if chunk.low_watermark and not chunk.task.cancelled:
+                site.window.advance(chunk.low_watermark)
+            if not self._is_ready(chunk):
                 break
-            site.feed.take()
-            self._join(piece)
+            site.worker.take()
+            self._join(chunk)
             self._match_jobs()
         self._release()
         if site.batcher.full:
@@ -125,8 +125,8 @@ class Backfills:
             waiting.close()
         self._show([])
 
-    def _keyless_backfill(self, topic: str) -> KeylessRun | None:
-        return next((run for run in self.runs.get(topic, ()) if isinstance(run, KeylessRun)), None)
+    def _keyless_backfill(self, topic: str) -> KeylessBackfill | None:
+        return next((run for run in self.runs.get(topic, ()) if isinstance(run, KeylessBackfill)), None)
 
     def _releasable(self) -> list[str]:
         """The topics whose changes need wait no longer."""
@@ -145,17 +145,19 @@ class Backfills:
                 site.captures.with_changed_jobs[topic] = None
         self._match_jobs()
 
-    def _is_ready(self, piece: Piece) -> bool:
-        return piece.task.cancelled or not piece.snapshot or self._site.tracker.confirm_lsn >= piece.snapshot.high_lsn
+    def _is_ready(self, chunk: Chunk) -> bool:
+        return chunk.task.cancelled or not chunk.snapshot or self._site.tracker.confirm_lsn >= chunk.snapshot.high_lsn
 
-    def _join(self, piece: Piece) -> None:
+    def _join(self, chunk: Chunk) -> None:
         try:
-            if not piece.task.cancelled:
-                piece.join()
+            if not chunk.task.cancelled:
+                chunk.join()
         except BadCondition as error:
-            run = piece.task
-            assert isinstance(run, Run)
-            self._site.journal.note("backfill_failed", run.capture.state.table, f"The {run.words} is given up: {error}")
+            run = chunk.task
+            assert isinstance(run, BackfillTask)
+            self._site.journal.note(
+                "backfill_failed", run.capture.state.table, f"The {run.description} is given up: {error}"
+            )
             self._site.captures.end(run.capture, run.job)
             if run.job.keys:  # those rows are still wanted, and a read of all rows needs no keys
                 self._site.captures.plan_jobs(run.capture, BACKFILL, SWEEP)
@@ -193,15 +195,15 @@ class Backfills:
         if not (topics := site.captures.with_changed_jobs):
             return
         site.captures.with_changed_jobs = {}
-        had_runs, gate = bool(self.runs), Gate(site)
+        had_runs, barrier = bool(self.runs), TransactionBarrier(site)
         for topic in topics | self._choose_sweep(topics):
-            self._match(topic, gate)
-        if self.runs and not self._horizons:
-            self._horizons = Task()
-            site.feed.add(self._horizons, self._send_horizons(self._horizons))
-        elif self._horizons and not self.runs:
-            self._horizons.cancelled, self._horizons = True, None
-            site.touches.reset()
+            self._match(topic, barrier)
+        if self.runs and not self._watermarks:
+            self._watermarks = Cancellable()
+            site.worker.add(self._watermarks, self._send_watermarks(self._watermarks))
+        elif self._watermarks and not self.runs:
+            self._watermarks.cancelled, self._watermarks = True, None
+            site.window.reset()
         if had_runs and not self.runs:
             self._last_commit = site.batcher.commits + 1
 
@@ -216,7 +218,7 @@ class Backfills:
             self._sweep = min(self._sweeps, default=None)
         return {} if self._sweep is None else {self._sweeps[self._sweep]: None}
 
-    def _match(self, topic: str, gate: Gate) -> None:
+    def _match(self, topic: str, barrier: TransactionBarrier) -> None:
         site, running = self._site, {run.job.serial: run for run in self.runs.pop(topic, ())}
         for job in self._jobs(topic):
             if job.sweep and job.serial != self._sweep:
@@ -224,36 +226,36 @@ class Backfills:
             if (run := running.get(job.serial)) and not run.cancelled:
                 del running[job.serial]
             else:
-                run = self._new_run(site.captures.active[topic], job, gate)
-                site.feed.add(run, run.steps())
+                run = self._new_run(site.captures.active[topic], job, barrier)
+                site.worker.add(run, run.steps())
             self.runs.setdefault(topic, []).append(run)
         for run in running.values():
             run.close()
-        if running and all(run.gate is gate or run.job.sweep for run in self.runs.get(topic, ())):
-            site.touches.forget(topic)
+        if running and all(run.barrier is barrier or run.job.sweep for run in self.runs.get(topic, ())):
+            site.window.forget(topic)
         if (waiting := self._waiting.get(topic)) and waiting.since:
             self.runs.setdefault(topic, [])
         elif not self._keyless_backfill(topic):
             self._waiting.pop(topic, None)
 
-    def _new_run(self, capture: Capture, job: Job, gate: Gate) -> Run:
+    def _new_run(self, capture: Capture, job: Job, barrier: TransactionBarrier) -> BackfillTask:
         site = self._site
         if job.sweep:  # it notes changes only from a later moment on, so it needs a later gate
-            return (SweepRun if capture.state.key else KeylessSweepRun)(site, capture, job, Gate(site))
+            return (KeyedSweep if capture.state.key else KeylessSweep)(site, capture, job, TransactionBarrier(site))
         if capture.state.key:
-            return KeyedRun(site, capture, job, gate)
+            return KeyedBackfill(site, capture, job, barrier)
         waiting = self._waiting.setdefault(capture.state.topic, WaitingChanges(site.settings.spool.directory))
-        return KeylessRun(site, capture, job, gate, waiting)
+        return KeylessBackfill(site, capture, job, barrier, waiting)
 
     def _jobs(self, topic: str) -> tuple[Job, ...]:
         capture = self._site.captures.active.get(topic)
         return capture.state.jobs if capture and capture.published else ()
 
-    def _send_horizons(self, task: Task) -> Steps:
+    def _send_watermarks(self, task: Cancellable) -> Steps:
         """Snapshots with no rows, so that touched keys can be forgotten while no chunk comes."""
         site, sent_at = self._site, float("-inf")
         while True:
-            if not site.feed.head and (now := site.clock.monotonic()) - sent_at >= HORIZON_S:
+            if not site.worker.head and (now := site.clock.monotonic()) - sent_at >= WATERMARK_S:
                 sent_at = now
-                site.feed.put(Piece(task, lambda: None, horizon=site.rows.snapshot()))
+                site.worker.put(Chunk(task, lambda: None, low_watermark=site.rows.snapshot()))
             yield False

@@ -40,7 +40,7 @@ class LiveKeys:
     def __init__(self, directory: str | None) -> None:
         self._database = temporary_database(
             directory,
-            "CREATE TABLE keys (key BLOB PRIMARY KEY, batch INT, struck_out INT) WITHOUT ROWID;"
+            "CREATE TABLE keys (key BLOB PRIMARY KEY, batch INT, in_table INT) WITHOUT ROWID;"
             "CREATE TABLE batches (id INTEGER PRIMARY KEY, part INT, start INT, stop INT, row_count INT, live INT)",
         )
         self._is_counted = False
@@ -56,10 +56,10 @@ class LiveKeys:
             database.executemany("DELETE FROM keys WHERE key = ?", ((key,) for key in keys if not is_live[key]))
         self._is_counted = False
 
-    def strike_out(self, keys: Iterable[bytes]) -> int:
+    def subtract(self, keys: Iterable[bytes]) -> int:
         """Marks keys that the table has too. Returns how many of them were live and unmarked."""
         with on_disk():
-            statement = "UPDATE keys SET struck_out = 1 WHERE key = ? AND NOT struck_out"
+            statement = "UPDATE keys SET in_table = 1 WHERE key = ? AND NOT in_table"
             return self._database.executemany(statement, zip(sorted(keys))).rowcount
 
     def __contains__(self, key: bytes) -> bool:
@@ -70,9 +70,9 @@ class LiveKeys:
         with on_disk():
             return int(self._database.execute("SELECT count(*) FROM keys").fetchone()[0])
 
-    def not_struck_out(self, size: int) -> Iterator[list[bytes]]:
+    def remaining(self, size: int) -> Iterator[list[bytes]]:
         with on_disk():
-            rows = self._database.execute("SELECT key FROM keys WHERE NOT struck_out")
+            rows = self._database.execute("SELECT key FROM keys WHERE NOT in_table")
             while some := rows.fetchmany(size):
                 yield [key for (key,) in some]
 

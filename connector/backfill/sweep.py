@@ -23,8 +23,8 @@ from functools import partial
 from connector import pgoutput, ports
 from connector.backfill.live_keys import LiveOffsets, TopicScan
 from connector.backfill.spill import KeySet, LiveKeys
-from connector.backfill.task import PAGE_BYTES_MAX, PAGE_ROWS_FIRST, PAGE_ROWS_MAX, Run, next_page_rows
-from connector.backfill.workers import Piece, Steps
+from connector.backfill.task import PAGE_BYTES_MAX, PAGE_ROWS_FIRST, PAGE_ROWS_MAX, BackfillTask, next_page_rows
+from connector.backfill.workers import Chunk, Steps
 from connector.errors import BadKey, MalformedMessage
 from connector.events.encodings.avro.decode import KeyReader
 from connector.events.encodings.avro.summary import EventSummarizer
@@ -43,7 +43,7 @@ log = logging.getLogger(__name__)
 KEYS_AT_ONCE = 2000
 
 
-class SweepRun(Run):
+class KeyedSweep(BackfillTask):
     _touched: KeySet | None = None
     _commit_number: int | None = None
     _met_a_foreign_key = False
@@ -53,22 +53,22 @@ class SweepRun(Run):
         assert state.key
         yield from self._meet_stream(self._begin)
         yield from self._await_commit()
-        yield from self.gate.wait()
+        yield from self.barrier.wait()
         with closing(LiveKeys(site.settings.spool.directory)) as live:
             summarizer = EventSummarizer(site.registry.schema)
             scan = TopicScan(site.reader, summarizer, self.topic, state.partitions, state.key.schema_id, live)
             # A repair follows damage, which may lie anywhere.
             yield from scan.read({} if self.job.requested else state.live_offsets)
-            table, snapshot, stale_count = yield from self._strike_out(live)
+            table, snapshot, stale_count = yield from self._subtract_table(live)
             self._begin_measuring(stale_count)
             if stale_count:
                 yield from self._queue_deletes(live, table, snapshot)
-                site.feed.put(Piece(self, self._commit))
+                site.worker.put(Chunk(self, self._commit))
                 yield from self._await_commit()
                 yield from scan.read_on()
             live_offsets = {} if scan.log_shrank else (yield from scan.live_offsets())
-        log.info("The %s read %s of its topic", self.words, counted(scan.records_read, "record"))
-        site.feed.put(Piece(self, partial(self._finish_with, live_offsets, state)))
+        log.info("The %s read %s of its topic", self.description, counted(scan.records_read, "record"))
+        site.worker.put(Chunk(self, partial(self._finish_with, live_offsets, state)))
 
     def admit(self, encoder: TableEncoder, xid: int, records: list[Record]) -> bool:
         if self._touched is not None:
@@ -93,13 +93,13 @@ class SweepRun(Run):
             yield False
         self._commit_number = None
 
-    def _strike_out(self, live: LiveKeys) -> Generator[bool, None, tuple[Table, Snapshot, int]]:
+    def _subtract_table(self, live: LiveKeys) -> Generator[bool, None, tuple[Table, Snapshot, int]]:
         """Also returns how many live keys the table lacks."""
         stale_count = len(live)
         cursor, rows_max = None, PAGE_ROWS_FIRST
         while True:
             table, snapshot, page = yield from self._read(partial(self._read_keys, cursor, rows_max))
-            stale_count -= live.strike_out(self._key_bytes(table, page.lines))
+            stale_count -= live.subtract(self._key_bytes(table, page.lines))
             self.site.pace(len(page.lines))
             cursor, rows_max = (
                 page.cursor,
@@ -111,11 +111,11 @@ class SweepRun(Run):
 
     def _queue_deletes(self, live: LiveKeys, table: Table, snapshot: Snapshot) -> Steps:
         site, read_at = self.site, self.site.clock.time()
-        for keys in live.not_struck_out(min(KEYS_AT_ONCE, site.page_rows_max())):
+        for keys in live.remaining(min(KEYS_AT_ONCE, site.page_rows_max())):
             while not site.may_read():
                 yield False
             size_bytes = sum(map(len, keys)) + 200 * len(keys)
-            site.feed.put(Piece(self, partial(self._delete, table, keys, read_at), snapshot, size_bytes))
+            site.worker.put(Chunk(self, partial(self._delete, table, keys, read_at), snapshot, size_bytes))
             site.pace(len(keys))
             yield True
 

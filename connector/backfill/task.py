@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from connector import pgoutput, ports
-from connector.backfill.window import Touches
-from connector.backfill.workers import Feed, Piece, Steps, Task
+from connector.backfill.window import DedupWindow
+from connector.backfill.workers import Cancellable, Chunk, Steps, Worker
 from connector.config import Settings
 from connector.delivery.batcher import Batcher
 from connector.delivery.journal import Journal
@@ -33,7 +33,7 @@ T = TypeVar("T")
 
 PAGE_BYTES_MAX = 6 << 20
 PAGE_ROWS_FIRST, PAGE_ROWS_MAX = 500, 20_000
-GATE_POLL_S, RETRY_S, QUIET_WAIT_S, REMINDER_S = 0.1, 1.0, 1.0, 30.0
+BARRIER_POLL_S, RETRY_S, QUIET_WAIT_S, REMINDER_S = 0.1, 1.0, 1.0, 30.0
 
 
 @dataclass
@@ -53,9 +53,9 @@ class Site:
     rows: ports.TableReader  # for reads that end within one step
     long_rows: ports.TableReader  # for the one read that does not
     clock: ports.Clock
-    feed: Feed
-    touches: Touches = field(default_factory=Touches)
-    long_read: "Run | None" = None
+    worker: Worker
+    window: DedupWindow = field(default_factory=DedupWindow)
+    long_read: "BackfillTask | None" = None
     paced_until: float = 0.0
 
     def page_rows_max(self) -> int:
@@ -63,14 +63,14 @@ class Site:
         return min(PAGE_ROWS_MAX, self.settings.kafka.max_transaction_records, rate // 4 + 1 if rate else PAGE_ROWS_MAX)
 
     def may_read(self) -> bool:
-        return self.feed.has_room and self.clock.monotonic() >= self.paced_until
+        return self.worker.has_room and self.clock.monotonic() >= self.paced_until
 
     def pace(self, rows: int) -> None:
         if rate := self.settings.backfill.rows_per_second:
             self.paced_until = max(self.paced_until, self.clock.monotonic() - 0.25) + rows / rate
 
 
-class Gate:
+class TransactionBarrier:
     """Waits for the end of each transaction that is running when it is first asked.
 
     Such a one may have written before its table was published, or have been streamed before we noted keys, and
@@ -82,31 +82,31 @@ class Gate:
         self._running: dict[str, str] | None = None
         self._polled_at = float("-inf")
         self._remind_at = site.clock.monotonic() + QUIET_WAIT_S
-        self.obstacle: str | None = None
+        self.blocked_by: str | None = None
 
     def wait(self) -> Steps:
         while self._running != {}:
-            if (now := self._site.clock.monotonic()) - self._polled_at < GATE_POLL_S:
+            if (now := self._site.clock.monotonic()) - self._polled_at < BARRIER_POLL_S:
                 yield False
                 continue
             self._polled_at, writers = now, self._site.rows.writers()
             earlier = writers if self._running is None else self._running
-            self._running = {xid: words for xid, words in writers.items() if xid in earlier}
-            self.obstacle = next(iter(self._running.values()), None)
-            if self.obstacle and now >= self._remind_at:
+            self._running = {xid: description for xid, description in writers.items() if xid in earlier}
+            self.blocked_by = next(iter(self._running.values()), None)
+            if self.blocked_by and now >= self._remind_at:
                 self._remind_at = now + REMINDER_S
-                log.info("Waiting for %s, before tables can be read", self.obstacle)
+                log.info("Waiting for %s, before tables can be read", self.blocked_by)
 
 
-class Run(Task, ABC):
-    def __init__(self, site: Site, capture: Capture, job: Job, gate: Gate) -> None:
+class BackfillTask(Cancellable, ABC):
+    def __init__(self, site: Site, capture: Capture, job: Job, barrier: TransactionBarrier) -> None:
         super().__init__()
         self.site = site
         self.capture = capture
         self.job = job
-        self.gate = gate
+        self.barrier = barrier
         self.topic, self.oid = capture.state.topic, capture.state.oid
-        self.words = jobs.description(job, capture.state.table)
+        self.description = jobs.description(job, capture.state.table)
         self.estimate: int | None = None  # of `job.rows` at the end
         self._began: tuple[float, int] | None = None
         self._lock: str | None = None  # that it waits for
@@ -130,7 +130,7 @@ class Run(Task, ABC):
         rate = (rows - self._began[1]) / (now - self._began[0]) if self._began and now > self._began[0] else 0.0
         estimate = None if self.estimate is None else max(self.estimate, rows)
         return JobProgress(
-            self.words, rows, estimate, rate, self.gate.obstacle or self._lock, str(self.capture.state.table)
+            self.description, rows, estimate, rate, self.barrier.blocked_by or self._lock, str(self.capture.state.table)
         )
 
     # In the reader's thread
@@ -143,16 +143,16 @@ class Run(Task, ABC):
             try:
                 with self.site.rows.reading(self.oid) as reading:
                     result = read(reading)
-            except (TableBusy, TableDropped) as obstacle:  # the catalog watch ends the job of a table that is gone
-                yield from self._wait_for_lock(obstacle)
+            except (TableBusy, TableDropped) as blocked_by:  # the catalog watch ends the job of a table that is gone
+                yield from self._wait_for_lock(blocked_by)
             else:
                 self._lock = None
                 return result
 
-    def _wait_for_lock(self, obstacle: Exception) -> Steps:
+    def _wait_for_lock(self, blocked_by: Exception) -> Steps:
         if not self._lock:
-            log.info("The %s waits for %s", self.words, str(obstacle) or "a lock")
-        self._lock, until = str(obstacle) or "a lock", self.site.clock.monotonic() + RETRY_S
+            log.info("The %s waits for %s", self.description, str(blocked_by) or "a lock")
+        self._lock, until = str(blocked_by) or "a lock", self.site.clock.monotonic() + RETRY_S
         while self.site.clock.monotonic() < until:
             yield False
 
@@ -165,7 +165,7 @@ class Run(Task, ABC):
             then()
             met = True
 
-        self.site.feed.put(Piece(self, meet, self.site.rows.snapshot()))
+        self.site.worker.put(Chunk(self, meet, self.site.rows.snapshot()))
         while not met:
             yield False
 
@@ -185,7 +185,7 @@ class Run(Task, ABC):
     def _transaction(self, read_at: float) -> tuple[TransactionInfo, int, int]:
         """The stamp, the ordinal and the time in ms for events that join the stream now."""
         tracker = self.site.tracker
-        ordinal = tracker.join()
+        ordinal = tracker.count_read()
         transaction = TransactionInfo(
             None, int(read_at * 1e6), tracker.epoch, tracker.confirm_lsn, tracker.previous_lsn
         )
@@ -206,7 +206,7 @@ class Run(Task, ABC):
             for at in range(0, len(lines), RECORDS_PER_CALL):
                 size_bytes += self._encode(encoder, lines[at : at + RECORDS_PER_CALL], transaction, skipped, records)
         except MalformedMessage as error:
-            raise Fatal(f"In the {self.words}: {error.problem}", error.fix) from None
+            raise Fatal(f"In the {self.description}: {error.problem}", error.fix) from None
         self.site.batcher.add(records, size_bytes)
         return len(records)
 
@@ -238,9 +238,9 @@ class Run(Task, ABC):
     def _finish(self) -> None:
         table, rows = self.capture.state.table, f"{self.job.rows:,} rows"
         if self.job.sweep:
-            self.site.journal.note("sweep_finished", table, f"The {self.words} is finished: {rows} deleted")
+            self.site.journal.note("sweep_finished", table, f"The {self.description} is finished: {rows} deleted")
         else:
-            self.site.journal.note("backfill_finished", table, f"The {self.words} is finished: {rows} sent")
+            self.site.journal.note("backfill_finished", table, f"The {self.description} is finished: {rows} sent")
         if jobs.is_whole_read(self.job):
             self.site.captures.update(self.capture, lacks_rows=None, is_whole=True)
         self.site.captures.end(self.capture, self.job)

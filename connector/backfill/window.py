@@ -19,15 +19,15 @@ from connector.model.wal import Snapshot
 KEYS_MAX = 200_000
 
 
-class Touches:
+class DedupWindow:
     def __init__(self) -> None:
         self._by_topic: dict[str, dict[int, list[bytes]]] = {}
-        self._horizon: Snapshot | None = None
+        self._low_watermark: Snapshot | None = None
         self._count = 0
 
     def note(self, topic: str, xid: int, keys: Iterable[bytes]) -> bool:
         """False once there are too many to keep. The topic's reads must then begin anew."""
-        if not (self._horizon and self._horizon.sees(xid)):
+        if not (self._low_watermark and self._low_watermark.sees(xid)):
             touched = self._by_topic.setdefault(topic, {}).setdefault(xid, [])
             self._count -= len(touched)
             touched.extend(keys)
@@ -40,9 +40,9 @@ class Touches:
 
     def advance(self, oldest: Snapshot) -> None:
         """No chunk that is still to come has an older snapshot than this."""
-        if oldest == self._horizon:
+        if oldest == self._low_watermark:
             return
-        self._horizon = oldest
+        self._low_watermark = oldest
         for by_xid in self._by_topic.values():
             for xid in [xid for xid in by_xid if oldest.sees(xid)]:
                 self._count -= len(by_xid.pop(xid))
@@ -52,4 +52,4 @@ class Touches:
 
     def reset(self) -> None:
         """Between backfills. A horizon that was kept for billions of transactions would misjudge their ids."""
-        self._horizon = None
+        self._low_watermark = None

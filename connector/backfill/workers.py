@@ -22,26 +22,26 @@ Steps = Generator[bool]
 
 
 @dataclass(eq=False)
-class Task:
+class Cancellable:
     cancelled: bool = False
 
 
 @dataclass(frozen=True)
-class Piece:
+class Chunk:
     """Something for the pipeline to do between two source transactions, once the stream has reached `snapshot`."""
 
-    task: Task
+    task: Cancellable
     join: Callable[[], None]
     snapshot: Snapshot | None = None
     size_bytes: int = 0
-    horizon: Snapshot | None = None  # no later page of a keyed table has an older snapshot
+    low_watermark: Snapshot | None = None  # no later page of a keyed table has an older snapshot
 
 
-class Feed:
+class Worker:
     def __init__(self, wake_pipeline: Callable[[], None]) -> None:
         self._wake_pipeline = wake_pipeline
-        self._pieces: deque[Piece] = deque()
-        self._tasks: deque[tuple[Task, Steps]] = deque()
+        self._chunks: deque[Chunk] = deque()
+        self._tasks: deque[tuple[Cancellable, Steps]] = deque()
         self._put_bytes = self._taken_bytes = 0  # each has one writer
         self._woken = threading.Event()
         self._closed = False
@@ -53,30 +53,30 @@ class Feed:
         self._closed = True
         self._woken.set()
 
-    def add(self, task: Task, steps: Steps) -> None:
+    def add(self, task: Cancellable, steps: Steps) -> None:
         self._tasks.append((task, steps))
         self._woken.set()
 
     @property
-    def head(self) -> Piece | None:
-        return self._pieces[0] if self._pieces else None
+    def head(self) -> Chunk | None:
+        return self._chunks[0] if self._chunks else None
 
     def take(self) -> None:
-        self._taken_bytes += self._pieces.popleft().size_bytes
+        self._taken_bytes += self._chunks.popleft().size_bytes
         self._woken.set()
 
     @property
     def has_room(self) -> bool:
         return self._put_bytes - self._taken_bytes < QUEUED_BYTES_MAX
 
-    def put(self, piece: Piece) -> None:
-        self._put_bytes += piece.size_bytes
-        self._pieces.append(piece)
+    def put(self, chunk: Chunk) -> None:
+        self._put_bytes += chunk.size_bytes
+        self._chunks.append(chunk)
         self._wake_pipeline()
 
-    def put_again(self, piece: Piece) -> None:
+    def put_again(self, chunk: Chunk) -> None:
         """For a piece that the pipeline has only begun."""
-        self._pieces.appendleft(piece)
+        self._chunks.appendleft(chunk)
 
     def step(self) -> bool:
         """Gives tasks their turns until one gets somewhere."""
@@ -91,7 +91,7 @@ class Feed:
             except StopIteration:
                 continue
             except Exception as error:  # noqa: BLE001 - raised again in the pipeline's thread
-                self.put(Piece(task, partial(_fail, error)))
+                self.put(Chunk(task, partial(_fail, error)))
                 continue
             self._tasks.append((task, steps))
             if progressed:

@@ -16,6 +16,6 @@ def init(
     It only reads the database. The password can be in PGPASSWORD, and is never printed.
     """
     with leaving_at_once():
-        from connector.commands.init import draft
+        from connector.commands.init import first_config
 
-        print(draft(dsn, name, kafka, registry))
+        print(first_config(dsn, name, kafka, registry))

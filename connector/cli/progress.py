@@ -20,8 +20,8 @@ def progress_display() -> Callable[[list[JobProgress]], None]:
 
 
 def in_words(job: JobProgress) -> str:
-    if job.obstacle:
-        return f"waits for {job.obstacle}"
+    if job.blocked_by:
+        return f"waits for {job.blocked_by}"
     done = f"{job.rows:,} rows" if job.estimate is None else f"{job.rows:,} of about {job.estimate:,} rows"
     if job.seconds_left is None:
         return done
@@ -41,8 +41,8 @@ class _Lines:
             return
         self._quiet_since = time.monotonic()
         for job in _largest(jobs):
-            if not job.obstacle:  # that has a line of its own
-                log.info("The %s: %s", job.words, in_words(job))
+            if not job.blocked_by:  # that has a line of its own
+                log.info("The %s: %s", job.description, in_words(job))
 
 
 class _Bars:
@@ -63,7 +63,7 @@ class _Bars:
         bars = Table.grid(padding=(0, 2))
         for job in _largest(jobs):
             bars.add_row(
-                Text(printable(job.words)),
+                Text(printable(job.description)),
                 ProgressBar(job.estimate or None, job.rows, width=20),
                 Text(printable(in_words(job))),
             )

@@ -48,7 +48,7 @@ def verify(
             print(json.dumps({"equal": equal, "tables": list(map(asdict, verdicts)), "limits": LIMITS}, indent=2))
         else:
             print("\n".join(["", "What this cannot prove", *(f"  - {limit}" for limit in LIMITS), ""]))
-            print(_last_word(verdicts, repair=repair))
+            print(_summary(verdicts, repair=repair))
         sys.exit(0 if equal else 1)
 
 
@@ -72,7 +72,7 @@ def _lines(verdict: "Verdict") -> Iterator[str]:
         yield f"  {verdict.reason}"
 
 
-def _last_word(verdicts: list["Verdict"], *, repair: bool) -> str:
+def _summary(verdicts: list["Verdict"], *, repair: bool) -> str:
     outcomes = Counter(verdict.outcome for verdict in verdicts)
     counts = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items())
     may_repair = not repair and any(verdict.repairable for verdict in verdicts)

@@ -185,7 +185,7 @@ class Check:
         notes += facts.remarks()
         with closing(Prober()) as prober:
             copied = slot.failover if slot else connection.version >= FAILOVER_SINCE
-            notes.append(f"{prober.readiness(connection, settings, failover_slot=copied).in_words}.")
+            notes.append(f"{prober.check_failover(connection, settings, failover_slot=copied).in_words}.")
         self._tables(connection, facts, publication)
 
     def _identify(self, facts: ServerQueries) -> ServerIdentity:

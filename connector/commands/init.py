@@ -19,7 +19,7 @@ from connector.tables import eligibility, keys, selection
 LISTED_MAX = 8  # in one schema; more get a pattern
 
 
-def draft(dsn: str, name: str | None, brokers: str, registry: str) -> str:
+def first_config(dsn: str, name: str | None, brokers: str, registry: str) -> str:
     if not dsn.strip():
         raise BadUsage("The DSN is empty.", "write it as postgresql://user@host:5432/database.")
     if name is not None and not re.fullmatch(NAME, name):

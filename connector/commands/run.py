@@ -45,20 +45,20 @@ def serve(config: ConfigFile, errand: Errand) -> None:
         log.warning("The compiled transcoder is missing, so encoding is far slower. Install again with a C compiler")
     gc.freeze()
     sys.setswitchinterval(SWITCH_S)
-    monitor = Monitor(settings, errand.vitals)
+    monitor = Monitor(settings, errand.metrics)
     if settings.postgres.manage_publication:
-        WriteGuard(lambda: monitor.settings, errand.vitals).start()
+        WriteGuard(lambda: monitor.settings, errand.metrics).start()
     try:
         arrived = _supervise(config, errand, monitor)
-        errand.vitals.enter("stopped")
+        errand.metrics.enter("stopped")
     except Exception as error:
         if isinstance(error, Undeliverable):
-            errand.vitals.stop = last_stop.of(error, monitor.settings)
+            errand.metrics.stop = last_stop.of(error, monitor.settings)
         reason = str(error) if isinstance(error, Fatal) else f"A bug: {type(error).__name__}. The log has more"
-        errand.vitals.enter("gap" if getattr(error, "exit_code", 1) == Gap.exit_code else "failed", reason)
+        errand.metrics.enter("gap" if getattr(error, "exit_code", 1) == Gap.exit_code else "failed", reason)
         raise
     finally:
-        monitor.say_last_word()
+        monitor.publish_final_status()
     if errand.until is not None and not arrived:
         raise Fatal("Stopped before --until was reached.", "run it again. It goes on from its checkpoint.")
     log.info("Everything before --until is delivered" if arrived else "Stopped")
@@ -97,7 +97,7 @@ def _retry(config: ConfigFile, errand: Errand, monitor: Monitor) -> bool:
     """True at `--until`, and False after a stop."""
     backoff_s = BACKOFF_S_MIN
     while True:
-        began, commits = time.monotonic(), errand.vitals.phase.earlier_commits
+        began, commits = time.monotonic(), errand.metrics.phase.earlier_commits
         try:
             Session(monitor.settings, errand).run()
             return True
@@ -105,7 +105,7 @@ def _retry(config: ConfigFile, errand: Errand, monitor: Monitor) -> bool:
             return False
         except Reconnect as error:
             log.log(logging.INFO if type(error) is Reconnect else logging.WARNING, "%s", error)
-            errand.vitals.enter("starting", str(error))
+            errand.metrics.enter("starting", str(error))
             backoff_s = BACKOFF_S_MIN
         except Fatal as error:
             if not _read_anew(config, monitor):
@@ -114,9 +114,9 @@ def _retry(config: ConfigFile, errand: Errand, monitor: Monitor) -> bool:
         except Transient as error:
             if isinstance(error, OnlyStandby) and not errand.started:
                 raise ServerIsStandby from None
-            errand.vitals.restarts += 1
-            errand.vitals.enter("retrying", str(error))
-            got_somewhere = errand.vitals.phase.earlier_commits > commits + 1  # each start commits once
+            errand.metrics.restarts += 1
+            errand.metrics.enter("retrying", str(error))
+            got_somewhere = errand.metrics.phase.earlier_commits > commits + 1  # each start commits once
             if got_somewhere or time.monotonic() - began > HEALTHY_SESSION_S:
                 backoff_s = BACKOFF_S_MIN
             log.warning("%s. Starting again in %g s", str(error).rstrip(".?"), backoff_s)

@@ -147,7 +147,7 @@ class PositionTracker:
         self._serial += 1
         return self._serial
 
-    def join(self) -> int:
+    def count_read(self) -> int:
         """Counts rows that were read from a table and join the stream where it stands. Returns their ordinal."""
         self._published_lsn = max(self._published_lsn, self.confirm_lsn)
         return self.next_serial()

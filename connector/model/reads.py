@@ -29,11 +29,11 @@ class Page(NamedTuple):
 class JobProgress(NamedTuple):
     """How far a backfill or a sweep is."""
 
-    words: str
+    description: str
     rows: int
     estimate: int | None  # of the rows at its end
     rows_per_second: float
-    obstacle: str | None
+    blocked_by: str | None
     table: str = ""
 
     @property

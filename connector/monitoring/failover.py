@@ -7,14 +7,14 @@ from connector.model.server import FAILOVER_SINCE
 from connector.state.status import Failover
 
 
-class Primary(NamedTuple):
+class PrimaryFacts(NamedTuple):
     version: int
     failover_slot: bool
     awaited: list[str]  # synchronized_standby_slots
     physical_slots: Mapping[str, bool]  # and whether each is in use
 
 
-class Standby(NamedTuple):
+class StandbyFacts(NamedTuple):
     syncs_slots: bool
     feedback: bool
     slot_name: str  # primary_slot_name
@@ -22,7 +22,7 @@ class Standby(NamedTuple):
     awaited_but_missing: list[str]  # in its own synchronized_standby_slots
 
 
-def readiness(primary: Primary, standbys: Mapping[str, Standby | None]) -> Failover:
+def check_failover(primary: PrimaryFacts, standbys: Mapping[str, StandbyFacts | None]) -> Failover:
     """`standbys` are the DSN's other hosts. None stands for one that does not answer as a standby."""
     if primary.version < FAILOVER_SINCE:
         reason = f"PostgreSQL {FAILOVER_SINCE} or later: this version does not copy a slot to a standby"
@@ -38,7 +38,7 @@ def readiness(primary: Primary, standbys: Mapping[str, Standby | None]) -> Failo
     return Failover(survives="unknown" if unseen else "yes", missing=tuple(unseen))
 
 
-def _on_primary(primary: Primary) -> Iterator[str]:
+def _on_primary(primary: PrimaryFacts) -> Iterator[str]:
     if not primary.failover_slot:
         yield "a failover slot, which `walferry recover` makes"
     if not primary.physical_slots:
@@ -50,7 +50,7 @@ def _on_primary(primary: Primary) -> Iterator[str]:
             yield f"a standby on the slot {name}, for which synchronized_standby_slots makes the stream wait"
 
 
-def _on_standby(standby: Standby, primary: Primary) -> Iterator[str]:
+def _on_standby(standby: StandbyFacts, primary: PrimaryFacts) -> Iterator[str]:
     if not standby.syncs_slots:
         yield "sync_replication_slots = on"
     if not standby.feedback:

@@ -38,7 +38,7 @@ class Probe(NamedTuple):
     waits_for_standby: bool
 
 
-class Pulse(NamedTuple):
+class PipelineStats(NamedTuple):
     """A running pipeline at one moment."""
 
     epoch: int
@@ -55,16 +55,16 @@ class Pulse(NamedTuple):
 class Phase(NamedTuple):
     state: State
     reason: str | None = None
-    pulse: Callable[[], Pulse] | None = None
+    stats: Callable[[], PipelineStats] | None = None
     earlier_records: int = 0  # of the sessions before
     earlier_commits: int = 0
 
 
-class Condition(NamedTuple):
+class ProcessStats(NamedTuple):
     """The process at one moment."""
 
     phase: Phase
-    pulse: Pulse | None  # the last one, also when its session has ended
+    stats: PipelineStats | None  # the last one, also when its session has ended
     jobs: Sequence[JobProgress]
     warnings: Sequence[str]
     restarts: int
@@ -73,7 +73,7 @@ class Condition(NamedTuple):
     stop: Stop | None = None
 
 
-class Decline:
+class Trend:
     """When a shrinking amount will reach zero."""
 
     def __init__(self) -> None:
@@ -96,26 +96,26 @@ class Health:
     def __init__(self, name: str, instance: str) -> None:
         self._name, self._instance = name, instance
         self._undelivered: deque[tuple[float, int]] = deque()  # when the WAL was seen to end where
-        self._headroom, self._lag = Decline(), Decline()
+        self._headroom, self._lag = Trend(), Trend()
         self._records, self._flowed_at = 0, float("-inf")
         self._delivered_lsn, self._advanced_at = 0, 0.0
 
-    def status(self, now: float, condition: Condition, probe: Probe | None) -> Status:
-        phase, pulse, jobs = condition.phase, condition.pulse, condition.jobs
-        live = pulse if phase.pulse else None
+    def status(self, now: float, process: ProcessStats, probe: Probe | None) -> Status:
+        phase, stats, jobs = process.phase, process.stats, process.jobs
+        live = stats if phase.stats else None
         counts = Counts(
             records=phase.earlier_records + (live.records if live else 0),
             commits=phase.earlier_commits + (live.commits if live else 0),
-            restarts=condition.restarts,
-            dead_letters=condition.dead_letters,
+            restarts=process.restarts,
+            dead_letters=process.dead_letters,
         )
         if counts.records != self._records or jobs:
             self._records, self._flowed_at = counts.records, now
-        if pulse and pulse.delivered_lsn != self._delivered_lsn:
-            self._delivered_lsn, self._advanced_at = pulse.delivered_lsn, now
+        if stats and stats.delivered_lsn != self._delivered_lsn:
+            self._delivered_lsn, self._advanced_at = stats.delivered_lsn, now
         state, reason = self._running(now, live, probe) if live else (phase.state, phase.reason)
-        lag_bytes = max(0, probe.flush_lsn - pulse.delivered_lsn) if probe and pulse else None
-        lag_s = self._lag_s(now, pulse, probe) if probe and pulse else None
+        lag_bytes = max(0, probe.flush_lsn - stats.delivered_lsn) if probe and stats else None
+        lag_s = self._lag_s(now, stats, probe) if probe and stats else None
         slot = probe.slot if probe else None
         if slot:
             seconds_left = self._headroom.seconds_left(now, slot.headroom_bytes)
@@ -123,21 +123,21 @@ class Health:
                 seconds_left = round(max(0, slot.headroom_bytes) * lag_s / lag_bytes)  # by the backlog's own pace
             slot = slot.model_copy(update={"seconds_left": seconds_left})
         waiting = (
-            TableProblem(table=job.table, kind="waiting", message=f"The {job.words} waits for {job.obstacle}")
+            TableProblem(table=job.table, kind="waiting", message=f"The {job.description} waits for {job.blocked_by}")
             for job in jobs
-            if job.obstacle
+            if job.blocked_by
         )
-        problems = sorted((*condition.tables, *waiting), key=lambda problem: _KINDS.index(problem.kind))
+        problems = sorted((*process.tables, *waiting), key=lambda problem: _KINDS.index(problem.kind))
         # A job's wait is usually brief, and a withheld column is as it should be.
-        lasting = [each.message for each in problems[:JOBS_MAX] if each in condition.tables and each.kind != "withheld"]
+        lasting = [each.message for each in problems[:JOBS_MAX] if each in process.tables and each.kind != "withheld"]
         return Status(
             name=self._name,
             instance=self._instance,
             ts_ms=int(now * 1000),
             state=state,
             reason=reason,
-            epoch=pulse.epoch if pulse else None,
-            delivered_lsn=pulse.delivered_lsn if pulse else None,
+            epoch=stats.epoch if stats else None,
+            delivered_lsn=stats.delivered_lsn if stats else None,
             lag_bytes=lag_bytes,
             lag_seconds=lag_s,
             catch_up_seconds=self._lag.seconds_left(now, lag_bytes or None),
@@ -147,42 +147,42 @@ class Health:
             failover=probe.failover if probe else None,
             jobs=tuple(map(_job, jobs[:JOBS_MAX])),
             counts=counts,
-            warnings=(*slot_warnings(probe), *lasting, *condition.warnings[:JOBS_MAX]),
+            warnings=(*slot_warnings(probe), *lasting, *process.warnings[:JOBS_MAX]),
             tables=tuple(problems[:JOBS_MAX]),
             table_problem_counts=dict(Counter(problem.kind for problem in problems)),
-            stop=condition.stop,
+            stop=process.stop,
         )
 
-    def _running(self, now: float, pulse: Pulse, probe: Probe | None) -> tuple[State, str | None]:
-        if pulse.kafka_wait_s >= STUCK_AFTER_S:
-            return "stuck", f"Kafka has not acknowledged a transaction for {pulse.kafka_wait_s:.0f} s"
-        if pulse.standstill_s >= STUCK_AFTER_S:
-            cause = pulse.waits_for or "an answer from the schema registry or from PostgreSQL"
-            return "stuck", f"The stream has waited {pulse.standstill_s:.0f} s for {cause}"
+    def _running(self, now: float, stats: PipelineStats, probe: Probe | None) -> tuple[State, str | None]:
+        if stats.kafka_wait_s >= STUCK_AFTER_S:
+            return "stuck", f"Kafka has not acknowledged a transaction for {stats.kafka_wait_s:.0f} s"
+        if stats.standstill_s >= STUCK_AFTER_S:
+            cause = stats.waits_for or "an answer from the schema registry or from PostgreSQL"
+            return "stuck", f"The stream has waited {stats.standstill_s:.0f} s for {cause}"
         if probe and probe.waits_for_standby and now - self._advanced_at >= STUCK_AFTER_S:
             return "stuck", "PostgreSQL waits for a standby that synchronized_standby_slots names"
         return "streaming" if now - self._flowed_at < IDLE_AFTER_S else "idle", None
 
-    def _lag_s(self, now: float, pulse: Pulse, probe: Probe) -> float:
+    def _lag_s(self, now: float, stats: PipelineStats, probe: Probe) -> float:
         """The age of the oldest WAL that is known to be undelivered."""
         samples = self._undelivered
         if len(samples) < SAMPLES_MAX and (not samples or probe.flush_lsn > samples[-1][1]):
             samples.append((now, probe.flush_lsn))
-        while samples and (samples[0][1] <= pulse.delivered_lsn or samples[0][1] > probe.flush_lsn):
+        while samples and (samples[0][1] <= stats.delivered_lsn or samples[0][1] > probe.flush_lsn):
             samples.popleft()
         if not samples:
             return 0.0
-        return round(max(0.0, now - min(samples[0][0], pulse.commit_us / 1e6 if pulse.commit_us else now)), 1)
+        return round(max(0.0, now - min(samples[0][0], stats.commit_us / 1e6 if stats.commit_us else now)), 1)
 
 
 def _job(job: JobProgress) -> JobStatus:
     return JobStatus(
-        job=job.words,
+        job=job.description,
         rows=job.rows,
         estimate=job.estimate,
         rows_per_second=round(job.rows_per_second),
         seconds_left=job.seconds_left,
-        waits_for=job.obstacle,
+        waits_for=job.blocked_by,
     )
 
 

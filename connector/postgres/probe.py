@@ -6,7 +6,7 @@ from typing import Any
 from connector.config import Settings
 from connector.errors import Fatal, Transient
 from connector.model.server import FAILOVER_SINCE
-from connector.monitoring.failover import Primary, Standby, readiness
+from connector.monitoring.failover import PrimaryFacts, StandbyFacts, check_failover
 from connector.monitoring.health import Probe
 from connector.postgres.connect import Connection, connect, parse_dsn
 from connector.state.status import Failover, PreparedTransaction, SlotStatus
@@ -57,22 +57,24 @@ class Prober:
         slot, failover, waits_for_standby = None, None, False
         for retained, headroom, failover_slot, waits in primary.rows(_SLOT, settings.slot):
             slot, waits_for_standby = SlotStatus(retained_bytes=retained, headroom_bytes=headroom), bool(waits)
-            failover = self.readiness(primary, settings, failover_slot=failover_slot)
+            failover = self.check_failover(primary, settings, failover_slot=failover_slot)
         prepared = tuple(PreparedTransaction(gid=gid, age_s=age) for gid, age in primary.rows(_PREPARED))
         flush_lsn = primary.value("SELECT (pg_current_wal_flush_lsn() - '0/0')::int8")
         return Probe(flush_lsn, slot, prepared, failover, waits_for_standby)
 
-    def readiness(self, primary: Connection, settings: Settings, *, failover_slot: bool) -> Failover:
-        facts = Primary(primary.version, failover_slot, _awaited(primary), dict(primary.rows(_PHYSICAL)))
+    def check_failover(self, primary: Connection, settings: Settings, *, failover_slot: bool) -> Failover:
+        facts = PrimaryFacts(primary.version, failover_slot, _awaited(primary), dict(primary.rows(_PHYSICAL)))
         endpoints = _other_endpoints(parse_dsn(settings.postgres), primary) if primary.version >= FAILOVER_SINCE else {}
-        return readiness(facts, {host: self._standby(settings, host, endpoint) for host, endpoint in endpoints.items()})
+        return check_failover(
+            facts, {host: self._standby(settings, host, endpoint) for host, endpoint in endpoints.items()}
+        )
 
-    def _standby(self, settings: Settings, host: str, endpoint: dict[str, Any]) -> Standby | None:
+    def _standby(self, settings: Settings, host: str, endpoint: dict[str, Any]) -> StandbyFacts | None:
         with suppress(Transient, Fatal):
             connection = self._others[host] = self._others.get(host) or connect(settings.postgres, endpoint=endpoint)
             physical = dict(connection.rows(_PHYSICAL))
             missing = [name for name in _awaited(connection) if name not in physical]
-            return next((Standby._make([*row, missing]) for row in connection.rows(_STANDBY, settings.slot)), None)
+            return next((StandbyFacts._make([*row, missing]) for row in connection.rows(_STANDBY, settings.slot)), None)
         if broken := self._others.pop(host, None):
             broken.close()
         return None

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 
 from connector import ports
-from connector.backfill.workers import Feed
+from connector.backfill.workers import Worker
 from connector.config import Settings
 from connector.errors import Fatal
 from connector.kafka import state_store
@@ -73,8 +73,8 @@ class Links:
     def start_writer(self) -> None:
         self.writer.start()
 
-    def start_feed(self, feed: Feed, when_idle: Callable[[], None]) -> None:
-        feed.start(when_idle)
+    def start_worker(self, worker: Worker, when_idle: Callable[[], None]) -> None:
+        worker.start(when_idle)
 
     def start_topic_watch(self, watch: TopicWatcher) -> None:
         watch.start()

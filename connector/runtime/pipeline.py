@@ -19,7 +19,7 @@ from connector import ports
 from connector.backfill.task import Site
 from connector.delivery.batcher import BATCH_BYTES_MAX
 from connector.errors import Fatal, Reconnect, Stopped, Transient
-from connector.monitoring.health import Pulse
+from connector.monitoring.health import PipelineStats
 from connector.stream.dispatcher import Dispatcher
 from connector.stream.transactions import TransactionAssembler
 
@@ -105,7 +105,7 @@ class Pipeline:
     def may_end(self) -> bool:
         return self._may_end()
 
-    def pulse(self) -> Pulse:
+    def stats(self) -> PipelineStats:
         """For another thread, which may see these values from slightly different moments."""
         writer, tracker = self._writer, self._tracker
         caught_up = writer.idle and not self._batcher.records
@@ -113,7 +113,7 @@ class Pipeline:
         commit_us = None if caught_up and self._assembler.drained else self._dispatcher.commit_us
         if withheld := self._dispatcher.withheld_since:
             delivered_lsn, commit_us = min(delivered_lsn, withheld.commit_lsn), withheld.ts_us
-        return Pulse(
+        return PipelineStats(
             epoch=tracker.epoch,
             delivered_lsn=delivered_lsn,
             commit_us=commit_us,

@@ -30,7 +30,7 @@ from connector.model.names import counted
 from connector.model.reads import JobProgress
 from connector.model.server import ServerIdentity, StreamOptions
 from connector.model.wal import Lsn
-from connector.monitoring.metrics import Vitals
+from connector.monitoring.metrics import ProcessMetrics
 from connector.postgres.sequences import SequenceReader
 from connector.runtime import wiring
 from connector.runtime.books import Books
@@ -62,7 +62,7 @@ class Errand:
     config_read_ms: int = field(default_factory=lambda: int(time.time() * 1000))
     streaming_failed: bool = False
     schemas_were_lost: bool = False
-    vitals: Vitals = field(default_factory=Vitals)
+    metrics: ProcessMetrics = field(default_factory=ProcessMetrics)
     non_streaming_retries: dict[tuple[int, int], NonStreamingRetry] = field(
         default_factory=dict
     )  # by epoch and timeline, in which LSNs hold
@@ -75,14 +75,14 @@ class Session:
         self._settings = settings
         self._connect = connect
         self._errand = errand
-        self._vitals = errand.vitals
+        self._metrics = errand.metrics
 
     def run(self) -> None:
         """Returns at `--until`. Everything that it opens is dropped when it ends, however that is."""
         check_directory(self._settings.spool.directory)
         with ExitStack() as opened:
             self._links = links = self._connect(self._settings, opened)
-            self._vitals.reached_postgres.set()
+            self._metrics.reached_postgres.set()
             links.facts.check()
             until_lsn = self._until_lsn()
             server = links.stream.identify()
@@ -109,7 +109,7 @@ class Session:
             links.surveyor().discovery(
                 {state.topic: state for state in links.states(to_log_end=False)}, first_start=False
             )
-        patience = Patience(self._errand.stop, lambda _: self._vitals.enter("standing_by"))
+        patience = Patience(self._errand.stop, lambda _: self._metrics.enter("standing_by"))
         patience.wait(lambda: not links.stream.try_lock(self._settings.name) and "the instance that is running")
 
     def _start(self, stored: Checkpoint | None, server: ServerIdentity) -> tuple[Checkpoint, Site, CatalogWatcher]:
@@ -133,7 +133,7 @@ class Session:
             checkpoint = resume.with_config(first, settings, self._errand.config_read_ms)
 
         books = Books(links, checkpoint, states)
-        site = wiring.site(links, books, server.database, self._vitals)
+        site = wiring.site(links, books, server.database, self._metrics)
         watch = books.watch(surveyor, site.encoders.clear)
         books.batcher.add([(links.own.tables, None, state.topic.encode(), 0) for state in left_over])
         if not self._errand.started:
@@ -153,8 +153,8 @@ class Session:
 
     def _report_problems(self, captures: Captures, watch: CatalogWatcher, sequences: Sequences | None) -> None:
         topics = self._links.topics
-        self._vitals.warnings = lambda: [*topics.warnings, *(sequences.warnings if sequences else ())]
-        self._vitals.table_problems = lambda: [
+        self._metrics.warnings = lambda: [*topics.warnings, *(sequences.warnings if sequences else ())]
+        self._metrics.table_problems = lambda: [
             *captures.problems(),
             *watch.problems,
             *(sequences.problems if sequences else ()),
@@ -169,7 +169,7 @@ class Session:
         return resume.with_mask(checkpoint, self._settings)
 
     def _first_checkpoint(self, server: ServerIdentity) -> Checkpoint:
-        patience = Patience(self._errand.stop, lambda what: self._vitals.enter("waiting", f"for {what}"))
+        patience = Patience(self._errand.stop, lambda what: self._metrics.enter("waiting", f"for {what}"))
         if slot := self._links.facts.slot(self._settings.slot):
             return from_the_present(self._links, server, slot, int(self._links.clock.time()), patience)
         return on_new_slot(self._links, server, int(self._links.clock.time()), patience)
@@ -211,12 +211,12 @@ class Session:
         pipeline = Pipeline(
             links.stream, assembler, links.facts, site, dispatcher, chores,
             may_end=lambda: backfills.is_done and watch.is_settled and not (sequences and sequences.waits_for_a_lock),
-            has_work=lambda: backfills.has_piece_ready,
+            has_work=lambda: backfills.has_chunk_ready,
             stopping=self._errand.stop.is_set,
             check_topics=wiring.topic_watch(links, site).check,
         )  # fmt: skip
         try:
-            with self._vitals.running(pipeline.pulse):
+            with self._metrics.running(pipeline.stats):
                 pipeline.run()
         except SchemasLost:
             self._errand.schemas_were_lost = True
@@ -263,7 +263,7 @@ class Session:
         return links.opened.enter_context(closing(assembler))
 
     def _show_jobs(self, jobs: list[JobProgress]) -> None:
-        self._vitals.jobs = jobs
+        self._metrics.jobs = jobs
         self._errand.show_progress(jobs)
 
     def _until_lsn(self) -> int | None:

@@ -48,7 +48,7 @@ def check_free(name: str, slot: Slot, server: ServerIdentity) -> None:
 def _after_running_transactions(links: Links, patience: Patience) -> int:
     facts = links.facts
     earlier = facts.writers().keys()
-    patience.wait(lambda: next((words for xid, words in facts.writers().items() if xid in earlier), False))
+    patience.wait(lambda: next((description for xid, description in facts.writers().items() if xid in earlier), False))
     lsn = links.present_lsn()
     patience.wait(lambda: facts.wal().flush_lsn < lsn)
     return lsn

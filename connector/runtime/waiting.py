@@ -19,9 +19,9 @@ class Patience:
         self._tell = tell
         self._reminded_at = float("-inf")
 
-    def wait(self, obstacle: Callable[[], str | bool]) -> None:
+    def wait(self, blocked_by: Callable[[], str | bool]) -> None:
         """An obstacle that is just True is not worth a word."""
-        while what := obstacle():
+        while what := blocked_by():
             self.still_waiting(what if isinstance(what, str) else None)
             self._stop.wait(POLL_S)
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping
 from contextlib import closing
 
-from connector.backfill.scheduler import Backfills
+from connector.backfill.scheduler import BackfillScheduler
 from connector.backfill.task import Site
-from connector.backfill.workers import Feed
+from connector.backfill.workers import Worker
 from connector.events import metadata
 from connector.events.formats import format_of
 from connector.model.reads import JobProgress
-from connector.monitoring.metrics import Vitals
+from connector.monitoring.metrics import ProcessMetrics
 from connector.runtime.books import Books
 from connector.runtime.connections import Links
 from connector.state.topics import internal_topics
@@ -24,7 +24,7 @@ from connector.tables.topic_watcher import TopicWatcher
 from connector.takeover.dedup import TakeoverDedup
 
 
-def site(links: Links, books: Books, database: str, vitals: Vitals) -> Site:
+def site(links: Links, books: Books, database: str, metrics: ProcessMetrics) -> Site:
     settings, captures, journal, batcher = links.settings, books.captures, books.journal, books.batcher
     format_, shared = format_of(settings), not settings.postgres.manage_publication
     letters = (
@@ -41,7 +41,7 @@ def site(links: Links, books: Books, database: str, vitals: Vitals) -> Site:
         tracker=books.tracker,
         journal=journal,
         bad_rows=BadRowHandler(
-            letters, batcher, journal, links.topics, links.writer, links.clock, vitals.count_dead_letter
+            letters, batcher, journal, links.topics, links.writer, links.clock, metrics.count_dead_letter
         ),
         writer=links.writer,
         reader=links.reader,
@@ -49,23 +49,23 @@ def site(links: Links, books: Books, database: str, vitals: Vitals) -> Site:
         rows=links.rows(),
         long_rows=links.rows(),
         clock=links.clock,
-        feed=Feed(links.stream.wake),
+        worker=Worker(links.stream.wake),
     )
 
 
-def start_backfills(links: Links, site: Site, show: Callable[[list[JobProgress]], None]) -> Backfills:
+def start_backfills(links: Links, site: Site, show: Callable[[list[JobProgress]], None]) -> BackfillScheduler:
     def disconnect() -> None:
         site.rows.close()
         site.long_rows.close()
 
-    links.start_feed(links.opened.enter_context(closing(site.feed)), when_idle=disconnect)
-    backfills = links.opened.enter_context(closing(Backfills(site, links.inbox(), links.own, show)))
+    links.start_worker(links.opened.enter_context(closing(site.worker)), when_idle=disconnect)
+    backfills = links.opened.enter_context(closing(BackfillScheduler(site, links.inbox(), links.own, show)))
     backfills.advance(links.clock.monotonic())
     return backfills
 
 
 def dispatcher(
-    links: Links, site: Site, backfills: Backfills, dedup: TakeoverDedup, database: str, until_lsn: int | None
+    links: Links, site: Site, backfills: BackfillScheduler, dedup: TakeoverDedup, database: str, until_lsn: int | None
 ) -> Dispatcher:
     settings, format_, transaction_events, messages = links.settings, site.encoders.format, None, None
     native = settings.format == "native"

@@ -14,7 +14,7 @@ from contextlib import closing, suppress
 
 from connector.config import Settings
 from connector.errors import Fatal, Transient
-from connector.monitoring.metrics import Vitals
+from connector.monitoring.metrics import ProcessMetrics
 from connector.postgres.connect import connect
 from connector.postgres.publication import Publication
 from connector.state.status import TableProblem
@@ -27,15 +27,15 @@ BUSY_SHARE_MAX = 0.05  # of the time, with thousands of tables
 
 
 class WriteGuard:
-    def __init__(self, settings: Callable[[], Settings], vitals: Vitals) -> None:
+    def __init__(self, settings: Callable[[], Settings], metrics: ProcessMetrics) -> None:
         self._settings = settings
-        self._vitals = vitals
+        self._metrics = metrics
 
     def start(self) -> None:
         threading.Thread(target=self._work, name="write guard", daemon=True).start()
 
     def _work(self) -> None:
-        self._vitals.reached_postgres.wait()
+        self._metrics.reached_postgres.wait()
         while True:
             settings = self._settings()
             with suppress(Transient, Fatal), closing(connect(settings.postgres)) as connection:
@@ -49,11 +49,11 @@ class WriteGuard:
             pause_s = max(INTERVAL_S, min(5.0, (time.monotonic() - began) / BUSY_SHARE_MAX))
             problems = [problem for oid, name in blocking.items() if (problem := _withdraw(publication, oid, name))]
             for problem in problems:
-                if problem not in self._vitals.blocked_writes:
+                if problem not in self._metrics.blocked_writes:
                     log.error("%s", problem.message)
-            if problems != self._vitals.blocked_writes:
-                self._vitals.blocked_writes = problems
-                self._vitals.changed.set()
+            if problems != self._metrics.blocked_writes:
+                self._metrics.blocked_writes = problems
+                self._metrics.changed.set()
             time.sleep(INTERVAL_S / 10 if problems else pause_s)
 
 
@@ -62,11 +62,11 @@ def _withdraw(publication: Publication, oid: int, name: str) -> TableProblem | N
         if not (holder := publication.withdraw(oid, name)):
             log.warning("%s has left the publication, since its updates and deletes were failing there", name)
             return None
-        obstacle = f"while {holder} holds a lock on it, as CREATE INDEX CONCURRENTLY does. It leaves when that ends"
+        blocked_by = f"while {holder} holds a lock on it, as CREATE INDEX CONCURRENTLY does. It leaves when that ends"
     except Fatal as refusal:
-        obstacle = f"by itself. {refusal.problem}"
+        blocked_by = f"by itself. {refusal.problem}"
     message = (
         f"Updates and deletes on {name} fail: it is published without a usable replica identity, and cannot leave "
-        f"the publication {obstacle}"
+        f"the publication {blocked_by}"
     )
     return TableProblem(table=name, kind="blocks_writes", message=message)

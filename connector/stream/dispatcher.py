@@ -14,7 +14,7 @@ from itertools import count
 from typing import Protocol
 
 from connector import pgoutput, ports
-from connector.backfill.scheduler import Backfills
+from connector.backfill.scheduler import BackfillScheduler
 from connector.backfill.task import Site
 from connector.delivery.position import ALREADY_DELIVERED
 from connector.errors import BadKey, Fatal, MalformedMessage, TableBusy
@@ -50,7 +50,7 @@ class Dispatcher:
         self,
         stream: ports.Stream,
         site: Site,
-        backfills: Backfills,
+        backfills: BackfillScheduler,
         toast: ToastFetcher,
         dedup: TakeoverDedup,
         transaction_events: TransactionEvents | None,

@@ -89,8 +89,8 @@ class SimulatedLinks(Links):
     def start_writer(self):
         self._repeat(self.writer.step)
 
-    def start_feed(self, feed, when_idle):
-        self._repeat(feed.step)
+    def start_worker(self, worker, when_idle):
+        self._repeat(worker.step)
 
     def start_topic_watch(self, watch):
         """The simulated broker loses no topic."""

@@ -4,7 +4,7 @@ from itertools import count
 
 import pytest
 
-from connector.backfill.window import Touches
+from connector.backfill.window import DedupWindow
 from connector.delivery.position import ALREADY_DELIVERED, PositionTracker
 from connector.kafka.writer import Writer
 from connector.runtime.pipeline import Pipeline
@@ -87,7 +87,7 @@ def test_it_catches_a_writer_that_fences_nobody(monkeypatch):
 
 
 def test_it_catches_a_chunk_without_the_visibility_rule(monkeypatch):
-    monkeypatch.setattr(Touches, "unseen_by", lambda *_: set())
+    monkeypatch.setattr(DedupWindow, "unseen_by", lambda *_: set())
     assert_caught("is stale")
 
 

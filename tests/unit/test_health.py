@@ -1,12 +1,12 @@
-from connector.monitoring.health import Condition, Health, Phase, Probe, Pulse
+from connector.monitoring.health import Health, Phase, PipelineStats, Probe, ProcessStats
 from connector.state.status import SlotStatus
 
 
 def status_at(health, now, headroom_bytes, kafka_wait_s=0.0):
-    pulse = Pulse(1, 100, None, kafka_wait_s, 0.0, 0, 0, 0)
-    condition = Condition(Phase("streaming", None, lambda: pulse), pulse, [], [], 0, 0)
+    stats = PipelineStats(1, 100, None, kafka_wait_s, 0.0, 0, 0, 0)
+    process = ProcessStats(Phase("streaming", None, lambda: stats), stats, [], [], 0, 0)
     slot = SlotStatus(retained_bytes=0, headroom_bytes=headroom_bytes)
-    return health.status(now, condition, Probe(2100 - headroom_bytes, slot, (), None, False))
+    return health.status(now, process, Probe(2100 - headroom_bytes, slot, (), None, False))
 
 
 def test_a_stuck_connector_shows_its_lag_and_the_time_until_the_slot_is_lost():

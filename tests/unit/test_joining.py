@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from connector.backfill import window
-from connector.backfill.scheduler import Backfills
+from connector.backfill.scheduler import BackfillScheduler
 from connector.backfill.task import Site
-from connector.backfill.workers import Feed
+from connector.backfill.workers import Worker
 from connector.config import TableSettings
 from connector.delivery.batcher import Batcher
 from connector.delivery.journal import Journal
@@ -62,10 +62,10 @@ class Bench:
             on_truncate="delete",
         )
         encoders = EncoderCache(captures, Native(), "db", self, self, self, journal, is_shared_publication=False)
-        bad_rows, feed = SimpleNamespace(harmless_bytes=10**6), Feed(lambda: None)
-        adapters = SimpleNamespace(commits=0), None, self, self, self, time, feed
+        bad_rows, worker = SimpleNamespace(harmless_bytes=10**6), Worker(lambda: None)
+        adapters = SimpleNamespace(commits=0), None, self, self, self, time, worker
         site = Site(settings, captures, encoders, self.batcher, self.tracker, journal, bad_rows, *adapters)
-        self.backfills = Backfills(site, SimpleNamespace(take=dict), own, lambda _: None)
+        self.backfills = BackfillScheduler(site, SimpleNamespace(take=dict), own, lambda _: None)
         self._dispatcher = Dispatcher(
             None,
             site,
@@ -77,7 +77,7 @@ class Bench:
             None,
         )
         self.backfills.advance(0)
-        feed.step()
+        worker.step()
 
     def stream(self, *payloads, xid=10, commit_lsn=READ_AT):
         """One transaction, by default one that the chunk did not see."""

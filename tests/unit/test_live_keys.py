@@ -64,7 +64,7 @@ def sweep(log, stored, deleted=()):
     with closing(LiveKeys(None)) as live:
         scan = TopicScan(log, EventSummarizer(lambda _: None), "t", 1, 1, live)
         outcome(scan.read(stored))
-        found = {int(key[5:]) for keys in live.not_struck_out(100) for key in keys}
+        found = {int(key[5:]) for keys in live.remaining(100) for key in keys}
         log.commit(sorted(found.intersection(deleted)), None)
         outcome(scan.read_on())
         return found, outcome(scan.live_offsets())

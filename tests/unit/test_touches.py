@@ -1,5 +1,5 @@
 from connector.backfill import window
-from connector.backfill.window import Touches
+from connector.backfill.window import DedupWindow
 from connector.model.wal import Snapshot
 
 
@@ -9,7 +9,7 @@ def test_a_snapshot_judges_ids_across_the_wrap():
 
 
 def test_only_keys_of_unseen_transactions_are_stale_and_seen_ones_are_forgotten():
-    noted, early, late = Touches(), Snapshot(12, frozenset({10}), 0), Snapshot(13, frozenset(), 0)
+    noted, early, late = DedupWindow(), Snapshot(12, frozenset({10}), 0), Snapshot(13, frozenset(), 0)
     for xid in (10, 11, 12, 13):
         noted.note("t", xid, [b"%d" % xid])
     noted.note("other", 13, [b"other"])
@@ -20,7 +20,7 @@ def test_only_keys_of_unseen_transactions_are_stale_and_seen_ones_are_forgotten(
 
 
 def test_too_many_keys_are_reported_and_forgetting_makes_room():
-    noted = Touches()
+    noted = DedupWindow()
     assert noted.note("t", 1, [b""] * window.KEYS_MAX)
     assert not noted.note("t", 1, [b""])
     noted.forget("t")

@@ -69,9 +69,9 @@ class Recovery:
         if continued and slot and slot.two_phase == self.settings.postgres.two_phase and not stream_is_blocked:
             self.keep_slot = True  # nothing is wrong with it, and it may hold changes
         self._check_slot(slot, continues=continued is not None)
-        rebound = self._rebound(states, same_cluster=bool(stored and resume.is_of(stored, self._server)))
+        remapped = self._remapped(states, same_cluster=bool(stored and resume.is_of(stored, self._server)))
         surveyor = links.surveyor()
-        discovery = surveyor.discovery(rebound, first_start=False, adopting=True)
+        discovery = surveyor.discovery(remapped, first_start=False, adopting=True)
         if not (stored or states or discovery.adopted or self.keep_slot):
             self.say("This connector has never run, so there is nothing to do. `walferry run` makes its first start.")
             return
@@ -95,18 +95,18 @@ class Recovery:
         checkpoint = self._begin(continued, slot, epoch)
         carried = stored.model_dump(include=_CARRIED_OVER) if stored else {}
         carried |= {
-            "serial": max(carried.get("serial", 0), remap.highest_serial(rebound)),
+            "serial": max(carried.get("serial", 0), remap.highest_serial(remapped)),
             "state_count": len(states),
         }
         books = Books(links, resume.with_mask(checkpoint.model_copy(update=carried), self.settings), states)
         beginning_at = f"Epoch {epoch} begins at {Lsn(checkpoint.confirm_lsn)}."
         books.journal.note("recovery", None, " ".join(filter(None, (beginning_at, fault, loss))))
-        for state in rebound.values():
+        for state in remapped.values():
             books.captures.store(state)
-        self._vouch(discovery, unpublished)
+        self._set_baselines(discovery, unpublished)
         books.watch(surveyor, lambda: None).take_in(discovery)
         if self.backfill:
-            _plan_mending(books.captures)
+            _plan_repairs(books.captures)
         books.commit()
         self.say("Done. Start the connector with `walferry run`.")
 
@@ -150,7 +150,7 @@ class Recovery:
         if slot and self.keep_slot:
             resume.check_two_phase(self.settings, self._server, slot)
 
-    def _rebound(self, states: list[TopicState], *, same_cluster: bool) -> dict[str, TopicState]:
+    def _remapped(self, states: list[TopicState], *, same_cluster: bool) -> dict[str, TopicState]:
         catalog = self._links.catalog
         oids = remap.oids_by_name(states, catalog.listing())
         if not (same_cluster or oids) and any(state.captured for state in states):
@@ -160,7 +160,7 @@ class Recovery:
             )
         tables, lsn = catalog.tables(set(oids.values()), with_partitions=False), self._server.flush_lsn
         return {
-            state.topic: remap.rebound(state, tables.get(oids.get(state.topic, 0)), lsn, same_cluster=same_cluster)
+            state.topic: remap.remapped(state, tables.get(oids.get(state.topic, 0)), lsn, same_cluster=same_cluster)
             for state in states
         }
 
@@ -208,7 +208,7 @@ class Recovery:
             self._links.stream.drop_slot(self.settings.slot)
         return on_new_slot(self._links, self._server, epoch, Patience(threading.Event()))
 
-    def _vouch(self, discovery: Discovery, unpublished: set[int]) -> None:
+    def _set_baselines(self, discovery: Discovery, unpublished: set[int]) -> None:
         """Keeps the watch from taking the new server for so many swapped tables."""
         for each in discovery.tables:
             state, table = each.state, each.table
@@ -217,7 +217,7 @@ class Recovery:
             # A table that is not whole in Kafka, or is new to the slot that is kept, is backfilled in any case.
             if _is_in_kafka(each, discovery) and table.oid not in unpublished:
                 now = each.seen(each.member, state, discovery.lsn)
-                each.state = state.model_copy(update={"seen": remap.vouched_for(state.seen, now)})
+                each.state = state.model_copy(update={"seen": remap.baseline(state.seen, now)})
 
 
 def _is_in_kafka(discovered: DiscoveredTable, discovery: Discovery) -> bool:
@@ -226,7 +226,7 @@ def _is_in_kafka(discovered: DiscoveredTable, discovery: Discovery) -> bool:
     return bool(state.seen) or discovered.match.topic in discovery.adopted
 
 
-def _plan_mending(captures: Captures) -> None:
+def _plan_repairs(captures: Captures) -> None:
     for capture in captures.active.values():
         if capture.published:
             captures.plan_jobs(capture, Job(requested=True))

@@ -21,7 +21,7 @@ def oids_by_name(states: Iterable[TopicState], listing: Sequence[RelationInfo]) 
     return {topic: oid for topic, oid in found.items() if oid}
 
 
-def rebound(state: TopicState, table: Table | None, present_lsn: int, *, same_cluster: bool) -> TopicState:
+def remapped(state: TopicState, table: Table | None, present_lsn: int, *, same_cluster: bool) -> TopicState:
     state = _without_times(state, present_lsn)
     if not same_cluster:
         jobs = tuple(_from_the_start(job) for job in state.jobs)
@@ -57,7 +57,7 @@ def rebound(state: TopicState, table: Table | None, present_lsn: int, *, same_cl
     )
 
 
-def vouched_for(was: Seen | None, now: Seen) -> Seen:
+def baseline(was: Seen | None, now: Seen) -> Seen:
     """What the watch would have to remember, to find nothing but new columns and changes of the config."""
     if was is None:
         return now

@@ -18,7 +18,7 @@ PAIR_OVERHEAD_BYTES = 120
 _LINK = struct.Struct("=QQ")
 
 
-class Piles:
+class HashBuckets:
     """Pairs with the same name and partition end up in one pile, in the order in which they came."""
 
     def __init__(self, directory: str | None, per_partition: int) -> None:
@@ -32,9 +32,9 @@ class Piles:
     def add(self, partition: int, pairs: Iterable[tuple[bytes, Any]], size_bytes: int) -> None:
         """`size_bytes` is about what they take in memory."""
         count = self._per_partition
-        piles = self._pending.get(partition) or self._pending.setdefault(partition, [[] for _ in range(count)])
+        buckets = self._pending.get(partition) or self._pending.setdefault(partition, [[] for _ in range(count)])
         for pair in pairs:
-            piles[hash(pair[0]) % count] += pair
+            buckets[hash(pair[0]) % count] += pair
         self._pending_bytes += size_bytes
         if self._pending_bytes >= PENDING_BYTES_MAX:
             self._write()
@@ -47,7 +47,7 @@ class Piles:
         self._write()
         return set(self._last)
 
-    def pile(self, place: tuple[int, int]) -> Iterator[tuple[bytes, Any]]:
+    def bucket(self, place: tuple[int, int]) -> Iterator[tuple[bytes, Any]]:
         """Call `places` first."""
         descriptor, chunks, (at, size) = self._file.fileno(), [], self._last.get(place, (0, 0))
         while size:
@@ -61,10 +61,10 @@ class Piles:
 
     def _write(self) -> None:
         with on_disk():
-            for partition, piles in self._pending.items():
-                for number, pile in enumerate(piles):
-                    if pile:
-                        at, chunk = self._file.tell(), marshal.dumps(pile, 2)  # the last version without references
+            for partition, buckets in self._pending.items():
+                for number, bucket in enumerate(buckets):
+                    if bucket:
+                        at, chunk = self._file.tell(), marshal.dumps(bucket, 2)  # the last version without references
                         self._file.write(_LINK.pack(*self._last.get((partition, number), (0, 0))) + chunk)
                         self._last[partition, number] = at, len(chunk)
             self._file.flush()

@@ -9,7 +9,7 @@ from dataclasses import replace
 from connector.commands.verify import report
 from connector.commands.verify.comparison import Comparison
 from connector.commands.verify.report import Verdict
-from connector.commands.verify.wait import Unprovable, Vigil
+from connector.commands.verify.wait import ConnectorWaiter, Inconclusive
 from connector.config import Settings
 from connector.delivery import resume
 from connector.errors import Fatal
@@ -39,16 +39,16 @@ def verify(settings: Settings, table: str | None, *, repair: bool, wait_s: float
         links = Links(settings, opened)
         links.open_kafka()
         _check_connector(links)
-        vigil = Vigil(links, wait_s)
-        if not vigil.is_running:
+        waiter = ConnectorWaiter(links, wait_s)
+        if not waiter.is_running:
             log.warning("The connector is not running, so only tables that have not changed since can be verified")
-        states = [state for state in vigil.states.values() if state.captured]
+        states = [state for state in waiter.states.values() if state.captured]
         for state in (
             [selection.captured(table, states, absent_too=True)] if table else sorted(states, key=lambda s: s.topic)
         ):
-            verdict = _verdict(links, vigil, state.topic, show)
-            yield _repaired(links, vigil, verdict, show) if repair and verdict.repairable else verdict
-        for match, reason in () if table else vigil.uncaptured():
+            verdict = _verdict(links, waiter, state.topic, show)
+            yield _repaired(links, waiter, verdict, show) if repair and verdict.repairable else verdict
+        for match, reason in () if table else waiter.uncaptured():
             yield Verdict(str(match.name), match.topic, "unverified", reason)
 
 
@@ -66,15 +66,15 @@ def _check_connector(links: Links) -> None:
         )
 
 
-def _verdict(links: Links, vigil: Vigil, topic: str, show: Show) -> Verdict:
-    comparison, table = Comparison(links, vigil, topic, show), str(vigil.states[topic].table)
+def _verdict(links: Links, waiter: ConnectorWaiter, topic: str, show: Show) -> Verdict:
+    comparison, table = Comparison(links, waiter, topic, show), str(waiter.states[topic].table)
     try:
         found = comparison.run()
-    except Unprovable as error:
+    except Inconclusive as error:
         return Verdict(table, topic, "unverified", str(error))
     finally:
         show([])
-    if not found and (unreadable := _unreadable(links, vigil.states[topic], comparison)):
+    if not found and (unreadable := _unreadable(links, waiter.states[topic], comparison)):
         return Verdict(table, topic, "unverified", unreadable)
     found.missing.count += comparison.unwritable_rows
     verdict = Verdict(
@@ -124,18 +124,18 @@ def _notes(settings: Settings, verdict: Verdict, comparison: Comparison) -> Iter
     return (note for note, holds in causes.items() if holds)
 
 
-def _repaired(links: Links, vigil: Vigil, verdict: Verdict, show: Show) -> Verdict:
+def _repaired(links: Links, waiter: ConnectorWaiter, verdict: Verdict, show: Show) -> Verdict:
     log.info("Repairing %s: %s", verdict.topic, verdict.finding)
     topic, key = (
         links.own.commands,
         send_command(links.clients, links.own.commands, _repair(verdict, links.settings).to_json()),
     )
     try:
-        vigil.until(lambda: _NOT_TAKEN if key in links.reader.latest(topic, to_log_end=True) else None)
-        vigil.at_rest(verdict.topic, anew=True)
-    except Unprovable as error:
+        waiter.until(lambda: _NOT_TAKEN if key in links.reader.latest(topic, to_log_end=True) else None)
+        waiter.wait_idle(verdict.topic, anew=True)
+    except Inconclusive as error:
         return replace(verdict, reason=f"The repair is queued, and not finished: {error}")
-    again = _verdict(links, vigil, verdict.topic, show)
+    again = _verdict(links, waiter, verdict.topic, show)
     if again.outcome == "equal":
         return replace(verdict, outcome="repaired")
     return replace(verdict, reason=f"After the repair: {again.reason or again.finding}")

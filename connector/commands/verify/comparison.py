@@ -18,9 +18,9 @@ from contextlib import ExitStack, closing
 from itertools import compress, groupby
 from operator import itemgetter
 
-from connector.commands.verify.buckets import PAIR_OVERHEAD_BYTES, Piles
-from connector.commands.verify.diff import Differences, KeyedTally, KeylessTally
-from connector.commands.verify.wait import Unprovable, Vigil
+from connector.commands.verify.buckets import PAIR_OVERHEAD_BYTES, HashBuckets
+from connector.commands.verify.diff import Differences, KeyedDiff, KeylessDiff
+from connector.commands.verify.wait import ConnectorWaiter, Inconclusive
 from connector.errors import BadKey, TableBusy, TableDropped
 from connector.events.encodings.avro._fingerprints import EventSummary
 from connector.events.encodings.avro.summary import EventSummarizer
@@ -36,15 +36,17 @@ from connector.tables import keys, losses
 from connector.tables.discovered import DiscoveredTable
 
 READ_BYTES = 1 << 20
-PILE_BYTES = 24 << 20
+BUCKET_BYTES = 24 << 20
 LOOKOUT_S = 0.2
 SILENCE_S_MAX = 30.0
 
 
 class Comparison:
-    def __init__(self, links: Links, vigil: Vigil, topic: str, show: Callable[[list[JobProgress]], None]) -> None:
+    def __init__(
+        self, links: Links, waiter: ConnectorWaiter, topic: str, show: Callable[[list[JobProgress]], None]
+    ) -> None:
         self._links = links
-        self._vigil = vigil
+        self._waiter = waiter
         self._topic = topic
         self._show = show
         self._seed = secrets.randbits(32)  # so that a collision of two values does not come again
@@ -52,15 +54,15 @@ class Comparison:
 
     def run(self) -> Differences:
         with ExitStack() as self._opened:
-            self._vigil.until(self._read_table)
+            self._waiter.until(self._read_table)
             self._read_topic(to_log_end=False)
-            found, may_change = self._tally.differences(), True
+            found, may_change = self._diff.differences(), True
             while found and may_change:
-                self._vigil.catch_up(self._topic)
+                self._waiter.catch_up(self._topic)
                 may_change = self._read_topic(to_log_end=True) > 0
-                if self._tally.is_void:
-                    raise Unprovable("the table was backfilled meanwhile")
-                found = self._tally.differences()
+                if self._diff.is_void:
+                    raise Inconclusive("the table was backfilled meanwhile")
+                found = self._diff.differences()
             return found
 
     @property
@@ -77,7 +79,7 @@ class Comparison:
 
     def _read_table(self) -> str | None:
         """Returns what kept it from reading."""
-        links, discovered = self._links, self._vigil.at_rest(self._topic, anew=False)
+        links, discovered = self._links, self._waiter.wait_idle(self._topic, anew=False)
         assert discovered.table
         self.plan, self.entry = self._plan(discovered), discovered.match.entry
         self._before = links.reader.spans(self._topic, to_log_end=True)
@@ -90,12 +92,12 @@ class Comparison:
                     return "the table is being altered"
                 self.snapshot = reading.snapshot
                 self._read_rows(reading, rows.abort_if_blocking)
-        except (TableBusy, TableDropped) as obstacle:
-            return f"the read waits for {str(obstacle) or 'a lock on the table'}"
+        except (TableBusy, TableDropped) as blocked_by:
+            return f"the read waits for {str(blocked_by) or 'a lock on the table'}"
         return None
 
     def _plan(self, discovered: DiscoveredTable) -> EncodingPlan:
-        state, table, mapping = self._vigil.states[self._topic], discovered.table, discovered.mapping
+        state, table, mapping = self._waiter.states[self._topic], discovered.table, discovered.mapping
         assert table and mapping
         frozen, row_type, key = state.key, table.row_type, None
         if frozen:
@@ -112,7 +114,7 @@ class Comparison:
         plan, carried = self.plan, {field.column for field in self.plan.value.fields}
         row_query = RowQuery([name if name in carried else None for name in reading.table.row_type.column_names])
         estimate = reading.estimate(row_query, None)
-        self._begin_tally(max(estimate, sum(map(len, self._before.values()))))
+        self._begin_diff(max(estimate, sum(map(len, self._before.values()))))
         transcoder, summarizer = (
             Transcoder(plan),
             EventSummarizer(lambda _: plan.value.schema, self._fields, self._seed),
@@ -123,7 +125,7 @@ class Comparison:
             records = sorted(self._transcoded(transcoder, lines), key=itemgetter(3))
             for partition, group in groupby(records, itemgetter(3)):
                 _, values, keys_, *_ = zip(*group, strict=False)
-                self._tally.add_rows(partition, keys_, summarizer.of(values))
+                self._diff.add_rows(partition, keys_, summarizer.of(values))
             self.rows += len(lines)
             progress.advance(len(lines))
             if (now := time.monotonic()) - looked_out_at >= LOOKOUT_S:
@@ -140,19 +142,19 @@ class Comparison:
             self.unwritable_rows += 1
         return records
 
-    def _begin_tally(self, pairs: int) -> None:
+    def _begin_diff(self, pairs: int) -> None:
         self._opened.close()  # the piles of an earlier try
         self._fields = [field.name for field in self.plan.value.fields]
         self._summarizer = EventSummarizer(self._schema, self._fields, self._seed)
         size_bytes = pairs * (4 * len(self._fields) + 2 * PAIR_OVERHEAD_BYTES)
-        count, directory = size_bytes // PILE_BYTES // self.plan.partitions + 1, self._links.settings.spool.directory
-        kind = KeyedTally if self.plan.key else KeylessTally
-        self._tally = kind(lambda: self._opened.enter_context(closing(Piles(directory, count))))
+        count, directory = size_bytes // BUCKET_BYTES // self.plan.partitions + 1, self._links.settings.spool.directory
+        kind = KeyedDiff if self.plan.key else KeylessDiff
+        self._diff = kind(lambda: self._opened.enter_context(closing(HashBuckets(directory, count))))
 
     def _schema(self, schema_id: int) -> str | None:
         """None also if the id has come to mean another schema."""
         text = self._links.registry.schema(schema_id)
-        return text if text and losses.is_as_written(self._vigil.states[self._topic], schema_id, text) else None
+        return text if text and losses.is_as_written(self._waiter.states[self._topic], schema_id, text) else None
 
     def _read_topic(self, *, to_log_end: bool) -> int:
         """Reads on to the topic's end. Returns how many of those events belong to the snapshot."""
@@ -164,7 +166,7 @@ class Comparison:
                 if batch.offsets or batch.keys:
                     heard_at = time.monotonic()
                 elif time.monotonic() - heard_at > SILENCE_S_MAX:
-                    raise Unprovable("a Kafka transaction stays open in its topic")
+                    raise Inconclusive("a Kafka transaction stays open in its topic")
                 seen += self._add(batch, self._summarizer.of(batch.values))
                 progress.advance(len(batch.offsets))
         return seen
@@ -181,25 +183,25 @@ class Comparison:
         sees, running = self.snapshot.sees, self._running
         is_old = batch.offsets.start < self._before.get(batch.partition, range(0)).stop
         if is_old and running.isdisjoint(map(itemgetter(1), events)):
-            self._tally.add_events(batch.partition, batch.keys, events)
+            self._diff.add_events(batch.partition, batch.keys, events)
             return len(events)
         seen = [(is_old and xid not in running) or (xid is not None and sees(xid)) for _, xid, _, _ in events]
         # A tombstone has no id. It says no more than the delete before it, and must not make that key `later`.
         later = [not is_seen and op != 0 for is_seen, (op, _, _, _) in zip(seen, events, strict=True)]
-        for chosen, add in ((seen, self._tally.add_events), (later, self._tally.add_later_events)):
+        for chosen, add in ((seen, self._diff.add_events), (later, self._diff.add_later_events)):
             add(batch.partition, list(compress(batch.keys, chosen)), list(compress(events, chosen)))
         return sum(seen)
 
 
 class _Progress:
-    def __init__(self, show: Callable[[list[JobProgress]], None], words: str, estimate: int) -> None:
-        self._show, self._words, self._estimate = show, words, estimate
+    def __init__(self, show: Callable[[list[JobProgress]], None], description: str, estimate: int) -> None:
+        self._show, self._description, self._estimate = show, description, estimate
         self._began = self._shown_at = time.monotonic()
         self._done = 0
-        show([JobProgress(words, 0, estimate or None, 0.0, None)])
+        show([JobProgress(description, 0, estimate or None, 0.0, None)])
 
     def advance(self, count: int) -> None:
         self._done += count
         if (now := time.monotonic()) - self._shown_at >= LOOKOUT_S:
             self._shown_at, rate = now, self._done / (now - self._began)
-            self._show([JobProgress(self._words, self._done, max(self._estimate, self._done), rate, None)])
+            self._show([JobProgress(self._description, self._done, max(self._estimate, self._done), rate, None)])

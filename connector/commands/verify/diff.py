@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from connector.commands.verify.buckets import PAIR_OVERHEAD_BYTES, Piles
+from connector.commands.verify.buckets import PAIR_OVERHEAD_BYTES, HashBuckets
 from connector.events.encodings.avro import summary
 from connector.events.encodings.avro._fingerprints import EventSummary
 from connector.tables.jobs import KEYS_MAX
@@ -45,9 +45,9 @@ class Differences:
         return bool(self.missing.count or self.extra.count or self.differing.count)
 
 
-class Tally(ABC):
-    def __init__(self, new_piles: Callable[[], Piles]) -> None:
-        self._table, self._topic = new_piles(), new_piles()
+class Diff(ABC):
+    def __init__(self, new_buckets: Callable[[], HashBuckets]) -> None:
+        self._table, self._topic = new_buckets(), new_buckets()
         self.is_void = False  # a later event has made the comparison meaningless
 
     @abstractmethod
@@ -63,12 +63,12 @@ class Tally(ABC):
     def differences(self) -> Differences: ...
 
 
-class KeyedTally(Tally):
+class KeyedDiff(Diff):
     """A later event holds the whole row, and may have compacted its forerunner away. So its key raises no alarm."""
 
-    def __init__(self, new_piles: Callable[[], Piles]) -> None:
-        super().__init__(new_piles)
-        self._later = new_piles()
+    def __init__(self, new_buckets: Callable[[], HashBuckets]) -> None:
+        super().__init__(new_buckets)
+        self._later = new_buckets()
 
     def add_rows(self, partition: int, keys: Keys, rows: Sequence[EventSummary]) -> None:
         self._add(self._table, partition, keys, rows)
@@ -83,10 +83,10 @@ class KeyedTally(Tally):
         found = Differences()
         self._later.places()
         for place in sorted(self._table.places() | self._topic.places()):
-            rows, latest = dict(self._table.pile(place)), dict(self._topic.pile(place))
+            rows, latest = dict(self._table.bucket(place)), dict(self._topic.bucket(place))
             if rows == latest:
                 continue
-            later = dict(self._later.pile(place))
+            later = dict(self._later.bucket(place))
             for key in sorted({key for key, _ in rows.items() ^ latest.items()}):
                 row, event = rows.get(key), latest.get(key)
                 if row == event:
@@ -101,15 +101,15 @@ class KeyedTally(Tally):
         return found
 
     @staticmethod
-    def _add(piles: Piles, partition: int, keys: Keys, events: Sequence[EventSummary]) -> None:
+    def _add(buckets: HashBuckets, partition: int, keys: Keys, events: Sequence[EventSummary]) -> None:
         if not all(keys):  # another producer's, and no part of any row's state
             events, keys = [event for key, event in zip(keys, events, strict=True) if key], list(filter(None, keys))
         rows = [after if op in b"cur" else None for op, _, _, after in events]
         size_bytes = _size_bytes(events) + sum(map(len, keys))  # type: ignore[arg-type]
-        piles.add(partition, zip(keys, rows, strict=True), size_bytes)  # type: ignore[arg-type]
+        buckets.add(partition, zip(keys, rows, strict=True), size_bytes)  # type: ignore[arg-type]
 
 
-class KeylessTally(Tally):
+class KeylessDiff(Diff):
     """Equal rows cannot be told apart, so they are counted."""
 
     def add_rows(self, partition: int, keys: Keys, rows: Sequence[EventSummary]) -> None:
@@ -135,8 +135,8 @@ class KeylessTally(Tally):
         found = Differences()
         for place in self._table.places() | self._topic.places():
             surplus = Counter[bytes]()
-            for piles, sign in ((self._topic, 1), (self._table, -1)):
-                for row, count in piles.pile(place):
+            for buckets, sign in ((self._topic, 1), (self._table, -1)):
+                for row, count in buckets.bucket(place):
                     surplus[row] += sign * count
             found.extra.count += sum(count for count in surplus.values() if count > 0)
             found.missing.count -= sum(count for count in surplus.values() if count < 0)

@@ -21,11 +21,11 @@ NOT_RUNNING = "the connector is not running"
 LONGER = ". A longer --wait may help"
 
 
-class Unprovable(Exception):
+class Inconclusive(Exception):
     """Nothing can be said of this table now. The text says why."""
 
 
-class Vigil:
+class ConnectorWaiter:
     def __init__(self, links: Links, wait_s: float) -> None:
         self._links = links
         self._wait_s = self._lag_wait_s = wait_s
@@ -39,10 +39,10 @@ class Vigil:
         slot = self._links.facts.slot(self._links.settings.slot)
         return bool(slot and slot.active_pid)
 
-    def at_rest(self, topic: str, *, anew: bool) -> DiscoveredTable:
+    def wait_idle(self, topic: str, *, anew: bool) -> DiscoveredTable:
         """Waits until the connector knows the table as it is, and has no backfill or sweep of it left."""
-        if anew or self._unrest(topic):
-            self.until(lambda: self._unrest_now(topic))
+        if anew or self._pending_work(topic):
+            self.until(lambda: self._pending_work_now(topic))
         return self._tables[topic]
 
     def catch_up(self, topic: str) -> None:
@@ -58,10 +58,10 @@ class Vigil:
 
         try:
             self.until(lag, self._lag_wait_s)
-        except Unprovable:
+        except Inconclusive:
             self._lag_wait_s = 0  # or each further table would wait as long
             raise
-        self.at_rest(topic, anew=True)
+        self.wait_idle(topic, anew=True)
 
     def uncaptured(self) -> Iterator[tuple[TableMatch, str]]:
         """The tables that the config asks for and that have no topic yet, each with the reason."""
@@ -71,31 +71,31 @@ class Vigil:
                 why = " ".join(problem.problem for problem in discovery.skipped.get(each.match.name, ()))
                 yield each.match, f"it is not captured. {why}" if why else "it is not captured yet"
 
-    def until(self, obstacle: Callable[[], str | None], wait_s: float | None = None) -> None:
+    def until(self, blocked_by: Callable[[], str | None], wait_s: float | None = None) -> None:
         began, said, wait_s = time.monotonic(), False, self._wait_s if wait_s is None else wait_s
-        while reason := obstacle():
+        while reason := blocked_by():
             now = time.monotonic()
             self._absent_since = None if self.is_running else self._absent_since or now
             if self._absent_since and now - self._absent_since >= min(ABSENT_S, self._wait_s):
-                raise Unprovable(f"{NOT_RUNNING}, and {reason.replace('the connector', 'it')}")
+                raise Inconclusive(f"{NOT_RUNNING}, and {reason.replace('the connector', 'it')}")
             if now - began >= wait_s:
-                raise Unprovable(f"{reason}{LONGER}")
+                raise Inconclusive(f"{reason}{LONGER}")
             if not said and (said := now - began >= QUIET_S):
                 log.info("Waiting, since %s", reason)
             time.sleep(POLL_S)
 
-    def _unrest_now(self, topic: str) -> str | None:
+    def _pending_work_now(self, topic: str) -> str | None:
         self.states = {state.topic: state for state in self._links.states(to_log_end=False)}
-        return self._unrest(topic)
+        return self._pending_work(topic)
 
-    def _unrest(self, topic: str) -> str | None:
+    def _pending_work(self, topic: str) -> str | None:
         state = self.states[topic]
         if (digest := self._surveyor.digest(self.states)) != self._digest:
             discovery = self._surveyor.look(self.states, first_start=False)
             self._digest, self._tables = digest, {each.match.topic: each for each in discovery.tables}
         discovered = self._tables.get(topic)
         if not (discovered and (table := discovered.table) and discovered.mapping and state.captured) or state.absence:
-            raise Unprovable(state.absence or "it cannot be captured as it is now, and `walferry check` says why")
+            raise Inconclusive(state.absence or "it cannot be captured as it is now, and `walferry check` says why")
         member = self._links.publication.member(table.oid)
         now = member and discovered.seen(member, state, 0)
         if now != state.seen or table.oid != state.oid or state.streamed_fields:
