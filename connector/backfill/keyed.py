@@ -6,7 +6,7 @@ a newer one. Its cursor is stored in the same Kafka transaction as its rows.
 
 If we die here: the chunks in flight are read again, and none that was committed is.
 
-Shown by tests/system/test_backfill.py and tests/system/test_backfill_under_load.py.
+Shown by tests/system/backfill/test_keyed.py and tests/system/backfill/test_under_load.py.
 """
 
 from functools import partial

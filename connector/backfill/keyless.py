@@ -8,7 +8,7 @@ If we die here: the job still stands, and begins again with a `t` and a snapshot
 first change that waits, or the `t`, the job can no longer be called off. If it ends all the same, as when the table is
 dropped, the scheduler sends what waited.
 
-Shown by tests/system/test_backfill.py and tests/system/test_keyless.py.
+Shown by tests/system/backfill/test_keyed.py and tests/system/backfill/test_keyless.py.
 """
 
 from functools import partial

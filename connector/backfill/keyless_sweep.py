@@ -10,7 +10,7 @@ trusted, or the topic lacks rows, a backfill takes the sweep's place.
 
 If we die here: the deletes that were committed are in the topic, so the next run finds only the others.
 
-Shown by tests/system/test_keyless.py.
+Shown by tests/system/backfill/test_keyless.py.
 """
 
 from collections.abc import Generator, Iterator

@@ -8,7 +8,7 @@ Those offsets are a few spans of each partition, and then all from an open start
 Both are facts about the topic alone. They stay true as records are appended, compacted or expired.
 Where live keys are scattered over more spans than may be stored, the open start is the first that did not fit.
 
-Shown by tests/unit/test_live_keys.py.
+Shown by tests/unit/backfill/test_live_keys.py.
 """
 
 import math

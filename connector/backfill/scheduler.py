@@ -3,7 +3,8 @@
 A run is only memory: its job is what is stored, and each piece joins in the Kafka transaction that advances the job.
 A piece joins between source transactions, in the order of the snapshots, once the stream has all that its own saw.
 
-If we die here: the next start makes a new run of each job. Shown by tests/unit/test_joining.py and tests/simulation.
+If we die here: the next start makes a new run of each job. Shown by tests/unit/backfill/test_merging.py and
+tests/simulation.
 """
 
 import logging

@@ -11,7 +11,7 @@
 If we die here: the deletes that were committed are in the topic, so the next run finds only the others. It reads
 from the offsets that the last finished sweep stored.
 
-Shown by tests/system/test_sweep.py.
+Shown by tests/system/backfill/test_sweep.py.
 """
 
 import logging

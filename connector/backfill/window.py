@@ -9,7 +9,7 @@ Snapshots reach us in the order in which they were taken. What one saw, all late
 forgotten. What was streamed before tracking began is covered by the reader, which first waits for the
 end of each transaction then running.
 
-Shown by tests/unit/test_touches.py and tests/system/test_backfill_under_load.py.
+Shown by tests/unit/backfill/test_window.py and tests/system/backfill/test_under_load.py.
 """
 
 from collections.abc import Iterable

@@ -9,7 +9,7 @@ that matches less publishes a table. So they are rewritten first:
 
 RE2 has no look-ahead. But where `P` has a fixed length, `P(?!X)R` matches if `PR` matches and `PX` does not.
 
-Shown by tests/unit/test_patterns.py.
+Shown by tests/unit/config/test_patterns.py.
 """
 
 import re

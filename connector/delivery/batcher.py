@@ -10,7 +10,7 @@ commits until it ends or is cut. Room is made between messages, so the records o
 
 If we die here: what was not committed is aborted by the next start, and sent again by PostgreSQL.
 
-Shown by tests/unit/test_outbox.py.
+Shown by tests/unit/delivery/test_batcher.py.
 """
 
 from collections.abc import Callable, Sequence

@@ -16,7 +16,8 @@ dropped, and keeps the hold until the server has passed `confirm_lsn` and so has
 If we die here: nothing is lost, because this is memory only. The next start reads the last checkpoint
 that Kafka committed, which covers exactly the records that Kafka committed.
 
-Shown by tests/unit/test_progress.py, tests/system/test_exactly_once.py and tests/system/test_prepared.py.
+Shown by tests/unit/delivery/test_position.py, tests/system/delivery/test_exactly_once.py and
+tests/system/stream/test_prepared.py.
 """
 
 from connector.errors import Gap, MalformedMessage

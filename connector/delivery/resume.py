@@ -8,7 +8,8 @@ behind it is normal: we died before confirming, or the server crashed and forgot
 After a promotion, WAL past the switch is another history under the same LSNs. If nothing from there was
 published, the stream resumes at the switch at the latest. Otherwise Kafka has changes that the database has not.
 
-Shown by tests/unit/test_resume.py, tests/system/test_gaps.py and tests/system/test_failover.py.
+Shown by tests/unit/delivery/test_resume.py, tests/system/delivery/test_gaps.py and
+tests/system/delivery/test_failover.py.
 """
 
 import hashlib

@@ -1,7 +1,7 @@
 """The readable transcoder, on fastavro. It is the specification of the compiled one.
 
 Both turn a pgoutput row message, or the lines of a COPY, into Kafka records by a plan, and they agree on every
-byte and every error (tests/unit/test_twins.py). A message that fails adds no record.
+byte and every error (tests/unit/events/test_twins.py). A message that fails adds no record.
 """
 
 from collections.abc import Container

@@ -4,7 +4,7 @@ Under `read_committed` a partition ends at its oldest open transaction, and stop
 stale checkpoint. So a settled read goes on to the end of the log as it was when the read began. After
 the fence, no earlier instance can add to that.
 
-Shown by tests/system/test_checkpoint.py.
+Shown by tests/system/kafka/test_checkpoint.py.
 """
 
 import threading

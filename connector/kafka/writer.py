@@ -14,7 +14,8 @@ may have had one. The producer is then replaced, and its new epoch makes the bro
 
 If we die here: the transaction commits whole or is aborted whole, and the checkpoint with it.
 
-Shown by tests/system/test_exactly_once.py, tests/system/test_stray_commits.py and tests/system/test_outages.py.
+Shown by tests/system/delivery/test_exactly_once.py, tests/system/kafka/test_stray_commits.py and
+tests/system/runtime/test_outages.py.
 """
 
 import logging

@@ -4,7 +4,7 @@ One thread serves all connections, and never waits for any of them. Each connect
 on its bytes and its time. When there are too many, the oldest is closed: a probe sends its request at once, so it
 is answered however many idle connections there are.
 
-Shown by tests/unit/test_http_server.py.
+Shown by tests/unit/monitoring/test_http_server.py.
 """
 
 import logging

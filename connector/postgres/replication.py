@@ -6,7 +6,7 @@ Kafka. Those go out from a thread of their own, so nothing that the pipeline wai
 
 If we die here: the slot is at or behind the checkpoint, and the server releases the lock.
 
-Shown by tests/system/test_outages.py.
+Shown by tests/system/runtime/test_outages.py.
 """
 
 import hashlib

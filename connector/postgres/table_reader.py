@@ -5,7 +5,7 @@ a rewrite or a TRUNCATE in between would make the table look empty.
 
 If we freeze or vanish here: the server ends the session, and with it the locks (SILENCE_S_MAX in connect.py).
 
-Shown by tests/system/test_reads.py.
+Shown by tests/system/postgres/test_table_reader.py.
 """
 
 from collections.abc import Iterator, Sequence

@@ -3,7 +3,7 @@
 Each range is received in full before it is handed on. So however slow the consumer is, the server is never left
 waiting to send, and can take that for a sign that its client is frozen or gone.
 
-Shown by tests/system/test_reads.py.
+Shown by tests/system/postgres/test_table_reader.py.
 """
 
 from collections.abc import Iterator

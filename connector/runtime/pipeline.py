@@ -9,7 +9,7 @@ either both records and checkpoint or neither, and the slot still holds the WAL 
 
 While Kafka is slow, reading stops at a bound in bytes, and PostgreSQL keeps the rest in its WAL.
 
-Shown by tests/system/test_exactly_once.py and tests/system/test_outages.py.
+Shown by tests/system/delivery/test_exactly_once.py and tests/system/runtime/test_outages.py.
 """
 
 from collections.abc import Callable, Sequence

@@ -10,7 +10,8 @@
 
 If we die during a first start, the next one finds no checkpoint and no records, and is a first start too.
 
-Shown by tests/system/test_gaps.py, tests/system/test_start.py and tests/system/test_failover.py.
+Shown by tests/system/delivery/test_gaps.py, tests/system/runtime/test_start.py and
+tests/system/delivery/test_failover.py.
 """
 
 import logging

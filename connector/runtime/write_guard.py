@@ -3,7 +3,7 @@
 It has a thread and a connection of its own, so it waits neither for Kafka nor for the stream. It stores nothing: the
 catalog watch finds the table missing from the publication, and has it backfilled and swept once it is back.
 
-Shown by tests/system/test_no_harm.py.
+Shown by tests/system/postgres/test_no_harm.py.
 """
 
 import logging

@@ -7,7 +7,7 @@ has passed. So a value behind the last one of this session, or else behind the f
 Values are published by name, and a session follows each sequence by its OID. The topic has no OIDs, so at a start
 a name stands for whichever sequence has it then.
 
-Shown by tests/unit/test_extremes.py and tests/system/test_sequences.py.
+Shown by tests/unit/sequences/test_high_water.py and tests/system/sequences/test_sequences.py.
 """
 
 from collections.abc import Mapping

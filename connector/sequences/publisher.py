@@ -6,7 +6,7 @@ A name that no chosen sequence has any more gets a tombstone, since its value wo
 
 If we die here: values and rows commit together or not at all, and the next start reads the values from their topic.
 
-Shown by tests/system/test_sequences.py.
+Shown by tests/system/sequences/test_sequences.py.
 """
 
 import json

@@ -4,7 +4,7 @@ Each row is counted by `PositionTracker` before anything decides whether it is s
 replay. Room in the outbox is made before a row is counted, so a checkpoint never covers a row that it lacks.
 
 If we die here: this is memory only, and the next start has the same messages from the checkpoint on.
-Shown by tests/simulation and tests/system/test_exactly_once.py.
+Shown by tests/simulation and tests/system/delivery/test_exactly_once.py.
 """
 
 import logging

@@ -3,7 +3,7 @@
 A streamed transaction does not say which savepoint a message belongs to, so it would keep one that was rolled
 back. That is why `messages` turns streaming off.
 
-Shown by tests/system/test_messages.py.
+Shown by tests/system/stream/test_messages.py.
 """
 
 from collections.abc import Callable, Collection

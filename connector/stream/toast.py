@@ -5,7 +5,7 @@ would give an older one. It may be newer, which the event's remark says, and the
 If the row is gone, a later event deletes the key. If the column is no longer what it was, the row is read again
 as a whole, and also if it might be a hidden column under another name. So the last event of a live key is complete.
 
-Shown by tests/system/test_large_values.py.
+Shown by tests/system/stream/test_toast.py.
 """
 
 import logging

@@ -2,7 +2,7 @@
 
 They are records in the outbox like rows, and the counts of a transaction that is cut go into its checkpoint.
 
-Shown by tests/system/test_messages.py.
+Shown by tests/system/stream/test_messages.py.
 """
 
 from connector.delivery.batcher import Batcher

@@ -16,7 +16,8 @@ next session asks for that transaction whole: a detour.
 
 If we die here: the spools go, and PostgreSQL sends their transactions again from their first rows.
 
-Shown by tests/unit/test_intake.py, tests/system/test_streaming.py and tests/system/test_prepared.py.
+Shown by tests/unit/stream/test_transactions.py, tests/system/stream/test_streaming.py and
+tests/system/stream/test_prepared.py.
 """
 
 from collections.abc import Iterator

@@ -3,7 +3,7 @@
 It runs between source transactions. What it saw is stored in the same Kafka transaction as the jobs that it
 planned, so a change is acted on once, also one that was made while the connector was down.
 
-Shown by tests/system/test_watch.py.
+Shown by tests/system/tables/test_catalog_watcher.py.
 """
 
 import logging

@@ -5,7 +5,7 @@ name may have passed to another column by then. What always holds is that column
 comes last, and that a dropped one's number is never used again. From that, and from what is known of an earlier time,
 follows the set of numbers that each place in the row can have.
 
-Shown by tests/unit/test_columns.py.
+Shown by tests/unit/tables/test_columns.py.
 """
 
 from collections.abc import Sequence

@@ -3,7 +3,7 @@
 Settings go by name, and also follow the column that first had that name. A streamed value is published only if no
 column that it can belong to is hidden (tables/column_numbers.py) or withheld (tables/hidden_columns.py).
 
-Shown by tests/unit/test_columns.py and tests/system/test_hidden_columns.py.
+Shown by tests/unit/tables/test_columns.py and tests/system/tables/test_hidden_columns.py.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence

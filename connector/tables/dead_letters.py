@@ -4,7 +4,7 @@ Size is judged before compression, so that the outcome does not depend on a row'
 in the outbox in its row's place, and so commits with the checkpoint that passes the row. Neither it nor the log has
 any value of the row but its key.
 
-Shown by tests/system/test_bad_rows.py.
+Shown by tests/system/tables/test_bad_rows.py.
 """
 
 import json

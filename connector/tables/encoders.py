@@ -3,7 +3,7 @@
 Schemas are registered here, when their first row is about to join the stream, and so in the stream's order.
 
 If we die here: a schema may be registered that no event has yet, and the next start gets the same id for it.
-Shown by tests/system/test_migrations.py.
+Shown by tests/system/tables/test_migrations.py.
 """
 
 from collections.abc import Mapping

@@ -4,7 +4,7 @@ Such a column is *withheld*: it is computed from a hidden column, or it may be o
 forgets it: DROP EXPRESSION leaves a plain column with the computed values. It ends when the config no longer hides
 the column in question, or says `publish: true`.
 
-Shown by tests/unit/test_columns.py and tests/system/test_hidden_columns.py.
+Shown by tests/unit/tables/test_columns.py and tests/system/tables/test_hidden_columns.py.
 """
 
 import json

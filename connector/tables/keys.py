@@ -4,7 +4,7 @@ A key's bytes choose its partition and drive compaction. If they changed, a row'
 behind under a key that is never deleted. So a key is frozen at first use, and only a change that
 leaves the bytes alone passes: a renamed column, or a type of the same family.
 
-Shown by tests/system/test_keys.py.
+Shown by tests/system/tables/test_keys.py.
 """
 
 from collections.abc import Mapping, Sequence

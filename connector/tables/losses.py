@@ -1,6 +1,6 @@
 """Whether Kafka still holds a topic's events, and the registry the schemas that they are read with.
 
-Shown by tests/system/test_lost_topics.py.
+Shown by tests/system/tables/test_lost_topics.py.
 """
 
 from collections.abc import Iterable

@@ -2,7 +2,7 @@
 
 A migration that was undone leaves the catalog looking as before, and rows that were written in between wrong.
 
-Shown by tests/system/test_undone_migrations.py.
+Shown by tests/system/tables/test_undone_migrations.py.
 """
 
 from collections.abc import Mapping, Sequence

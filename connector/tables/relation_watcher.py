@@ -3,7 +3,7 @@
 It plans a backfill or a sweep, or notes what it saw in the table's state for the catalog watch's next look. Either
 commits with the change that showed it. So if we die here, that change comes again.
 
-Shown by tests/system/test_undone_migrations.py.
+Shown by tests/system/tables/test_undone_migrations.py.
 """
 
 from connector import pgoutput, ports

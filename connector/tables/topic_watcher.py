@@ -2,7 +2,7 @@
 
 It only looks, on a thread of its own. What it finds ends the session, and the next start mends it.
 
-Shown by tests/system/test_lost_topics.py.
+Shown by tests/system/tables/test_lost_topics.py.
 """
 
 import threading

@@ -5,7 +5,7 @@ its records in the stream's order. So a change is there if its place is not afte
 whose `source` has its transaction, its LSN, and the end of the commit before. Whatever cannot be placed is sent.
 From the first change that is sent on, nothing is skipped in that partition, or an old row could end up last.
 
-Shown by tests/unit/test_takeover.py and tests/slow/test_takeover.py.
+Shown by tests/unit/takeover/test_debezium.py and tests/slow/takeover/test_takeover.py.
 """
 
 import json

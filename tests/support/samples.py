@@ -45,10 +45,10 @@ SAMPLES = [
     Sample("float8", "-Infinity", -inf),
     Sample("numeric(10,2)", "-1.28", Decimal("-1.28")),
     Sample("numeric(10,2)", "0", Decimal("0.00")),
-    Sample("numeric(10,2)", "NaN", None, "NaN"),  # F1
+    Sample("numeric(10,2)", "NaN", None, "NaN"),
     as_text("numeric", "Infinity"),
     as_text("numeric", "-1.500"),
-    Sample("numeric(3,-2)", "12300", Decimal(12300), since=15),  # F2
+    Sample("numeric(3,-2)", "12300", Decimal(12300), since=15),
     Sample("numeric(2,5)", "0.00012", Decimal("0.00012"), since=15),
     Sample("numeric(50,2)", "1", Decimal("1.00")),
     Sample("numeric(1000,500)", f"-{'9' * 500}.{'9' * 500}", Decimal(f"-{'9' * 500}.{'9' * 500}")),
@@ -56,9 +56,9 @@ SAMPLES = [
     Sample("money", "1234.5", Decimal("1234.50")),
     Sample("date", "2024-02-29", date(2024, 2, 29)),
     Sample("date", "0001-01-01", date.min),
-    Sample("date", "0044-03-15 BC", date.min, "0044-03-15 BC"),  # F3
+    Sample("date", "0044-03-15 BC", date.min, "0044-03-15 BC"),
     Sample("date", "5874897-12-31", date.max, "5874897-12-31"),
-    Sample("date", "infinity", date.max, "infinity"),  # F4
+    Sample("date", "infinity", date.max, "infinity"),
     Sample("date", "-infinity", date.min, "-infinity"),
     Sample("timestamp", "1969-12-31 23:59:59.999999", datetime(1969, 12, 31, 23, 59, 59, 999999)),
     Sample("timestamp", "9999-12-31 23:59:59.999999", LAST),
@@ -70,7 +70,7 @@ SAMPLES = [
     Sample("timestamptz", "0044-03-15 12:00+00 BC", FIRST.replace(tzinfo=UTC), "0044-03-15 12:00:00+00 BC"),
     Sample("timestamptz", "infinity", LAST.replace(tzinfo=UTC), "infinity"),
     Sample("time", "01:02:03.04", time(1, 2, 3, 40000)),
-    Sample("time", "24:00:00", time.max, "24:00:00"),  # F5
+    Sample("time", "24:00:00", time.max, "24:00:00"),
     as_text("timetz", "01:02:03+05:45"),
     Sample("interval", "1 year 2 months -3 days 04:05:06.7", "P1Y2M-3DT4H5M6.7S"),
     Sample("uuid", TOKEN, UUID(TOKEN)),
@@ -90,7 +90,7 @@ SAMPLES = [
     Sample("halfvec(2)", "[1.5,2]", [1.5, 2.0], since=16),  # pgvector's builds for older servers lack it
     Sample("int[]", "{1,NULL}", [1, None]),
     Sample("int[]", "{}", []),
-    Sample("int[]", "{{1,2},{3,NULL}}", [1, 2, 3, None], "{{1,2},{3,NULL}}"),  # F6
+    Sample("int[]", "{{1,2},{3,NULL}}", [1, 2, 3, None], "{{1,2},{3,NULL}}"),
     Sample("int[]", "[0:1]={7,8}", [7, 8], "[0:1]={7,8}"),
     Sample("text[]", r'{"a,b","NULL",NULL,"","q\"\\","{ }",é}', ["a,b", "NULL", None, "", 'q"\\', "{ }", "é"]),
     Sample("numeric(4,1)[]", "{1.5,NaN}", [Decimal("1.5"), None], "{1.5,NaN}"),
@@ -105,8 +105,8 @@ SAMPLES = [
     Sample("positive_cents", "12.3", Decimal("12.30")),
     Sample("cents[]", "{1}", [Decimal("1.00")]),
     Sample("pair[]", '{"{1,2}","{3}"}', [[1, 2], [3]]),
-    as_text("price", "(EUR,5)"),  # F10
-    as_text("varbit", "00101"),  # F11
+    as_text("price", "(EUR,5)"),
+    as_text("varbit", "00101"),
     as_text("int4range", "empty"),
     as_text("int4multirange", "{[1,3),[5,)}"),
     as_text("tstzrange", '["2020-01-02 03:04:05+00",)'),

@@ -1,4 +1,4 @@
-"""Writes pgoutput messages. tests/system/test_wire.py holds these writers to a real server's bytes."""
+"""Writes pgoutput messages. tests/system/postgres/test_protocol.py holds these writers to a real server's bytes."""
 
 import struct
 

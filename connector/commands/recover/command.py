@@ -5,7 +5,7 @@ the old one. The new checkpoint, the tables' state and their backfills and sweep
 
 If we die here: either that transaction committed, or `run` exits 3 as before, and `recover` can be run again.
 
-Shown by tests/system/test_recover.py and tests/system/test_failover.py.
+Shown by tests/system/commands/test_recover.py and tests/system/delivery/test_failover.py.
 """
 
 import threading

@@ -1,6 +1,6 @@
 """Carries table state over to a server on which OIDs, column numbers and LSNs may all be others.
 
-Shown by tests/system/test_recover.py.
+Shown by tests/system/commands/test_recover.py.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

@@ -8,7 +8,7 @@ Agreement needs no more proof. A difference may only mean that the connector is 
 is still there once the connector has caught up, and has finished any backfill or sweep. A large value in an event
 may be newer than the event, so the connector must then also deliver what was committed until that event was sent.
 
-Shown by tests/system/test_verify.py.
+Shown by tests/system/commands/test_verify.py.
 """
 
 import secrets

@@ -1,0 +1,142 @@
+"""What the last release left in Kafka, in the middle of a backfill, continues under this code."""
+
+import io
+import subprocess
+import sys
+import tarfile
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from confluent_kafka.schema_registry import SchemaRegistryClient
+
+from tests.support import debezium
+from tests.support.launcher import Connector
+from tests.support.load import churn, fill
+from tests.support.waiting import wait_for
+
+LAST_RELEASE = "ba96952"
+ROWS = 6000
+KEYED = ["t", "parted", "people"]
+SECRETS = [b"ssn-", b"@example"]
+
+SCHEMA = f"""
+    CREATE TYPE mood AS ENUM ('glad', 'sad');
+    CREATE TABLE people (id serial PRIMARY KEY, ssn text, email text, mood mood);
+    CREATE TABLE parted (id int PRIMARY KEY, v int) PARTITION BY RANGE (id);
+    CREATE TABLE parted_low PARTITION OF parted FOR VALUES FROM (MINVALUE) TO (1000);
+    CREATE TABLE parted_high PARTITION OF parted DEFAULT;
+    CREATE TABLE log (n int); ALTER TABLE log REPLICA IDENTITY FULL;
+    CREATE SEQUENCE at_rest; SELECT nextval('at_rest');
+    INSERT INTO people (ssn, email, mood) SELECT 'ssn-' || n, n || '@example', 'glad' FROM generate_series(1, {ROWS}) n;
+    INSERT INTO parted SELECT generate_series(1, {ROWS}), 0;
+    INSERT INTO log VALUES (1), (1), (2)
+"""
+ONE_OF_EACH = """
+    INSERT INTO people (ssn, email, mood) VALUES ('ssn-0', 'new@example', 'sad');
+    UPDATE parted SET v = v + 1 WHERE id = 1;
+    INSERT INTO log VALUES (3)
+"""
+
+
+@pytest.fixture(scope="module")
+def old_code(tmp_path_factory):
+    folder, clone = tmp_path_factory.mktemp("last-release"), Path(__file__).parents[3]
+    archive = subprocess.run(["git", "archive", LAST_RELEASE, "connector"], cwd=clone, capture_output=True, check=False)
+    if archive.returncode:
+        pytest.fail(
+            f"This test needs the commit {LAST_RELEASE}, which `git fetch --unshallow` brings to a shallow clone. "
+            f"git said: {archive.stderr.decode()}"
+        )
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+    return folder
+
+
+def spawn_old(rig, folder, *arguments):
+    """Python lists each module that it loads, which shows whose code runs."""
+    command = [sys.executable, "-v", "-m", "connector", "run", "-c", rig.config_path, *arguments]
+    process = rig.sandbox.supervisor.spawn("walferry-old", command, env={"PYTHONPATH": str(folder)})
+    return Connector(process._popen, process.log)
+
+
+def assert_ran_only(folder, log):
+    loaded = [line for line in log.splitlines() if line.startswith("# ") and "/connector/" in line]
+    assert any("/connector/avro/_reference.py" in line for line in loaded)
+    assert [line for line in loaded if str(folder) not in line] == []
+
+
+def registered(rig):
+    registry = SchemaRegistryClient({"url": rig.sandbox.registry.url})
+    return {subject: registry.get_versions(subject) for subject in registry.get_subjects() if rig.name in subject}
+
+
+def events(rig, table):
+    """In either format."""
+    return [record for record in debezium.read(rig, rig.topic(table)) if record.value]
+
+
+def is_midway(rig, table):
+    return any(job["cursor"] for job in rig.state(table)["jobs"])
+
+
+@pytest.mark.parametrize("format_", ["native", "debezium"])
+def test_a_backfill_that_the_last_release_began_is_finished_with_nothing_sent_twice(rig, old_code, format_):
+    fill(rig, ROWS)
+    rig.sql(SCHEMA)
+    people = {"table": "people", "exclude": ["ssn"], "columns": {"email": {"mask": "hash"}}}
+    rig.configure(
+        format=format_,
+        tables=["t", "parted", "log", people],
+        mask_secret="a key for this test, and long enough",
+        sequences=["owned", "at_rest"],
+        kafka={"topics": {"partitions": 2}},
+        backfill={"rows_per_second": 400},
+    )
+    opening = [("t", None)] if format_ == "native" else []  # of a keyless table's first backfill
+    old = spawn_old(rig, old_code)
+    try:
+        rig.wait_for_log(old, "Streaming")
+        with churn(rig, ROWS):
+            rig.wait_for_log(old, "The backfill of public.log is finished")
+            rig.sql(ONE_OF_EACH)
+            wait_for(lambda: all(is_midway(rig, table) for table in KEYED), "the first chunks")
+            wait_for(lambda: len(events(rig, "log")) == len(opening) + 4, "the streamed changes")
+            assert_ran_only(old_code, rig.stop(old))
+            assert all(is_midway(rig, table) for table in KEYED)
+            schemas, journal = registered(rig), rig.judge.documents(f"{rig.name}.journal")
+
+            rig.sql(ONE_OF_EACH)
+            rig.configure(backfill={"rows_per_second": None})
+            rig.stop(rig.start())
+    finally:
+        old.end()
+    rig.sql(ONE_OF_EACH)
+    rig.run()
+
+    assert registered(rig) == schemas
+    later = Counter(entry["event"] for entry in rig.judge.documents(f"{rig.name}.journal")[len(journal) :])
+    assert later == {"start": 2, "backfill_finished": len(KEYED)}
+    for table in KEYED:
+        assert_sent_once_and_whole(rig, table)
+    assert [(e.value["op"], (e.value["after"] or {}).get("n")) for e in events(rig, "log")] == [
+        *opening,
+        *(("r", n) for n in (1, 1, 2)),
+        *[("c", 3)] * 3,
+    ]
+    raw = b"".join(message.value() for message in rig.judge.messages(rig.topic("people")))
+    assert not any(secret in raw for secret in SECRETS)
+    values = [(event["name"], event["last_value"], event["reset"]) for event in rig.own_events("sequences")]
+    assert sorted(values) == [("at_rest", 1, False), *(("people_id_seq", ROWS + n, False) for n in range(4))]
+    assert {verdict["outcome"] for verdict in rig.verify().values()} == {"equal"}
+
+
+def assert_sent_once_and_whole(rig, table):
+    rows, sent, column = {}, Counter(), "mood" if table == "people" else "v"
+    for event in events(rig, table):
+        op, source = event.value["op"], event.value["source"]
+        sent[event.raw_key, op, None if op == "r" else (source["txId"], source["lsn"])] += 1
+        rows[event.key["id"]] = event.value["after"]
+    assert [what for what, times in sent.items() if times > 1] == []
+    replayed = {id_: row[column] for id_, row in rows.items() if row}
+    assert replayed == dict(rig.sql(f"SELECT id, {column} FROM {table}"))
