@@ -5,8 +5,8 @@ import secrets
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from connector.backfill.spill import on_disk, temporary_database
 from connector.events.encodings.avro.summary import EventSummarizer
+from connector.tempfiles import on_disk, temporary_database
 
 
 class Event(NamedTuple):

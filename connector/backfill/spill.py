@@ -1,19 +1,8 @@
-"""What a backfill or a sweep cannot keep in memory. The files have no names, so they go when the process does."""
+"""The sets of keys that a sweep keeps on disk, since they may not fit in memory."""
 
-import marshal
-import os
-import sqlite3
-import struct
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from pathlib import Path
 
-from connector.errors import Fatal
-from connector.model.records import Record
-
-_HELD = struct.Struct("=II")  # xid, size
-_IN_MEMORY_BYTES = 64 << 10
+from connector.tempfiles import on_disk, temporary_database
 
 
 class KeySet:
@@ -95,59 +84,3 @@ class LiveKeys:
             "INSERT INTO batches (id) SELECT batch FROM keys WHERE true ON CONFLICT (id) DO UPDATE SET live = live + 1"
         )
         self._is_counted = True
-
-
-class HeldRecords:
-    """A queue of records, each with its transaction's id."""
-
-    def __init__(self, directory: str | None) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=directory)  # noqa: SIM115 - until `close`
-        self._read_at = self._end = 0
-
-    def extend(self, xid: int, records: Iterable[Record]) -> None:
-        with on_disk():
-            for content in map(marshal.dumps, records):
-                self._end += self._file.write(_HELD.pack(xid, len(content)) + content)
-
-    def take(self, bytes_max: int) -> list[tuple[int, Record]]:
-        taken, stop = [], min(self._end, self._read_at + bytes_max)
-        with on_disk():
-            self._file.seek(self._read_at)
-            while self._read_at < stop:
-                xid, size = _HELD.unpack(self._file.read(_HELD.size))
-                taken.append((xid, marshal.loads(self._file.read(size))))
-                self._read_at += _HELD.size + size
-            self._file.seek(self._end)
-        return taken
-
-    @property
-    def is_empty(self) -> bool:
-        return self._read_at == self._end
-
-    def close(self) -> None:
-        with suppress(OSError):
-            self._file.close()
-
-
-def temporary_database(directory: str | None, tables: str) -> sqlite3.Connection:
-    with on_disk():
-        descriptor, path = tempfile.mkstemp(prefix="walferry-", dir=directory)
-        os.close(descriptor)
-        try:
-            database = sqlite3.connect(path, isolation_level=None)
-            database.executescript(
-                f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -8000; BEGIN; {tables}"
-            )
-            return database
-        finally:
-            Path(path).unlink()
-
-
-@contextmanager
-def on_disk() -> Iterator[None]:
-    try:
-        yield
-    except (OSError, sqlite3.OperationalError) as error:
-        raise Fatal(
-            f"Cannot write a temporary file: {error}.", "point `spool.directory` at a writable folder with room."
-        ) from None

@@ -42,12 +42,13 @@ from connector.runtime.waiting import Patience
 from connector.sequences.publisher import Sequences
 from connector.state.checkpoint import Checkpoint
 from connector.state.tables import Job
-from connector.stream.spool import SpoolQuota, check_directory
+from connector.stream.spool import SpoolQuota
 from connector.stream.transactions import NonStreamingRetry, SpoolOverflow, TransactionAssembler
 from connector.tables.captures import Captures
 from connector.tables.catalog_watcher import CatalogWatcher
 from connector.tables.discovery import Discovery
 from connector.takeover.dedup import TakeoverDedup
+from connector.tempfiles import check_directory
 
 log = logging.getLogger(__name__)
 

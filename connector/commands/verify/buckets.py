@@ -1,33 +1,29 @@
-"""Pairs that are sorted into piles on disk, so that one pile at a time fits in memory."""
+"""Pairs that are hashed into buckets on disk, so that one bucket at a time fits in memory."""
 
-import marshal
-import os
-import struct
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from connector.backfill.spill import on_disk
+from connector.tempfiles import FrameFile, frame, on_disk
 
 PENDING_BYTES_MAX = 32 << 20
 PAIR_OVERHEAD_BYTES = 120
 
-# Each chunk begins with the place and size of its pile's chunk before, so memory holds only the last.
-_LINK = struct.Struct("=QQ")
+BucketId = tuple[int, int]  # the partition, and the bucket's number within it
+
+# Each frame is tagged with the offset of its bucket's previous frame, so memory holds only the last offset.
+_NO_FRAME = 2**64 - 1
 
 
 class HashBuckets:
-    """Pairs with the same name and partition end up in one pile, in the order in which they came."""
+    """Pairs with the same first element and partition end up in one bucket, in the order in which they came."""
 
     def __init__(self, directory: str | None, per_partition: int) -> None:
-        with on_disk():
-            self._file = tempfile.TemporaryFile(dir=directory)  # noqa: SIM115 - until `close`
+        self._file = FrameFile(directory)
         self._per_partition = per_partition
         self._pending: dict[int, list[list[Any]]] = {}
         self._pending_bytes = 0
-        self._last: dict[tuple[int, int], tuple[int, int]] = {}
+        self._last_frames: dict[BucketId, int] = {}
 
     def add(self, partition: int, pairs: Iterable[tuple[bytes, Any]], size_bytes: int) -> None:
         """`size_bytes` is about what they take in memory."""
@@ -40,37 +36,40 @@ class HashBuckets:
             self._write()
 
     def clear(self) -> None:
-        self._pending, self._pending_bytes, self._last = {}, 0, {}
+        self._pending = {}
+        self._pending_bytes = 0
+        self._last_frames = {}
 
-    def places(self) -> set[tuple[int, int]]:
-        """The partition and number of each pile that has pairs."""
+    def filled(self) -> set[BucketId]:
+        """The buckets that have pairs."""
         self._write()
-        return set(self._last)
+        return set(self._last_frames)
 
-    def bucket(self, place: tuple[int, int]) -> Iterator[tuple[bytes, Any]]:
-        """Call `places` first."""
-        descriptor, chunks, (at, size) = self._file.fileno(), [], self._last.get(place, (0, 0))
-        while size:
-            chunks.append((at + _LINK.size, size))
-            at, size = _LINK.unpack(os.pread(descriptor, _LINK.size, at))
-        return chain.from_iterable(_pairs(os.pread(descriptor, size, at)) for at, size in reversed(chunks))
+    def bucket(self, bucket_id: BucketId) -> Iterator[tuple[bytes, Any]]:
+        """Call `filled` first."""
+        offsets = []
+        offset = self._last_frames.get(bucket_id, _NO_FRAME)
+        while offset != _NO_FRAME:
+            offsets.append(offset)
+            offset, _ = self._file.tag_at(offset)
+        return chain.from_iterable(map(self._pairs_at, reversed(offsets)))
 
     def close(self) -> None:
-        with suppress(OSError):
-            self._file.close()
+        self._file.close()
+
+    def _pairs_at(self, offset: int) -> Iterator[tuple[bytes, Any]]:
+        _, values, _ = self._file.read(offset)
+        flat = iter(values)
+        return zip(flat, flat, strict=True)
 
     def _write(self) -> None:
         with on_disk():
             for partition, buckets in self._pending.items():
                 for number, bucket in enumerate(buckets):
                     if bucket:
-                        at, chunk = self._file.tell(), marshal.dumps(bucket, 2)  # the last version without references
-                        self._file.write(_LINK.pack(*self._last.get((partition, number), (0, 0))) + chunk)
-                        self._last[partition, number] = at, len(chunk)
+                        previous = self._last_frames.get((partition, number), _NO_FRAME)
+                        self._last_frames[partition, number] = self._file.size
+                        self._file.append(frame(previous, bucket))
             self._file.flush()
-        self._pending, self._pending_bytes = {}, 0
-
-
-def _pairs(chunk: bytes) -> Iterator[tuple[bytes, Any]]:
-    flat = iter(marshal.loads(chunk))
-    return zip(flat, flat, strict=True)
+        self._pending = {}
+        self._pending_bytes = 0

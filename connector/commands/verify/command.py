@@ -20,8 +20,8 @@ from connector.model.wal import Lsn
 from connector.runtime.connections import Links
 from connector.state.commands import Command
 from connector.state.tables import TopicState
-from connector.stream.spool import check_directory
 from connector.tables import losses, selection
+from connector.tempfiles import check_directory
 
 log = logging.getLogger(__name__)
 

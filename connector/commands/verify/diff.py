@@ -81,12 +81,12 @@ class KeyedDiff(Diff):
 
     def differences(self) -> Differences:
         found = Differences()
-        self._later.places()
-        for place in sorted(self._table.places() | self._topic.places()):
-            rows, latest = dict(self._table.bucket(place)), dict(self._topic.bucket(place))
+        self._later.filled()
+        for bucket_id in sorted(self._table.filled() | self._topic.filled()):
+            rows, latest = dict(self._table.bucket(bucket_id)), dict(self._topic.bucket(bucket_id))
             if rows == latest:
                 continue
-            later = dict(self._later.bucket(place))
+            later = dict(self._later.bucket(bucket_id))
             for key in sorted({key for key, _ in rows.items() ^ latest.items()}):
                 row, event = rows.get(key), latest.get(key)
                 if row == event:
@@ -94,10 +94,10 @@ class KeyedDiff(Diff):
                 if key in later:
                     found.overtaken += 1
                 elif row is None or event is None:
-                    (found.extra if row is None else found.missing).add(Example(key, place[0]))
+                    (found.extra if row is None else found.missing).add(Example(key, bucket_id[0]))
                 else:
                     unequal = (at // 4 for at in range(0, len(event) - 3, 4) if row[at : at + 4] != event[at : at + 4])
-                    found.differing.add(Example(key, place[0], tuple(unequal)))
+                    found.differing.add(Example(key, bucket_id[0], tuple(unequal)))
         return found
 
     @staticmethod
@@ -133,10 +133,10 @@ class KeylessDiff(Diff):
 
     def differences(self) -> Differences:
         found = Differences()
-        for place in self._table.places() | self._topic.places():
+        for bucket_id in self._table.filled() | self._topic.filled():
             surplus = Counter[bytes]()
             for buckets, sign in ((self._topic, 1), (self._table, -1)):
-                for row, count in buckets.bucket(place):
+                for row, count in buckets.bucket(bucket_id):
                     surplus[row] += sign * count
             found.extra.count += sum(count for count in surplus.values() if count > 0)
             found.missing.count -= sum(count for count in surplus.values() if count < 0)
