@@ -26,15 +26,15 @@ from connector.backfill.spill import KeySet, LiveKeys
 from connector.backfill.task import PAGE_BYTES_MAX, PAGE_ROWS_FIRST, PAGE_ROWS_MAX, BackfillTask, next_page_rows
 from connector.backfill.workers import Chunk, Steps
 from connector.errors import BadKey, MalformedMessage
+from connector.events.copy_rows import comparison_plan, encode_rows
 from connector.events.encodings.avro.decode import KeyReader
 from connector.events.encodings.avro.summary import EventSummarizer
-from connector.events.plan import EncodingPlan
 from connector.events.transcoder import Transcoder
 from connector.model.names import counted
 from connector.model.reads import Cursor, Page, RowQuery
 from connector.model.records import Record
 from connector.model.tables import Table
-from connector.model.wal import Snapshot, TransactionInfo
+from connector.model.wal import Snapshot
 from connector.state.tables import TopicState
 from connector.tables.encoders import TableEncoder
 
@@ -132,17 +132,8 @@ class KeyedSweep(BackfillTask):
         row_type = replace(table.row_type, columns=tuple(by_name[name] for name in names))
         no_value = self.site.encoders.format.value_layout(self.topic, replace(row_type, columns=()), {})
         key = self.site.encoders.format.key_layout(frozen.avro_schema, row_type, names)
-        transcoder = Transcoder(
-            EncodingPlan(self.topic, 1, "", table.name, len(names), no_value, 0, key, frozen.schema_id)
-        )
-        records: list[Record] = []
-        try:
-            transcoder.rows(lines, TransactionInfo(None, 0, 0, 0), 0, 0, records, ())
-        except BadKey:  # no topic has such a key
-            for line in lines:
-                with suppress(BadKey):
-                    transcoder.rows([line], TransactionInfo(None, 0, 0, 0), 0, 0, records, ())
-        return [record[2] or b"" for record in records]
+        transcoder = Transcoder(comparison_plan(row_type, no_value, key, frozen.schema_id))
+        return [record[2] or b"" for record in encode_rows(transcoder, lines).records]
 
     def _delete(self, table: Table, keys: list[bytes], read_at: float) -> None:
         assert self._touched is not None

@@ -21,15 +21,15 @@ from operator import itemgetter
 from connector.commands.verify.buckets import PAIR_OVERHEAD_BYTES, HashBuckets
 from connector.commands.verify.diff import Differences, KeyedDiff, KeylessDiff
 from connector.commands.verify.wait import ConnectorWaiter, Inconclusive
-from connector.errors import BadKey, TableBusy, TableDropped
+from connector.errors import TableBusy, TableDropped
+from connector.events.copy_rows import comparison_plan, encode_rows
 from connector.events.encodings.avro._fingerprints import EventSummary
 from connector.events.encodings.avro.summary import EventSummarizer
 from connector.events.formats import format_of
 from connector.events.plan import EncodingPlan
 from connector.events.transcoder import Transcoder
 from connector.model.reads import JobProgress, RowQuery
-from connector.model.records import FetchedRecords, Record
-from connector.model.wal import TransactionInfo
+from connector.model.records import FetchedRecords
 from connector.postgres.table_reader import TableSnapshot
 from connector.runtime.connections import Links
 from connector.tables import keys, losses
@@ -106,9 +106,7 @@ class Comparison:
                 frozen.avro_schema, row_type, [column.name for column in columns]
             )
         key_schema_id = frozen.schema_id if frozen else 0
-        return EncodingPlan(
-            self._topic, state.partitions, "", table.name, len(row_type.columns), mapping.layout, 0, key, key_schema_id
-        )
+        return comparison_plan(row_type, mapping.layout, key, key_schema_id, state.partitions)
 
     def _read_rows(self, reading: TableSnapshot, abort_if_blocking: Callable[[], None]) -> None:
         plan, carried = self.plan, {field.column for field in self.plan.value.fields}
@@ -122,7 +120,9 @@ class Comparison:
         progress, looked_out_at = _Progress(self._show, f"read of {plan.table}", estimate), time.monotonic()
         self.rows = self.unwritable_rows = 0
         for lines in reading.everything(row_query, READ_BYTES):
-            records = sorted(self._transcoded(transcoder, lines), key=itemgetter(3))
+            encoded = encode_rows(transcoder, lines)
+            self.unwritable_rows += len(encoded.bad_keys)
+            records = sorted(encoded.records, key=itemgetter(3))
             for partition, group in groupby(records, itemgetter(3)):
                 _, values, keys_, *_ = zip(*group, strict=False)
                 self._diff.add_rows(partition, keys_, summarizer.of(values))
@@ -131,16 +131,6 @@ class Comparison:
             if (now := time.monotonic()) - looked_out_at >= LOOKOUT_S:
                 looked_out_at = now
                 abort_if_blocking()
-
-    def _transcoded(self, transcoder: Transcoder, lines: list[bytes]) -> list[Record]:
-        records: list[Record] = []
-        try:
-            transcoder.rows(lines, TransactionInfo(None, 0, 0, 0), 0, 0, records, ())
-        except BadKey:
-            if len(lines) > 1:
-                return [record for line in lines for record in self._transcoded(transcoder, [line])]
-            self.unwritable_rows += 1
-        return records
 
     def _begin_diff(self, pairs: int) -> None:
         self._opened.close()  # the piles of an earlier try

@@ -1,0 +1,64 @@
+"""Encodes the lines of a COPY as `r` events: for a backfill, or to compare them with a topic."""
+
+from collections.abc import Container
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from connector.errors import BadKey
+from connector.events.plan import EncodingPlan, RecordLayout
+from connector.events.transcoder import Transcoder
+from connector.model.records import RECORDS_PER_CALL, Record
+from connector.model.tables import RowType
+from connector.model.wal import TransactionInfo
+
+
+class ReadPosition(NamedTuple):
+    """The place in the stream of events that come from a read of a table."""
+
+    transaction: TransactionInfo
+    ordinal: int
+    now_ms: int
+
+
+NOWHERE = ReadPosition(TransactionInfo(None, 0, 0, 0), 0, 0)  # for events that are only compared
+
+
+@dataclass
+class EncodedRows:
+    records: list[Record] = field(default_factory=list)
+    size_bytes: int = 0
+    bad_keys: list[tuple[bytes, BadKey]] = field(default_factory=list)  # the lines that got no record, and why
+
+
+def encode_rows(
+    transcoder: Transcoder, lines: list[bytes], position: ReadPosition = NOWHERE, skipped_keys: Container[bytes] = ()
+) -> EncodedRows:
+    encoded = EncodedRows()
+    for at in range(0, len(lines), RECORDS_PER_CALL):
+        some = lines[at : at + RECORDS_PER_CALL]
+        try:
+            encoded.size_bytes += transcoder.rows(some, *position, encoded.records, skipped_keys)
+        except BadKey:  # a call that fails adds no record, so these lines are tried again one by one
+            for line in some:
+                try:
+                    encoded.size_bytes += transcoder.rows([line], *position, encoded.records, skipped_keys)
+                except BadKey as error:
+                    encoded.bad_keys.append((line, error.with_traceback(None)))
+    return encoded
+
+
+def comparison_plan(
+    row_type: RowType, value: RecordLayout, key: RecordLayout | None = None, key_schema_id: int = 0, partitions: int = 1
+) -> EncodingPlan:
+    """For events that are never sent. Only their rows, keys and partitions are those of real ones."""
+    return EncodingPlan(
+        topic="",
+        partitions=partitions,
+        database="",
+        table=row_type.name,
+        width=len(row_type.columns),
+        value=value,
+        value_schema_id=0,
+        key=key,
+        key_schema_id=key_schema_id,
+    )
