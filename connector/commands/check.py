@@ -134,10 +134,8 @@ class Check:
         if not self._topics:
             return
         logs = self._topics.logs([state.topic for state in states])
-        compacted = self._topics.only_compacted([s.topic for s in states if losses.may_be_purged(s, logs.get(s.topic))])
-        for state in states:
-            if loss := losses.of_topic(state, logs.get(state.topic), only_compacted=state.topic in compacted):
-                self._report.notes.append(f"{loss.message}. The connector will fill it again.")
+        for loss in losses.of_topics(states, logs, self._topics).values():
+            self._report.notes.append(f"{loss.message}. The connector will fill it again.")
         written = [state for state in states if state.topic in logs and logs[state.topic].ends]
         for lost in losses.in_registry(written, self._registry) if self._registry else ():
             fix = "restore the registry with its old ids. Or start the connector, which sends the rows again."

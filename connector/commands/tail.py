@@ -1,18 +1,15 @@
 """Reads change events as any consumer would."""
 
-import io
-import json
 import logging
 from collections.abc import Iterator
 from contextlib import closing
 from functools import cache
 from typing import Any, NamedTuple
 
-import fastavro
-
 from connector.config import Settings
 from connector.errors import Fatal
-from connector.events.encodings.avro.wire import FRAME_BYTES, schema_id_of
+from connector.events.encodings.avro import wire
+from connector.events.encodings.avro.wire import schema_id_of
 from connector.kafka import state_store
 from connector.kafka.cluster import kafka_access
 from connector.kafka.schema_registry import SchemaRegistry
@@ -38,17 +35,17 @@ def events(
     with kafka_access(settings) as (_, topics, reader), closing(SchemaRegistry(settings.schema_registry)) as registry:
 
         @cache
-        def schema(schema_id: int) -> Any:
+        def schema(schema_id: int) -> str:
             if not (text := registry.schema(schema_id)):
                 raise Fatal(f"The registry has no schema {schema_id}.", "check `schema_registry.url`.")
-            return fastavro.parse_schema(json.loads(text))
+            return text
 
         def decode(framed: bytes | None) -> Any:
             if not framed:
                 return None
             if not (schema_id := schema_id_of(framed)):
                 raise ValueError("it has no frame")
-            return fastavro.schemaless_reader(io.BytesIO(framed[FRAME_BYTES:]), schema(schema_id), None)
+            return wire.decode(schema(schema_id), framed, logical_types=True)
 
         own = InternalTopics.under(settings.topic_prefix)
         names = (

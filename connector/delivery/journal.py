@@ -24,6 +24,13 @@ class Journal:
         self._tracker = tracker
         self._topics = topics
         self._clock = clock
+        self._said: set[str] = set()
+
+    def note_once(self, event: JournalEvent, table: TableName | None, message: str) -> None:
+        """For a finding that repeats while its cause lasts. It is noted once in each session."""
+        if message not in self._said:
+            self._said.add(message)
+            self.note(event, table, message)
 
     def note(self, event: JournalEvent, table: TableName | None, message: str) -> None:
         log.log(logging.WARNING if event in _ALARMING else logging.INFO, "%s", message)

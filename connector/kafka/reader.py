@@ -93,20 +93,27 @@ class Reader:
 
     def with_records(self, names: Collection[str]) -> list[str]:
         """Those of the topics that hold a committed record."""
-        counts = self._topics.partition_counts() if names else {}
-        spans = self._topics.offsets(
-            [(name, number) for name in names for number in range(counts.get(name, 0))], to_log_end=False
-        )
+        spans = self._topics.offsets(self._partitions(names), to_log_end=False)
         found: list[str] = []
         for (name, number), span in spans.items():
             if name not in found and any(True for _ in self._read(name, number, span)):
                 found.append(name)
         return found
 
+    def ever_written(self, names: Collection[str]) -> list[str]:
+        """As `with_records`, and also the topics whose records have expired: their consumers still have the rows."""
+        found = self.with_records(names)
+        spans = self._topics.offsets(self._partitions([name for name in names if name not in found]), to_log_end=True)
+        return found + list(dict.fromkeys(name for (name, _), span in spans.items() if span.start))
+
+    def _partitions(self, names: Collection[str]) -> list[tuple[str, int]]:
+        counts = self._topics.partition_counts() if names else {}
+        return [(name, number) for name in names for number in range(counts.get(name, 0))]
+
     def spans(self, topic: str, *, to_log_end: bool) -> dict[int, range]:
         """The offsets of each partition. If `to_log_end`, they include transactions that are still open."""
-        partitions = [(topic, number) for number in range(self._topics.partition_counts().get(topic, 0))]
-        return {number: span for (_, number), span in self._topics.offsets(partitions, to_log_end=to_log_end).items()}
+        spans = self._topics.offsets(self._partitions([topic]), to_log_end=to_log_end)
+        return {number: span for (_, number), span in spans.items()}
 
     def batches(self, topic: str, spans: Iterable[tuple[int, range]]) -> Generator[FetchedRecords]:
         """One span after the other. Batches are empty while a transaction is open. It may run on another thread."""
@@ -122,8 +129,7 @@ class Reader:
 
     def follow(self, topics: Collection[str], *, from_beginning: bool) -> Iterator[Message | None]:
         """Never ends. None says that there is nothing just now; the first one, that the starting points are fixed."""
-        counts = self._topics.partition_counts()
-        spans = self._topics.offsets([(t, n) for t in topics for n in range(counts.get(t, 0))], to_log_end=False)
+        spans = self._topics.offsets(self._partitions(topics), to_log_end=False)
         with (
             self._clients.classified("read events"),
             closing(committed_consumer(self._clients, wait_ms=200)) as consumer,

@@ -123,13 +123,6 @@ class Topics:
             counts = self.partition_counts()
         return counts
 
-    def never_written(self, names: Collection[str]) -> set[str]:
-        counts = self.partition_counts() if names else {}
-        spans = self.offsets(
-            [(name, number) for name in names for number in range(counts.get(name, 0))], to_log_end=True
-        )
-        return set(names) - {name for (name, _), span in spans.items() if span.stop}
-
     def logs(self, names: Collection[str]) -> dict[str, TopicLog]:
         """Without the topics that are not there."""
         asked = TopicCollection(list(names))

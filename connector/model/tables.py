@@ -190,9 +190,12 @@ class Table:
         """For a partition: it was never detached, truncated or rewritten, so the stream has told all about it."""
         return self.born_attached and self.storage == self.oid and len(self.info.ancestors) == 1
 
-    def indexes_within(self, key: Collection[str]) -> tuple[int, ...]:
-        """The OIDs of the indexes that keep these columns unique."""
-        return tuple(index.oid for index in self.indexes if index.immediate and set(index.columns) <= set(key))
+    def key_indexes(self, key: Collection[str]) -> list[UniqueIndex]:
+        """The indexes that keep these columns unique at every moment."""
+        return [index for index in self.indexes if index.immediate and set(index.columns) <= set(key)]
+
+    def key_index_oids(self, key: Collection[str]) -> tuple[int, ...]:
+        return tuple(index.oid for index in self.key_indexes(key))
 
     @property
     def streamed_names(self) -> dict[int, str]:

@@ -52,6 +52,11 @@ class Wal(NamedTuple):
         return lsn - lsn % self.page_bytes if past_a_header else lsn
 
 
+def xid_precedes(xid: int, other: int) -> bool:
+    """Whether a transaction got its id before another. Ids wrap around, so only their low 32 bits count."""
+    return 0 < (other - xid) % 2**32 < 2**31
+
+
 @dataclass(frozen=True, slots=True)
 class Snapshot:
     """Which transactions a read saw. The stream has reached all of those at `high_lsn`."""
@@ -62,5 +67,5 @@ class Snapshot:
 
     def sees(self, xid: int) -> bool:
         """For a committed transaction, by the 32 bits of its id that the stream carries."""
-        behind = (self.xmax - xid) % 2**32
-        return 0 < behind < 2**31 and self.xmax - behind not in self.running
+        full_xid = self.xmax - (self.xmax - xid) % 2**32
+        return xid_precedes(xid, self.xmax) and full_xid not in self.running

@@ -9,6 +9,7 @@ from connector.model.partition_keys import with_partitions_key
 from connector.model.tables import Attribute, ColumnType, RelationInfo, ReplicaIdentity, Table, UniqueIndex
 from connector.pgoutput import Type
 from connector.postgres.connect import Connection
+from connector.postgres.sessions import xid_status
 from connector.postgres.type_parts import FIRST_USER_OID, with_type_parts
 
 _LISTED = """
@@ -109,13 +110,11 @@ _DIGEST = """
     ) AS each_row (id, version)
 """
 
-# The stream carries 32 bits of a transaction's id.
-_IS_ALTERING = """
-    SELECT CASE pg_xact_status((now + ((%s - now + 2147483648) & 4294967295) - 2147483648)::text::xid8)
+_IS_ALTERING = f"""
+    SELECT CASE {xid_status("%s")}
         WHEN 'in progress' THEN
             EXISTS (SELECT FROM pg_locks WHERE relation = %s::oid AND mode = 'AccessExclusiveLock' AND granted
                      AND database = (SELECT oid FROM pg_database WHERE datname = current_database())) END
-    FROM CAST(pg_snapshot_xmax(pg_current_snapshot())::text AS int8) now
 """
 
 # Only a type that array_out prints is an array: int2vector and point have an element type too.

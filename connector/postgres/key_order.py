@@ -112,7 +112,7 @@ class KeyOrder:
     def __init__(self, connection: Connection, table: Table, key: Sequence[str]) -> None:
         self._connection = connection
         self._table = table.name
-        indexes = [index for index in table.indexes if index.immediate and set(index.columns) <= set(key)]
+        indexes = table.key_indexes(key)
         if not indexes:
             # It is being replaced, or the catalog watch is about to say that it is gone.
             raise TableBusy(f"a unique index on the key of {table.name}")

@@ -20,6 +20,7 @@ from connector.model.publication import PublicationMember, Unpublished, check_fi
 from connector.model.tables import Table
 from connector.postgres.connect import LOCKED_OR_RENAMED, Connection, classified, sqlstate_of
 from connector.postgres.row_filter import check_condition
+from connector.postgres.sessions import lock_owner
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +77,7 @@ _BLOCKING_WRITES = f"""
         END
 """
 _LOCK_HOLDER = """
-    SELECT coalesce('process ' || pid, 'a prepared transaction') FROM pg_locks
+    SELECT pid FROM pg_locks
     WHERE relation = %s::oid AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
       AND granted AND mode NOT IN ('AccessShareLock', 'RowShareLock', 'RowExclusiveLock')
     ORDER BY pid LIMIT 1
@@ -371,7 +372,7 @@ class Publication:
         )
 
     def _lock_holder(self, oid: int) -> str:
-        return next((holder for (holder,) in self._connection.rows(_LOCK_HOLDER, oid)), "another session")
+        return next((lock_owner(pid) for (pid,) in self._connection.rows(_LOCK_HOLDER, oid)), "another session")
 
     def _options(self) -> str:
         return ", ".join([_PUBLISH, _VIA_ROOT, *([_GENERATED] if self._connection.version >= 18 else [])])

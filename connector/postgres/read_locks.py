@@ -7,6 +7,7 @@ cannot be named in LOCK, so they get the shortest timeout that there is.
 from psycopg import sql
 
 from connector.postgres.connect import Connection
+from connector.postgres.sessions import lock_owner
 
 FIRST_LOCK_TIMEOUT = "1s"
 
@@ -20,7 +21,7 @@ _BEGIN = """
 """
 
 # It takes no lock on any of these. A prepared transaction has no pid.
-_OBSTACLE = """
+_BLOCKING_LOCK = """
     WITH RECURSIVE tree (oid) AS (
         SELECT %s::oid
         UNION
@@ -46,17 +47,13 @@ def begin_locked(connection: Connection, name: str, source: sql.SQL) -> None:
     connection.rows(sql.SQL(_BEGIN).format(timeout=FIRST_LOCK_TIMEOUT, name=sql.SQL(name), source=source))
 
 
-def lock_in_the_way(connection: Connection, oid: int, name: str) -> str:
+def blocking_lock(connection: Connection, oid: int, name: str) -> str:
     """What a read of the table waits for, in words. They leave out the other session's query, which can hold data."""
     lock = f"a lock on {name}"
-    for relation, pid, granted, ahead in connection.rows(_OBSTACLE, oid):
+    for relation, pid, granted, ahead in connection.rows(_BLOCKING_LOCK, oid):
         where = "" if relation == name else f" on its partition {relation}"
         if granted:
-            return f"{lock}, which {_session(pid)} holds{where}"
-        behind = "" if ahead is None else f", behind {_session(ahead)}"
-        return f"{lock}, which {_session(pid)} waits for{where}{behind}"
+            return f"{lock}, which {lock_owner(pid)} holds{where}"
+        behind = "" if ahead is None else f", behind {lock_owner(ahead)}"
+        return f"{lock}, which {lock_owner(pid)} waits for{where}{behind}"
     return lock
-
-
-def _session(pid: int | None) -> str:
-    return f"process {pid}" if pid else "a prepared transaction"

@@ -14,6 +14,7 @@ from connector.errors import Fatal, Transient
 from connector.model.names import TableName
 from connector.model.sequences import ListedSequence, SequenceValue
 from connector.postgres.connect import LOCKED_OR_RENAMED, classified, connect, sqlstate_of
+from connector.postgres.sessions import lock_owner
 
 LOCK_TIMEOUT = "50ms"
 AT_ONCE = 100
@@ -101,9 +102,5 @@ class SequenceReader:
 
 def _lock_in_words(pid: int | None, blockers: list[int] | None) -> str:
     if blockers:
-        return f"a lock that {_process(pid)} waits for, behind {_process(blockers[0])}"
-    return f"a lock that {_process(pid)} holds"
-
-
-def _process(pid: int | None) -> str:
-    return f"process {pid}" if pid else "a prepared transaction"
+        return f"a lock that {lock_owner(pid)} waits for, behind {lock_owner(blockers[0])}"
+    return f"a lock that {lock_owner(pid)} holds"

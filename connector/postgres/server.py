@@ -8,6 +8,7 @@ from connector.model.names import sql_name
 from connector.model.server import Slot
 from connector.model.wal import Wal
 from connector.postgres.connect import Connection
+from connector.postgres.sessions import xid_status
 
 _SLOT = """
     SELECT plugin, database, coalesce(confirmed_flush_lsn - '0/0', 0)::int8,
@@ -31,9 +32,8 @@ _WRITERS = """
 
 
 # One that is still "in progress" belongs to a commit that is not yet visible.
-_NOT_COMMITTED = """
-    SELECT xid, status FROM unnest(%s::int8[]) xid, CAST(pg_snapshot_xmax(pg_current_snapshot())::text AS int8) now,
-        pg_xact_status((now + ((xid - now + 2147483648) & 4294967295) - 2147483648)::text::xid8) status
+_NOT_COMMITTED = f"""
+    SELECT xid, status FROM unnest(%s::int8[]) xid, LATERAL {xid_status("xid")} AS outcome (status)
     WHERE status IS NULL OR status = 'aborted'
 """
 # A managed service shows itself by a setting of its own, and allows no ALTER SYSTEM.

@@ -26,7 +26,7 @@ from connector.postgres.connect import IDLE_TOO_LONG, LOCKED_OR_RENAMED, Connect
 from connector.postgres.copy_out import CANCELLED, copy_batches, planned_rows
 from connector.postgres.key_order import KeyOrder
 from connector.postgres.partition_tree import Branch, branch_of
-from connector.postgres.read_locks import begin_locked, lock_in_the_way
+from connector.postgres.read_locks import begin_locked, blocking_lock
 from connector.postgres.row_filter import check_condition
 from connector.postgres.server import ServerQueries
 from connector.postgres.table_scan import all_of, scan
@@ -85,7 +85,7 @@ class TableReader:
         except (Transient, Fatal) as error:
             state = sqlstate_of(error)
             if state in LOCKED_OR_RENAMED:
-                raise TableBusy(lock_in_the_way(self._connected(), oid, name)) from None
+                raise TableBusy(blocking_lock(self._connected(), oid, name)) from None
             if state == IDLE_TOO_LONG:
                 raise TableBusy(f"another read of {name}, since PostgreSQL ended one that stood still") from None
             if state and isinstance(error, Fatal):

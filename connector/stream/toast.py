@@ -189,5 +189,4 @@ def _key_names(encoder: TableEncoder, table: Table) -> list[str]:
     names = [field.column for field in encoder.plan.key.fields]
     if table.oid == encoder.capture.state.oid:
         names = [table.streamed_names.get(column.number, "") for column in frozen.columns]
-    indexed = any(index.immediate and set(index.columns) <= set(names) for index in table.indexes)
-    return names if indexed and set(names) <= set(table.row_type.column_names) else []
+    return names if table.key_indexes(names) and set(names) <= set(table.row_type.column_names) else []

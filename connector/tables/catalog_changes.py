@@ -56,7 +56,7 @@ def snapshot(
         for a in table.attributes
         if a.streamed
     }
-    key_indexes = table.indexes_within(key)
+    key_indexes = table.key_index_oids(key)
     same_table = was if state.oid == table.oid else None
     leaf_key = key if table.is_keyed_by_partitions else None  # no partition can drop an index of its root
     columns_lsn = lsn
@@ -145,7 +145,7 @@ def _partition_snapshot(leaf: Table, key: Collection[str] | None, was: Seen | No
         storage=leaf.storage,
         attachment=leaf.attachment,
         since_lsn=known.since_lsn if known and is_same else lsn if was else 0,
-        key_indexes=leaf.indexes_within(key) if key else None,
+        key_indexes=leaf.key_index_oids(key) if key else None,
     )
 
 

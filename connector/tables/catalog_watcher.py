@@ -98,8 +98,7 @@ class CatalogWatcher:
             if self._is_news(warning):
                 log.warning("%s", warning)
         for name in discovery.skipped:
-            if self._is_news(message := _why_skipped(discovery, name)):
-                self._journal.note("table_skipped", name, message)
+            self._journal.note_once("table_skipped", name, _why_skipped(discovery, name))
 
     def _capture(
         self, discovered: DiscoveredTable, discovery: Discovery, lost: losses.LostSchemas | None
@@ -132,11 +131,10 @@ class CatalogWatcher:
     def _note_losses(self, capture: Capture, discovery: Discovery, lost: losses.LostSchemas | None) -> bool:
         """Whether the topic's rows must be sent again, after a loss in Kafka or in the registry."""
         state, changes = capture.state, dict[str, Any]()
-        log_now, loss = discovery.logs.get(state.topic), None
+        log_now = discovery.logs.get(state.topic)
+        loss = discovery.lost_topics.get(state.topic)
         if state.topic in discovery.missing_topics:
-            loss = losses.of_topic(state, None, only_compacted=False)
-        elif log_now:
-            loss = losses.of_topic(state, log_now, only_compacted=state.topic in discovery.compacted)
+            loss = losses.deleted(state.topic)
         if log_now or loss:
             changes["topic_id"] = log_now.id if log_now else None
         if loss:
@@ -220,8 +218,8 @@ class CatalogWatcher:
             self._captures.plan_jobs(capture, SWEEP)
         if not entry.backfill:
             self._call_off_backfills(capture)
-        if mapping.narrow_partition and self._is_news(message := str(mapping.narrow_partition)):
-            self._journal.note("partition_identity", was.table, message)
+        if mapping.narrow_partition:
+            self._journal.note_once("partition_identity", was.table, str(mapping.narrow_partition))
 
     def _call_off_backfills(self, capture: Capture) -> None:
         for job in capture.state.jobs:

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from connector.model.tables import Table
+from connector.model.wal import xid_precedes
 from connector.state.tables import SeenColumns
 
 
@@ -44,7 +45,7 @@ def _is_unchanged(number: int, version: str, earlier: SeenColumns | None, horizo
 
 
 def _precedes(version: str, xid: int | None) -> bool:
-    return xid is not None and 0 < (xid - int(version)) % 2**32 < 2**31
+    return xid is not None and xid_precedes(int(version), xid)
 
 
 def _matched(

@@ -59,7 +59,7 @@ class Discovery:
     doubtful: list[tuple[TableName, str]] = field(default_factory=list)  # columns that may be hidden ones
     missing_topics: set[str] = field(default_factory=set)  # that had been made before
     logs: dict[str, TopicLog] = field(default_factory=dict)  # of the topics that are new to this session
-    compacted: set[str] = field(default_factory=set)  # those of them that have lost records, which compaction does not
+    lost_topics: dict[str, losses.Loss] = field(default_factory=dict)
     adopted: set[str] = field(default_factory=set)  # topics with records and no state
     locked: dict[int, str] = field(default_factory=dict)  # tables, and who has the lock
     batch_limit: int | None = None  # the least that a topic takes at once, in bytes
@@ -135,7 +135,7 @@ class Surveyor:
         discovery.lsn = self._server.present_lsn()
         takes_over = adopting and not states and self._settings.format == "debezium"
         unknown = [match.topic for match in matches if match.topic not in states]
-        used = self._ever_written(unknown) if takes_over else self._reader.with_records(unknown)
+        used = self._reader.ever_written(unknown) if takes_over else self._reader.with_records(unknown)
         messages = [InternalTopics.under(self._settings.topic_prefix).message]
         if first_start and (written := used or self._reader.with_records(messages)):
             raise Gap(
@@ -221,11 +221,8 @@ class Surveyor:
             self._ready |= {name: counts[name] for name in names}
             discovery.batch_limit = self._topics.smallest_batch_limit(names)
             discovery.logs = self._topics.logs(names)
-            states = filter(None, (each.state for each in discovery.tables))
-            shortened = [
-                state.topic for state in states if losses.may_be_purged(state, discovery.logs.get(state.topic))
-            ]
-            discovery.compacted = self._topics.only_compacted(shortened)
+            states = [each.state for each in discovery.tables if each.state and each.state.topic in discovery.logs]
+            discovery.lost_topics = losses.of_topics(states, discovery.logs, self._topics)
         for discovered in discovery.tables:
             if discovered.table and discovered.mapping and discovered.table.oid not in discovery.locked:
                 discovered.member = self._publication.member(discovered.table.oid)
@@ -302,21 +299,13 @@ class Surveyor:
         key_schema = self._format.first_key_schema(match.topic, table.row_type, names, column_options) if key else None
         return TableMapping(binding, column_options, layout, key, key_schema, narrow_partition)
 
-    def _ever_written(self, topics: list[str]) -> list[str]:
-        """Also those whose records have expired: their consumers still have the rows."""
-        found = self._reader.with_records(topics)
-        emptied = set(topics) - set(found) - self._topics.never_written(topics)  # or all that they got was aborted
-        return found + [
-            t for t in emptied if any(span.start for span in self._reader.spans(t, to_log_end=True).values())
-        ]
-
     def _leaf_topics(self, discovered: DiscoveredTable) -> list[Fatal]:
         problems: list[Fatal] = []
         if (table := discovered.table) and not self._publication.goes_via_root:
             prefix = self._settings.topic_prefix
             leaves = {selection.default_topic(prefix, leaf.name): leaf.name for leaf in table.partitions}
             with collecting(problems):
-                debezium.check_no_leaf_topics(table, [*leaves.values()] if self._ever_written([*leaves]) else [])
+                debezium.check_no_leaf_topics(table, [*leaves.values()] if self._reader.ever_written([*leaves]) else [])
         return problems
 
     def _adopted(self, discovered: DiscoveredTable, partitions: int) -> TopicState:

@@ -52,7 +52,7 @@ def check_key(table: Table, key: Sequence[KeyColumn]) -> None:
                 f"choose a `key` inside the identity, or {alter} REPLICA IDENTITY FULL;",
             )
     # With a deferrable index, `SET id = id + 1` passes through duplicates, and would delete live rows.
-    if names and not any(index.immediate and set(index.columns) <= set(names) for index in table.indexes):
+    if names and not table.key_indexes(names):
         listed = ", ".join(map(sql_name, names))
         raise Fatal(
             f"The key ({listed}) of {table.name} has no unique index that is immediate and covers the whole table.",

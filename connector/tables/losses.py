@@ -3,13 +3,13 @@
 Shown by tests/system/tables/test_lost_topics.py.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from connector.errors import Fatal
 from connector.events.encodings.avro.wire import fingerprint
 from connector.model.records import TopicLog
-from connector.ports import SchemaRegistry
+from connector.ports import SchemaRegistry, Topics
 from connector.state.journal import JournalEvent
 from connector.state.tables import TopicState
 from connector.tables.schemas import register_key_schema
@@ -32,23 +32,28 @@ class LostSchemas(NamedTuple):
         return f"The registry has lost schemas that events in {self.state.topic} need (ids {', '.join(map(str, ids))})"
 
 
-def of_topic(state: TopicState, log: TopicLog | None, *, only_compacted: bool) -> Loss | None:
-    """`log` is None for a topic that is not there."""
-    if log is None or state.topic_id not in (None, log.id):
-        return Loss("topic_recreated", f"The topic {state.topic} was deleted, and its events with it")
-    # Compaction removes records, and leaves a partition's first offset alone.
-    if only_compacted and log.starts > state.starts:
-        return Loss("topic_purged", f"Records of the compacted topic {state.topic} were deleted")
-    return None
+def of_topics(states: Collection[TopicState], logs: Mapping[str, TopicLog], topics: Topics) -> dict[str, Loss]:
+    """By topic. `logs` lacks the topics that are not there."""
+    # Compaction removes records, and leaves a partition's first offset alone. So only a purge or retention moves it.
+    shortened = [s.topic for s in states if s.key and s.topic in logs and logs[s.topic].starts > s.starts]
+    purged = topics.only_compacted(shortened)
+    found = {}
+    for state in states:
+        log = logs.get(state.topic)
+        if log is None or state.topic_id not in (None, log.id):
+            found[state.topic] = deleted(state.topic)
+        elif state.topic in purged:
+            found[state.topic] = Loss("topic_purged", f"Records of the compacted topic {state.topic} were deleted")
+    return found
+
+
+def deleted(topic: str) -> Loss:
+    return Loss("topic_recreated", f"The topic {topic} was deleted, and its events with it")
 
 
 def is_made_anew(state: TopicState, log: TopicLog | None) -> bool:
     """Whether someone has deleted the topic, and it has no record yet."""
     return log is None or (log.id != state.topic_id and not log.ends)
-
-
-def may_be_purged(state: TopicState, log: TopicLog | None) -> bool:
-    return bool(state.key and log and log.starts > state.starts)
 
 
 def in_registry(states: Iterable[TopicState], registry: SchemaRegistry) -> list[LostSchemas]:

@@ -8,6 +8,7 @@ Shown by tests/system/tables/test_undone_migrations.py.
 from collections.abc import Mapping, Sequence
 
 from connector.model.tables import ReplicaIdentity, RowType, Table
+from connector.model.wal import xid_precedes
 from connector.pgoutput import Relation
 from connector.state.tables import Seen, SeenColumns, SeenPartition, TopicState
 from connector.tables import catalog_changes
@@ -59,7 +60,7 @@ def key_was_away(row_type: RowType, key: Sequence[str], table: Table, earlier: S
     has_index = row_type.identity is not ReplicaIdentity.FULL and any(column.in_identity for column in row_type.columns)
     if not key or has_index or not earlier or earlier.key_indexes is None:
         return False
-    return not set(earlier.key_indexes) & set(table.indexes_within(key))
+    return not set(earlier.key_indexes) & set(table.key_index_oids(key))
 
 
 def as_streamed(leaf: Table, lsn: int) -> SeenPartition:
@@ -73,7 +74,7 @@ def was_made_by(leaf: Table, xid: int) -> bool:
 
     A subtransaction has a later id than its transaction.
     """
-    return any((int(maker) - xid) % 2**32 < 2**31 for maker in leaf.attachment.split())
+    return any(not xid_precedes(int(maker), xid) for maker in leaf.attachment.split())
 
 
 def shows_its_index(relation: Relation) -> bool:

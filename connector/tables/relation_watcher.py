@@ -23,7 +23,6 @@ class RelationWatcher:
         self._captures = captures
         self._catalog = catalog
         self._journal = journal
-        self._said: set[str] = set()
 
     def columns(
         self,
@@ -112,15 +111,10 @@ class RelationWatcher:
             self._captures.may_be_truncated(capture)
 
     def _truncated(self, capture: Capture, event: JournalEvent, message: str) -> None:
-        self._say(capture, event, message)
+        self._journal.note_once(event, capture.state.table, message)
         self._captures.truncated(capture)
 
     def _repair(self, capture: Capture, event: JournalEvent, message: str, *jobs: Job) -> None:
         if not (capture.state.jobs or capture.state.absence):  # or the catalog watch has told the cause already
-            self._say(capture, event, message)
+            self._journal.note_once(event, capture.state.table, message)
         self._captures.plan_jobs(capture, *jobs)
-
-    def _say(self, capture: Capture, event: JournalEvent, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
-            self._journal.note(event, capture.state.table, message)

@@ -68,10 +68,8 @@ class TopicWatcher:
     def _look_at_topics(self) -> Transient | None:
         states = self._states()
         logs = self._topics.logs([*states, *self._internal_topics])
-        compacted = self._topics.only_compacted([t for t, s in states.items() if losses.may_be_purged(s, logs.get(t))])
-        for topic, state in states.items():
-            if loss := losses.of_topic(state, logs.get(topic), only_compacted=topic in compacted):
-                return Transient(loss.message)
+        for loss in losses.of_topics(states.values(), logs, self._topics).values():
+            return Transient(loss.message)
         return next((Transient(f"The topic {t} was deleted") for t in self._internal_topics if t not in logs), None)
 
     def _look_at_registry(self) -> SchemasLost | None:

@@ -123,9 +123,6 @@ class Topics(Adapter):
             self._broker.logs.setdefault(name, [[] for _ in range(3 if kind is TopicKind.KEYED else 1)])
         return self.partition_counts()
 
-    def never_written(self, names):
-        return {name for name in names if not any(self._broker.logs.get(name, ()))}
-
     def logs(self, names):
         return {name: TopicLog(name, 0, sum(map(len, self._broker.logs[name]))) for name in names}
 

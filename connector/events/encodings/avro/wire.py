@@ -27,19 +27,19 @@ def encode(schema: str, datum: Any) -> bytes:
     return body.getvalue()
 
 
-def decode(schema: str, framed: bytes) -> Any:
-    (stream := io.BytesIO(framed)).seek(FRAME_BYTES)
-    return fastavro.schemaless_reader(stream, _parsed(schema), None)
+def decode(schema: str, framed: bytes, *, logical_types: bool = False) -> Any:
+    """Logical types are not converted by default, since Python's dates end at the year 9999."""
+    stream = io.BytesIO(framed)
+    stream.seek(FRAME_BYTES)
+    return fastavro.schemaless_reader(stream, _parsed(schema, logical_types), None)
 
 
 @lru_cache(256)
-def _parsed(schema: str) -> Any:
-    """Without logical types, so that fastavro converts nothing: Python's dates end at the year 9999."""
-
+def _parsed(schema: str, logical_types: bool = False) -> Any:
     def plain(node: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in node.items() if name != "logicalType"}
 
-    return fastavro.parse_schema(json.loads(schema, object_hook=plain))
+    return fastavro.parse_schema(json.loads(schema, object_hook=None if logical_types else plain))
 
 
 def fingerprint(schema: str) -> str:
