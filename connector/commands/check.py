@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from connector.commands.offline import Offline
 from connector.config import Settings
 from connector.delivery import resume
 from connector.errors import Fatal, OnlyStandby, ServerIsStandby, Transient, collecting
@@ -34,10 +35,11 @@ from connector.state.checkpoint import Checkpoint
 from connector.state.status import Stop
 from connector.state.tables import TopicState
 from connector.state.topics import InternalTopics, internal_topics
-from connector.tables import columns, eligibility, evolution, keys, losses, problem_groups
+from connector.tables import losses, problem_groups
 from connector.tables.dead_letters import room_in
-from connector.tables.discovered import DiscoveredTable
-from connector.tables.discovery import Discovery, Surveyor
+from connector.tables.discovered import DiscoveredTable, Discovery, Purpose
+from connector.tables.discovery import Discoverer
+from connector.takeover.adopt import TopicAdopter
 
 
 @dataclass
@@ -57,19 +59,6 @@ class Report:
     sql: list[str] = field(default_factory=list)
     acls: list[str] = field(default_factory=list)
     takes_over: bool = False
-
-
-class Away:
-    """Stands in for Kafka or the registry where one does not answer, so that the tables are still checked."""
-
-    def partition_counts(self) -> dict[str, int]:
-        return {}
-
-    def with_records(self, names: Collection[str]) -> list[str]:
-        return []
-
-    def would_take(self, subject: str, schema: str) -> bool:
-        return True
 
 
 class Check:
@@ -220,51 +209,47 @@ class Check:
             resume.check_two_phase(settings, server, slot)
 
     def _tables(self, connection: Connection, facts: ServerQueries, publication: Publication) -> None:
-        report, away = self._report, _away()
-        adapters = self._topics or away, self._reader or away, self._registry or away
-        surveyor = Surveyor(self._settings, facts, Catalog(connection), publication, *adapters)
-        states, first_start = (
-            {state.topic: state for state in self._states},
-            not (self._checkpoint or self._report.takes_over),
+        report, offline = self._report, Offline()
+        discoverer = Discoverer(
+            self._settings,
+            facts,
+            Catalog(connection),
+            publication,
+            self._topics or offline,
+            self._reader or offline,
+            self._registry or offline,
         )
-        discovery = surveyor.look(states, first_start=first_start, adopting=self._report.takes_over)
+        purpose = (
+            Purpose.RECOVERY if report.takes_over else Purpose.RUNNING if self._checkpoint else Purpose.FIRST_START
+        )
+        discovery = discoverer.discover({state.topic: state for state in self._states}, purpose)
+        if self._topics and self._reader and self._registry:
+            TopicAdopter(self._settings, facts, self._topics, self._reader, self._registry).adopt(discovery)
         report.problems += [*discovery.problems, *(problem for each in discovery.skipped.values() for problem in each)]
         left_out = (message for _, message in (*discovery.doubtful, *discovery.left_out))
         report.notes += [f"{warning}." for warning in (*discovery.warnings, *left_out)]
         for discovered in (*discovery.tables, *discovery.refused):
             problems: list[Fatal] = []
             with self._collecting(), collecting(problems):
-                self._table(discovered, surveyor, publication)
+                self._preview(discovered)
+                discoverer.check_next_change(discovered)
             report.problems += problem_groups.about(discovered.match.name, problems)
         self._wanted += [each.wanted_topic for each in discovery.tables]
         report.sql = list(self._sql(discovery, facts, publication, self._sequences(discovery)))
 
-    def _table(self, discovered: DiscoveredTable, surveyor: Surveyor, publication: Publication) -> None:
-        match, table, mapping, state = discovered.match, discovered.table, discovered.mapping, discovered.state
-        if discovered.suspension:
-            raise discovered.suspension
-        if not (table and mapping):
-            return
-        key_schema, key = json.loads(discovered.key_schema or "null"), [column.name for column in mapping.key]
-        self._report.tables.append(
-            Preview(str(match.name), match.topic, key, key_schema, json.loads(mapping.layout.schema))
-        )
-        if match.entry.where and table.may_publish:
-            publication.try_where(table, match.entry.where)
-        if state:
-            keys.follow_key(
-                state, table.row_type, table, columns.chosen_key(match.entry, table, mapping.binding.numbers)
-            )
-            evolution.next_types(state, table.row_type, mapping.layout, mapping.column_options)
-            surveyor.check_schemas(discovered)
-        if state and state.captured and match.entry.backfill:  # a start goes on without, until it has to read
-            eligibility.check_readable(table)
+    def _preview(self, discovered: DiscoveredTable) -> None:
+        match, mapping = discovered.match, discovered.mapping
+        if discovered.table and mapping:
+            key = [column.name for column in mapping.key]
+            key_schema = json.loads(discovered.key_schema or "null")
+            preview = Preview(str(match.name), match.topic, key, key_schema, json.loads(mapping.layout.schema))
+            self._report.tables.append(preview)
 
     def _sequences(self, discovery: Discovery) -> Sequence[str]:
         if not self._settings.sequences:
             return []
         with closing(SequenceReader(self._settings.postgres, {}, pooler_safe=True)) as reader:
-            sequences = Sequences(self._settings.sequences, reader, _away(), self._published_sequences())
+            sequences = Sequences(self._settings.sequences, reader, Offline(), self._published_sequences())
             has_run = self._checkpoint and self._checkpoint.config_fingerprint == resume.config_fingerprint(
                 self._settings
             )
@@ -316,11 +301,6 @@ class Check:
     @property
     def _own(self) -> InternalTopics:
         return InternalTopics.under(self._settings.topic_prefix)
-
-
-def _away() -> Any:
-    """A look at the tables calls nothing else of these adapters."""
-    return Away()
 
 
 def _acls(settings: Settings) -> list[str]:

@@ -1,7 +1,5 @@
 """The parts that keep what a Kafka transaction will store, put together around one checkpoint."""
 
-from collections.abc import Callable
-
 from connector.delivery.batcher import Batcher
 from connector.delivery.journal import Journal
 from connector.delivery.position import PositionTracker
@@ -10,7 +8,8 @@ from connector.state.checkpoint import Checkpoint
 from connector.state.tables import TopicState
 from connector.tables.captures import Captures
 from connector.tables.catalog_watcher import CatalogWatcher
-from connector.tables.discovery import Surveyor
+from connector.tables.discovery import Discoverer
+from connector.tables.provisioning import Provisioner
 
 
 class Books:
@@ -25,11 +24,17 @@ class Books:
         keeps = links.settings.on_truncate == "ignore"
         self.captures = Captures(states, self.batcher, tracker, links.own, self.journal, keeps_truncated_rows=keeps)
 
-    def watch(self, surveyor: Surveyor, on_change: Callable[[], None]) -> CatalogWatcher:
+    def watch(self, discoverer: Discoverer, provisioner: Provisioner) -> CatalogWatcher:
         links = self._links
-        batch_bytes = links.writer.batch_bytes
         return CatalogWatcher(
-            links.settings, surveyor, self.captures, self.journal, self.tracker, links.facts, batch_bytes, on_change
+            links.settings,
+            discoverer,
+            provisioner,
+            self.captures,
+            self.journal,
+            self.tracker,
+            links.facts,
+            links.writer.batch_bytes,
         )
 
     def commit(self) -> None:

@@ -26,7 +26,8 @@ from connector.state.checkpoint import Checkpoint
 from connector.state.status import Status
 from connector.state.tables import TopicState
 from connector.state.topics import InternalTopics, internal_topics
-from connector.tables.discovery import Surveyor
+from connector.tables.discovery import Discoverer
+from connector.tables.provisioning import Provisioner
 from connector.tables.topic_watcher import TopicWatcher
 
 POLL_S = 0.1
@@ -120,10 +121,13 @@ class Links:
     def ensure_own_topics(self) -> None:
         self.topics.ensure(internal_topics(self.settings))
 
-    def surveyor(self) -> Surveyor:
-        return Surveyor(
+    def discoverer(self) -> Discoverer:
+        return Discoverer(
             self.settings, self.facts, self.catalog, self.publication, self.topics, self.reader, self.registry
         )
+
+    def provisioner(self) -> Provisioner:
+        return Provisioner(self.settings, self.publication, self.topics, self.registry)
 
     def another_registry(self) -> SchemaRegistry:
         return self.opened.enter_context(closing(SchemaRegistry(self.settings.schema_registry)))

@@ -44,9 +44,10 @@ from connector.state.checkpoint import Checkpoint
 from connector.state.tables import Job
 from connector.stream.spool import SpoolQuota
 from connector.stream.transactions import NonStreamingRetry, SpoolOverflow, TransactionAssembler
+from connector.tables import losses
 from connector.tables.captures import Captures
 from connector.tables.catalog_watcher import CatalogWatcher
-from connector.tables.discovery import Discovery
+from connector.tables.discovered import Discovery, Purpose
 from connector.takeover.dedup import TakeoverDedup
 from connector.tempfiles import check_directory
 
@@ -108,9 +109,8 @@ class Session:
         """It counts as ready meanwhile, so a config that could not take over must show now."""
         links = self._links
         if not self._errand.started and self._checkpoint(server, to_log_end=False):
-            links.surveyor().discovery(
-                {state.topic: state for state in links.states(to_log_end=False)}, first_start=False
-            )
+            states = {state.topic: state for state in links.states(to_log_end=False)}
+            links.discoverer().discover(states, Purpose.RUNNING).raise_problems()
         patience = Patience(self._errand.stop, lambda _: self._metrics.enter("standing_by"))
         patience.wait(lambda: not links.stream.try_lock(self._settings.name) and "the instance that is running")
 
@@ -120,15 +120,18 @@ class Session:
         checkpoint = self._continued(stored, server, len(states)) if stored else None
         # Without a checkpoint, table state is left over from a life whose topics are empty or gone.
         states, left_over = (states, []) if checkpoint else ([], states)
-        surveyor = links.surveyor()
-        discovery = surveyor.discovery({state.topic: state for state in states}, first_start=checkpoint is None)
+        discoverer = links.discoverer()
+        provisioner = links.provisioner()
+        purpose = Purpose.RUNNING if checkpoint else Purpose.FIRST_START
+        discovery = discoverer.discover({state.topic: state for state in states}, purpose)
+        discovery.raise_problems()
         self._sequences = self._open_sequences(discovery, checkpoint)
-        lost_schemas = surveyor.lost_schemas(states, thorough=self._errand.schemas_were_lost)
-        surveyor.restore_key_schemas(discovery, lost_schemas)
+        lost_schemas = losses.in_registry_at_start(states, links.registry, thorough=self._errand.schemas_were_lost)
+        provisioner.restore_key_schemas(discovery, lost_schemas)
         if not (checkpoint or links.facts.slot(settings.slot)):
             links.facts.check_room_for_slot()
         # Autovacuum often has a table that was just loaded, and no stream waits yet.
-        surveyor.establish(discovery, long_wait=checkpoint is None)
+        provisioned = provisioner.provision(discovery, long_wait=checkpoint is None)
         links.ensure_own_topics()
         if checkpoint is None:
             first = resume.with_mask(self._first_checkpoint(server), settings)
@@ -136,13 +139,13 @@ class Session:
 
         books = Books(links, checkpoint, states)
         site = wiring.site(links, books, server.database, self._metrics)
-        watch = books.watch(surveyor, site.encoders.clear)
+        watch = books.watch(discoverer, provisioner)
         books.batcher.add([(links.own.tables, None, state.topic.encode(), 0) for state in left_over])
         if not self._errand.started:
             books.journal.note(
                 "start", None, f"{'Resuming' if stored else 'Beginning'} at {Lsn(checkpoint.confirm_lsn)}"
             )
-        watch.take_in(discovery, lost_schemas)
+        watch.apply(discovery, provisioned, lost_schemas)
         self._report_problems(books.captures, watch, self._sequences)
         if stored and (switch_lsn := resume.switch_lsn(stored, server)):
             self._after_failover(books, stored, switch_lsn)
@@ -208,7 +211,12 @@ class Session:
         log.info("Streaming %s of %s to Kafka%s", counted(len(site.captures.active), "table"), server.database, to_do)
         dedup = TakeoverDedup(site.captures, site.journal, site.tracker)
         dispatcher = wiring.dispatcher(links, site, backfills, dedup, server.database, until_lsn)
-        chores = [watch.tick, dedup.tick, backfills.advance, *([self._sequences.tick] if self._sequences else [])]
+
+        def poll_catalog(now: float) -> None:
+            if watch.tick(now):
+                site.encoders.clear()
+
+        chores = [poll_catalog, dedup.tick, backfills.advance, *([self._sequences.tick] if self._sequences else [])]
         sequences = self._sequences
         pipeline = Pipeline(
             links.stream, assembler, links.facts, site, dispatcher, chores,

@@ -19,7 +19,7 @@ from connector.stream.toast import ToastFetcher
 from connector.stream.transaction_events import TransactionEvents
 from connector.tables.dead_letters import BadRowHandler
 from connector.tables.encoders import EncoderCache
-from connector.tables.schemas import own_encoder
+from connector.tables.schemas import metadata_encoder
 from connector.tables.topic_watcher import TopicWatcher
 from connector.takeover.dedup import TakeoverDedup
 
@@ -92,4 +92,4 @@ def topic_watch(links: Links, site: Site) -> TopicWatcher:
 def encoder(
     links: Links, topic: str, schemas: metadata.Schemas, partitions: Mapping[str, int] = {}
 ) -> metadata.MetadataEncoder:
-    return own_encoder(links.settings, links.registry, topic, schemas, partitions)
+    return metadata_encoder(links.settings, links.registry, topic, schemas, partitions)

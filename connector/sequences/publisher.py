@@ -44,7 +44,7 @@ def published_values(contents: Iterable[bytes]) -> dict[TableName, Published]:
 
 class Sequences:
     def __init__(
-        self, entries: Sequence[str], reader: ports.SequenceReader, server: ports.Server, published: Iterable[bytes]
+        self, entries: Sequence[str], reader: ports.SequenceReader, server: ports.WalEnd, published: Iterable[bytes]
     ) -> None:
         self._entries = entries
         self._reader = reader

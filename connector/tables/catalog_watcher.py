@@ -1,4 +1,4 @@
-"""The catalog watch: notices what the stream does not say, journals it, and plans what mends it.
+"""Polls the catalog for changes that the stream does not carry, journals them, and plans the jobs that repair them.
 
 It runs between source transactions. What it saw is stored in the same Kafka transaction as the jobs that it
 planned, so a change is acted on once, also one that was made while the connector was down.
@@ -7,7 +7,7 @@ Shown by tests/system/tables/test_catalog_watcher.py.
 """
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from connector import ports
@@ -16,22 +16,23 @@ from connector.delivery.journal import Journal
 from connector.delivery.position import PositionTracker
 from connector.errors import Transient
 from connector.model.names import TableName
-from connector.model.publication import PublicationMember
+from connector.model.records import TopicLog
 from connector.model.tables import Table
 from connector.state.journal import JournalEvent
 from connector.state.status import TableProblem
 from connector.state.tables import Seen, TopicState
 from connector.tables import catalog_changes, columns, losses
 from connector.tables.captures import Capture, Captures
-from connector.tables.discovered import DiscoveredTable, TableMapping
-from connector.tables.discovery import Discovery, Surveyor
+from connector.tables.discovered import DiscoveredTable, Discovery, Purpose
+from connector.tables.discovery import Discoverer
 from connector.tables.jobs import BACKFILL, SWEEP
+from connector.tables.provisioning import Provisioned, Provisioner
 
 log = logging.getLogger(__name__)
 
 INTERVAL_S = 3.0
 SOON_S = 0.5  # after the stream has shown a change
-LONG_WAIT_EVERY = 20
+LONG_WAIT_EVERY = 20  # rounds in which a table is locked. Autovacuum gives way only to a long wait.
 COPIES_MAX = 1000
 
 
@@ -39,25 +40,25 @@ class CatalogWatcher:
     def __init__(
         self,
         settings: Settings,
-        surveyor: Surveyor,
+        discoverer: Discoverer,
+        provisioner: Provisioner,
         captures: Captures,
         journal: Journal,
         tracker: PositionTracker,
         server: ports.Server,
         batch_bytes: int,
-        on_change: Callable[[], None],
     ) -> None:
         self._settings = settings
-        self._surveyor = surveyor
+        self._discoverer = discoverer
+        self._provisioner = provisioner
         self._captures = captures
         self._journal = journal
         self._tracker = tracker
         self._server = server
         self._batch_bytes = batch_bytes
-        self._on_change = on_change
         self._digest: object = None
-        self._discovered_at: float | None = None
-        self._said: set[str] = set()
+        self._polled_at: float | None = None
+        self._logged: set[str] = set()
         self._locked_rounds = 0
         self.problems: list[TableProblem] = []  # replaced whole, since another thread reads it
 
@@ -65,62 +66,82 @@ class CatalogWatcher:
     def is_settled(self) -> bool:
         return not (self._locked_rounds or self._captures.discovery_is_due)
 
-    def tick(self, now: float) -> None:
-        self._discovered_at = now if self._discovered_at is None else self._discovered_at
-        if now - self._discovered_at < (SOON_S if self._captures.discovery_is_due else INTERVAL_S):
-            return
-        self._discovered_at = now
-        if not self.is_settled or self._surveyor.digest(self._captures.states) != self._digest:
-            discovery = self._surveyor.discovery(self._captures.states, first_start=False)
-            if discovery.missing_topics & self._captures.active.keys():
-                raise Transient(f"The topic {min(discovery.missing_topics)} was deleted")
-            self._surveyor.establish(discovery, long_wait=self._locked_rounds % LONG_WAIT_EVERY == 2)
-            self.take_in(discovery)
+    def tick(self, now: float) -> bool:
+        """Returns whether the captures were brought up to date, which outdates their encoders."""
+        if self._polled_at is None:
+            self._polled_at = now
+        if now - self._polled_at < (SOON_S if self._captures.discovery_is_due else INTERVAL_S):
+            return False
+        self._polled_at = now
+        states = self._captures.states
+        if self.is_settled and self._discoverer.digest(states) == self._digest:
+            return False
+        discovery = self._discoverer.discover(states, Purpose.RUNNING, known_topics=self._provisioner.known_topics)
+        discovery.raise_problems()
+        if discovery.missing_topics & self._captures.active.keys():
+            raise Transient(f"The topic {min(discovery.missing_topics)} was deleted")
+        long_wait = self._locked_rounds % LONG_WAIT_EVERY == 2
+        self.apply(discovery, self._provisioner.provision(discovery, long_wait=long_wait))
+        return True
 
-    def take_in(self, discovery: Discovery, lost_schemas: Sequence[losses.LostSchemas] = ()) -> None:
-        if discovery.batch_limit and discovery.batch_limit < self._batch_bytes:
-            raise Transient(f"A topic takes at most {discovery.batch_limit} bytes at once, so batches must be smaller")
-        self._digest, self._captures.discovery_is_due = discovery.digest, False
-        self._locked_rounds = self._locked_rounds + 1 if discovery.locked else 0
-        self._report(discovery)
+    def apply(
+        self, discovery: Discovery, provisioned: Provisioned, lost_schemas: Sequence[losses.LostSchemas] = ()
+    ) -> None:
+        """Makes the discovered tables the captured ones, and acts on all that has changed about them."""
+        batch_limit = provisioned.batch_limit
+        if batch_limit and batch_limit < self._batch_bytes:
+            raise Transient(f"A topic takes at most {batch_limit} bytes at once, so batches must be smaller")
+        self._digest = discovery.digest
+        self._captures.discovery_is_due = False
+        self._locked_rounds = self._locked_rounds + 1 if provisioned.locked else 0
+        self._report(discovery, provisioned.locked)
         lost = {each.state.topic: each for each in lost_schemas}
-        captures = [self._capture(each, discovery, lost.get(each.match.topic)) for each in discovery.tables]
+        captures = [
+            self._capture(each, discovery, provisioned, lost.get(each.match.topic)) for each in discovery.tables
+        ]
         self._captures.activate(filter(None, captures))
         for state in list(self._captures.states.values()):
             if state.captured and state.topic not in self._captures.active:
                 self._journal.note("table_removed", state.table, f"{state.table} no longer goes to {state.topic}")
                 self._captures.store(state.model_copy(update={"captured": False, "jobs": ()}))
-        self._on_change()
 
-    def _report(self, discovery: Discovery) -> None:
-        self.problems = list(_problems(discovery))
+    def _report(self, discovery: Discovery, locked: Mapping[int, str]) -> None:
+        self.problems = list(_problems(discovery, locked))
         for warning in (*discovery.warnings, *(each.message for each in self.problems if each.kind != "skipped")):
-            if self._is_news(warning):
-                log.warning("%s", warning)
+            self._warn_once(warning)
         for name in discovery.skipped:
             self._journal.note_once("table_skipped", name, _why_skipped(discovery, name))
 
     def _capture(
-        self, discovered: DiscoveredTable, discovery: Discovery, lost: losses.LostSchemas | None
+        self,
+        discovered: DiscoveredTable,
+        discovery: Discovery,
+        provisioned: Provisioned,
+        lost: losses.LostSchemas | None,
     ) -> Capture | None:
         match, table, state = discovered.match, discovered.table, discovered.state
         if not state or not (state.captured or discovered.member):
             return None
         wanted = columns.configured(self._settings, match.entry)
-        capture = self._captures.active.get(state.topic) or Capture(match.entry, wanted, state, table, False)
-        capture.entry, capture.wanted, capture.table = match.entry, wanted, table
-        capture.published, capture.discovered_lsn = bool(discovered.member), discovery.began_lsn
-        was_lost = self._note_losses(capture, discovery, lost)
+        capture = self._captures.active.get(state.topic) or Capture(match.entry, wanted, state, table, published=False)
+        capture.entry = match.entry
+        capture.wanted = wanted
+        capture.table = table
+        capture.published = bool(discovered.member)
+        capture.discovered_lsn = discovery.began_lsn
+        loss = provisioned.lost_topics.get(state.topic)
+        if state.topic in discovery.missing_topics:
+            loss = losses.deleted(state.topic)
+        was_lost = self._note_losses(capture, provisioned.logs.get(state.topic), loss, lost)
         if not table:
             fate = "was replaced by a table that is left out" if match.info else "was dropped"
-            self._absent(capture, "table_dropped", f"{match.name} {fate}. {state.topic} keeps its rows")
+            self._note_absence(capture, "table_dropped", f"{match.name} {fate}. {state.topic} keeps its rows")
         elif discovered.suspension:
-            where = (
-                "must leave the publication" if table.oid in discovery.locked else "is out of the publication for now"
-            )
-            self._absent(capture, "table_suspended", f"{match.name} {where}. {discovered.suspension}")
+            is_locked = table.oid in provisioned.locked
+            where = "must leave the publication" if is_locked else "is out of the publication for now"
+            self._note_absence(capture, "table_suspended", f"{match.name} {where}. {discovered.suspension}")
         elif discovered.mapping and discovered.member:
-            self._present(capture, discovered, table, discovered.mapping, discovered.member, discovery)
+            self._note_changes(capture, discovered, discovery)
         if was_lost and not capture.state.absence:
             self._captures.update(capture, is_whole=False)
             self._captures.plan_jobs(capture, BACKFILL)
@@ -128,13 +149,12 @@ class CatalogWatcher:
             self._captures.update(capture, copies=(*capture.state.copies, *new_copies)[-COPIES_MAX:])
         return capture
 
-    def _note_losses(self, capture: Capture, discovery: Discovery, lost: losses.LostSchemas | None) -> bool:
+    def _note_losses(
+        self, capture: Capture, log_now: TopicLog | None, loss: losses.Loss | None, lost: losses.LostSchemas | None
+    ) -> bool:
         """Whether the topic's rows must be sent again, after a loss in Kafka or in the registry."""
-        state, changes = capture.state, dict[str, Any]()
-        log_now = discovery.logs.get(state.topic)
-        loss = discovery.lost_topics.get(state.topic)
-        if state.topic in discovery.missing_topics:
-            loss = losses.deleted(state.topic)
+        state = capture.state
+        changes: dict[str, Any] = {}
         if log_now or loss:
             changes["topic_id"] = log_now.id if log_now else None
         if loss:
@@ -154,14 +174,14 @@ class CatalogWatcher:
             self._captures.store(capture.state)
         return bool((loss and was_written) or (lost and lost.values))
 
-    def _absent(self, capture: Capture, event: JournalEvent, message: str) -> None:
+    def _note_absence(self, capture: Capture, event: JournalEvent, message: str) -> None:
         if capture.state.absence != message:
             self._journal.note(event, capture.state.table, message)
             self._end_jobs(capture, "is unfinished")
             self._captures.update(capture, absence=message)
-        elif event == "table_suspended" and self._is_news(message):
-            log.warning("%s", message)
-        self._said.add(message)
+        elif event == "table_suspended":
+            self._warn_once(message)
+        self._logged.add(message)
 
     def _end_jobs(self, capture: Capture, how: str) -> None:
         state = capture.state
@@ -170,20 +190,14 @@ class CatalogWatcher:
             self._journal.note("backfill_failed", state.table, message)
         self._captures.update(capture, jobs=())
 
-    def _present(
-        self,
-        capture: Capture,
-        discovered: DiscoveredTable,
-        table: Table,
-        mapping: TableMapping,
-        member: PublicationMember,
-        discovery: Discovery,
-    ) -> None:
-        match, entry = discovered.match, capture.entry
+    def _note_changes(self, capture: Capture, discovered: DiscoveredTable, discovery: Discovery) -> None:
+        match, table, mapping, member = discovered.match, discovered.table, discovered.mapping, discovered.member
+        assert table and mapping and member
+        entry = capture.entry
         if capture.state.oid != table.oid and capture.state.jobs:
             self._end_jobs(capture, "ends, since another table has its name now")
         was = capture.state.model_copy(update={"table": match.name})
-        seen = discovered.seen(member, was, discovery.lsn)
+        seen = discovered.seen(member, was, discovery.ended_lsn)
         changes = list(catalog_changes.changes_since(was, seen, table, member))
         key = was.key
         if key and was.oid != table.oid:
@@ -211,33 +225,34 @@ class CatalogWatcher:
             self._journal.note(change.event, was.table, change.message)
         if any(change.truncated for change in changes):
             self._captures.truncated(capture)
-        unannounced = not match.is_named and not discovery.first_start  # it may have had rows before we saw it
+        # A table that a pattern has matched later may have had rows before we saw it.
+        unannounced = not match.is_named and discovery.purpose is not Purpose.FIRST_START
         if was.seen or entry.backfill or unannounced:
             self._captures.plan_jobs(capture, *(job for change in changes for job in change.jobs))
-        if discovered.earlier and not was.seen and key:  # changes from before its last migration may yet come
+        if discovered.previous_state and not was.seen and key:  # changes from before its last migration may yet come
             self._captures.plan_jobs(capture, SWEEP)
         if not entry.backfill:
-            self._call_off_backfills(capture)
+            self._cancel_backfills(capture)
         if mapping.narrow_partition:
             self._journal.note_once("partition_identity", was.table, str(mapping.narrow_partition))
 
-    def _call_off_backfills(self, capture: Capture) -> None:
+    def _cancel_backfills(self, capture: Capture) -> None:
         for job in capture.state.jobs:
             if not (job.sweep or job.requested):
                 self._captures.end(capture, job)
                 self._captures.say_backfill_is_needed(capture)
 
-    def _is_news(self, message: str) -> bool:
-        news = message not in self._said
-        self._said.add(message)
-        return news
+    def _warn_once(self, message: str) -> None:
+        if message not in self._logged:
+            self._logged.add(message)
+            log.warning("%s", message)
 
 
-def _problems(discovery: Discovery) -> Iterator[TableProblem]:
+def _problems(discovery: Discovery, locked: Mapping[int, str]) -> Iterator[TableProblem]:
     for name in discovery.skipped:
         yield TableProblem(table=str(name), kind="skipped", message=_why_skipped(discovery, name))
     for each in discovery.tables:
-        if each.table and each.mapping and (holder := discovery.locked.get(each.table.oid)):
+        if each.table and each.mapping and (holder := locked.get(each.table.oid)):
             message = f"Waiting for a lock, to publish {each.match.name}: {holder} holds it"
             yield TableProblem(table=str(each.match.name), kind="waiting", message=message)
     for name, message in discovery.doubtful:

@@ -1,50 +1,44 @@
-"""The tables that the config asks for, each tied to its stored state and to the hidden columns that it has."""
+"""What a discovery finds: each table that the config asks for, tied to its stored state and its hidden columns."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
-from connector.errors import Fatal
-from connector.events.plan import ColumnOptions, RecordLayout
+from connector.errors import Fatal, raise_all
 from connector.model.names import TableName
 from connector.model.publication import PublicationMember
 from connector.model.records import TopicKind, WantedTopic
 from connector.model.tables import Table
-from connector.state.tables import KeyColumn, Seen, TopicState
-from connector.tables import catalog_changes, columns, hidden_columns
+from connector.state.tables import FrozenKey, Seen, TopicState
+from connector.tables import catalog_changes, columns, problem_groups
 from connector.tables.columns import Binding
+from connector.tables.mapping import TableMapping
 from connector.tables.selection import TableMatch
 
 
-@dataclass
-class TableMapping:
-    """What a table that can be captured comes to."""
-
-    binding: Binding
-    column_options: dict[str, ColumnOptions]
-    layout: RecordLayout
-    key: tuple[KeyColumn, ...]
-    key_schema: str | None  # as a new topic would get it
-    narrow_partition: Fatal | None
+class Purpose(Enum):
+    FIRST_START = auto()  # there is no checkpoint, so no topic may have records
+    RUNNING = auto()  # there is a checkpoint. A new table's topic must be empty.
+    RECOVERY = auto()  # a topic that has records and no state is taken over
 
 
 @dataclass(eq=False)
 class DiscoveredTable:
     match: TableMatch
     table: Table | None  # None once it is dropped
-    state: TopicState | None  # `establish` gives a new one its first
-    mapping: TableMapping | None = None
-    earlier: TopicState | None = None  # of the topic that the table goes to now, if that is another
+    state: TopicState | None  # a new table gets its first one from provisioning
+    previous_state: TopicState | None = None  # of the topic that the table has gone to so far, if that is another
     binding: Binding | None = None
-    suspension: Fatal | None = None  # why a table that has flowed must be out of the publication for now
+    mapping: TableMapping | None = None  # None if the table cannot be captured as it is
+    problems: list[Fatal] = field(default_factory=list)
+    suspension: Fatal | None = None  # why a captured table must be out of the publication for now
     copies: list[int] = field(default_factory=list)  # tables that were left out for holding its hidden values
     member: PublicationMember | None = None  # set once it is published as it should be
 
-    def seen(self, member: PublicationMember, state: TopicState, lsn: int) -> Seen:
-        assert self.table and self.mapping
-        key = [column.name for column in self.mapping.key]
-        return catalog_changes.snapshot(
-            self.table, self.mapping.layout, key, member, self.match.entry.where, state, lsn
-        )
+    @property
+    def is_captured(self) -> bool:
+        """Whether it was captured before this discovery."""
+        return bool(self.state and self.state.captured)
 
     @property
     def wanted_topic(self) -> WantedTopic:
@@ -58,76 +52,78 @@ class DiscoveredTable:
             return self.state.key.avro_schema if self.state.key else None
         return self.mapping.key_schema if self.mapping else None
 
+    def is_published_as_configured(self, member: PublicationMember | None) -> bool:
+        if not member:
+            return False
+        where = self.match.entry.where
+        if member.all_columns and not (member.filtered or where):
+            return True
+        seen = self.state and self.state.seen
+        return bool(seen and (seen.membership, seen.where) == (member.version, where))
 
-def discovered_tables(
+    def seen(self, member: PublicationMember, state: TopicState, lsn: int) -> Seen:
+        assert self.table and self.mapping
+        key = [column.name for column in self.mapping.key]
+        where = self.match.entry.where
+        return catalog_changes.snapshot(self.table, self.mapping.layout, key, member, where, state, lsn)
+
+    def first_state(self, partitions: int, key: FrozenKey | None) -> TopicState:
+        assert self.table
+        return TopicState(
+            topic=self.match.topic,
+            topic_chosen=bool(self.match.entry.topic),
+            table=self.match.name,
+            oid=self.table.oid,
+            captured=True,
+            partitions=partitions if key else 1,
+            key=key,
+            keeps_rows=False,
+        )
+
+
+@dataclass
+class Discovery:
+    purpose: Purpose
+    digest: object
+    began_lsn: int  # where WAL stood before the tables were read
+    ended_lsn: int  # and after
+    tables: list[DiscoveredTable] = field(default_factory=list)
+    refused: list[DiscoveredTable] = field(default_factory=list)
+    problems: list[Fatal] = field(default_factory=list)  # these stop the connector
+    skipped: dict[TableName, list[Fatal]] = field(default_factory=dict)  # these only keep a new table out
+    warnings: list[str] = field(default_factory=list)
+    left_out: list[tuple[TableName, str]] = field(default_factory=list)  # notes on columns that are rightly left out
+    doubtful: list[tuple[TableName, str]] = field(default_factory=list)  # notes on columns that may be hidden ones
+    missing_topics: set[str] = field(default_factory=set)  # that had been created before
+    topics_to_adopt: dict[str, int] = field(default_factory=dict)  # they have records and no state: their partitions
+
+    def raise_problems(self) -> None:
+        raise_all(problem_groups.grouped(self.problems))
+
+
+def with_their_states(
     matches: Iterable[TableMatch], tables: Mapping[int, Table], states: Mapping[str, TopicState]
 ) -> list[DiscoveredTable]:
-    flowing = {state.oid: state for state in states.values() if state.captured}
-    last_of = {state.oid: state for state in states.values()} | flowing
-    flowing_by_name = {state.table: state for state in flowing.values()}
-    by_name: dict[TableName, DiscoveredTable] = {}
-    all_tables = []
+    captured_by_oid = {state.oid: state for state in states.values() if state.captured}
+    captured_by_name = {state.table: state for state in captured_by_oid.values()}
+    last_by_oid = {state.oid: state for state in states.values()} | captured_by_oid
+    bindings: dict[TableName, Binding] = {}
+    found = []
     for match in matches:
-        state, table = states.get(match.topic), tables[match.info.oid] if match.info else None
-        all_tables.append(discovered := DiscoveredTable(match, table, state))
-        if table:
-            if not (state and state.captured):
-                discovered.earlier = flowing.get(table.oid) or flowing_by_name.get(match.name)
-            known = discovered.earlier or state
-            above = (by_name.get(name) for name in match.inherits if table.info.parents)
-            donors = [each.binding for each in above if each and each.binding]
-            if (former := last_of.get(table.oid)) and former is not known:  # the same table, in another topic
-                donors.append(columns.bind(match.entry, table, former.column_history))
-            key = [column.name for column in known.key.columns] if known and known.key else []
-            discovered.binding = columns.bind(match.entry, table, known.column_history if known else (), key, donors)
-            by_name[match.name] = discovered
-    return all_tables
-
-
-def hidden_tables(
-    all_tables: Iterable[DiscoveredTable], states: Mapping[str, TopicState]
-) -> dict[str, hidden_columns.HiddenTable]:
-    """By topic."""
-    found = {topic: hidden_columns.hidden_table(state, state.table, None, ()) for topic, state in states.items()}
-    for each in all_tables:
-        if each.binding and (names := columns.hidden_now(each.match.entry, each.binding)):
-            found[each.match.topic] = hidden_columns.hidden_table(each.state, each.match.name, each.table, names)
-    return {topic: table for topic, table in found.items() if table.hidden_names}
-
-
-def copy_problem(
-    discovered: DiscoveredTable,
-    originals: Mapping[str, hidden_columns.HiddenTable],
-    all_tables: Iterable[DiscoveredTable],
-) -> Fatal | None:
-    """Why a table that the config does not name, and that is new to its topic, must not be captured."""
-    match, table, state = discovered.match, discovered.table, discovered.state
-    if not (table and discovered.binding) or match.is_named or (state and state.captured and state.oid == table.oid):
-        return None
-    hidden = columns.hidden_now(match.entry, discovered.binding)
-    # A table that is made again as it was shows no name that its topic has not shown.
-    shown = {column.name for column in state.seen.columns.values()} if state and state.seen else None
-    is_as_before = shown == set(table.row_type.column_names)
-    for topic, original in originals.items():
-        if is_as_before and table.oid not in original.oids:
+        table = tables[match.info.oid] if match.info else None
+        discovered = DiscoveredTable(match, table, states.get(match.topic))
+        found.append(discovered)
+        if not table:
             continue
-        if (
-            topic != match.topic
-            and original.name not in match.inherits
-            and hidden_columns.is_copy_of(table, hidden, original)
-        ):
-            for each in all_tables:
-                each.copies += [table.oid] if each.match.topic == topic else []
-            return hidden_columns.as_a_problem(table, original)
-    return None
-
-
-def remember_skipped_descendant(descendant: DiscoveredTable, all_tables: Iterable[DiscoveredTable]) -> None:
-    """It has no state of its own to keep its ancestors' hidden columns in, should it stop inheriting."""
-    for each in all_tables if descendant.table and descendant.match.inherits else ():
-        if (
-            descendant.table
-            and each.match.name in descendant.match.inherits
-            and hidden_columns.hidden_names(each.match.entry)
-        ):
-            each.copies.append(descendant.table.oid)
+        if not discovered.is_captured:
+            discovered.previous_state = captured_by_oid.get(table.oid) or captured_by_name.get(match.name)
+        known = discovered.previous_state or discovered.state
+        # The table also has the hidden columns of its ancestors, and those that it had under another topic.
+        sources = [bindings[name] for name in match.inherits if table.info.parents and name in bindings]
+        last = last_by_oid.get(table.oid)
+        if last and last is not known:
+            sources.append(columns.bind(match.entry, table, last.column_history))
+        key = [column.name for column in known.key.columns] if known and known.key else []
+        history = known.column_history if known else ()
+        discovered.binding = bindings[match.name] = columns.bind(match.entry, table, history, key, sources)
+    return found

@@ -1,80 +1,53 @@
-"""Compares the config with the catalog, and then brings the topics and the publication in line.
+"""Compares the config with the catalog, the publication and the topics. It only reads: provisioning.py writes.
 
-`discovery` only reads, so tables that are refused leave nothing behind. If we die after `establish` and before
-its outcome is stored, the next survey finds the same differences, and it comes before any row does.
+So a table that is refused leaves nothing behind. A discovery goes on past each problem, so that all can be told at
+once. `run`, `check`, `init`, `verify` and `recover` all judge tables here.
+
+Shown by tests/system/runtime/test_start.py and tests/system/commands/test_check.py.
 """
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 from connector import ports
-from connector.commands.recover import remap
 from connector.config import Settings
-from connector.errors import Fatal, Gap, Unlogged, UnsafeToPublish, collecting, raise_all
+from connector.errors import Fatal, Gap, Unlogged, UnsafeToPublish, collecting
 from connector.events.formats import format_of
-from connector.events.plan import RecordLayout
 from connector.model.names import TableName
 from connector.model.publication import check_filter
-from connector.model.records import TopicLog
-from connector.model.tables import COMPOSITE, Table
-from connector.state.tables import FrozenKey, TopicState
+from connector.model.tables import COMPOSITE, RelationInfo, Table
+from connector.state.tables import TopicState
 from connector.state.topics import InternalTopics
-from connector.tables import (
-    columns,
-    eligibility,
-    evolution,
-    hidden_columns,
-    keys,
-    losses,
-    problem_groups,
-    schemas,
-    selection,
-)
-from connector.tables.columns import Binding
-from connector.tables.discovered import (
-    DiscoveredTable,
-    TableMapping,
-    copy_problem,
-    discovered_tables,
-    hidden_tables,
-    remember_skipped_descendant,
-)
-from connector.takeover import debezium
+from connector.tables import columns, eligibility, evolution, hidden_columns, keys, problem_groups, selection
+from connector.tables.copies import CopyDetector
+from connector.tables.discovered import DiscoveredTable, Discovery, Purpose, with_their_states
+from connector.tables.mapping import TableMapping, map_table
 
 _TAKE_OVER = "to take over from Debezium, stop it and run `walferry recover --keep-slot --no-backfill`."
 
 
-@dataclass
-class Discovery:
-    digest: object
-    first_start: bool
-    began_lsn: int  # where WAL stood before the tables were read
-    lsn: int = 0  # and after
-    tables: list[DiscoveredTable] = field(default_factory=list)
-    refused: list[DiscoveredTable] = field(default_factory=list)
-    problems: list[Fatal] = field(default_factory=list)
-    skipped: dict[TableName, list[Fatal]] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    left_out: list[tuple[TableName, str]] = field(default_factory=list)  # columns, as meant, in words
-    doubtful: list[tuple[TableName, str]] = field(default_factory=list)  # columns that may be hidden ones
-    missing_topics: set[str] = field(default_factory=set)  # that had been made before
-    logs: dict[str, TopicLog] = field(default_factory=dict)  # of the topics that are new to this session
-    lost_topics: dict[str, losses.Loss] = field(default_factory=dict)
-    adopted: set[str] = field(default_factory=set)  # topics with records and no state
-    locked: dict[int, str] = field(default_factory=dict)  # tables, and who has the lock
-    batch_limit: int | None = None  # the least that a topic takes at once, in bytes
+@dataclass(frozen=True)
+class _Context:
+    """What one discovery judges each table against."""
+
+    names: Mapping[int, TableName]  # of all matched tables
+    partition_counts: Mapping[str, int]  # of the topics that exist
+    used_topics: Collection[str]  # they have records, and we have no state for them
+    is_takeover: bool  # from Debezium
+    claims: selection.TopicClaims
+    copies: CopyDetector
 
 
-class Surveyor:
+class Discoverer:
     def __init__(
         self,
         settings: Settings,
-        server: ports.Server,
+        server: ports.WalEnd,
         catalog: ports.Catalog,
-        publication: ports.Publication,
-        topics: ports.Topics,
-        reader: ports.Reader,
-        registry: ports.SchemaRegistry,
+        publication: ports.PublicationReader,
+        topics: ports.TopicList,
+        reader: ports.TopicUse,
+        registry: ports.CompatibilityCheck,
     ) -> None:
         self._settings = settings
         self._format = format_of(settings)
@@ -84,121 +57,182 @@ class Surveyor:
         self._topics = topics
         self._reader = reader
         self._registry = registry
-        self._ready: dict[str, int] = {}  # topics that are made and checked, so that most surveys need no broker
-
-    def lost_schemas(self, states: Iterable[TopicState], *, thorough: bool) -> list[losses.LostSchemas]:
-        """A registry loses many at once, so a start looks at a few topics, and at all if one of those is hit."""
-        captured = [state for state in states if state.captured]
-        sample = captured if thorough else captured[: losses.SAMPLE_TOPICS]
-        lost = losses.in_registry(sample, self._registry)
-        return lost + (losses.in_registry(captured[len(sample) :], self._registry) if lost else [])
-
-    def restore_key_schemas(self, discovery: Discovery, lost: Iterable[losses.LostSchemas]) -> None:
-        """Comes before any other schema is registered, and in the order of the ids, to get the same ones if it can."""
-        wanted = {discovered.match.topic: discovered for discovered in discovery.tables}
-        keyed = [(s.key, s) for s in (each.state for each in lost if each.key) if s.key and s.topic in wanted]
-        logs = self._topics.logs([state.topic for _, state in keyed]) if keyed else {}
-        problems: list[Fatal] = []
-        for key, state in sorted(keyed, key=lambda each: each[0].schema_id):
-            with collecting(problems):
-                schema_id = losses.key_schema_id(
-                    state, self._registry, is_empty=losses.is_made_anew(state, logs.get(state.topic))
-                )
-                wanted[state.topic].state = state.model_copy(
-                    update={"key": key.model_copy(update={"schema_id": schema_id})}
-                )
-        raise_all(problem_groups.grouped(problems))
 
     def digest(self, states: Mapping[str, TopicState]) -> object:
-        """While this stays the same, so does a survey."""
+        """Cheap to ask. While it stays the same, so does the outcome of a discovery."""
         oids = {state.oid for state in states.values()}
         for seen in filter(None, (state.seen for state in states.values())):
             parts = (part for column in seen.columns.values() for part in column.type_parts)
             oids |= {int(part.removeprefix(COMPOSITE)) for part in parts if part.startswith(COMPOSITE)}
         return self._catalog.digest(oids)
 
-    def discovery(self, states: Mapping[str, TopicState], *, first_start: bool, adopting: bool = False) -> Discovery:
-        """`adopting`: a topic that has records and no state is taken over, and not refused."""
-        discovery = self.look(states, first_start=first_start, adopting=adopting)
-        raise_all(problem_groups.grouped(discovery.problems))
-        return discovery
+    def discover(
+        self,
+        states: Mapping[str, TopicState],
+        purpose: Purpose,
+        *,
+        known_topics: Mapping[str, int] = {},
+        among: Sequence[RelationInfo] | None = None,
+    ) -> Discovery:
+        """While all topics are among `known_topics`, no broker is asked. `among` limits the tables that can match."""
+        while True:
+            digest = self.digest(states)
+            began_lsn = self._server.present_lsn()
+            listing = self._catalog.listing() if among is None else among
+            matches = selection.match_tables(self._settings, listing, states.values())
+            names = {match.info.oid: match.name for match in matches if match.info}
+            tables = self._catalog.tables(names, with_partitions=True)
+            if tables.keys() == names.keys():
+                break
+            if among is not None:  # one was dropped just now
+                among = [info for info in among if info.oid in tables or info.oid not in names]
+        discovery = Discovery(purpose, digest, began_lsn, self._server.present_lsn())
 
-    def look(self, states: Mapping[str, TopicState], *, first_start: bool, adopting: bool = False) -> Discovery:
-        """Goes on past problems, so that all can be told at once."""
-        discovery = Discovery(self.digest(states), first_start, self._server.present_lsn())
-        listing = self._catalog.listing()
-        matches = selection.match_tables(self._settings, listing, states.values())
-        names = {match.info.oid: match.name for match in matches if match.info}
-        tables = self._catalog.tables(names, with_partitions=True)
-        if tables.keys() != names.keys():
-            return self.look(states, first_start=first_start, adopting=adopting)  # one was dropped just now
-        discovery.lsn = self._server.present_lsn()
-        takes_over = adopting and not states and self._settings.format == "debezium"
-        unknown = [match.topic for match in matches if match.topic not in states]
-        used = self._reader.ever_written(unknown) if takes_over else self._reader.with_records(unknown)
-        messages = [InternalTopics.under(self._settings.topic_prefix).message]
-        if first_start and (written := used or self._reader.with_records(messages)):
-            raise Gap(
-                f"There is no checkpoint, but the topic {written[0]} has records.",
-                _TAKE_OVER if self._settings.format == "debezium" else None,
-            )
+        topics = [match.topic for match in matches]
+        has_lost_all_state = purpose is Purpose.RECOVERY and not states
+        is_takeover = has_lost_all_state and self._settings.format == "debezium"
+        used_topics = self._used([topic for topic in topics if topic not in states], purpose, is_takeover=is_takeover)
         self._publication.read()
         with collecting(discovery.problems):
-            self._publication.check(first_start=first_start or (adopting and not states))
-
-        all_ready = all(match.topic in self._ready for match in matches)
-        existing = self._ready if all_ready else self._topics.partition_counts()
+            self._publication.check(first_start=purpose is Purpose.FIRST_START or has_lost_all_state)
+        counts = known_topics if all(topic in known_topics for topic in topics) else self._topics.partition_counts()
         discovery.problems += selection.missing_tables(self._settings, listing, matches)
-        discovery.warnings = [
-            f"No table matches {text} yet" for text in selection.idle_patterns(self._settings, listing)
-        ]
-        claims = selection.TopicClaims(self._settings.topic_prefix, existing)
-        all_tables = discovered_tables(matches, tables, states)
-        originals = hidden_tables(all_tables, states)
-        for discovered in all_tables:
-            match, state = discovered.match, discovered.state
-            copy = None if adopting and match.topic in used else copy_problem(discovered, originals, all_tables)
-            if copy and state and state.captured:  # it has a captured table's name, which then counts as dropped
-                discovery.skipped[match.name], discovered.table, copy = (
-                    problem_groups.about(match.name, [copy]),
-                    None,
-                    None,
-                )
-            if not discovered.table and not (state and match.topic in existing):
-                continue
-            problems = (takes_over and self._leaf_topics(discovered)) or self._examine(discovered, names, discovery)
-            if copy:
-                problems, discovered.mapping = [copy], None
-            with collecting(problems):
-                if discovered.mapping and match.is_named and match.topic in used and adopting:
-                    columns.check_hidden_are_found(match.entry, discovered.mapping.binding)
-                claims.claim(match.topic, match.name)
-                if match.topic in used and not adopting:
-                    raise Fatal(
-                        f"The topic {match.topic} has records that this connector did not write.",
-                        f"give {match.name} another `topic`.",
-                    )
-                if match.topic in used and not problems:
-                    discovered.state = self._adopted(discovered, existing[match.topic])
-                    discovery.adopted.add(match.topic)
-                elif not (state or problems):
-                    self.check_schemas(discovered)
-            (discovery.refused if problems else discovery.tables).append(discovered)
-            # Someone else's new table must not stop the tables that already flow.
-            is_asked_for = (first_start or takes_over) and not (match.inherits or copy)
-            must_flow = (
-                match.is_named or is_asked_for or (adopting and match.topic in used) or (state and state.captured)
-            )
-            if problems and not must_flow:
-                discovery.skipped[match.name] = problem_groups.about(match.name, problems)
-                remember_skipped_descendant(discovered, all_tables)
-            else:
-                discovery.problems += problem_groups.about(match.name, problems)
-            if state and not problems and match.topic not in existing:
-                discovery.missing_topics.add(match.topic)
+        for text in selection.idle_patterns(self._settings, listing):
+            discovery.warnings.append(f"No table matches {text} yet")
+
+        found = with_their_states(matches, tables, states)
+        claims = selection.TopicClaims(self._settings.topic_prefix, counts)
+        context = _Context(names, counts, set(used_topics), is_takeover, claims, CopyDetector(found, states))
+        for discovered in found:
+            self._judge(discovered, context, discovery)
         return discovery
 
-    def check_schemas(self, discovered: DiscoveredTable) -> None:
+    def check_next_change(self, discovered: DiscoveredTable) -> None:
+        """What a start lets pass, and the table's publishing, its next change or its next read would meet."""
+        match, table, mapping, state = discovered.match, discovered.table, discovered.mapping, discovered.state
+        if discovered.suspension:
+            raise discovered.suspension
+        if not (table and mapping):
+            return
+        if match.entry.where and table.may_publish:
+            self._publication.try_where(table, match.entry.where)
+        if state:
+            chosen_key = columns.chosen_key(match.entry, table, mapping.binding.numbers)
+            keys.follow_key(state, table.row_type, table, chosen_key)
+            evolution.next_types(state, table.row_type, mapping.layout, mapping.column_options)
+            self._check_schemas(discovered)
+        if discovered.is_captured and match.entry.backfill:
+            eligibility.check_readable(table)
+
+    def _used(self, topics: list[str], purpose: Purpose, *, is_takeover: bool) -> list[str]:
+        used = self._reader.ever_written(topics) if is_takeover else self._reader.with_records(topics)
+        if purpose is Purpose.FIRST_START:
+            messages = InternalTopics.under(self._settings.topic_prefix).message
+            if written := used or self._reader.with_records([messages]):
+                fix = _TAKE_OVER if self._settings.format == "debezium" else None
+                raise Gap(f"There is no checkpoint, but the topic {written[0]} has records.", fix)
+        return used
+
+    def _judge(self, discovered: DiscoveredTable, context: _Context, discovery: Discovery) -> None:
+        """Files the table in `discovery`: as fit to be captured, as skipped, or as a reason to stop."""
+        match = discovered.match
+        has_topic = match.topic in context.partition_counts
+        is_adopted = discovery.purpose is Purpose.RECOVERY and match.topic in context.used_topics
+        copy = None if is_adopted else context.copies.refusal(discovered)
+        if copy and discovered.is_captured:  # it has taken a captured table's name, which then counts as dropped
+            discovery.skipped[match.name] = problem_groups.about(match.name, [copy])
+            discovered.table = copy = None
+        if not discovered.table and not (discovered.state and has_topic):
+            return
+
+        problems = self._leaf_topic_problems(discovered) if context.is_takeover else []
+        problems = problems or self._table_problems(discovered, context, discovery)
+        if copy:
+            problems = [copy]
+            discovered.mapping = None
+        with collecting(problems):
+            self._check_topic(discovered, context, is_adopted=is_adopted)
+            if not (problems or discovered.state or is_adopted):
+                self._check_schemas(discovered)
+
+        if not problems:
+            discovery.tables.append(discovered)
+            if is_adopted:
+                discovery.topics_to_adopt[match.topic] = context.partition_counts[match.topic]
+            if discovered.state and not has_topic:
+                discovery.missing_topics.add(match.topic)
+            return
+        discovered.problems = problem_groups.about(match.name, problems)
+        discovery.refused.append(discovered)
+        # A table that someone else adds later must not stop those that are captured already.
+        is_first_config = discovery.purpose is Purpose.FIRST_START or context.is_takeover
+        is_asked_for = match.is_named or (is_first_config and not (match.inherits or copy))
+        if is_asked_for or is_adopted or discovered.is_captured:
+            discovery.problems += discovered.problems
+        else:
+            discovery.skipped[match.name] = discovered.problems
+            context.copies.note_skipped(discovered)
+
+    def _table_problems(self, discovered: DiscoveredTable, context: _Context, discovery: Discovery) -> list[Fatal]:
+        """Also gives the table its mapping, or its suspension."""
+        problems: list[Fatal] = []
+        if not (table := discovered.table):
+            return problems
+        entry = discovered.match.entry
+        is_managed = self._settings.postgres.manage_publication
+        with collecting(problems):
+            eligibility.check_publishable(table, context.names)
+            member = self._publication.member(table.oid)
+            keeps_its_filter = not is_managed or discovered.is_published_as_configured(member)
+            if member and keeps_its_filter:
+                check_filter(table, member.filter_columns)
+            discovered.mapping = self._mapping(discovered, table, discovery)
+        # A stop would leave an unsafe table published, and the application's writes failing.
+        suspending = (UnsafeToPublish, Unlogged) if is_managed else Unlogged
+        if problems and discovered.is_captured and isinstance(problems[0], suspending):
+            discovered.suspension = problems[0]
+            return []
+        try:
+            self._publication.check_table(table, entry.where)
+        except Fatal as problem:  # a table that must not be published as it is gets that fix only after the other
+            later = Fatal(problem.problem, f"only after that: {problem.fix}")
+            problems.append(problem if discovered.mapping else later)
+        if entry.backfill and not discovered.is_captured:
+            with collecting(problems):
+                eligibility.check_readable(table)
+        return problems
+
+    def _mapping(self, discovered: DiscoveredTable, table: Table, discovery: Discovery) -> TableMapping:
+        match, binding = discovered.match, discovered.binding
+        assert binding
+        if match.is_named and not match.inherits:
+            for name in columns.absent(match.entry, binding):
+                discovery.warnings.append(f'The config names the column "{name}", and {table.name} has none such yet')
+        mapping = map_table(self._settings, self._format, match, binding, is_captured=discovered.is_captured)
+        _note_left_out_columns(discovery, match.name, mapping)
+        return mapping
+
+    def _leaf_topic_problems(self, discovered: DiscoveredTable) -> list[Fatal]:
+        problems: list[Fatal] = []
+        if (table := discovered.table) and not self._publication.goes_via_root:
+            prefix = self._settings.topic_prefix
+            leaves = {selection.default_topic(prefix, leaf.name): leaf.name for leaf in table.partitions}
+            with collecting(problems):
+                eligibility.check_no_leaf_topics(table, [*leaves.values()] if self._reader.ever_written(leaves) else [])
+        return problems
+
+    def _check_topic(self, discovered: DiscoveredTable, context: _Context, *, is_adopted: bool) -> None:
+        match = discovered.match
+        if is_adopted and match.is_named and discovered.mapping:
+            columns.check_hidden_are_found(match.entry, discovered.mapping.binding)
+        context.claims.claim(match.topic, match.name)
+        if match.topic in context.used_topics and not is_adopted:
+            raise Fatal(
+                f"The topic {match.topic} has records that this connector did not write.",
+                f"give {match.name} another `topic`.",
+            )
+
+    def _check_schemas(self, discovered: DiscoveredTable) -> None:
         """Whether the registry would take the table as it is now."""
         topic, table, mapping, state = discovered.match.topic, discovered.table, discovered.mapping, discovered.state
         if not (table and mapping):
@@ -213,158 +247,16 @@ class Surveyor:
                 "give the table another `topic`. If nothing reads that subject, it can be deleted instead.",
             )
 
-    def establish(self, discovery: Discovery, *, long_wait: bool = False) -> None:
-        """Publishes the tables, makes their topics, and freezes the keys of new ones."""
-        self._publish(discovery, long_wait=long_wait)
-        if wanted := [each.wanted_topic for each in discovery.tables if each.match.topic not in self._ready]:
-            counts, names = self._topics.ensure(wanted), [topic.name for topic in wanted]
-            self._ready |= {name: counts[name] for name in names}
-            discovery.batch_limit = self._topics.smallest_batch_limit(names)
-            discovery.logs = self._topics.logs(names)
-            states = [each.state for each in discovery.tables if each.state and each.state.topic in discovery.logs]
-            discovery.lost_topics = losses.of_topics(states, discovery.logs, self._topics)
-        for discovered in discovery.tables:
-            if discovered.table and discovered.mapping and discovered.table.oid not in discovery.locked:
-                discovered.member = self._publication.member(discovered.table.oid)
-                discovered.state = discovered.state or self._first_state(
-                    discovered, self._ready[discovered.match.topic]
-                )
 
-    def _publish(self, discovery: Discovery, *, long_wait: bool) -> None:
-        mapping = {each.table.oid: (each, each.table) for each in discovery.tables if each.table and each.mapping}
-        discovery.locked, refused = self._publication.set_tables(
-            {oid: (table, discovered.match.entry.where) for oid, (discovered, table) in mapping.items()},
-            {oid for oid, (discovered, table) in mapping.items() if self._is_published(discovered, table)},
-            {
-                oid
-                for oid, (discovered, _) in mapping.items()
-                if _may_stay_out(discovered, first_start=discovery.first_start)
-            },
-            long_wait=long_wait,
-        )
-        for oid, refusal in refused.items():
-            discovered, _ = mapping[oid]
-            if discovered.state and discovered.state.captured:
-                discovered.mapping, discovered.suspension = None, refusal
-            else:
-                discovery.tables.remove(discovered)
-                discovery.skipped[discovered.match.name] = [refusal]
-
-    def _examine(
-        self, discovered: DiscoveredTable, captured: Mapping[int, TableName], discovery: Discovery
-    ) -> list[Fatal]:
-        problems: list[Fatal] = []
-        if not (table := discovered.table):
-            return problems
-        entry, flowing = discovered.match.entry, bool(discovered.state and discovered.state.captured)
-        with collecting(problems):
-            eligibility.check_publishable(table, captured)
-            if (member := self._publication.member(table.oid)) and self._keeps_its_filter(discovered, table):
-                check_filter(table, member.filter_columns)
-            discovered.mapping = self._fit(discovered, table, discovery, flowing=flowing)
-        # A stop would leave a harmful table published, and the application's writes failing.
-        suspending = (UnsafeToPublish, Unlogged) if self._settings.postgres.manage_publication else Unlogged
-        if problems and flowing and isinstance(problems[0], suspending):
-            discovered.suspension = problems[0]
-            return []
-        try:
-            self._publication.check_table(table, entry.where)
-        except Fatal as problem:  # a table that must not be published as it is gets that fix only after the other
-            problems.append(
-                problem if discovered.mapping else Fatal(problem.problem, f"only after that: {problem.fix}")
-            )
-        if entry.backfill and not flowing:
-            with collecting(problems):
-                eligibility.check_readable(table)
-        return problems
-
-    def _keeps_its_filter(self, discovered: DiscoveredTable, table: Table) -> bool:
-        return not self._settings.postgres.manage_publication or self._is_published(discovered, table)
-
-    def _fit(self, discovered: DiscoveredTable, table: Table, discovery: Discovery, *, flowing: bool) -> TableMapping:
-        match, entry, binding = discovered.match, discovered.match.entry, discovered.binding
-        assert binding
-        for name in columns.absent(entry, binding) if match.is_named and not match.inherits else ():
-            discovery.warnings.append(f'The config names the column "{name}", and {table.name} has none such yet')
-        column_options = columns.present_options(columns.configured(self._settings, entry), binding)
-        key = keys.key_columns(table, columns.chosen_key(entry, table, binding.numbers))
-        names = [column.name for column in key]
-        narrow_partition = eligibility.narrow_partition(table, names, filtered=bool(entry.where))
-        if narrow_partition and not flowing:
-            raise narrow_partition
-        keys.check_key(table, key)
-        keys.check_shown(table.name, key, column_options)
-        layout = self._format.value_layout(match.topic, table.row_type, column_options)
-        _note_left_out(discovery, match.name, binding, layout)
-        key_schema = self._format.first_key_schema(match.topic, table.row_type, names, column_options) if key else None
-        return TableMapping(binding, column_options, layout, key, key_schema, narrow_partition)
-
-    def _leaf_topics(self, discovered: DiscoveredTable) -> list[Fatal]:
-        problems: list[Fatal] = []
-        if (table := discovered.table) and not self._publication.goes_via_root:
-            prefix = self._settings.topic_prefix
-            leaves = {selection.default_topic(prefix, leaf.name): leaf.name for leaf in table.partitions}
-            with collecting(problems):
-                debezium.check_no_leaf_topics(table, [*leaves.values()] if self._reader.ever_written([*leaves]) else [])
-        return problems
-
-    def _adopted(self, discovered: DiscoveredTable, partitions: int) -> TopicState:
-        ends = self._reader.ends(discovered.match.topic)
-        if self._settings.format == "native":
-            state = remap.adopted(self._first_state(discovered, partitions), ends)
-        else:
-            first = self._first_state(discovered, partitions, registering=False)
-            key_id, _ = self._registry.latest(f"{first.topic}-key") or (None, None)
-            state = debezium.adopted(first, ends, self._registry.schema, key_id, self._server.present_lsn())
-        starts = self._topics.logs([state.topic])[state.topic].starts  # what has expired is no purge
-        return state.model_copy(update={"value_schema_id": 0, "starts": starts, "keeps_rows": None})
-
-    def _is_published(self, discovered: DiscoveredTable, table: Table) -> bool:
-        member, where = self._publication.member(table.oid), discovered.match.entry.where
-        if member and member.all_columns and not (member.filtered or where):
-            return True
-        seen = discovered.state and discovered.state.seen
-        return bool(member and seen and (seen.membership, seen.where) == (member.version, where))
-
-    def _first_state(self, discovered: DiscoveredTable, partitions: int, *, registering: bool = True) -> TopicState:
-        match, table, mapping = discovered.match, discovered.table, discovered.mapping
-        assert table and mapping
-        frozen = None
-        if text := discovered.key_schema:
-            schema_id = 0
-            if registering:
-                schema_id, text = schemas.key_schema_to_freeze(self._settings, self._registry, match.topic, text)
-            frozen = FrozenKey(avro_schema=text, schema_id=schema_id, columns=mapping.key)
-        return TopicState(
-            topic=match.topic,
-            topic_chosen=bool(match.entry.topic),
-            table=match.name,
-            oid=table.oid,
-            captured=True,
-            partitions=partitions if frozen else 1,
-            key=frozen,
-            keeps_rows=False,
-        )
-
-
-def _may_stay_out(discovered: DiscoveredTable, *, first_start: bool) -> bool:
-    """Whether a table is left out if PostgreSQL refuses to publish it. A `where` that is new in the config is not."""
-    match, state = discovered.match, discovered.state
-    if state and state.captured:
-        return bool(match.entry.where and state.seen and state.seen.where == match.entry.where)
-    return not match.is_named and bool(match.inherits or not first_start)
-
-
-def _note_left_out(discovery: Discovery, name: TableName, binding: Binding, layout: RecordLayout) -> None:
-    table = binding.table
+def _note_left_out_columns(discovery: Discovery, name: TableName, mapping: TableMapping) -> None:
+    table = mapping.binding.table
     for attribute in table.attributes:
         column = f'The column "{attribute.name}" of {table.name}'
         if not attribute.streamed:
-            discovery.left_out.append(
-                (name, f"{column} is generated, and is left out since this server does not stream it")
-            )
-        elif withheld := binding.withheld.get(attribute.number):
+            note = f"{column} is generated, and is left out since this server does not stream it"
+            discovery.left_out.append((name, note))
+        elif withheld := mapping.binding.withheld.get(attribute.number):
             notes = discovery.left_out if withheld.why == "derived" else discovery.doubtful
             notes.append((name, hidden_columns.in_words(table.name, withheld)))
-        elif attribute.name in layout.left_out:
+        elif attribute.name in mapping.layout.left_out:
             discovery.left_out.append((name, f"{column} is left out, as Debezium leaves out its type"))

@@ -111,3 +111,12 @@ def _identity_fix(table: Table) -> str:
             f"virtual column: ALTER TABLE {table.name} {', '.join(virtual)}, REPLICA IDENTITY FULL;"
         )
     return f"give it a primary key that is not deferrable, or capture it without a key: {alter} FULL;"
+
+
+def check_no_leaf_topics(root: Table, leaves: Sequence[TableName]) -> None:
+    """`leaves` are the root's partitions, if Debezium has given any a topic of its own."""
+    if leaves:
+        raise Fatal(
+            f"Debezium sends the changes of {root.name} to its partitions' topics, and those would fall silent.",
+            f"add {root.name} to `exclude_tables`, and list each partition in `tables`: {', '.join(map(str, leaves))}.",
+        )

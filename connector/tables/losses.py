@@ -75,6 +75,16 @@ def in_registry(states: Iterable[TopicState], registry: SchemaRegistry) -> list[
     return found
 
 
+def in_registry_at_start(
+    states: Iterable[TopicState], registry: SchemaRegistry, *, thorough: bool
+) -> list[LostSchemas]:
+    """A registry loses many schemas at once. So a start checks a few topics, and all only if one of those is hit."""
+    captured = [state for state in states if state.captured]
+    sample = captured if thorough else captured[:SAMPLE_TOPICS]
+    lost = in_registry(sample, registry)
+    return lost + in_registry(captured[len(sample) :], registry) if lost else []
+
+
 def is_as_written(state: TopicState, schema_id: int, text: str) -> bool:
     """Whether the registry's text for an event's id is the one that the event was written with, as far as we know."""
     expected = state.lost_schemas.get(schema_id) or state.value_schemas.get(schema_id)

@@ -1,4 +1,4 @@
-"""The format that the config asks for, and the ids of its schemas."""
+"""Registers the schemas of keys and of metadata events."""
 
 import json
 from collections.abc import Mapping
@@ -8,6 +8,8 @@ from connector.errors import Fatal, Incompatible
 from connector.events import metadata
 from connector.events.encodings.avro.connect import wire_type
 from connector.ports import SchemaRegistry
+from connector.state.tables import FrozenKey
+from connector.tables.mapping import TableMapping
 
 
 def are_equivalent(key_schema: str, other: str) -> bool:
@@ -24,7 +26,7 @@ def key_schema_to_freeze(settings: Settings, registry: SchemaRegistry, topic: st
     return latest if latest and are_equivalent(ours, latest[1]) else (register_key_schema(registry, topic, ours), ours)
 
 
-def own_encoder(
+def metadata_encoder(
     settings: Settings,
     registry: SchemaRegistry,
     topic: str,
@@ -41,3 +43,11 @@ def register_key_schema(registry: SchemaRegistry, topic: str, key_schema: str) -
         return registry.register(f"{topic}-key", key_schema)
     except Incompatible:
         raise Fatal(f"The registry holds another key schema for {topic}.", "give the table a new `topic`.") from None
+
+
+def frozen_key(settings: Settings, registry: SchemaRegistry, topic: str, mapping: TableMapping) -> FrozenKey | None:
+    """Registers the key of a new topic. None for a table without a key."""
+    if not mapping.key_schema:
+        return None
+    schema_id, schema = key_schema_to_freeze(settings, registry, topic, mapping.key_schema)
+    return FrozenKey(avro_schema=schema, schema_id=schema_id, columns=mapping.key)

@@ -17,9 +17,7 @@ from typing import Any
 from connector.errors import Fatal
 from connector.events.encodings.avro.wire import decode, schema_id_of
 from connector.events.partitioner import partition_of
-from connector.model.names import TableName
 from connector.model.records import FetchedRecords, Record
-from connector.model.tables import Table
 from connector.model.wal import TransactionInfo
 from connector.state.tables import LastSent, Takeover, TopicState
 from connector.tables.schemas import are_equivalent
@@ -156,12 +154,3 @@ def _would_move(state: TopicState, how: str, fix: str) -> Fatal:
         f"The topic {state.topic} {how}. Rows of {state.table} would move to other keys or partitions.",
         f"{fix}, or give the table a new `topic`.",
     )
-
-
-def check_no_leaf_topics(root: Table, leaves: Sequence[TableName]) -> None:
-    """`leaves` are the root's partitions, if Debezium has given any a topic of its own."""
-    if leaves:
-        raise Fatal(
-            f"Debezium sends the changes of {root.name} to its partitions' topics, and those would fall silent.",
-            f"add {root.name} to `exclude_tables`, and list each partition in `tables`: {', '.join(map(str, leaves))}.",
-        )

@@ -29,8 +29,8 @@ from connector.state.checkpoint import Checkpoint
 from connector.state.journal import JournalEntry
 from connector.state.tables import Job, TopicState
 from connector.tables.captures import Captures
-from connector.tables.discovered import DiscoveredTable
-from connector.tables.discovery import Discovery
+from connector.tables.discovered import DiscoveredTable, Discovery, Purpose
+from connector.takeover.adopt import TopicAdopter
 
 _CARRIED_OVER = {"serial", "mask_fingerprint", "config_fingerprint", "config_read_ms"}
 
@@ -70,9 +70,12 @@ class Recovery:
             self.keep_slot = True  # nothing is wrong with it, and it may hold changes
         self._check_slot(slot, continues=continued is not None)
         remapped = self._remapped(states, same_cluster=bool(stored and resume.is_of(stored, self._server)))
-        surveyor = links.surveyor()
-        discovery = surveyor.discovery(remapped, first_start=False, adopting=True)
-        if not (stored or states or discovery.adopted or self.keep_slot):
+        discoverer = links.discoverer()
+        provisioner = links.provisioner()
+        discovery = discoverer.discover(remapped, Purpose.RECOVERY)
+        TopicAdopter(self.settings, links.facts, links.topics, links.reader, links.registry).adopt(discovery)
+        discovery.raise_problems()
+        if not (stored or states or discovery.topics_to_adopt or self.keep_slot):
             self.say("This connector has never run, so there is nothing to do. `walferry run` makes its first start.")
             return
         if stored:
@@ -89,8 +92,8 @@ class Recovery:
         links.ensure_own_topics()
         if stored:
             Books(links, stored.model_copy(update={"recovering": True}), states).commit()
-        surveyor.establish(discovery, long_wait=True)
-        if discovery.locked:
+        provisioned = provisioner.provision(discovery, long_wait=True)
+        if provisioned.locked:
             raise Fatal("A table is locked, and could not be published.", "run `walferry recover` again.")
         checkpoint = self._begin(continued, slot, epoch)
         carried = stored.model_dump(include=_CARRIED_OVER) if stored else {}
@@ -104,7 +107,7 @@ class Recovery:
         for state in remapped.values():
             books.captures.store(state)
         self._set_baselines(discovery, unpublished)
-        books.watch(surveyor, lambda: None).take_in(discovery)
+        books.watch(discoverer, provisioner).apply(discovery, provisioned)
         if self.backfill:
             _plan_repairs(books.captures)
         books.commit()
@@ -216,14 +219,14 @@ class Recovery:
                 continue
             # A table that is not whole in Kafka, or is new to the slot that is kept, is backfilled in any case.
             if _is_in_kafka(each, discovery) and table.oid not in unpublished:
-                now = each.seen(each.member, state, discovery.lsn)
+                now = each.seen(each.member, state, discovery.ended_lsn)
                 each.state = state.model_copy(update={"seen": remap.baseline(state.seen, now)})
 
 
 def _is_in_kafka(discovered: DiscoveredTable, discovery: Discovery) -> bool:
     if not (state := discovered.state) or (state.takeover and state.takeover.lacks_rows):
         return False
-    return bool(state.seen) or discovered.match.topic in discovery.adopted
+    return bool(state.seen) or discovered.match.topic in discovery.topics_to_adopt
 
 
 def _plan_repairs(captures: Captures) -> None:

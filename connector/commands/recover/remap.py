@@ -5,10 +5,6 @@ Shown by tests/system/commands/test_recover.py.
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from connector.errors import Fatal
-from connector.events.encodings.avro.wire import schema_id_of
-from connector.events.partitioner import partition_of
-from connector.model.records import FetchedRecords
 from connector.model.tables import RelationInfo, Table
 from connector.state.tables import Job, Seen, TopicState, Withheld
 from connector.tables import hidden_columns
@@ -68,22 +64,6 @@ def baseline(was: Seen | None, now: Seen) -> Seen:
     }
     filter_ = {} if was.where == now.where else {"where": was.where, "membership": ""}
     return now.model_copy(update={"columns": columns, "column_count": max(columns, default=0), **filter_})
-
-
-def adopted(state: TopicState, ends: Sequence[FetchedRecords]) -> TopicState:
-    """For a topic whose state is lost. The keys and partitions of its last records must stay as they are."""
-    sample = [(end.partition, key) for end in ends for key in end.keys]
-    if not state.key:
-        if all(record == (0, None) for record in sample):
-            return state
-    elif all(schema_id_of(key) == state.key.schema_id for _, key in sample):
-        for count in range(state.partitions, 0, -1):  # partitions may have been added, and left empty
-            if all(partition_of(key or b"", count) == partition for partition, key in sample):
-                return state.model_copy(update={"partitions": count})
-    raise Fatal(
-        f"The records in {state.topic} have other keys or partitions than {state.table} would now get.",
-        "give the table a new `topic`.",
-    )
 
 
 def highest_serial(states: Mapping[str, TopicState]) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from connector.runtime.connections import Links
 from connector.tables import jobs
-from connector.tables.discovered import DiscoveredTable
+from connector.tables.discovered import DiscoveredTable, Purpose
 from connector.tables.selection import TableMatch
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class ConnectorWaiter:
     def __init__(self, links: Links, wait_s: float) -> None:
         self._links = links
         self._wait_s = self._lag_wait_s = wait_s
-        self._surveyor = links.surveyor()
+        self._discoverer = links.discoverer()
         self._absent_since: float | None = None
         self._digest: object = None
         self.states = {state.topic: state for state in links.states(to_log_end=False)}
@@ -65,7 +65,7 @@ class ConnectorWaiter:
 
     def uncaptured(self) -> Iterator[tuple[TableMatch, str]]:
         """The tables that the config asks for and that have no topic yet, each with the reason."""
-        discovery = self._surveyor.look(self.states, first_start=False)
+        discovery = self._discoverer.discover(self.states, Purpose.RUNNING)
         for each in (*discovery.tables, *discovery.refused):
             if not (each.state and each.state.captured):
                 why = " ".join(problem.problem for problem in discovery.skipped.get(each.match.name, ()))
@@ -90,8 +90,8 @@ class ConnectorWaiter:
 
     def _pending_work(self, topic: str) -> str | None:
         state = self.states[topic]
-        if (digest := self._surveyor.digest(self.states)) != self._digest:
-            discovery = self._surveyor.look(self.states, first_start=False)
+        if (digest := self._discoverer.digest(self.states)) != self._digest:
+            discovery = self._discoverer.discover(self.states, Purpose.RUNNING)
             self._digest, self._tables = digest, {each.match.topic: each for each in discovery.tables}
         discovered = self._tables.get(topic)
         if not (discovered and (table := discovered.table) and discovered.mapping and state.captured) or state.absence:
