@@ -131,7 +131,7 @@ def stream_abort(message: bytes) -> tuple[int, int]:
     return xid, subxid
 
 
-def ending(message: bytes) -> TransactionEnd:
+def transaction_end(message: bytes) -> TransactionEnd:
     """Reads Stream Commit, and each message of two-phase commit."""
     kind = tag(message)
     if kind == STREAM_COMMIT:
@@ -166,7 +166,7 @@ def origin(message: bytes) -> tuple[str, int]:
 
 def as_begin_and_commit(message: bytes) -> tuple[bytes, bytes]:
     """What would frame the transaction of this Stream Commit or Commit Prepared, had it come whole."""
-    xid, lsn, end_lsn, time_us, _ = ending(message)
+    xid, lsn, end_lsn, time_us, _ = transaction_end(message)
     head, time_us = message[:TAG_AT], time_us - POSTGRES_EPOCH_US
     return (
         head + struct.pack(">BQqI", BEGIN, lsn, time_us, xid),

@@ -1,17 +1,18 @@
-"""The one thread that reads for all backfills and sweeps, and the queue from it to the pipeline.
+"""The one thread that reads for all backfills and sweeps, and the queue of chunks from it to the pipeline.
 
-A task is a generator that does one short step at a time, and yields whether it got anywhere. So tasks take
-turns, and what they read reaches the pipeline in the order of its snapshots.
+A task is a generator that does one short step at a time, and yields whether it made progress. So tasks take
+turns, and their chunks reach the pipeline in the order of their snapshots.
 """
 
 import threading
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NoReturn
 
+from connector import ports
 from connector.errors import Fatal, Transient
 from connector.model.wal import Snapshot
 
@@ -28,26 +29,30 @@ class Cancellable:
 
 @dataclass(frozen=True)
 class Chunk:
-    """Something for the pipeline to do between two source transactions, once the stream has reached `snapshot`."""
+    """Part of a task's output. The pipeline merges it between source transactions, once it has reached `snapshot`."""
 
     task: Cancellable
-    join: Callable[[], None]
+    merge: Callable[[], None]
     snapshot: Snapshot | None = None
     size_bytes: int = 0
-    low_watermark: Snapshot | None = None  # no later page of a keyed table has an older snapshot
+    low_watermark: Snapshot | None = None  # no later chunk of a keyed table has an older snapshot
 
 
 class Worker:
-    def __init__(self, wake_pipeline: Callable[[], None]) -> None:
+    def __init__(self, readers: Sequence[ports.TableReader], wake_pipeline: Callable[[], None]) -> None:
+        """It disconnects `readers` while it has no task."""
+        self._readers = readers
         self._wake_pipeline = wake_pipeline
         self._chunks: deque[Chunk] = deque()
         self._tasks: deque[tuple[Cancellable, Steps]] = deque()
-        self._put_bytes = self._taken_bytes = 0  # each has one writer
+        # Each of these two counters is written by one thread only, so they need no lock.
+        self._put_bytes = 0
+        self._taken_bytes = 0
         self._woken = threading.Event()
         self._closed = False
 
-    def start(self, when_idle: Callable[[], None]) -> None:
-        threading.Thread(target=self._work, args=[when_idle], name="reader", daemon=True).start()
+    def start(self) -> None:
+        threading.Thread(target=self._work, name="backfill worker", daemon=True).start()
 
     def close(self) -> None:
         self._closed = True
@@ -58,7 +63,7 @@ class Worker:
         self._woken.set()
 
     @property
-    def head(self) -> Chunk | None:
+    def next_chunk(self) -> Chunk | None:
         return self._chunks[0] if self._chunks else None
 
     def take(self) -> None:
@@ -74,12 +79,8 @@ class Worker:
         self._chunks.append(chunk)
         self._wake_pipeline()
 
-    def put_again(self, chunk: Chunk) -> None:
-        """For a piece that the pipeline has only begun."""
-        self._chunks.appendleft(chunk)
-
     def step(self) -> bool:
-        """Gives tasks their turns until one gets somewhere."""
+        """Gives the tasks their turns, until one makes progress."""
         for _ in range(len(self._tasks)):
             task, steps = self._tasks.popleft()
             try:
@@ -98,16 +99,20 @@ class Worker:
                 return True
         return False
 
-    def _work(self, when_idle: Callable[[], None]) -> None:
+    def _work(self) -> None:
         while self._tasks or not self._closed:
             self._woken.clear()
             if self.step():
                 continue
             if not self._tasks:
-                when_idle()
+                self._disconnect()
             if not self._closed:
                 self._woken.wait(REST_S if self._tasks else None)
-        when_idle()
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        for reader in self._readers:
+            reader.close()
 
 
 def _fail(error: Exception) -> NoReturn:

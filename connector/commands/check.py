@@ -30,7 +30,8 @@ from connector.postgres.replication import Replication
 from connector.postgres.sequences import SequenceReader
 from connector.postgres.server import ServerQueries
 from connector.runtime.slot import check_free
-from connector.sequences.publisher import Sequences
+from connector.sequences.publisher import published_values
+from connector.sequences.selection import SequenceSelection
 from connector.state.checkpoint import Checkpoint
 from connector.state.status import Stop
 from connector.state.tables import TopicState
@@ -249,14 +250,15 @@ class Check:
         if not self._settings.sequences:
             return []
         with closing(SequenceReader(self._settings.postgres, {}, pooler_safe=True)) as reader:
-            sequences = Sequences(self._settings.sequences, reader, Offline(), self._published_sequences())
+            sequences = SequenceSelection(self._settings.sequences, reader)
+            published = published_values(self._published_sequences())
             has_run = self._checkpoint and self._checkpoint.config_fingerprint == resume.config_fingerprint(
                 self._settings
             )
             with self._collecting():
                 tables = [each.table for each in (*discovery.tables, *discovery.refused) if each.table]
-                sequences.check(tables, strictly=not has_run)
-            return [str(name) for name in sequences.chosen]
+                sequences.check(tables, published, strictly=not has_run)
+            return [str(sequence.name) for sequence in sequences.chosen]
 
     def _published_sequences(self) -> Collection[bytes]:
         topic = self._own.sequences

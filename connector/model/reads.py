@@ -39,3 +39,24 @@ class JobProgress(NamedTuple):
     @property
     def seconds_left(self) -> float | None:
         return (self.estimate - self.rows) / self.rows_per_second if self.estimate and self.rows_per_second else None
+
+
+class ProgressMeter:
+    def __init__(self, description: str) -> None:
+        self._description = description
+        self._start: tuple[float, int] | None = None  # the time and the rows when measuring began
+        self._estimate: int | None = None
+
+    @property
+    def has_begun(self) -> bool:
+        return self._start is not None
+
+    def begin(self, now: float, rows: int, rows_left: int) -> None:
+        self._estimate = rows + rows_left
+        self._start = now, rows
+
+    def progress(self, now: float, rows: int) -> JobProgress:
+        began_at, first_rows = self._start or (now, rows)
+        rate = (rows - first_rows) / (now - began_at) if now > began_at else 0.0
+        estimate = None if self._estimate is None else max(self._estimate, rows)
+        return JobProgress(self._description, rows, estimate, rate, None)

@@ -49,6 +49,7 @@ class PipelineStats(NamedTuple):
     spooled_bytes: int
     records: int
     commits: int
+    dead_letters: int
     waits_for: str | None = None  # to complete the change in hand
 
 
@@ -58,6 +59,7 @@ class Phase(NamedTuple):
     stats: Callable[[], PipelineStats] | None = None
     earlier_records: int = 0  # of the sessions before
     earlier_commits: int = 0
+    earlier_dead_letters: int = 0
 
 
 class ProcessStats(NamedTuple):
@@ -68,7 +70,6 @@ class ProcessStats(NamedTuple):
     jobs: Sequence[JobProgress]
     warnings: Sequence[str]
     restarts: int
-    dead_letters: int
     tables: Sequence[TableProblem] = ()
     stop: Stop | None = None
 
@@ -107,7 +108,7 @@ class Health:
             records=phase.earlier_records + (live.records if live else 0),
             commits=phase.earlier_commits + (live.commits if live else 0),
             restarts=process.restarts,
-            dead_letters=process.dead_letters,
+            dead_letters=phase.earlier_dead_letters + (live.dead_letters if live else 0),
         )
         if counts.records != self._records or jobs:
             self._records, self._flowed_at = counts.records, now

@@ -1,12 +1,23 @@
 """What the sessions tell the monitor, which runs on threads of its own."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Protocol
 
 from connector.model.reads import JobProgress
 from connector.monitoring.health import Phase, PipelineStats, ProcessStats
 from connector.state.status import State, Stop, TableProblem
+
+
+class HasWarnings(Protocol):
+    @property
+    def warnings(self) -> Iterable[str]: ...
+
+
+class HasProblems(Protocol):
+    @property
+    def problems(self) -> Iterable[TableProblem]: ...
 
 
 class ProcessMetrics:
@@ -14,25 +25,26 @@ class ProcessMetrics:
         self.phase = Phase("starting")  # replaced whole, so that a reader sees one or the other
         self.changed = threading.Event()
         self.jobs: list[JobProgress] = []
-        self.last_stats: PipelineStats | None = None
-        self.warnings: Callable[[], list[str]] = list
-        self.table_problems: Callable[[], list[TableProblem]] = list
         self.blocked_writes: list[TableProblem] = []
         self.stop: Stop | None = None
-        self.restarts = self.dead_letters = 0
-        # Directly: until then it may be a pooler, which other threads must leave alone.
+        self.restarts = 0
+        # Until a session has reached the server directly, the DSN may name a pooler, which other threads must avoid.
         self.reached_postgres = threading.Event()
+        self._last_stats: PipelineStats | None = None
+        self._with_warnings: Sequence[HasWarnings] = ()
+        self._with_problems: Sequence[HasProblems] = ()
 
-    def count_dead_letter(self) -> None:
-        self.dead_letters += 1
+    def follow(self, with_warnings: Sequence[HasWarnings], with_problems: Sequence[HasProblems]) -> None:
+        """These parts of a session are read for each status, until the next session names its own."""
+        self._with_warnings = with_warnings
+        self._with_problems = with_problems
 
     def process_stats(self) -> ProcessStats:
         phase = self.phase
-        stats = phase.stats() if phase.stats else self.last_stats
-        tables = [*self.blocked_writes, *self.table_problems()]
-        return ProcessStats(
-            phase, stats, self.jobs, self.warnings(), self.restarts, self.dead_letters, tables, self.stop
-        )
+        stats = phase.stats() if phase.stats else self._last_stats
+        warnings = [warning for part in self._with_warnings for warning in part.warnings]
+        tables = [*self.blocked_writes, *(problem for part in self._with_problems for problem in part.problems)]
+        return ProcessStats(phase, stats, self.jobs, warnings, self.restarts, tables, self.stop)
 
     def enter(self, state: State, reason: str | None = None) -> None:
         self.phase = self.phase._replace(state=state, reason=reason, stats=None)
@@ -45,6 +57,10 @@ class ProcessMetrics:
         try:
             yield
         finally:
-            last = self.last_stats = stats()
-            counts = began.earlier_records + last.records, began.earlier_commits + last.commits
-            self.phase = Phase("streaming", None, None, *counts)
+            last = self._last_stats = stats()
+            self.phase = Phase(
+                "streaming",
+                earlier_records=began.earlier_records + last.records,
+                earlier_commits=began.earlier_commits + last.commits,
+                earlier_dead_letters=began.earlier_dead_letters + last.dead_letters,
+            )

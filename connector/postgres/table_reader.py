@@ -8,6 +8,7 @@ If we freeze or vanish here: the server ends the session, and with it the locks 
 Shown by tests/system/postgres/test_table_reader.py.
 """
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -32,6 +33,7 @@ from connector.postgres.server import ServerQueries
 from connector.postgres.table_scan import all_of, scan
 
 SEARCH_TIMEOUT = "2s"
+WAITERS_INTERVAL_S = 0.2
 
 _NAME = "SELECT oid::regclass::text, relkind FROM pg_class WHERE oid = %s::oid"
 _ROW_FILTER = """
@@ -52,6 +54,7 @@ class TableReader:
         self._lock_monitor: Connection | None = None
         self._last: Snapshot | None = None
         self._table_name = ""  # of the latest read
+        self._waiters_checked_at = 0.0
 
     def writers(self) -> dict[str, str]:
         return ServerQueries(self._connected()).writers()
@@ -77,6 +80,7 @@ class TableReader:
             raise TableDropped
         name, kind = found[0]
         self._table_name = name
+        self._waiters_checked_at = time.monotonic()
         try:
             try:
                 yield self._begin(connection, oid, name, kind)
@@ -113,9 +117,12 @@ class TableReader:
             self.close()  # the only sure way to end a COPY early
 
     def abort_if_blocking(self) -> None:
-        """Raises Busy if someone's DDL is waiting for the long read."""
-        if not (connection := self._connection):
+        """Raises TableBusy if someone's DDL is waiting for the open read. It asks the server only now and then."""
+        connection = self._connection
+        now = time.monotonic()
+        if not connection or now - self._waiters_checked_at < WAITERS_INTERVAL_S:
             return
+        self._waiters_checked_at = now
         with connection.lock:  # or a heartbeat would look like a COPY
             in_copy = connection.pgconn.transaction_status == pq.TransactionStatus.ACTIVE
         asker = connection

@@ -1,7 +1,6 @@
 """The connections to the three servers that a session or `recover` works with, and the state read through them."""
 
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, closing
 
 from connector import ports
@@ -74,8 +73,8 @@ class Links:
     def start_writer(self) -> None:
         self.writer.start()
 
-    def start_worker(self, worker: Worker, when_idle: Callable[[], None]) -> None:
-        worker.start(when_idle)
+    def start_worker(self, worker: Worker) -> None:
+        worker.start()
 
     def start_topic_watch(self, watch: TopicWatcher) -> None:
         watch.start()

@@ -1,7 +1,7 @@
-"""One session's loop: receive, encode, commit, confirm.
+"""One session's loop: receive, encode, commit, confirm. `_iterate` shows the order, and no part calls back into it.
 
-The order is always the same: the broker acknowledges a Kafka transaction with its checkpoint, and only
-then `_confirm` tells PostgreSQL that checkpoint's LSN. Nothing else moves the slot.
+The broker acknowledges a Kafka transaction with its checkpoint, and only then `_confirm_slot` tells PostgreSQL that
+checkpoint's LSN. Nothing else moves the slot.
 
 If we die between the two, the slot is behind the checkpoint. The next start asks for the stream from the
 checkpoint's LSN, not the slot's, so nothing comes twice. If we die before the acknowledgement, Kafka has
@@ -9,172 +9,253 @@ either both records and checkpoint or neither, and the slot still holds the WAL 
 
 While Kafka is slow, reading stops at a bound in bytes, and PostgreSQL keeps the rest in its WAL.
 
-Shown by tests/system/delivery/test_exactly_once.py and tests/system/runtime/test_outages.py.
+Shown by tests/simulation, tests/system/delivery/test_exactly_once.py and tests/system/runtime/test_outages.py.
 """
 
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 from connector import ports
-from connector.backfill.task import Site
-from connector.delivery.batcher import BATCH_BYTES_MAX
+from connector.backfill.scheduler import BackfillScheduler
+from connector.delivery.batcher import BATCH_BYTES_MAX, Batcher, Flush
+from connector.delivery.position import PositionTracker
 from connector.errors import Fatal, Reconnect, Stopped, Transient
+from connector.model.reads import JobProgress
 from connector.monitoring.health import PipelineStats
-from connector.stream.dispatcher import Dispatcher
+from connector.runtime.control import Control
+from connector.sequences.publisher import SequencePublisher
+from connector.stream.dispatcher import Dispatcher, StopReason
 from connector.stream.transactions import TransactionAssembler
+from connector.tables.catalog_watcher import CatalogWatcher
+from connector.tables.dead_letters import BadRowHandler
+from connector.tables.encoders import EncoderCache
+from connector.tables.topic_watcher import TopicWatcher
+from connector.takeover.dedup import TakeoverDedup
 
 QUEUED_BYTES_MAX = 4 * BATCH_BYTES_MAX
 COMMIT_INTERVAL_S = 0.1
-NAP_S = 0.01
-PAUSE_S = 0.05
+BACKLOG_SLEEP_S = 0.01
+RETRY_S = 0.05  # of a change that waits
+OPEN_WHILE_WAITING_S = 2.0
 TICK_S = 0.25
 SERVER_CHECK_INTERVAL_S = 10.0
 LAST_COMMIT_S = 2.0
-OPEN_WHILE_PAUSED_S = 2.0
 
 
+@dataclass(kw_only=True)
 class Pipeline:
-    def __init__(
-        self,
-        stream: ports.Stream,
-        assembler: TransactionAssembler,
-        server: ports.Server,
-        site: Site,
-        dispatcher: Dispatcher,
-        chores: Sequence[Callable[[float], None]],
-        *,
-        may_end: Callable[[], bool],
-        has_work: Callable[[], bool],
-        stopping: Callable[[], bool],
-        check_topics: Callable[[], None],
-    ) -> None:
-        """`chores` are done between source transactions. `has_work` says that one of them should not wait."""
-        self._stream = stream
-        self._assembler = assembler
-        self._server = server
-        self._writer, self._batcher, self._tracker, self._clock = site.writer, site.batcher, site.tracker, site.clock
-        self._dispatcher = dispatcher
-        self._chores = chores
-        self._may_end = may_end
-        self._has_work = has_work
-        self._stopping = stopping
-        self._check_topics = check_topics
-        self._waits_for: str | None = None
-        self._paused_at = float("-inf")
+    # A row passes through these, in this order:
+    stream: ports.Stream
+    assembler: TransactionAssembler
+    dispatcher: Dispatcher
+    batcher: Batcher
+    writer: ports.Writer
+    # These work between source transactions:
+    catalog_watcher: CatalogWatcher
+    encoders: EncoderCache
+    dedup: TakeoverDedup
+    control: Control
+    backfills: BackfillScheduler
+    sequences: SequencePublisher | None
+    show_jobs: Callable[[list[JobProgress]], None]
+    # These are only asked:
+    tracker: PositionTracker
+    bad_rows: BadRowHandler
+    topic_watcher: TopicWatcher
+    server: ports.Server
+    stop: threading.Event
+    clock: ports.Clock
+
+    def __post_init__(self) -> None:
         self._confirmed_lsn = 0
-        self._server_checked_at = self._turned_at = site.clock.monotonic()
+        self._has_ended = False
+        self._waits_for: str | None = None
+        self._waiting_since = float("-inf")
+        self._jobs_shown_at = float("-inf")
+        self._server_checked_at = self._iterated_at = self.clock.monotonic()
+
+    def start_jobs(self) -> None:
+        """Call before `run`: a backfill must see each streamed change of its table, from the first on."""
+        self.control.tick(self.clock.monotonic())
+        self.backfills.advance()
 
     def run(self) -> None:
         """Returns once everything before `--until` is committed and confirmed."""
         try:
-            while not self._dispatcher.arrived(self):
-                self._turn()
-            self._batcher.commit(self._clock.monotonic())
-            while not self._writer.idle:
-                self._attend()
+            while not (self._has_ended or (self.dispatcher.has_reached_until and self._may_end())):
+                self._iterate()
+            self.dedup.tick()  # or the report of a takeover would wait for the next start
+            self._commit()
+            while not self.writer.idle:
+                self._confirm_and_check()
                 self._wait_for_writer()
-            self._confirm()
+            self._confirm_slot()
         except (Stopped, Fatal, Reconnect):
             with suppress(Transient, Fatal):
-                self._save_what_is_whole()
+                self._save_whole_transactions()
             raise
+        finally:
+            self.show_jobs([])
 
-    def between_transactions(self) -> None:
-        now = self._clock.monotonic()
-        for chore in self._chores:
-            chore(now)
+    def _iterate(self) -> None:
+        self._confirm_and_check()
+        self._iterated_at = self.clock.monotonic()
+        self._waits_for = None
+        self.assembler.confirmed(self._confirmed_lsn)
+        if self.writer.queued_bytes > QUEUED_BYTES_MAX:
+            self._wait_for_writer()
+            return
 
-    def pause(self, waits_for: str) -> None:
-        """While one change cannot be completed. It is counted already, so no checkpoint may cover it."""
-        now = self._clock.monotonic()
+        self.dispatcher.load(self._receive(), self.clock.time())
+        while not self._has_ended:
+            match self.dispatcher.run():
+                case StopReason.DONE:
+                    break
+                case StopReason.BETWEEN_TRANSACTIONS:
+                    self._housekeeping()
+                case StopReason.BATCH_FULL:
+                    self._make_room()
+                    self._wait_for_queue()  # TOAST values can make the records of a few messages any size
+                case StopReason.WAITING:
+                    self._wait_for_change(self.dispatcher.waits_for)
+                case StopReason.UNTIL if self._may_end():
+                    self.dispatcher.end_here()
+                    self._has_ended = True
+                case StopReason.UNTIL:
+                    self.dispatcher.go_past_until()
+
+        self._commit_if_it_is_time()
+        if self.assembler.drained and not self.backfills.has_work:
+            self.stream.wait(TICK_S, for_messages=True)
+
+    def _housekeeping(self) -> None:
+        """All work that may only happen between two source transactions."""
+        if self.batcher.commit_is_due:
+            self._commit()
+        now = self.clock.monotonic()
+        if self.catalog_watcher.tick(now):
+            self.encoders.clear()
+        self.dedup.tick()
+        self.control.tick(now)
+        self.backfills.advance()
+        self._make_room()
+        if self.sequences:
+            self.sequences.tick(now)
+        if self.batcher.commit_is_due:
+            self._commit()
+        if now - self._jobs_shown_at >= TICK_S:
+            self._jobs_shown_at = now
+            self.show_jobs(self.backfills.progress())
+
+    def _confirm_slot(self) -> None:
+        """The one place that moves the slot: to the last checkpoint that the broker has acknowledged."""
+        acknowledged_lsn = self.writer.committed_lsn
+        if acknowledged_lsn > self._confirmed_lsn:
+            self.stream.confirm(acknowledged_lsn)
+            self._confirmed_lsn = acknowledged_lsn
+
+    def _flush(self, flush: Flush) -> None:
+        """The one place that hands records to the writer. Each checkpoint goes with the sequences' present values."""
+        has_checkpoint = flush is not Flush.SEND_AHEAD
+        sequence_records = self.sequences.poll() if self.sequences and has_checkpoint else []
+        self.writer.send(self.batcher.take(flush, self.clock.monotonic(), sequence_records))
+
+    def _commit(self) -> None:
+        if self.batcher.can_commit:
+            self._flush(Flush.COMMIT)
+
+    def _make_room(self) -> None:
+        while flush := self.batcher.flush_for_room():
+            self._flush(flush)
+
+    def _commit_if_it_is_time(self) -> None:
+        now = self.clock.monotonic()
+        is_time = self.assembler.drained or now - self.batcher.checkpointed_at >= COMMIT_INTERVAL_S
+        if is_time and self.writer.idle and self.batcher.has_whole_transactions:
+            self._commit()
+        if flush := self.batcher.flush_for_time(now):
+            self._flush(flush)
+
+    def _receive(self) -> list[bytes]:
+        messages = self.assembler.receive()
+        if self.assembler.drained and (self.dispatcher.in_backlog or self.assembler.in_block):
+            # Waking for each message costs the server and us more than letting some pile up.
+            self.stream.wait(BACKLOG_SLEEP_S, for_messages=False)
+            messages = self.assembler.receive()
+        return messages
+
+    def _may_end(self) -> bool:
+        """`--until` also waits for backfills, for tables that are yet to be published, and for locked sequences."""
+        has_sequences = not (self.sequences and self.sequences.waits_for_a_lock)
+        return self.backfills.is_done and self.catalog_watcher.is_settled and has_sequences
+
+    def _wait_for_change(self, waits_for: str) -> None:
+        """The change in hand is counted and has no records yet, so no checkpoint may cover it."""
+        now = self.clock.monotonic()
         if self._waits_for is None:
-            self._paused_at = now
+            self._waiting_since = now
         self._waits_for = waits_for
-        self._attend()
-        if self._batcher.has_whole_transactions:
-            self._batcher.commit(now)
-        if now - self._paused_at >= OPEN_WHILE_PAUSED_S:
-            self._batcher.end_open_transaction(now)
-        self._stream.wait(PAUSE_S, for_messages=False)
+        self._confirm_and_check()
+        if self.batcher.has_whole_transactions:
+            self._commit()
+        # The consumers of every topic would wait for as long as the Kafka transaction stays open.
+        if self.batcher.has_sent_ahead and now - self._waiting_since >= OPEN_WHILE_WAITING_S:
+            self._flush(Flush.CUT_BEFORE_LAST)
+        self.stream.wait(RETRY_S, for_messages=False)
 
-    def wait_for_room(self) -> None:
-        while self._writer.queued_bytes > QUEUED_BYTES_MAX:
-            self._attend()
+    def _wait_for_queue(self) -> None:
+        while self.writer.queued_bytes > QUEUED_BYTES_MAX:
+            self._confirm_and_check()
             self._wait_for_writer()
 
-    def may_end(self) -> bool:
-        return self._may_end()
+    def _wait_for_writer(self) -> None:
+        self.stream.wait(TICK_S, for_messages=False)
+        # A server cannot shut down while it has rows to send that we do not read. Noticing that ends the session.
+        self._check_server(1.0)
+
+    def _confirm_and_check(self) -> None:
+        """Raises whatever ends the session."""
+        self._confirm_slot()
+        self.topic_watcher.check()  # before the writer, since it knows why that may be failing
+        self.writer.check()
+        if self.stop.is_set():
+            raise Stopped
+        self._check_server(SERVER_CHECK_INTERVAL_S)
+
+    def _check_server(self, interval_s: float) -> None:
+        now = self.clock.monotonic()
+        if now - self._server_checked_at >= interval_s:
+            self._server_checked_at = now
+            self.server.check()
+
+    def _save_whole_transactions(self) -> None:
+        deadline = self.clock.monotonic() + LAST_COMMIT_S
+        self._commit()
+        while not self.writer.idle and self.clock.monotonic() < deadline:
+            self.writer.check()
+            self.stream.wait(TICK_S, for_messages=False)
+        self._confirm_slot()
 
     def stats(self) -> PipelineStats:
-        """For another thread, which may see these values from slightly different moments."""
-        writer, tracker = self._writer, self._tracker
-        caught_up = writer.idle and not self._batcher.records
-        delivered_lsn = tracker.confirm_lsn if caught_up else writer.delivered_lsn
-        commit_us = None if caught_up and self._assembler.drained else self._dispatcher.commit_us
-        if withheld := self._dispatcher.withheld_since:
-            delivered_lsn, commit_us = min(delivered_lsn, withheld.commit_lsn), withheld.ts_us
+        """For the monitor's thread, which may see these values from slightly different moments."""
+        writer, tracker = self.writer, self.tracker
+        is_caught_up = writer.idle and not self.batcher.records
+        delivered_lsn = tracker.confirm_lsn if is_caught_up else writer.delivered_lsn
+        commit_us = None if is_caught_up and self.assembler.drained else self.dispatcher.commit_us
+        if waiting := self.backfills.oldest_waiting:
+            delivered_lsn = min(delivered_lsn, waiting.commit_lsn)
+            commit_us = waiting.ts_us
         return PipelineStats(
             epoch=tracker.epoch,
             delivered_lsn=delivered_lsn,
             commit_us=commit_us,
             kafka_wait_s=writer.waiting_s,
-            standstill_s=self._clock.monotonic() - self._turned_at,
-            spooled_bytes=self._assembler.spooled_bytes,
+            standstill_s=self.clock.monotonic() - self._iterated_at,
+            spooled_bytes=self.assembler.spooled_bytes,
             records=writer.records,
             commits=writer.commits,
+            dead_letters=self.bad_rows.dead_letters,
             waits_for=self._waits_for,
         )
-
-    def _turn(self) -> None:
-        self._attend()
-        assembler, self._turned_at = self._assembler, self._clock.monotonic()
-        self._waits_for = None
-        assembler.confirmed(self._confirmed_lsn)
-        if self._writer.queued_bytes > QUEUED_BYTES_MAX:
-            self._wait_for_writer()
-            return
-        messages = assembler.receive()
-        if assembler.drained and (self._dispatcher.in_backlog or assembler.in_block):
-            # Waking for each message costs the server and us more than letting some pile up.
-            self._stream.wait(NAP_S, for_messages=False)
-            messages = assembler.receive()
-        self._dispatcher.dispatch(messages, self)
-
-        now = self._clock.monotonic()
-        due = assembler.drained or now - self._batcher.checkpointed_at >= COMMIT_INTERVAL_S
-        if due and self._writer.idle and self._batcher.has_whole_transactions:
-            self._batcher.commit(now)
-        self._batcher.tick(now)
-        if assembler.drained and not self._has_work():
-            self._stream.wait(TICK_S, for_messages=True)
-
-    def _attend(self) -> None:
-        self._confirm()
-        self._check_topics()  # first, since it knows why the writer may be failing
-        self._writer.check()
-        if self._stopping():
-            raise Stopped
-        self._check_server(SERVER_CHECK_INTERVAL_S)
-
-    def _confirm(self) -> None:
-        if (acknowledged := self._writer.committed_lsn) > self._confirmed_lsn:
-            self._stream.confirm(acknowledged)
-            self._confirmed_lsn = acknowledged
-
-    def _wait_for_writer(self) -> None:
-        self._stream.wait(TICK_S, for_messages=False)
-        # A server cannot shut down while it has rows to send that we do not read. Noticing that ends the session.
-        self._check_server(1.0)
-
-    def _check_server(self, interval_s: float) -> None:
-        if (now := self._clock.monotonic()) - self._server_checked_at >= interval_s:
-            self._server_checked_at = now
-            self._server.check()
-
-    def _save_what_is_whole(self) -> None:
-        now = self._clock.monotonic()
-        self._batcher.commit(now)
-        while not self._writer.idle and self._clock.monotonic() < now + LAST_COMMIT_S:
-            self._writer.check()
-            self._stream.wait(TICK_S, for_messages=False)
-        self._confirm()

@@ -22,33 +22,28 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from typing import Literal
 
-from connector.backfill.task import Site
 from connector.config import Settings
 from connector.delivery import resume
 from connector.errors import Fatal, Reconnect, SchemasLost, Stopped, StreamingFailed
-from connector.events import metadata
-from connector.model.names import counted
+from connector.model.names import TableName, counted
 from connector.model.reads import JobProgress
 from connector.model.server import ServerIdentity, StreamOptions
 from connector.model.wal import Lsn
 from connector.monitoring.metrics import ProcessMetrics
 from connector.postgres.sequences import SequenceReader
-from connector.runtime import wiring
-from connector.runtime.books import Books
 from connector.runtime.connections import Links
-from connector.runtime.pipeline import Pipeline
 from connector.runtime.slot import from_the_present, on_new_slot
 from connector.runtime.waiting import Patience
-from connector.sequences.publisher import Sequences
+from connector.runtime.wiring import Wiring
+from connector.sequences.high_water import Published
+from connector.sequences.publisher import SequencePublisher, published_values
+from connector.sequences.selection import SequenceSelection
 from connector.state.checkpoint import Checkpoint
 from connector.state.tables import Job
 from connector.stream.spool import SpoolQuota
 from connector.stream.transactions import NonStreamingRetry, SpoolOverflow, TransactionAssembler
 from connector.tables import losses
-from connector.tables.captures import Captures
-from connector.tables.catalog_watcher import CatalogWatcher
 from connector.tables.discovered import Discovery, Purpose
-from connector.takeover.dedup import TakeoverDedup
 from connector.tempfiles import check_directory
 
 log = logging.getLogger(__name__)
@@ -96,8 +91,8 @@ class Session:
             server = links.stream.identify()  # the WAL has gone on meanwhile
             self._checkpoint(server, to_log_end=False)
             links.fence()
-            checkpoint, site, watch = self._start(self._checkpoint(server, to_log_end=True), server)
-            self._stream(checkpoint, site, watch, server, until_lsn)
+            checkpoint, wiring, sequences = self._start(self._checkpoint(server, to_log_end=True), server)
+            self._stream(checkpoint, wiring, sequences, server, until_lsn)
 
     def _checkpoint(self, server: ServerIdentity, *, to_log_end: bool) -> Checkpoint | None:
         if checkpoint := self._links.checkpoint(to_log_end=to_log_end):
@@ -114,7 +109,9 @@ class Session:
         patience = Patience(self._errand.stop, lambda _: self._metrics.enter("standing_by"))
         patience.wait(lambda: not links.stream.try_lock(self._settings.name) and "the instance that is running")
 
-    def _start(self, stored: Checkpoint | None, server: ServerIdentity) -> tuple[Checkpoint, Site, CatalogWatcher]:
+    def _start(
+        self, stored: Checkpoint | None, server: ServerIdentity
+    ) -> tuple[Checkpoint, Wiring, SequencePublisher | None]:
         settings, links = self._settings, self._links
         states = links.states(to_log_end=True)
         checkpoint = self._continued(stored, server, len(states)) if stored else None
@@ -125,7 +122,7 @@ class Session:
         purpose = Purpose.RUNNING if checkpoint else Purpose.FIRST_START
         discovery = discoverer.discover({state.topic: state for state in states}, purpose)
         discovery.raise_problems()
-        self._sequences = self._open_sequences(discovery, checkpoint)
+        opened_sequences = self._open_sequences(discovery, checkpoint)
         lost_schemas = losses.in_registry_at_start(states, links.registry, thorough=self._errand.schemas_were_lost)
         provisioner.restore_key_schemas(discovery, lost_schemas)
         if not (checkpoint or links.facts.slot(settings.slot)):
@@ -137,33 +134,22 @@ class Session:
             first = resume.with_mask(self._first_checkpoint(server), settings)
             checkpoint = resume.with_config(first, settings, self._errand.config_read_ms)
 
-        books = Books(links, checkpoint, states)
-        site = wiring.site(links, books, server.database, self._metrics)
-        watch = books.watch(discoverer, provisioner)
+        books = Wiring(links, discoverer, provisioner, checkpoint, states)
+        watch = books.catalog_watcher
         books.batcher.add([(links.own.tables, None, state.topic.encode(), 0) for state in left_over])
         if not self._errand.started:
             books.journal.note(
                 "start", None, f"{'Resuming' if stored else 'Beginning'} at {Lsn(checkpoint.confirm_lsn)}"
             )
         watch.apply(discovery, provisioned, lost_schemas)
-        self._report_problems(books.captures, watch, self._sequences)
         if stored and (switch_lsn := resume.switch_lsn(stored, server)):
             self._after_failover(books, stored, switch_lsn)
-        if self._sequences:
-            encoder = wiring.encoder(links, links.own.sequences, metadata.SEQUENCE)
-            self._sequences.start(books.captures, books.batcher, books.tracker, encoder)
-        books.commit()
+        sequences = books.sequence_publisher(*opened_sequences) if opened_sequences else None
+        optional = [sequences] if sequences else []
+        self._metrics.follow([links.topics, *optional], [books.captures, watch, *optional])
+        books.commit(sequences.poll() if sequences else ())
         self._errand.started, self._errand.schemas_were_lost = True, False
-        return checkpoint, site, watch
-
-    def _report_problems(self, captures: Captures, watch: CatalogWatcher, sequences: Sequences | None) -> None:
-        topics = self._links.topics
-        self._metrics.warnings = lambda: [*topics.warnings, *(sequences.warnings if sequences else ())]
-        self._metrics.table_problems = lambda: [
-            *captures.problems(),
-            *watch.problems,
-            *(sequences.problems if sequences else ()),
-        ]
+        return checkpoint, books, sequences
 
     def _continued(self, stored: Checkpoint, server: ServerIdentity, state_count: int) -> Checkpoint:
         slot = self._links.facts.slot(self._settings.slot)
@@ -179,22 +165,25 @@ class Session:
             return from_the_present(self._links, server, slot, int(self._links.clock.time()), patience)
         return on_new_slot(self._links, server, int(self._links.clock.time()), patience)
 
-    def _open_sequences(self, discovery: Discovery, checkpoint: Checkpoint | None) -> Sequences | None:
+    def _open_sequences(
+        self, discovery: Discovery, checkpoint: Checkpoint | None
+    ) -> tuple[SequenceSelection, SequenceReader, dict[TableName, Published]] | None:
         settings, links = self._settings, self._links
         if not settings.sequences:
             return None
         reader = links.opened.enter_context(closing(SequenceReader(settings.postgres, links.endpoint)))
         topic = links.own.sequences
         published = links.reader.latest(topic, to_log_end=True) if topic in links.topics.partition_counts() else {}
-        sequences = Sequences(settings.sequences, reader, links.facts, published.values())
+        sequences = SequenceSelection(settings.sequences, reader)
+        values = published_values(published.values())
         # Under a config that has run before, a missing sequence was dropped and not misspelt.
         is_new_config = checkpoint is None or checkpoint.config_read_ms == self._errand.config_read_ms
         tables = [each.table for each in discovery.tables if each.table]
-        sequences.check(tables, strictly=is_new_config and not self._errand.started)
-        return sequences
+        sequences.check(tables, values, strictly=is_new_config and not self._errand.started)
+        return sequences, reader, values
 
     @staticmethod
-    def _after_failover(books: Books, stored: Checkpoint, switch_lsn: int) -> None:
+    def _after_failover(books: Wiring, stored: Checkpoint, switch_lsn: int) -> None:
         message = f"The server left timeline {stored.timeline} at {Lsn(switch_lsn)}, and has all that was published"
         books.journal.note("failover", None, message)
         for topic, fetched_lsn in stored.fetched_lsns.items():
@@ -202,29 +191,22 @@ class Session:
                 books.captures.plan_jobs(capture, Job(requested=True))  # a large value may be of a lost transaction
 
     def _stream(
-        self, checkpoint: Checkpoint, site: Site, watch: CatalogWatcher, server: ServerIdentity, until_lsn: int | None
+        self,
+        checkpoint: Checkpoint,
+        wiring: Wiring,
+        sequences: SequencePublisher | None,
+        server: ServerIdentity,
+        until_lsn: int | None,
     ) -> None:
         links, era = self._links, (checkpoint.epoch, checkpoint.timeline)
         assembler = self._start_stream(checkpoint, server, self._errand.non_streaming_retries.get(era))
-        backfills = wiring.start_backfills(links, site, self._show_jobs)
-        to_do = f", with backfills or sweeps to do ({backfills.pending})" if backfills.pending else ""
-        log.info("Streaming %s of %s to Kafka%s", counted(len(site.captures.active), "table"), server.database, to_do)
-        dedup = TakeoverDedup(site.captures, site.journal, site.tracker)
-        dispatcher = wiring.dispatcher(links, site, backfills, dedup, server.database, until_lsn)
-
-        def poll_catalog(now: float) -> None:
-            if watch.tick(now):
-                site.encoders.clear()
-
-        chores = [poll_catalog, dedup.tick, backfills.advance, *([self._sequences.tick] if self._sequences else [])]
-        sequences = self._sequences
-        pipeline = Pipeline(
-            links.stream, assembler, links.facts, site, dispatcher, chores,
-            may_end=lambda: backfills.is_done and watch.is_settled and not (sequences and sequences.waits_for_a_lock),
-            has_work=lambda: backfills.has_chunk_ready,
-            stopping=self._errand.stop.is_set,
-            check_topics=wiring.topic_watch(links, site).check,
-        )  # fmt: skip
+        pipeline = wiring.pipeline(
+            assembler, sequences, until_lsn=until_lsn, stop=self._errand.stop, show_jobs=self._show_jobs
+        )
+        pipeline.start_jobs()
+        pending = pipeline.backfills.pending
+        to_do = f", with backfills or sweeps to do ({pending})" if pending else ""
+        log.info("Streaming %s of %s to Kafka%s", counted(len(wiring.captures.active), "table"), server.database, to_do)
         try:
             with self._metrics.running(pipeline.stats):
                 pipeline.run()

@@ -6,7 +6,7 @@ back. That is why `messages` turns streaming off.
 Shown by tests/system/stream/test_messages.py.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 from connector.delivery.position import PositionTracker
 from connector.events.envelopes.native.schema import native_source
@@ -15,6 +15,7 @@ from connector.model.names import TableName
 from connector.model.records import Record
 from connector.model.wal import TransactionInfo
 from connector.pgoutput import Message
+from connector.tables.dead_letters import BadRowHandler
 
 ALL, SOURCE = "*", "message"
 
@@ -26,13 +27,13 @@ class LogicalMessages:
         prefixes: Collection[str],
         database: str,
         tracker: PositionTracker,
-        admits: Callable[[Record, str, TransactionInfo, int], bool],
+        bad_rows: BadRowHandler,
     ) -> None:
         self._encoder = encoder
         self._prefixes = frozenset(prefixes)
         self._database = database
         self._tracker = tracker
-        self._admits = admits
+        self._bad_rows = bad_rows
 
     def records(self, message: Message, transaction: TransactionInfo, now_ms: int) -> list[Record]:
         """None for a message that is not wanted, or is delivered already. `transaction` is of the open transaction.
@@ -48,4 +49,4 @@ class LogicalMessages:
             transaction, lsn = TransactionInfo(None, now_ms * 1000, tracker.epoch, lsn, previous_lsn=lsn), 0
         source = native_source(self._database, TableName("", ""), transaction, lsn, 0)
         record = self._encoder.record(source=source, transaction=transaction, now_ms=now_ms, **message._asdict())
-        return [record] if self._admits(record, message.prefix, transaction, lsn) else []
+        return [record] if self._bad_rows.admits_message(record, message.prefix, transaction, lsn) else []

@@ -9,9 +9,9 @@ Shown by tests/system/stream/test_toast.py.
 """
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import count, islice
+from itertools import islice
 
 from connector import pgoutput, ports
 from connector.delivery.position import PositionTracker
@@ -50,51 +50,54 @@ class ToastFetcher:
         self._fetched: _Fetched | None = None
         self._rows_max = FETCH_ROWS_FIRST
         self._durable_lsn = 0
+        self._waits = 0  # of the row in hand
 
     def forget(self) -> None:
         self._fetched = None
 
-    def fetch(
-        self, encoder: TableEncoder, xid: int, message: bytes, later: Iterable[bytes], pause: Callable[[str], None]
-    ) -> dict[int, bytes | None]:
-        """The values that the message lacks, by their places. Those of `later` messages are read with them."""
+    def fetch(self, encoder: TableEncoder, xid: int, message: bytes, later: Iterable[bytes]) -> dict[int, bytes | None]:
+        """The values that the message lacks, by their places. Those of `later` messages are read with them.
+
+        Raises TableBusy, with what it waits for, if the values cannot be read yet.
+        """
         if not encoder.plan.key:
             return {}
         key, places = _wants(encoder, message)
-        for tries in count():
-            if (values := self._known(encoder, xid, key, places, pause)) is not None:
-                return values
-            self.forget()  # before the next ones are read
+        while not (fetched := self._fetched_with(encoder, xid, key, places)):
+            self.forget()  # so that two fetches are never in memory at once
             try:
                 with self._rows.reading(encoder.row_type.oid) as reading:
                     if reading.snapshot.sees(xid):
                         ahead = islice((_wants(encoder, other) for other in later), self._rows_max - 1)
                         self._fetched = self._read(encoder, reading, [(key, places), *(w for w in ahead if w[1])])
                         continue
-                obstacle = "its transaction to become visible, as when a synchronous standby is away"
+                waits_for = "its transaction to become visible, as when a synchronous standby is away"
             except TableDropped:
+                self._waits = 0
                 return {}
             except TableBusy as busy:
-                obstacle = str(busy) or f"a lock on {encoder.capture.state.table}"
-            if tries == QUIET_TRIES:
-                log.warning("To complete a row of %s, the stream waits for %s", encoder.capture.state.table, obstacle)
-            pause(obstacle)
-        raise AssertionError
+                waits_for = str(busy) or f"a lock on {encoder.capture.state.table}"
+            if self._waits == QUIET_TRIES:
+                log.warning("To complete a row of %s, the stream waits for %s", encoder.capture.state.table, waits_for)
+            self._waits += 1
+            raise TableBusy(waits_for)
+        self._waits = 0
+        self._check_durable(fetched.snapshot.high_lsn)
+        return fetched.rows[key]
 
-    def _known(
-        self, encoder: TableEncoder, xid: int, key: Key, places: frozenset[int], pause: Callable[[str], None]
-    ) -> dict[int, bytes | None] | None:
-        known = self._fetched
-        if not (known and known.encoder is encoder and known.snapshot.sees(xid)):
+    def _fetched_with(self, encoder: TableEncoder, xid: int, key: Key, places: frozenset[int]) -> _Fetched | None:
+        """The last fetch, if it has these values and saw their transaction."""
+        last = self._fetched
+        if not (last and last.encoder is encoder and last.snapshot.sees(xid)):
             return None
-        if not (places <= known.places and key in known.rows):
-            return None
-        while known.snapshot.high_lsn > self._durable_lsn:  # a crash can undo a commit that is visible
-            if self._rows.is_durable(known.snapshot.high_lsn):
-                self._durable_lsn = known.snapshot.high_lsn
-            else:
-                pause("the WAL to be flushed")
-        return known.rows[key]
+        return last if places <= last.places and key in last.rows else None
+
+    def _check_durable(self, lsn: int) -> None:
+        """A crash can undo a commit that is already visible."""
+        if lsn > self._durable_lsn:
+            if not self._rows.is_durable(lsn):
+                raise TableBusy("the WAL to be flushed")
+            self._durable_lsn = lsn
 
     def _read(
         self, encoder: TableEncoder, reading: ports.TableSnapshot, wants: list[tuple[Key, frozenset[int]]]

@@ -31,10 +31,10 @@ class TransactionEvents:
     def retime(self, ts_us: int) -> None:
         self._transaction = self._transaction._replace(ts_us=ts_us)
 
-    def orders(self, source: str) -> tuple[int, int]:
-        """The transaction's events so far: all, and those of this source."""
+    def with_orders(self, transaction: TransactionInfo, source: str) -> TransactionInfo:
+        """With the counts of the transaction's events so far: of all sources, and of this one."""
         counts = self._tracker.counts or {}
-        return sum(counts.values()), counts.get(source, 0)
+        return transaction._replace(orders=(sum(counts.values()), counts.get(source, 0)))
 
     def count(self, source: str, events: int, lsn: int) -> None:
         """Call before those events are added."""
@@ -47,19 +47,19 @@ class TransactionEvents:
         if self._gid is not None:
             self._begin(end_lsn)  # each PREPARE gets its outcome
         if self._tracker.counts is not None:
-            self._mark("END", self._tracker.counts, end_lsn)
+            self._add_event("END", self._tracker.counts, end_lsn)
 
-    def alone(self, status: str, ending: TransactionEnd) -> None:
-        if self._shows_prepared and self._tracker.published_alone(ending.end_lsn):
-            record = self._encoder.record(status=status, txId=ending.xid, gid=ending.gid, ts_us=ending.time_us)
+    def outside_transaction(self, status: str, end: TransactionEnd) -> None:
+        if self._shows_prepared and self._tracker.published_alone(end.end_lsn):
+            record = self._encoder.record(status=status, txId=end.xid, gid=end.gid, ts_us=end.time_us)
             self._batcher.add([record])
 
     def _begin(self, lsn: int) -> None:
         if self._begin_is_due:
             self._begin_is_due, self._tracker.counts = False, {}
-            self._mark("BEGIN", None, lsn)
+            self._add_event("BEGIN", None, lsn)
 
-    def _mark(self, status: str, counts: dict[str, int] | None, lsn: int) -> None:
+    def _add_event(self, status: str, counts: dict[str, int] | None, lsn: int) -> None:
         xid, ts_us, _, commit_lsn, *_ = self._transaction
         record = self._encoder.record(
             status=status, txId=xid, gid=self._gid, commit_lsn=commit_lsn, ts_us=ts_us, event_counts=counts, lsn=lsn

@@ -167,13 +167,13 @@ class TransactionAssembler:
                 elif xid in self._spools:
                     self._spools[xid].roll_back(subxid)
             case pgoutput.BEGIN_PREPARE:
-                yield self._begin_prepare(pgoutput.ending(message).xid)
+                yield self._begin_prepare(pgoutput.transaction_end(message).xid)
             case pgoutput.PREPARE | pgoutput.STREAM_PREPARE:
                 yield self._prepare(message)
             case pgoutput.STREAM_COMMIT | pgoutput.COMMIT_PREPARED:
-                yield from self._commit(message, pgoutput.ending(message))
+                yield from self._commit(message, pgoutput.transaction_end(message))
             case pgoutput.ROLLBACK_PREPARED:
-                self._drop(pgoutput.ending(message).xid)
+                self._drop(pgoutput.transaction_end(message).xid)
                 yield [message]
             case _:
                 yield [message]  # to be refused in its turn
@@ -208,7 +208,7 @@ class TransactionAssembler:
         spool.write(xid, run)
 
     def _prepare(self, message: bytes) -> list[bytes]:
-        xid, self._preparing = pgoutput.ending(message).xid, None
+        xid, self._preparing = pgoutput.transaction_end(message).xid, None
         if self._retry and xid == self._direct:
             return [pgoutput.as_begin_and_commit(self._retry.message)[1]]
         if xid not in self._spools:  # the server found it rolled back before it had sent a row

@@ -81,7 +81,7 @@ class Captures:
     ) -> None:
         self.states = {state.topic: state for state in states}
         self.active: dict[str, Capture] = {}
-        self.with_changed_jobs: dict[str, None] = {}  # topics, in order
+        self._with_changed_jobs: dict[str, None] = {}  # topics, in order
         self.activations = 0
         self.discovery_is_due = False  # the stream has shown something that the catalog watch must follow up
         self.any_hides = False
@@ -98,7 +98,7 @@ class Captures:
         self._by_name = {capture.state.table: capture for capture in self.active.values()}
         self._by_oid = {c.state.oid: c for c in sorted(self.active.values(), key=lambda c: bool(c.table))}
         self.any_hides = any(capture.hides for capture in self.active.values())
-        self.with_changed_jobs |= dict.fromkeys(earlier | self.active)
+        self._with_changed_jobs |= dict.fromkeys(earlier | self.active)
         self.activations += 1
 
     def find(self, name: TableName, oid: int) -> Capture | None:
@@ -107,8 +107,9 @@ class Captures:
     def with_oid(self, oid: int) -> Capture | None:
         return self._by_oid.get(oid)
 
+    @property
     def problems(self) -> Iterator[TableProblem]:
-        """It may be called from another thread."""
+        """Any thread may ask."""
         for capture in self.active.values():
             state = capture.state
             if state.absence:
@@ -143,7 +144,7 @@ class Captures:
                 self._journal.note(event, state.table, f"A {jobs.description(planned[-1], state.table)} is planned")
         if planned != state.jobs:
             self.update(capture, jobs=planned)
-            self.with_changed_jobs[state.topic] = None
+            self._with_changed_jobs[state.topic] = None
 
     def truncated(self, capture: Capture, spared: Collection[int] = ()) -> None:
         """Rows may have left the table by TRUNCATE, or with a partition."""
@@ -153,7 +154,7 @@ class Captures:
         deleting = [job for job in capture.state.jobs if job.sweep]
         self.update(capture, keeps_rows=True, jobs=tuple(job for job in capture.state.jobs if job not in deleting))
         if deleting:
-            self.with_changed_jobs[capture.state.topic] = None
+            self._with_changed_jobs[capture.state.topic] = None
             self._say_sweep_is_skipped(capture.state)
 
     def may_be_truncated(self, capture: Capture) -> None:
@@ -161,12 +162,29 @@ class Captures:
         if not self._keeps_truncated_rows:
             self.truncated(capture)
 
-    def advance(self, capture: Capture, job: Job) -> None:
+    def take_topics_with_changed_jobs(self) -> dict[str, None]:
+        """Those since the last call, in order."""
+        topics = self._with_changed_jobs
+        self._with_changed_jobs = {}
+        return topics
+
+    def finish_job(self, capture: Capture, job: Job) -> None:
+        table = capture.state.table
+        finished = f"The {jobs.description(job, table)} is finished: {job.rows:,} rows"
+        if job.sweep:
+            self._journal.note("sweep_finished", table, f"{finished} deleted")
+        else:
+            self._journal.note("backfill_finished", table, f"{finished} sent")
+        if jobs.is_whole_read(job):
+            self.update(capture, lacks_rows=None, is_whole=True)
+        self.end_job(capture, job)
+
+    def advance_job(self, capture: Capture, job: Job) -> None:
         self.update(capture, jobs=tuple(job if other.serial == job.serial else other for other in capture.state.jobs))
 
-    def end(self, capture: Capture, job: Job) -> None:
+    def end_job(self, capture: Capture, job: Job) -> None:
         self.update(capture, jobs=tuple(other for other in capture.state.jobs if other.serial != job.serial))
-        self.with_changed_jobs[capture.state.topic] = None
+        self._with_changed_jobs[capture.state.topic] = None
 
     def say_backfill_is_needed(self, capture: Capture, reason: str = "`backfill` is off") -> None:
         state = capture.state

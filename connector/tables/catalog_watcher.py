@@ -239,7 +239,7 @@ class CatalogWatcher:
     def _cancel_backfills(self, capture: Capture) -> None:
         for job in capture.state.jobs:
             if not (job.sweep or job.requested):
-                self._captures.end(capture, job)
+                self._captures.end_job(capture, job)
                 self._captures.say_backfill_is_needed(capture)
 
     def _warn_once(self, message: str) -> None:

@@ -9,7 +9,6 @@ Shown by tests/system/tables/test_bad_rows.py.
 
 import json
 import logging
-from collections.abc import Callable
 from typing import Any
 
 from connector import ports
@@ -45,7 +44,6 @@ class BadRowHandler:
         topics: ports.Topics,
         writer: ports.Writer,
         clock: ports.Clock,
-        on_dead_letter: Callable[[], None],
     ) -> None:
         """Without an encoder for dead letters, a bad row is Fatal."""
         self._encoder = encoder
@@ -54,7 +52,7 @@ class BadRowHandler:
         self._topics = topics
         self._record_bytes_max = writer.record_bytes_max
         self._clock = clock
-        self._on_dead_letter = on_dead_letter
+        self.dead_letters = 0
         self._limits: dict[str, tuple[float, int]] = {}
         self._counts: dict[str, int] = {}
         self.harmless_bytes = room_in(min(writer.batch_bytes, writer.record_bytes_max)) // 2  # with any key
@@ -122,7 +120,7 @@ class BadRowHandler:
             )
         letter = self._encoder.record(table=str(table or ""), key=key, topic=topic, reason=problem, **details)
         self._batcher.add([letter])
-        self._on_dead_letter()
+        self.dead_letters += 1
         count = self._counts[topic] = self._counts.get(topic, 0) + 1
         if count == 1:
             self._journal.note("rows_set_aside", table, f"Events for {topic} are set aside, as dead letters")

@@ -42,7 +42,7 @@ class TakeoverDedup:
                 self._journal.note("overlap", state.table, message)
         return kept
 
-    def tick(self, now: float) -> None:
+    def tick(self) -> None:
         """Call between source transactions."""
         captures = self._captures.active.values() if self.is_possible else ()
         for capture in captures:

@@ -89,7 +89,7 @@ class SimulatedLinks(Links):
     def start_writer(self):
         self._repeat(self.writer.step)
 
-    def start_worker(self, worker, when_idle):
+    def start_worker(self, worker):
         self._repeat(worker.step)
 
     def start_topic_watch(self, watch):

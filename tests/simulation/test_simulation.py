@@ -52,7 +52,7 @@ def assert_caught(symptom):
 
 
 def test_it_catches_a_confirm_before_the_acknowledgement(monkeypatch):
-    monkeypatch.setattr(Pipeline, "_confirm", lambda self: self._stream.confirm(self._tracker.slot_lsn))
+    monkeypatch.setattr(Pipeline, "_confirm_slot", lambda self: self.stream.confirm(self.tracker.slot_lsn))
     assert_caught("The slot sim was advanced")
 
 

@@ -21,10 +21,10 @@ from connector.errors import Fatal
 from connector.model.names import counted
 from connector.model.server import Slot
 from connector.model.wal import Lsn
-from connector.runtime.books import Books
 from connector.runtime.connections import Links
 from connector.runtime.slot import check_free, on_new_slot
 from connector.runtime.waiting import Patience
+from connector.runtime.wiring import Wiring
 from connector.state.checkpoint import Checkpoint
 from connector.state.journal import JournalEntry
 from connector.state.tables import Job, TopicState
@@ -91,7 +91,7 @@ class Recovery:
 
         links.ensure_own_topics()
         if stored:
-            Books(links, stored.model_copy(update={"recovering": True}), states).commit()
+            Wiring(links, discoverer, provisioner, stored.model_copy(update={"recovering": True}), states).commit()
         provisioned = provisioner.provision(discovery, long_wait=True)
         if provisioned.locked:
             raise Fatal("A table is locked, and could not be published.", "run `walferry recover` again.")
@@ -101,16 +101,22 @@ class Recovery:
             "serial": max(carried.get("serial", 0), remap.highest_serial(remapped)),
             "state_count": len(states),
         }
-        books = Books(links, resume.with_mask(checkpoint.model_copy(update=carried), self.settings), states)
+        wiring = Wiring(
+            links,
+            discoverer,
+            provisioner,
+            resume.with_mask(checkpoint.model_copy(update=carried), self.settings),
+            states,
+        )
         beginning_at = f"Epoch {epoch} begins at {Lsn(checkpoint.confirm_lsn)}."
-        books.journal.note("recovery", None, " ".join(filter(None, (beginning_at, fault, loss))))
+        wiring.journal.note("recovery", None, " ".join(filter(None, (beginning_at, fault, loss))))
         for state in remapped.values():
-            books.captures.store(state)
+            wiring.captures.store(state)
         self._set_baselines(discovery, unpublished)
-        books.watch(discoverer, provisioner).apply(discovery, provisioned)
+        wiring.catalog_watcher.apply(discovery, provisioned)
         if self.backfill:
-            _plan_repairs(books.captures)
-        books.commit()
+            _plan_repairs(wiring.captures)
+        wiring.commit()
         self.say("Done. Start the connector with `walferry run`.")
 
     def _diagnose(

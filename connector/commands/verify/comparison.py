@@ -28,7 +28,7 @@ from connector.events.encodings.avro.summary import EventSummarizer
 from connector.events.formats import format_of
 from connector.events.plan import EncodingPlan
 from connector.events.transcoder import Transcoder
-from connector.model.reads import JobProgress, RowQuery
+from connector.model.reads import JobProgress, ProgressMeter, RowQuery
 from connector.model.records import FetchedRecords
 from connector.postgres.table_reader import TableSnapshot
 from connector.runtime.connections import Links
@@ -37,7 +37,7 @@ from connector.tables.discovered import DiscoveredTable
 
 READ_BYTES = 1 << 20
 BUCKET_BYTES = 24 << 20
-LOOKOUT_S = 0.2
+SHOW_INTERVAL_S = 0.2
 SILENCE_S_MAX = 30.0
 
 
@@ -117,7 +117,7 @@ class Comparison:
             Transcoder(plan),
             EventSummarizer(lambda _: plan.value.schema, self._fields, self._seed),
         )
-        progress, looked_out_at = _Progress(self._show, f"read of {plan.table}", estimate), time.monotonic()
+        progress = _Progress(self._show, f"read of {plan.table}", estimate)
         self.rows = self.unwritable_rows = 0
         for lines in reading.everything(row_query, READ_BYTES):
             encoded = encode_rows(transcoder, lines)
@@ -128,9 +128,7 @@ class Comparison:
                 self._diff.add_rows(partition, keys_, summarizer.of(values))
             self.rows += len(lines)
             progress.advance(len(lines))
-            if (now := time.monotonic()) - looked_out_at >= LOOKOUT_S:
-                looked_out_at = now
-                abort_if_blocking()
+            abort_if_blocking()
 
     def _begin_diff(self, pairs: int) -> None:
         self._opened.close()  # the piles of an earlier try
@@ -185,13 +183,16 @@ class Comparison:
 
 class _Progress:
     def __init__(self, show: Callable[[list[JobProgress]], None], description: str, estimate: int) -> None:
-        self._show, self._description, self._estimate = show, description, estimate
-        self._began = self._shown_at = time.monotonic()
+        self._show = show
+        self._meter = ProgressMeter(description)
+        self._shown_at = time.monotonic()
         self._done = 0
+        self._meter.begin(self._shown_at, 0, estimate)
         show([JobProgress(description, 0, estimate or None, 0.0, None)])
 
     def advance(self, count: int) -> None:
         self._done += count
-        if (now := time.monotonic()) - self._shown_at >= LOOKOUT_S:
-            self._shown_at, rate = now, self._done / (now - self._began)
-            self._show([JobProgress(self._description, self._done, max(self._estimate, self._done), rate, None)])
+        now = time.monotonic()
+        if now - self._shown_at >= SHOW_INTERVAL_S:
+            self._shown_at = now
+            self._show([self._meter.progress(now, self._done)])

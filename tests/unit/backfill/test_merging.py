@@ -1,4 +1,4 @@
-"""When a chunk may join the stream. On real servers these moments are too short to meet at will."""
+"""When a chunk may be merged into the stream. On real servers these moments are too short to meet at will."""
 
 import time
 from contextlib import contextmanager
@@ -8,8 +8,10 @@ from types import SimpleNamespace
 import pytest
 
 from connector.backfill import window
+from connector.backfill.chunk_merger import ChunkMerger
+from connector.backfill.chunk_reader import ChunkReader
 from connector.backfill.scheduler import BackfillScheduler
-from connector.backfill.task import Site
+from connector.backfill.task_factory import TaskFactory
 from connector.backfill.workers import Worker
 from connector.config import TableSettings
 from connector.delivery.batcher import Batcher
@@ -23,7 +25,8 @@ from connector.model.tables import Attribute, ColumnType, RelationInfo, ReplicaI
 from connector.model.wal import Snapshot
 from connector.state.tables import FrozenKey, TopicState
 from connector.state.topics import InternalTopics
-from connector.stream.dispatcher import Dispatcher
+from connector.stream.changes import ChangeHandler
+from connector.stream.dispatcher import Dispatcher, StopReason
 from connector.tables import keys
 from connector.tables.captures import Capture, Captures
 from connector.tables.encoders import EncoderCache
@@ -47,7 +50,7 @@ class Bench:
     def __init__(self, job=BACKFILL):
         self.table, self.seen = TABLE, Snapshot(10, frozenset(), READ_AT)
         own, self.tracker = InternalTopics.under("p"), PositionTracker(checkpoint(confirm_lsn=100))
-        self.batcher = Batcher(self.tracker, own, None, records_max=10**6, open_s_max=60)
+        self.batcher = Batcher(self.tracker, own, records_max=10**6, open_s_max=60)
         journal = Journal(self.batcher, self.tracker, own, time)
         text = schema.first_key_schema("t", TABLE.row_type, ["id"], {})
         key = FrozenKey(avro_schema=text, schema_id=1, columns=keys.key_columns(TABLE, None))
@@ -56,35 +59,65 @@ class Bench:
         self.capture = Capture(TableSettings(table="t"), {}, state, TABLE, True)
         captures.activate([self.capture])
         captures.plan_jobs(self.capture, job)
-        settings = SimpleNamespace(
-            backfill=SimpleNamespace(rows_per_second=None),
-            kafka=SimpleNamespace(max_transaction_records=100),
-            on_truncate="delete",
-        )
         encoders = EncoderCache(captures, Native(), "db", self, self, self, journal, is_shared_publication=False)
-        bad_rows, worker = SimpleNamespace(harmless_bytes=10**6), Worker(lambda: None)
-        adapters = SimpleNamespace(commits=0), None, self, self, self, time, worker
-        site = Site(settings, captures, encoders, self.batcher, self.tracker, journal, bad_rows, *adapters)
-        self.backfills = BackfillScheduler(site, SimpleNamespace(take=dict), own, lambda _: None)
-        self._dispatcher = Dispatcher(
-            None,
-            site,
-            self.backfills,
-            SimpleNamespace(forget=list),
-            TakeoverDedup(captures, journal, self.tracker),
-            None,
-            None,
-            None,
+        bad_rows, writer = SimpleNamespace(harmless_bytes=10**6), SimpleNamespace(commits=0)
+        worker, touched = Worker([], lambda: None), window.DedupWindow()
+        shared = {"captures": captures, "journal": journal}
+        factory = TaskFactory(
+            **shared,
+            reader=ChunkReader(self, self, worker, time, rows_per_second=None, records_max=100),
+            merger=ChunkMerger(encoders, bad_rows, self.batcher, self.tracker, writer, time),
+            window=touched,
+            format=Native(),
+            topic_reader=None,
+            registry=self,
+            clock=time,
+            directory=None,
         )
-        self.backfills.advance(0)
+        self.backfills = BackfillScheduler(
+            **shared,
+            factory=factory,
+            worker=worker,
+            window=touched,
+            batcher=self.batcher,
+            tracker=self.tracker,
+            table_reader=self,
+            writer=writer,
+            clock=time,
+        )
+        changes = ChangeHandler(
+            **shared,
+            encoders=encoders,
+            batcher=self.batcher,
+            bad_rows=bad_rows,
+            toast=SimpleNamespace(forget=list),
+            backfills=self.backfills,
+            dedup=TakeoverDedup(captures, journal, self.tracker),
+            transaction_events=None,
+            truncate_deletes=True,
+        )
+        self._dispatcher = Dispatcher(
+            stream=None,
+            tracker=self.tracker,
+            batcher=self.batcher,
+            encoders=encoders,
+            changes=changes,
+            transaction_events=None,
+            logical_messages=None,
+            harmless_bytes=10**6,
+            until_lsn=None,
+        )
+        self.backfills.advance()
         worker.step()
 
     def stream(self, *payloads, xid=10, commit_lsn=READ_AT):
         """One transaction, by default one that the chunk did not see."""
         relation = wire.relation(1, *NAME, [(a.number == 1, a.name, 23, -1) for a in self.table.attributes])
         framed = wire.begin(commit_lsn, xid), relation, *payloads, wire.commit(commit_lsn, commit_lsn + 10)
-        host = SimpleNamespace(between_transactions=lambda: self.backfills.advance(0))
-        self._dispatcher.dispatch([wire.xlog(1, payload) for payload in framed], host)
+        self._dispatcher.load([wire.xlog(1, payload) for payload in framed], 0)
+        assert self._dispatcher.run() is StopReason.BETWEEN_TRANSACTIONS
+        self.backfills.advance()
+        assert self._dispatcher.run() is StopReason.DONE
 
     def published(self):
         return [key[-1] // 2 for topic, value, key, _ in self.batcher.records if topic == "t" and value]
@@ -151,7 +184,7 @@ def test_more_touched_keys_than_are_remembered_discard_it(monkeypatch, keys_max,
 
 def test_truncates_let_a_running_sweep_finish_and_queue_one_more():
     bench = Bench(SWEEP)
-    (running,) = bench.backfills.runs["t"]
+    (running,) = bench.backfills.tasks["t"]
     for commit_lsn in (200, 300):
         bench.stream(wire.truncate(1), commit_lsn=commit_lsn)
-    assert (bench.backfills.runs["t"], running.cancelled, len(bench.capture.state.jobs)) == ([running], False, 2)
+    assert (bench.backfills.tasks["t"], running.cancelled, len(bench.capture.state.jobs)) == ([running], False, 2)

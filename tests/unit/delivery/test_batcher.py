@@ -1,7 +1,8 @@
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from connector.delivery.batcher import BATCH_BYTES_MAX, Batcher
+from connector.delivery.batcher import BATCH_BYTES_MAX, Batcher, Flush
 from connector.delivery.position import ALREADY_DELIVERED, PositionTracker
 from connector.state.checkpoint import Checkpoint
 from connector.state.topics import InternalTopics
@@ -9,17 +10,25 @@ from tests.support.values import checkpoint
 
 
 class Bench:
-    """Feeds an outbox as the dispatcher does. Each record holds its change's position."""
+    """Feeds and flushes a batcher as the pipeline does. Each record holds its change's position."""
 
     def __init__(self, start=None, records_max=100):
         self.batches = []
         self.tracker = PositionTracker(start or checkpoint())
         topics = InternalTopics.under("p")
-        self.batcher = Batcher(self.tracker, topics, self.batches.append, records_max=records_max, open_s_max=30)
+        self.batcher = Batcher(self.tracker, topics, records_max=records_max, open_s_max=30)
+
+    def commit(self, now):
+        if self.batcher.can_commit:
+            self.batches.append(self.batcher.take(Flush.COMMIT, now))
+
+    def tick(self, now):
+        if flush := self.batcher.flush_for_time(now):
+            self.batches.append(self.batcher.take(flush, now))
 
     def change(self, commit_lsn, lsn, records=1, size=10, now=0):
-        if self.batcher.full:
-            self.batcher.make_room(now)
+        while flush := self.batcher.flush_for_room():
+            self.batches.append(self.batcher.take(flush, now))
         if (ordinal := self.tracker.change(lsn)) != ALREADY_DELIVERED:
             self.batcher.records.extend(("t", None, (commit_lsn, lsn, ordinal), part) for part in range(records))
             self.batcher.grew(size)
@@ -29,7 +38,9 @@ class Bench:
         for change in changes:
             self.change(commit_lsn, *change)
         self.tracker.commit(commit_lsn + 10)
-        self.batcher.end_transaction(0)
+        self.batcher.end_transaction()
+        if self.batcher.commit_is_due:
+            self.commit(0)
 
     def commits(self):
         """Each Kafka transaction's records and checkpoint."""
@@ -54,7 +65,7 @@ def test_a_restart_from_any_checkpoint_gives_each_record_once(transactions, reco
         for number, changes in enumerate(transactions, 1):
             if number * 100 >= start.confirm_lsn:
                 bench.transaction(number * 100, changes)
-        bench.batcher.commit(0)
+        bench.commit(0)
         return bench.commits()
 
     commits = stream(checkpoint())
@@ -76,9 +87,18 @@ def test_a_transaction_of_many_bytes_goes_ahead_uncommitted():
     bench.tracker.begin(200)
     for lsn in range(1, 6):
         bench.change(200, lsn, size=BATCH_BYTES_MAX)
-        bench.batcher.commit(0)
+        bench.commit(0)
     assert len(bench.batcher.records) == 1
     assert [record[2] for records, _ in bench.commits() for record in records] == [(100, 1, 0)]
+
+
+def test_a_commit_is_refused_while_part_of_the_open_transaction_is_ahead():
+    bench = Bench()
+    bench.tracker.begin(200)
+    bench.change(200, 1, size=BATCH_BYTES_MAX)
+    bench.change(200, 2)
+    with pytest.raises(RuntimeError, match="does not cover"):
+        bench.batcher.take(Flush.COMMIT, 0)
 
 
 def test_a_slow_transaction_is_cut_before_kafka_times_it_out():
@@ -86,18 +106,18 @@ def test_a_slow_transaction_is_cut_before_kafka_times_it_out():
     bench.tracker.begin(200)
     bench.change(200, 1, size=BATCH_BYTES_MAX, now=5)
     bench.change(200, 2, now=5)
-    bench.batcher.tick(34)
+    bench.tick(34)
     assert bench.commits() == []
-    bench.batcher.tick(35)
+    bench.tick(35)
     ((records, reached),) = bench.commits()
     assert (len(records), reached.position, reached.confirm_lsn) == (2, (200, 2, 0), 200)
 
 
 def test_idle_advances_are_checkpointed_at_most_every_ten_seconds():
     bench = Bench()
-    bench.batcher.commit(0)
+    bench.commit(0)
     for now in range(1, 26):
         bench.tracker.advance_idle(min(now, 15) * 100)
-        bench.batcher.tick(now)
-    bench.batcher.tick(99)
+        bench.tick(now)
+    bench.tick(99)
     assert [reached.confirm_lsn for _, reached in bench.commits()] == [0, 1000, 1500]

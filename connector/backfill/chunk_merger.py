@@ -1,0 +1,84 @@
+"""A task's side in the pipeline's thread: turns a chunk into records, at the place where the stream stands."""
+
+from collections.abc import Container, Sequence
+
+from connector import pgoutput, ports
+from connector.delivery.batcher import Batcher
+from connector.delivery.position import PositionTracker
+from connector.events.copy_rows import ReadPosition, encode_rows
+from connector.model.records import RECORDS_PER_CALL, Record, record_bytes
+from connector.model.tables import Table
+from connector.model.wal import TransactionInfo
+from connector.tables.captures import Capture
+from connector.tables.dead_letters import BadRowHandler
+from connector.tables.encoders import EncoderCache, TableEncoder
+
+
+class ChunkMerger:
+    def __init__(
+        self,
+        encoders: EncoderCache,
+        bad_rows: BadRowHandler,
+        batcher: Batcher,
+        tracker: PositionTracker,
+        writer: ports.Writer,
+        clock: ports.Clock,
+    ) -> None:
+        self._encoders = encoders
+        self._bad_rows = bad_rows
+        self._batcher = batcher
+        self._tracker = tracker
+        self._writer = writer
+        self._clock = clock
+
+    def encoder(self, capture: Capture, table: Table) -> TableEncoder:
+        return self._encoders.for_read(capture, table)
+
+    def next_position(self, read_at: float) -> ReadPosition:
+        tracker = self._tracker
+        ordinal = tracker.count_read()
+        transaction = TransactionInfo(
+            None, int(read_at * 1e6), tracker.epoch, tracker.confirm_lsn, tracker.previous_lsn
+        )
+        return ReadPosition(transaction, ordinal, int(self._clock.time() * 1000))
+
+    def send(self, records: Sequence[Record]) -> None:
+        self._batcher.add(records)
+
+    def send_rows(
+        self, encoder: TableEncoder, lines: list[bytes], read_at: float, skipped_keys: Container[bytes]
+    ) -> int:
+        """Sends an `r` event for each line of a COPY. Returns how many."""
+        position = self.next_position(read_at)
+        transaction, ordinal, _ = position
+        records: list[Record] = []
+        size_bytes = 0
+        # In slices, since the records of a slice that is small enough need not be measured one by one.
+        for at in range(0, len(lines), RECORDS_PER_CALL):
+            encoded = encode_rows(encoder.transcoder, lines[at : at + RECORDS_PER_CALL], position, skipped_keys)
+            for line, error in encoded.bad_keys:
+                row = pgoutput.copy_row(line, encoder.plan.width)
+                self._bad_rows.bad_key(encoder, row, error, transaction, 0, ordinal)
+            if encoded.size_bytes > self._bad_rows.harmless_bytes:
+                kept = self._bad_rows.without_large(encoder, encoded.records, transaction, 0, ordinal)
+                if len(kept) < len(encoded.records):
+                    encoded.records = kept
+                    encoded.size_bytes = sum(map(record_bytes, kept))
+            records += encoded.records
+            size_bytes += encoded.size_bytes
+        self._batcher.add(records, size_bytes)
+        return len(records)
+
+    def truncate_event(self, encoder: TableEncoder, read_at: float) -> Record:
+        transaction, ordinal, now_ms = self.next_position(read_at)
+        records: list[Record] = []
+        encoder.transcoder.truncate(transaction, 0, ordinal, now_ms, records)
+        return records[0]
+
+    def request_commit(self) -> int:
+        """Returns the number of the commit that will cover all records so far."""
+        return self._batcher.request_commit()
+
+    def is_committed(self, number: int) -> bool:
+        """Any thread may ask."""
+        return self._writer.commits >= number

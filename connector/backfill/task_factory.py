@@ -1,0 +1,72 @@
+"""Makes the right kind of task for a job, with the parts that this kind needs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from connector import ports
+from connector.backfill.barrier import TransactionBarrier
+from connector.backfill.chunk_merger import ChunkMerger
+from connector.backfill.chunk_reader import ChunkReader
+from connector.backfill.keyed import KeyedBackfill
+from connector.backfill.keyless import KeylessBackfill
+from connector.backfill.keyless_sweep import KeylessSweep
+from connector.backfill.sweep import KeyedSweep
+from connector.backfill.task import BackfillTask
+from connector.backfill.waiting_changes import WaitingChanges
+from connector.backfill.window import DedupWindow
+from connector.delivery.journal import Journal
+from connector.events.formats import Format, Native
+from connector.state.tables import Job
+from connector.tables.captures import Capture, Captures
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskFactory:
+    reader: ChunkReader
+    merger: ChunkMerger
+    captures: Captures
+    window: DedupWindow
+    journal: Journal
+    format: Format
+    topic_reader: ports.Reader
+    registry: ports.SchemaRegistry
+    clock: ports.Clock
+    directory: str | None
+
+    def keyed_backfill(self, capture: Capture, job: Job, barrier: TransactionBarrier) -> BackfillTask:
+        return KeyedBackfill(**self._common(capture, job, barrier), window=self.window)
+
+    def keyless_backfill(
+        self, capture: Capture, job: Job, barrier: TransactionBarrier, waiting: WaitingChanges
+    ) -> BackfillTask:
+        return KeylessBackfill(
+            **self._common(capture, job, barrier),
+            window=self.window,
+            waiting=waiting,
+            truncates_empty_topic=isinstance(self.format, Native),
+        )
+
+    def sweep(self, capture: Capture, job: Job, barrier: TransactionBarrier) -> BackfillTask:
+        kind = KeyedSweep if capture.state.key else KeylessSweep
+        return kind(
+            **self._common(capture, job, barrier),
+            topic_reader=self.topic_reader,
+            registry=self.registry,
+            format=self.format,
+            journal=self.journal,
+            directory=self.directory,
+        )
+
+    def waiting_changes(self) -> WaitingChanges:
+        return WaitingChanges(self.directory)
+
+    def _common(self, capture: Capture, job: Job, barrier: TransactionBarrier) -> dict[str, Any]:
+        return {
+            "capture": capture,
+            "job": job,
+            "barrier": barrier,
+            "reader": self.reader,
+            "merger": self.merger,
+            "captures": self.captures,
+            "clock": self.clock,
+        }

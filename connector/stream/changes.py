@@ -1,0 +1,146 @@
+"""The slow path, one change at a time: a TRUNCATE, and each row that the transcoder cannot take in a run.
+
+Those are rows that lack TOAST values or may be bad, and all rows that someone else must see: a backfill of their
+table, the dedup after a takeover, or the transaction events.
+
+A TRUNCATE has no rows. A table without a key gets one `t` event. For a table with a key, a sweep is planned, which
+sends a delete for each key that is gone (backfill/sweep.py).
+
+Shown by tests/system/stream/test_toast.py and tests/system/backfill/test_sweep.py.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from connector import pgoutput
+from connector.delivery.batcher import Batcher
+from connector.delivery.journal import Journal
+from connector.errors import BadKey, Fatal, MalformedMessage
+from connector.events.transcoder import NEEDS_TOAST
+from connector.model import key_values
+from connector.model.records import Record
+from connector.model.wal import Lsn, TransactionInfo
+from connector.pgoutput import INSERT, TAG_AT
+from connector.state.tables import Job
+from connector.stream.toast import ToastFetcher, key_of
+from connector.stream.transaction_events import TransactionEvents
+from connector.tables.captures import Capture, Captures
+from connector.tables.dead_letters import BadRowHandler
+from connector.tables.encoders import EncoderCache, TableEncoder
+from connector.tables.jobs import SWEEP
+
+
+class Backfills(Protocol):
+    """backfill/scheduler.py"""
+
+    @property
+    def tasks(self) -> Mapping[str, object]: ...
+
+    def admit(
+        self, encoder: TableEncoder, transaction: TransactionInfo, records: list[Record], *, is_insert: bool
+    ) -> bool: ...
+
+    def discard_reads(self, topic: str) -> Collection[int]: ...
+
+
+class Dedup(Protocol):
+    """takeover/dedup.py"""
+
+    is_possible: bool
+
+    def unsent(
+        self, capture: Capture, records: list[Record], transaction: TransactionInfo, lsn: int, ordinal: int
+    ) -> list[Record]: ...
+
+
+class ChangePosition(NamedTuple):
+    transaction: TransactionInfo
+    lsn: int
+    ordinal: int
+    now_ms: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChangeHandler:
+    encoders: EncoderCache
+    captures: Captures
+    batcher: Batcher
+    journal: Journal
+    bad_rows: BadRowHandler
+    toast: ToastFetcher
+    backfills: Backfills
+    dedup: Dedup
+    transaction_events: TransactionEvents | None
+    truncate_deletes: bool  # `on_truncate`
+
+    def must_see_each_row(self, topic: str) -> bool:
+        return bool(self.transaction_events or self.dedup.is_possible or topic in self.backfills.tasks)
+
+    def row(self, encoder: TableEncoder, message: bytes, later: Iterator[bytes], position: ChangePosition) -> None:
+        """Raises TableBusy, having added nothing, while a TOAST value cannot be read. `later` are fetched with it."""
+        transaction, lsn, ordinal, now_ms = position
+        records: list[Record] = []
+        arguments = message, self._with_orders(transaction, encoder), lsn, ordinal, now_ms, records
+        try:
+            size_bytes = encoder.transcoder.change(*arguments)
+            if size_bytes == NEEDS_TOAST:
+                fetched = self.toast.fetch(encoder, transaction.xid or 0, message, later)
+                size_bytes = encoder.transcoder.change(*arguments, fetched)
+        except MalformedMessage as error:
+            raise Fatal(f"{encoder.capture.state.table}, at {Lsn(lsn)}: {error.problem}", error.fix) from None
+        except BadKey as error:
+            self._bad_key(encoder, message, error, position)
+            return
+        if size_bytes > self.bad_rows.harmless_bytes:
+            records = self.bad_rows.without_large(encoder, records, transaction, lsn, ordinal)
+        self._add(encoder, records, position, is_insert=message[TAG_AT] == INSERT)
+
+    def end_of_messages(self) -> None:
+        self.toast.forget()
+
+    def gets_truncate_event(self, oid: int) -> bool:
+        capture = self.encoders.capture(oid)
+        return bool(capture and not capture.state.key and self.truncate_deletes)
+
+    def truncate(self, oid: int, encoder: TableEncoder | None, position: ChangePosition) -> None:
+        """`encoder` is given for a table that gets a `t` event."""
+        if not (capture := self.encoders.capture(oid)):
+            return
+        state = capture.state
+        kept = "" if self.truncate_deletes else f", and {state.topic} keeps its rows, since `on_truncate` is `ignore`"
+        self.journal.note("truncate", state.table, f"{state.table} was truncated{kept}")
+        if encoder:
+            transaction, lsn, ordinal, now_ms = position
+            records: list[Record] = []
+            encoder.transcoder.truncate(self._with_orders(transaction, encoder), lsn, ordinal, now_ms, records)
+            self._add(encoder, records, position, is_insert=False)
+            for sweep in [job for job in state.jobs if job.sweep]:  # the `t` has done its work
+                self.captures.end_job(capture, sweep)
+        else:
+            self.encoders.note_truncate(capture, oid)
+            self.captures.truncated(capture, spared=self.backfills.discard_reads(state.topic))
+
+    def _with_orders(self, transaction: TransactionInfo, encoder: TableEncoder) -> TransactionInfo:
+        if not self.transaction_events:
+            return transaction
+        return self.transaction_events.with_orders(transaction, str(encoder.row_type.name))
+
+    def _bad_key(self, encoder: TableEncoder, message: bytes, error: BadKey, position: ChangePosition) -> None:
+        old, _, new = pgoutput.rows(message, encoder.plan.width)
+        self.bad_rows.bad_key(encoder, new or old or (), error, position.transaction, position.lsn, position.ordinal)
+        if old and new and key_of(encoder, old) != key_of(encoder, new):  # one of the two keys may be sound
+            key = key_of(encoder, new)
+            repairs = [] if key_values.NULL in key else [Job(keys=(key,), requested=True)]
+            self.captures.plan_jobs(encoder.capture, *repairs, SWEEP)
+
+    def _add(self, encoder: TableEncoder, records: list[Record], position: ChangePosition, *, is_insert: bool) -> None:
+        transaction, lsn, ordinal, _ = position
+        if not self.backfills.admit(encoder, transaction, records, is_insert=is_insert):
+            return
+        if self.dedup.is_possible:
+            records = self.dedup.unsent(encoder.capture, records, transaction, lsn, ordinal)
+        if self.transaction_events:
+            events = sum(record[1] is not None for record in records)
+            self.transaction_events.count(str(encoder.row_type.name), events, lsn)
+        self.batcher.add(records)
