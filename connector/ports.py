@@ -2,15 +2,22 @@
 
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from connector import pgoutput
+from connector.config import Settings
 from connector.model.publication import PublicationMember, Unpublished
 from connector.model.reads import Cursor, Page, RowQuery
 from connector.model.records import FetchedRecords, RecordBatch, TopicLog, WantedTopic
 from connector.model.sequences import ListedSequence, SequenceValue
+from connector.model.server import FailoverFacts
 from connector.model.tables import ColumnType, RelationInfo, Table
 from connector.model.wal import Snapshot
+from connector.state.status import (
+    PreparedTransaction,
+    SlotStatus,
+    Status,
+)
 
 
 class Stream(Protocol):
@@ -153,3 +160,21 @@ class Clock(Protocol):
     def time(self) -> float: ...
 
     def sleep(self, seconds: float, /) -> None: ...
+
+
+class Probe(NamedTuple):
+    """PostgreSQL at one moment."""
+
+    flush_lsn: int
+    slot: SlotStatus | None
+    prepared: tuple[PreparedTransaction, ...]
+    failover: FailoverFacts | None
+    waits_for_standby: bool
+
+
+class Prober(Protocol):
+    def probe(self, settings: Settings) -> Probe | None: ...
+
+
+class StatusWriter(Protocol):
+    def send(self, settings: Settings, status: Status) -> None: ...

@@ -20,6 +20,10 @@ def recover(
     Stop the connector first. It is safe to interrupt this, and to run it again.
     """
     with command(config) as file:
-        from connector.commands.recover.command import Recovery
+        from connector.commands.recover.command import recover as begin_epoch
 
-        Recovery(file.settings(), not no_backfill, keep_slot, lambda line: print(printable(line), flush=True)).run()
+        begin_epoch(file.settings(), backfill=not no_backfill, keep_slot=keep_slot, say=_say)
+
+
+def _say(line: str) -> None:
+    print(printable(line), flush=True)

@@ -21,9 +21,9 @@ def run(
         end = _parse_until(until)
 
         from connector.commands.run import serve
-        from connector.runtime.session import Errand
+        from connector.runtime.session import ProcessState, RunOptions
 
-        serve(file, Errand(threading.Event(), progress_display(), end))
+        serve(file, RunOptions(threading.Event(), progress_display(), end), ProcessState())
 
 
 def _parse_until(text: str | None) -> Literal["now"] | int | None:

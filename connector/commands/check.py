@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,17 +11,16 @@ from typing import Any
 from connector.commands.offline import Offline
 from connector.config import Settings
 from connector.delivery import resume
+from connector.delivery.slot_checks import check_features, check_free, check_two_phase, check_usable
 from connector.errors import Fatal, OnlyStandby, ServerIsStandby, Transient, collecting
-from connector.kafka import state_store
-from connector.kafka.cluster import kafka_access
-from connector.kafka.reader import Reader
+from connector.kafka.cluster import Kafka, open_kafka
 from connector.kafka.schema_registry import SchemaRegistry
-from connector.kafka.status import recent_statuses
 from connector.kafka.topics import Topics
 from connector.model.names import sql_name
 from connector.model.records import WantedTopic
 from connector.model.server import FAILOVER_SINCE, ServerIdentity
 from connector.monitoring import last_stop
+from connector.monitoring.failover import check_failover
 from connector.postgres.catalog import Catalog
 from connector.postgres.connect import NO_REPLICATION, Connection, connect, parse_dsn
 from connector.postgres.probe import Prober
@@ -29,13 +28,12 @@ from connector.postgres.publication import Publication
 from connector.postgres.replication import Replication
 from connector.postgres.sequences import SequenceReader
 from connector.postgres.server import ServerQueries
-from connector.runtime.slot import check_free
 from connector.sequences.publisher import published_values
 from connector.sequences.selection import SequenceSelection
 from connector.state.checkpoint import Checkpoint
 from connector.state.status import Stop
 from connector.state.tables import TopicState
-from connector.state.topics import InternalTopics, internal_topics
+from connector.state.topics import internal_topics
 from connector.tables import losses, problem_groups
 from connector.tables.dead_letters import room_in
 from connector.tables.discovered import DiscoveredTable, Discovery, Purpose
@@ -66,16 +64,17 @@ class Check:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._report = Report(acls=_acls(settings))
-        self._topics: Topics | None = None
-        self._reader: Reader | None = None
+        self._opened = ExitStack()
+        # These stay None if their servers do not answer.
+        self._kafka: Kafka | None = None
         self._registry: SchemaRegistry | None = None
         self._checkpoint: Checkpoint | None = None
-        self._states: list[TopicState] = []
+        self._states: dict[str, TopicState] = {}
         self._wanted: list[WantedTopic] = internal_topics(settings)
 
     def run(self) -> Report:
         parse_dsn(self._settings.postgres)
-        with ExitStack() as self._opened:
+        with self._opened:
             for step in (
                 self._open_kafka,
                 self._open_registry,
@@ -104,10 +103,10 @@ class Check:
                 raise Fatal(f"{str(error).rstrip('.')}.", fix) from None
 
     def _open_kafka(self) -> None:
-        (_, topics, reader), own = self._opened.enter_context(kafka_access(self._settings)), self._own
-        self._checkpoint = state_store.checkpoint(topics, reader, own, to_log_end=False)
-        self._states = state_store.states(topics, reader, own, to_log_end=False) if self._checkpoint else []
-        self._topics, self._reader = topics, reader
+        kafka = self._opened.enter_context(open_kafka(self._settings))
+        self._checkpoint = kafka.store.checkpoint(to_log_end=False)
+        self._states = kafka.store.states(to_log_end=False) if self._checkpoint else {}
+        self._kafka = kafka
 
     def _open_registry(self) -> None:
         registry = self._opened.enter_context(closing(SchemaRegistry(self._settings.schema_registry)))
@@ -115,16 +114,17 @@ class Check:
         self._registry = registry
 
     def _kafka_topics(self) -> None:
-        if self._topics:
-            self._topics.check(self._wanted)
-            self._report.notes += [f"{warning}." for warning in self._topics.warnings]
+        if self._kafka:
+            self._kafka.topics.check(self._wanted)
+            self._report.notes += [f"{warning}." for warning in self._kafka.topics.warnings]
 
     def _losses(self) -> None:
-        states = [state for state in self._states if state.captured and state.topic in {t.name for t in self._wanted}]
-        if not self._topics:
+        if not self._kafka:
             return
-        logs = self._topics.logs([state.topic for state in states])
-        for loss in losses.of_topics(states, logs, self._topics).values():
+        wanted = {topic.name for topic in self._wanted}
+        states = [state for state in self._states.values() if state.captured and state.topic in wanted]
+        logs = self._kafka.topics.logs([state.topic for state in states])
+        for loss in losses.of_topics(states, logs, self._kafka.topics).values():
             self._report.notes.append(f"{loss.message}. The connector will fill it again.")
         written = [state for state in states if state.topic in logs and logs[state.topic].ends]
         for lost in losses.in_registry(written, self._registry) if self._registry else ():
@@ -134,12 +134,12 @@ class Check:
 
     def _last_stop(self) -> None:
         """The stream can hold a change that cannot be published, and the catalog no trace of it."""
-        if not (self._topics and self._reader and self._own.status in self._topics.partition_counts()):
+        if not self._kafka:
             return
-        last = next(iter(recent_statuses(self._reader, self._own.status)), None)
+        last = next(iter(self._kafka.store.statuses()), None)
         if not last or last.state != "failed":
             return
-        if last.stop and self._would_recur(last.stop, self._topics):
+        if last.stop and self._would_recur(last.stop, self._kafka.topics):
             self._report.problems += problem_groups.about(last.stop.topic, [Fatal(last.stop.problem, last.stop.fix)])
         elif not (last.stop or self._report.problems):
             self._report.notes.append(f"The last run stopped, perhaps on something that is mended now: {last.reason}")
@@ -158,74 +158,71 @@ class Check:
     def _postgres(self) -> None:
         settings, notes = self._settings, self._report.notes
         connection = self._opened.enter_context(closing(connect(settings.postgres, pooler_safe=True)))
-        facts, publication = ServerQueries(connection), Publication(connection, settings)
+        server, publication = ServerQueries(connection), Publication(connection, settings)
         with self._collecting():
-            facts.check()
-        slot = facts.slot(settings.slot)
+            server.check()
+        slot = server.slot(settings.slot)
         with self._collecting():
-            server = self._identify(facts)
-            self._resumption(server, facts, publication)
+            identity = self._identify(server)
+            self._resumption(identity, server, publication)
         if not slot:
             with self._collecting():
-                facts.check_room_for_slot()
-            writers = list(facts.writers(in_any_database=True).values())
+                server.check_room_for_slot()
+            writers = list(server.writers(in_any_database=True).values())
             notes += [f"A first start would wait for {words}." for words in writers[:3]]
-        notes += facts.remarks()
+        notes += server.remarks()
         with closing(Prober()) as prober:
             copied = slot.failover if slot else connection.version >= FAILOVER_SINCE
-            notes.append(f"{prober.check_failover(connection, settings, failover_slot=copied).in_words}.")
-        self._tables(connection, facts, publication)
+            failover = check_failover(prober.failover_facts(connection, settings, failover_slot=copied))
+            notes.append(f"{failover.in_words}.")
+        self._tables(connection, server, publication)
 
-    def _identify(self, facts: ServerQueries) -> ServerIdentity:
+    def _identify(self, server: ServerQueries) -> ServerIdentity:
         """By what the role can do: providers grant it in ways of their own."""
         try:
             with closing(Replication(self._settings.postgres)) as stream:
                 return stream.identify()
         except Fatal as error:
             if re.search(NO_REPLICATION, error.problem):
-                raise Fatal(f"The role {facts.role()} may not replicate.", facts.replication_grant()) from None
+                raise Fatal(f"The role {server.role()} may not replicate.", server.replication_grant()) from None
             raise
 
-    def _resumption(self, server: ServerIdentity, facts: ServerQueries, publication: Publication) -> None:
-        settings, checkpoint, slot = self._settings, self._checkpoint, facts.slot(self._settings.slot)
-        resume.check_features(settings, server)
+    def _resumption(self, identity: ServerIdentity, server: ServerQueries, publication: Publication) -> None:
+        settings, checkpoint, slot = self._settings, self._checkpoint, server.slot(self._settings.slot)
+        check_features(settings, identity)
         if checkpoint:
-            resume.check_owner(checkpoint, settings, server)
-            resume.with_mask(checkpoint, settings)
             # A connector that is running may have gone on since its checkpoint was read.
-            if not (slot and slot.active_pid):
-                resume.check_states(checkpoint, len(self._states))
-                resume.continued(checkpoint, server, slot, publication_exists=publication.read())
-        elif slot and settings.format == "debezium" and self._topics and self._registry:
-            resume.check_usable(settings.slot, slot, server.database)
+            is_running = slot and slot.active_pid
+            stream_facts = None if is_running else resume.StreamFacts(slot, publication.read(), len(self._states))
+            resume.assess(checkpoint, settings, identity, stream_facts).raise_first()
+        elif slot and settings.format == "debezium" and self._kafka and self._registry:
+            check_usable(settings.slot, slot, identity.database)
             self._report.takes_over = True
             self._report.notes.append(
                 f"The slot {settings.slot} is there already, so this was checked as a takeover. Stop Debezium, and run "
                 "`walferry recover --keep-slot --no-backfill` before `walferry run`."
             )
-        elif slot and self._topics:
-            check_free(settings.slot, slot, server)
+        elif slot and self._kafka:
+            check_free(settings.slot, slot, identity)
             self._report.notes.append(f"The slot {settings.slot} is there already. Its backlog would be passed over.")
         if slot:
-            resume.check_two_phase(settings, server, slot)
+            check_two_phase(settings, identity, slot)
 
-    def _tables(self, connection: Connection, facts: ServerQueries, publication: Publication) -> None:
-        report, offline = self._report, Offline()
+    def _tables(self, connection: Connection, server: ServerQueries, publication: Publication) -> None:
+        report, kafka, offline = self._report, self._kafka, Offline()
         discoverer = Discoverer(
             self._settings,
-            facts,
+            server,
             Catalog(connection),
             publication,
-            self._topics or offline,
-            self._reader or offline,
+            kafka.topics if kafka else offline,
+            kafka.reader if kafka else offline,
             self._registry or offline,
         )
-        purpose = (
-            Purpose.RECOVERY if report.takes_over else Purpose.RUNNING if self._checkpoint else Purpose.FIRST_START
-        )
-        discovery = discoverer.discover({state.topic: state for state in self._states}, purpose)
-        if self._topics and self._reader and self._registry:
-            TopicAdopter(self._settings, facts, self._topics, self._reader, self._registry).adopt(discovery)
+        purpose = Purpose.RUNNING if self._checkpoint else Purpose.FIRST_START
+        discovery = discoverer.discover(self._states, Purpose.RECOVERY if report.takes_over else purpose)
+        if kafka and self._registry:
+            TopicAdopter(self._settings, server, kafka.topics, kafka.reader, self._registry).adopt(discovery)
         report.problems += [*discovery.problems, *(problem for each in discovery.skipped.values() for problem in each)]
         left_out = (message for _, message in (*discovery.doubtful, *discovery.left_out))
         report.notes += [f"{warning}." for warning in (*discovery.warnings, *left_out)]
@@ -236,7 +233,7 @@ class Check:
                 discoverer.check_next_change(discovered)
             report.problems += problem_groups.about(discovered.match.name, problems)
         self._wanted += [each.wanted_topic for each in discovery.tables]
-        report.sql = list(self._sql(discovery, facts, publication, self._sequences(discovery)))
+        report.sql = list(self._sql(discovery, server, publication, self._sequences(discovery)))
 
     def _preview(self, discovered: DiscoveredTable) -> None:
         match, mapping = discovered.match, discovered.mapping
@@ -251,7 +248,7 @@ class Check:
             return []
         with closing(SequenceReader(self._settings.postgres, {}, pooler_safe=True)) as reader:
             sequences = SequenceSelection(self._settings.sequences, reader)
-            published = published_values(self._published_sequences())
+            published = published_values(self._kafka.store.sequences(to_log_end=False) if self._kafka else ())
             has_run = self._checkpoint and self._checkpoint.config_fingerprint == resume.config_fingerprint(
                 self._settings
             )
@@ -260,18 +257,12 @@ class Check:
                 sequences.check(tables, published, strictly=not has_run)
             return [str(sequence.name) for sequence in sequences.chosen]
 
-    def _published_sequences(self) -> Collection[bytes]:
-        topic = self._own.sequences
-        if not (self._topics and self._reader and topic in self._topics.partition_counts()):
-            return ()
-        return self._reader.latest(topic, to_log_end=False).values()
-
     def _sql(
-        self, discovery: Discovery, facts: ServerQueries, publication: Publication, sequences: Sequence[str]
+        self, discovery: Discovery, server: ServerQueries, publication: Publication, sequences: Sequence[str]
     ) -> Generator[str]:
-        role, everything = facts.role(), [*discovery.tables, *discovery.refused]
+        role, everything = server.role(), [*discovery.tables, *discovery.refused]
         tables = [each.table for each in everything if each.table]
-        yield facts.replication_grant()
+        yield server.replication_grant()
         if tables:
             yield f"GRANT USAGE ON SCHEMA {', '.join(sorted({sql_name(t.name.schema) for t in tables}))} TO {role};"
             yield f"GRANT SELECT ON {', '.join(str(table.name) for table in tables)} TO {role};"
@@ -299,10 +290,6 @@ class Check:
                 if owner != role:
                     whose = f"FOR ROLE {owner} IN SCHEMA {schema}"
                     yield f"ALTER DEFAULT PRIVILEGES {whose} GRANT SELECT ON {kind} TO {role};"
-
-    @property
-    def _own(self) -> InternalTopics:
-        return InternalTopics.under(self._settings.topic_prefix)
 
 
 def _acls(settings: Settings) -> list[str]:

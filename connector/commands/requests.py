@@ -3,15 +3,13 @@
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 from connector.config import Settings
 from connector.errors import BadCondition, BadUsage, Fatal, TableBusy, TableDropped, Transient
-from connector.kafka import state_store
-from connector.kafka.cluster import kafka_access
+from connector.kafka.cluster import open_kafka
 from connector.kafka.commands import send_command
-from connector.kafka.reader import Reader
-from connector.kafka.status import recent_statuses
+from connector.kafka.topics import Topics
 from connector.model.names import TableName
 from connector.model.reads import RowQuery
 from connector.postgres.table_reader import TableReader
@@ -20,7 +18,6 @@ from connector.sequences.publisher import published_values
 from connector.state.commands import Command
 from connector.state.status import Status
 from connector.state.tables import TopicState
-from connector.state.topics import InternalTopics
 from connector.tables import selection
 
 log = logging.getLogger(__name__)
@@ -29,42 +26,37 @@ WATCH_INTERVAL_S = 1.0
 
 
 def request_backfill(settings: Settings, table: str, where: str | None) -> TopicState:
-    own = InternalTopics.under(settings.topic_prefix)
-    with kafka_access(settings) as (clients, topics, reader):
-        if not {own.tables, own.commands} <= topics.partition_counts().keys():
+    with open_kafka(settings) as kafka:
+        names = kafka.store.names
+        if not {names.tables, names.commands} <= kafka.topics.partition_counts().keys():
             fix = "`walferry run` backfills each table at first."
             raise Fatal(f"The connector {settings.name} has never run.", fix)
-        state = selection.captured(table, state_store.states(topics, reader, own, to_log_end=False))
+        state = selection.captured(table, kafka.store.states(to_log_end=False).values())
     if where is not None:
         _check_where(settings, state, where)
-    send_command(clients, own.commands, Command(command="backfill", topic=state.topic, where=where).to_json())
+    send_command(kafka.clients, names.commands, Command(command="backfill", topic=state.topic, where=where).to_json())
     return state
 
 
 def read_sequences(settings: Settings) -> dict[TableName, Published]:
-    topic = InternalTopics.under(settings.topic_prefix).sequences
-    with _reading(settings, topic, "list sequences under `sequences`, and run the connector.") as reader:
-        return published_values(reader.latest(topic, to_log_end=False).values())
+    with open_kafka(settings) as kafka:
+        _require(kafka.topics, kafka.store.names.sequences, "list sequences under `sequences`, and run the connector.")
+        return published_values(kafka.store.sequences(to_log_end=False))
 
 
 def watch_statuses(settings: Settings) -> Iterator[list[Status]]:
-    topic, fix = (
-        InternalTopics.under(settings.topic_prefix).status,
-        "start the connector with `walferry run`, or check `name`.",
-    )
-    with _reading(settings, topic, fix) as reader:
-        while statuses := recent_statuses(reader, topic):
+    fix = "start the connector with `walferry run`, or check `name`."
+    with open_kafka(settings) as kafka:
+        _require(kafka.topics, kafka.store.names.status, fix)
+        while statuses := kafka.store.statuses():
             yield statuses
             time.sleep(WATCH_INTERVAL_S)
     raise Fatal(f"The connector {settings.name} has left no status in the last day.", fix)
 
 
-@contextmanager
-def _reading(settings: Settings, topic: str, fix: str) -> Iterator[Reader]:
-    with kafka_access(settings) as (_, topics, reader):
-        if topic not in topics.partition_counts():
-            raise Fatal(f"There is no topic {topic}.", fix)
-        yield reader
+def _require(topics: Topics, topic: str, fix: str) -> None:
+    if topic not in topics.partition_counts():
+        raise Fatal(f"There is no topic {topic}.", fix)
 
 
 def _check_where(settings: Settings, state: TopicState, where: str) -> None:

@@ -1,4 +1,4 @@
-"""Runs sessions one after another, until a signal, `--until` or a Fatal error."""
+"""`walferry run`: runs sessions one after another, until a signal, `--until` or a Fatal error."""
 
 import gc
 import logging
@@ -6,11 +6,13 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import closing
 
 from connector.config import ConfigFile, Settings
+from connector.config.current import CurrentSettings
 from connector.errors import (
-    BadUsage,
     Fatal,
     Gap,
     OnlyStandby,
@@ -22,118 +24,119 @@ from connector.errors import (
     Undeliverable,
 )
 from connector.events.transcoder import COMPILED
+from connector.kafka.status import StatusWriter
 from connector.monitoring import last_stop
+from connector.monitoring.metrics import ProcessMetrics
 from connector.monitoring.monitor import Monitor
-from connector.runtime.session import Errand, Session
+from connector.postgres.probe import Prober
+from connector.runtime.connections import Connections
+from connector.runtime.session import ProcessState, RunOptions, Session
 from connector.runtime.write_guard import WriteGuard
 
 log = logging.getLogger(__name__)
 
-BACKOFF_S_MIN, BACKOFF_S_MAX = 0.1, 5.0
+BACKOFF_S_MIN = 0.1
+BACKOFF_S_MAX = 5.0
 HEALTHY_SESSION_S = 30.0
-SWITCH_S = 0.0005  # the reader and the writer need the interpreter often and briefly, and servers idle meanwhile
+SWITCH_S = 0.0005  # the worker and the writer need the interpreter often and briefly, and servers idle meanwhile
 SIGNAL_POLL_S = 0.2
 STOP_DEADLINE_S = 3.5
 
 
-def serve(config: ConfigFile, errand: Errand) -> None:
+def serve(config: ConfigFile, options: RunOptions, process: ProcessState) -> None:
     """Threads may still wait for a server when this returns, so the process must then leave without them."""
-    settings = config.settings()
+    settings = CurrentSettings(config)
     if COMPILED:
-        log.info("Starting %s with the compiled transcoder", settings.name)
+        log.info("Starting %s with the compiled transcoder", settings.value.name)
     else:
         log.warning("The compiled transcoder is missing, so encoding is far slower. Install again with a C compiler")
     gc.freeze()
     sys.setswitchinterval(SWITCH_S)
-    monitor = Monitor(settings, errand.metrics)
-    if settings.postgres.manage_publication:
-        WriteGuard(lambda: monitor.settings, errand.metrics).start()
+    metrics = ProcessMetrics()
+    monitor = Monitor(settings, metrics, Prober(), StatusWriter())
+    if settings.value.postgres.manage_publication:
+        WriteGuard(settings, metrics).start()
     try:
-        arrived = _supervise(config, errand, monitor)
-        errand.metrics.enter("stopped")
+        reached_until = _until_signalled(
+            lambda: _run_sessions(settings, options, process, metrics), options.stop, config
+        )
+        metrics.enter("stopped")
     except Exception as error:
         if isinstance(error, Undeliverable):
-            errand.metrics.stop = last_stop.of(error, monitor.settings)
+            metrics.stop = last_stop.of(error, settings.value)
         reason = str(error) if isinstance(error, Fatal) else f"A bug: {type(error).__name__}. The log has more"
-        errand.metrics.enter("gap" if getattr(error, "exit_code", 1) == Gap.exit_code else "failed", reason)
+        metrics.enter("gap" if getattr(error, "exit_code", 1) == Gap.exit_code else "failed", reason)
         raise
     finally:
         monitor.publish_final_status()
-    if errand.until is not None and not arrived:
+    if options.until is not None and not reached_until:
         raise Fatal("Stopped before --until was reached.", "run it again. It goes on from its checkpoint.")
-    log.info("Everything before --until is delivered" if arrived else "Stopped")
+    log.info("Everything before --until is delivered" if reached_until else "Stopped")
 
 
-def _supervise(config: ConfigFile, errand: Errand, monitor: Monitor) -> bool:
+def _until_signalled(run_sessions: Callable[[], bool], stop: threading.Event, config: ConfigFile) -> bool:
     """True at `--until`, and False after a signal."""
     outcome: Future[bool] = Future()
     signalled: list[int] = []
 
     def work() -> None:
         try:
-            outcome.set_result(_retry(config, errand, monitor))
+            outcome.set_result(run_sessions())
         except BaseException as error:  # noqa: BLE001 - raised again in the main thread
             outcome.set_exception(error)
 
     # Python runs a signal's handler only in the main thread, and not while that is inside a library.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, _: signalled.append(received))
-    worker = threading.Thread(target=work, name="session", daemon=True)
-    worker.start()
-    while not signalled and worker.is_alive():
-        worker.join(SIGNAL_POLL_S)
-    errand.stop.set()
-    arrived = False
+    thread = threading.Thread(target=work, name="session", daemon=True)
+    thread.start()
+    while not signalled and thread.is_alive():
+        thread.join(SIGNAL_POLL_S)
+    stop.set()
     try:
-        arrived = outcome.result(STOP_DEADLINE_S)
+        return outcome.result(STOP_DEADLINE_S)
     except Fatal as error:
         raise config.located(error) from None
     except TimeoutError:
         log.warning("A server does not answer; the next start settles what is open")
-    return arrived
+        return False
 
 
-def _retry(config: ConfigFile, errand: Errand, monitor: Monitor) -> bool:
+def _run_sessions(
+    settings: CurrentSettings, options: RunOptions, process: ProcessState, metrics: ProcessMetrics
+) -> bool:
     """True at `--until`, and False after a stop."""
     backoff_s = BACKOFF_S_MIN
     while True:
-        began, commits = time.monotonic(), errand.metrics.phase.earlier_commits
+        began = time.monotonic()
+        commits = metrics.phase.earlier_commits
         try:
-            Session(monitor.settings, errand).run()
+            with closing(Connections(settings.value)) as connections:
+                Session(settings.value, connections, options, process, metrics).run()
             return True
         except Stopped:
             return False
         except Reconnect as error:
             log.log(logging.INFO if type(error) is Reconnect else logging.WARNING, "%s", error)
-            errand.metrics.enter("starting", str(error))
+            metrics.enter("starting", str(error))
             backoff_s = BACKOFF_S_MIN
         except Fatal as error:
-            if not _read_anew(config, monitor):
-                raise (error if errand.started else _with_all_others(error, monitor.settings)) from None
+            if not settings.refresh():
+                raise (error if process.has_started else _with_all_others(error, settings.value)) from None
             log.warning("%s A secret has changed meanwhile, so starting again", error.problem)
         except Transient as error:
-            if isinstance(error, OnlyStandby) and not errand.started:
+            if isinstance(error, OnlyStandby) and not process.has_started:
                 raise ServerIsStandby from None
-            errand.metrics.restarts += 1
-            errand.metrics.enter("retrying", str(error))
-            got_somewhere = errand.metrics.phase.earlier_commits > commits + 1  # each start commits once
-            if got_somewhere or time.monotonic() - began > HEALTHY_SESSION_S:
+            metrics.restarts += 1
+            metrics.enter("retrying", str(error))
+            made_progress = metrics.phase.earlier_commits > commits + 1  # each start commits once
+            if made_progress or time.monotonic() - began > HEALTHY_SESSION_S:
                 backoff_s = BACKOFF_S_MIN
             log.warning("%s. Starting again in %g s", str(error).rstrip(".?"), backoff_s)
-        if errand.stop.wait(backoff_s):
+        if options.stop.wait(backoff_s):
             return False
         backoff_s = min(2 * backoff_s, BACKOFF_S_MAX)
-        _read_anew(config, monitor)
-
-
-def _read_anew(config: ConfigFile, monitor: Monitor) -> bool:
-    """Whether a file that the settings refer to has changed."""
-    earlier = monitor.settings
-    try:
-        monitor.settings = config.settings()
-    except BadUsage as error:  # a secret's file can be away for a moment while it is rotated
-        log.warning("Keeping the earlier settings: %s", error.problem)
-    return monitor.settings != earlier
+        settings.refresh()
 
 
 def _with_all_others(error: Fatal, settings: Settings) -> Fatal:

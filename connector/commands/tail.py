@@ -10,11 +10,9 @@ from connector.config import Settings
 from connector.errors import Fatal
 from connector.events.encodings.avro import wire
 from connector.events.encodings.avro.wire import schema_id_of
-from connector.kafka import state_store
-from connector.kafka.cluster import kafka_access
+from connector.kafka.cluster import open_kafka
 from connector.kafka.schema_registry import SchemaRegistry
 from connector.state.tables import TopicState
-from connector.state.topics import InternalTopics
 from connector.tables import selection
 
 log = logging.getLogger(__name__)
@@ -32,7 +30,7 @@ def events(
     settings: Settings, table: str | None, *, from_beginning: bool, dead_letters: bool
 ) -> Iterator[Event | None]:
     """None says that there is nothing just now."""
-    with kafka_access(settings) as (_, topics, reader), closing(SchemaRegistry(settings.schema_registry)) as registry:
+    with open_kafka(settings) as kafka, closing(SchemaRegistry(settings.schema_registry)) as registry:
 
         @cache
         def schema(schema_id: int) -> str:
@@ -47,16 +45,14 @@ def events(
                 raise ValueError("it has no frame")
             return wire.decode(schema(schema_id), framed, logical_types=True)
 
-        own = InternalTopics.under(settings.topic_prefix)
-        names = (
-            [own.dead_letters]
-            if dead_letters
-            else _tables_topics(state_store.states(topics, reader, own, to_log_end=False), table)
-        )
-        if not set(names) & topics.partition_counts().keys():
+        if dead_letters:
+            names = [kafka.store.names.dead_letters]
+        else:
+            names = _tables_topics(list(kafka.store.states(to_log_end=False).values()), table)
+        if not set(names) & kafka.topics.partition_counts().keys():
             fix = "they need `on_bad_row: dead_letter`." if dead_letters else "start the connector with `walferry run`."
             raise Fatal(f"The connector {settings.name} has no topic for such events yet.", fix)
-        messages = reader.follow(names, from_beginning=from_beginning or dead_letters)
+        messages = kafka.reader.follow(names, from_beginning=from_beginning or dead_letters)
         next(messages)
         log.info("Reading %s, until Ctrl-C", names[0] if len(names) == 1 else f"{len(names)} topics")
         for message in messages:

@@ -1,54 +1,59 @@
 """`walferry teardown`: takes away what a connector has made, once the user has seen the list and agreed."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import closing
 from dataclasses import replace
 
+from connector.commands.exclusive import check_nobody_runs_elsewhere, lock_or_refuse
 from connector.config import Settings
 from connector.delivery import resume
+from connector.delivery.resume import Fault
+from connector.delivery.slot_checks import check_free
 from connector.errors import Fatal
+from connector.kafka.cluster import Kafka
 from connector.model.server import ServerIdentity
-from connector.runtime.connections import Links
-from connector.runtime.slot import check_free
+from connector.runtime.connections import Connections
 
 
 def teardown(settings: Settings, *, with_topics: bool, agree: Callable[[list[str]], None]) -> None:
     """`agree` gets what would go, and raises if it must not. Without the topics, Kafka need not be up."""
-    with ExitStack() as opened:
-        links = Links(settings, opened)
-        links.lock_or_refuse()
-        server, slot = links.stream.identify(), links.facts.slot(settings.slot)
+    with closing(Connections(settings)) as connections:
+        stream, server, _, publication = connections.postgres()
+        lock_or_refuse(stream, settings.name)
+        identity = stream.identify()
+        slot = server.slot(settings.slot)
         if slot:
-            check_free(settings.slot, replace(slot, lost=False), server)
-        has_publication = links.publication.read() and links.publication.is_ours
-        links.publication.check_not_anothers()  # whose slot this may be too
-        tables_topics, internal_topics = _topics(links, server) if with_topics else ([], [])
-        agree(
-            [
-                *[f"the slot {settings.slot} of {server.database}"] * bool(slot),
-                *[f"the publication {settings.publication}"] * has_publication,
-                *(f"the topic {topic}" for topic in (*tables_topics, *internal_topics)),
-            ]
-        )
-        if slot:
-            links.stream.drop_slot(settings.slot)
+            check_free(settings.slot, replace(slot, lost=False), identity)
+        has_publication = publication.read() and publication.is_ours
+        publication.check_not_anothers()  # the slot may then be that connector's too
+        kafka = connections.kafka() if with_topics else None
+        table_topics, internal_topics = _topics(settings, kafka, identity) if kafka else ([], [])
+
+        doomed = [f"the slot {settings.slot} of {identity.database}"] if slot else []
         if has_publication:
-            links.publication.drop()
-        if with_topics:
-            links.topics.delete(tables_topics)  # first, since a second try needs the state that lists them
-            links.topics.delete(internal_topics)
+            doomed.append(f"the publication {settings.publication}")
+        agree([*doomed, *(f"the topic {topic}" for topic in (*table_topics, *internal_topics))])
+
+        if slot:
+            stream.drop_slot(settings.slot)
+        if has_publication:
+            publication.drop()
+        if kafka:
+            kafka.topics.delete(table_topics)  # first, since a second try needs the state that lists them
+            kafka.topics.delete(internal_topics)
 
 
-def _topics(links: Links, server: ServerIdentity) -> tuple[list[str], list[str]]:
-    links.open_kafka()
-    links.check_nobody_runs_elsewhere()  # this may be a copy of its database
-    if checkpoint := links.checkpoint(to_log_end=False):
-        resume.check_name(checkpoint, links.settings)
-        if not resume.is_of(checkpoint, server):
+def _topics(settings: Settings, kafka: Kafka, identity: ServerIdentity) -> tuple[list[str], list[str]]:
+    """Those that exist: the tables' topics, and the internal ones."""
+    check_nobody_runs_elsewhere(kafka.store)  # this may be a copy of its database
+    if checkpoint := kafka.store.checkpoint(to_log_end=False):
+        assessment = resume.assess(checkpoint, settings, identity)
+        assessment.raise_first([Fault.OTHER_CONNECTOR])
+        if Fault.OTHER_DATABASE in assessment.faults:
             raise Fatal(
-                f"The topics under {links.settings.topic_prefix} are of another database than {server.database} here.",
+                f"The topics under {settings.topic_prefix} are of another database than {identity.database} here.",
                 "correct `postgres.dsn`, or delete the topics with Kafka's own tools.",
             )
-    existing = links.topics.partition_counts()
-    tables_topics = sorted(state.topic for state in links.states(to_log_end=False) if state.topic in existing)
-    return tables_topics, [topic for topic in links.own if topic in existing]
+    existing = kafka.topics.partition_counts()
+    table_topics = sorted(topic for topic in kafka.store.states(to_log_end=False) if topic in existing)
+    return table_topics, [topic for topic in kafka.store.names if topic in existing]

@@ -1,4 +1,4 @@
-"""Decides whether a start may continue from the checkpoint.
+"""Decides whether the stream may go on from a checkpoint. `assess` gives every command the same answer.
 
 PostgreSQL resumes without complaint from a slot that was dropped and made again, or advanced by
 someone else, and simply skips what lies between. We confirm an LSN only after a checkpoint has it,
@@ -14,14 +14,146 @@ tests/system/delivery/test_failover.py.
 
 import hashlib
 import hmac
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from enum import Enum, auto
 from itertools import pairwise
+from typing import NamedTuple
 
 from connector.config import Settings
+from connector.delivery.slot_checks import check_two_phase, check_usable
 from connector.errors import BadSetting, Fatal, Gap
-from connector.model.server import FAILOVER_SINCE, TWO_PHASE_SINCE, ServerIdentity, Slot, Timeline
+from connector.model.server import ServerIdentity, Slot, Timeline
 from connector.model.wal import Lsn
 from connector.state.checkpoint import Checkpoint
+
+
+class Fault(Enum):
+    """What can keep the stream from going on, in the order in which a start reports it."""
+
+    OTHER_CONNECTOR = auto()
+    OTHER_FORMAT = auto()
+    UNFINISHED_RECOVERY = auto()
+    OTHER_DATABASE = auto()
+    OTHER_SLOT = auto()  # or another publication
+    LOST_TABLE_STATE = auto()
+    GAP = auto()
+    TWO_PHASE = auto()
+    OTHER_MASK = auto()
+
+
+# With one of these, the checkpoint was written for another config or another server.
+NOT_OURS = (Fault.OTHER_CONNECTOR, Fault.OTHER_FORMAT, Fault.OTHER_DATABASE, Fault.OTHER_SLOT)
+
+
+class StreamFacts(NamedTuple):
+    """These hold only while no connector runs, since that moves the slot and the checkpoint on."""
+
+    slot: Slot | None
+    publication_exists: bool
+    state_count: int  # of the records in the tables topic
+
+
+@dataclass(frozen=True)
+class Assessment:
+    faults: dict[Fault, Fatal]
+    continued: Checkpoint | None  # from which the slot would go on exactly, if it is known to
+
+    def first(self, among: Iterable[Fault] = Fault) -> Fatal | None:
+        return next((self.faults[fault] for fault in among if fault in self.faults), None)
+
+    def raise_first(self, among: Iterable[Fault] = Fault) -> None:
+        if error := self.first(among):
+            raise error
+
+    def raise_if_not_ours(self) -> None:
+        """A connector that is aimed at the wrong place must stop before it fences the right one."""
+        self.raise_first(fault for fault in Fault if fault in (*NOT_OURS, Fault.UNFINISHED_RECOVERY))
+
+
+def assess(
+    checkpoint: Checkpoint, settings: Settings, server: ServerIdentity, facts: StreamFacts | None = None
+) -> Assessment:
+    """Without `facts`, only the config and the server's identity are compared with the checkpoint."""
+    faults: dict[Fault, Fatal] = {}
+
+    @contextmanager
+    def finding(fault: Fault) -> Iterator[None]:
+        try:
+            yield
+        except Fatal as error:
+            faults[fault] = error
+
+    with finding(Fault.OTHER_CONNECTOR):
+        _check_name(checkpoint, settings)
+    with finding(Fault.OTHER_FORMAT):
+        _check_format(checkpoint, settings)
+    if checkpoint.recovering:
+        faults[Fault.UNFINISHED_RECOVERY] = Gap("`walferry recover` was begun, and did not finish.")
+    with finding(Fault.OTHER_DATABASE):
+        _check_database(checkpoint, server)
+    with finding(Fault.OTHER_SLOT):
+        _check_slot_and_publication(checkpoint, settings)
+    with finding(Fault.OTHER_MASK):
+        with_mask(checkpoint, settings)
+    if not facts or any(fault in faults for fault in NOT_OURS):
+        return Assessment(faults, None)
+
+    if facts.state_count < checkpoint.state_count:
+        lost = "The tables topic has lost records, so the keys and unfinished backfills of tables are unknown."
+        faults[Fault.LOST_TABLE_STATE] = Gap(lost)
+    resumed = None
+    with finding(Fault.GAP):
+        resumed = continued(checkpoint, server, facts.slot, publication_exists=facts.publication_exists)
+    if facts.slot:
+        with finding(Fault.TWO_PHASE):
+            check_two_phase(settings, server, facts.slot)
+    return Assessment(faults, resumed)
+
+
+def _check_name(checkpoint: Checkpoint, settings: Settings) -> None:
+    if checkpoint.name != settings.name:
+        raise BadSetting(
+            ("name",),
+            f"the topics under {settings.topic_prefix} belong to the connector named {checkpoint.name}.",
+            "use that name, or another `kafka.topic_prefix`.",
+        )
+
+
+def _check_format(checkpoint: Checkpoint, settings: Settings) -> None:
+    for path, stored, configured in (
+        (("format",), checkpoint.format, settings.format),
+        (("debezium", "binary.handling.mode"), checkpoint.binary_mode, settings.debezium.binary),
+    ):
+        if stored != configured:
+            raise BadSetting(
+                path,
+                f"was {stored} for the events so far. With {configured}, keys would move and values be misread.",
+                f"set it to {stored}. Another needs a new `name`, and so new topics.",
+            )
+
+
+def _check_database(checkpoint: Checkpoint, server: ServerIdentity) -> None:
+    if (checkpoint.system_id, checkpoint.database) != (server.system_id, server.database):
+        raise Gap(
+            f"The checkpoint is of the database {checkpoint.database} in the cluster {checkpoint.system_id}, "
+            f"but this is {server.database} in {server.system_id}."
+        )
+
+
+def _check_slot_and_publication(checkpoint: Checkpoint, settings: Settings) -> None:
+    for setting, stored, configured in (
+        ("slot", checkpoint.slot, settings.slot),
+        ("publication", checkpoint.publication, settings.publication),
+    ):
+        if stored != configured:
+            raise BadSetting(
+                ("postgres", setting),
+                f"the checkpoint was written with the {setting} {stored}, and {configured} cannot continue it.",
+                f"set it back to {stored}.",
+            )
 
 
 def first_checkpoint(settings: Settings, server: ServerIdentity, start_lsn: int, epoch: int) -> Checkpoint:
@@ -40,64 +172,6 @@ def first_checkpoint(settings: Settings, server: ServerIdentity, start_lsn: int,
         published_lsn=0,
         confirm_lsn=start_lsn,
     )
-
-
-def check_features(settings: Settings, server: ServerIdentity) -> None:
-    if settings.postgres.two_phase and server.version < TWO_PHASE_SINCE:
-        raise BadSetting(
-            ("postgres", "two_phase"),
-            f"needs PostgreSQL {TWO_PHASE_SINCE} or later, and this is {server.version}.",
-            "remove it. Prepared transactions are delivered without it too.",
-        )
-
-
-def check_name(checkpoint: Checkpoint, settings: Settings) -> None:
-    if checkpoint.name != settings.name:
-        raise BadSetting(
-            ("name",),
-            f"the topics under {settings.topic_prefix} belong to the connector named {checkpoint.name}.",
-            "use that name, or another `kafka.topic_prefix`.",
-        )
-
-
-def check_format(checkpoint: Checkpoint, settings: Settings) -> None:
-    for path, stored, configured in (
-        (("format",), checkpoint.format, settings.format),
-        (("debezium", "binary.handling.mode"), checkpoint.binary_mode, settings.debezium.binary),
-    ):
-        if stored != configured:
-            raise BadSetting(
-                path,
-                f"was {stored} for the events so far. With {configured}, keys would move and values be misread.",
-                f"set it to {stored}. Another needs a new `name`, and so new topics.",
-            )
-
-
-def is_of(checkpoint: Checkpoint, server: ServerIdentity) -> bool:
-    return (checkpoint.system_id, checkpoint.database) == (server.system_id, server.database)
-
-
-def check_owner(checkpoint: Checkpoint, settings: Settings, server: ServerIdentity) -> None:
-    """A connector that is aimed at the wrong place must stop before it fences the right one."""
-    check_name(checkpoint, settings)
-    check_format(checkpoint, settings)
-    if checkpoint.recovering:
-        raise Gap("`walferry recover` was begun, and did not finish.")
-    if not is_of(checkpoint, server):
-        raise Gap(
-            f"The checkpoint is of the database {checkpoint.database} in the cluster {checkpoint.system_id}, "
-            f"but this is {server.database} in {server.system_id}."
-        )
-    for setting, stored, configured in (
-        ("slot", checkpoint.slot, settings.slot),
-        ("publication", checkpoint.publication, settings.publication),
-    ):
-        if stored != configured:
-            raise BadSetting(
-                ("postgres", setting),
-                f"the checkpoint was written with the {setting} {stored}, and {configured} cannot continue it.",
-                f"set it back to {stored}.",
-            )
 
 
 def with_mask(checkpoint: Checkpoint, settings: Settings) -> Checkpoint:
@@ -131,11 +205,6 @@ def with_config(checkpoint: Checkpoint, settings: Settings, read_ms: int) -> Che
             "start it again with the present config. If it has that, check this machine's clock.",
         )
     return checkpoint.model_copy(update={"config_fingerprint": fingerprint, "config_read_ms": read_ms})
-
-
-def check_states(checkpoint: Checkpoint, state_count: int) -> None:
-    if state_count < checkpoint.state_count:
-        raise Gap("The tables topic has lost records, so the keys and unfinished backfills of tables are unknown.")
 
 
 def continued(
@@ -207,38 +276,3 @@ def check_slot(checkpoint: Checkpoint, slot: Slot | None) -> None:
             f"Kafka has the changes only up to {since}."
         )
     check_usable(name, slot, checkpoint.database)
-
-
-def check_two_phase(settings: Settings, server: ServerIdentity, slot: Slot) -> None:
-    """A standby of version 17 does not learn from where on a slot decodes two-phase commits."""
-    if settings.postgres.two_phase and not slot.two_phase and slot.failover and server.version == FAILOVER_SINCE:
-        raise BadSetting(
-            ("postgres", "two_phase"),
-            f"cannot be turned on later for the failover slot {settings.slot}: on PostgreSQL 17, a promoted standby "
-            "would then leave out the rows of transactions that were prepared before.",
-            "remove it, since prepared transactions are delivered without it too. Or, with writes frozen: "
-            "`walferry run --until now` without it, and then `walferry recover --no-backfill` with it.",
-        )
-
-
-def may_become_failover_slot(settings: Settings, server: ServerIdentity, slot: Slot) -> bool:
-    risky = server.version == FAILOVER_SINCE and (slot.two_phase or settings.postgres.two_phase)
-    return server.version >= FAILOVER_SINCE and not (slot.failover or slot.active_pid or risky)
-
-
-def check_usable(name: str, slot: Slot, database: str) -> None:
-    if slot.database and slot.database != database:
-        raise Fatal(
-            f"The slot {name} belongs to the database {slot.database}, and this is {database}.",
-            "correct `postgres.dsn`, or choose another `postgres.slot`.",
-        )
-    faults = {
-        "is not a pgoutput slot": slot.plugin != "pgoutput",
-        "was invalidated": slot.lost,
-    }
-    for fault, found in faults.items():
-        if found:
-            raise Fatal(
-                f"The slot {name} {fault}.",
-                f"choose another `postgres.slot`, or if nothing needs it: SELECT pg_drop_replication_slot('{name}');",
-            )

@@ -1,25 +1,38 @@
-"""How a command other than `run` opens Kafka."""
+"""Opens the clients that administer and read Kafka."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import NamedTuple
 
 from connector.config import Settings
+from connector.errors import Transient
 from connector.kafka.client import Clients, check_properties
 from connector.kafka.reader import Reader
+from connector.kafka.state_store import StateStore
 from connector.kafka.topics import Topics
+from connector.state.topics import InternalTopics
+
+log = logging.getLogger(__name__)
 
 
-class Access(NamedTuple):
+class Kafka(NamedTuple):
     clients: Clients
     topics: Topics
     reader: Reader
+    store: StateStore
 
 
 @contextmanager
-def kafka_access(settings: Settings) -> Iterator[Access]:
+def open_kafka(settings: Settings, *, must_answer_at_once: bool = True) -> Iterator[Kafka]:
     check_properties(settings)
-    topics = Topics(clients := Clients(settings))
-    topics.reach()
+    clients = Clients(settings)
+    topics = Topics(clients)
+    try:
+        topics.reach()
+    except Transient as error:
+        if must_answer_at_once:
+            raise
+        log.warning("%s", error)  # or the first request's whole deadline would pass in silence
     with closing(Reader(clients, topics)) as reader:
-        yield Access(clients, topics, reader)
+        yield Kafka(clients, topics, reader, StateStore(topics, reader, InternalTopics.under(settings.topic_prefix)))

@@ -1,19 +1,56 @@
-"""Reads the checkpoint and the tables' state, whose topics may not be there yet."""
+"""Reads what Walferry has stored in its internal topics, which may not be there yet.
+
+With `to_log_end`, a read waits for open transactions to end. That is the truth only after the fence.
+"""
 
 from connector.kafka.reader import Reader
 from connector.kafka.topics import Topics
 from connector.state.checkpoint import Checkpoint
+from connector.state.journal import JournalEntry
+from connector.state.status import Status
 from connector.state.tables import TopicState
 from connector.state.topics import InternalTopics
 
-
-def checkpoint(topics: Topics, reader: Reader, own: InternalTopics, *, to_log_end: bool) -> Checkpoint | None:
-    content = (
-        reader.last(own.checkpoint, to_log_end=to_log_end) if own.checkpoint in topics.partition_counts() else None
-    )
-    return None if content is None else Checkpoint.parse(content, own.checkpoint)
+RECENT_STATUSES = 200
 
 
-def states(topics: Topics, reader: Reader, own: InternalTopics, *, to_log_end: bool) -> list[TopicState]:
-    contents = reader.latest(own.tables, to_log_end=to_log_end) if own.tables in topics.partition_counts() else {}
-    return [TopicState.parse(content, own.tables) for content in contents.values()]
+class StateStore:
+    def __init__(self, topics: Topics, reader: Reader, names: InternalTopics) -> None:
+        self._topics = topics
+        self._reader = reader
+        self.names = names
+
+    def checkpoint(self, *, to_log_end: bool) -> Checkpoint | None:
+        topic = self.names.checkpoint
+        content = self._reader.last(topic, to_log_end=to_log_end) if self._exists(topic) else None
+        return None if content is None else Checkpoint.parse(content, topic)
+
+    def states(self, *, to_log_end: bool) -> dict[str, TopicState]:
+        """By topic."""
+        topic = self.names.tables
+        states = (TopicState.parse(content, topic) for content in self._latest(topic, to_log_end=to_log_end).values())
+        return {state.topic: state for state in states}
+
+    def sequences(self, *, to_log_end: bool) -> list[bytes]:
+        """The last event of each."""
+        return list(self._latest(self.names.sequences, to_log_end=to_log_end).values())
+
+    def has_open_command(self, key: bytes) -> bool:
+        return key in self._reader.latest(self.names.commands, to_log_end=True)
+
+    def last_journal_entry(self) -> JournalEntry | None:
+        topic = self.names.journal
+        content = self._reader.last(topic, to_log_end=True) if self._exists(topic) else None
+        return JournalEntry.parse(content, topic) if content else None
+
+    def statuses(self) -> list[Status]:
+        """The last one of each instance that has written lately, the newest first."""
+        topic = self.names.status
+        contents = self._reader.recent(topic, RECENT_STATUSES) if self._exists(topic) else {}
+        return sorted((Status.parse(content, topic) for content in contents.values()), key=lambda each: -each.ts_ms)
+
+    def _latest(self, topic: str, *, to_log_end: bool) -> dict[bytes, bytes]:
+        return self._reader.latest(topic, to_log_end=to_log_end) if self._exists(topic) else {}
+
+    def _exists(self, topic: str) -> bool:
+        return topic in self._topics.partition_counts()

@@ -49,13 +49,6 @@ class Topics:
             finally:
                 self._admin.poll(0)
 
-    def say_if_unreachable(self) -> None:
-        """Or the first request's whole deadline would pass in silence."""
-        try:
-            self.reach()
-        except Transient as error:
-            log.warning("%s", error)
-
     def check(self, wanted: Sequence[WantedTopic]) -> None:
         """What `ensure` and later writes would find, without changing anything."""
         counts, problems = self.partition_counts(), list[Fatal]()

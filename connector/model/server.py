@@ -1,5 +1,6 @@
 """A PostgreSQL server, its replication slots and its standbys."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -39,3 +40,23 @@ class StreamOptions(NamedTuple):
     streaming: bool
     two_phase: bool
     messages: bool
+
+
+class PrimaryFacts(NamedTuple):
+    version: int
+    failover_slot: bool
+    awaited: list[str]  # synchronized_standby_slots
+    physical_slots: Mapping[str, bool]  # and whether each is in use
+
+
+class StandbyFacts(NamedTuple):
+    syncs_slots: bool
+    feedback: bool
+    slot_name: str  # primary_slot_name
+    has_our_slot: bool  # synced, and for good
+    awaited_but_missing: list[str]  # in its own synchronized_standby_slots
+
+
+class FailoverFacts(NamedTuple):
+    primary: PrimaryFacts
+    standbys: Mapping[str, StandbyFacts | None]  # the DSN's other hosts; None if one does not answer as a standby

@@ -1,29 +1,13 @@
 """Says beforehand whether the slot would survive a failover, and what is missing if not."""
 
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator
 
-from connector.model.server import FAILOVER_SINCE
+from connector.model.server import FAILOVER_SINCE, FailoverFacts, PrimaryFacts, StandbyFacts
 from connector.state.status import Failover
 
 
-class PrimaryFacts(NamedTuple):
-    version: int
-    failover_slot: bool
-    awaited: list[str]  # synchronized_standby_slots
-    physical_slots: Mapping[str, bool]  # and whether each is in use
-
-
-class StandbyFacts(NamedTuple):
-    syncs_slots: bool
-    feedback: bool
-    slot_name: str  # primary_slot_name
-    has_our_slot: bool  # synced, and for good
-    awaited_but_missing: list[str]  # in its own synchronized_standby_slots
-
-
-def check_failover(primary: PrimaryFacts, standbys: Mapping[str, StandbyFacts | None]) -> Failover:
-    """`standbys` are the DSN's other hosts. None stands for one that does not answer as a standby."""
+def check_failover(facts: FailoverFacts) -> Failover:
+    primary, standbys = facts
     if primary.version < FAILOVER_SINCE:
         reason = f"PostgreSQL {FAILOVER_SINCE} or later: this version does not copy a slot to a standby"
         return Failover(survives="no", missing=(reason,))

@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from connector.model.reads import JobProgress
+from connector.monitoring.failover import check_failover
+from connector.ports import Probe
 from connector.state.status import (
     Counts,
-    Failover,
     JobStatus,
-    PreparedTransaction,
-    SlotStatus,
     State,
     Status,
     Stop,
@@ -26,16 +25,6 @@ JOBS_MAX = 50
 
 # The most urgent first, since the status has room for only so many.
 _KINDS = ("blocks_writes", "suspended", "incomplete", "skipped", "waiting", "dropped", "withheld")
-
-
-class Probe(NamedTuple):
-    """PostgreSQL at one moment."""
-
-    flush_lsn: int
-    slot: SlotStatus | None
-    prepared: tuple[PreparedTransaction, ...]
-    failover: Failover | None
-    waits_for_standby: bool
 
 
 class PipelineStats(NamedTuple):
@@ -145,7 +134,7 @@ class Health:
             spooled_bytes=live.spooled_bytes if live else 0,
             slot=slot,
             prepared=probe.prepared if probe else None,
-            failover=probe.failover if probe else None,
+            failover=check_failover(probe.failover) if probe and probe.failover else None,
             jobs=tuple(map(_job, jobs[:JOBS_MAX])),
             counts=counts,
             warnings=(*slot_warnings(probe), *lasting, *process.warnings[:JOBS_MAX]),

@@ -7,83 +7,88 @@ import threading
 import time
 from collections.abc import Callable
 
-from connector.config import Settings
-from connector.kafka.client import Clients
-from connector.kafka.status import StatusWriter
-from connector.monitoring.health import Health, Probe, slot_warnings
+from connector import ports
+from connector.config.current import CurrentSettings
+from connector.monitoring.health import Health, slot_warnings
 from connector.monitoring.http import serve_endpoints
 from connector.monitoring.metrics import ProcessMetrics
-from connector.postgres.probe import Prober
-from connector.state.status import INTERVAL_S
-from connector.state.topics import InternalTopics
+from connector.state.status import INTERVAL_S, Failover
 
 log = logging.getLogger(__name__)
 
-LAST_PROBE_S, FINAL_STATUS_S = 0.2, 0.6
+FINAL_PROBE_S = 0.2
+FINAL_STATUS_S = 0.6
 STALE_PROBE_S = 3 * INTERVAL_S
 
 
 class Monitor:
-    def __init__(self, settings: Settings, metrics: ProcessMetrics) -> None:
-        self.settings = settings  # replaced when they are read again
+    def __init__(
+        self, settings: CurrentSettings, metrics: ProcessMetrics, prober: ports.Prober, writer: ports.StatusWriter
+    ) -> None:
+        self._settings = settings
         self._metrics = metrics
-        self._health = Health(settings.name, f"{socket.gethostname()}:{os.getpid()}")
-        self._probe: tuple[float, Probe | None] = 0.0, None
-        self._probe_is_due, self._probed = threading.Event(), threading.Event()
-        self._ending = False
-        self._said: set[str] = set()
+        self._prober = prober
+        self._writer = writer
+        self._health = Health(settings.value.name, f"{socket.gethostname()}:{os.getpid()}")
+        self._probe: tuple[float, ports.Probe | None] = 0.0, None  # with when it was taken
+        self._probe_is_due = threading.Event()
+        self._probed = threading.Event()
+        self._is_ending = False
+        self._logged: set[str] = set()
         self._status = self._health.status(time.time(), metrics.process_stats(), None)
-        serve_endpoints(settings.http, lambda: self._status)
-        self._publisher = self._thread(self._publish_on)
-        self._thread(self._probe_on)
+        serve_endpoints(settings.value.http, lambda: self._status)
+        self._publisher = _start_thread(self._keep_publishing)
+        _start_thread(self._keep_probing)
 
     def publish_final_status(self) -> None:
         self._probed.clear()
         self._probe_is_due.set()
-        self._probed.wait(LAST_PROBE_S)  # whoever is paged wants to know how long the slot will last
-        self._ending = True
+        self._probed.wait(FINAL_PROBE_S)  # whoever is paged wants to know how long the slot will last
+        self._is_ending = True
         self._metrics.changed.set()
         self._publisher.join(FINAL_STATUS_S)
 
-    def _probe_on(self) -> None:
-        prober = Prober()
+    def _keep_probing(self) -> None:
         while True:
             self._probe_is_due.wait(INTERVAL_S)
             self._probe_is_due.clear()
-            probe = prober.probe(self.settings) if self._metrics.reached_postgres.is_set() else None
+            probe = self._prober.probe(self._settings.value) if self._metrics.reached_postgres.is_set() else None
             self._probe = time.monotonic(), probe
             self._probed.set()
             self._metrics.changed.set()
 
-    def _publish_on(self) -> None:
-        metrics, settings, writer, last_phase = self._metrics, None, None, None
+    def _keep_publishing(self) -> None:
+        last_phase = None
         while True:
-            metrics.changed.wait(INTERVAL_S + 1)  # each probe sets it
-            metrics.changed.clear()
-            ending, process, (probed_at, probe) = self._ending, metrics.process_stats(), self._probe
-            if process.phase.stats and process.phase != last_phase:
+            self._metrics.changed.wait(INTERVAL_S + 1)  # each probe sets it
+            self._metrics.changed.clear()
+            is_last = self._is_ending
+            process = self._metrics.process_stats()
+            probed_at, probe = self._probe
+            if time.monotonic() - probed_at >= STALE_PROBE_S:
+                probe = None
+            is_streaming = process.phase.stats is not None
+            if is_streaming and process.phase != last_phase:
                 self._probe_is_due.set()
-            if not writer or not settings or settings.kafka != self.settings.kafka:
-                settings = self.settings
-                writer = StatusWriter(Clients(settings), InternalTopics.under(settings.topic_prefix).status)
-            last_phase, probe = process.phase, probe if time.monotonic() - probed_at < STALE_PROBE_S else None
+            last_phase = process.phase
             self._status = self._health.status(time.time(), process, probe)
-            if process.phase.stats and probe:
-                self._log_news(probe)
-            writer.send(self._status)
-            if ending:
+            if is_streaming and probe:
+                self._log_changes(probe, self._status.failover)
+            self._writer.send(self._settings.value, self._status)
+            if is_last:
                 return
 
-    def _log_news(self, probe: Probe) -> None:
-        lines = dict.fromkeys(slot_warnings(probe), logging.WARNING)
-        if probe.failover:
-            lines[probe.failover.in_words] = logging.INFO
-        for line in lines.keys() - self._said:
-            log.log(lines[line], "%s", line)
-        self._said = set(lines)
+    def _log_changes(self, probe: ports.Probe, failover: Failover | None) -> None:
+        """Each line is logged when it begins to hold."""
+        levels = dict.fromkeys(slot_warnings(probe), logging.WARNING)
+        if failover:
+            levels[failover.in_words] = logging.INFO
+        for line in levels.keys() - self._logged:
+            log.log(levels[line], "%s", line)
+        self._logged = set(levels)
 
-    @staticmethod
-    def _thread(work: Callable[[], None]) -> threading.Thread:
-        thread = threading.Thread(target=work, name="monitor", daemon=True)
-        thread.start()
-        return thread
+
+def _start_thread(work: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=work, name="monitor", daemon=True)
+    thread.start()
+    return thread

@@ -5,11 +5,10 @@ from typing import Any
 
 from connector.config import Settings
 from connector.errors import Fatal, Transient
-from connector.model.server import FAILOVER_SINCE
-from connector.monitoring.failover import PrimaryFacts, StandbyFacts, check_failover
-from connector.monitoring.health import Probe
+from connector.model.server import FAILOVER_SINCE, FailoverFacts, PrimaryFacts, StandbyFacts
+from connector.ports import Probe
 from connector.postgres.connect import Connection, connect, parse_dsn
-from connector.state.status import Failover, PreparedTransaction, SlotStatus
+from connector.state.status import PreparedTransaction, SlotStatus
 
 PREPARED_MAX = 20
 
@@ -57,15 +56,15 @@ class Prober:
         slot, failover, waits_for_standby = None, None, False
         for retained, headroom, failover_slot, waits in primary.rows(_SLOT, settings.slot):
             slot, waits_for_standby = SlotStatus(retained_bytes=retained, headroom_bytes=headroom), bool(waits)
-            failover = self.check_failover(primary, settings, failover_slot=failover_slot)
+            failover = self.failover_facts(primary, settings, failover_slot=failover_slot)
         prepared = tuple(PreparedTransaction(gid=gid, age_s=age) for gid, age in primary.rows(_PREPARED))
         flush_lsn = primary.value("SELECT (pg_current_wal_flush_lsn() - '0/0')::int8")
         return Probe(flush_lsn, slot, prepared, failover, waits_for_standby)
 
-    def check_failover(self, primary: Connection, settings: Settings, *, failover_slot: bool) -> Failover:
+    def failover_facts(self, primary: Connection, settings: Settings, *, failover_slot: bool) -> FailoverFacts:
         facts = PrimaryFacts(primary.version, failover_slot, _awaited(primary), dict(primary.rows(_PHYSICAL)))
         endpoints = _other_endpoints(parse_dsn(settings.postgres), primary) if primary.version >= FAILOVER_SINCE else {}
-        return check_failover(
+        return FailoverFacts(
             facts, {host: self._standby(settings, host, endpoint) for host, endpoint in endpoints.items()}
         )
 

@@ -39,6 +39,7 @@ _UNDEFINED_OBJECT, _NOT_IN_PREREQUISITE_STATE, _INTERNAL_ERROR = "42704", "55000
 class Replication:
     def __init__(self, settings: PostgresSettings) -> None:
         self.connection = connect(settings, replication=True)
+        self.endpoint = self.connection.endpoint
         self._pgconn = self.connection.pgconn
         self._lock = threading.Lock()  # libpq serves one thread at a time
         self._closed = threading.Event()

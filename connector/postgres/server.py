@@ -118,10 +118,13 @@ class ServerQueries:
             )[0]
         )
 
-    def present_lsn(self) -> int:
+    def present_lsn(self, *, hasten: bool = False) -> int:
         """An LSN past every commit so far, which the stream will reach even if nothing more is written."""
         wal = self.wal()
-        return wal.reachable(wal.insert_lsn)
+        lsn = wal.reachable(wal.insert_lsn)
+        if hasten:
+            self.hasten_flush(lsn)
+        return lsn
 
     def hasten_flush(self, lsn: int) -> bool:
         """Whether the WAL is flushed that far. If not, an empty commit ends a wait of up to 15 s on an idle server."""

@@ -1,54 +1,53 @@
-"""Where the stream of a new epoch begins. The publication must be there already."""
+"""Creates the slot, or takes one that is there, and gives the first checkpoint of an epoch.
+
+The publication must be there already, since a slot cannot decode WAL from a time without it.
+"""
 
 import logging
+import time
 
+from connector.backfill.barrier import TransactionBarrier
+from connector.config import Settings
 from connector.delivery import resume
-from connector.errors import Fatal
+from connector.delivery.slot_checks import check_free, check_two_phase
 from connector.model.server import ServerIdentity, Slot
-from connector.runtime.connections import Links
-from connector.runtime.waiting import Patience
+from connector.postgres.replication import Replication
+from connector.postgres.server import ServerQueries
+from connector.runtime.waiting import Waiter
 from connector.state.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
 
 
-def on_new_slot(links: Links, server: ServerIdentity, epoch: int, patience: Patience) -> Checkpoint:
+def create_slot(
+    settings: Settings, stream: Replication, server: ServerQueries, identity: ServerIdentity, epoch: int, waiter: Waiter
+) -> Checkpoint:
     def still_waiting() -> None:
-        oldest = next(iter(links.facts.writers(in_any_database=True).values()), None)
-        patience.still_waiting(oldest and f"{oldest}, before the slot can be made")
+        oldest = next(iter(server.writers(in_any_database=True).values()), None)
+        waiter.still_waiting(oldest and f"{oldest}, before the slot can be made")
 
-    settings = links.settings
-    lsn = links.stream.create_slot(settings.slot, still_waiting, two_phase=settings.postgres.two_phase)
-    return resume.first_checkpoint(settings, server, lsn, epoch)
+    lsn = stream.create_slot(settings.slot, still_waiting, two_phase=settings.postgres.two_phase)
+    return resume.first_checkpoint(settings, identity, lsn, epoch)
 
 
-def from_the_present(links: Links, server: ServerIdentity, slot: Slot, epoch: int, patience: Patience) -> Checkpoint:
-    name = links.settings.slot
-    check_free(name, slot, server)
-    resume.check_two_phase(links.settings, server, slot)
+def use_slot_from_now(
+    settings: Settings, slot: Slot, server: ServerQueries, identity: ServerIdentity, epoch: int, waiter: Waiter
+) -> Checkpoint:
+    name = settings.slot
+    check_free(name, slot, identity)
+    check_two_phase(settings, identity, slot)
     log.warning("The slot %s is already there. It is used from the present on, and its backlog is passed over", name)
     # A transaction that began before the publication was made could not be decoded.
-    lsn = _after_running_transactions(links, patience)
+    lsn = _after_running_transactions(server, waiter)
     if not slot.two_phase:
-        return resume.first_checkpoint(links.settings, server, lsn, epoch)
+        return resume.first_checkpoint(settings, identity, lsn, epoch)
     # One that is prepared by now would come without its rows, so the first delivered commit is after those too.
-    first = resume.first_checkpoint(links.settings, server, _after_running_transactions(links, patience), epoch)
+    first = resume.first_checkpoint(settings, identity, _after_running_transactions(server, waiter), epoch)
     return first.model_copy(update={"held_lsn": lsn})
 
 
-def check_free(name: str, slot: Slot, server: ServerIdentity) -> None:
-    resume.check_usable(name, slot, server.database)
-    if slot.active_pid:
-        raise Fatal(
-            f"The slot {name} is in use by process {slot.active_pid}.",
-            "stop what reads it, or choose another `postgres.slot`.",
-        )
-
-
-def _after_running_transactions(links: Links, patience: Patience) -> int:
-    facts = links.facts
-    earlier = facts.writers().keys()
-    patience.wait(lambda: next((description for xid, description in facts.writers().items() if xid in earlier), False))
-    lsn = links.present_lsn()
-    patience.wait(lambda: facts.wal().flush_lsn < lsn)
+def _after_running_transactions(server: ServerQueries, waiter: Waiter) -> int:
+    waiter.wait_while(TransactionBarrier(server, time).poll)
+    lsn = server.present_lsn(hasten=True)
+    waiter.wait_while(lambda: server.wal().flush_lsn < lsn)
     return lsn

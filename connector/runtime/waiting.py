@@ -1,4 +1,4 @@
-"""Waits for as long as it takes, says for what, and gives way to a stop."""
+"""Waits without a limit, logs what for, and ends on a stop."""
 
 import logging
 import threading
@@ -13,14 +13,15 @@ POLL_S = 0.1
 REMINDER_S = 30.0
 
 
-class Patience:
-    def __init__(self, stop: threading.Event, tell: Callable[[str], None] = lambda _: None) -> None:
+class Waiter:
+    def __init__(self, stop: threading.Event, report: Callable[[str], None] = lambda _: None) -> None:
+        """`report` gets what is logged, for the status."""
         self._stop = stop
-        self._tell = tell
+        self._report = report
         self._reminded_at = float("-inf")
 
-    def wait(self, blocked_by: Callable[[], str | bool]) -> None:
-        """An obstacle that is just True is not worth a word."""
+    def wait_while(self, blocked_by: Callable[[], str | bool | None]) -> None:
+        """`blocked_by` describes what is waited for. A plain True is waited for in silence."""
         while what := blocked_by():
             self.still_waiting(what if isinstance(what, str) else None)
             self._stop.wait(POLL_S)
@@ -31,4 +32,4 @@ class Patience:
         if what and time.monotonic() - self._reminded_at >= REMINDER_S:
             self._reminded_at = time.monotonic()
             log.info("Waiting for %s", what)
-            self._tell(what)
+            self._report(what)

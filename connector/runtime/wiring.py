@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from functools import partial
 
 from connector import ports
 from connector.backfill.chunk_merger import ChunkMerger
@@ -11,15 +11,18 @@ from connector.backfill.scheduler import BackfillScheduler
 from connector.backfill.task_factory import TaskFactory
 from connector.backfill.window import DedupWindow
 from connector.backfill.workers import Worker
+from connector.config import Settings
 from connector.delivery.batcher import Batcher, Flush
 from connector.delivery.journal import Journal
 from connector.delivery.position import PositionTracker
 from connector.events import metadata
 from connector.events.formats import format_of
+from connector.kafka.cluster import Kafka
+from connector.kafka.writer import Writer
 from connector.model.names import TableName
 from connector.model.reads import JobProgress
 from connector.model.records import Record
-from connector.runtime.connections import Links
+from connector.runtime.connections import Connections, Postgres
 from connector.runtime.control import Control
 from connector.runtime.pipeline import Pipeline
 from connector.sequences.high_water import Published
@@ -31,9 +34,10 @@ from connector.state.topics import internal_topics
 from connector.stream.changes import ChangeHandler
 from connector.stream.dispatcher import Dispatcher
 from connector.stream.logical_messages import LogicalMessages
+from connector.stream.spool import SpoolQuota
 from connector.stream.toast import ToastFetcher
 from connector.stream.transaction_events import TransactionEvents
-from connector.stream.transactions import TransactionAssembler
+from connector.stream.transactions import NonStreamingRetry, TransactionAssembler
 from connector.tables.captures import Captures
 from connector.tables.catalog_watcher import CatalogWatcher
 from connector.tables.dead_letters import BadRowHandler
@@ -47,68 +51,113 @@ from connector.takeover.dedup import TakeoverDedup
 WRITER_POLL_S = 0.1
 
 
+def discoverer(settings: Settings, postgres: Postgres, kafka: Kafka, registry: ports.SchemaRegistry) -> Discoverer:
+    return Discoverer(
+        settings, postgres.server, postgres.catalog, postgres.publication, kafka.topics, kafka.reader, registry
+    )
+
+
+def fenced_writer(settings: Settings, connections: Connections, postgres: Postgres, kafka: Kafka) -> Writer:
+    """From here on, Kafka refuses every earlier instance, and has settled its last transaction."""
+    existing = kafka.topics.partition_counts()
+    ours = {*kafka.store.states(to_log_end=False), *(entry.topic for entry in settings.tables if entry.topic)}
+    if kafka.store.names.checkpoint not in existing:
+        kafka.topics.check_transaction_log(existing)
+    prefix = f"{settings.topic_prefix}."
+    limit = kafka.topics.smallest_batch_limit([name for name in existing if name in ours or name.startswith(prefix)])
+    last_checkpoint = partial(connections.last_checkpoint, kafka)
+    writer = connections.closing(Writer(kafka.clients, limit, postgres.stream.wake, last_checkpoint, connections.clock))
+    writer.fence()
+    connections.start(writer)
+    return writer
+
+
 class Wiring:
     """The parts that go on from one checkpoint. `recover` needs only those that are made at once."""
 
     def __init__(
         self,
-        links: Links,
-        discoverer: Discoverer,
+        settings: Settings,
+        connections: Connections,
+        postgres: Postgres,
+        kafka: Kafka,
+        registry: ports.SchemaRegistry,
+        writer: Writer,
         provisioner: Provisioner,
         checkpoint: Checkpoint,
-        states: list[TopicState],
+        states: Mapping[str, TopicState],
     ) -> None:
-        self._links = links
-        self._settings = settings = links.settings
+        self._settings = settings
+        self._connections = connections
+        self._postgres = postgres
+        self._kafka = kafka
+        self._registry = registry
+        self._writer = writer
+        self._clock = connections.clock
+        self._topic_names = kafka.store.names
         self._format = format_of(settings)
         self._database = checkpoint.database
         self.tracker = PositionTracker(checkpoint)
         self.batcher = Batcher(
             self.tracker,
-            links.own,
+            self._topic_names,
             records_max=settings.kafka.max_transaction_records,
-            open_s_max=links.writer.timeout_s / 4,
+            open_s_max=self._writer.timeout_s / 4,
         )
-        self.journal = Journal(self.batcher, self.tracker, links.own, links.clock)
+        self.journal = Journal(self.batcher, self.tracker, self._topic_names, self._clock)
         self.captures = Captures(
-            states,
+            states.values(),
             self.batcher,
             self.tracker,
-            links.own,
+            self._topic_names,
             self.journal,
             keeps_truncated_rows=settings.on_truncate == "ignore",
         )
         self.catalog_watcher = CatalogWatcher(
             settings,
-            discoverer,
+            discoverer(settings, postgres, kafka, registry),
             provisioner,
             self.captures,
             self.journal,
             self.tracker,
-            links.facts,
-            links.writer.batch_bytes,
+            self._postgres.server,
+            self._writer.batch_bytes,
         )
 
     def commit(self, last_records: Sequence[Record] = ()) -> None:
         """For a checkpoint before any streaming. Returns once the broker has acknowledged it."""
-        links = self._links
-        links.writer.send(self.batcher.take(Flush.COMMIT, links.clock.monotonic(), last_records))
-        links.await_writer()
+        self._writer.send(self.batcher.take(Flush.COMMIT, self._clock.monotonic(), last_records))
+        while not self._writer.idle:
+            self._writer.check()
+            self._postgres.stream.wait(WRITER_POLL_S, for_messages=False)
 
     def sequence_publisher(
         self, selection: SequenceSelection, reader: ports.SequenceReader, published: Mapping[TableName, Published]
     ) -> SequencePublisher:
-        links = self._links
         return SequencePublisher(
             selection=selection,
             published=published,
             reader=reader,
-            server=links.facts,
+            server=self._postgres.server,
             captures=self.captures,
             batcher=self.batcher,
             tracker=self.tracker,
-            encoder=self._encoder(links.own.sequences, metadata.SEQUENCE),
+            encoder=self._encoder(self._topic_names.sequences, metadata.SEQUENCE),
         )
+
+    def assembler(
+        self, checkpoint: Checkpoint, server_version: int, retry: NonStreamingRetry | None, *, streams_after_retry: bool
+    ) -> TransactionAssembler:
+        assembler = TransactionAssembler(
+            self._postgres.stream,
+            self._postgres.server,
+            SpoolQuota(self._settings.spool.directory, self._settings.spool.max_bytes),
+            checkpoint.confirm_lsn,
+            server_version,
+            retry,
+            streams_after_retry=streams_after_retry,
+        )
+        return self._connections.closing(assembler)
 
     def pipeline(
         self,
@@ -120,14 +169,14 @@ class Wiring:
         show_jobs: Callable[[list[JobProgress]], None],
     ) -> Pipeline:
         """Also starts the threads that the pipeline relies on."""
-        links, settings = self._links, self._settings
+        settings = self._settings
         encoders = EncoderCache(
             self.captures,
             self._format,
             self._database,
-            links.facts,
-            links.catalog,
-            links.registry,
+            self._postgres.server,
+            self._postgres.catalog,
+            self._registry,
             self.journal,
             is_shared_publication=not settings.postgres.manage_publication,
         )
@@ -135,57 +184,62 @@ class Wiring:
         backfills = self._backfills(encoders, bad_rows)
         dedup = TakeoverDedup(self.captures, self.journal, self.tracker)
         return Pipeline(
-            stream=links.stream,
+            stream=self._postgres.stream,
             assembler=assembler,
             dispatcher=self._dispatcher(encoders, bad_rows, backfills, dedup, until_lsn),
             batcher=self.batcher,
-            writer=links.writer,
+            writer=self._writer,
             catalog_watcher=self.catalog_watcher,
             encoders=encoders,
             dedup=dedup,
-            control=Control(links.inbox(), links.own.commands, self.captures, self.batcher, self.journal),
+            control=Control(
+                self._connections.command_consumer(self._kafka),
+                self._topic_names.commands,
+                self.captures,
+                self.batcher,
+                self.journal,
+            ),
             backfills=backfills,
             sequences=sequences,
             show_jobs=show_jobs,
             tracker=self.tracker,
             bad_rows=bad_rows,
             topic_watcher=self._topic_watcher(),
-            server=links.facts,
+            server=self._postgres.server,
             stop=stop,
-            clock=links.clock,
+            clock=self._clock,
         )
 
     def _bad_rows(self) -> BadRowHandler:
-        links = self._links
         encoder = None
         if self._settings.on_bad_row == "dead_letter":
-            encoder = self._encoder(links.own.dead_letters, metadata.DEAD_LETTER)
-        return BadRowHandler(encoder, self.batcher, self.journal, links.topics, links.writer, links.clock)
+            encoder = self._encoder(self._topic_names.dead_letters, metadata.DEAD_LETTER)
+        return BadRowHandler(encoder, self.batcher, self.journal, self._kafka.topics, self._writer, self._clock)
 
     def _backfills(self, encoders: EncoderCache, bad_rows: BadRowHandler) -> BackfillScheduler:
-        links, settings = self._links, self._settings
-        reader = links.rows()
-        scan_reader = links.rows()
-        worker = links.opened.enter_context(closing(Worker([reader, scan_reader], links.stream.wake)))
-        links.start_worker(worker)
+        settings = self._settings
+        reader = self._connections.table_reader(self._postgres)
+        scan_reader = self._connections.table_reader(self._postgres)
+        worker = self._connections.closing(Worker([reader, scan_reader], self._postgres.stream.wake))
+        self._connections.start(worker)
         window = DedupWindow()
         factory = TaskFactory(
             reader=ChunkReader(
                 reader,
                 scan_reader,
                 worker,
-                links.clock,
+                self._clock,
                 rows_per_second=settings.backfill.rows_per_second,
                 records_max=settings.kafka.max_transaction_records,
             ),
-            merger=ChunkMerger(encoders, bad_rows, self.batcher, self.tracker, links.writer, links.clock),
+            merger=ChunkMerger(encoders, bad_rows, self.batcher, self.tracker, self._writer, self._clock),
             captures=self.captures,
             window=window,
             journal=self.journal,
             format=self._format,
-            topic_reader=links.reader,
-            registry=links.registry,
-            clock=links.clock,
+            topic_reader=self._kafka.reader,
+            registry=self._registry,
+            clock=self._clock,
             directory=settings.spool.directory,
         )
         scheduler = BackfillScheduler(
@@ -197,10 +251,10 @@ class Wiring:
             tracker=self.tracker,
             journal=self.journal,
             table_reader=reader,
-            writer=links.writer,
-            clock=links.clock,
+            writer=self._writer,
+            clock=self._clock,
         )
-        return links.opened.enter_context(closing(scheduler))
+        return self._connections.closing(scheduler)
 
     def _dispatcher(
         self,
@@ -210,7 +264,6 @@ class Wiring:
         dedup: TakeoverDedup,
         until_lsn: int | None,
     ) -> Dispatcher:
-        links = self._links
         transaction_events = self._transaction_events()
         changes = ChangeHandler(
             encoders=encoders,
@@ -218,14 +271,16 @@ class Wiring:
             batcher=self.batcher,
             journal=self.journal,
             bad_rows=bad_rows,
-            toast=ToastFetcher(links.opened.enter_context(closing(links.rows())), self.captures, self.tracker),
+            toast=ToastFetcher(
+                self._connections.closing(self._connections.table_reader(self._postgres)), self.captures, self.tracker
+            ),
             backfills=backfills,
             dedup=dedup,
             transaction_events=transaction_events,
             truncate_deletes=self._settings.on_truncate == "delete",
         )
         return Dispatcher(
-            stream=links.stream,
+            stream=self._postgres.stream,
             tracker=self.tracker,
             batcher=self.batcher,
             encoders=encoders,
@@ -237,30 +292,27 @@ class Wiring:
         )
 
     def _transaction_events(self) -> TransactionEvents | None:
-        links = self._links
         if not self._settings.transaction_events:
             return None
-        encoder = self._encoder(links.own.transaction, self._format.transaction)
+        encoder = self._encoder(self._topic_names.transaction, self._format.transaction)
         return TransactionEvents(encoder, self.batcher, self.tracker, shows_prepared=self._settings.format == "native")
 
     def _logical_messages(self, bad_rows: BadRowHandler) -> LogicalMessages | None:
-        links, settings = self._links, self._settings
+        settings = self._settings
         if not settings.messages:
             return None
         # Debezium's topic may have several partitions, among which its keys are spread.
-        partitions = {} if settings.format == "native" else links.topics.partition_counts()
-        encoder = self._encoder(links.own.message, self._format.message, partitions)
+        partitions = {} if settings.format == "native" else self._kafka.topics.partition_counts()
+        encoder = self._encoder(self._topic_names.message, self._format.message, partitions)
         return LogicalMessages(encoder, settings.messages, self._database, self.tracker, bad_rows)
 
     def _topic_watcher(self) -> TopicWatcher:
-        links = self._links
         names = [topic.name for topic in internal_topics(self._settings)]
-        watcher = TopicWatcher(self.captures, names, links.topics, links.another_registry)
-        links.start_topic_watch(links.opened.enter_context(closing(watcher)))
+        watcher = TopicWatcher(self.captures, names, self._kafka.topics, self._connections.registry)
+        self._connections.start(self._connections.closing(watcher))
         return watcher
 
     def _encoder(
         self, topic: str, schemas: metadata.Schemas, partitions: Mapping[str, int] = {}
     ) -> metadata.MetadataEncoder:
-        links = self._links
-        return metadata_encoder(self._settings, links.registry, topic, schemas, partitions)
+        return metadata_encoder(self._settings, self._registry, topic, schemas, partitions)

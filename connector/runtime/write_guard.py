@@ -9,10 +9,9 @@ Shown by tests/system/postgres/test_no_harm.py.
 import logging
 import threading
 import time
-from collections.abc import Callable
 from contextlib import closing, suppress
 
-from connector.config import Settings
+from connector.config.current import CurrentSettings
 from connector.errors import Fatal, Transient
 from connector.monitoring.metrics import ProcessMetrics
 from connector.postgres.connect import connect
@@ -27,7 +26,7 @@ BUSY_SHARE_MAX = 0.05  # of the time, with thousands of tables
 
 
 class WriteGuard:
-    def __init__(self, settings: Callable[[], Settings], metrics: ProcessMetrics) -> None:
+    def __init__(self, settings: CurrentSettings, metrics: ProcessMetrics) -> None:
         self._settings = settings
         self._metrics = metrics
 
@@ -37,7 +36,7 @@ class WriteGuard:
     def _work(self) -> None:
         self._metrics.reached_postgres.wait()
         while True:
-            settings = self._settings()
+            settings = self._settings.value
             with suppress(Transient, Fatal), closing(connect(settings.postgres)) as connection:
                 self._guard(Publication(connection, settings))
             time.sleep(RECONNECT_S)

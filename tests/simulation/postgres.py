@@ -138,15 +138,12 @@ class Facts(Adapter):
         self.link.call()
         return self.database.slot and replace(self.database.slot, active_pid=1 if self.database.slot_reader else None)
 
-    def present_lsn(self):
+    def present_lsn(self, *, hasten=False):
         self.link.call()
         return self.database.end_lsn
 
     def wal(self):
         return Wal(lsn := self.present_lsn(), lsn, 8192, 1 << 24)
-
-    def hasten_flush(self, lsn):
-        return True
 
     def aborted(self, xids):
         self.link.call()

@@ -1,9 +1,14 @@
 """One process of the connector: the real sessions, whose threads are actors and whose adapters are simulated."""
 
+from contextlib import ExitStack, closing
+
 from connector.errors import Transient
 from connector.kafka.client import Clients
-from connector.runtime.connections import Links
-from connector.runtime.session import Errand, Session
+from connector.kafka.cluster import Kafka
+from connector.kafka.state_store import StateStore
+from connector.monitoring.metrics import ProcessMetrics
+from connector.runtime.connections import Postgres
+from connector.runtime.session import ProcessState, RunOptions, Session
 from connector.state.topics import InternalTopics
 from tests.simulation import kafka, postgres
 
@@ -14,7 +19,8 @@ class Process:
         self.is_dead = self.has_arrived = False
         self.link = None
         self._frozen_until = 0.0
-        self._errand = Errand(self, lambda jobs: None, until, config_read_ms=0)
+        self._options = RunOptions(self, lambda jobs: None, until)
+        self._state, self._metrics = ProcessState(config_read_ms=0), ProcessMetrics()
         self.world.spawn(self._serve)
 
     def suffers(self, fault, one_in):
@@ -54,12 +60,13 @@ class Process:
     def _serve(self):
         while not self.has_arrived:
             try:
-                Session(self._run.settings, self._errand, lambda *arguments: SimulatedLinks(self, *arguments)).run()
+                with closing(SimulatedConnections(self, self._run.settings)) as connections:
+                    Session(self._run.settings, connections, self._options, self._state, self._metrics).run()
                 self.has_arrived = True
             except Transient:
                 self.wait(0.02)
 
-    # It is also the errand's event for a stop, which never comes.
+    # It is also the event for a stop, which never comes.
 
     def is_set(self):
         return False
@@ -69,44 +76,50 @@ class Process:
         self._obey_signals()
 
 
-class SimulatedLinks(Links):
-    def __init__(self, process, settings, opened):
-        self._process, self.clock, self.settings, self.opened = process, process.world, settings, opened
-        self.own = InternalTopics.under(settings.topic_prefix)
-        self._link = link = process.link = postgres.Connections(process)
+class SimulatedConnections:
+    def __init__(self, process, settings):
+        self._process, self.clock, self._settings = process, process.world, settings
+        self._names = InternalTopics.under(settings.topic_prefix)
+        self._link = process.link = postgres.Connections(process)
         self._is_open = True
-        opened.callback(link.close)
-        opened.callback(setattr, self, "_is_open", False)
-        self.registry = kafka.Registry(process)
-        self.stream, self.facts = postgres.Stream(link), postgres.Facts(link)
-        self.catalog, self.publication = postgres.Catalog(link), postgres.Publication(link)
+        self._opened = ExitStack()
+        self._opened.callback(self._link.close)
+        self._opened.callback(setattr, self, "_is_open", False)
 
-    def open_kafka(self):
-        self.clients = Clients(self.settings)
-        self.clients.producer = lambda properties: kafka.Producer(self._process, properties)
-        self.topics, self.reader = kafka.Topics(self._process), kafka.Reader(self._process)
+    def close(self):
+        self._opened.close()
 
-    def start_writer(self):
-        self._repeat(self.writer.step)
+    def closing(self, part):
+        return self._opened.enter_context(closing(part))
 
-    def start_worker(self, worker):
-        self._repeat(worker.step)
+    def start(self, part):
+        """The topic watcher has no steps, and is not started: the simulated broker loses no topic."""
 
-    def start_topic_watch(self, watch):
-        """The simulated broker loses no topic."""
-
-    def inbox(self):
-        return kafka.CommandConsumer(self._process, self.own.commands)
-
-    def rows(self):
-        return postgres.TableReader(self._link)
-
-    def _stored_checkpoint(self):
-        return self.reader.last(self.own.checkpoint, to_log_end=True)
-
-    def _repeat(self, step):
         def work():
             while self._is_open:
-                self._process.wait(0 if step() else self.clock.chance.random() / 30)
+                self._process.wait(0 if part.step() else self.clock.chance.random() / 30)
 
-        self.clock.spawn(work)
+        if hasattr(part, "step"):
+            self.clock.spawn(work)
+
+    def registry(self):
+        return kafka.Registry(self._process)
+
+    def postgres(self):
+        link = self._link
+        return Postgres(postgres.Stream(link), postgres.Facts(link), postgres.Catalog(link), postgres.Publication(link))
+
+    def table_reader(self, _):
+        return postgres.TableReader(self._link)
+
+    def kafka(self):
+        clients = Clients(self._settings)
+        clients.producer = lambda properties: kafka.Producer(self._process, properties)
+        topics, reader = kafka.Topics(self._process), kafka.Reader(self._process)
+        return Kafka(clients, topics, reader, StateStore(topics, reader, self._names))
+
+    def command_consumer(self, _):
+        return kafka.CommandConsumer(self._process, self._names.commands)
+
+    def last_checkpoint(self, opened):
+        return opened.reader.last(self._names.checkpoint, to_log_end=True)

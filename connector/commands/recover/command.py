@@ -1,4 +1,4 @@
-"""`walferry recover`: begins a new epoch where the stream cannot go on, and leaves the mending to `run`.
+"""`walferry recover`: begins a new epoch where the stream cannot go on, and leaves the repairs to `run`.
 
 All that can be refused is refused first. Then the old checkpoint is marked, so that no `run` takes a new slot for
 the old one. The new checkpoint, the tables' state and their backfills and sweeps commit in one Kafka transaction.
@@ -11,77 +11,104 @@ Shown by tests/system/commands/test_recover.py and tests/system/delivery/test_fa
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 
+from connector.commands.exclusive import check_nobody_runs_elsewhere, lock_or_refuse
 from connector.commands.recover import remap
 from connector.config import Settings
 from connector.delivery import resume
-from connector.errors import Fatal
+from connector.delivery.resume import Fault
+from connector.delivery.slot_checks import check_features, check_free, check_two_phase
+from connector.errors import Fatal, Gap
+from connector.kafka.cluster import Kafka
+from connector.kafka.schema_registry import SchemaRegistry
+from connector.kafka.writer import Writer
 from connector.model.names import counted
-from connector.model.server import Slot
+from connector.model.server import ServerIdentity, Slot
 from connector.model.wal import Lsn
-from connector.runtime.connections import Links
-from connector.runtime.slot import check_free, on_new_slot
-from connector.runtime.waiting import Patience
-from connector.runtime.wiring import Wiring
+from connector.runtime.connections import Connections, Postgres
+from connector.runtime.slot import create_slot
+from connector.runtime.waiting import Waiter
+from connector.runtime.wiring import Wiring, discoverer, fenced_writer
 from connector.state.checkpoint import Checkpoint
-from connector.state.journal import JournalEntry
 from connector.state.tables import Job, TopicState
+from connector.state.topics import internal_topics
 from connector.tables.captures import Captures
 from connector.tables.discovered import DiscoveredTable, Discovery, Purpose
+from connector.tables.provisioning import Provisioner
 from connector.takeover.adopt import TopicAdopter
 
 _CARRIED_OVER = {"serial", "mask_fingerprint", "config_fingerprint", "config_read_ms"}
 
 
+# What a new epoch repairs, in the order in which it is reported.
+_REPAIRED = (Fault.OTHER_DATABASE, Fault.OTHER_SLOT, Fault.GAP, Fault.UNFINISHED_RECOVERY, Fault.LOST_TABLE_STATE)
+# What it does not, since the topics would then mix two connectors or two formats.
+_REFUSED = (Fault.OTHER_CONNECTOR, Fault.OTHER_FORMAT)
+
+
+def recover(settings: Settings, *, backfill: bool, keep_slot: bool, say: Callable[[str], None]) -> None:
+    with closing(Connections(settings)) as connections:
+        registry = connections.registry()
+        postgres = connections.postgres()
+        postgres.server.check()
+        lock_or_refuse(postgres.stream, settings.name)
+        identity = postgres.stream.identify()
+        check_features(settings, identity)
+        kafka = connections.kafka()
+        if stored := kafka.store.checkpoint(to_log_end=False):
+            assessment = resume.assess(stored, settings, identity)
+            assessment.raise_first(_REFUSED)
+            if Fault.OTHER_DATABASE in assessment.faults or stored.timeline != identity.timeline.number:
+                check_nobody_runs_elsewhere(kafka.store)
+        writer = fenced_writer(settings, connections, postgres, kafka)
+        _Recovery(settings, connections, postgres, kafka, registry, writer, identity, backfill, keep_slot, say).run()
+
+
 @dataclass
-class Recovery:
+class _Recovery:
     settings: Settings
+    connections: Connections
+    postgres: Postgres
+    kafka: Kafka
+    registry: SchemaRegistry
+    writer: Writer
+    identity: ServerIdentity
     backfill: bool
     keep_slot: bool
     say: Callable[[str], None]
 
     def run(self) -> None:
-        with ExitStack() as opened:
-            self._links = links = Links(self.settings, opened)
-            links.facts.check()
-            links.lock_or_refuse()
-            self._server = server = links.stream.identify()
-            resume.check_features(self.settings, server)
-            links.open_kafka()
-            if stored := links.checkpoint(to_log_end=False):
-                resume.check_name(stored, self.settings)
-                resume.check_format(stored, self.settings)
-                if not resume.is_of(stored, server) or stored.timeline != server.timeline.number:
-                    links.check_nobody_runs_elsewhere()
-            links.fence()
-            self._recover(links.checkpoint(to_log_end=True), links.facts.slot(self.settings.slot))
-
-    def _recover(self, stored: Checkpoint | None, slot: Slot | None) -> None:
-        links = self._links
-        states = links.states(to_log_end=True)
-        continued, fault = self._diagnose(stored, slot, len(states))
+        settings, postgres, kafka = self.settings, self.postgres, self.kafka
+        stored = kafka.store.checkpoint(to_log_end=True)
+        slot = postgres.server.slot(settings.slot)
+        states = kafka.store.states(to_log_end=True)
+        facts = resume.StreamFacts(slot, postgres.publication.read(), len(states))
+        assessment = resume.assess(stored, settings, self.identity, facts) if stored else None
+        continued = assessment.continued if assessment else None
+        fault = self._fault(assessment, slot)
         if not (fault or self.backfill):
             self.say("The stream can go on exactly from its checkpoint, so there is nothing to do.")
             return
         stream_is_blocked = not fault and self._last_run_met_a_gap()
-        if continued and slot and slot.two_phase == self.settings.postgres.two_phase and not stream_is_blocked:
+        if continued and slot and slot.two_phase == settings.postgres.two_phase and not stream_is_blocked:
             self.keep_slot = True  # nothing is wrong with it, and it may hold changes
         self._check_slot(slot, continues=continued is not None)
-        remapped = self._remapped(states, same_cluster=bool(stored and resume.is_of(stored, self._server)))
-        discoverer = links.discoverer()
-        provisioner = links.provisioner()
-        discovery = discoverer.discover(remapped, Purpose.RECOVERY)
-        TopicAdopter(self.settings, links.facts, links.topics, links.reader, links.registry).adopt(discovery)
+
+        same_cluster = bool(assessment and Fault.OTHER_DATABASE not in assessment.faults)
+        remapped = self._remapped(list(states.values()), same_cluster=same_cluster)
+        discovery = discoverer(settings, postgres, kafka, self.registry).discover(remapped, Purpose.RECOVERY)
+        TopicAdopter(settings, postgres.server, kafka.topics, kafka.reader, self.registry).adopt(discovery)
         discovery.raise_problems()
         if not (stored or states or discovery.topics_to_adopt or self.keep_slot):
             self.say("This connector has never run, so there is nothing to do. `walferry run` makes its first start.")
             return
-        if stored:
-            resume.with_mask(stored, self.settings)
-        unpublished = {each.table.oid for each in discovery.tables if each.table}
-        unpublished = {oid for oid in unpublished if self.keep_slot and not links.publication.member(oid)}
+        if assessment:
+            assessment.raise_first([Fault.OTHER_MASK])
+        oids = {each.table.oid for each in discovery.tables if each.table}
+        unpublished = {oid for oid in oids if self.keep_slot and not postgres.publication.member(oid)}
         epoch = max(self._last_epoch(stored) + 1, int(time.time()))
         self._say_plan(fault, stored, slot, discovery, epoch)
         loss = None
@@ -89,25 +116,20 @@ class Recovery:
             loss = f"The old slot's changes since {Lsn(continued.confirm_lsn)} are given up, messages too."
             self.say(loss)
 
-        links.ensure_own_topics()
+        provisioner = Provisioner(settings, postgres.publication, kafka.topics, self.registry)
+        wire = partial(Wiring, settings, self.connections, postgres, kafka, self.registry, self.writer, provisioner)
+        kafka.topics.ensure(internal_topics(settings))
         if stored:
-            Wiring(links, discoverer, provisioner, stored.model_copy(update={"recovering": True}), states).commit()
+            wire(stored.model_copy(update={"recovering": True}), states).commit()
         provisioned = provisioner.provision(discovery, long_wait=True)
         if provisioned.locked:
             raise Fatal("A table is locked, and could not be published.", "run `walferry recover` again.")
         checkpoint = self._begin(continued, slot, epoch)
         carried = stored.model_dump(include=_CARRIED_OVER) if stored else {}
-        carried |= {
-            "serial": max(carried.get("serial", 0), remap.highest_serial(remapped)),
-            "state_count": len(states),
-        }
-        wiring = Wiring(
-            links,
-            discoverer,
-            provisioner,
-            resume.with_mask(checkpoint.model_copy(update=carried), self.settings),
-            states,
-        )
+        carried["serial"] = max(carried.get("serial", 0), remap.highest_serial(remapped))
+        carried["state_count"] = len(states)
+
+        wiring = wire(resume.with_mask(checkpoint.model_copy(update=carried), settings), states)
         beginning_at = f"Epoch {epoch} begins at {Lsn(checkpoint.confirm_lsn)}."
         wiring.journal.note("recovery", None, " ".join(filter(None, (beginning_at, fault, loss))))
         for state in remapped.values():
@@ -119,66 +141,55 @@ class Recovery:
         wiring.commit()
         self.say("Done. Start the connector with `walferry run`.")
 
-    def _diagnose(
-        self, stored: Checkpoint | None, slot: Slot | None, state_count: int
-    ) -> tuple[Checkpoint | None, str | None]:
-        """The checkpoint, if the slot could continue it, and what is wrong."""
-        exists, continued = self._links.publication.read(), None
-        if not stored:
-            return None, "There is no checkpoint."
-        try:
-            resume.check_owner(stored.model_copy(update={"recovering": False}), self.settings, self._server)
-            continued = resume.continued(stored, self._server, slot, publication_exists=exists)
-            resume.check_owner(stored, self.settings, self._server)
-            resume.check_states(stored, state_count)
-        except Fatal as error:
-            return continued, getattr(error, "finding", f"The config differs: {error.problem}")
+    def _fault(self, assessment: resume.Assessment | None, slot: Slot | None) -> str | None:
+        """What keeps the stream from going on as it is, in words."""
+        if not assessment:
+            return "There is no checkpoint."
+        if error := assessment.first((*_REFUSED, *_REPAIRED)):
+            return error.finding if isinstance(error, Gap) else f"The config differs: {error.problem}"
         assert slot
         changes_mode = slot.two_phase != self.settings.postgres.two_phase and not self.keep_slot
-        return continued, "The slot was made for another `two_phase`." if changes_mode else None
+        return "The slot was made for another `two_phase`." if changes_mode else None
 
     def _last_run_met_a_gap(self) -> bool:
         """Some gaps show only in the stream, such as a publication that was away for a change."""
-        statuses = self._links.statuses()
+        statuses = self.kafka.store.statuses()
         return bool(statuses) and statuses[0].state == "gap"
 
     def _check_slot(self, slot: Slot | None, *, continues: bool) -> None:
         name, without = self.settings.slot, "leave out --keep-slot, to make a new one."
         if self.keep_slot and (not slot or slot.lost):
             raise Fatal(f"The slot {name} {'was invalidated' if slot else 'is not there'}.", without)
-        if self.keep_slot and not self._links.publication.read():
+        if self.keep_slot and not self.postgres.publication.read():
             problem = f"There is no publication {self.settings.publication}, and the slot cannot be read without it."
             raise Fatal(problem, f"set `postgres.publication` to the slot's own, or {without}")
         if self.keep_slot and slot and slot.two_phase and not continues:
             problem = f"The slot {name} decodes two-phase commits, and may be past the rows of an undecided one."
             raise Fatal(problem, without)
         if slot:
-            check_free(name, replace(slot, lost=False), self._server)
+            check_free(name, replace(slot, lost=False), self.identity)
         else:
-            self._links.facts.check_room_for_slot()
+            self.postgres.server.check_room_for_slot()
         if slot and self.keep_slot:
-            resume.check_two_phase(self.settings, self._server, slot)
+            check_two_phase(self.settings, self.identity, slot)
 
     def _remapped(self, states: list[TopicState], *, same_cluster: bool) -> dict[str, TopicState]:
-        catalog = self._links.catalog
+        catalog = self.postgres.catalog
         oids = remap.oids_by_name(states, catalog.listing())
         if not (same_cluster or oids) and any(state.captured for state in states):
             raise Fatal(
-                f"The database {self._server.database} has none of the tables that this connector captured.",
+                f"The database {self.identity.database} has none of the tables that this connector captured.",
                 "correct `postgres.dsn`, or restore the tables first.",
             )
-        tables, lsn = catalog.tables(set(oids.values()), with_partitions=False), self._server.flush_lsn
+        tables, lsn = catalog.tables(set(oids.values()), with_partitions=False), self.identity.flush_lsn
         return {
             state.topic: remap.remapped(state, tables.get(oids.get(state.topic, 0)), lsn, same_cluster=same_cluster)
             for state in states
         }
 
     def _last_epoch(self, stored: Checkpoint | None) -> int:
-        links, topic = self._links, self._links.own.journal
-        if stored:
-            return stored.epoch
-        entry = links.reader.last(topic, to_log_end=True) if topic in links.topics.partition_counts() else None
-        return JournalEntry.parse(entry, topic).epoch if entry else int(time.time())
+        last = stored or self.kafka.store.last_journal_entry()
+        return last.epoch if last else int(time.time())
 
     def _say_plan(
         self, fault: str | None, stored: Checkpoint | None, slot: Slot | None, discovery: Discovery, epoch: int
@@ -205,20 +216,22 @@ class Recovery:
             self.say("Changes that Debezium has sent are skipped where its last records prove that.")
             if self.settings.messages or self.settings.transaction_events:
                 self.say("Messages since the slot's position are sent again, and so may a BEGIN or an END be.")
-        if stored and stored.slot != name and self._links.facts.slot(stored.slot):
+        if stored and stored.slot != name and self.postgres.server.slot(stored.slot):
             self.say(f"The old slot is left, and keeps WAL: SELECT pg_drop_replication_slot('{stored.slot}');")
 
     def _begin(self, continued: Checkpoint | None, slot: Slot | None, epoch: int) -> Checkpoint:
         if self.keep_slot and continued:
             return continued.model_copy(update={"epoch": epoch, "recovering": False})
         if self.keep_slot and slot:
-            return resume.first_checkpoint(self.settings, self._server, slot.confirmed_lsn, epoch)
+            return resume.first_checkpoint(self.settings, self.identity, slot.confirmed_lsn, epoch)
         if slot:
-            self._links.stream.drop_slot(self.settings.slot)
-        return on_new_slot(self._links, self._server, epoch, Patience(threading.Event()))
+            self.postgres.stream.drop_slot(self.settings.slot)
+        return create_slot(
+            self.settings, self.postgres.stream, self.postgres.server, self.identity, epoch, Waiter(threading.Event())
+        )
 
     def _set_baselines(self, discovery: Discovery, unpublished: set[int]) -> None:
-        """Keeps the watch from taking the new server for so many swapped tables."""
+        """Keeps the catalog watcher from taking the new server for so many swapped tables."""
         for each in discovery.tables:
             state, table = each.state, each.table
             if not (state and table and each.mapping and each.member):

@@ -3,9 +3,10 @@
 import json
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import closing
 from dataclasses import replace
 
+from connector import ports
 from connector.commands.verify import report
 from connector.commands.verify.comparison import Comparison
 from connector.commands.verify.report import Verdict
@@ -13,11 +14,16 @@ from connector.commands.verify.wait import ConnectorWaiter, Inconclusive
 from connector.config import Settings
 from connector.delivery import resume
 from connector.errors import Fatal
+from connector.events.formats import format_of
+from connector.kafka.client import Clients
 from connector.kafka.commands import send_command
+from connector.kafka.state_store import StateStore
 from connector.model.names import counted
 from connector.model.reads import JobProgress
+from connector.model.server import ServerIdentity
 from connector.model.wal import Lsn
-from connector.runtime.connections import Links
+from connector.runtime.connections import Connections
+from connector.runtime.wiring import discoverer
 from connector.state.commands import Command
 from connector.state.tables import TopicState
 from connector.tables import losses, selection
@@ -35,30 +41,52 @@ Show = Callable[[list[JobProgress]], None]
 
 def verify(settings: Settings, table: str | None, *, repair: bool, wait_s: float, show: Show) -> Iterator[Verdict]:
     check_directory(settings.spool.directory)
-    with ExitStack() as opened:
-        links = Links(settings, opened)
-        links.open_kafka()
-        _check_connector(links)
-        waiter = ConnectorWaiter(links, wait_s)
+    with closing(Connections(settings)) as connections:
+        registry = connections.registry()
+        postgres = connections.postgres()
+        kafka = connections.kafka()
+        identity = postgres.stream.identify()
+        postgres.stream.close()  # it takes up a WAL sender
+        _check_connector(settings, identity, kafka.store)
+        tables = discoverer(settings, postgres, kafka, registry)
+        waiter = ConnectorWaiter(settings.slot, postgres.server, postgres.publication, kafka.store, tables, wait_s)
+
+        def verdict_of(topic: str) -> Verdict:
+            comparison = Comparison(
+                topic,
+                format_=format_of(settings),
+                server=postgres.server,
+                table_reader=connections.table_reader(postgres),
+                topic_reader=kafka.reader,
+                registry=registry,
+                waiter=waiter,
+                directory=settings.spool.directory,
+                show=show,
+            )
+            try:
+                return _verdict(settings, registry, waiter, topic, comparison)
+            finally:
+                show([])
+
         if not waiter.is_running:
             log.warning("The connector is not running, so only tables that have not changed since can be verified")
         states = [state for state in waiter.states.values() if state.captured]
-        for state in (
-            [selection.captured(table, states, absent_too=True)] if table else sorted(states, key=lambda s: s.topic)
-        ):
-            verdict = _verdict(links, waiter, state.topic, show)
-            yield _repaired(links, waiter, verdict, show) if repair and verdict.repairable else verdict
+        if table:
+            states = [selection.captured(table, states, absent_too=True)]
+        for topic in sorted(state.topic for state in states):
+            verdict = verdict_of(topic)
+            if repair and verdict.repairable:
+                unfinished = _request_repair(settings, kafka.clients, kafka.store, waiter, verdict)
+                verdict = _after_repair(verdict, unfinished or verdict_of(topic))
+            yield verdict
         for match, reason in () if table else waiter.uncaptured():
             yield Verdict(str(match.name), match.topic, "unverified", reason)
 
 
-def _check_connector(links: Links) -> None:
-    settings, server = links.settings, links.stream.identify()
-    links.stream.close()  # it takes up a WAL sender
-    if not (checkpoint := links.checkpoint(to_log_end=False)):
+def _check_connector(settings: Settings, identity: ServerIdentity, store: StateStore) -> None:
+    if not (checkpoint := store.checkpoint(to_log_end=False)):
         raise Fatal(f"The connector {settings.name} has never run.", "start it with `walferry run`.")
-    resume.check_owner(checkpoint, settings, server)
-    resume.with_mask(checkpoint, settings)
+    resume.assess(checkpoint, settings, identity).raise_first()
     if checkpoint.config_fingerprint not in (None, resume.config_fingerprint(settings)):
         raise Fatal(
             "The connector last ran with another config, so its topics would differ from what this one asks.",
@@ -66,15 +94,15 @@ def _check_connector(links: Links) -> None:
         )
 
 
-def _verdict(links: Links, waiter: ConnectorWaiter, topic: str, show: Show) -> Verdict:
-    comparison, table = Comparison(links, waiter, topic, show), str(waiter.states[topic].table)
+def _verdict(
+    settings: Settings, registry: ports.SchemaRegistry, waiter: ConnectorWaiter, topic: str, comparison: Comparison
+) -> Verdict:
+    table = str(waiter.states[topic].table)
     try:
         found = comparison.run()
     except Inconclusive as error:
         return Verdict(table, topic, "unverified", str(error))
-    finally:
-        show([])
-    if not found and (unreadable := _unreadable(links, waiter.states[topic], comparison)):
+    if not found and (unreadable := _unreadable(registry, waiter.states[topic], comparison)):
         return Verdict(table, topic, "unverified", unreadable)
     found.missing.count += comparison.unwritable_rows
     verdict = Verdict(
@@ -88,14 +116,14 @@ def _verdict(links: Links, waiter: ConnectorWaiter, topic: str, show: Show) -> V
         extra=report.named(found.extra, comparison.plan),
         differing=report.named(found.differing, comparison.plan),
     )
-    command = _repair(verdict, links.settings)
+    command = _repair(verdict, settings)
     repairable = bool(found) and (command.keys != () or command.sweep)
-    return replace(verdict, notes=list(_notes(links.settings, verdict, comparison)), repairable=repairable)
+    return replace(verdict, notes=list(_notes(settings, verdict, comparison)), repairable=repairable)
 
 
-def _unreadable(links: Links, state: TopicState, comparison: Comparison) -> str | None:
+def _unreadable(registry: ports.SchemaRegistry, state: TopicState, comparison: Comparison) -> str | None:
     """The latest events can be right, while a consumer fails on an older one or on each key."""
-    if any(lost.key for lost in losses.in_registry([state], links.registry)):
+    if any(lost.key for lost in losses.in_registry([state], registry)):
         return f"consumers cannot read its keys. {losses.key_schema_is_lost(state).problem}"
     if ids := sorted(comparison.lost_schema_ids):
         return (
@@ -124,21 +152,26 @@ def _notes(settings: Settings, verdict: Verdict, comparison: Comparison) -> Iter
     return (note for note, holds in causes.items() if holds)
 
 
-def _repaired(links: Links, waiter: ConnectorWaiter, verdict: Verdict, show: Show) -> Verdict:
+def _request_repair(
+    settings: Settings, clients: Clients, store: StateStore, waiter: ConnectorWaiter, verdict: Verdict
+) -> Inconclusive | None:
+    """Waits for the repair. Returns why it is not finished, if it is not."""
     log.info("Repairing %s: %s", verdict.topic, verdict.finding)
-    topic, key = (
-        links.own.commands,
-        send_command(links.clients, links.own.commands, _repair(verdict, links.settings).to_json()),
-    )
+    key = send_command(clients, store.names.commands, _repair(verdict, settings).to_json())
     try:
-        waiter.until(lambda: _NOT_TAKEN if key in links.reader.latest(topic, to_log_end=True) else None)
+        waiter.until(lambda: _NOT_TAKEN if store.has_open_command(key) else None)
         waiter.wait_idle(verdict.topic, anew=True)
     except Inconclusive as error:
-        return replace(verdict, reason=f"The repair is queued, and not finished: {error}")
-    again = _verdict(links, waiter, verdict.topic, show)
-    if again.outcome == "equal":
+        return error
+    return None
+
+
+def _after_repair(verdict: Verdict, outcome: Inconclusive | Verdict) -> Verdict:
+    if isinstance(outcome, Inconclusive):
+        return replace(verdict, reason=f"The repair is queued, and not finished: {outcome}")
+    if outcome.outcome == "equal":
         return replace(verdict, outcome="repaired")
-    return replace(verdict, reason=f"After the repair: {again.reason or again.finding}")
+    return replace(verdict, reason=f"After the repair: {outcome.reason or outcome.finding}")
 
 
 def _keeps_rows(verdict: Verdict, settings: Settings) -> bool:

@@ -18,6 +18,7 @@ from contextlib import ExitStack, closing
 from itertools import compress, groupby
 from operator import itemgetter
 
+from connector import ports
 from connector.commands.verify.buckets import PAIR_OVERHEAD_BYTES, HashBuckets
 from connector.commands.verify.diff import Differences, KeyedDiff, KeylessDiff
 from connector.commands.verify.wait import ConnectorWaiter, Inconclusive
@@ -25,13 +26,11 @@ from connector.errors import TableBusy, TableDropped
 from connector.events.copy_rows import comparison_plan, encode_rows
 from connector.events.encodings.avro._fingerprints import EventSummary
 from connector.events.encodings.avro.summary import EventSummarizer
-from connector.events.formats import format_of
+from connector.events.formats import Format
 from connector.events.plan import EncodingPlan
 from connector.events.transcoder import Transcoder
 from connector.model.reads import JobProgress, ProgressMeter, RowQuery
 from connector.model.records import FetchedRecords
-from connector.postgres.table_reader import TableSnapshot
-from connector.runtime.connections import Links
 from connector.tables import keys, losses
 from connector.tables.discovered import DiscoveredTable
 
@@ -43,9 +42,24 @@ SILENCE_S_MAX = 30.0
 
 class Comparison:
     def __init__(
-        self, links: Links, waiter: ConnectorWaiter, topic: str, show: Callable[[list[JobProgress]], None]
+        self,
+        topic: str,
+        *,
+        format_: Format,
+        server: ports.RunningTransactions,
+        table_reader: ports.TableReader,
+        topic_reader: ports.Reader,
+        registry: ports.SchemaRegistry,
+        waiter: ConnectorWaiter,
+        directory: str | None,
+        show: Callable[[list[JobProgress]], None],
     ) -> None:
-        self._links = links
+        self._format = format_
+        self._server = server
+        self._table_reader = table_reader
+        self._topic_reader = topic_reader
+        self._registry = registry
+        self._directory = directory
         self._waiter = waiter
         self._topic = topic
         self._show = show
@@ -79,19 +93,19 @@ class Comparison:
 
     def _read_table(self) -> str | None:
         """Returns what kept it from reading."""
-        links, discovered = self._links, self._waiter.wait_idle(self._topic, anew=False)
+        discovered = self._waiter.wait_idle(self._topic, anew=False)
         assert discovered.table
         self.plan, self.entry = self._plan(discovered), discovered.match.entry
-        self._before = links.reader.spans(self._topic, to_log_end=True)
+        self._before = self._topic_reader.spans(self._topic, to_log_end=True)
         self._read_to = {number: span.start for number, span in self._before.items()}
         # Of the events so far, only theirs can be invisible. An old event's 32-bit id says nothing else.
-        self._running = {int(xid) for xid in links.facts.writers()}
+        self._running = {int(xid) for xid in self._server.writers()}
         try:
-            with closing(links.rows()) as rows, rows.reading(discovered.table.oid) as reading:
+            with closing(self._table_reader) as rows, rows.reading(discovered.table.oid) as reading:
                 if reading.table.row_type != discovered.table.row_type:
                     return "the table is being altered"
                 self.snapshot = reading.snapshot
-                self._read_rows(reading, rows.abort_if_blocking)
+                self._read_rows(reading)
         except (TableBusy, TableDropped) as blocked_by:
             return f"the read waits for {str(blocked_by) or 'a lock on the table'}"
         return None
@@ -102,13 +116,11 @@ class Comparison:
         frozen, row_type, key = state.key, table.row_type, None
         if frozen:
             columns = keys.follow_key(state, row_type, table, [column.name for column in mapping.key])
-            key = format_of(self._links.settings).key_layout(
-                frozen.avro_schema, row_type, [column.name for column in columns]
-            )
+            key = self._format.key_layout(frozen.avro_schema, row_type, [column.name for column in columns])
         key_schema_id = frozen.schema_id if frozen else 0
         return comparison_plan(row_type, mapping.layout, key, key_schema_id, state.partitions)
 
-    def _read_rows(self, reading: TableSnapshot, abort_if_blocking: Callable[[], None]) -> None:
+    def _read_rows(self, reading: ports.TableSnapshot) -> None:
         plan, carried = self.plan, {field.column for field in self.plan.value.fields}
         row_query = RowQuery([name if name in carried else None for name in reading.table.row_type.column_names])
         estimate = reading.estimate(row_query, None)
@@ -128,28 +140,28 @@ class Comparison:
                 self._diff.add_rows(partition, keys_, summarizer.of(values))
             self.rows += len(lines)
             progress.advance(len(lines))
-            abort_if_blocking()
+            self._table_reader.abort_if_blocking()
 
     def _begin_diff(self, pairs: int) -> None:
         self._opened.close()  # the piles of an earlier try
         self._fields = [field.name for field in self.plan.value.fields]
         self._summarizer = EventSummarizer(self._schema, self._fields, self._seed)
         size_bytes = pairs * (4 * len(self._fields) + 2 * PAIR_OVERHEAD_BYTES)
-        count, directory = size_bytes // BUCKET_BYTES // self.plan.partitions + 1, self._links.settings.spool.directory
+        count, directory = size_bytes // BUCKET_BYTES // self.plan.partitions + 1, self._directory
         kind = KeyedDiff if self.plan.key else KeylessDiff
         self._diff = kind(lambda: self._opened.enter_context(closing(HashBuckets(directory, count))))
 
     def _schema(self, schema_id: int) -> str | None:
         """None also if the id has come to mean another schema."""
-        text = self._links.registry.schema(schema_id)
+        text = self._registry.schema(schema_id)
         return text if text and losses.is_as_written(self._waiter.states[self._topic], schema_id, text) else None
 
     def _read_topic(self, *, to_log_end: bool) -> int:
         """Reads on to the topic's end. Returns how many of those events belong to the snapshot."""
-        spans = list(self._unread(self._links.reader.spans(self._topic, to_log_end=to_log_end)))
+        spans = list(self._unread(self._topic_reader.spans(self._topic, to_log_end=to_log_end)))
         progress = _Progress(self._show, f"read of the topic {self._topic}", sum(len(span) for _, span in spans))
         seen, heard_at = 0, time.monotonic()
-        with closing(self._links.reader.batches(self._topic, spans)) as batches:
+        with closing(self._topic_reader.batches(self._topic, spans)) as batches:
             for batch in batches:
                 if batch.offsets or batch.keys:
                     heard_at = time.monotonic()

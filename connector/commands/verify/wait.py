@@ -4,9 +4,12 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 
-from connector.runtime.connections import Links
+from connector import ports
+from connector.kafka.state_store import StateStore
+from connector.postgres.server import ServerQueries
 from connector.tables import jobs
 from connector.tables.discovered import DiscoveredTable, Purpose
+from connector.tables.discovery import Discoverer
 from connector.tables.selection import TableMatch
 
 log = logging.getLogger(__name__)
@@ -15,28 +18,36 @@ POLL_S = 0.2
 ABSENT_S = 3.0  # a connector that only starts again is back sooner
 QUIET_S = 2.0
 
-NOT_RUNNING = "the connector is not running"
-
-
-LONGER = ". A longer --wait may help"
-
 
 class Inconclusive(Exception):
     """Nothing can be said of this table now. The text says why."""
 
 
 class ConnectorWaiter:
-    def __init__(self, links: Links, wait_s: float) -> None:
-        self._links = links
-        self._wait_s = self._lag_wait_s = wait_s
-        self._discoverer = links.discoverer()
+    def __init__(
+        self,
+        slot_name: str,
+        server: ServerQueries,
+        publication: ports.PublicationReader,
+        store: StateStore,
+        discoverer: Discoverer,
+        wait_s: float,
+    ) -> None:
+        self._slot_name = slot_name
+        self._server = server
+        self._publication = publication
+        self._store = store
+        self._discoverer = discoverer
+        self._wait_s = wait_s
+        self._lag_wait_s = wait_s
         self._absent_since: float | None = None
         self._digest: object = None
-        self.states = {state.topic: state for state in links.states(to_log_end=False)}
+        self._tables: dict[str, DiscoveredTable] = {}  # by topic
+        self.states = store.states(to_log_end=False)
 
     @property
     def is_running(self) -> bool:
-        slot = self._links.facts.slot(self._links.settings.slot)
+        slot = self._server.slot(self._slot_name)
         return bool(slot and slot.active_pid)
 
     def wait_idle(self, topic: str, *, anew: bool) -> DiscoveredTable:
@@ -47,12 +58,13 @@ class ConnectorWaiter:
 
     def catch_up(self, topic: str) -> None:
         """Waits until the topic has all that has happened to its table by now."""
-        links, lsn, now_ms = self._links, self._links.present_lsn(), time.time() * 1000
+        lsn = self._server.present_lsn(hasten=True)
+        now_ms = time.time() * 1000
 
         def lag() -> str | None:
-            checkpoint = links.checkpoint(to_log_end=False)
+            checkpoint = self._store.checkpoint(to_log_end=False)
             # While only other tables are written, the status tells it sooner.
-            told = [status.delivered_lsn or 0 for status in links.statuses() if status.ts_ms >= now_ms]
+            told = [status.delivered_lsn or 0 for status in self._store.statuses() if status.ts_ms >= now_ms]
             behind = lsn - max([checkpoint.confirm_lsn if checkpoint else 0, *told])
             return f"the connector is {behind:,} bytes of WAL behind" if behind > 0 else None
 
@@ -77,15 +89,15 @@ class ConnectorWaiter:
             now = time.monotonic()
             self._absent_since = None if self.is_running else self._absent_since or now
             if self._absent_since and now - self._absent_since >= min(ABSENT_S, self._wait_s):
-                raise Inconclusive(f"{NOT_RUNNING}, and {reason.replace('the connector', 'it')}")
+                raise Inconclusive(f"the connector is not running, and {reason.replace('the connector', 'it')}")
             if now - began >= wait_s:
-                raise Inconclusive(f"{reason}{LONGER}")
+                raise Inconclusive(f"{reason}. A longer --wait may help")
             if not said and (said := now - began >= QUIET_S):
                 log.info("Waiting, since %s", reason)
             time.sleep(POLL_S)
 
     def _pending_work_now(self, topic: str) -> str | None:
-        self.states = {state.topic: state for state in self._links.states(to_log_end=False)}
+        self.states = self._store.states(to_log_end=False)
         return self._pending_work(topic)
 
     def _pending_work(self, topic: str) -> str | None:
@@ -96,7 +108,7 @@ class ConnectorWaiter:
         discovered = self._tables.get(topic)
         if not (discovered and (table := discovered.table) and discovered.mapping and state.captured) or state.absence:
             raise Inconclusive(state.absence or "it cannot be captured as it is now, and `walferry check` says why")
-        member = self._links.publication.member(table.oid)
+        member = self._publication.member(table.oid)
         now = member and discovered.seen(member, state, 0)
         if now != state.seen or table.oid != state.oid or state.streamed_fields:
             return "the connector has not yet noticed a change to the table"

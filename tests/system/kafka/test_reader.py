@@ -7,7 +7,7 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import NewTopic
 
 from connector.config import ConfigFile
-from connector.kafka.cluster import kafka_access
+from connector.kafka.cluster import open_kafka
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.any_postgres
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.any_postgres
 
 @pytest.fixture
 def reader(rig):
-    with kafka_access(ConfigFile(rig.config_path).settings()) as access:
+    with open_kafka(ConfigFile(rig.config_path).settings()) as access:
         yield access.reader
 
 

@@ -1,4 +1,5 @@
-from connector.monitoring.health import Health, Phase, PipelineStats, Probe, ProcessStats
+from connector.monitoring.health import Health, Phase, PipelineStats, ProcessStats
+from connector.ports import Probe
 from connector.state.status import SlotStatus
 
 
