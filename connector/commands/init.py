@@ -2,14 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from itertools import groupby
 
 from pydantic import SecretStr
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from connector.config.settings import NAME, PostgresSettings
-from connector.config.writing import name_part, scalar
+from connector.config.writing import WithReferences, add_comment, dump, name_part
 from connector.errors import BadSetting, BadUsage, Fatal, collecting
 from connector.model.tables import Table
 from connector.postgres.catalog import Catalog
@@ -48,29 +49,32 @@ def first_config(dsn: str, name: str | None, brokers: str, registry: str) -> str
         except Fatal as collision:
             unfit[table.oid] = collision
     fit = [table for table in tables if table.oid not in unfit]
-    lines = [
-        "# Try it with `walferry check`, and then `walferry run`.",
-        f"name: {scalar(name)}  # names the slot, the publication and the topics; unique in the Kafka cluster",
-        "postgres:",
-        f"  dsn: {scalar(public_dsn)}",
-        *["  password: ${PGPASSWORD}  # or ${file:/run/secrets/postgres}"] * has_password,
-    ]
-    if "sslpassword" in dsn:
-        lines.append("  # Add the key's password to the DSN again, as sslpassword=${SSL_PASSWORD}")
     manages = may_create and all(table.may_publish for table in fit)
+
+    config = CommentedMap(name=name)
+    config.yaml_set_start_comment("Try it with `walferry check`, and then `walferry run`.")
+    add_comment(config, "name", "names the slot, the publication and the topics; unique in the Kafka cluster")
+    postgres = config["postgres"] = CommentedMap(dsn=public_dsn)
+    if has_password:
+        postgres["password"] = WithReferences("${PGPASSWORD}")
+        add_comment(postgres, "password", "or ${file:/run/secrets/postgres}")
     if not manages:
-        lines.append("  manage_publication: false  # this role cannot make it: `walferry check` prints the SQL")
-    return "\n".join(
-        [
-            *lines,
-            *_table_lines(tables, unfit, manages=manages),
-            "# sequences: [owned]",
-            "kafka:",
-            f"  bootstrap_servers: {scalar(brokers)}",
-            "schema_registry:",
-            f"  url: {scalar(registry)}",
-        ]
-    )
+        postgres["manage_publication"] = False
+        add_comment(postgres, "manage_publication", "this role cannot make it: `walferry check` prints the SQL")
+    if "sslpassword" in dsn:
+        reminder = "Add the key's password to the DSN again, as sslpassword=${SSL_PASSWORD}"
+        if manages:
+            config.yaml_set_comment_before_after_key("tables", before=reminder, indent=2)
+        else:
+            postgres.yaml_set_comment_before_after_key("manage_publication", before=reminder, indent=2)
+    config["tables"] = _included(tables, unfit, manages=manages)
+    if unfit:
+        config["exclude_tables"] = _excluded(tables, unfit)
+        add_comment(config, "exclude_tables", "these cannot be captured as they are")
+    config["kafka"] = {"bootstrap_servers": brokers}
+    config.yaml_set_comment_before_after_key("kafka", before="sequences: [owned]")
+    config["schema_registry"] = {"url": registry}
+    return dump(config).removesuffix("\n")
 
 
 def _problem(table: Table) -> Fatal | None:
@@ -86,23 +90,33 @@ def _problem(table: Table) -> Fatal | None:
     return problems[0] if problems else None
 
 
-def _table_lines(tables: Sequence[Table], unfit: dict[int, Fatal], *, manages: bool) -> Iterator[str]:
+def _included(tables: Sequence[Table], unfit: dict[int, Fatal], *, manages: bool) -> CommentedSeq:
     later = "those that are made later" if manages else "later ones once they are added to the publication"
-    yield "tables:"
+    entries = CommentedSeq()
     for schema, group in groupby(tables, lambda table: table.name.schema):
         fit = [table for table in group if table.oid not in unfit]
         if len(fit) > LISTED_MAX:
-            yield f"  - {scalar(f'{name_part(schema)}.*')}  # {len(fit)} tables, and {later}"
+            _append(entries, f"{name_part(schema)}.*", comment=f"{len(fit)} tables, and {later}")
         else:
-            yield from (f"  - {_entry(table)}" for table in fit)
-    if len(unfit) == len(tables):
-        yield f"  - public.*  # all tables, and {later}"
-    if unfit:
-        yield "exclude_tables:  # these cannot be captured as they are"
+            entries.extend(map(_entry, fit))
+    if not entries:
+        _append(entries, "public.*", comment=f"all tables, and {later}")
+    return entries
+
+
+def _excluded(tables: Sequence[Table], unfit: dict[int, Fatal]) -> CommentedSeq:
+    entries = CommentedSeq()
     for table in tables:
         if problem := unfit.get(table.oid):
-            yield f"  - {_entry(table)}  # {json.dumps(problem.problem)[1:-1]}"
+            # The problem quotes names, and a newline in one would end the comment.
+            _append(entries, _entry(table), comment=json.dumps(problem.problem)[1:-1])
+    return entries
+
+
+def _append(entries: CommentedSeq, entry: str, *, comment: str) -> None:
+    list.append(entries, entry)  # CommentedSeq's own `append` sorts all earlier comments each time
+    add_comment(entries, len(entries) - 1, comment)
 
 
 def _entry(table: Table) -> str:
-    return scalar(".".join(map(name_part, table.name)))
+    return ".".join(map(name_part, table.name))

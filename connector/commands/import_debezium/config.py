@@ -1,18 +1,20 @@
 """Writes the config, section by section."""
 
 import re
-from collections.abc import Iterator
-from typing import get_args
+from typing import Any, get_args
+
+from ruamel.yaml.comments import CommentedMap
 
 from connector.commands.import_debezium.properties import Properties, Unhonoured
-from connector.commands.import_debezium.tables import table_lines
+from connector.commands.import_debezium.tables import table_settings
 from connector.config.settings import DebeziumSettings
-from connector.config.writing import scalar
+from connector.config.writing import WithReferences, add_comment, dump, flow_list
 from connector.errors import BadUsage
 
 _LIBPQ = {"hostname": "host", "port": "port", "dbname": "dbname", "user": "user"}
 _LIBPQ |= {name: name for name in ("sslmode", "sslrootcert", "sslcert", "sslkey")}
 _CONFLUENT_FRAMING = {"as-confluent": "true", "use-id": "contentId", "headers.enabled": "false"}
+_BOOLEANS = {"true": True, "false": False}
 
 
 def imported(values: dict[str, str], brokers: str | None, registry: str | None) -> tuple[str, list[Unhonoured]]:
@@ -24,23 +26,24 @@ def imported(values: dict[str, str], brokers: str | None, registry: str | None) 
     snapshot_mode = properties.take("snapshot.mode", default="initial").lower()
     if snapshot_mode not in ("initial", "when_needed", "no_data", "never"):
         properties.refuse("snapshot.mode", "Walferry reads each table once, and then streams")
-    lines = [
-        f"name: {scalar(name)}",
-        *_postgres(properties),
-        *table_lines(properties, backfill=snapshot_mode not in ("no_data", "never")),
-        *_events(properties),
-        *_modes(properties),
-        *_kafka(properties, prefix, brokers),
-        *_registry(properties, registry),
-    ]
+
+    head = CommentedMap(name=name, postgres=_postgres(properties))
+    head.yaml_set_start_comment("Try it with `walferry check`. docs/debezium.md has the steps of a takeover.")
+    tables = table_settings(properties, backfill=snapshot_mode not in ("no_data", "never"))
+    tail = _events(properties)
+    tail["format"] = "debezium"
+    if modes := _modes(properties):
+        tail["debezium"] = modes
+    tail["kafka"] = _kafka(properties, prefix, brokers)
+    tail["schema_registry"] = _registry(properties, registry)
+    text = dump(head) + tables + dump(tail)
+
     properties.name_the_rest()
     unhonoured = sorted(set(properties.unhonoured), key=lambda each: (each.is_visible, each.name))
-    return "\n".join(
-        ["# Try it with `walferry check`. docs/debezium.md has the steps of a takeover.", *lines]
-    ), unhonoured
+    return text.removesuffix("\n"), unhonoured
 
 
-def _postgres(properties: Properties) -> Iterator[str]:
+def _dsn(properties: Properties) -> WithReferences:
     options = []
     for theirs, ours in _LIBPQ.items():
         if value := properties.take(f"database.{theirs}"):
@@ -49,37 +52,44 @@ def _postgres(properties: Properties) -> Iterator[str]:
             options.append(f"{ours}={value if re.fullmatch(r'[A-Za-z0-9_./:-]+', value) else quoted}")
         elif theirs in ("hostname", "dbname"):
             raise BadUsage(f"The connector has no `database.{theirs}`.", "add it.")
-    options += ["sslpassword='${SSL_PASSWORD}'"] * bool(properties.take("database.sslpassword"))
-    yield from ("postgres:", f"  dsn: {properties.as_yaml('database.hostname', ' '.join(options))}")
+    if properties.take("database.sslpassword"):
+        options.append("sslpassword='${SSL_PASSWORD}'")
+    return properties.with_our_references("database.hostname", " ".join(options))
+
+
+def _postgres(properties: Properties) -> CommentedMap:
+    postgres = CommentedMap(dsn=_dsn(properties))
     if password := properties.take("database.password"):
         variable = re.fullmatch(r"\$\{env:(\w+)\}", password)
-        yield f"  password: ${{{variable[1] if variable else 'PGPASSWORD'}}}"
+        postgres["password"] = WithReferences(f"${{{variable[1]}}}" if variable else "${PGPASSWORD}")
     if properties.take("plugin.name", default="decoderbufs") != "pgoutput":
         properties.refuse("plugin.name", "only a pgoutput slot can be taken over. Move Debezium to one first")
     for theirs, ours, default in (
         ("slot.name", "slot", "debezium"),
         ("publication.name", "publication", "dbz_publication"),
     ):
-        yield f"  {ours}: {properties.as_yaml(theirs, properties.take(theirs, default=default))}"
+        postgres[ours] = properties.with_our_references(theirs, properties.take(theirs, default=default))
     properties.insist("slot.drop.on.stop", "false", "stopping Debezium would drop the slot. Set it to false first")
-    properties.take(
-        "publication.autocreate.mode", "publish.via.partition.root"
-    )  # `check` judges the publication itself
-    yield "  manage_publication: false  # it stays as Debezium needs it, for the way back"
+    # `walferry check` examines the publication itself, so these two do not matter.
+    properties.take("publication.autocreate.mode", "publish.via.partition.root")
+    postgres["manage_publication"] = False
+    add_comment(postgres, "manage_publication", "it stays as Debezium needs it, for the way back")
+    return postgres
 
 
-def _events(properties: Properties) -> Iterator[str]:
+def _events(properties: Properties) -> CommentedMap:
     if {each.lower() for each in properties.take_list("skipped.operations") or ["t"]} != {"t"}:
         properties.refuse("skipped.operations", "Walferry sends each insert, update and delete, and no keyed `t` event")
-    yield "on_truncate: ignore  # as Debezium does; `delete` keeps the topic equal to the table"
+    events = CommentedMap(on_truncate="ignore")
+    add_comment(events, "on_truncate", "as Debezium does; `delete` keeps the topic equal to the table")
     if properties.take("provide.transaction.metadata").lower() == "true":
-        yield "transaction_events: true"
+        events["transaction_events"] = True
     prefixes, unwanted = map(properties.take_list, ("message.prefix.include.list", "message.prefix.exclude.list"))
     if unwanted not in ([], [".*"]) or not all(re.fullmatch(r"[\w-]+|\.\*", prefix) for prefix in prefixes):
         properties.refuse("message.prefix lists", "list the exact prefixes under `messages`")
     elif not unwanted:
-        listed = ", ".join(scalar(prefix.replace(".*", "*")) for prefix in prefixes or ["*"])
-        yield f"messages: [{listed}]  # remove it if nothing calls pg_logical_emit_message"
+        events["messages"] = flow_list(prefix.replace(".*", "*") for prefix in prefixes or ["*"])
+        add_comment(events, "messages", "remove it if nothing calls pg_logical_emit_message")
     properties.insist("topic.delimiter", ".", "name each table's `topic` instead")
     properties.insist("topic.transaction", "transaction", "that topic's name is fixed")
     properties.insist(
@@ -87,33 +97,37 @@ def _events(properties: Properties) -> Iterator[str]:
     )
     properties.insist("skip.messages.without.change", "false", "Walferry sends each update")
     properties.insist("money.fraction.digits", "2", "Walferry follows the database's lc_monetary")
+    return events
 
 
-def _modes(properties: Properties) -> Iterator[str]:
-    lines = []
+def _modes(properties: Properties) -> dict[str, str | bool]:
+    modes: dict[str, str | bool] = {}
     for field in DebeziumSettings.model_fields.values():
         assert field.alias
         allowed = get_args(field.annotation) or ("true", "false")
         if (value := properties.take(field.alias).lower()) in allowed:
-            lines.append(f"  {field.alias}: {value}")
+            modes[field.alias] = _BOOLEANS.get(value, value)
         elif value:
             properties.refuse(field.alias, f"Walferry has only {', '.join(allowed)}")
-    yield from ("format: debezium", *["debezium:"] * bool(lines), *lines)
+    return modes
 
 
-def _kafka(properties: Properties, prefix: str, brokers: str | None) -> Iterator[str]:
+def _kafka(properties: Properties, prefix: str, brokers: str | None) -> dict[str, Any]:
     theirs = properties.take("producer.override.bootstrap.servers", "schema.history.internal.kafka.bootstrap.servers")
-    yield "kafka:"
     brokers = brokers or theirs or "${KAFKA_BOOTSTRAP_SERVERS}"
-    yield f"  bootstrap_servers: {properties.as_yaml('bootstrap.servers', brokers)}"
-    yield f"  topic_prefix: {properties.as_yaml('topic.prefix', prefix)}"
-    names = {"partitions": "partitions", "replication.factor": "replication_factor"}
-    counts = {ours: properties.take(f"topic.creation.default.{name}") for name, ours in names.items()}
-    if lines := [f"    {ours}: {count}" for ours, count in counts.items() if count.isdecimal()]:
-        yield from ("  topics:", *lines)
+    kafka: dict[str, Any] = {
+        "bootstrap_servers": properties.with_our_references("bootstrap.servers", brokers),
+        "topic_prefix": properties.with_our_references("topic.prefix", prefix),
+    }
+    for name, ours in (("partitions", "partitions"), ("replication.factor", "replication_factor")):
+        count = properties.take(f"topic.creation.default.{name}")
+        if count.isdecimal():
+            # An odd count stays text, for the settings to judge. int() refuses thousands of digits.
+            kafka.setdefault("topics", {})[ours] = int(count) if re.fullmatch("[0-9]{1,10}", count) else count
+    return kafka
 
 
-def _registry(properties: Properties, chosen: str | None) -> Iterator[str]:
+def _registry(properties: Properties, chosen: str | None) -> dict[str, Any]:
     url = user_info = ""
     for side in ("key.converter", "value.converter"):
         converter = properties.take(side)
@@ -131,6 +145,7 @@ def _registry(properties: Properties, chosen: str | None) -> Iterator[str]:
         user_info += properties.take(f"{side}.basic.auth.user.info", f"{side}.schema.registry.basic.auth.user.info")
         properties.take(f"{side}.basic.auth.credentials.source")
     url = chosen or (url if url and "@" not in url else "${SCHEMA_REGISTRY_URL}")
-    yield from ("schema_registry:", f"  url: {properties.as_yaml('schema.registry.url', url)}")
+    registry: dict[str, Any] = {"url": properties.with_our_references("schema.registry.url", url)}
     if user_info:
-        yield from ("  client:", "    basic.auth.user.info: ${SCHEMA_REGISTRY_USER_INFO}")
+        registry["client"] = {"basic.auth.user.info": WithReferences("${SCHEMA_REGISTRY_USER_INFO}")}
+    return registry

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from connector.config.limits import PATTERNS_MAX
-from connector.config.writing import scalar
+from connector.config.writing import WithReferences
 from connector.errors import BadUsage
 
 
@@ -73,15 +73,19 @@ class Properties:
     def remark(self, name: str, reason: str) -> None:
         self.unhonoured.append(Unhonoured(name, reason, is_visible=False))
 
-    def as_yaml(self, name: str, value: str) -> str:
-        """Connect's references become ours."""
+    def with_our_references(self, name: str, value: str) -> WithReferences:
+        """Rewrites Kafka Connect's references as Walferry's, and escapes each `${` that begins no reference."""
 
-        def ours(reference: re.Match[str]) -> str:
-            if not reference[1]:
-                self.remark(name, f"Walferry cannot follow its reference, so set ${{{_variable(name)}}}")
-            return f"\0{{{reference[1] or _variable(name)}}}"
+        def rewritten(match: re.Match[str]) -> str:
+            if match[0] == "${":
+                return "$${"
+            variable = match[1]
+            if not variable:
+                variable = _variable(name)
+                self.remark(name, f"Walferry cannot follow its reference, so set ${{{variable}}}")
+            return f"${{{variable}}}"
 
-        return scalar(re.sub(r"\$\{(?:(?:env:)?(\w++)|[^{}]*+)\}", ours, value)).replace("\\u0000{", "${")
+        return WithReferences(re.sub(r"\$\{(?:(?:env:)?(\w++)|[^{}]*+)\}|\$\{", rewritten, value))
 
     def name_the_rest(self) -> None:
         for name in self._left:

@@ -4,11 +4,14 @@ Nothing that Debezium hides may be published. If a list or a column setting cann
 written as a comment, so the config does not load until someone has completed it.
 """
 
-import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from ruamel.yaml.comments import CommentedMap
 
 from connector.commands.import_debezium import columns
 from connector.commands.import_debezium.columns import TABLE, WORD, plain_name
@@ -16,9 +19,12 @@ from connector.commands.import_debezium.properties import Properties
 from connector.config.limits import COMPARISONS_MAX
 from connector.config.patterns import PatternBudget, pattern
 from connector.config.regex import BadRegex
-from connector.config.writing import scalar
+from connector.config.writing import add_comment, dump, flow_list
 from connector.errors import BadUsage
 from connector.model.names import TableName
+
+# ruamel.yaml takes about 4 kB for each entry that it dumps, and a connector can have 100,000.
+_ENTRIES_PER_DUMP = 1000
 
 
 @dataclass
@@ -27,21 +33,33 @@ class _Columns:
     exclude: list[str] = field(default_factory=list)
 
 
-def table_lines(properties: Properties, *, backfill: bool) -> Iterator[str]:
+def table_settings(properties: Properties, *, backfill: bool) -> str:
+    """`tables`, `exclude_tables` and `include_descendants`, as YAML."""
     included, excluded = _lists(properties)
-    lines = ["tables:"]
-    for table, settings in _entries(properties, included, excluded).items():
-        lines += _entry_lines(table, settings, backfill=backfill)
+    columns_by_table = _entries(properties, included, excluded)
+    entries = (_entry(table, settings, backfill=backfill) for table, settings in columns_by_table.items())
+    tables = "tables:\n"
+    while batch := list(islice(entries, _ENTRIES_PER_DUMP)):
+        tables += dump(batch)
     if properties.exposing:
-        yield "# This list could publish what Debezium hides, since these properties could not be carried over:"
-        yield from (f"#   {scalar(name)}" for name in sorted(properties.exposing))
-        yield "# Complete it as the notes at the end say. Then remove the # before each of its lines."
-        lines = [f"#{line}" for line in lines]
-    yield from lines
+        tables = _commented_out(tables, sorted(properties.exposing))
+
+    rest = CommentedMap()
     if excluded:
-        yield "exclude_tables:"
-        yield from (f"  - {scalar(each)}" for each in excluded)
-    yield "include_descendants: false  # Debezium captures only the tables that it lists"
+        rest["exclude_tables"] = excluded
+    rest["include_descendants"] = False
+    add_comment(rest, "include_descendants", "Debezium captures only the tables that it lists")
+    return tables + dump(rest)
+
+
+def _commented_out(tables: str, exposing: list[str]) -> str:
+    lines = [
+        "# This list could publish what Debezium hides, since these properties could not be carried over:",
+        *(f"#   {line.removeprefix('  - ')}" for line in dump(exposing).splitlines()),
+        "# Complete it as the notes at the end say. Then remove the # before each of its lines.",
+        *(f"#{line}" for line in tables.splitlines()),
+    ]
+    return "\n".join(lines) + "\n"
 
 
 def _lists(properties: Properties) -> tuple[list[str], list[str]]:
@@ -113,14 +131,15 @@ def _entries(properties: Properties, included: list[str], excluded: list[str]) -
     return entries
 
 
-def _entry_lines(table: str, settings: _Columns, *, backfill: bool) -> list[str]:
-    lines = []
-    for setting, names in (("key", settings.key), ("exclude", settings.exclude)):
-        if names:
-            lines.append(f"    {setting}: {json.dumps(list(dict.fromkeys(names)), ensure_ascii=False)}")
+def _entry(table: str, settings: _Columns, *, backfill: bool) -> str | dict[str, Any]:
+    options: dict[str, Any] = {}
+    if settings.key:
+        options["key"] = flow_list(dict.fromkeys(settings.key))
+    if settings.exclude:
+        options["exclude"] = flow_list(dict.fromkeys(settings.exclude))
     if not backfill:
-        lines.append("    backfill: false")
-    return [f"  - table: {scalar(table)}", *lines] if lines else [f"  - {scalar(table)}"]
+        options["backfill"] = False
+    return {"table": table, **options} if options else table
 
 
 def _any_matches(patterns: list[str], name: TableName) -> bool:

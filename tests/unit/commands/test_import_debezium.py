@@ -188,3 +188,15 @@ def test_a_config_that_could_publish_what_debezium_hides_does_not_load(load, cha
 def test_a_transform_that_hides_nothing_is_named_and_the_config_loads(load):
     transform = {"transforms": "a", "transforms.a.type": "io.debezium.transforms.ExtractNewRecordState"}
     assert load(**transform)[1] == dict.fromkeys(transform, True)
+
+
+def test_a_long_list_of_tables_keeps_each_entry_in_its_order(load):
+    names = [f"public.t{n}" for n in range(1001)]
+    settings, _ = load(**{"table.include.list": ",".join(names)})
+    assert [entry.table for entry in settings.tables] == names
+
+
+def test_only_a_whole_reference_becomes_one_of_ours():
+    text, _ = imported(CONNECTOR | {"slot.name": "${env:SLOT}_${a", "publication.name": "\0{HOME}"}, "kafka:9092", None)
+    assert "  slot: ${SLOT}_$${a\n" in text
+    assert "${HOME}" not in text
