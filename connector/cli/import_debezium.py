@@ -27,7 +27,8 @@ def import_debezium(
         config, unhonoured = imported(read_properties(file), kafka, registry)
         print(config)
         for name, reason, is_visible in unhonoured:
-            line = printable(f"{name} is not honoured{', and consumers would notice' * is_visible}: {reason}")
+            consequence = ", and consumers would notice" if is_visible else ""
+            line = printable(f"{name} is not honoured{consequence}: {reason}")
             print(f"# {line}")
             log.log(logging.ERROR if is_visible else logging.INFO, "%s", line)
         sys.exit(1 if any(each.is_visible for each in unhonoured) else 0)

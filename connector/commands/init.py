@@ -17,7 +17,7 @@ from connector.postgres.catalog import Catalog
 from connector.postgres.connect import connect, without_password
 from connector.tables import eligibility, keys, selection
 
-LISTED_MAX = 8  # in one schema; more get a pattern
+LISTED_MAX = 8  # tables listed by name for one schema; a schema with more gets a pattern
 
 
 def first_config(dsn: str, name: str | None, brokers: str, registry: str) -> str:
@@ -35,7 +35,8 @@ def first_config(dsn: str, name: str | None, brokers: str, registry: str) -> str
             f"The DSN {error.problem}", "write postgresql://user@host:5432/database, and set PGPASSWORD."
         ) from None
     with closing(connect(settings, pooler_safe=True)) as connection:
-        catalog, database = Catalog(connection), connection.info.dbname
+        catalog = Catalog(connection)
+        database = connection.info.dbname
         roots = [info.oid for info in catalog.listing() if info.is_table and not info.ancestors]
         tables = list(catalog.tables(roots[: selection.TABLES_MAX], with_partitions=True).values())
         may_create = connection.value("SELECT has_database_privilege(current_database(), 'CREATE')")

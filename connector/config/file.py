@@ -1,4 +1,4 @@
-"""The config file: read once, expanded anew for each session, and blamed by line."""
+"""Reads the config file once, expands its references for each session, and gives each error its line."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -68,7 +68,7 @@ def _dotted(path: SettingPath) -> str:
 
 
 def _pattern_texts(values: Any) -> Iterator[tuple[SettingPath, str]]:
-    """From values that are not validated yet, and so may have any shape."""
+    """Yields each table pattern with its path. The values are not validated yet, so they may have any shape."""
     if not isinstance(values, dict):
         return
     for setting in ("tables", "exclude_tables", "sequences"):
@@ -89,8 +89,9 @@ def _mistakes(errors: list[ErrorDetails]) -> list[Fatal]:
 
 
 def _mistake(error: ErrorDetails) -> BadSetting:
-    """Never shows a value that no validator of ours chose to show: it may be a secret."""
-    path, kind = error["loc"], error["type"]
+    """A value may be a secret, so the message has it only if one of Walferry's own validators quoted it."""
+    path = error["loc"]
+    kind = error["type"]
     if kind == "extra_forbidden":
         meant = _meant(path)
         if meant is None:
@@ -101,7 +102,7 @@ def _mistake(error: ErrorDetails) -> BadSetting:
         return BadSetting(path, "is not a setting here.", f"did you mean `{_dotted(meant)}`? Check the indentation.")
     if kind == "missing":
         return BadSetting(path, "is required.", "add it.")
-    if kind == "value_error" and ". " in str(error["ctx"]["error"]):  # ours have a problem and a fix
+    if kind == "value_error" and ". " in str(error["ctx"]["error"]):  # our validators give a problem and a fix
         problem, _, fix = str(error["ctx"]["error"]).rpartition(". ")
         return BadSetting(path, f"{problem}.", f"{fix[0].lower()}{fix[1:]}.")
     if kind == "value_error":
@@ -135,7 +136,8 @@ def known_paths(annotation: Any, path: SettingPath) -> Iterator[SettingPath]:
     """The path of every setting, with `*` for any index or any key of the user's choice."""
     if isinstance(annotation, type) and issubclass(annotation, Section):
         for name, field in annotation.model_fields.items():
-            yield (own := (*path, field.alias or name))
+            own = (*path, field.alias or name)
+            yield own
             yield from known_paths(field.annotation, own)
     else:
         inner = (*path, "*") if getattr(annotation, "__origin__", None) in (list, dict) else path

@@ -2,7 +2,7 @@
 
 FILE_BYTES_MAX = 4 << 20
 DEPTH_MAX = 20
-KEY_CHARACTERS_MAX = 1024  # YAML's own limit, but for a key that follows `?`
+KEY_CHARACTERS_MAX = 1024  # YAML has the same limit, except for a key that follows `?`
 
 # Aliases and references can multiply a small file, so these two count what it expands to.
 VALUES_MAX = 120_000  # each key counts as one, since it takes as long to parse
@@ -13,4 +13,4 @@ PATTERNS_MAX = 30_000  # exact names included
 PATTERN_CHARACTERS_MAX = 10_000  # also with its counts written out, as `aaa` for `a{3}`
 PATTERN_DEPTH_MAX = 100  # of groups within groups
 PATTERN_INSTRUCTIONS_MAX = 500_000  # RE2's, for all patterns together
-COMPARISONS_MAX = 1_000_000  # of each exact name with each exclusion
+COMPARISONS_MAX = 1_000_000  # exact names times exclusions

@@ -10,7 +10,7 @@ from connector.errors import BadSetting, SettingPath
 from connector.model.names import TableName
 
 _PART = r'"(?:[^"]|"")++"|[^".]++'
-_GLOB_SEPARATOR = "\0"  # no name holds it, so a `*` stays within its part
+_GLOB_SEPARATOR = "\0"  # no name contains NUL, so a `*` cannot match across the schema and the table
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Pattern:
 
 @cache
 def pattern(text: str) -> Pattern:
-    """Case counts, and a name with no schema is in `public`. A regular expression is read as Debezium reads it."""
+    """Names are case-sensitive, and the default schema is `public`. A `/regex/` is read as Debezium reads it."""
     try:
         return _parsed(text.strip())
     except BadRegex as error:

@@ -9,7 +9,7 @@ from connector.config.limits import CHARACTERS_MAX, REFERENCED_CHARACTERS_MAX, V
 from connector.errors import BadSetting, SettingPath
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^}]*)(\}?)")
-# Python makes these of a YAML escape such as \ud800, and of an environment variable that is not UTF-8.
+# Python makes surrogates of a YAML escape such as \ud800, and of an environment variable that is not UTF-8.
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 

@@ -4,7 +4,7 @@ RE2 does the matching. Some expressions would quietly match less in RE2 than the
 that matches less publishes a table. So they are rewritten first:
 
 - `\\w`, `\\d` and `\\s` stand for characters of any script. RE2 takes them as ASCII.
-- `i` has four cases: Turkish has a capital with a dot and a small letter without one.
+- `i` has four cases: Turkish has a capital with a dot and a lower-case letter without one.
 - `{,3}` is a count. RE2 takes it as text.
 
 RE2 has no look-ahead. But where `P` has a fixed length, `P(?!X)R` matches if `PR` matches and `PX` does not.
@@ -70,7 +70,7 @@ class Regex:
     size: int
     """About the number of RE2's instructions. Time and memory grow with it."""
     _literal_start: str = ""
-    """Rules most names out, at a tenth of the cost of a call to RE2."""
+    """Checking this prefix rules most names out, at a tenth of the cost of a call to RE2."""
 
     def matches(self, text: str) -> bool:
         """Whether all of the text matches."""
@@ -83,14 +83,14 @@ class Regex:
 
 
 def glob(runs: list[str]) -> Regex:
-    """Matches these runs of text, with any characters between them. Case counts."""
+    """Matches these runs of text, with any characters between them. The match is case-sensitive."""
     expression = ".*".join(re2.escape(_encoded(run)).decode() for run in runs)
     program = _with_small_cache(f"(?s){expression}")
     return Regex(program, None, max(program.programsize, _SIZE_MIN), runs[0])
 
 
 def regex(text: str) -> Regex:
-    """Case does not count."""
+    """Compiles a case-insensitive expression."""
     if len(text) > PATTERN_CHARACTERS_MAX:
         raise BadRegex(f"is longer than {PATTERN_CHARACTERS_MAX:,} characters", "split it into several entries")
     unicode_classes = len(re.findall(r"\\[wWpP]", text))
@@ -113,7 +113,7 @@ def regex(text: str) -> Regex:
 
 
 def _length_written_out(tokens: list[str]) -> int:
-    """With as many copies of each part as its count allows."""
+    """The expression's length if each repeated part were written out as often as its count allows."""
     length = 0
     part_start = 0
     group_starts = []
@@ -199,7 +199,7 @@ def _end_of_group(tokens: list[str], start: int) -> int:
 
 
 def _has_alternatives(tokens: list[str]) -> bool:
-    """Outside all groups."""
+    """Whether there is a `|` outside all groups."""
     depth = 0
     for token in tokens:
         depth += _depth_change(token)
@@ -258,7 +258,7 @@ def _translated_class(token: str) -> str:
     if "[" in members:
         raise BadRegex("has `[` inside brackets, which dialects read differently", r"list the characters, or write \[")
     if members and members[0] in "]-^":
-        members[0] = "\\" + members[0]  # it may not stay the first
+        members[0] = "\\" + members[0]  # these are literal only in first place, and an `i` may be put before them
     for at in range(1, len(members)):
         if members[at] == "-" and members[at - 1].lower() in _CLASSES:
             members[at] = r"\-"  # else it would make a range with the last character of that class
@@ -299,7 +299,7 @@ def _with_small_cache(expression: str) -> Any:
 
 def _compiled(expression: str, memory_bytes: int = _MEMORY_BYTES_MAX) -> Any:
     options = re2.Options()
-    options.log_errors = False  # else it writes to stderr, past our log
+    options.log_errors = False  # RE2 would otherwise write directly to stderr
     options.never_capture = True
     options.max_mem = memory_bytes
     try:

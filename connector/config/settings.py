@@ -20,7 +20,7 @@ from pydantic import (
 from connector.config.patterns import Pattern, pattern
 from connector.errors import BadSetting, SettingPath
 
-# librdkafka properties that a promise rests on, with the reason.
+# librdkafka properties that users cannot set because a guarantee depends on them, each with the reason.
 FIXED_CLIENT_PROPERTIES = {
     **dict.fromkeys(("bootstrap.servers", "metadata.broker.list"), "`kafka.bootstrap_servers` sets it"),
     "transactional.id": "`name` sets it, so that a new instance fences the old one",
@@ -316,7 +316,7 @@ class Settings(Section):
         for name in self.kafka.client:
             if reason := FIXED_CLIENT_PROPERTIES.get(name.removeprefix("topic.")):
                 raise BadSetting(("kafka", "client", name), f"cannot be set: {reason}.", "remove it.")
-        for name in ("batch.size", "message.max.bytes", "transaction.timeout.ms"):  # Walferry reckons with these itself
+        for name in ("batch.size", "message.max.bytes", "transaction.timeout.ms"):  # Walferry also reads these itself
             if not re.fullmatch("[0-9]{1,10}", self.kafka.client.get(name, "0")):
                 raise BadSetting(
                     ("kafka", "client", name), "is not a whole number.", "write up to ten digits, with no unit."
@@ -331,7 +331,8 @@ class Settings(Section):
             raise BadSetting(("debezium",), "has no effect on the native format.", "add `format: debezium`.")
         seen = set()
         for at, entry in enumerate(self.tables):
-            path, exact = ("tables", at), entry.pattern.name
+            path = ("tables", at)
+            exact = entry.pattern.name
             if entry.pattern in seen:
                 raise BadSetting(path, f"{entry.table} is listed twice.", "keep one entry.")
             seen.add(entry.pattern)

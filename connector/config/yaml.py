@@ -25,7 +25,10 @@ _TAG_FIX = "put quotes around a value that begins with `!`."
 
 class BadYaml(Exception):
     def __init__(self, line: int, path: SettingPath, problem: str, fix: str) -> None:
-        self.line, self.path, self.problem, self.fix = line, path, problem, fix
+        self.line = line
+        self.path = path
+        self.problem = problem
+        self.fix = fix
 
 
 class Document:
@@ -44,7 +47,7 @@ class Document:
             raise _unreadable(error, content, yaml.reader.encoding) from None
         except MarkedYAMLError as error:
             raise _invalid(error, content.decode(yaml.reader.encoding)) from None
-        except (ValueError, OverflowError, AssertionError):  # it leaves some escapes and versions to Python
+        except (ValueError, OverflowError, AssertionError):  # ruamel.yaml raises these for some bad input
             problem = "is not valid YAML: it has a bad escape or directive."
             raise BadYaml(yaml.reader.line + 1, (), problem, "put single quotes around a value with `\\`.") from None
         self._lines: dict[SettingPath, int] = {}
@@ -116,7 +119,9 @@ class _CheckingComposer(Composer):
         return node
 
     def _measured_node(self, parent: Any, index: Any, event: Any) -> Any:
-        values, characters, deepest = self._values, self._characters, self._deepest
+        values = self._values
+        characters = self._characters
+        deepest = self._deepest
         self._deepest = 0
         self._add(_Extent(1, len(getattr(event, "value", "")), 0), event)
         self._depth += 1

@@ -1,4 +1,4 @@
-"""The schema registry: a schema's text goes in, and its id comes out."""
+"""Registers and fetches Avro schemas, and turns the registry's errors into Walferry's."""
 
 import re
 from collections.abc import Iterator
@@ -12,12 +12,12 @@ from confluent_kafka.schema_registry.error import SchemaRegistryError
 from connector.config.settings import RegistrySettings
 from connector.errors import BadSetting, Fatal, Incompatible, Transient
 
-# Retrying is the session's business.
+# The client retries only once, because the session does the retrying.
 _DEFAULTS = {"timeout": 10, "max.retries": 1, "retries.wait.ms": 50}
 _NUMBERS = re.compile(r"timeout|cache\..*|max\.retries|retries\..*")
 _AS_A_TYPE = r'(?:(?<=[\[,])|(?<="type":)|(?<="items":))\s*'
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
-_PASSING = (408, 429)
+_TRANSIENT_STATUSES = (408, 429)
 
 
 class SchemaRegistry:
@@ -58,7 +58,7 @@ class SchemaRegistry:
         return None
 
     def forget(self) -> None:
-        """The client remembers each answer, also once the registry has lost the schema."""
+        """Clears the client's cache, which keeps a schema even after the registry has lost it."""
         self._client.clear_caches()
 
     def latest(self, subject: str) -> tuple[int, str] | None:
@@ -68,7 +68,10 @@ class SchemaRegistry:
         return None
 
     def _whole(self, schema: Schema) -> str:
-        """With the schemas that it refers to in their places."""
+        """The schema's text, with each referenced schema inlined at its first use.
+
+        A key's schema is stored as this text and later compared with it, so a parser must not rewrite it.
+        """
         text = schema.schema_str or ""
         for reference in schema.references or ():
             part = self._whole(self._client.get_version(reference.subject or "", reference.version or 1).schema)
@@ -82,10 +85,11 @@ class SchemaRegistry:
         try:
             yield
         except SchemaRegistryError as error:
-            status, said = error.http_status_code, str(error.error_message)[:500]
+            status = error.http_status_code
+            said = str(error.error_message)[:500]
             if status == 409:
                 raise Incompatible(said) from None
-            if status >= 500 or status in _PASSING:
+            if status >= 500 or status in _TRANSIENT_STATUSES:
                 raise Transient(f"{registry} answered {status}: {said}") from None
             if status in (401, 403):
                 fix = "check `basic.auth.user.info` under `schema_registry.client`, and that user's rights."

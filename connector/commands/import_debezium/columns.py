@@ -1,4 +1,4 @@
-"""What Debezium's properties say of single columns: which make the key, and which are hidden."""
+"""Reads the Debezium properties that choose key columns and hide columns."""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from connector.commands.import_debezium.properties import Properties
 from connector.model.names import TableName
 
-# A name in a regular expression that stands only for itself. The dot after it is seldom escaped.
+# WORD is a literal name within a regular expression. Users seldom escape the dot between two names.
 WORD = r"(?:\w|\\\$|-)++"
 TABLE = rf"({WORD})\\?\.({WORD})"
 
@@ -47,7 +47,10 @@ def keys(properties: Properties) -> Iterator[tuple[TableName, list[str]]]:
 
 
 def hidden(properties: Properties) -> Iterator[tuple[TableName, str]]:
-    """Each column whose value Debezium does not publish as it is. What cannot be named is noted as exposing."""
+    """Yields each column that Debezium excludes, masks or truncates.
+
+    A property whose columns cannot be listed by name is added to `properties.exposing`.
+    """
     yield from _listed(properties, "column.exclude.list", "column.exclude.list", "column.blacklist")
     for name in properties.names(r"column\.(mask|truncate)\..*"):
         shown = _without_salt(name)

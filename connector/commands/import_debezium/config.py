@@ -84,7 +84,8 @@ def _events(properties: Properties) -> CommentedMap:
     add_comment(events, "on_truncate", "as Debezium does; `delete` keeps the topic equal to the table")
     if properties.take("provide.transaction.metadata").lower() == "true":
         events["transaction_events"] = True
-    prefixes, unwanted = map(properties.take_list, ("message.prefix.include.list", "message.prefix.exclude.list"))
+    prefixes = properties.take_list("message.prefix.include.list")
+    unwanted = properties.take_list("message.prefix.exclude.list")
     if unwanted not in ([], [".*"]) or not all(re.fullmatch(r"[\w-]+|\.\*", prefix) for prefix in prefixes):
         properties.refuse("message.prefix lists", "list the exact prefixes under `messages`")
     elif not unwanted:
@@ -122,22 +123,24 @@ def _kafka(properties: Properties, prefix: str, brokers: str | None) -> dict[str
     for name, ours in (("partitions", "partitions"), ("replication.factor", "replication_factor")):
         count = properties.take(f"topic.creation.default.{name}")
         if count.isdecimal():
-            # An odd count stays text, for the settings to judge. int() refuses thousands of digits.
+            # int() refuses thousands of digits, so an unusual count stays text. Loading the config validates it.
             kafka.setdefault("topics", {})[ours] = int(count) if re.fullmatch("[0-9]{1,10}", count) else count
     return kafka
 
 
 def _registry(properties: Properties, chosen: str | None) -> dict[str, Any]:
-    url = user_info = ""
+    url = ""
+    user_info = ""
     for side in ("key.converter", "value.converter"):
         converter = properties.take(side)
         if not converter:
             properties.remark(side, "the worker sets it. It must be an Avro converter with Confluent's framing")
         elif not converter.endswith("AvroConverter"):
             properties.refuse(side, "Walferry writes only Avro")
-        for name, value in _CONFLUENT_FRAMING.items() if "apicurio" in converter else ():
-            if properties.take(f"{side}.apicurio.registry.{name}").lower() != value.lower():
-                properties.refuse(f"{side}.apicurio.registry.{name}", f"Walferry frames records as with `{value}`")
+        if "apicurio" in converter:
+            for name, value in _CONFLUENT_FRAMING.items():
+                if properties.take(f"{side}.apicurio.registry.{name}").lower() != value.lower():
+                    properties.refuse(f"{side}.apicurio.registry.{name}", f"Walferry frames records as with `{value}`")
         apicurio = re.sub(
             r"/apis/registry/v\d/?$", "/apis/ccompat/v6", properties.take(f"{side}.apicurio.registry.url")
         )

@@ -22,7 +22,7 @@ _UNDECODABLE = "\N{REPLACEMENT CHARACTER}"
 
 def read_properties(path: Path) -> dict[str, str]:
     text = _read(path)
-    start = len(_COMMENT_LINES.match(text)[0])  # type: ignore[index]  # it also matches nothing
+    start = len(_COMMENT_LINES.match(text)[0])  # type: ignore[index]  # it always matches
     is_json = text.startswith(("{", "[", "/*"), start)
     properties = _from_json(path, text, start) if is_json else _from_lines(path, text)
     if "PostgresConnector" not in properties.get("connector.class", ""):
@@ -32,7 +32,7 @@ def read_properties(path: Path) -> dict[str, str]:
         raise BadUsage(f"{path} has no `connector.class` that names Debezium's PostgresConnector.", _WHAT)
     if len(properties) > PROPERTIES_MAX:
         raise BadUsage(f"{path} has more than {PROPERTIES_MAX:,} properties.", _WHAT)
-    # In a comment such bytes do no harm. In a name they could lose an exclusion.
+    # Bytes that are not UTF-8 are harmless in a comment, but in a name they could make an exclusion match nothing.
     for name, value in properties.items():
         if _UNDECODABLE in name + value:
             raise BadUsage(f"{path}: `{name[:100]}` is not UTF-8.", "save the file as UTF-8.")
@@ -52,7 +52,7 @@ def _read(path: Path) -> str:
 
 def _from_json(path: Path, text: str, start: int) -> dict[str, str]:
     try:
-        # JSON5 would not do: it drops the backslash of `\d`, which changes a regular expression without a word.
+        # JSON5 would not do: it drops the backslash of `\d`, which silently changes a regular expression.
         document = rapidjson.loads(
             text[start:],
             parse_mode=rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS,

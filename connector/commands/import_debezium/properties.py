@@ -1,4 +1,4 @@
-"""A connector's properties, each taken once, and what is to be said of those that cannot be honoured."""
+"""A Debezium connector's properties. Each is read once, and those that cannot be honoured get a note."""
 
 import re
 from typing import NamedTuple
@@ -11,10 +11,11 @@ from connector.errors import BadUsage
 class Unhonoured(NamedTuple):
     name: str
     reason: str
-    is_visible: bool  # to consumers
+    is_visible: bool  # whether consumers would notice the difference
 
 
-# Of those that nothing has taken. A value is never shown, since any may be a secret.
+# Reasons for the properties that the importer did not read. Consumers notice only those in _SEEN, or in neither.
+# A note never shows a value, since any value may be a secret.
 _UNSEEN = {
     r"heartbeat\..*|topic\.heartbeat\.prefix": "an idle slot advances by itself, and there is no heartbeat topic",
     r"signal\..*|incremental\.snapshot\..*|read\.only|notification\..*": "`walferry backfill` needs no signals",
@@ -41,18 +42,18 @@ class Properties:
     def __init__(self, values: dict[str, str]) -> None:
         self._left = {name: value for name, value in values.items() if value != ""}
         self.unhonoured: list[Unhonoured] = []
-        self.exposing: set[str] = set()  # those that hide something which our config would publish
+        self.exposing: set[str] = set()  # properties that hide data which the imported config would publish
 
     def names(self, regex: str) -> list[str]:
-        """Of those that nothing has taken."""
+        """The names of the unread properties that match."""
         return [name for name in self._left if re.fullmatch(regex, name, re.DOTALL)]
 
     def take(self, *names: str, default: str = "") -> str:
-        """By its name, or an older one."""
+        """Removes a property and returns its value. Any further names are its aliases."""
         return next(filter(None, [self._left.pop(name, "") for name in names]), default)
 
     def take_list(self, *names: str) -> list[str]:
-        """Debezium parts regular expressions at each comma that is not escaped."""
+        """Debezium splits a list of regular expressions at each comma that is not escaped."""
         parts = re.split(r"(?<!\\),", self.take(*names), maxsplit=PATTERNS_MAX)
         if len(parts) > PATTERNS_MAX:
             shown = names[0].partition(".with.salt")[0]

@@ -97,7 +97,7 @@ def _lists(properties: Properties) -> tuple[list[str], list[str]]:
 
 
 def _entries(properties: Properties, included: list[str], excluded: list[str]) -> dict[str, _Columns]:
-    """To Debezium case does not count, so a table's column settings go into each entry that could capture it."""
+    """Debezium ignores case, so a table's column settings go into each entry that could capture it."""
     spellings: dict[TableName, TableName] = {}
     settings: dict[TableName, _Columns] = defaultdict(_Columns)
     for name, key in columns.keys(properties):
@@ -151,7 +151,7 @@ def _folded(name: TableName) -> TableName:
 
 
 def _check_means_the_same(regex: str) -> None:
-    """RE2 would take each of these as plain text, and an exclusion would then match nothing."""
+    """Refuses syntax that RE2 would take as plain text, since an exclusion with it would match nothing."""
     if "${" in regex:
         raise BadRegex("it has a reference that Walferry cannot follow", "write the list itself")
     if "&&" in regex:
@@ -161,7 +161,7 @@ def _check_means_the_same(regex: str) -> None:
 
 
 def _name_or_regex(regex: str) -> str:
-    """A plain name stays one, so that its absence is noticed, also if its case is wrong."""
+    """A plain name stays an exact name, so that Walferry reports a table that is missing or differs in case."""
     if parts := re.fullmatch(rf"\^?{TABLE}\$?", regex):
         return ".".join(plain_name(parts))
     return f"/{regex}/"

@@ -8,7 +8,7 @@ from typing import Any
 
 
 class Step(IntEnum):
-    """The compiled module has the same numbers."""
+    """How to read one value. The compiled module uses the same numbers."""
 
     NOTHING = 0
     FIXED = 1
@@ -27,15 +27,15 @@ class Step(IntEnum):
 class Node:
     step: Step
     children: tuple["Node", ...] = ()
-    size: int = 0  # of FIXED
-    slot: int = -1  # of a column: its place in `before`, or the width and its place in `after`
+    size: int = 0  # in bytes, for FIXED
+    slot: int = -1  # for a column: its index in `DecodePlan.fields`, plus the number of fields if it is in `after`
     names: tuple[str, ...] = field(default=(), compare=False)  # of a record's fields
 
 
 @dataclass(frozen=True)
 class DecodePlan:
     root: Node
-    fields: tuple[str, ...]  # that count, in the order of a fingerprint
+    fields: tuple[str, ...]  # the columns that a fingerprint covers, in its order
 
 
 _PLAIN = {
@@ -64,7 +64,7 @@ def decode_plan(schema: str, fields: Sequence[str]) -> DecodePlan:
         members = zip(node.names, node.children, strict=False)
         match name, node.step:
             case (("before" | "after"), Step.RECORD):
-                offset = len(fields) * (name == "after")
+                offset = len(fields) if name == "after" else 0
                 columns = (replace(each, slot=offset + slots[n]) if n in slots else each for n, each in members)
                 return replace(node, children=tuple(columns))
             case "source", Step.RECORD:
@@ -86,9 +86,10 @@ def _node(avro: Any, namespace: str, named: dict[str, Node]) -> Node:
     if isinstance(avro, str):
         return _PLAIN.get(avro) or named.get(f"{namespace}.{avro}") or named[avro]
     kind = avro["type"]
-    if kind in ("array", "map"):
-        step, inner = (Step.ARRAY, "items") if kind == "array" else (Step.MAP, "values")
-        return Node(step, (_node(avro[inner], namespace, named),))
+    if kind == "array":
+        return Node(Step.ARRAY, (_node(avro["items"], namespace, named),))
+    if kind == "map":
+        return Node(Step.MAP, (_node(avro["values"], namespace, named),))
     if kind not in ("record", "enum", "fixed"):
         return _node(kind, namespace, named)
     outer, _, name = avro["name"].rpartition(".")
