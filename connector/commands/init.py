@@ -9,13 +9,17 @@ from itertools import groupby
 from pydantic import SecretStr
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
+from connector.commands.offline import Offline
+from connector.config import Settings
 from connector.config.settings import NAME, PostgresSettings
 from connector.config.writing import WithReferences, add_comment, dump, name_part
 from connector.errors import BadSetting, BadUsage, Fatal, collecting
 from connector.model.tables import Table
 from connector.postgres.catalog import Catalog
 from connector.postgres.connect import connect, without_password
-from connector.tables import eligibility, keys, selection
+from connector.tables import eligibility, selection
+from connector.tables.discovered import Purpose
+from connector.tables.discovery import Discoverer
 
 LISTED_MAX = 8  # tables listed by name for one schema; a schema with more gets a pattern
 
@@ -35,20 +39,11 @@ def first_config(dsn: str, name: str | None, brokers: str, registry: str) -> str
             f"The DSN {error.problem}", "write postgresql://user@host:5432/database, and set PGPASSWORD."
         ) from None
     with closing(connect(settings, pooler_safe=True)) as connection:
-        catalog = Catalog(connection)
-        database = connection.info.dbname
-        roots = [info.oid for info in catalog.listing() if info.is_table and not info.ancestors]
-        tables = list(catalog.tables(roots[: selection.TABLES_MAX], with_partitions=True).values())
+        name = name or re.sub(r"[^A-Za-z0-9_-]", "_", connection.info.dbname).lstrip("_-") or "walferry"
+        discovered = _discover(Catalog(connection), name, settings)
         may_create = connection.value("SELECT has_database_privilege(current_database(), 'CREATE')")
-    unfit = {table.oid: problem for table in tables if (problem := _problem(table))}
-    name = name or re.sub(r"[^A-Za-z0-9_-]", "_", database).lstrip("_-") or "walferry"
-    claims = selection.TopicClaims(name, ())
-    for table in tables:
-        try:
-            if table.oid not in unfit:
-                claims.claim(selection.default_topic(name, table.name), table.name)
-        except Fatal as collision:
-            unfit[table.oid] = collision
+    tables = [table for table, _ in discovered]
+    unfit = {table.oid: problems[0] for table, problems in discovered if problems}
     fit = [table for table in tables if table.oid not in unfit]
     manages = may_create and all(table.may_publish for table in fit)
 
@@ -78,17 +73,30 @@ def first_config(dsn: str, name: str | None, brokers: str, registry: str) -> str
     return dump(config).removesuffix("\n")
 
 
-def _problem(table: Table) -> Fatal | None:
-    problems: list[Fatal] = []
-    with collecting(problems):
-        eligibility.check_publishable(table, {})
-        key = keys.key_columns(table, None)
-        keys.check_key(table, key)
-        if weak := eligibility.narrow_partition(table, [column.name for column in key], filtered=False):
-            raise weak
-        if table.may_publish:  # for the others, an administrator has to act anyway
-            eligibility.check_readable(table)
-    return problems[0] if problems else None
+def _discover(catalog: Catalog, name: str, postgres: PostgresSettings) -> list[tuple[Table, list[Fatal]]]:
+    """Each table with what a first start would hold against it, as far as the catalog alone can tell."""
+    settings = Settings.model_validate(
+        {
+            "name": name,
+            "postgres": postgres,
+            "tables": [{"table": "*.*", "backfill": False}],
+            "include_descendants": False,
+            "kafka": {"bootstrap_servers": "offline"},
+            "schema_registry": {"url": "http://offline"},
+        }
+    )
+    offline = Offline()
+    discoverer = Discoverer(settings, offline, catalog, offline, offline, offline, offline)
+    roots = [info for info in catalog.listing() if info.is_table and not info.ancestors][: selection.TABLES_MAX]
+    discovery = discoverer.discover({}, Purpose.FIRST_START, among=roots)
+    found = {}
+    for each in (*discovery.tables, *discovery.refused):
+        assert each.table
+        if each.table.may_publish:  # for the others, an administrator has to act anyway
+            with collecting(each.problems):
+                eligibility.check_readable(each.table)
+        found[each.table.oid] = each.table, each.problems
+    return [found[info.oid] for info in roots if info.oid in found]
 
 
 def _included(tables: Sequence[Table], unfit: dict[int, Fatal], *, manages: bool) -> CommentedSeq:
