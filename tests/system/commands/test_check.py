@@ -98,9 +98,11 @@ def test_from_init_to_teardown_as_a_role_that_owns_nothing(rig):
 def test_what_init_prints_for_an_owner_passes_check_and_teardown_needs_no_kafka(rig):
     rig.sql("CREATE TABLE t (id int PRIMARY KEY); CREATE UNLOGGED TABLE scratch (id int PRIMARY KEY)")
     rig.sql('CREATE TABLE "pay$run" (LIKE t INCLUDING ALL); CREATE TABLE "pay#run" (LIKE t INCLUDING ALL)')
+    rig.sql('CREATE TABLE one_field (id int PRIMARY KEY, "a b" int, a_u0020b int)')
     sandbox = rig.sandbox
     servers = "--kafka", sandbox.kafka.address, "--registry", sandbox.registry.url
     config = rig.command("init", sandbox.postgres.dsn(rig.name), *servers)
+    assert "would both be the Avro field" in config
     rig.config_path.write_text(config.replace("${PGPASSWORD}", f'"{sandbox.postgres.password}"'))
     assert f"public.t -> {rig.topic('t')}, key (id)" in rig.command("check")
     rig.configure(tables=["t"])

@@ -1,6 +1,8 @@
 import pytest
 
+from connector.config import Settings
 from connector.delivery import resume
+from connector.delivery.resume import Fault
 from connector.errors import Gap
 from connector.model.server import ServerIdentity, Slot, Timeline
 from tests.support.values import checkpoint
@@ -36,3 +38,36 @@ def test_a_rollback_past_the_switch_does_not_release_a_prepared_transaction():
 def test_another_history_is_a_gap(fields):
     with pytest.raises(Gap, match="timeline"):
         continued(**fields)
+
+
+SETTINGS = Settings.model_validate(
+    {
+        "name": "p",
+        "postgres": {"dsn": "unused"},
+        "tables": ["t"],
+        "mask_secret": "a secret of some length",
+        "kafka": {"bootstrap_servers": "unused"},
+        "schema_registry": {"url": "http://unused"},
+    }
+)
+SERVER = ServerIdentity("1", (Timeline(1, 0),), "db", 2000, 18)
+FACTS = resume.StreamFacts(Slot("pgoutput", "db", 100, False, False, True, None), True, 1)
+
+
+@pytest.mark.parametrize(
+    ("fields", "faults", "continues"),
+    [
+        ({}, [], True),
+        ({"name": "q"}, [Fault.OTHER_CONNECTOR], False),
+        ({"format": "debezium"}, [Fault.OTHER_FORMAT], False),
+        ({"system_id": "2"}, [Fault.OTHER_DATABASE], False),
+        ({"publication": "q"}, [Fault.OTHER_SLOT], False),
+        ({"confirm_lsn": 99}, [Fault.GAP], False),
+        ({"recovering": True}, [Fault.UNFINISHED_RECOVERY], True),
+        ({"state_count": 2, "mask_fingerprint": "other"}, [Fault.LOST_TABLE_STATE, Fault.OTHER_MASK], True),
+    ],
+)
+def test_an_assessment_names_each_fault_and_says_whether_the_slot_could_go_on(fields, faults, continues):
+    assessment = resume.assess(checkpoint(**{"confirm_lsn": 100} | fields), SETTINGS, SERVER, FACTS)
+    assert (set(assessment.faults), assessment.continued is not None) == (set(faults), continues)
+    assert assessment.first() is (assessment.faults[faults[0]] if faults else None)
