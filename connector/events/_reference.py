@@ -1,4 +1,4 @@
-"""The readable transcoder, on fastavro. It is the specification of the compiled one.
+"""The reference transcoder, written in Python with fastavro. It is the specification of the compiled one.
 
 Both turn a pgoutput row message, or the lines of a COPY, into Kafka records by a plan, and they agree on every
 byte and every error (tests/unit/events/test_twins.py). A message that fails adds no record.
@@ -30,12 +30,13 @@ class _EventPosition(NamedTuple):
     lsn: int
     ordinal: int
     now_ms: int
-    earlier_events: int = 0  # of the same change
+    earlier_events: int = 0  # how many events the same change has already produced
 
 
 class Transcoder:
     def __init__(self, plan: EncodingPlan) -> None:
-        self._plan, self._debezium = plan, plan.value.debezium
+        self._plan = plan
+        self._debezium = plan.value.debezium
 
     def change(
         self,
@@ -49,11 +50,12 @@ class Transcoder:
     ) -> int:
         """Appends the records of an Insert, Update or Delete to `out`, and returns their size in bytes.
 
-        If the new row lacks a large value, it returns LACKS_VALUES instead. Call it again with `fetched`:
-        whichever of those values could be found, by their places in the row.
+        If the new row lacks a TOAST value, it returns NEEDS_TOAST instead. Call it again with `fetched`:
+        whichever of those values could be found, by their indexes in the row.
         """
         old, whole, new = pgoutput.rows(message, self._plan.width)
-        old_key, new_key = self._key(old), self._key(new)
+        old_key = self._key(old)
+        new_key = self._key(new)
         if fetched is None and new and any(new[field.at] is Toast.UNCHANGED for field in self._plan.value.fields):
             return NEEDS_TOAST
 
@@ -67,7 +69,8 @@ class Transcoder:
         if new is None or moved:
             other = (NEW_KEY, new_key) if moved else None
             records.append(self._record(old_key, event("d", old, None), other))
-            if self._debezium.tombstones if self._debezium else old_key is not None:
+            needs_tombstone = self._debezium.tombstones if self._debezium else old_key is not None
+            if needs_tombstone:
                 records.append(self._record(old_key, (None, []), other))
         if moved or message[pgoutput.TAG_AT] == pgoutput.INSERT:
             records.append(self._record(new_key, event("c", None, new, moved), (OLD_KEY, old_key) if moved else None))
@@ -86,20 +89,24 @@ class Transcoder:
         records_max: int,
         bytes_max: int,
     ) -> tuple[int, int, int, int]:
-        """Does `change` from `start` on, for as long as messages are rows of that relation that need no care.
+        """Calls `change` for the messages from `start` on, for as long as they are row changes of the same relation.
 
-        A row needs care if it fails, lacks values or has more than `bytes_max`. `ordinal` is the first one's.
-        It also stops once `out` has `records_max`. Returns where, the size, and the last row's LSN and ordinal.
+        It stops before a row that fails, lacks a TOAST value or exceeds `bytes_max`, and once `out` has `records_max`
+        records. `ordinal` is that of the first row. Returns the index of the first message that it did not encode,
+        the size of the added records in bytes, and the last encoded row's LSN and ordinal.
         """
-        at, total, last_lsn, last_ordinal = start, 0, 0, 0
+        at = start
+        total = 0
+        last_lsn = 0
+        last_ordinal = 0
         for message in messages[start:]:
             if not pgoutput.TUPLES_AT <= len(message) <= bytes_max:
                 break
             if (lsn := int.from_bytes(message[1:9], signed=True)) < last_lsn:
                 break
             if at > start:
-                is_alike = message[0] == pgoutput.XLOG_DATA and message[_OID] == messages[start][_OID]
-                if not is_alike or len(out) >= records_max:
+                same_relation = message[0] == pgoutput.XLOG_DATA and message[_OID] == messages[start][_OID]
+                if not same_relation or len(out) >= records_max:
                     break
                 ordinal = last_ordinal + 1 if lsn == last_lsn else 0
             records: list[Record] = []
@@ -110,7 +117,10 @@ class Transcoder:
             if not 0 <= size <= bytes_max:
                 break
             out += records
-            at, total, last_lsn, last_ordinal = at + 1, total + size, lsn, ordinal
+            at += 1
+            total += size
+            last_lsn = lsn
+            last_ordinal = ordinal
         return at, total, last_lsn, last_ordinal
 
     def truncate(self, transaction: TransactionInfo, lsn: int, ordinal: int, now_ms: int, out: list[Record]) -> int:
@@ -139,7 +149,8 @@ class Transcoder:
         return _append(records, out)
 
     def _record(self, key: bytes | None, event: _Event, other_key: OtherKey = None) -> Record:
-        (value, remarks), plan = event, self._plan
+        value, remarks = event
+        plan = self._plan
         record = plan.topic, value, key, partition_of(key, plan.partitions) if key else 0
         return with_headers(record, headers(plan, remarks, other_key)) if self._debezium else record
 
@@ -170,7 +181,8 @@ class Transcoder:
         *,
         whole: bool = True,
     ) -> _Event:
-        plan, remarks = self._plan, list[Remark]()
+        plan = self._plan
+        remarks: list[Remark] = []
         event: dict[str, Any] = {
             "before": self._image("before", before, {}, remarks, whole=whole),
             "after": self._image("after", after, fetched or {}, remarks, whole=True),
@@ -190,7 +202,8 @@ class Transcoder:
             return None
         image: dict[str, Any] = {}
         for field in self._plan.value.fields:
-            text, datum = row[field.at], None
+            text = row[field.at]
+            datum = None
             remark: Remark = {"row": which, "column": field.name}
             if text is Toast.UNCHANGED and field.at in fetched:
                 text = fetched[field.at]

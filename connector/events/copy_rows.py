@@ -13,7 +13,7 @@ from connector.model.wal import TransactionInfo
 
 
 class ReadPosition(NamedTuple):
-    """The place in the stream of events that come from a read of a table."""
+    """The stream position that is given to events which come from a read of a table."""
 
     transaction: TransactionInfo
     ordinal: int
@@ -50,7 +50,7 @@ def encode_rows(
 def comparison_plan(
     row_type: RowType, value: RecordLayout, key: RecordLayout | None = None, key_schema_id: int = 0, partitions: int = 1
 ) -> EncodingPlan:
-    """For events that are never sent. Only their rows, keys and partitions are those of real ones."""
+    """A plan for events that are compared and never sent. Only their rows, keys and partitions match real events."""
     return EncodingPlan(
         topic="",
         partitions=partitions,

@@ -26,7 +26,8 @@ class Format(Protocol):
 
 class Native:
     shows_constraints = False
-    transaction, message = metadata.TRANSACTION, metadata.MESSAGE
+    transaction = metadata.TRANSACTION
+    message = metadata.MESSAGE
     value_layout = staticmethod(schema.value_layout)
     first_key_schema = staticmethod(schema.first_key_schema)
     key_layout = staticmethod(schema.key_layout)

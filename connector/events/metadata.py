@@ -1,4 +1,4 @@
-"""The Avro of the topics that no table feeds: sequences, transactions and messages."""
+"""Avro schemas and an encoder for what is not a table's row: sequences, transactions, messages and dead letters."""
 
 import json
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from connector.model.records import Record
 class Schemas(NamedTuple):
     key: dict[str, Any]
     value: dict[str, Any]
-    translate: Callable[[dict[str, Any]], dict[str, Any]] = dict  # from the native format's fields
+    translate: Callable[[dict[str, Any]], dict[str, Any]] = dict  # maps the native format's fields to these
 
 
 def _record(name: str, /, **fields: Any) -> dict[str, Any]:
@@ -67,10 +67,12 @@ DEAD_LETTER = Schemas(
 
 
 class MetadataEncoder:
-    """A key's fields are taken from the value."""
+    """Encodes the records of one such topic. It takes the key's fields from the value's."""
 
     def __init__(self, topic: str, schemas: Schemas, key_id: int, value_id: int, partitions: int = 1) -> None:
-        self._topic, self._partitions, self._translate = topic, partitions, schemas.translate
+        self._topic = topic
+        self._partitions = partitions
+        self._translate = schemas.translate
         self._parts = (frame(value_id), json.dumps(schemas.value)), (frame(key_id), json.dumps(schemas.key))
 
     def record(self, **fields: Any) -> Record:

@@ -1,7 +1,8 @@
-"""MurmurHash2, by which Java's partitioner places a key. The compiled module has its twin."""
+"""MurmurHash2, by which Kafka's Java client picks a key's partition. _native/transcoder.pyx has a compiled version."""
 
 PARTITIONER_SEED = 0x9747B28C
-MULTIPLIER, MASK = 0x5BD1E995, 0xFFFFFFFF
+MULTIPLIER = 0x5BD1E995
+MASK = 0xFFFFFFFF
 
 
 def partition_of(key: bytes, partitions: int) -> int:

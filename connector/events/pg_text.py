@@ -1,7 +1,7 @@
-"""PostgreSQL's text for one value: parsed into what fastavro writes, and printed again. _native/pg_text.pxi is the
-compiled twin of the parsers.
+"""Parses PostgreSQL's text for one value into what fastavro writes, and prints such values as text again.
+_native/pg_text.pxi is the compiled version of the parsers.
 
-Sessions pin DateStyle, TimeZone, bytea_output and lc_monetary, so each type has one spelling.
+Sessions pin DateStyle, TimeZone, bytea_output and lc_monetary, so each type has one text form.
 Dates are counted with integers, because `datetime` has no year 0 or 10000.
 """
 
@@ -18,9 +18,11 @@ from typing import Any
 from connector.events.encodings.avro.wire import encode
 from connector.events.plan import Codec, Conversion, Kind, Value
 
-LONG_MIN, LONG_MAX = -(2**63), 2**63 - 1
+LONG_MIN = -(2**63)
+LONG_MAX = 2**63 - 1
 DAY_US = 86_400_000_000
-FIRST_DAY, LAST_DAY = -719_162, 2_932_896  # 0001-01-01 and 9999-12-31
+FIRST_DAY = -719_162  # 0001-01-01
+LAST_DAY = 2_932_896  # 9999-12-31
 FIRST_YEAR_BC = 4714
 DIMENSIONS_MAX = 6
 FLOAT_TEXT_MAX = 40
@@ -35,7 +37,7 @@ class Unreadable(Exception):
 
 
 class Unwritable(Exception):
-    """No key holds this value exactly."""
+    """The key's Avro type cannot hold this value exactly."""
 
 
 def read_value(codec: Codec, text: bytes) -> Value:
@@ -48,7 +50,7 @@ def read_value(codec: Codec, text: bytes) -> Value:
 
 
 def converted_bytes(conversion: Conversion, text: bytes) -> Value | None:
-    """For the compiled transcoder: the datum is Avro's bytes. None if the text is unreadable."""
+    """Converts for the compiled transcoder, so the datum comes encoded as Avro. Returns None for unreadable text."""
     try:
         datum, exact = _converted(conversion, text)
     except Unreadable:
@@ -118,7 +120,7 @@ def read_key(codec: Codec, text: bytes) -> Any:
 
 
 def read_exactly(codec: Codec, text: bytes) -> Any:
-    """Debezium writes a key's column as it writes a value."""
+    """Reads a key column for Debezium's format, which encodes it as it does a value. The result must be exact."""
     datum, exact = read_value(codec, text)
     if not exact:
         raise Unwritable
@@ -191,7 +193,8 @@ def _float(text: bytes) -> float:
     if not math.isfinite(number):
         return number
     # Rounding to a double and then to a float gets 7.038531e-26 wrong. Rounding to an odd double never does.
-    exact, rounded = Decimal(text.decode()), Decimal(number)
+    exact = Decimal(text.decode())
+    rounded = Decimal(number)
     if exact != rounded and struct.pack("<d", number)[0] % 2 == 0:
         number = math.nextafter(number, math.inf if exact > rounded else -math.inf)
     try:
@@ -209,7 +212,7 @@ def _unscaled(codec: Codec, text: bytes) -> int:
 
 
 def units_of_money(text: bytes) -> int:
-    """The stored count of the smallest unit. Under the C locale its digits are all there."""
+    """Returns the amount as PostgreSQL stores it, in the currency's smallest unit. The C locale prints every digit."""
     sign, whole, cents = _match(rb"(-?)\$([\d,]+)\.(\d\d)", text).groups()
     return _integer(sign + whole.replace(b",", b"") + cents, bits=64)
 
@@ -287,11 +290,14 @@ def _elements(body: bytes, delimiter: bytes) -> Iterator[tuple[int, bytes | None
         at += 1
 
 
-_CYCLE_DAYS, _CYCLE_YEARS = 146_097, 400  # after which the calendar repeats
+# The calendar repeats after this long.
+_CYCLE_DAYS = 146_097
+_CYCLE_YEARS = 400
 
 
 def money_text(units: int) -> str:
-    return f"{'-' * (units < 0)}${abs(units) // 100:,}.{abs(units) % 100:02}"
+    sign = "-" if units < 0 else ""
+    return f"{sign}${abs(units) // 100:,}.{abs(units) % 100:02}"
 
 
 def timestamp_text(micros: int, zone: str) -> str:

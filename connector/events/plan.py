@@ -1,4 +1,4 @@
-"""All that a transcoder knows of a table. It is decided once, so that no row needs a look-up."""
+"""The encoding plan: all that a transcoder knows of a table. It is built once, so that no row needs a look-up."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -29,7 +29,7 @@ class Kind(IntEnum):
     ARRAY = 14
     MASK = 15
     ZONED = 16  # a timestamptz as ISO 8601's text
-    CONVERTED = 17  # by its conversion alone
+    CONVERTED = 17  # read only by the codec's `conversion`
 
 
 class Nulls(IntEnum):
@@ -46,11 +46,11 @@ class Value(NamedTuple):
 
 
 class Conversion(NamedTuple):
-    """Python's turn: for a rare type, or a value that its kind does not give exactly."""
+    """Reads a value in Python: for a rare type, or when the codec's kind cannot give the value exactly."""
 
     read: Callable[[str], Value]
     avro: str  # the type, as JSON
-    text: Callable[[Any], str] | None = None  # the way back, which a key needs
+    text: Callable[[Any], str] | None = None  # turns a datum back into PostgreSQL's text, which a key needs
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +67,7 @@ class Codec:
 
 @dataclass(frozen=True, slots=True)
 class Field:
-    at: int  # the value's place in a row
+    at: int  # the value's index in a row
     column: str
     name: str
     codec: Codec
@@ -90,7 +90,7 @@ class RecordLayout:
     fields: tuple[Field, ...]
     schema: str
     debezium: DebeziumEnvelope | None = None
-    left_out: tuple[str, ...] = ()  # columns for whose types the format has no place
+    left_out: tuple[str, ...] = ()  # columns whose types the format does not support
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +104,7 @@ class EncodingPlan:
     value_schema_id: int
     key: RecordLayout | None
     key_schema_id: int
-    doubts_old_nulls: bool = False  # a partition sends less of an old row than its root claims
+    doubts_old_nulls: bool = False  # a partition's replica identity is narrower, so an old null may be a value not sent
 
 
 class ColumnOptions(NamedTuple):

@@ -1,4 +1,4 @@
-"""Picks the compiled module, or its readable twins where nothing could be compiled."""
+"""Picks the compiled module, or the Python reference implementations if it cannot be imported."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""Reads an event into four bytes for each column. It is the specification of _native/fingerprints.pxi.
+"""Hashes each column of an event to four bytes. It is the specification of _native/fingerprints.pxi.
 
 A column's hash depends on its value alone: not on its place, its union's order, or a map's. Null is 0, as is a
 column that the event's schema lacks. So events of all of a table's schemas can be compared.
@@ -15,14 +15,18 @@ EventSummary = tuple[int, int | None, bytes, bytes]
 
 class Fingerprinter:
     def __init__(self, decode_plan: DecodePlan, seed: int) -> None:
-        self._root, self._seed = decode_plan.root, seed
+        self._root = decode_plan.root
+        self._seed = seed
         self._slots = {name.encode(): at for at, name in enumerate(decode_plan.fields)}
         self._row = struct.Struct(f"={len(decode_plan.fields)}I")
 
     def read(self, value: bytes) -> EventSummary:
         """Raises ValueError unless the value, after its frame, is exactly one event."""
         width = len(self._slots)
-        self._value, self._at, self._op, self._hashes = value, 0, 0, [0] * 2 * width
+        self._value = value
+        self._at = 0
+        self._op = 0
+        self._hashes = [0] * 2 * width
         self._xid: int | None = None
         self._take(5)
         self._walk(self._root)
@@ -30,7 +34,8 @@ class Fingerprinter:
         return self._op, self._xid, self._row.pack(*self._hashes[:width]), self._row.pack(*self._hashes[width:])
 
     def _walk(self, node: Node) -> int:
-        start, digest = self._at, 0
+        start = self._at
+        digest = 0
         match node.step:
             case Step.FIXED:
                 digest = murmur2(self._take(node.size), self._seed)
@@ -43,14 +48,16 @@ class Fingerprinter:
                 for child in node.children:
                     digest = _mixed(digest, self._walk(child))
             case Step.UNION:
-                _require(0 <= (branch := self._number()) < len(node.children))
+                branch = self._number()
+                _require(0 <= branch < len(node.children))
                 digest = self._walk(node.children[branch])
             case Step.ARRAY | Step.MAP:
                 digest = self._collection(node)
             case Step.XID:
                 self._xid = self._number()
             case Step.OP:
-                _require(len(op := self._sized()) == 1)
+                op = self._sized()
+                _require(len(op) == 1)
                 self._op = op[0]
             case Step.REMARK:
                 self._remark()
@@ -72,12 +79,14 @@ class Fingerprinter:
         return digest
 
     def _remark(self) -> None:
-        """Only an approximate value's has a text, and that is part of the value."""
-        row, column, _ = self._sized(), self._sized(), self._sized()
+        """Mixes a remark's text into its column's hash. Only the remark on an approximate value has a text."""
+        row = self._sized()
+        column = self._sized()
+        self._sized()  # the remark's kind
         if self._number():
             text = self._sized()
             if column in self._slots:
-                slot = self._slots[column] + len(self._slots) * (row == b"after")
+                slot = self._slots[column] + (len(self._slots) if row == b"after" else 0)
                 self._hashes[slot] = _mixed(self._hashes[slot], murmur2(text, self._seed))
 
     def _number(self) -> int:

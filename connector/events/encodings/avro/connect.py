@@ -1,4 +1,4 @@
-"""Avro as Kafka Connect's converters spell it."""
+"""Builds Avro schemas as Kafka Connect's converters write them."""
 
 import json
 from collections.abc import Callable
@@ -18,7 +18,7 @@ class ConnectType(NamedTuple):
 def converted(
     avro: Any, read: Callable[[str], Value], zero: Any, text: Callable[[Any], str] | None = None, **fast: Any
 ) -> ConnectType:
-    """`fast` describes a kind that the compiled transcoder tries first."""
+    """A type that `read` converts in Python. `fast` holds the Codec fields of a kind to try before `read`."""
     conversion = Conversion(read, json.dumps(avro), text)
     return ConnectType(avro, Codec(**{"kind": Kind.CONVERTED, **fast}, conversion=conversion), zero)
 
@@ -34,7 +34,7 @@ def named(physical: str, name: str, **parameters: object) -> dict[str, Any]:
 
 
 def record(full_name: str, fields: dict[str, Any], version: int | None = 1, doc: str | None = None) -> dict[str, Any]:
-    """A field is given as its type, or whole."""
+    """Each value of `fields` is the field's type, or a complete field definition with a default."""
     namespace, _, name = full_name.rpartition(".")
     listed = [
         kind if isinstance(kind, dict) and "default" in kind else field(name, kind) for name, kind in fields.items()
@@ -59,7 +59,7 @@ def field_with_default(name: str, avro: Any, default: Any, *, nullable: bool) ->
 
 
 def as_text(schema: dict[str, Any]) -> str:
-    """As Java writes it: each record is defined once, and a namespace that encloses it is not said again."""
+    """Writes the schema as Java does: each record is defined once, and an enclosing namespace is not repeated."""
     defined = set()
 
     def spelt(node: Any, enclosing: str) -> Any:

@@ -1,4 +1,4 @@
-"""A key's bytes, read back into PostgreSQL's text, for a row that only the topic still knows."""
+"""Decodes a key's bytes back into PostgreSQL's text, for a row that may exist only in the topic."""
 
 import math
 from typing import Any
@@ -16,12 +16,13 @@ class KeyReader:
         self._schema = layout.schema
 
     def row(self, key: bytes, width: int) -> list[bytes | None] | None:
-        """A row that has the key's columns, and nulls. None for bytes that we would not have written."""
+        """Returns a row with only the key's columns set, or None for bytes that we would not have written."""
         row: list[bytes | None] = [None] * width
         try:
             values = decode(self._schema, key)
             for field in self._fields:
-                value, conversion = values[field.name], field.codec.conversion
+                value = values[field.name]
+                conversion = field.codec.conversion
                 text = conversion.text(value) if conversion and conversion.text else _text(field.codec.kind, value)
                 row[field.at] = text.encode()
             return row if key[FRAME_BYTES:] == encode(self._schema, values) else None
@@ -44,5 +45,5 @@ def _text(kind: Kind, value: Any) -> str:
         case Kind.DATE:
             return _INFINITE.get(value) or date_text(value)
         case Kind.TIMESTAMP | Kind.TIMESTAMPTZ:
-            return _INFINITE.get(value) or timestamp_text(value, "+00" * (kind is Kind.TIMESTAMPTZ))
+            return _INFINITE.get(value) or timestamp_text(value, "+00" if kind is Kind.TIMESTAMPTZ else "")
     return str(value)

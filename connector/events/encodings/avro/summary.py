@@ -1,4 +1,4 @@
-"""What a topic's records say of their rows, under whichever schemas they were written."""
+"""Reduces a topic's records to event summaries, whichever schemas they were written with."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -10,7 +10,7 @@ from connector.events.transcoder import Fingerprinter
 
 INSERT, UPDATE, DELETE, READ, TRUNCATE = b"cudrt"
 TOMBSTONE: EventSummary = (0, None, b"", b"")
-UNREADABLE: EventSummary = (READ, None, b"?", b"?")  # it stands for some row, and equals none
+UNREADABLE: EventSummary = (READ, None, b"?", b"?")  # counts as a row, but equals no real one
 
 
 class EventSummarizer:
@@ -20,10 +20,11 @@ class EventSummarizer:
         self._fields = fields
         self._seed = seed
         self._readers: dict[bytes, Callable[[bytes], EventSummary]] = {}  # by frame
-        self.lost_ids: set[int] = set()  # of schemas that events have, and the registry has not
+        self.lost_ids: set[int] = set()  # schema ids that events carry and the registry lacks
 
     def of(self, values: Iterable[bytes | None]) -> list[EventSummary]:
-        summaries, readers = [], self._readers
+        summaries = []
+        readers = self._readers
         for value in values:
             try:
                 if value is None:

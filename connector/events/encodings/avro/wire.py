@@ -17,12 +17,12 @@ def frame(schema_id: int) -> bytes:
 
 
 def schema_id_of(framed: bytes | None) -> int:
-    """0 for what has no frame."""
+    """Returns 0 if the bytes have no frame."""
     return int.from_bytes(framed[1:FRAME_BYTES]) if framed and len(framed) >= FRAME_BYTES and not framed[0] else 0
 
 
 def encode(schema: str, datum: Any) -> bytes:
-    """Without a frame."""
+    """Returns the Avro bytes, without a frame."""
     fastavro.schemaless_writer(body := io.BytesIO(), _parsed(schema), datum)
     return body.getvalue()
 
@@ -43,7 +43,7 @@ def _parsed(schema: str, logical_types: bool = False) -> Any:
 
 
 def fingerprint(schema: str) -> str:
-    """The same for each way to write one schema, since a registry may rewrite it. Empty for what is no Avro."""
+    """Hashes the schema's canonical form, since a registry may rewrite its text. Returns "" if it is not Avro."""
     try:
         canonical = to_parsing_canonical_form(_parsed(schema))
     except (ValueError, KeyError, TypeError, SchemaParseException):

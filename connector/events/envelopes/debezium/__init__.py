@@ -1,1 +1,1 @@
-"""`format: debezium`: a second table of plans for the same transcoder. docs/debezium.md lists what differs."""
+"""`format: debezium`: Debezium's envelope and types, on the same transcoder. docs/debezium.md lists what differs."""

@@ -8,7 +8,7 @@ from connector.events import pg_text
 from connector.events.encodings.avro.connect import ConnectType
 from connector.model.tables import Column
 
-# What stands for the result of a function, by the types whose defaults Debezium reads.
+# The types whose defaults Debezium reads, each with the value that it uses if the default is a function call.
 _PLACEHOLDERS = {
     **dict.fromkeys(("int2", "int4", "int8", "float4", "float8", "numeric", "bit", "varbit"), "0"),
     **dict.fromkeys(("text", "varchar", "bpchar", "xml", "enum"), ""),
@@ -25,8 +25,8 @@ _LITERAL = re.compile(r"""'((?:[^']|'')*)'::[\w ."()]+|\(?(-?[\d.]+)\)?(?:::[\w 
 _FUNCTION = re.compile(r"\(?[\w.]+\(.*\).*|CURRENT_\w+", re.DOTALL)
 
 
-def schema_default(column: Column, mapping: ConnectType) -> Any:
-    """None if it has none."""
+def schema_default(column: Column, connect_type: ConnectType) -> Any:
+    """Returns None if the column's field gets no default."""
     text = _PLACEHOLDERS.get(column.type.base or column.type.own_base)
     if text is None or not column.default:
         return None
@@ -35,7 +35,7 @@ def schema_default(column: Column, mapping: ConnectType) -> Any:
     elif not _FUNCTION.fullmatch(column.default):
         return None
     try:
-        datum = pg_text.read_value(mapping.codec, text.encode()).datum
+        datum = pg_text.read_value(connect_type.codec, text.encode()).datum
     except pg_text.Unreadable:
         return None
     fits_json = not isinstance(datum, dict) and (not isinstance(datum, float) or math.isfinite(datum))

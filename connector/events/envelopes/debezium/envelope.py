@@ -1,4 +1,4 @@
-"""Debezium's envelope and headers, apart from the rows. _native/debezium.pxi is the twin of `around_rows`."""
+"""Debezium's envelope and headers, apart from the rows. _native/debezium.pxi has `around_rows` compiled."""
 
 import base64
 import json
@@ -12,8 +12,10 @@ from connector.model.records import Headers
 from connector.model.wal import TransactionInfo
 
 EXACTLY = Context(prec=200_000)  # more digits than a numeric has
-NEW_KEY, OLD_KEY, REMARKS = "__debezium.newkey", "__debezium.oldkey", "walferry.remarks"
-OtherKey = tuple[str, bytes | None] | None  # of a change that moves a row: the header's name, and that key
+NEW_KEY = "__debezium.newkey"
+OLD_KEY = "__debezium.oldkey"
+REMARKS = "walferry.remarks"
+OtherKey = tuple[str, bytes | None] | None  # if an update changes the key: a header's name, and the other key
 Remark = dict[str, str | None]
 
 
@@ -57,10 +59,12 @@ def headers(plan: EncodingPlan, remarks: list[Remark] | None, other_key: OtherKe
 
 
 def _key_as_json(schema: str, key: bytes) -> str:
-    """As Connect's JSON converter writes it, with decimals as numbers."""
-    values, members = decode(schema, key), []
+    """Writes the key as Kafka Connect's JSON converter does, with decimals as numbers."""
+    values = decode(schema, key)
+    members = []
     for field in json.loads(schema)["fields"]:
-        value, avro = values[field["name"]], field["type"]
+        value = values[field["name"]]
+        avro = field["type"]
         text = decimal_text(avro["scale"], value) if isinstance(avro, dict) and "scale" in avro else compact(value)
         members.append(f"{compact(field['name'])}:{text}")
     return f"{{{','.join(members)}}}"

@@ -1,4 +1,4 @@
-"""A table's shape becomes Debezium's names, schemas and layouts."""
+"""Builds Debezium's names, schemas and record layouts from a table's row type."""
 
 import json
 import re
@@ -28,11 +28,13 @@ from connector.events.plan import (
 from connector.model.names import TableName
 from connector.model.tables import Column, RowType
 
-VERSION = "3.7.1.Final"  # whose format this is
+VERSION = "3.7.1.Final"  # the Debezium release whose format this is
 _RUN_ID = str(uuid.uuid4())
-_POSTGRESQL, _COMMON = "io.debezium.connector.postgresql.", "io.debezium.connector.common."
+_POSTGRESQL = "io.debezium.connector.postgresql."
+_COMMON = "io.debezium.connector.common."
 _SNAPSHOTS = "true,first,first_in_data_collection,last_in_data_collection,last,false,incremental"
-_LONG, _STRING = optional("long"), optional("string")
+_LONG = optional("long")
+_STRING = optional("string")
 _SOURCE = record(
     f"{_POSTGRESQL}Source",
     {
@@ -75,7 +77,7 @@ class Debezium:
         context = {"connectorLogicalName": prefix, "taskId": "0", "connectorName": "postgresql", "runId": _RUN_ID}
         headers = [(f"__debezium.context.{name}", text.encode()) for name, text in context.items()]
         self._envelope = DebeziumEnvelope(
-            (VERSION, "postgresql", prefix), modes.tombstones, headers * modes.extended_headers
+            (VERSION, "postgresql", prefix), modes.tombstones, headers if modes.extended_headers else []
         )
         self.transaction = metadata.Schemas(
             record(f"{_COMMON}TransactionMetadataKey", {"id": "string"}),
@@ -89,7 +91,9 @@ class Debezium:
         )
 
     def value_layout(self, topic: str, row_type: RowType, column_options: OptionsByColumn) -> RecordLayout:
-        fields, row, left_out = dict[str, Field](), {}, []
+        fields: dict[str, Field] = {}
+        row = {}
+        left_out = []
         for at, column in enumerate(row_type.columns):
             options = column_options.get(column.name, ColumnOptions())
             if options.excluded:
@@ -97,13 +101,14 @@ class Debezium:
             if not (mapping := self._mapping(column, options)):
                 left_out.append(column.name)
                 continue
-            check_unused(name := options.rename or self._field_name(column.name), column, row_type, fields)
+            name = options.rename or self._field_name(column.name)
+            check_unused(name, column, row_type, fields)
             default = None if options.hides or options.as_ else schema_default(column, mapping)
             required = column.not_null and mapping.zero is not None
             row[name] = _field(name, mapping, default, nullable=not required)
             nulls = Nulls.NOWHERE if required else Nulls.FIRST if default is None else Nulls.LAST
             filler = (mapping.zero if default is None else default) if required else None
-            fields[name] = Field(at, column.name, name, mapping.codec, _lasting(mapping.avro), nulls, filler)
+            fields[name] = Field(at, column.name, name, mapping.codec, _stable_type(mapping.avro), nulls, filler)
         namespace = self._namespace(topic)
         value = optional(record(f"{namespace}.Value", row, version=None))
         envelope = {"before": value, "after": value, "source": _SOURCE, "transaction": _BLOCK, "op": "string"}
@@ -125,13 +130,15 @@ class Debezium:
         fields = []
         for name, frozen in zip(key, json.loads(frozen_schema)["fields"], strict=True):
             at = row_type.column_names.index(name)
-            mapping, was = self._key_mapping(row_type.columns[at], row_type.name), connect.wire_type(frozen["type"])
+            mapping = self._key_mapping(row_type.columns[at], row_type.name)
+            was = connect.wire_type(frozen["type"])
             if (was, connect.wire_type(mapping.avro)) == (connect.wire_type("int"), connect.wire_type("long")):
                 mapping = _NARROWED
             elif was != connect.wire_type(mapping.avro) and (was, mapping.codec.kind) != (_WIDE, Kind.INT):
                 raise Fatal(
-                    f'The key column "{name}" of {row_type.name} would now be written as {_lasting(mapping.avro)}, and '
-                    f"its topic has it as {_lasting(frozen['type'])}. Rows would move to other keys.",
+                    f'The key column "{name}" of {row_type.name} would now be written as '
+                    f"{_stable_type(mapping.avro)}, and its topic has it as {_stable_type(frozen['type'])}. "
+                    "Rows would move to other keys.",
                     "set the modes under `debezium` back, or give the table a new `topic`.",
                 )
             fields.append(Field(at, name, frozen["name"], mapping.codec))
@@ -169,11 +176,13 @@ class Debezium:
 
 
 def _narrowed(text: str) -> Value:
-    return Value(number if -(2**31) <= (number := int(text)) < 2**31 else None)
+    number = int(text)
+    return Value(number if -(2**31) <= number < 2**31 else None)
 
 
 # A key that was widened to bigint keeps its bytes, for as long as its values fit.
-_NARROWED, _WIDE = connect.converted("int", _narrowed, 0, str, kind=Kind.INT), connect.wire_type("long")
+_NARROWED = connect.converted("int", _narrowed, 0, str, kind=Kind.INT)
+_WIDE = connect.wire_type("long")
 
 
 def _transaction(event: dict[str, Any]) -> dict[str, Any]:
@@ -197,10 +206,10 @@ def _field(name: str, mapping: ConnectType, default: Any, *, nullable: bool) -> 
     return optional(mapping.avro) if nullable else mapping.avro
 
 
-def _lasting(avro: Any) -> str:
-    """Without an enum's labels, of which a new one changes no row."""
-    passing = ("allowed", "connect.default")
-    return json.dumps(json.loads(json.dumps(avro), object_hook=lambda it: {k: it[k] for k in it if k not in passing}))
+def _stable_type(avro: Any) -> str:
+    """Returns the type as JSON, without its default and an enum's labels. A new label changes no existing row."""
+    ignored = ("allowed", "connect.default")
+    return json.dumps(json.loads(json.dumps(avro), object_hook=lambda it: {k: it[k] for k in it if k not in ignored}))
 
 
 def _adjusted(name: str, mode: str, *, kept: str) -> str:

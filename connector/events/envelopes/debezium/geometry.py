@@ -10,7 +10,10 @@ from connector.events.plan import Value
 
 _DATA = "io.debezium.data."
 _INT16 = {"type": "int", "connect.type": "int16"}
-_WKB_POINT, _WKB_LINE, _WKB_POLYGON, _HAS_SRID = 1, 2, 3, 0x20000000
+_WKB_POINT = 1
+_WKB_LINE = 2
+_WKB_POLYGON = 3
+_HAS_SRID = 0x20000000
 _POINT_FIELDS = {"x": "double", "y": "double", "wkb": optional("bytes"), "srid": optional("int")}
 _POINT = record(f"{_DATA}geometry.Point", _POINT_FIELDS, doc="Geometry (POINT)")
 _CIRCLE = record(f"{_DATA}geometry.Circle", {"center": _POINT, "radius": "double"}, doc="Geometry (CIRCLE)")
@@ -48,14 +51,16 @@ def _line(text: str) -> dict[str, Any]:
 
 
 def _figure(kind: str, text: str) -> dict[str, Any]:
-    numbers, extensions = _numbers(text), {"type": kind}
+    numbers = _numbers(text)
+    extensions = {"type": kind}
     if kind == "box":
         right, top, left, bottom = numbers
         numbers = [right, top, right, bottom, left, bottom, left, top]
     if kind == "path":
         extensions = {"closed": str(text.startswith("(")).lower(), **extensions}
     if kind in ("box", "polygon"):
-        numbers += numbers[:2] * (numbers[:2] != numbers[-2:])
+        if numbers[:2] != numbers[-2:]:
+            numbers += numbers[:2]  # a ring in WKB ends at its first point
         head = struct.pack("<BII", 1, _WKB_POLYGON, 1)
     else:
         head = struct.pack("<BI", 1, _WKB_LINE)

@@ -9,27 +9,30 @@ from connector.events.encodings.avro.connect import ConnectType, converted, name
 from connector.events.pg_text import DAY_US, LONG_MAX, LONG_MIN, clamped, date_text, time_text, timestamp_text
 from connector.events.plan import Kind, Value
 
-_TIME, _CONNECT = "io.debezium.time.", "org.apache.kafka.connect.data."
+_TIME = "io.debezium.time."
+_CONNECT = "org.apache.kafka.connect.data."
 _MONTH_US = 2_629_800_000_000
-# Debezium's marks for infinity. No finite value of PostgreSQL's has them.
-_ENDLESS_DAYS = {"infinity": 2146033979, "-infinity": -2147472691}
-_ENDLESS_MILLIS = {"infinity": 9223372036825200000, "-infinity": -9223372036832400000}
-_ENDLESS_LONGS = {"infinity": LONG_MAX, "-infinity": LONG_MIN}
-_ENDLESS_ISO = {"infinity": "+292278994-08-16T23:00:00Z", "-infinity": "-292275055-05-16T23:00:00Z"}
-_ENDLESS_ISO_DAYS = {"infinity": "+5877611-06-21Z", "-infinity": "-5877611-06-22Z"}
+# The values that Debezium writes for infinity. No finite PostgreSQL value maps to them.
+_INFINITE_DAYS = {"infinity": 2146033979, "-infinity": -2147472691}
+_INFINITE_MILLIS = {"infinity": 9223372036825200000, "-infinity": -9223372036832400000}
+_INFINITE_LONGS = {"infinity": LONG_MAX, "-infinity": LONG_MIN}
+_INFINITE_ISO = {"infinity": "+292278994-08-16T23:00:00Z", "-infinity": "-292275055-05-16T23:00:00Z"}
+_INFINITE_ISO_DAYS = {"infinity": "+5877611-06-21Z", "-infinity": "-5877611-06-22Z"}
 _INTERVAL = re.compile(r"P(?:(-?\d+)Y)?(?:(-?\d+)M)?(?:(-?\d+)D)?(?:T(?:(-?\d+)H)?(?:(-?\d+)M)?(?:(-?[\d.]+)S)?)?")
 
 
 def date(mode: str) -> ConnectType:
     def read(text: str) -> Value:
-        return clamped(_ENDLESS_DAYS.get(text) or pg_text.days_of_date(text.encode()), -(2**31), 2**31 - 1)
+        return clamped(_INFINITE_DAYS.get(text) or pg_text.days_of_date(text.encode()), -(2**31), 2**31 - 1)
 
     if mode == "isostring":
-        return _iso("IsoDate", _ENDLESS_ISO_DAYS, "1970-01-01Z")
+        return _iso("IsoDate", _INFINITE_ISO_DAYS, "1970-01-01Z")
     avro = (
         named("int", f"{_CONNECT}Date") | {"logicalType": "date"} if mode == "connect" else named("int", f"{_TIME}Date")
     )
-    return converted(avro, read, 0, lambda days: _endless(_ENDLESS_DAYS, days) or date_text(days), kind=Kind.DATE)
+    return converted(
+        avro, read, 0, lambda days: _infinity_text(_INFINITE_DAYS, days) or date_text(days), kind=Kind.DATE
+    )
 
 
 def time(mode: str, precision: int) -> ConnectType:
@@ -49,18 +52,18 @@ def time(mode: str, precision: int) -> ConnectType:
 
 def timestamp(mode: str, precision: int) -> ConnectType:
     if mode == "isostring":
-        return _iso("IsoTimestamp", _ENDLESS_ISO, "1970-01-01T00:00:00Z")
+        return _iso("IsoTimestamp", _INFINITE_ISO, "1970-01-01T00:00:00Z")
     unit_ns, prefix = _unit(mode, in_millis=mode.startswith("adaptive") and precision <= 3)
-    endless = _ENDLESS_MILLIS if unit_ns > 1000 else _ENDLESS_LONGS
+    infinite = _INFINITE_MILLIS if unit_ns > 1000 else _INFINITE_LONGS
 
     def read(text: str) -> Value:
-        if text in endless:
-            return Value(endless[text])
+        if text in infinite:
+            return Value(infinite[text])
         units, rest = divmod(1000 * pg_text.micros_of_timestamp(text.encode(), zoned=False), unit_ns)
         return Value(min(max(units, LONG_MIN), LONG_MAX), LONG_MIN < units < LONG_MAX and not rest)
 
     def text(units: int) -> str:
-        return _endless(endless, units) or timestamp_text(units * unit_ns // 1000, "")
+        return _infinity_text(infinite, units) or timestamp_text(units * unit_ns // 1000, "")
 
     avro = named("long", f"{prefix}Timestamp") | ({"logicalType": "timestamp-millis"} if mode == "connect" else {})
     return converted(
@@ -70,14 +73,14 @@ def timestamp(mode: str, precision: int) -> ConnectType:
 
 def timestamptz(precision: int) -> ConnectType:
     def read(text: str) -> Value:
-        if text in _ENDLESS_LONGS:
+        if text in _INFINITE_LONGS:
             return Value(text)
         pg_text.micros_of_timestamp(text.encode(), zoned=True)
         whole, _, fraction = _iso_text(text.replace("+00", ""))[:-1].partition(".")
         return Value(f"{whole}.{fraction:0<{precision}}".rstrip(".") + "Z")
 
     def text(iso: str) -> str:
-        return iso if iso in _ENDLESS_LONGS else _postgres_text(iso, "+00")
+        return iso if iso in _INFINITE_LONGS else _postgres_text(iso, "+00")
 
     avro = named("string", f"{_TIME}ZonedTimestamp")
     return converted(avro, read, "1970-01-01T00:00:00Z", text, kind=Kind.ZONED, precision=precision)
@@ -97,7 +100,7 @@ def interval(mode: str) -> ConnectType:
     zero = "P0Y0M0DT0H0M0S" if mode == "string" else 0
 
     def read(text: str) -> Value:
-        if text in _ENDLESS_LONGS:
+        if text in _INFINITE_LONGS:
             return Value(zero, exact=False)
         if not (parts := _INTERVAL.fullmatch(text)):
             raise ValueError(text)
@@ -112,22 +115,22 @@ def interval(mode: str) -> ConnectType:
 
 
 def _unit(mode: str, *, in_millis: bool) -> tuple[int, str]:
-    """In nanoseconds, and how the type's name begins."""
+    """Returns the unit in nanoseconds, and the prefix of the type's name."""
     if mode == "connect" or in_millis:
         return 1_000_000, _CONNECT if mode == "connect" else _TIME
     return (1, f"{_TIME}Nano") if mode == "nanoseconds" else (1000, f"{_TIME}Micro")
 
 
-def _endless(marks: dict[str, Any], datum: Any) -> str | None:
+def _infinity_text(marks: dict[str, Any], datum: Any) -> str | None:
     return next((text for text, mark in marks.items() if mark == datum), None)
 
 
-def _iso(name: str, endless: dict[str, str], zero: str) -> ConnectType:
+def _iso(name: str, infinite: dict[str, str], zero: str) -> ConnectType:
     return converted(
         named("string", f"{_TIME}{name}"),
-        lambda text: Value(zero, exact=False) if text == "24:00:00" else Value(endless.get(text) or _iso_text(text)),
+        lambda text: Value(zero, exact=False) if text == "24:00:00" else Value(infinite.get(text) or _iso_text(text)),
         zero,
-        lambda iso: _endless(endless, iso) or _postgres_text(iso, ""),
+        lambda iso: _infinity_text(infinite, iso) or _postgres_text(iso, ""),
     )
 
 

@@ -1,4 +1,4 @@
-"""Debezium's table of PostgreSQL types."""
+"""Maps PostgreSQL types to Kafka Connect types, as Debezium does."""
 
 import base64
 import math
@@ -32,7 +32,7 @@ class Modes(NamedTuple):
 
 
 _DATA = "io.debezium.data."
-_DOUBLE_DIGITS = 15  # as many as survive a double
+_DOUBLE_DIGITS = 15  # the decimal digits that a double always preserves
 TEXT = ConnectType("string", Codec(Kind.STRING), "")
 _NAMED_TEXTS = {"json": "Json", "jsonb": "Json", "xml": "Xml", "uuid": "Uuid", "ltree": "Ltree", "tsvector": "Tsvector"}
 _TEXTS = ("text", "varchar", "bpchar", "char", "name", "citext", "inet", "cidr", "macaddr", "macaddr8", "isbn")
@@ -49,7 +49,7 @@ _FIXED = {
     "timetz": times.timetz(),
     **GEOMETRY,
 }
-# Debezium takes arrays of other types for unknown ones.
+# Debezium treats an array of any other type as an unknown type.
 _IN_ARRAYS = {
     *("bool", "int2", "int4", "int8", "oid", "float4", "float8", "numeric", "text", "varchar", "bpchar", "char"),
     *("inet", "cidr", "macaddr", "macaddr8", "json", "jsonb", "uuid", "bytea", "enum", "citext", "ltree", "hstore"),
@@ -118,8 +118,10 @@ def _array(element: ColumnType, labels: tuple[str, ...], modes: Modes) -> Connec
     if base in _NEVER_IN_ARRAYS:
         return None
     if base == "bit":  # Debezium gives it the type of one element, which holds no array
-        return (scalar := _bits(element))._replace(codec=converted(scalar.avro, lambda _: Value(None), None).codec)
-    if not (items := _known(element, labels, modes) if base in _IN_ARRAYS else _unknown(modes)):
+        scalar = _bits(element)
+        return scalar._replace(codec=converted(scalar.avro, lambda _: Value(None), None).codec)
+    items = _known(element, labels, modes) if base in _IN_ARRAYS else _unknown(modes)
+    if not items:
         return None
     codec = Codec(Kind.ARRAY, element=items.codec, delimiter=element.delimiter)
     if base in _IN_ARRAYS - {"enum"}:
@@ -143,10 +145,11 @@ def _number(type_: ColumnType, mode: str) -> ConnectType:
         return money_text(int(Decimal(number).scaleb(type_.modifier))) if is_money else special
 
     def as_double(text: str) -> Value:
-        return Value(number := float(plain(text)), math.isfinite(number) or text in _SPECIAL_NUMBERS)
+        number = float(plain(text))
+        return Value(number, math.isfinite(number) or text in _SPECIAL_NUMBERS)
 
     def as_string(text: str) -> Value:
-        """A default may have fewer places than its column."""
+        """A default may have fewer decimal places than its column."""
         places = f".{max(limits[1], 0)}" if limits else ""
         return Value(_SPECIAL_NUMBERS.get(text) or format(Decimal(plain(text)), f"{places}f"))
 

@@ -1,4 +1,4 @@
-"""A table's shape becomes Avro names, schemas and layouts."""
+"""Builds the native format's Avro names, schemas and record layouts from a table's row type."""
 
 import json
 import re
@@ -93,7 +93,7 @@ def check_unused(name: str, column: Column, row_type: RowType, fields: Mapping[s
 def first_key_schema(
     topic: str, row_type: RowType, key: Sequence[str], column_options: Mapping[str, ColumnOptions]
 ) -> str:
-    """The schema to freeze. Its id is part of every key, so it says nothing that could change."""
+    """Returns the key schema to freeze. Its id is part of every key, so it must hold nothing that could change."""
     by_name = {column.name: column for column in row_type.columns}
     fields = [
         {
@@ -106,7 +106,7 @@ def first_key_schema(
 
 
 def key_layout(frozen_schema: str, row_type: RowType, key: Sequence[str]) -> RecordLayout:
-    """The frozen schema, filled from the columns that `key` names in this shape."""
+    """Maps the fields of the frozen key schema to the columns that `key` names in this row type."""
     fields = []
     for name, frozen in zip(key, json.loads(frozen_schema)["fields"], strict=True):
         at = row_type.column_names.index(name)

@@ -1,4 +1,4 @@
-"""The one table of PostgreSQL types: their Avro types and codecs, in values and in keys."""
+"""Maps PostgreSQL types to the native format's Avro types and codecs, for values and for keys."""
 
 from typing import Any, NamedTuple
 
@@ -84,7 +84,7 @@ def mask_mapping(secret: bytes) -> TypeMapping:
 
 
 def key_mapping(type_: ColumnType) -> KeyMapping:
-    """A key has no logical types, so whatever would need one is a count or PostgreSQL's text."""
+    """A key has no logical types, so a type that would need one is written as a long or as PostgreSQL's text."""
     if type_.base in _KEYS:
         return _KEYS[type_.base]
     if limits := numeric_limits(type_):
@@ -107,7 +107,7 @@ def numeric_limits(type_: ColumnType) -> tuple[int, int] | None:
 
 
 def avro_limits(precision: int, scale: int) -> tuple[int, int]:
-    """Avro wants 0 <= scale <= precision."""
+    """Avro requires 0 <= scale <= precision."""
     return max(precision, precision - scale, scale), max(scale, 0)
 
 
