@@ -27,7 +27,7 @@ cdef inline Py_ssize_t length(Text text) noexcept:
 
 
 cdef inline Text text_of(bytes owner) noexcept:
-    """Valid while the owner lives."""
+    """The result points into `owner`, so it is valid only while `owner` lives."""
     cdef const unsigned char* start = owner
     return Text(start, start + len(owner))
 
@@ -46,7 +46,7 @@ cdef int grow(Buffer* out, Py_ssize_t needed) except -1:
 
 
 cdef inline unsigned char* reserve(Buffer* out, Py_ssize_t count) except NULL:
-    """Room for `count` more bytes, valid until the next call."""
+    """Returns a pointer to space for `count` more bytes. It is valid until the next call."""
     if out.size + count >= out.capacity:
         grow(out, out.size + count)
     return out.data + out.size
@@ -54,7 +54,7 @@ cdef inline unsigned char* reserve(Buffer* out, Py_ssize_t count) except NULL:
 
 cdef inline void empty(Buffer* out) noexcept:
     out.size = 0
-    if out.capacity > BUFFER_KEPT_BYTES:  # or every table would keep room for its largest row
+    if out.capacity > BUFFER_KEPT_BYTES:  # otherwise every table would keep a buffer as big as its largest row
         PyMem_Free(out.data)
         out.data, out.capacity = NULL, 0
 

@@ -1,4 +1,5 @@
-# Part of _native/transcoder.pyx: what follows the rows in Debezium's envelope. debezium/envelope.py is its twin.
+# Part of _native/transcoder.pyx: what follows the rows in Debezium's envelope.
+# `around_rows` in events/envelopes/debezium/envelope.py is its specification.
 
 
 @cython.final
@@ -49,7 +50,7 @@ cdef inline int put_present_long(Buffer* out, int64_t number) except -1:
 
 
 cdef int put_sequence(Buffer* out, uint64_t previous_lsn, uint64_t lsn) except -1:
-    """It is written from its end, as digits come."""
+    """Writes `source.sequence`. The text is built backwards, since division gives the last digit first."""
     cdef unsigned char room[48]
     cdef unsigned char* end = &room[47]
     end[0] = b"]"

@@ -1,4 +1,5 @@
-# Part of _native/transcoder.pyx: an event, read into four bytes for each column. _fingerprints.py is its twin.
+# Part of _native/transcoder.pyx: hashes each column of an event to four bytes.
+# events/encodings/avro/_fingerprints.py is its specification.
 
 cdef enum Step:
     STEP_NOTHING, STEP_FIXED, STEP_NUMBER, STEP_SIZED, STEP_RECORD, STEP_UNION, STEP_ARRAY, STEP_MAP

@@ -6,7 +6,7 @@ ctypedef void (*FreeMemory)(void* data) noexcept
 
 
 def take_copy_data(size_t connection, size_t get, size_t free, list out not None, Py_ssize_t bytes_max):
-    """The first three are the addresses of a PGconn, of PQgetCopyData and of PQfreemem."""
+    """The first three arguments are the addresses of a PGconn, of PQgetCopyData and of PQfreemem."""
     cdef char* data = NULL
     cdef Py_ssize_t total = 0
     cdef int size = 1

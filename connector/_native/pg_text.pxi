@@ -1,4 +1,5 @@
-# Part of _native/transcoder.pyx: PostgreSQL's text for one value, written as Avro. events/pg_text.py is its twin.
+# Part of _native/transcoder.pyx: PostgreSQL's text for one value, written as Avro.
+# events/pg_text.py is its specification.
 
 from libc.math cimport isinf
 from libc.stdlib cimport strtod, strtof
@@ -16,7 +17,7 @@ cdef enum:
     FIRST_YEAR_BC = 4714
     DIMENSIONS_MAX = 6
     FLOAT_TEXT_MAX = 40
-    LONG_DIGITS = 18  # as many as always fit
+    LONG_DIGITS = 18  # this many decimal digits always fit in a long
 
 cdef int64_t DAY_US = 86_400_000_000
 
@@ -393,7 +394,7 @@ cdef bint read_time(Text text, int64_t* micros) noexcept:
 
 
 cdef bint read_timestamp(Codec codec, Text text, int64_t* micros) noexcept:
-    """A moment that a long cannot count comes out as the largest long."""
+    """A timestamp whose microseconds overflow a long comes out as the largest long."""
     cdef int64_t days, of_day
     cdef bint before_christ = cut_era(&text)
     if not (scan_days(&text, before_christ, &days) and skip(&text, b" ") and scan_micros(&text, &of_day)):

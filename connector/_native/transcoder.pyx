@@ -2,7 +2,7 @@
 """The fast transcoder. events/_reference.py and events/pg_text.py are its specification, and have the same names.
 
 Input is only ever read through a Text, whose functions check `at` against `end`, and output is only
-written to room that `reserve` made.
+written to space that `reserve` returned.
 """
 
 from cpython.bytes cimport PyBytes_FromStringAndSize
@@ -400,7 +400,7 @@ cdef inline const unsigned char* take(Text* rest, uint32_t count) except NULL:
 
 
 cdef unsigned char* unescape(Cell* cell, unsigned char* room) except NULL:
-    """Moves a value of COPY's to `room`, without its escapes, and returns the room that is left."""
+    """Copies a COPY value to `room` without its escapes, and returns a pointer to the first unused byte."""
     cdef Text text = cell.text
     cdef const char* letters = b"bfnrtv\\"
     cdef const char* meanings = b"\b\f\n\r\t\v\\"
