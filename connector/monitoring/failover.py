@@ -13,7 +13,8 @@ def check_failover(facts: FailoverFacts) -> Failover:
         return Failover(survives="no", missing=(reason,))
     missing = list(_on_primary(primary))
     for host, standby in standbys.items():
-        missing += [f"{what} on {host}" for what in _on_standby(standby, primary)] if standby else []
+        if standby:
+            missing += [f"{what} on {host}" for what in _on_standby(standby, primary)]
     if missing:
         return Failover(survives="no", missing=tuple(missing))
     unseen = [f"an answer from the standby {host}" for host, standby in standbys.items() if not standby]

@@ -1,4 +1,4 @@
-"""Makes one status out of what the pipeline and PostgreSQL say, with lag and the time left for the slot."""
+"""Builds the status from the pipeline's stats and a probe of PostgreSQL, with the lag and the slot's time left."""
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
@@ -23,7 +23,7 @@ OLD_PREPARED_S = 300.0
 SAMPLES_MAX = 20_000
 JOBS_MAX = 50
 
-# The most urgent first, since the status has room for only so many.
+# The most urgent first, since the status lists only JOBS_MAX problems.
 _KINDS = ("blocks_writes", "suspended", "incomplete", "skipped", "waiting", "dropped", "withheld")
 
 
@@ -32,21 +32,21 @@ class PipelineStats(NamedTuple):
 
     epoch: int
     delivered_lsn: int
-    commit_us: int | None  # of the transaction in hand, in a backlog
+    commit_us: int | None  # the commit time of the transaction being processed, while there is a backlog
     kafka_wait_s: float
-    standstill_s: float  # since it last turned to the stream
+    standstill_s: float  # since the pipeline's loop last iterated
     spooled_bytes: int
     records: int
     commits: int
     dead_letters: int
-    waits_for: str | None = None  # to complete the change in hand
+    waits_for: str | None = None  # what the current change is waiting for
 
 
 class Phase(NamedTuple):
     state: State
     reason: str | None = None
     stats: Callable[[], PipelineStats] | None = None
-    earlier_records: int = 0  # of the sessions before
+    earlier_records: int = 0  # totals of this process's earlier sessions
     earlier_commits: int = 0
     earlier_dead_letters: int = 0
 
@@ -64,7 +64,7 @@ class ProcessStats(NamedTuple):
 
 
 class Trend:
-    """When a shrinking amount will reach zero."""
+    """Estimates when a shrinking amount will reach zero."""
 
     def __init__(self) -> None:
         self._samples: deque[tuple[float, int]] = deque()
@@ -84,11 +84,15 @@ class Trend:
 
 class Health:
     def __init__(self, name: str, instance: str) -> None:
-        self._name, self._instance = name, instance
-        self._undelivered: deque[tuple[float, int]] = deque()  # when the WAL was seen to end where
-        self._headroom, self._lag = Trend(), Trend()
-        self._records, self._flowed_at = 0, float("-inf")
-        self._delivered_lsn, self._advanced_at = 0, 0.0
+        self._name = name
+        self._instance = instance
+        self._undelivered: deque[tuple[float, int]] = deque()  # samples of (time, the server's flush LSN)
+        self._headroom = Trend()
+        self._lag = Trend()
+        self._records = 0
+        self._active_at = float("-inf")
+        self._delivered_lsn = 0
+        self._advanced_at = 0.0
 
     def status(self, now: float, process: ProcessStats, probe: Probe | None) -> Status:
         phase, stats, jobs = process.phase, process.stats, process.jobs
@@ -100,9 +104,11 @@ class Health:
             dead_letters=phase.earlier_dead_letters + (live.dead_letters if live else 0),
         )
         if counts.records != self._records or jobs:
-            self._records, self._flowed_at = counts.records, now
+            self._records = counts.records
+            self._active_at = now
         if stats and stats.delivered_lsn != self._delivered_lsn:
-            self._delivered_lsn, self._advanced_at = stats.delivered_lsn, now
+            self._delivered_lsn = stats.delivered_lsn
+            self._advanced_at = now
         state, reason = self._running(now, live, probe) if live else (phase.state, phase.reason)
         lag_bytes = max(0, probe.flush_lsn - stats.delivered_lsn) if probe and stats else None
         lag_s = self._lag_s(now, stats, probe) if probe and stats else None
@@ -110,7 +116,7 @@ class Health:
         if slot:
             seconds_left = self._headroom.seconds_left(now, slot.headroom_bytes)
             if seconds_left is None and not live and slot.headroom_bytes is not None and lag_bytes and lag_s:
-                seconds_left = round(max(0, slot.headroom_bytes) * lag_s / lag_bytes)  # by the backlog's own pace
+                seconds_left = round(max(0, slot.headroom_bytes) * lag_s / lag_bytes)  # at the rate the backlog grew
             slot = slot.model_copy(update={"seconds_left": seconds_left})
         waiting = (
             TableProblem(table=job.table, kind="waiting", message=f"The {job.description} waits for {job.blocked_by}")
@@ -118,7 +124,7 @@ class Health:
             if job.blocked_by
         )
         problems = sorted((*process.tables, *waiting), key=lambda problem: _KINDS.index(problem.kind))
-        # A job's wait is usually brief, and a withheld column is as it should be.
+        # Two things are not warnings: a job's wait is usually brief, and a column is withheld on purpose.
         lasting = [each.message for each in problems[:JOBS_MAX] if each in process.tables and each.kind != "withheld"]
         return Status(
             name=self._name,
@@ -151,7 +157,7 @@ class Health:
             return "stuck", f"The stream has waited {stats.standstill_s:.0f} s for {cause}"
         if probe and probe.waits_for_standby and now - self._advanced_at >= STUCK_AFTER_S:
             return "stuck", "PostgreSQL waits for a standby that synchronized_standby_slots names"
-        return "streaming" if now - self._flowed_at < IDLE_AFTER_S else "idle", None
+        return "streaming" if now - self._active_at < IDLE_AFTER_S else "idle", None
 
     def _lag_s(self, now: float, stats: PipelineStats, probe: Probe) -> float:
         """The age of the oldest WAL that is known to be undelivered."""
@@ -177,10 +183,12 @@ def _job(job: JobProgress) -> JobStatus:
 
 
 def slot_warnings(probe: Probe | None) -> Iterator[str]:
-    """Each keeps its words for as long as it holds, so that it is logged once."""
-    slot, prepared = (probe.slot, probe.prepared) if probe else (None, ())
+    """A warning's text stays the same for as long as it applies, so that the monitor logs it only once."""
+    if not probe:
+        return
+    slot = probe.slot
     if slot and slot.headroom_bytes is not None and slot.headroom_bytes < slot.retained_bytes:
         yield "The slot has used over half of max_slot_wal_keep_size. Past it, the slot is lost"
-    for each in prepared:
+    for each in probe.prepared:
         if each.age_s >= OLD_PREPARED_S:
             yield f"The prepared transaction {each.gid!r} has kept WAL for over {OLD_PREPARED_S / 60:g} minutes"

@@ -51,10 +51,10 @@ def metric_families(status: Status) -> Iterator[Any]:
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
     def family(kind: Any, name: str, help_: str, values: dict[str, float | None], label: str = "") -> Any:
-        metric = kind(f"walferry_{name}", help_, labels=["connector", *[label] * bool(label)])
+        metric = kind(f"walferry_{name}", help_, labels=["connector", label] if label else ["connector"])
         for label_value, value in values.items():
             if value is not None:
-                metric.add_metric([status.name, *[label_value] * bool(label)], value)
+                metric.add_metric([status.name, label_value] if label else [status.name], value)
         return metric
 
     states: dict[str, float | None] = {state: state == status.state for state in get_args(State)}
@@ -121,7 +121,7 @@ def _answer(path: str, status: Status) -> Answer:
         registry.register(Collector())
         ProcessCollector(registry=registry)
         return 200, "text/plain; version=0.0.4; charset=utf-8", generate_latest(registry)
-    alive = status.is_present(time.time())  # a server that is away is no reason to restart us
+    alive = status.is_present(time.time())  # an unreachable server is no reason to restart this process
     fine = {"/healthz": alive, "/readyz": alive and status.state in READY}.get(path)
     if fine is None:
         return 404, "text/plain", b"There are /metrics, /healthz and /readyz.\n"

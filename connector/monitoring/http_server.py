@@ -101,7 +101,7 @@ class _Server:
                 self._receive(connection, client)
         except BlockingIOError:
             pass
-        except OSError:  # a client that hangs up is no news
+        except OSError:  # a client that disconnects is not worth a log line
             self._close(connection)
         except Exception:
             log.exception("An HTTP request failed. This is a bug in Walferry; please report it")
@@ -110,7 +110,8 @@ class _Server:
     def _receive(self, connection: socket.socket, client: _Client) -> None:
         data = connection.recv(4096)
         client.received_bytes += len(data)
-        # Some input is read even after the answer: closing on unread input would reset the connection, and lose it.
+        # Some input is read even after the answer: closing on unread input would reset the connection, and the
+        # client would lose the answer.
         if not data or client.received_bytes > 2 * REQUEST_BYTES_MAX:
             self._close(connection)
         elif not client.is_answered and (answer := self._answer_if_complete(client.http, data)):

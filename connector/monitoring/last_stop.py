@@ -1,4 +1,4 @@
-"""Carries the reason why a run stopped at a change to `walferry check`, which does not read the stream."""
+"""Records why `run` stopped at an undeliverable change. `walferry check` needs it, as it does not read the stream."""
 
 import hashlib
 
@@ -7,7 +7,7 @@ from connector.delivery import resume
 from connector.errors import Undeliverable
 from connector.state.status import Stop
 
-SCHEMA_BYTES_MAX = 200_000  # the status is one record
+SCHEMA_BYTES_MAX = 200_000  # the whole status must fit in one Kafka record
 
 
 def of(error: Undeliverable, settings: Settings) -> Stop | None:

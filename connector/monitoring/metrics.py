@@ -22,7 +22,7 @@ class HasProblems(Protocol):
 
 class ProcessMetrics:
     def __init__(self) -> None:
-        self.phase = Phase("starting")  # replaced whole, so that a reader sees one or the other
+        self.phase = Phase("starting")  # replaced whole, so that another thread never sees half of an update
         self.changed = threading.Event()
         self.jobs: list[JobProgress] = []
         self.blocked_writes: list[TableProblem] = []
@@ -35,7 +35,7 @@ class ProcessMetrics:
         self._with_problems: Sequence[HasProblems] = ()
 
     def follow(self, with_warnings: Sequence[HasWarnings], with_problems: Sequence[HasProblems]) -> None:
-        """These parts of a session are read for each status, until the next session names its own."""
+        """Registers the parts of a session that each status reads. The next session replaces them with its own."""
         self._with_warnings = with_warnings
         self._with_problems = with_problems
 

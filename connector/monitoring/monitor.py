@@ -1,4 +1,4 @@
-"""Publishes the status. One thread asks PostgreSQL and another tells Kafka, so that neither can silence the other."""
+"""Publishes the status. One thread probes PostgreSQL and another writes to Kafka, so neither can block the other."""
 
 import logging
 import os
@@ -79,7 +79,7 @@ class Monitor:
                 return
 
     def _log_changes(self, probe: ports.Probe, failover: Failover | None) -> None:
-        """Each line is logged when it begins to hold."""
+        """Logs each slot warning and failover assessment once, when it begins to apply."""
         levels = dict.fromkeys(slot_warnings(probe), logging.WARNING)
         if failover:
             levels[failover.in_words] = logging.INFO
