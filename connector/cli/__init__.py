@@ -1,4 +1,4 @@
-"""Arguments and printing, a file for each command. Each imports its machinery only when it runs."""
+"""Arguments and printing, a file for each command. Each imports its implementation only when it runs."""
 
 from typing import Annotated
 

@@ -44,7 +44,8 @@ def _lines(report: "Report") -> Iterator[str]:
         yield f"  {table.table} -> {table.topic}, " + (f"key ({', '.join(table.key)})" if table.key else "no key")
         fields = table.value_schema["fields"][0]["type"][1]["fields"]
         yield "      " + ", ".join(f"{field['name']} {_type(field['type'])}" for field in fields)
-    yield from () if report.tables else ["  (none could be previewed)"]
+    if not report.tables:
+        yield "  (none could be previewed)"
     if report.sql:
         yield from ("", "The least that the role needs, for an administrator")
         yield from (f"  {line}" for statement in report.sql for line in statement.split("\n    "))

@@ -38,12 +38,13 @@ def command(config: Path, *, as_service: bool = False, quiet: bool = False) -> I
 
 @contextmanager
 def leaving_at_once(*, as_service: bool = False, quiet: bool = False) -> Iterator[None]:
-    """Ends the process without the clean-up of client libraries, which waits for servers that are away."""
+    """Ends the process without the clean-up of client libraries, which waits for unreachable servers."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # a config is UTF-8, whatever the locale
     log_to_stderr(as_service=as_service, level=logging.ERROR if quiet else logging.INFO)
-    for number in () if as_service else (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)  # work that was cut short must not exit 0
+    if not as_service:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.default_int_handler)  # work that was cut short must not exit 0
     exit_code = 1
     try:
         yield

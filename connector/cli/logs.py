@@ -9,12 +9,12 @@ _FIX = "\n  Fix: "
 
 
 def printable(text: str) -> str:
-    """Names and values from the database must not steer a terminal, or pose as a line of their own."""
+    """Escapes unprintable characters, so that text from the database cannot control a terminal or forge a line."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def log_to_stderr(*, as_service: bool, level: int) -> None:
-    """Only a service has a log worth collecting. Other commands speak to whoever ran them."""
+    """A service logs JSON unless stderr is a terminal. Other commands always log text, for whoever ran them."""
     handler = logging.StreamHandler(_Stderr())
     handler.setFormatter(_Json() if as_service and not sys.stderr.isatty() else _Text())
     logging.getLogger("connector").addHandler(handler)
@@ -22,7 +22,7 @@ def log_to_stderr(*, as_service: bool, level: int) -> None:
 
 
 class _Stderr:
-    """Whatever sys.stderr is at the moment: a progress bar replaces it, to keep lines above itself."""
+    """Looks up sys.stderr at each write, since a progress bar replaces it to keep log lines above the bar."""
 
     def write(self, text: str) -> None:
         sys.stderr.write(text)
@@ -45,5 +45,6 @@ class _Text(_Json):
     def format(self, record: logging.LogRecord) -> str:
         fields = self.fields(record)
         line = f"{fields['time']} {fields['level']:7} {printable(fields['message'])}"
-        line += f"{_FIX}{printable(fields['fix'])}" if "fix" in fields else ""
+        if "fix" in fields:
+            line += f"{_FIX}{printable(fields['fix'])}"
         return "\n".join([line, *map(printable, fields.get("trace", "").splitlines())])

@@ -41,7 +41,7 @@ class _Lines:
             return
         self._quiet_since = time.monotonic()
         for job in _largest(jobs):
-            if not job.blocked_by:  # that has a line of its own
+            if not job.blocked_by:  # a blocked job's wait is logged separately
                 log.info("The %s: %s", job.description, in_words(job))
 
 

@@ -37,6 +37,6 @@ def sequences(
 def _setval(name: TableName, value: int) -> str:
     quoted = ".".join('"' + part.replace('"', '""') + '"' for part in name)
     literal = "'" + quoted.replace("'", "''") + "'"
-    if "\\" in literal:  # the same whatever standard_conforming_strings is
+    if "\\" in literal:  # an E'' literal means the same whatever standard_conforming_strings is
         literal = "E" + literal.replace("\\", "\\\\")
     return f"SELECT pg_catalog.setval({literal}, {value});"

@@ -29,7 +29,9 @@ def status(
 
         from connector.commands.requests import watch_statuses
 
-        console, healthy, shown = Console(), False, None
+        console = Console()
+        healthy = False
+        shown = None
         live = Live(console=console, auto_refresh=False) if watch and console.is_terminal and not as_json else None
         with suppress(KeyboardInterrupt), live or nullcontext():
             for statuses in watch_statuses(file.settings()):
@@ -74,10 +76,10 @@ def _lines(status: "Status", now: float) -> Iterator[tuple[str, str]]:
         catching_up = f", caught up in {_span(status.catch_up_seconds)}" if status.catch_up_seconds else ""
         yield "Lag", f"{size(status.lag_bytes)}, {_span(status.lag_seconds or 0)}{catching_up}"
     if slot := status.slot:
-        room = "no limit" if slot.headroom_bytes is None else f"room for {size(max(0, slot.headroom_bytes))} more"
+        headroom = "no limit" if slot.headroom_bytes is None else f"room for {size(max(0, slot.headroom_bytes))} more"
         seconds_left = None if slot.seconds_left is None else slot.seconds_left - (now - status.ts_ms / 1000)
         left = "" if seconds_left is None else f", lost in {_span(seconds_left)} at that pace"
-        yield "Slot", f"keeps {size(slot.retained_bytes)} of WAL, {room}{left}"
+        yield "Slot", f"keeps {size(slot.retained_bytes)} of WAL, {headroom}{left}"
         if not status.is_present(now):
             yield "", "That was then, and it keeps more by now: see safe_wal_size in pg_replication_slots."
     if status.spooled_bytes:

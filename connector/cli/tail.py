@@ -41,7 +41,8 @@ def tail(
 
 
 def _line(key: dict[str, Any] | None, envelope: dict[str, Any]) -> str:
-    source, before = envelope["source"], envelope["before"] or {}
+    source = envelope["source"]
+    before = envelope["before"] or {}
     row = envelope["after"] or {name: value for name, value in before.items() if not key or value is not None}
     values = " ".join(f"{name}={_short(value)}" for name, value in row.items())
     remarks = "".join(f" ({remark['column']}: {remark['kind']})" for remark in envelope.get("remarks", ()))
@@ -55,7 +56,7 @@ def _short(value: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """What JSON has no form for becomes text."""
+    """Turns the values that JSON cannot represent into text."""
     match value:
         case dict():
             return {name: _plain(item) for name, item in value.items()}

@@ -76,5 +76,5 @@ def _summary(verdicts: list["Verdict"], *, repair: bool) -> str:
     outcomes = Counter(verdict.outcome for verdict in verdicts)
     counts = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items())
     may_repair = not repair and any(verdict.repairable for verdict in verdicts)
-    advice = " To mend them: walferry verify --repair" * may_repair
+    advice = " To mend them: walferry verify --repair" if may_repair else ""
     return f"{counted(len(verdicts), 'table')}: {counts or 'none'}.{advice}"
