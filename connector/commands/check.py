@@ -1,4 +1,4 @@
-"""`walferry check`: each check of a start, on all three servers, changing nothing and going on past every problem."""
+"""`walferry check`: runs the start-up checks on all three servers. It changes nothing, and stops at no problem."""
 
 import json
 import re
@@ -127,13 +127,15 @@ class Check:
         for loss in losses.of_topics(states, logs, self._kafka.topics).values():
             self._report.notes.append(f"{loss.message}. The connector will fill it again.")
         written = [state for state in states if state.topic in logs and logs[state.topic].ends]
-        for lost in losses.in_registry(written, self._registry) if self._registry else ():
+        if not self._registry:
+            return
+        for lost in losses.in_registry(written, self._registry):
             fix = "restore the registry with its old ids. Or start the connector, which sends the rows again."
             problem = losses.key_schema_is_lost(lost.state) if lost.key else Fatal(f"{lost}.", fix)
             self._report.problems += problem_groups.about(lost.state.table, [problem])
 
     def _last_stop(self) -> None:
-        """The stream can hold a change that cannot be published, and the catalog no trace of it."""
+        """Reports why the last run failed: the stream can hold an undeliverable change that no catalog shows."""
         if not self._kafka:
             return
         last = next(iter(self._kafka.store.statuses()), None)
@@ -148,7 +150,7 @@ class Check:
         if stop.config != last_stop.config_hash(self._settings):
             return False
         if any((stop.problem, stop.fix) == (each.problem, each.fix) for each in self._report.problems):
-            return False  # it is told already
+            return False  # the report already has this problem
         if stop.size_bytes and stop.topic in topics.partition_counts():
             return stop.size_bytes > room_in(topics.smallest_batch_limit([stop.topic]) or 0)
         if stop.avro_schema and self._registry:
@@ -156,9 +158,11 @@ class Check:
         return True
 
     def _postgres(self) -> None:
-        settings, notes = self._settings, self._report.notes
+        settings = self._settings
+        notes = self._report.notes
         connection = self._opened.enter_context(closing(connect(settings.postgres, pooler_safe=True)))
-        server, publication = ServerQueries(connection), Publication(connection, settings)
+        server = ServerQueries(connection)
+        publication = Publication(connection, settings)
         with self._collecting():
             server.check()
         slot = server.slot(settings.slot)
@@ -169,7 +173,7 @@ class Check:
             with self._collecting():
                 server.check_room_for_slot()
             writers = list(server.writers(in_any_database=True).values())
-            notes += [f"A first start would wait for {words}." for words in writers[:3]]
+            notes += [f"A first start would wait for {writer}." for writer in writers[:3]]
         notes += server.remarks()
         with closing(Prober()) as prober:
             copied = slot.failover if slot else connection.version >= FAILOVER_SINCE
@@ -178,7 +182,7 @@ class Check:
         self._tables(connection, server, publication)
 
     def _identify(self, server: ServerQueries) -> ServerIdentity:
-        """By what the role can do: providers grant it in ways of their own."""
+        """Tests the right to replicate by connecting, since hosting providers grant it in different ways."""
         try:
             with closing(Replication(self._settings.postgres)) as stream:
                 return stream.identify()
@@ -188,10 +192,12 @@ class Check:
             raise
 
     def _resumption(self, identity: ServerIdentity, server: ServerQueries, publication: Publication) -> None:
-        settings, checkpoint, slot = self._settings, self._checkpoint, server.slot(self._settings.slot)
+        settings = self._settings
+        checkpoint = self._checkpoint
+        slot = server.slot(settings.slot)
         check_features(settings, identity)
         if checkpoint:
-            # A connector that is running may have gone on since its checkpoint was read.
+            # A connector that is running may have advanced the slot since its checkpoint was read.
             is_running = slot and slot.active_pid
             stream_facts = None if is_running else resume.StreamFacts(slot, publication.read(), len(self._states))
             resume.assess(checkpoint, settings, identity, stream_facts).raise_first()
@@ -209,7 +215,9 @@ class Check:
             check_two_phase(settings, identity, slot)
 
     def _tables(self, connection: Connection, server: ServerQueries, publication: Publication) -> None:
-        report, kafka, offline = self._report, self._kafka, Offline()
+        report = self._report
+        kafka = self._kafka
+        offline = Offline()
         discoverer = Discoverer(
             self._settings,
             server,
@@ -260,7 +268,8 @@ class Check:
     def _sql(
         self, discovery: Discovery, server: ServerQueries, publication: Publication, sequences: Sequence[str]
     ) -> Generator[str]:
-        role, everything = server.role(), [*discovery.tables, *discovery.refused]
+        role = server.role()
+        everything = [*discovery.tables, *discovery.refused]
         tables = [each.table for each in everything if each.table]
         yield server.replication_grant()
         if tables:
@@ -271,15 +280,15 @@ class Check:
         yield from self._later_grants(everything, role)
         if any(table.row_security for table in tables):
             yield f"ALTER ROLE {role} BYPASSRLS;"
-        mapping = [(each.table, each.match.entry.where) for each in everything if each.table and each.mapping]
-        if mapping and not publication.read():
+        publishable = [(each.table, each.match.entry.where) for each in everything if each.table and each.mapping]
+        if publishable and not publication.read():
             yield "-- With `postgres.manage_publication: false`, the role need not own the tables:"
-            if len(mapping) < len(tables):
+            if len(publishable) < len(tables):
                 yield "-- (Tables that cannot be published as they are now are left out. Mend those first.)"
-            yield publication.as_sql(mapping)
+            yield publication.as_sql(publishable)
 
     def _later_grants(self, all_tables: Sequence[DiscoveredTable], role: str) -> Iterator[str]:
-        """A new partition needs none, since it is read through its root."""
+        """Yields grants for tables and sequences made later. A new partition needs none: it is read via its root."""
         tables = [(each.match, each.table) for each in all_tables if each.table]
         wanted = {
             "TABLES": [table for match, table in tables if not match.is_named],
@@ -293,7 +302,7 @@ class Check:
 
 
 def _acls(settings: Settings) -> list[str]:
-    """As arguments of kafka-acls.sh."""
+    """Returns the ACLs that the connector needs, as arguments of kafka-acls.sh."""
     user = shlex.quote(f"User:{settings.kafka.client.get('sasl.username', 'walferry')}")
     add, prefix = f"--add --allow-principal {user}", f"{settings.topic_prefix}."
     rights = f"{add} --operation Create --operation DescribeConfigs --operation Read --operation Write"

@@ -29,7 +29,7 @@ class Event(NamedTuple):
 def events(
     settings: Settings, table: str | None, *, from_beginning: bool, dead_letters: bool
 ) -> Iterator[Event | None]:
-    """None says that there is nothing just now."""
+    """Yields None whenever no event is available at the moment."""
     with open_kafka(settings) as kafka, closing(SchemaRegistry(settings.schema_registry)) as registry:
 
         @cache

@@ -1,4 +1,4 @@
-"""Carries table state over to a server on which OIDs, column numbers and LSNs may all be others.
+"""Carries table state over to a server on which OIDs, column numbers and LSNs may all be different.
 
 Shown by tests/system/commands/test_recover.py.
 """
@@ -11,14 +11,14 @@ from connector.tables import hidden_columns
 
 
 def oids_by_name(states: Iterable[TopicState], listing: Sequence[RelationInfo]) -> dict[str, int]:
-    """For each topic, the table that has the name which its table last had."""
-    by_name = {info.name: info.oid for info in listing if info.is_table}
+    """Returns an OID for each topic, found by the name that the topic's table last had."""
+    by_name = {relation.name: relation.oid for relation in listing if relation.is_table}
     found = {s.topic: (s.seen and by_name.get(s.seen.name)) or by_name.get(s.table) for s in states}
     return {topic: oid for topic, oid in found.items() if oid}
 
 
 def remapped(state: TopicState, table: Table | None, present_lsn: int, *, same_cluster: bool) -> TopicState:
-    state = _without_times(state, present_lsn)
+    state = _without_old_lsns(state, present_lsn)
     if not same_cluster:
         jobs = tuple(_from_the_start(job) for job in state.jobs)
         state = state.model_copy(update={"own_types": {}, "jobs": jobs, "oid": state.oid if table else 0})
@@ -27,7 +27,7 @@ def remapped(state: TopicState, table: Table | None, present_lsn: int, *, same_c
     present = {attribute.name: attribute.number for attribute in table.attributes}
     moved = {number: present[c.name] for number, c in state.seen.columns.items() if c.name in present}
     if table.oid == state.oid and (same_cluster or len(moved) < len(state.seen.columns)):
-        return state  # the very table, whose numbers also follow a column that was renamed meanwhile
+        return state  # it is the same table, so its column numbers still hold, even for a renamed column
     key = state.key
     if key:
         columns = tuple(column.model_copy(update={"number": moved.get(column.number, 0)}) for column in key.columns)
@@ -54,7 +54,7 @@ def remapped(state: TopicState, table: Table | None, present_lsn: int, *, same_c
 
 
 def baseline(was: Seen | None, now: Seen) -> Seen:
-    """What the watch would have to remember, to find nothing but new columns and changes of the config."""
+    """Returns the `Seen` to store, so that the catalog watcher finds only new columns and changes of the config."""
     if was is None:
         return now
     columns = {
@@ -70,8 +70,8 @@ def highest_serial(states: Mapping[str, TopicState]) -> int:
     return max((job.serial for state in states.values() for job in state.jobs), default=0)
 
 
-def _without_times(state: TopicState, present_lsn: int) -> TopicState:
-    """The LSNs that it has may be of another history."""
+def _without_old_lsns(state: TopicState, present_lsn: int) -> TopicState:
+    """Clears or caps the state's LSNs, since they may belong to another server's WAL history."""
     seen = state.seen
     if seen:
         partitions = {oid: each.model_copy(update={"since_lsn": 0}) for oid, each in seen.partitions.items()}

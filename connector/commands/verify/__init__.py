@@ -1,1 +1,1 @@
-"""`walferry verify`: compares topics with their tables, and has the connector mend what differs."""
+"""`walferry verify`: compares topics with their tables, and has the connector repair what differs."""

@@ -31,7 +31,7 @@ from connector.tempfiles import check_directory
 
 log = logging.getLogger(__name__)
 
-KEYS_BYTES_MAX = 300_000  # they travel in one record
+KEYS_BYTES_MAX = 300_000  # the keys of a repair command must fit in one Kafka record
 JOURNALLED_KEYS = 20
 
 _NOT_TAKEN = "the connector has not taken the request"
@@ -79,8 +79,9 @@ def verify(settings: Settings, table: str | None, *, repair: bool, wait_s: float
                 unfinished = _request_repair(settings, kafka.clients, kafka.store, waiter, verdict)
                 verdict = _after_repair(verdict, unfinished or verdict_of(topic))
             yield verdict
-        for match, reason in () if table else waiter.uncaptured():
-            yield Verdict(str(match.name), match.topic, "unverified", reason)
+        if not table:
+            for match, reason in waiter.uncaptured():
+                yield Verdict(str(match.name), match.topic, "unverified", reason)
 
 
 def _check_connector(settings: Settings, identity: ServerIdentity, store: StateStore) -> None:
@@ -122,7 +123,7 @@ def _verdict(
 
 
 def _unreadable(registry: ports.SchemaRegistry, state: TopicState, comparison: Comparison) -> str | None:
-    """The latest events can be right, while a consumer fails on an older one or on each key."""
+    """Returns why consumers cannot read the topic's keys or older events, even though its latest events are right."""
     if any(lost.key for lost in losses.in_registry([state], registry)):
         return f"consumers cannot read its keys. {losses.key_schema_is_lost(state).problem}"
     if ids := sorted(comparison.lost_schema_ids):
@@ -186,12 +187,13 @@ def _repair(verdict: Verdict, settings: Settings) -> Command:
     whole = not keeps_rows if keyless else not all_named or len(str(keys)) > KEYS_BYTES_MAX
     foreign = sum(each.foreign for each in verdict.extra.keys)
 
-    def words(kind: str, named: report.Named) -> str:
+    def describe(kind: str, named: report.Named) -> str:
         shown = [
             json.dumps(", ".join(each.key.values())[:100], ensure_ascii=False)[1:-1]
             for each in named.keys[:JOURNALLED_KEYS]
         ]
-        shown += ["..."] * (len(shown) < named.count)
+        if len(shown) < named.count:
+            shown.append("...")
         return f"{named.count:,} {kind}" + ("" if keyless else f" ({'; '.join(shown)})")
 
     return Command(
@@ -199,5 +201,5 @@ def _repair(verdict: Verdict, settings: Settings) -> Command:
         topic=verdict.topic,
         keys=None if whole else keys,
         sweep=not (keyless or keeps_rows) and verdict.extra.count > foreign,
-        finding=f"at {verdict.position}, " + ", ".join(words(*fault) for fault in verdict.faults.items()),
+        finding=f"at {verdict.position}, " + ", ".join(describe(*fault) for fault in verdict.faults.items()),
     )

@@ -1,11 +1,11 @@
 """Compares one table, as one snapshot sees it, with its topic at that position.
 
 An event belongs to that position if the snapshot saw its transaction, which only the transaction's id can tell
-(backfill/window.py has why). An event without one, of a backfill or a sweep, belongs to it if it was written before the
-snapshot was taken.
+(backfill/window.py explains why). An event of a backfill or a sweep has no such id. It belongs to the position if it
+was written before the snapshot was taken.
 
-Agreement needs no more proof. A difference may only mean that the connector is behind. So it is reported only if it
-is still there once the connector has caught up, and has finished any backfill or sweep. A large value in an event
+If table and topic agree, that is final. A difference may only mean that the connector is behind, so it is reported only
+if it is still there once the connector has caught up, and has finished any backfill or sweep. A TOAST value in an event
 may be newer than the event, so the connector must then also deliver what was committed until that event was sent.
 
 Shown by tests/system/commands/test_verify.py.
@@ -63,14 +63,15 @@ class Comparison:
         self._waiter = waiter
         self._topic = topic
         self._show = show
-        self._seed = secrets.randbits(32)  # so that a collision of two values does not come again
+        self._seed = secrets.randbits(32)  # so that a hash collision does not repeat in the next comparison
         self.rows = self.unwritable_rows = 0
 
     def run(self) -> Differences:
         with ExitStack() as self._opened:
             self._waiter.until(self._read_table)
             self._read_topic(to_log_end=False)
-            found, may_change = self._diff.differences(), True
+            found = self._diff.differences()
+            may_change = True
             while found and may_change:
                 self._waiter.catch_up(self._topic)
                 may_change = self._read_topic(to_log_end=True) > 0
@@ -92,13 +93,15 @@ class Comparison:
         return not self._before
 
     def _read_table(self) -> str | None:
-        """Returns what kept it from reading."""
+        """Reads the table into the diff. Returns the reason if it could not."""
         discovered = self._waiter.wait_idle(self._topic, anew=False)
         assert discovered.table
-        self.plan, self.entry = self._plan(discovered), discovered.match.entry
+        self.plan = self._plan(discovered)
+        self.entry = discovered.match.entry
         self._before = self._topic_reader.spans(self._topic, to_log_end=True)
         self._read_to = {number: span.start for number, span in self._before.items()}
-        # Of the events so far, only theirs can be invisible. An old event's 32-bit id says nothing else.
+        # Of the events already in the topic, only those of running transactions can be invisible to the snapshot.
+        # The others are not tested against it, since an old 32-bit transaction id may have wrapped around.
         self._running = {int(xid) for xid in self._server.writers()}
         try:
             with closing(self._table_reader) as rows, rows.reading(discovered.table.oid) as reading:
@@ -111,9 +114,12 @@ class Comparison:
         return None
 
     def _plan(self, discovered: DiscoveredTable) -> EncodingPlan:
-        state, table, mapping = self._waiter.states[self._topic], discovered.table, discovered.mapping
+        state = self._waiter.states[self._topic]
+        table, mapping = discovered.table, discovered.mapping
         assert table and mapping
-        frozen, row_type, key = state.key, table.row_type, None
+        frozen = state.key
+        row_type = table.row_type
+        key = None
         if frozen:
             columns = keys.follow_key(state, row_type, table, [column.name for column in mapping.key])
             key = self._format.key_layout(frozen.avro_schema, row_type, [column.name for column in columns])
@@ -121,14 +127,13 @@ class Comparison:
         return comparison_plan(row_type, mapping.layout, key, key_schema_id, state.partitions)
 
     def _read_rows(self, reading: ports.TableSnapshot) -> None:
-        plan, carried = self.plan, {field.column for field in self.plan.value.fields}
+        plan = self.plan
+        carried = {field.column for field in plan.value.fields}
         row_query = RowQuery([name if name in carried else None for name in reading.table.row_type.column_names])
         estimate = reading.estimate(row_query, None)
         self._begin_diff(max(estimate, sum(map(len, self._before.values()))))
-        transcoder, summarizer = (
-            Transcoder(plan),
-            EventSummarizer(lambda _: plan.value.schema, self._fields, self._seed),
-        )
+        transcoder = Transcoder(plan)
+        summarizer = EventSummarizer(lambda _: plan.value.schema, self._fields, self._seed)
         progress = _Progress(self._show, f"read of {plan.table}", estimate)
         self.rows = self.unwritable_rows = 0
         for lines in reading.everything(row_query, READ_BYTES):
@@ -143,16 +148,16 @@ class Comparison:
             self._table_reader.abort_if_blocking()
 
     def _begin_diff(self, pairs: int) -> None:
-        self._opened.close()  # the piles of an earlier try
+        self._opened.close()  # frees the buckets of an earlier attempt
         self._fields = [field.name for field in self.plan.value.fields]
         self._summarizer = EventSummarizer(self._schema, self._fields, self._seed)
         size_bytes = pairs * (4 * len(self._fields) + 2 * PAIR_OVERHEAD_BYTES)
-        count, directory = size_bytes // BUCKET_BYTES // self.plan.partitions + 1, self._directory
+        count = size_bytes // BUCKET_BYTES // self.plan.partitions + 1
         kind = KeyedDiff if self.plan.key else KeylessDiff
-        self._diff = kind(lambda: self._opened.enter_context(closing(HashBuckets(directory, count))))
+        self._diff = kind(lambda: self._opened.enter_context(closing(HashBuckets(self._directory, count))))
 
     def _schema(self, schema_id: int) -> str | None:
-        """None also if the id has come to mean another schema."""
+        """Returns None if the registry lacks the id, or now has another schema under it."""
         text = self._registry.schema(schema_id)
         return text if text and losses.is_as_written(self._waiter.states[self._topic], schema_id, text) else None
 
@@ -160,7 +165,8 @@ class Comparison:
         """Reads on to the topic's end. Returns how many of those events belong to the snapshot."""
         spans = list(self._unread(self._topic_reader.spans(self._topic, to_log_end=to_log_end)))
         progress = _Progress(self._show, f"read of the topic {self._topic}", sum(len(span) for _, span in spans))
-        seen, heard_at = 0, time.monotonic()
+        seen = 0
+        heard_at = time.monotonic()
         with closing(self._topic_reader.batches(self._topic, spans)) as batches:
             for batch in batches:
                 if batch.offsets or batch.keys:
@@ -172,21 +178,26 @@ class Comparison:
         return seen
 
     def _unread(self, spans: dict[int, range]) -> Iterator[tuple[int, range]]:
-        """Cut where the snapshot was taken. A keyless table's `t` is in partition 0, and so comes after all others."""
+        """Yields each partition's unread offsets, split where the snapshot was taken.
+
+        Partition 0 comes last, since it holds a keyless table's `t` event, which must be applied after the others.
+        """
         for number in sorted(spans, reverse=True):
-            start, stop = self._read_to.get(number, 0), spans[number].stop
+            start = self._read_to.get(number, 0)
+            stop = spans[number].stop
             cut = min(max(start, self._before.get(number, range(0)).stop), stop)
             yield from ((number, range(start, cut)), (number, range(max(start, cut), stop)))
             self._read_to[number] = max(start, stop)
 
     def _add(self, batch: FetchedRecords, events: list[EventSummary]) -> int:
-        sees, running = self.snapshot.sees, self._running
+        sees = self.snapshot.sees
+        running = self._running
         is_old = batch.offsets.start < self._before.get(batch.partition, range(0)).stop
         if is_old and running.isdisjoint(map(itemgetter(1), events)):
             self._diff.add_events(batch.partition, batch.keys, events)
             return len(events)
         seen = [(is_old and xid not in running) or (xid is not None and sees(xid)) for _, xid, _, _ in events]
-        # A tombstone has no id. It says no more than the delete before it, and must not make that key `later`.
+        # A tombstone has no transaction id. It only repeats the delete before it, so it is never a later event.
         later = [not is_seen and op != 0 for is_seen, (op, _, _, _) in zip(seen, events, strict=True)]
         for chosen, add in ((seen, self._diff.add_events), (later, self._diff.add_later_events)):
             add(batch.partition, list(compress(batch.keys, chosen)), list(compress(events, chosen)))

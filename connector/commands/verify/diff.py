@@ -20,7 +20,7 @@ Keys = Sequence[bytes | None]
 class Example(NamedTuple):
     key: bytes
     partition: int
-    places: tuple[int, ...] = ()  # of the fields that differ
+    places: tuple[int, ...] = ()  # the indexes of the fields that differ
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Differences:
     missing: Faults = field(default_factory=Faults)
     extra: Faults = field(default_factory=Faults)
     differing: Faults = field(default_factory=Faults)
-    overtaken: int = 0  # keys that disagreed, and that a later event has settled
+    overtaken: int = 0  # keys that disagreed, but that have a later event
 
     def __bool__(self) -> bool:
         return bool(self.missing.count or self.extra.count or self.differing.count)
@@ -47,7 +47,8 @@ class Differences:
 
 class Diff(ABC):
     def __init__(self, new_buckets: Callable[[], HashBuckets]) -> None:
-        self._table, self._topic = new_buckets(), new_buckets()
+        self._table = new_buckets()
+        self._topic = new_buckets()
         self.is_void = False  # a later event has made the comparison meaningless
 
     @abstractmethod
@@ -64,7 +65,11 @@ class Diff(ABC):
 
 
 class KeyedDiff(Diff):
-    """A later event holds the whole row, and may have compacted its forerunner away. So its key raises no alarm."""
+    """Compares rows by key.
+
+    A key with a later event is not reported: that event holds the whole row, and compaction may have removed the
+    event before it.
+    """
 
     def __init__(self, new_buckets: Callable[[], HashBuckets]) -> None:
         super().__init__(new_buckets)
@@ -83,12 +88,14 @@ class KeyedDiff(Diff):
         found = Differences()
         self._later.filled()
         for bucket_id in sorted(self._table.filled() | self._topic.filled()):
-            rows, latest = dict(self._table.bucket(bucket_id)), dict(self._topic.bucket(bucket_id))
+            rows = dict(self._table.bucket(bucket_id))
+            latest = dict(self._topic.bucket(bucket_id))
             if rows == latest:
                 continue
             later = dict(self._later.bucket(bucket_id))
             for key in sorted({key for key, _ in rows.items() ^ latest.items()}):
-                row, event = rows.get(key), latest.get(key)
+                row = rows.get(key)
+                event = latest.get(key)
                 if row == event:
                     continue
                 if key in later:
@@ -102,8 +109,9 @@ class KeyedDiff(Diff):
 
     @staticmethod
     def _add(buckets: HashBuckets, partition: int, keys: Keys, events: Sequence[EventSummary]) -> None:
-        if not all(keys):  # another producer's, and no part of any row's state
-            events, keys = [event for key, event in zip(keys, events, strict=True) if key], list(filter(None, keys))
+        if not all(keys):  # a record without a key is another producer's, and belongs to no row
+            events = [event for key, event in zip(keys, events, strict=True) if key]
+            keys = list(filter(None, keys))
         rows = [after if op in b"cur" else None for op, _, _, after in events]
         size_bytes = _size_bytes(events) + sum(map(len, keys))  # type: ignore[arg-type]
         buckets.add(partition, zip(keys, rows, strict=True), size_bytes)  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""What `verify` found, in names and words."""
+"""What `verify` found, with keys and columns given by name."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -57,7 +57,8 @@ class Verdict:
 def named(faults: Faults, plan: EncodingPlan) -> Named:
     if not plan.key:
         return Named(faults.count)
-    reader, fields = KeyReader(plan.key), plan.key.fields
+    reader = KeyReader(plan.key)
+    fields = plan.key.fields
 
     def name(example: Example) -> NamedKey:
         row = reader.row(example.key, plan.width)

@@ -1,4 +1,4 @@
-"""Waits for the connector, for a limited time, and says why if that is in vain."""
+"""Waits for the connector, for a limited time, and raises Inconclusive with the reason if it gives up."""
 
 import logging
 import time
@@ -15,12 +15,12 @@ from connector.tables.selection import TableMatch
 log = logging.getLogger(__name__)
 
 POLL_S = 0.2
-ABSENT_S = 3.0  # a connector that only starts again is back sooner
+ABSENT_S = 3.0  # a connector that is only restarting is back sooner than this
 QUIET_S = 2.0
 
 
 class Inconclusive(Exception):
-    """Nothing can be said of this table now. The text says why."""
+    """The table cannot be verified now. The message says why."""
 
 
 class ConnectorWaiter:
@@ -63,15 +63,15 @@ class ConnectorWaiter:
 
         def lag() -> str | None:
             checkpoint = self._store.checkpoint(to_log_end=False)
-            # While only other tables are written, the status tells it sooner.
-            told = [status.delivered_lsn or 0 for status in self._store.statuses() if status.ts_ms >= now_ms]
-            behind = lsn - max([checkpoint.confirm_lsn if checkpoint else 0, *told])
+            # While only other tables are written, the status shows the delivered LSN sooner than the checkpoint.
+            reported = [status.delivered_lsn or 0 for status in self._store.statuses() if status.ts_ms >= now_ms]
+            behind = lsn - max([checkpoint.confirm_lsn if checkpoint else 0, *reported])
             return f"the connector is {behind:,} bytes of WAL behind" if behind > 0 else None
 
         try:
             self.until(lag, self._lag_wait_s)
         except Inconclusive:
-            self._lag_wait_s = 0  # or each further table would wait as long
+            self._lag_wait_s = 0  # otherwise each further table would wait as long
             raise
         self.wait_idle(topic, anew=True)
 
@@ -84,7 +84,10 @@ class ConnectorWaiter:
                 yield each.match, f"it is not captured. {why}" if why else "it is not captured yet"
 
     def until(self, blocked_by: Callable[[], str | None], wait_s: float | None = None) -> None:
-        began, said, wait_s = time.monotonic(), False, self._wait_s if wait_s is None else wait_s
+        began = time.monotonic()
+        logged = False
+        if wait_s is None:
+            wait_s = self._wait_s
         while reason := blocked_by():
             now = time.monotonic()
             self._absent_since = None if self.is_running else self._absent_since or now
@@ -92,7 +95,8 @@ class ConnectorWaiter:
                 raise Inconclusive(f"the connector is not running, and {reason.replace('the connector', 'it')}")
             if now - began >= wait_s:
                 raise Inconclusive(f"{reason}. A longer --wait may help")
-            if not said and (said := now - began >= QUIET_S):
+            if not logged and now - began >= QUIET_S:
+                logged = True
                 log.info("Waiting, since %s", reason)
             time.sleep(POLL_S)
 
@@ -104,9 +108,11 @@ class ConnectorWaiter:
         state = self.states[topic]
         if (digest := self._discoverer.digest(self.states)) != self._digest:
             discovery = self._discoverer.discover(self.states, Purpose.RUNNING)
-            self._digest, self._tables = digest, {each.match.topic: each for each in discovery.tables}
+            self._tables = {each.match.topic: each for each in discovery.tables}
+            self._digest = digest
         discovered = self._tables.get(topic)
-        if not (discovered and (table := discovered.table) and discovered.mapping and state.captured) or state.absence:
+        table = discovered.table if discovered else None
+        if not (discovered and table and discovered.mapping and state.captured) or state.absence:
             raise Inconclusive(state.absence or "it cannot be captured as it is now, and `walferry check` says why")
         member = self._publication.member(table.oid)
         now = member and discovered.seen(member, state, 0)
