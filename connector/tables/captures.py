@@ -21,25 +21,28 @@ from connector.tables.jobs import SWEEP
 
 @dataclass(eq=False)
 class Capture:
-    """One table on its way to one topic."""
+    """A captured table: its config entry, its definition in the catalog, and the stored state of its topic."""
 
     entry: TableSettings
     wanted: dict[str, ColumnOptions]
     state: TopicState
     table: Table | None  # None once it is dropped
-    published: bool  # as the config asks, so that a backfill may begin
-    discovered_lsn: int = 0  # `table` is from after each commit below this
+    published: bool  # it is in the publication as the config asks, so a backfill may begin
+    discovered_lsn: int = 0  # `table` was read after every commit below this LSN
 
     @property
     def hides(self) -> bool:
         return any(options.hides for options in self.wanted.values())
 
     def column_options(self, table: Table) -> dict[str, ColumnOptions]:
-        """For rows that are read from the table as it is."""
+        """The options by column name, for rows that are read from the table as it is now."""
         return columns.present_options(self.wanted, self._bind(table)) if self.wanted else {}
 
     def streamed_options(self, row_type: RowType, table: Table | None, commit_lsn: int) -> dict[str, ColumnOptions]:
-        """`table` is the catalog's view of that shape's table, at the same time or later. None if it is gone."""
+        """The options by column name, for streamed rows of `row_type`.
+
+        `table` is the catalog's view of their table, from their time or later. It is None if the table was dropped.
+        """
         if not self.wanted:
             return {}
         history = self.state.column_history
@@ -83,7 +86,7 @@ class Captures:
         self.active: dict[str, Capture] = {}
         self._with_changed_jobs: dict[str, None] = {}  # topics, in order
         self.activations = 0
-        self.discovery_is_due = False  # the stream has shown something that the catalog watch must follow up
+        self.discovery_is_due = False  # the stream has shown something that the catalog watcher must follow up
         self.any_hides = False
         self._batcher = batcher
         self._tracker = tracker
@@ -94,7 +97,8 @@ class Captures:
         self._by_oid: dict[int, Capture] = {}
 
     def activate(self, captures: Iterable[Capture]) -> None:
-        earlier, self.active = self.active, {capture.state.topic: capture for capture in captures}
+        earlier = self.active
+        self.active = {capture.state.topic: capture for capture in captures}
         self._by_name = {capture.state.table: capture for capture in self.active.values()}
         self._by_oid = {c.state.oid: c for c in sorted(self.active.values(), key=lambda c: bool(c.table))}
         self.any_hides = any(capture.hides for capture in self.active.values())
@@ -109,7 +113,7 @@ class Captures:
 
     @property
     def problems(self) -> Iterator[TableProblem]:
-        """Any thread may ask."""
+        """Safe to read from any thread."""
         for capture in self.active.values():
             state = capture.state
             if state.absence:
@@ -130,7 +134,8 @@ class Captures:
 
     def plan_jobs(self, capture: Capture, *new: Job, spared: Collection[int] = ()) -> None:
         """The one place that decides whether a table may be read again, or swept."""
-        state, planned = capture.state, capture.state.jobs
+        state = capture.state
+        planned = state.jobs
         if state.absence:  # there is nothing to read, and a table that comes back is read and swept
             return
         for job in jobs.without_covered(new):
@@ -138,7 +143,8 @@ class Captures:
                 continue
             is_news = not (jobs.is_waiting_already(planned, job) or (job.keys and planned))
             job = job.model_copy(update={"serial": self._tracker.next_serial()})
-            before, planned = planned, jobs.with_job(planned, job, keyed=bool(state.key), spared=spared)
+            before = planned
+            planned = jobs.with_job(planned, job, keyed=bool(state.key), spared=spared)
             if is_news and (state.key or not jobs.is_waiting_already(before, planned[-1])):
                 event: JournalEvent = "sweep_planned" if planned[-1].sweep else "backfill_planned"
                 self._journal.note(event, state.table, f"A {jobs.description(planned[-1], state.table)} is planned")
@@ -147,7 +153,7 @@ class Captures:
             self._with_changed_jobs[state.topic] = None
 
     def truncated(self, capture: Capture, spared: Collection[int] = ()) -> None:
-        """Rows may have left the table by TRUNCATE, or with a partition."""
+        """Call when rows may have left the table, by TRUNCATE or with a partition."""
         if not self._keeps_truncated_rows:
             self.plan_jobs(capture, SWEEP, spared=spared)
             return
@@ -158,12 +164,12 @@ class Captures:
             self._say_sweep_is_skipped(capture.state)
 
     def may_be_truncated(self, capture: Capture) -> None:
-        """For a doubt too slight to give up sweeps for, under `on_truncate: ignore`."""
+        """Like `truncated`, for a slight doubt. It does not give up sweeps under `on_truncate: ignore`."""
         if not self._keeps_truncated_rows:
             self.truncated(capture)
 
     def take_topics_with_changed_jobs(self) -> dict[str, None]:
-        """Those since the last call, in order."""
+        """The topics whose jobs have changed since the last call, in order."""
         topics = self._with_changed_jobs
         self._with_changed_jobs = {}
         return topics

@@ -1,7 +1,7 @@
-"""What changed a table's rows without a word in the stream, by two looks at the catalog.
+"""Compares two discoveries of a table, to find DDL that changed its rows without any change in the stream.
 
-What came and went between two looks is found from the stream itself (tables/relation_changes.py), which leaves what it
-saw in the table's state for the next look. docs/migrations.md has each form of DDL.
+DDL that was made and undone between two discoveries is found from the stream itself (tables/relation_changes.py). What
+the stream showed is kept in the table's state for the next discovery. docs/migrations.md has each form of DDL.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -22,7 +22,7 @@ class CatalogChange(NamedTuple):
     event: JournalEvent
     message: str
     jobs: tuple[Job, ...] = ()
-    truncated: bool = False  # rows may have gone in a way that `on_truncate` rules
+    truncated: bool = False  # rows may have been removed in a way that `on_truncate` applies to
 
 
 def fields_of(layout: RecordLayout) -> dict[str, str]:
@@ -42,8 +42,12 @@ def snapshot(
     state: TopicState,
     lsn: int,
 ) -> Seen:
-    """`lsn` is where WAL stood after `table` was read. It is noted for what differs from the last look."""
-    fields, was = fields_of(layout), state.seen
+    """What to store about `table`, for comparison with the next discovery.
+
+    `lsn` is where WAL stood after `table` was read. It is recorded for whatever differs from the last discovery.
+    """
+    fields = fields_of(layout)
+    was = state.seen
     columns = {
         a.number: SeenColumn(
             name=a.name,
@@ -80,7 +84,7 @@ def snapshot(
 
 
 def earlier_columns(state: TopicState, now: Seen, stream_lsn: int) -> tuple[SeenColumns, ...]:
-    """What to remember besides `now`, for the changes that commit from `stream_lsn` on."""
+    """The earlier versions of the columns to keep besides `now`, for the changes that commit from `stream_lsn` on."""
     assert now.columns_lsn is not None
     if now.columns_lsn <= stream_lsn:
         return ()
@@ -92,8 +96,9 @@ def earlier_columns(state: TopicState, now: Seen, stream_lsn: int) -> tuple[Seen
 
 
 def changes_since(state: TopicState, now: Seen, table: Table, member: PublicationMember) -> Iterator[CatalogChange]:
-    """`state` is from before this look."""
-    name, was = state.table, state.seen
+    """What has changed between `state`, which is from before this discovery, and `now`."""
+    name = state.table
+    was = state.seen
     if was is None:
         yield CatalogChange("table_added", f"{name} goes to {state.topic}", (BACKFILL,))
         return
@@ -117,7 +122,7 @@ def changes_since(state: TopicState, now: Seen, table: Table, member: Publicatio
 
 
 def settings_changed(was: Seen | None, now: Seen) -> bool:
-    """Whether a column that was left alone, or is new to us, now becomes another field."""
+    """Whether the table is new to us, or a column that was not renamed now maps to another field."""
     return was is None or any(
         field_name(was.columns[number].field) != field_name(column.field)
         for number, column in now.columns.items()
@@ -185,9 +190,10 @@ def _column_changes(state: TopicState, was: Seen, now: Seen, table: Table) -> It
 
 
 def _column_change(state: TopicState, was: Seen, now: Seen, attribute: Attribute, *, filled: bool) -> str | None:
-    """Why rows that are in the topic no longer read as the table's do, in this column."""
+    """Why this column's values in the topic no longer match those in the table. None if they still do."""
     number = attribute.number
-    before, column = was.columns.get(number), now.columns[number]
+    before = was.columns.get(number)
+    column = now.columns[number]
     if before and before.field != column.field:
         if not column.field:
             return "is now left out"
@@ -212,14 +218,15 @@ def _column_change(state: TopicState, was: Seen, now: Seen, attribute: Attribute
 
 def _type_change(was: Seen, now: Seen, number: int) -> str | None:
     """A change in how stored values are written, which needs no rewrite of the table."""
-    before, column = was.columns.get(number), now.columns.get(number)
+    before = was.columns.get(number)
+    column = now.columns.get(number)
     if not column:
         return None
     if before and before.type not in ("", column.type):
         return "has a type that writes its values differently"
     if before and any(column.labels.get(oid, label) != label for oid, label in before.labels.items()):
         return "has an enum whose label was renamed"
-    if before and not before.type:  # an earlier release saw it, and did not look into its type
+    if before and not before.type:  # stored by an earlier release, which did not record the type
         return None
     parts = before.type_parts if before else {}
     labels_were_edited = was.label_edits not in ("", now.label_edits)
@@ -236,18 +243,20 @@ def _type_change(was: Seen, now: Seen, number: int) -> str | None:
 
 def _partition_changes(was: Seen, now: Seen, table: Table, *, keyed: bool) -> Iterator[CatalogChange]:
     lost = [was.partitions[oid] for oid in _lost(was, now)]
-    for names in _in_words(lost):
+    for names in _partition_names(lost):
         yield CatalogChange("partition_detached", f"{names} was detached from {now.name}, or dropped", truncated=True)
 
-    # It may also have been unlogged for a while. A keyless table's sweep finds out whether rows are missing.
+    # A partition with new storage may also have been unlogged for a while.
+    # For a keyless table, the sweep finds out whether rows are missing.
     rewritten = _with_new_storage(was, now)
     jobs = tuple(Job(partition=oid, sweep=not keyed) for oid in rewritten)
-    for names in _in_words([now.partitions[oid] for oid in rewritten]):
+    for names in _partition_names([now.partitions[oid] for oid in rewritten]):
         yield CatalogChange("partition_truncated", f"{names} was truncated or rewritten", jobs, truncated=True)
 
     attached = []
     for part in table.partitions:
-        known, seen = was.partitions.get(part.oid), now.partitions[part.oid]
+        known = was.partitions.get(part.oid)
+        seen = now.partitions[part.oid]
         if known.attachment != part.attachment if known else not part.is_as_created:
             attached.append(part.oid)
         elif known and known.key_indexes and not set(known.key_indexes) & set(seen.key_indexes or known.key_indexes):
@@ -255,12 +264,12 @@ def _partition_changes(was: Seen, now: Seen, table: Table, *, keyed: bool) -> It
             yield CatalogChange("partition_identity", message, (Job(partition=part.oid),))
     was_streamed = any(oid in was.partitions for oid in attached)
     jobs = tuple(Job(partition=oid) for oid in attached)
-    for names in _in_words([now.partitions[oid] for oid in attached]):
+    for names in _partition_names([now.partitions[oid] for oid in attached]):
         yield CatalogChange("partition_attached", f"{names} was attached to {now.name}", jobs, truncated=was_streamed)
 
 
 def _lost(was: Seen, now: Seen) -> list[int]:
-    """The partitions that are gone, or were away for a while."""
+    """The partitions that are gone, or were detached and attached again."""
     return [
         oid
         for oid, leaf in was.partitions.items()
@@ -273,7 +282,7 @@ def _with_new_storage(was: Seen, now: Seen) -> list[int]:
     return [oid for oid, leaf in now.partitions.items() if oid in known and known[oid].storage != leaf.storage]
 
 
-def _in_words(partitions: list[SeenPartition]) -> list[str]:
+def _partition_names(partitions: list[SeenPartition]) -> list[str]:
     if len(partitions) <= PARTITIONS_NAMED_MAX:
         return [str(partition.name) for partition in partitions]
     return [f"Each of {len(partitions):,} partitions, such as {partitions[0].name},"]

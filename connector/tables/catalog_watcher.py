@@ -1,7 +1,7 @@
 """Polls the catalog for changes that the stream does not carry, journals them, and plans the jobs that repair them.
 
 It runs between source transactions. What it saw is stored in the same Kafka transaction as the jobs that it
-planned, so a change is acted on once, also one that was made while the connector was down.
+planned, so each change is acted on once, even one that was made while the connector was down.
 
 Shown by tests/system/tables/test_catalog_watcher.py.
 """
@@ -31,8 +31,8 @@ from connector.tables.provisioning import Provisioned, Provisioner
 log = logging.getLogger(__name__)
 
 INTERVAL_S = 3.0
-SOON_S = 0.5  # after the stream has shown a change
-LONG_WAIT_EVERY = 20  # rounds in which a table is locked. Autovacuum gives way only to a long wait.
+SOON_S = 0.5  # the interval after the stream has shown a change
+LONG_WAIT_EVERY = 20  # in rounds that find a table locked. Only a long wait makes PostgreSQL cancel an autovacuum.
 COPIES_MAX = 1000
 
 
@@ -67,7 +67,7 @@ class CatalogWatcher:
         return not (self._locked_rounds or self._captures.discovery_is_due)
 
     def tick(self, now: float) -> bool:
-        """Returns whether the captures were brought up to date, which outdates their encoders."""
+        """Returns whether the captures were brought up to date, in which case their cached encoders are stale."""
         if self._polled_at is None:
             self._polled_at = now
         if now - self._polled_at < (SOON_S if self._captures.discovery_is_due else INTERVAL_S):
@@ -170,7 +170,7 @@ class CatalogWatcher:
             unreadable = state.lost_schemas | {each: state.value_schemas.get(each, "") for each in lost.values}
             changes = {"value_schema_id": 0, "value_schemas": readable, "lost_schemas": unreadable} | changes
         capture.state = state.model_copy(update=changes)
-        if state.seen:  # a first state is stored whole, further on
+        if state.seen:  # a new table's first state is stored later, once it is complete
             self._captures.store(capture.state)
         return bool((loss and was_written) or (lost and lost.values))
 
@@ -191,7 +191,8 @@ class CatalogWatcher:
         self._captures.update(capture, jobs=())
 
     def _note_changes(self, capture: Capture, discovered: DiscoveredTable, discovery: Discovery) -> None:
-        match, table, mapping, member = discovered.match, discovered.table, discovered.mapping, discovered.member
+        match, table = discovered.match, discovered.table
+        mapping, member = discovered.mapping, discovered.member
         assert table and mapping and member
         entry = capture.entry
         if capture.state.oid != table.oid and capture.state.jobs:
@@ -263,12 +264,13 @@ def _problems(discovery: Discovery, locked: Mapping[int, str]) -> Iterator[Table
 
 def _why_skipped(discovery: Discovery, name: TableName) -> str:
     problems = discovery.skipped[name]
-    causes, fixes = " ".join(each.problem for each in problems), " ".join(each.fix for each in problems)
+    causes = " ".join(each.problem for each in problems)
+    fixes = " ".join(each.fix for each in problems)
     return f"{name} is not captured. {causes}\n  Fix: {fixes}"
 
 
 def _hidden_values(was: TopicState, now: Seen, table: Table, *, hides: bool) -> dict[str, Any]:
-    """What tells a later look that a table holds this one's hidden values."""
+    """The state fields by which a later discovery recognises another table that holds this one's hidden values."""
     if not hides:
         return {"hidden_names": (), "copies": ()}
     left = {was.oid, *(was.seen.partitions if was.seen else ())} - {table.oid, *now.partitions}

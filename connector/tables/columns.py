@@ -18,12 +18,12 @@ from connector.state.tables import SeenColumns, Withheld
 from connector.tables import column_numbers, hidden_columns
 from connector.tables.eligibility import no_such_column
 
-_TYPING_MISTAKE = 0.65
+_TYPING_MISTAKE = 0.65  # a name that is this similar to a column's counts as a typo
 EXCLUDED = ColumnOptions(excluded=True)
 
 
 class Binding(NamedTuple):
-    """A table's entry, tied to the columns that the table has."""
+    """A table's config entry, resolved to the table's column numbers."""
 
     table: Table
     numbers: dict[str, int]  # the column behind each name in the entry
@@ -44,29 +44,30 @@ def bind(
     table: Table,
     history: Sequence[SeenColumns],
     key: Collection[str] = (),
-    donors: Iterable[Binding] = (),
+    sources: Iterable[Binding] = (),
 ) -> Binding:
-    """`donors` are the tables whose hidden columns this one has too, under the same present names."""
+    """`sources` are the tables whose hidden columns this one has too, under the same present names."""
     present = {attribute.name: attribute.number for attribute in table.attributes}
     earlier = next((seen for seen in reversed(history) if seen.oid == table.oid), history[-1] if history else None)
     known: dict[str, int] = {}
     inherited: dict[str, Withheld] = {}
-    for donor in donors:
-        names = {attribute.number: attribute.name for attribute in donor.table.attributes}
-        known |= {name: present[names[n]] for name, n in donor.numbers.items() if names.get(n) in present}
-        inherited |= {names[n]: each for n, each in donor.withheld.items() if n in names}
+    for source in sources:
+        names = {attribute.number: attribute.name for attribute in source.table.attributes}
+        known |= {name: present[names[n]] for name, n in source.numbers.items() if names.get(n) in present}
+        inherited |= {names[n]: each for n, each in source.withheld.items() if n in names}
         for name in hidden_columns.hidden_names(entry):
-            if donor.numbers.get(name) in names:
-                inherited[names[donor.numbers[name]]] = Withheld(why="suspect", hidden=(name,))
+            if source.numbers.get(name) in names:
+                inherited[names[source.numbers[name]]] = Withheld(why="suspect", hidden=(name,))
     if earlier and earlier.oid == table.oid:
         known |= earlier.numbers
-    elif earlier:  # after a swap, by what the columns were last called
+    elif earlier:  # another table has taken its place, so match the columns by their last names
         last_names = {name: earlier.columns[n].name for name, n in earlier.numbers.items() if n in earlier.columns}
         known |= {name: present[last] for name, last in last_names.items() if last in present}
     numbers = {}
     for name in (*entry.columns, *entry.exclude, *(entry.key or ())):
         still_there = known.get(name) in present.values()
-        if number := known[name] if still_there else present.get(name, known.get(name)):
+        number = known[name] if still_there else present.get(name, known.get(name))
+        if number:
             numbers[name] = number
     return Binding(table, numbers, hidden_columns.withheld(entry, table, numbers, earlier, inherited, key))
 
@@ -79,7 +80,7 @@ def hidden_now(entry: TableSettings, binding: Binding) -> set[str]:
 
 
 def present_options(wanted: Mapping[str, ColumnOptions], binding: Binding) -> dict[str, ColumnOptions]:
-    """By name, for rows that are read from the table as it is."""
+    """The options by column name, for rows that are read from the table as it is now."""
     names = binding.table.streamed_names
     by_number = _by_number(wanted, binding)
     return _renamed_once({name: by_number[number] for number, name in names.items() if number in by_number}, wanted)
@@ -92,10 +93,14 @@ def streamed_options(
     earlier: SeenColumns | None,
     seen: Collection[int],
 ) -> dict[str, ColumnOptions]:
-    """By the names in `row_type`. `earlier` is from before its rows, and `seen` has each column that we ever saw."""
-    table, by_number = binding.table, _by_number(wanted, binding)
+    """The options for streamed rows, by the column names in `row_type`.
+
+    `earlier` is from before those rows, and `seen` has the number of each column that we ever saw.
+    """
+    table = binding.table
+    by_number = _by_number(wanted, binding)
     hides = any(options.hides for options in wanted.values())
-    # These may have been computed from a hidden column when the row was written.
+    # The `unknown` columns may have been computed from a hidden column when the row was written.
     unknown = set(table.dropped) - set(seen) if hides else set()
     unnamed = (a for a in table.attributes if hides and a.generated and a.number not in binding.numbers.values())
     unknown |= {
@@ -118,7 +123,7 @@ def options_by_likeness(
     original: SeenColumns,
     key: Collection[str],
 ) -> dict[str, ColumnOptions]:
-    """For rows of a table that has been dropped, whose columns the catalog can no longer number."""
+    """The options for rows of a dropped table, whose column numbers the catalog no longer has."""
     followed = {
         original.columns[number].name: wanted[name]
         for name, number in original.numbers.items()
@@ -145,7 +150,8 @@ def _by_number(wanted: Mapping[str, ColumnOptions], binding: Binding) -> dict[in
     by_name = [(attribute.name, attribute.number) for attribute in binding.table.attributes]
     found: dict[int, ColumnOptions] = {}
     for name, number in (*by_name, *binding.numbers.items()):
-        options, other = wanted.get(name), found.get(number)
+        options = wanted.get(name)
+        other = found.get(number)
         if options and (not other or (options.excluded, options.hides) > (other.excluded, other.hides)):
             found[number] = options
     return found | dict.fromkeys(binding.withheld, EXCLUDED)
@@ -154,7 +160,7 @@ def _by_number(wanted: Mapping[str, ColumnOptions], binding: Binding) -> dict[in
 def _renamed_once(
     column_options: dict[str, ColumnOptions], wanted: Mapping[str, ColumnOptions]
 ) -> dict[str, ColumnOptions]:
-    """A field's name stays with the column that it has followed, when another column takes that one's name."""
+    """A `rename` follows its column to a new name, and then does not apply to a column that takes the old name."""
     followed = {each.rename for name, each in column_options.items() if each != wanted.get(name)} - {None}
     return {
         name: each._replace(rename=None) if each.rename in followed and each == wanted.get(name) else each
@@ -163,7 +169,7 @@ def _renamed_once(
 
 
 def _strictest(by_name: ColumnOptions | None, candidates: set[ColumnOptions | None]) -> ColumnOptions | None:
-    """`candidates` are the treatments of the columns that a value can belong to."""
+    """`candidates` are the options of the columns that a value can belong to."""
     hiding_ones = {each for each in candidates if each and each.hides}
     only = next(iter(candidates)) if len(candidates) == 1 else None
     if by_name and by_name.excluded:
@@ -187,7 +193,7 @@ def user_defined_types(row_type: RowType) -> dict[str, ColumnType]:
 
 
 def absent(entry: TableSettings, binding: Binding) -> list[str]:
-    """Names that no column ever had. One may be set ahead of its migration, unless it looks mistyped."""
+    """The entry's names that no column ever had. A later migration may add one, but one that looks mistyped raises."""
     accounted_for = {*binding.numbers, *(name for each in binding.withheld.values() for name in each.hidden)}
     missing = [name for name in (*entry.columns, *entry.exclude) if name not in accounted_for]
     others = [a.name for a in binding.table.attributes if a.number not in binding.numbers.values()]
@@ -198,7 +204,7 @@ def absent(entry: TableSettings, binding: Binding) -> list[str]:
 
 
 def check_hidden_are_found(entry: TableSettings, binding: Binding) -> None:
-    """For a table whose state is lost, and with that the memory of which column was renamed."""
+    """Raises unless each hidden column exists. Once a table's state is lost, a renamed column cannot be followed."""
     for name in hidden_columns.hidden_names(entry):
         if name not in binding.numbers:
             raise Fatal(

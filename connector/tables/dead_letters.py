@@ -1,8 +1,8 @@
 """Rows that Kafka cannot take: too large, or with a key that cannot be written. They stop us, or become dead letters.
 
 Size is judged before compression, so that the outcome does not depend on a row's content. A dead letter is a record
-in the outbox in its row's place, and so commits with the checkpoint that passes the row. Neither it nor the log has
-any value of the row but its key.
+that goes to the batcher in its row's place, and so commits with the checkpoint that passes the row. Neither it nor the
+log has any value of the row but its key.
 
 Shown by tests/system/tables/test_bad_rows.py.
 """
@@ -31,7 +31,7 @@ LOGGED_MAX = 100
 
 
 def room_in(batch_bytes: int) -> int:
-    """What a batch leaves for one record after its headers, if compression only makes it longer."""
+    """The largest record that fits in a batch, allowing for the headers and for compression that makes it longer."""
     return batch_bytes - 128 - batch_bytes // 4096
 
 
@@ -55,7 +55,8 @@ class BadRowHandler:
         self.dead_letters = 0
         self._limits: dict[str, tuple[float, int]] = {}
         self._counts: dict[str, int] = {}
-        self.harmless_bytes = room_in(min(writer.batch_bytes, writer.record_bytes_max)) // 2  # with any key
+        # A row of up to this size fits any topic, with any key.
+        self.harmless_bytes = room_in(min(writer.batch_bytes, writer.record_bytes_max)) // 2
 
     def without_large(
         self, encoder: TableEncoder, records: list[Record], transaction: TransactionInfo, lsn: int, ordinal: int
@@ -79,16 +80,21 @@ class BadRowHandler:
         self._refuse(encoder.capture.state.table, encoder.topic, key, position, error.problem, error.fix)
 
     def admits_message(self, record: Record, prefix: str, transaction: TransactionInfo, lsn: int) -> bool:
-        topic, size_bytes = record[0], record_bytes(record)
-        if size_bytes <= self.harmless_bytes or size_bytes <= room_in(limit_bytes := self._limit(topic)):
+        topic = record[0]
+        size_bytes = record_bytes(record)
+        if size_bytes <= self.harmless_bytes:
+            return True
+        limit_bytes = self._limit(topic)
+        if size_bytes <= room_in(limit_bytes):
             return True
         details = _position(transaction, lsn, 0) | {"size_bytes": size_bytes, "limit_bytes": limit_bytes}
-        problem, fix = self._size_in_words(topic, size_bytes, limit_bytes, "")
+        problem, fix = self._size_problem_and_fix(topic, size_bytes, limit_bytes, "")
         self._refuse(None, topic, _key_text({"prefix": prefix}), details, problem, fix)
         return False
 
     def _too_large(self, encoder: TableEncoder, record: Record, position: dict[str, Any], limit_bytes: int) -> None:
-        value, raw_key, size_bytes = record[1], record[2], record_bytes(record)
+        value, raw_key = record[1], record[2]
+        size_bytes = record_bytes(record)
         envelope = decode(encoder.plan.value.schema, value or b"")
         key = _key_text(decode(encoder.plan.key.schema, raw_key)) if encoder.plan.key and raw_key else None
         sizes = {
@@ -96,22 +102,24 @@ class BadRowHandler:
             for field in encoder.plan.value.fields
         }
         column = max(sizes, key=sizes.__getitem__, default="")
-        problem, fix = self._size_in_words(encoder.topic, size_bytes, limit_bytes, "`exclude` that column; or ")
+        problem, fix = self._size_problem_and_fix(encoder.topic, size_bytes, limit_bytes, "`exclude` that column; or ")
         problem += f' Its largest column is "{column}", with {sizes.get(column, 0):,} bytes.'
         details = position | {"size_bytes": size_bytes, "limit_bytes": limit_bytes}
         details |= {"largest_column": column, "largest_column_bytes": sizes.get(column)}
         self._refuse(encoder.capture.state.table, encoder.topic, key, details, problem, fix)
 
-    def _size_in_words(self, topic: str, size_bytes: int, limit_bytes: int, other_way: str) -> tuple[str, str]:
+    def _size_problem_and_fix(self, topic: str, size_bytes: int, limit_bytes: int, other_fix: str) -> tuple[str, str]:
         problem = f"Its event has {size_bytes:,} bytes, too large for the topic {topic}, which takes {limit_bytes:,}."
         enough = min(2 * size_bytes, self._record_bytes_max)
-        higher = f"kafka-configs.sh --alter --topic {topic} --add-config max.message.bytes={enough}; or "
-        return problem, f"{higher * (size_bytes <= room_in(enough))}{other_way}set `on_bad_row: dead_letter`."
+        raise_limit = ""
+        if size_bytes <= room_in(enough):
+            raise_limit = f"kafka-configs.sh --alter --topic {topic} --add-config max.message.bytes={enough}; or "
+        return problem, f"{raise_limit}{other_fix}set `on_bad_row: dead_letter`."
 
     def _refuse(
         self, table: TableName | None, topic: str, key: str | None, details: dict[str, Any], problem: str, fix: str
     ) -> None:
-        """No table stands for a message."""
+        """Writes a dead letter, or raises if those are off. `table` is None for a logical message."""
         kind = f"row of {table}" if table else "message"
         what = f"{kind}{f' with the key {key}' if key else ''}, at {Lsn(details['commit_lsn'])},"
         if not self._encoder:
@@ -121,14 +129,15 @@ class BadRowHandler:
         letter = self._encoder.record(table=str(table or ""), key=key, topic=topic, reason=problem, **details)
         self._batcher.add([letter])
         self.dead_letters += 1
-        count = self._counts[topic] = self._counts.get(topic, 0) + 1
+        count = self._counts.get(topic, 0) + 1
+        self._counts[topic] = count
         if count == 1:
             self._journal.note("rows_set_aside", table, f"Events for {topic} are set aside, as dead letters")
         if count <= LOGGED_MAX:
             log.warning("The %s is set aside. %s", what, problem)
 
     def _limit(self, topic: str) -> int:
-        """Asked again now and then, so that raising it needs no restart."""
+        """The topic's size limit. It is cached only briefly, so that raising it needs no restart."""
         now = self._clock.monotonic()
         if topic not in self._limits or now - self._limits[topic][0] > LIMIT_AGE_S_MAX:
             limit = self._topics.smallest_batch_limit([topic]) or self._record_bytes_max
@@ -152,4 +161,6 @@ def _size(value: Any) -> int:
         return sum(map(_size, value))
     if isinstance(value, str):
         return len(value) if value.isascii() else len(value.encode())
-    return len(value) if isinstance(value, bytes) else 0 if value is None else 8
+    if isinstance(value, bytes):
+        return len(value)
+    return 0 if value is None else 8

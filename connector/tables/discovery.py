@@ -1,6 +1,6 @@
 """Compares the config with the catalog, the publication and the topics. It only reads: provisioning.py writes.
 
-So a table that is refused leaves nothing behind. A discovery goes on past each problem, so that all can be told at
+So a table that is refused leaves nothing behind. A discovery goes on past each problem, so that all are reported at
 once. `run`, `check`, `init`, `verify` and `recover` all judge tables here.
 
 Shown by tests/system/runtime/test_start.py and tests/system/commands/test_check.py.
@@ -59,7 +59,7 @@ class Discoverer:
         self._registry = registry
 
     def digest(self, states: Mapping[str, TopicState]) -> object:
-        """Cheap to ask. While it stays the same, so does the outcome of a discovery."""
+        """A cheap digest of the catalog. While it stays the same, so does the outcome of a discovery."""
         oids = {state.oid for state in states.values()}
         for seen in filter(None, (state.seen for state in states.values())):
             parts = (part for column in seen.columns.values() for part in column.type_parts)
@@ -108,7 +108,7 @@ class Discoverer:
         return discovery
 
     def check_next_change(self, discovered: DiscoveredTable) -> None:
-        """What a start lets pass, and the table's publishing, its next change or its next read would meet."""
+        """Raises problems that a start lets pass, and that the table's publishing, next change or read would hit."""
         match, table, mapping, state = discovered.match, discovered.table, discovered.mapping, discovered.state
         if discovered.suspension:
             raise discovered.suspension
@@ -141,7 +141,8 @@ class Discoverer:
         copy = None if is_adopted else context.copies.refusal(discovered)
         if copy and discovered.is_captured:  # it has taken a captured table's name, which then counts as dropped
             discovery.skipped[match.name] = problem_groups.about(match.name, [copy])
-            discovered.table = copy = None
+            discovered.table = None
+            copy = None
         if not discovered.table and not (discovered.state and has_topic):
             return
 
@@ -194,7 +195,7 @@ class Discoverer:
             return []
         try:
             self._publication.check_table(table, entry.where)
-        except Fatal as problem:  # a table that must not be published as it is gets that fix only after the other
+        except Fatal as problem:  # if the table must not be published as it is, its other problem is fixed first
             later = Fatal(problem.problem, f"only after that: {problem.fix}")
             problems.append(problem if discovered.mapping else later)
         if entry.backfill and not discovered.is_captured:

@@ -1,4 +1,4 @@
-"""Whether a table can be published without harm to the application, and without a quiet loss."""
+"""Whether a table can be published without harm to the application, and without silently losing changes."""
 
 from collections.abc import Mapping, Sequence
 
@@ -17,9 +17,10 @@ def check_publishable(table: Table, captured: Mapping[int, TableName]) -> None:
                 f"{table.name} is a partition of {captured[ancestor]}, whose topic gets its changes.",
                 "capture only one of the two.",
             )
-    # Where no partition has an identity, the root's key is the one fix for them all.
+    # If no partition has a replica identity, check the root first: a key on the root fixes them all.
     leaves_first = any(leaf.identity_columns for leaf in table.partitions)
-    for part in (*table.partitions, table) if leaves_first else (table, *table.partitions):
+    parts = (*table.partitions, table) if leaves_first else (table, *table.partitions)
+    for part in parts:
         _check_part(part, table)
         virtual = [a.name for a in part.attributes if a.generated == "v" and a.name in part.identity_columns]
         if virtual:
@@ -31,7 +32,10 @@ def check_publishable(table: Table, captured: Mapping[int, TableName]) -> None:
 
 
 def narrow_partition(table: Table, key: Sequence[str], *, filtered: bool) -> Fatal | None:
-    """A partition that sends less of its old rows than the root claims. Raises unless remarks can make up for it."""
+    """Describes a partition whose replica identity is narrower than its root's, so that its old rows are incomplete.
+
+    Raises the problem instead, unless remarks in the events can make up for it.
+    """
     narrow = [part for part in table.partitions if table.identity_columns - part.identity_columns]
     if not narrow:
         return None
@@ -73,7 +77,8 @@ def _check_part(part: Table, root: Table) -> None:
     if not part.info.is_table:
         raise Fatal(f"{name} is a foreign table, so its changes are not in WAL.", f"detach it. {_OR_LEAVE_OUT}")
     if not part.info.logged:
-        raise (Unlogged if part is root else Fatal)(
+        error_type = Unlogged if part is root else Fatal
+        raise error_type(
             f"{name} is unlogged, so its changes are not in WAL.",
             f"ALTER TABLE {part.name} SET LOGGED; {_OR_LEAVE_OUT}",
         )

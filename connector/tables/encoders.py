@@ -1,6 +1,6 @@
-"""Finds the transcoder for a row: by the Relation message of the row's own time, never today's catalog.
+"""Finds the encoder for a row, by the Relation message of the row's own time and never by today's catalog.
 
-Schemas are registered here, when their first row is about to join the stream, and so in the stream's order.
+A schema is registered here just before its first row is encoded, so schemas are registered in the stream's order.
 
 If we die here: a schema may be registered that no event has yet, and the next start gets the same id for it.
 Shown by tests/system/tables/test_migrations.py.
@@ -28,7 +28,7 @@ from connector.tables.relation_watcher import RelationWatcher
 
 @dataclass(frozen=True, slots=True)
 class TableEncoder:
-    """How rows of one shape reach their topic."""
+    """Encodes the rows of one row type for their topic."""
 
     topic: str
     transcoder: Transcoder
@@ -39,11 +39,11 @@ class TableEncoder:
 
 
 class _UncertainColumns(NamedTuple):
-    """A row's values may be those of hidden columns. That is over once WAL is past the look at `table`."""
+    """A row's values may belong to hidden columns. The doubt ends at `until_lsn`, taken after `table` was read."""
 
     until_lsn: int
     table: Table
-    encoder: TableEncoder | None  # until then; None if even the key is in doubt
+    encoder: TableEncoder | None  # used until then; None if even the key is in doubt
 
 
 class EncoderCache:
@@ -66,16 +66,16 @@ class EncoderCache:
         self._catalog = catalog
         self._registry = registry
         self._journal = journal
-        self._is_shared_publication = is_shared_publication  # in a publication that is not ours
+        self._is_shared_publication = is_shared_publication  # we do not manage it, so it may have uncaptured tables
         self._relations: dict[int, pgoutput.Relation] = {}
-        self._numbers: dict[int, bytes] = {}
+        self._message_numbers: dict[int, bytes] = {}
         self._unchecked: set[int] = set()  # announced, and not yet compared with the catalog
         self._types: dict[int, pgoutput.Type] = {}
-        self._watch = RelationWatcher(captures, catalog, journal)
+        self._relation_watcher = RelationWatcher(captures, catalog, journal)
         self._just_announced: pgoutput.Relation | None = None
-        self._leaves: dict[int, pgoutput.Relation] = {}  # by their roots: partitions whose first row is next
-        self._narrow_partitions: dict[int, set[int]] = {}  # by their roots
-        self._left_out: dict[int, float] = {}  # changes of these relations that commit below this
+        self._leaves: dict[int, pgoutput.Relation] = {}  # by root OID: the partition whose first row is next
+        self._narrow_partitions: dict[int, set[int]] = {}  # by root OID
+        self._left_out: dict[int, float] = {}  # by OID: changes that commit below this LSN are left out
         self._uncertain: dict[int, _UncertainColumns] = {}
         self._reported: set[int] = set()
         self._reads: dict[str, tuple[TableEncoder, tuple[Attribute, ...]]] = {}
@@ -86,17 +86,21 @@ class EncoderCache:
             cache.clear()
 
     def announce_relation(self, relation: pgoutput.Relation, number: bytes) -> None:
-        """Nothing is planned yet: a partition is announced too, right after its root, whose rows it brings.
+        """Records a Relation message. No encoder is built yet, since the relation may be a partition.
 
-        An equal message can follow a migration that gave the names to other columns. Only a replay of the very
-        same message, which has its `number`, says nothing new.
+        A partition is announced right after its root, and its rows come as the root's.
+
+        An equal message can follow a migration that gave the names to other columns. So only a replay of the very
+        same message, which has the same `number`, keeps the cached encoder.
         """
-        if (self._relations.get(relation.oid), self._numbers.get(relation.oid)) != (relation, number):
-            self._relations[relation.oid], self._numbers[relation.oid] = relation, number
+        if (self._relations.get(relation.oid), self._message_numbers.get(relation.oid)) != (relation, number):
+            self._relations[relation.oid] = relation
+            self._message_numbers[relation.oid] = number
             self._unchecked.add(relation.oid)
             for cache in (self.by_oid, self._left_out, self._uncertain, self._leaves):
                 cache.pop(relation.oid, None)
-        root, self._just_announced = self._just_announced, relation
+        root = self._just_announced
+        self._just_announced = relation
         if not (root and self._may_be_partition(relation, root)):
             return
         self._leaves[root.oid] = relation
@@ -104,7 +108,10 @@ class EncoderCache:
         self._uncertain.pop(root.oid, None)
         if root.identity is ReplicaIdentity.FULL:
             narrow = self._narrow_partitions.setdefault(root.oid, set())
-            (narrow.add if relation_changes.shows_its_index(relation) else narrow.discard)(relation.oid)
+            if relation_changes.shows_its_index(relation):
+                narrow.add(relation.oid)
+            else:
+                narrow.discard(relation.oid)
 
     def announce_type(self, type_: pgoutput.Type) -> None:
         self._types[type_.oid] = type_
@@ -116,33 +123,32 @@ class EncoderCache:
         return self._captures.find(self._relations[oid].name, oid)
 
     def for_change(self, oid: int, transaction: TransactionInfo) -> TableEncoder | None:
-        """None if the change is to be left out. Raises Busy while the catalog is older than the change."""
-        commit_lsn, capture = transaction.commit_lsn, self.capture(oid)
+        """None if the change is to be left out. Raises TableBusy while the catalog is older than the change."""
+        commit_lsn = transaction.commit_lsn
+        capture = self.capture(oid)
         if oid in self.by_oid or commit_lsn < self._left_out.get(oid, 0):
             return self.by_oid.get(oid)
         if not capture:
             self._leave_out(oid)
             return None
-        if (uncertain := self._uncertain.get(oid)) and commit_lsn < uncertain.until_lsn:
+        uncertain = self._uncertain.get(oid)
+        if uncertain and commit_lsn < uncertain.until_lsn:
             return uncertain.encoder
         leaf = self._leaves.get(oid)
-        if any(
-            self._catalog.is_altered_invisibly(each, transaction.xid or 0)
-            for each in (oid, *([leaf.oid] if leaf else []))
-        ):
+        oids = (oid, leaf.oid) if leaf else (oid,)
+        if any(self._catalog.is_altered_invisibly(each, transaction.xid or 0) for each in oids):
             raise TableBusy
         if leaf and oid == capture.state.oid:
-            self._watch.partition(capture, leaf, transaction)
+            self._relation_watcher.partition(capture, leaf, transaction)
             if leaf.oid in self._narrow_partitions.get(oid, ()) and not capture.state.key:
                 self._captures.plan_jobs(capture, BACKFILL)  # its deletes cannot be matched to rows
         self._leaves.pop(oid, None)
         if oid != capture.state.oid and not self._admits_other_table(capture, oid):
             self._left_out[oid] = float("inf")
             return None
-        row_type, table = self._row_types(capture, oid, commit_lsn)
-        if (
-            uncertain and uncertain.table.row_type == row_type
-        ):  # no message has come since that look, so it showed this shape
+        row_type, table = self._row_type_and_table(capture, oid, commit_lsn)
+        if uncertain and uncertain.table.row_type == row_type:
+            # No Relation message has come since `uncertain.table` was read, so that table describes this row.
             column_options = capture.column_options(uncertain.table)
         else:
             column_options = capture.streamed_options(row_type, table, commit_lsn)
@@ -166,11 +172,12 @@ class EncoderCache:
         return encoder
 
     def _may_be_partition(self, relation: pgoutput.Relation, root: pgoutput.Relation) -> bool:
-        """A replay can bring two descriptions together that have nothing to do with each other."""
+        """Order alone does not tell: a replay can put the Relation messages of unrelated tables next to each other."""
         above = self._captures.find(root.name, root.oid)
         if above and above.table and above.table.oid == root.oid and above.table.info.kind != "p":
             return False
-        names, root_names = ({column[1] for column in each.columns} for each in (relation, root))
+        names = {column[1] for column in relation.columns}
+        root_names = {column[1] for column in root.columns}
         return relation.oid != root.oid and names == root_names
 
     def _leave_out(self, oid: int) -> None:
@@ -181,15 +188,19 @@ class EncoderCache:
             self._journal.note("table_skipped", name, f"Changes of {name} are left out: it is not in `tables`")
 
     def _admits_other_table(self, capture: Capture, oid: int) -> bool:
-        """For another table under the captured one's name. One that we never saw may hold hidden values."""
+        """Whether to send changes of another table that has the captured one's name.
+
+        A table that no discovery has seen under that name may hold hidden values.
+        """
         if any(seen.oid == oid for seen in capture.state.column_history):
             return True
-        self._watch.other_table(capture, oid)
+        self._relation_watcher.other_table(capture, oid)
         return not self._captures.any_hides
 
-    def _row_types(self, capture: Capture, oid: int, commit_lsn: int) -> tuple[RowType, Table | None]:
-        """The change's shape, and its table as the catalog has it at that time or later."""
-        row_type, table = self._row_type(self._relations[oid], capture), capture.table
+    def _row_type_and_table(self, capture: Capture, oid: int, commit_lsn: int) -> tuple[RowType, Table | None]:
+        """The change's row type, and its table as the catalog has it at that time or later."""
+        row_type = self._row_type(self._relations[oid], capture)
+        table = capture.table
         shows_all = not (row_type.identity is ReplicaIdentity.FULL or self.format.shows_constraints or capture.hides)
         may_be_newer = oid in self._unchecked and commit_lsn >= capture.discovered_lsn
         self._unchecked.discard(oid)
@@ -209,13 +220,19 @@ class EncoderCache:
     ) -> TableEncoder | None:
         narrow = bool(self._narrow_partitions.get(row_type.oid))
         is_its_table = table is not None and table.oid == capture.state.oid
-        if table and is_its_table and capture.hides and self._watch.hidden_names(capture, row_type, table, transaction):
+        if (
+            table
+            and is_its_table
+            and capture.hides
+            and self._relation_watcher.hidden_names(capture, row_type, table, transaction)
+        ):
             self._reads.pop(capture.state.topic, None)
         present = capture.column_options(table) if table else {}
-        # The present shape can last, so its doubt needs an end. That is fixed before any backfill is planned.
-        until_lsn = (
-            self._server.present_lsn() if table and table.row_type == row_type and present != column_options else None
-        )
+        # No further Relation message need come for the table's present row type, so doubt about its columns must end
+        # at an LSN. That LSN is taken before any backfill is planned.
+        until_lsn = None
+        if table and table.row_type == row_type and present != column_options:
+            until_lsn = self._server.present_lsn()
         encoder = None
         if (
             table
@@ -230,13 +247,13 @@ class EncoderCache:
             layout = (
                 encoder.plan.value if is_present else self.format.value_layout(encoder.topic, table.row_type, present)
             )
-            self._watch.columns(capture, row_type, encoder.plan.value, table, layout, transaction)
+            self._relation_watcher.columns(capture, row_type, encoder.plan.value, table, layout, transaction)
         if table and until_lsn is not None:
             self._uncertain[row_type.oid] = _UncertainColumns(until_lsn, table, encoder)
         elif encoder:
             self.by_oid[row_type.oid] = encoder
         else:
-            self._left_out[row_type.oid] = float("inf")  # until the message that the next migration brings
+            self._left_out[row_type.oid] = float("inf")  # until the next migration's Relation message
         return encoder
 
     def _row_type(self, relation: pgoutput.Relation, capture: Capture) -> RowType:
@@ -250,7 +267,7 @@ class EncoderCache:
     def _is_outdated(
         self, capture: Capture, row_type: RowType, table: Table | None, column_options: Mapping[str, ColumnOptions]
     ) -> bool:
-        """Whether rows from before a new topic or field would bring back the very conflict that it was made to end."""
+        """Whether rows from before a new topic or field still have the key or type conflict that it was to resolve."""
         try:
             capture.key(row_type, table)
         except Fatal:
@@ -280,7 +297,8 @@ class EncoderCache:
         *,
         doubts_old_nulls: bool = False,
     ) -> TableEncoder:
-        state, key = capture.state, capture.key(row_type, table)
+        state = capture.state
+        key = capture.key(row_type, table)
         keys.check_shown(state.table, key, column_options)
         value = self.format.value_layout(state.topic, row_type, column_options)
         types = evolution.next_types(state, row_type, value, column_options)

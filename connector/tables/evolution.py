@@ -1,7 +1,7 @@
 """Whether a topic's next schema may follow its last.
 
 A registry compares Avro's plain types only. It passes a decimal whose scale changed, and a reader with a
-fixed schema then takes 12.34 for 1234.00. So a change of scale or logical type is ours to refuse.
+fixed schema then takes 12.34 for 1234.00. So we refuse a change of scale or logical type ourselves.
 """
 
 import json
@@ -21,7 +21,8 @@ def next_types(
 ) -> dict[str, FieldType]:
     types = dict(state.types)
     for field in layout.fields:
-        type_, was = row_type.columns[field.at].type, types.get(field.name)
+        type_ = row_type.columns[field.at].type
+        was = types.get(field.name)
         accepted = _plain(column_options.get(field.column, ColumnOptions()).accept_type or "-")
         changed = was and _meaning(json.loads(was.avro)) != _meaning(json.loads(field.avro))
         if was and changed and accepted not in (_plain(type_.declared), type_.base):
@@ -29,7 +30,7 @@ def next_types(
             raise Undeliverable(
                 f"{_change(row_type, field, was)}. A consumer with the old schema would misread its values.",
                 f"once consumers are ready, set `columns: {{{column}: {{accept_type: {json.dumps(type_.declared)}}}}}` "
-                f"in the table's entry. Or {_ways_out(field)}",
+                f"in the table's entry. Or {_fixes(field)}",
                 state.topic,
             )
         types[field.name] = FieldType(declared=type_.declared, avro=field.avro)
@@ -45,7 +46,7 @@ def refused(state: TopicState, row_type: RowType, layout: RecordLayout) -> Undel
             problem = (
                 f"{_change(row_type, field, was)}, and the registry finds that incompatible with {state.topic}-value."
             )
-            fix = _ways_out(field)
+            fix = _fixes(field)
             break
     return Undeliverable(problem, fix, state.topic, schema=layout.schema)
 
@@ -76,7 +77,7 @@ def _change(row_type: RowType, field: Field, was: FieldType) -> str:
     return f'The column "{field.column}" of {row_type.name} changed from {before} to {after}'
 
 
-def _ways_out(field: Field) -> str:
+def _fixes(field: Field) -> str:
     column = json.dumps(field.column)
     return (
         f"carry it as a new field, with `columns: {{{column}: {{rename: {field.name}_2}}}}`; "

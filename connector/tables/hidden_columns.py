@@ -1,8 +1,8 @@
 """Which columns are left out although the config does not name them, since they could show a hidden value.
 
 Such a column is *withheld*: it is computed from a hidden column, or it may be one. That is stored, since the catalog
-forgets it: DROP EXPRESSION leaves a plain column with the computed values. It ends when the config no longer hides
-the column in question, or says `publish: true`.
+forgets it: DROP EXPRESSION leaves a plain column with the computed values. A column stays withheld until the config
+no longer hides the column that it could show, or says `publish: true`.
 
 Shown by tests/unit/tables/test_columns.py and tests/system/tables/test_hidden_columns.py.
 """
@@ -20,7 +20,7 @@ from connector.state.tables import SeenColumns, TopicState, Withheld
 
 
 class HiddenTable(NamedTuple):
-    """What a copy of a table with hidden columns is known by."""
+    """What is needed to recognise a copy of a table that has hidden columns."""
 
     name: TableName
     hidden_names: set[str]
@@ -46,7 +46,10 @@ def withheld(
     inherited: Mapping[str, Withheld],
     key: Collection[str],
 ) -> dict[int, Withheld]:
-    """`earlier` is of this table, or of the one whose place it has taken. `inherited` goes by present names."""
+    """The table's withheld columns, by number.
+
+    `earlier` describes this table, or the one whose place it has taken. `inherited` is keyed by present column names.
+    """
     names = {attribute.number: attribute.name for attribute in table.attributes}
     hidden = hidden_numbers(hidden_names(entry), numbers, names)
     found = {number: inherited[name] for number, name in names.items() if name in inherited}
@@ -99,12 +102,16 @@ def in_copy(
 def by_likeness(
     columns: Sequence[Column], original: SeenColumns, hidden: Mapping[int, Withheld], key: Collection[str]
 ) -> dict[str, Withheld]:
-    """By name, where no column numbers can tell: for a copy of a table, or for rows of one that has been dropped."""
+    """The names of the `columns` that may hold the `hidden` ones of `original`.
+
+    Used where column numbers cannot be compared: for a copy of a table, or for rows of one that has been dropped.
+    """
     found: dict[str, Withheld] = {}
     for number, each in hidden.items():
         # A generated column that the server did not stream may be a plain one in a copy.
         was_generated = [each.name] if each.why == "derived" else []
-        for name in _may_be(number, columns, original, key) if number in original.columns else was_generated:
+        names = _may_be(number, columns, original, key) if number in original.columns else was_generated
+        for name in names:
             why = each.why if name == each.name else "suspect"
             causes = {*each.hidden, *(found[name].hidden if name in found else ())}
             found[name] = Withheld(why=why, hidden=tuple(sorted(causes)))
@@ -112,7 +119,7 @@ def by_likeness(
 
 
 def _may_be(number: int, columns: Sequence[Column], original: SeenColumns, key: Collection[str]) -> Iterator[str]:
-    """A column can be renamed, and can move forward as others are dropped."""
+    """The names that the column `number` may have now. It can be renamed, and moves forward as others are dropped."""
     known = [column for _, column in sorted(original.columns.items())]
     hidden = original.columns[number]
     last_place = known.index(hidden)
@@ -150,7 +157,7 @@ def hidden_table(state: TopicState | None, name: TableName, now: Table | None, h
 
 
 def is_copy_of(table: Table, hidden: Collection[str], original: HiddenTable) -> bool:
-    """A swap, a detached partition or a backup makes one. `hidden` are the columns that it would hide itself."""
+    """A swap, a detached partition or a backup makes a copy. `hidden` are the columns that `table` hides itself."""
     names = set(table.row_type.column_names)
     shows_a_hidden_name = bool(names & original.hidden_names - set(hidden))
     if table.oid in original.oids:

@@ -1,16 +1,19 @@
-"""How new backfills and sweeps join those that a table already has."""
+"""How new backfills and sweeps are combined with the jobs that a table already has."""
 
 from collections.abc import Collection, Sequence
 
 from connector.state.tables import Job
 
-# They are stored with the table's state.
+# Jobs are stored in the table's state, so they must stay small. Past these limits, a job covers the whole table.
 KEYS_MAX = 2000
 PARTITIONS_MAX = 100
 
 
 def with_job(jobs: tuple[Job, ...], new: Job, *, keyed: bool, spared: Collection[int] = ()) -> tuple[Job, ...]:
-    """A job of the same scope is replaced, since what it has done is from before the new cause, or else `spared`."""
+    """Adds `new` to `jobs`. It replaces a job of the same scope, whose progress is from before the new job's cause.
+
+    `spared` has the serials of jobs to keep all the same. A backfill of the whole table replaces every other backfill.
+    """
     if not keyed:
         return (_for_keyless(jobs, new),)
     if new.keys:
@@ -28,7 +31,7 @@ def with_job(jobs: tuple[Job, ...], new: Job, *, keyed: bool, spared: Collection
 
 
 def without_covered(new: Sequence[Job]) -> list[Job]:
-    """Jobs that have one cause, without those that another of them covers."""
+    """Of jobs that have the same cause, drops those that another of them covers."""
     distinct = list(dict.fromkeys(new))
     partitions = [job for job in distinct if job.partition and not job.sweep]
     if len(partitions) > PARTITIONS_MAX or any(map(is_whole_read, distinct)):
@@ -41,7 +44,7 @@ def is_whole_read(job: Job) -> bool:
 
 
 def is_waiting_already(jobs: Sequence[Job], new: Job) -> bool:
-    """Whether a job like it has yet to get anywhere."""
+    """Whether `jobs` has one of the same scope that has made no progress yet."""
     return any(_scope(job) == _scope(new) and not (job.rows or job.cursor) for job in jobs)
 
 
@@ -54,7 +57,7 @@ def description(job: Job, table: object) -> str:
 
 
 def _for_keyless(jobs: tuple[Job, ...], new: Job) -> Job:
-    """It has one job at a time. A read is always of the whole table, and replaces all that the topic had."""
+    """A keyless table has one job at a time. Its backfill reads the whole table, and replaces all the topic had."""
     both = (*jobs, new)
     if all(job.sweep for job in both):
         return new.model_copy(update={"partition": next((job.partition for job in both if job.partition), None)})
@@ -65,4 +68,5 @@ def _scope(job: Job) -> object:
     return job.sweep, job.where, job.partition, bool(job.keys)
 
 
-BACKFILL, SWEEP = Job(), Job(sweep=True)
+BACKFILL = Job()
+SWEEP = Job(sweep=True)

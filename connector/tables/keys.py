@@ -22,7 +22,8 @@ def key_columns(table: Table, chosen: Sequence[str] | None) -> tuple[KeyColumn, 
     """The key by the catalog as it is now. It is empty for a keyless table."""
     primary = next((index for index in table.indexes if index.primary and index.immediate), None)
     index = table.identity_index or primary
-    names = chosen if chosen is not None else index.columns if index else ()
+    default_names = index.columns if index else ()
+    names = chosen if chosen is not None else default_names
     by_name = {attribute.name: attribute for attribute in table.attributes}
     if missing := [name for name in names if name not in by_name]:
         raise no_such_column(table, missing[0])
@@ -120,7 +121,7 @@ def _in_earlier_row_type(
     *,
     by_default: bool,
 ) -> list[KeyColumn]:
-    """The table has changed again since. A Relation message has no column numbers, so names must do."""
+    """Finds the key's columns by name, since the table has changed again and a Relation message has no numbers."""
     identity = [column.name for column in row_type.columns if column.in_identity]
     # Without an identity only inserts come, and those have every column.
     candidates = identity or row_type.column_names

@@ -28,12 +28,13 @@ class LostSchemas(NamedTuple):
     values: list[int]
 
     def __str__(self) -> str:
-        ids = [*([self.state.key.schema_id] if self.key and self.state.key else []), *self.values]
+        key_ids = [self.state.key.schema_id] if self.key and self.state.key else []
+        ids = [*key_ids, *self.values]
         return f"The registry has lost schemas that events in {self.state.topic} need (ids {', '.join(map(str, ids))})"
 
 
 def of_topics(states: Collection[TopicState], logs: Mapping[str, TopicLog], topics: Topics) -> dict[str, Loss]:
-    """By topic. `logs` lacks the topics that are not there."""
+    """The topics that were deleted or purged, by name. `logs` has no entry for a topic that does not exist."""
     # Compaction removes records, and leaves a partition's first offset alone. So only a purge or retention moves it.
     shortened = [s.topic for s in states if s.key and s.topic in logs and logs[s.topic].starts > s.starts]
     purged = topics.only_compacted(shortened)
@@ -57,7 +58,7 @@ def is_made_anew(state: TopicState, log: TopicLog | None) -> bool:
 
 
 def in_registry(states: Iterable[TopicState], registry: SchemaRegistry) -> list[LostSchemas]:
-    """Each id must still give the schema that it was written with."""
+    """Finds the ids for which the registry no longer has the schema that events were written with."""
 
     def is_lost(schema_id: int, expected: str | None) -> bool:
         text = registry.schema(schema_id)
@@ -78,7 +79,7 @@ def in_registry(states: Iterable[TopicState], registry: SchemaRegistry) -> list[
 def in_registry_at_start(
     states: Iterable[TopicState], registry: SchemaRegistry, *, thorough: bool
 ) -> list[LostSchemas]:
-    """A registry loses many schemas at once. So a start checks a few topics, and all only if one of those is hit."""
+    """A registry loses many schemas at once. So a start checks a few topics, and the rest only if one lost any."""
     captured = [state for state in states if state.captured]
     sample = captured if thorough else captured[:SAMPLE_TOPICS]
     lost = in_registry(sample, registry)

@@ -1,4 +1,4 @@
-"""Tells problems by their causes: two hundred tables without a primary key are one problem."""
+"""Groups problems by cause, so that two hundred tables without a primary key are reported as one problem."""
 
 import re
 from collections.abc import Iterable
@@ -29,7 +29,8 @@ def _as_one(alike: list[Fatal]) -> Fatal:
     tables = tuple(dict.fromkeys(table for problem in alike for table in problem.tables))
     fixes = list(dict.fromkeys(problem.fix for problem in alike))
     if len(alike) <= TOLD_IN_FULL_MAX:
-        problem, fix = " ".join(each.problem for each in alike), " For the next: ".join(fixes)
+        problem = " ".join(each.problem for each in alike)
+        fix = " For the next: ".join(fixes)
     else:
         named = ", ".join(tables[1 : NAMED_MAX + 1])
         unnamed = f" and {len(tables) - 1 - NAMED_MAX:,} more" if len(tables) - 1 > NAMED_MAX else ""
@@ -37,7 +38,8 @@ def _as_one(alike: list[Fatal]) -> Fatal:
         is_sql = all(re.match("[A-Z]{4}", fix) and fix.endswith(";") for fix in fixes)
         fix = " ".join(fixes) if is_sql or len(fixes) == 1 else f"{first.fix} Do the same for each of the others."
     together = Fatal(problem, fix)
-    together.exit_code, together.tables = first.exit_code, tables
+    together.exit_code = first.exit_code
+    together.tables = tables
     return together
 
 

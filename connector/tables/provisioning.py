@@ -22,7 +22,7 @@ class Provisioned:
     # These cover only the topics that are new to this session:
     logs: dict[str, TopicLog] = field(default_factory=dict)
     lost_topics: dict[str, losses.Loss] = field(default_factory=dict)
-    batch_limit: int | None = None  # the least that a topic takes at once, in bytes
+    batch_limit: int | None = None  # the smallest of their batch size limits, in bytes
 
 
 class Provisioner:
@@ -43,7 +43,8 @@ class Provisioner:
             counts = self._topics.ensure([each.wanted_topic for each in new])
             self.known_topics |= {name: counts[name] for name in names}
             provisioned.batch_limit = self._topics.smallest_batch_limit(names)
-            logs = provisioned.logs = self._topics.logs(names)
+            logs = self._topics.logs(names)
+            provisioned.logs = logs
             states = [each.state for each in new if each.state and each.state.topic in logs]
             provisioned.lost_topics = losses.of_topics(states, logs, self._topics)
         for each in discovery.tables:
@@ -71,7 +72,10 @@ class Provisioner:
 
     def _publish(self, discovery: Discovery, *, long_wait: bool) -> dict[int, str]:
         """Returns the tables that are locked. One that PostgreSQL refuses is suspended or skipped in `discovery`."""
-        by_oid, wanted, unchanged, optional = {}, {}, set(), set()
+        by_oid = {}
+        wanted = {}
+        unchanged = set()
+        optional = set()
         for each in discovery.tables:
             if not (each.table and each.mapping):
                 continue
@@ -95,7 +99,7 @@ class Provisioner:
 
 
 def _may_stay_out(discovered: DiscoveredTable, purpose: Purpose) -> bool:
-    """Whether a table is left out if PostgreSQL refuses to publish it. A `where` that is new in the config is not."""
+    """Whether a table is left out if PostgreSQL refuses to publish it. A captured one with a new `where` is not."""
     match, state = discovered.match, discovered.state
     if state and state.captured:
         return bool(match.entry.where and state.seen and state.seen.where == match.entry.where)

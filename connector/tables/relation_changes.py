@@ -1,6 +1,6 @@
 """What a Relation message shows of a table that the catalog no longer does.
 
-A migration that was undone leaves the catalog looking as before, and rows that were written in between wrong.
+After a migration is undone, the catalog looks as before, but the events for rows written in between are wrong.
 
 Shown by tests/system/tables/test_undone_migrations.py.
 """
@@ -15,7 +15,7 @@ from connector.tables import catalog_changes
 
 
 def columns_before(state: TopicState, oid: int, commit_lsn: int) -> SeenColumns | None:
-    """The last look at the table's columns that is known to be from before this commit."""
+    """The latest stored version of the table's columns that is known to be from before this commit."""
     earlier = [s for s in state.column_history if s.oid == oid and s.lsn is not None and s.lsn <= commit_lsn]
     return earlier[-1] if earlier else None
 
@@ -23,9 +23,9 @@ def columns_before(state: TopicState, oid: int, commit_lsn: int) -> SeenColumns 
 def rows_differ(
     row_type: RowType, fields: Mapping[str, str], numbers: Sequence[set[int]], table: Table, present: Mapping[str, str]
 ) -> bool:
-    """Whether events with these `fields` leave a row reading otherwise than the table's does, with its `present` ones.
+    """Whether events with these `fields` describe a row differently from events with the table's `present` fields.
 
-    `numbers` are the columns that each of the shape's may be. A column that was added since is the catalog watch's.
+    `numbers` has the possible numbers of each column of `row_type`. The catalog watcher handles columns added since.
     """
     live = {
         a.number: (catalog_changes.field_name(present[a.name]), a.type.spelling)
@@ -36,7 +36,8 @@ def rows_differ(
     for column, candidates in zip(row_type.columns, numbers, strict=True):
         field = catalog_changes.field_name(fields.get(column.name)), column.type.spelling
         for number in candidates:
-            if live[number] != field if number in live else field[0] in live_names:
+            differs = (live[number] != field) if number in live else (field[0] in live_names)
+            if differs:
                 return True
     return False
 
@@ -44,8 +45,9 @@ def rows_differ(
 def unseen_fields(
     row_type: RowType, fields: Mapping[str, str], numbers: Sequence[set[int]], table: Table, seen: Seen
 ) -> set[tuple[int, str]]:
-    """The fields of live columns that the last look at the catalog did not show."""
-    live, found = table.streamed_names, set()
+    """The fields of live columns that the last discovery did not show."""
+    live = table.streamed_names
+    found = set()
     for name, candidates in zip(row_type.column_names, numbers, strict=True):
         field = catalog_changes.field_name(fields.get(name))
         for number in candidates & live.keys():
@@ -56,7 +58,10 @@ def unseen_fields(
 
 
 def key_was_away(row_type: RowType, key: Sequence[str], table: Table, earlier: SeenColumns | None) -> bool:
-    """Whether two rows may have had one key. Under any other identity, the message itself shows the key's index."""
+    """Whether the key's unique index was dropped for a while, so that two rows may have had the same key.
+
+    That can go unseen only if the replica identity is FULL or missing. Otherwise the Relation message shows the index.
+    """
     has_index = row_type.identity is not ReplicaIdentity.FULL and any(column.in_identity for column in row_type.columns)
     if not key or has_index or not earlier or earlier.key_indexes is None:
         return False
@@ -64,15 +69,16 @@ def key_was_away(row_type: RowType, key: Sequence[str], table: Table, earlier: S
 
 
 def as_streamed(leaf: Table, lsn: int) -> SeenPartition:
-    """What to remember of a partition that has had rows before the catalog watch saw it."""
+    """What to remember of a partition that has had rows before the catalog watcher saw it."""
     attachment = leaf.attachment if leaf.is_as_created else ""
     return SeenPartition(name=leaf.name, storage=leaf.storage, attachment=attachment, since_lsn=lsn)
 
 
 def was_made_by(leaf: Table, xid: int) -> bool:
-    """A TRUNCATE in the transaction that made the partition keeps its storage, and so leaves no trace.
+    """Whether the transaction `xid` may have created the partition.
 
-    A subtransaction has a later id than its transaction.
+    A TRUNCATE in that transaction keeps the partition's storage, and so leaves no trace. Later ids count too, since a
+    subtransaction has a later id than its transaction.
     """
     return any(not xid_precedes(int(maker), xid) for maker in leaf.attachment.split())
 
@@ -83,6 +89,6 @@ def shows_its_index(relation: Relation) -> bool:
 
 
 def lacks_key(leaf: Relation, key: set[str]) -> bool:
-    """Whether an update of the key in this partition would come without the old one."""
+    """Whether an update of the key in this partition would come without the old key."""
     identity = {name for in_identity, name, *_ in leaf.columns if in_identity}
     return shows_its_index(leaf) and bool(key & {name for _, name, *_ in leaf.columns} - identity)

@@ -1,6 +1,6 @@
-"""Acts on what the stream shows of a table that two looks at the catalog cannot: tables/relation_changes.py decides.
+"""Acts on DDL that Relation messages show, and that two discoveries would miss. tables/relation_changes.py detects it.
 
-It plans a backfill or a sweep, or notes what it saw in the table's state for the catalog watch's next look. Either
+It plans a backfill or a sweep, or notes what it saw in the table's state for the next discovery. Either
 commits with the change that showed it. So if we die here, that change comes again.
 
 Shown by tests/system/tables/test_undone_migrations.py.
@@ -33,8 +33,9 @@ class RelationWatcher:
         present: RecordLayout,
         transaction: TransactionInfo,
     ) -> None:
-        """`row_type` and `layout` are of a streamed change. `table` and `present` are of the catalog, later."""
-        state, fields = capture.state, catalog_changes.fields_of(layout)
+        """Compares a streamed change (`row_type`, `layout`) with the catalog's later view (`table`, `present`)."""
+        state = capture.state
+        fields = catalog_changes.fields_of(layout)
         earlier = relation_changes.columns_before(state, row_type.oid, transaction.commit_lsn)
         numbers = column_numbers.likely_numbers(row_type.column_names, table, earlier, transaction.xid or 0)
         if relation_changes.rows_differ(row_type, fields, numbers, table, catalog_changes.fields_of(present)):
@@ -50,12 +51,17 @@ class RelationWatcher:
             self._repair(capture, "columns_changed", message, BACKFILL, SWEEP)
 
     def hidden_names(self, capture: Capture, row_type: RowType, table: Table, transaction: TransactionInfo) -> bool:
-        """A column that had a hidden name stays hidden, also if the catalog watch missed that. True if one is new."""
-        state, live = capture.state, table.streamed_names
+        """Keeps a column hidden that once had a hidden name, even if the catalog watcher missed that.
+
+        Returns whether it found a new such column.
+        """
+        state = capture.state
+        live = table.streamed_names
         earlier = relation_changes.columns_before(state, row_type.oid, transaction.commit_lsn)
         likely = column_numbers.likely_numbers(row_type.column_names, table, earlier, transaction.xid or 0)
         present = capture.column_options(table)
-        numbers, withheld = dict(state.numbers), dict(state.withheld)
+        numbers = dict(state.numbers)
+        withheld = dict(state.withheld)
         for name, candidates in zip(row_type.column_names, likely, strict=True):
             if not capture.wanted.get(name, ColumnOptions()).hides:
                 continue
@@ -66,20 +72,22 @@ class RelationWatcher:
                     numbers[name] = number
                 else:
                     withheld[number] = Withheld(why="suspect", hidden=(name,), name=live[number])
-        if is_new := (numbers, withheld) != (state.numbers, state.withheld):
+        is_new = (numbers, withheld) != (state.numbers, state.withheld)
+        if is_new:
             self._captures.update(capture, numbers=numbers, withheld=withheld)
             self._captures.discovery_is_due = True
         return is_new
 
     def other_table(self, capture: Capture, oid: int) -> None:
-        """A change came under the captured table's name, of a table that the catalog watch has not seen there."""
+        """A change came under the captured table's name, from a table that the catalog watcher has not seen there."""
         message = f"Changes of another table came under the name {capture.state.table}"
         for each in filter(None, (capture, self._captures.with_oid(oid))):
             self._repair(each, "table_swapped", message, BACKFILL, SWEEP)
-        self._captures.discovery_is_due |= not capture.state.absence  # or a look has found it unfit already
+        # With an absence, a discovery has already found that the table cannot be captured.
+        self._captures.discovery_is_due |= not capture.state.absence
 
     def partition(self, capture: Capture, leaf: pgoutput.Relation, transaction: TransactionInfo) -> None:
-        """The change in hand is of a row in this partition."""
+        """Call when the current change is to a row of the partition `leaf`."""
         state = capture.state
         if not state.seen:
             return
@@ -89,13 +97,13 @@ class RelationWatcher:
             self._repair(capture, "partition_identity", message, Job(partition=leaf.oid), SWEEP)
         known = state.seen.partitions.get(leaf.oid)
         if known and known.since_lsn <= transaction.commit_lsn:
-            return  # whatever happens to it from there on, the catalog watch sees
+            return  # the catalog watcher sees whatever happens to the partition from `since_lsn` on
         if capture.table and capture.table.is_keyed_by_partitions and not relation_changes.shows_its_index(leaf):
             message = f"{leaf.name} may have been without its key for a while"
             self._repair(capture, "partition_identity", message, Job(partition=leaf.oid), SWEEP)
-        if own := self._captures.with_oid(leaf.oid):
-            message = f"{own.state.table} was a partition of {state.table} for a while"
-            self._repair(own, "partition_detached", message, BACKFILL, SWEEP)
+        if leaf_capture := self._captures.with_oid(leaf.oid):
+            message = f"{leaf_capture.state.table} was a partition of {state.table} for a while"
+            self._repair(leaf_capture, "partition_detached", message, BACKFILL, SWEEP)
         table = self._catalog.tables([leaf.oid], with_partitions=False).get(leaf.oid)
         if not table or state.oid not in table.info.ancestors:
             self._truncated(
@@ -115,6 +123,6 @@ class RelationWatcher:
         self._captures.truncated(capture)
 
     def _repair(self, capture: Capture, event: JournalEvent, message: str, *jobs: Job) -> None:
-        if not (capture.state.jobs or capture.state.absence):  # or the catalog watch has told the cause already
+        if not (capture.state.jobs or capture.state.absence):  # else the catalog watcher has journaled the cause
             self._journal.note_once(event, capture.state.table, message)
         self._captures.plan_jobs(capture, *jobs)

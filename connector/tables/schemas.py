@@ -21,9 +21,11 @@ def are_equivalent(key_schema: str, other: str) -> bool:
 
 
 def key_schema_to_freeze(settings: Settings, registry: SchemaRegistry, topic: str, ours: str) -> tuple[int, str]:
-    """The id is part of each key. So one that Debezium has used is kept, though its text may differ from ours."""
+    """The schema's id is part of each key. So Debezium's equivalent schema is kept, even if its text differs."""
     latest = registry.latest(f"{topic}-key") if settings.format == "debezium" else None
-    return latest if latest and are_equivalent(ours, latest[1]) else (register_key_schema(registry, topic, ours), ours)
+    if latest and are_equivalent(ours, latest[1]):
+        return latest
+    return register_key_schema(registry, topic, ours), ours
 
 
 def metadata_encoder(

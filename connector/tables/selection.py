@@ -1,4 +1,4 @@
-"""Matches the config against the database's tables: which table feeds which topic.
+"""Matches the config against the database's tables: which table goes to which topic.
 
 A table is followed by OID and keeps its topic through a rename, unless another table takes its
 configured name. Then the name wins. A table that inherits from a captured one is captured too.
@@ -37,7 +37,8 @@ class TableMatch:
 
 def match_tables(settings: Settings, listing: Sequence[RelationInfo], states: Iterable[TopicState]) -> list[TableMatch]:
     """Each table comes after those that it inherits from."""
-    entries, states = _Entries(settings), list(states)
+    entries = _Entries(settings)
+    states = list(states)
     matches = _matched(settings, entries, listing, states)
     if settings.include_descendants:
         matches = _with_descendants(settings, entries, matches, listing, states)
@@ -69,15 +70,18 @@ def _matched(
     matches: dict[TableName, TableMatch] = {}
 
     for state in known:
-        name, entry = state.table, entries.get(state.table)
+        name = state.table
+        entry = entries.get(state.table)
         info = by_name.get(name) if entry else None
         renamed = by_oid.get(state.oid) if not info and state.oid not in held else None
         if renamed and not entries.admits(renamed):
-            continue  # it has become a partition, and its root speaks for it now
+            continue  # it has become a partition, so its changes now come under its root's name
         if renamed and not entries.excludes(renamed.name):
-            info, own_entry = renamed, entries.get(renamed.name)
+            info = renamed
+            own_entry = entries.get(renamed.name)
             if own_entry and (own_entry.pattern.name or not entry):
-                name, entry = renamed.name, own_entry
+                name = renamed.name
+                entry = own_entry
         if entry:
             kept = None if state.topic_chosen else state.topic
             matches[name] = TableMatch(
@@ -123,7 +127,8 @@ def _with_descendants(
             match = replace(match, entry=match.entry.model_copy(update={"where": where}))
         matches.append(replace(match, inherits=tuple(each.name for each in above)))
 
-    topics, oids = {match.topic for match in matches}, {info.oid for info in listing}
+    topics = {match.topic for match in matches}
+    oids = {info.oid for info in listing}
     for state in known:
         entry = next(filter(None, map(entries.get, state.inherits)), None)
         if entry and state.topic not in topics and state.oid not in oids and not entries.excludes(state.table):
@@ -142,12 +147,12 @@ def _descendant(
 
 
 def _ancestors(listing: Sequence[RelationInfo]) -> dict[int, list[int]]:
-    """By INHERITS, the nearest first."""
+    """Each table's ancestors by INHERITS, the nearest first."""
     parents = {info.oid: info.parents for info in listing if info.parents}
     found = {}
     for oid in parents:
         above = list(parents[oid])
-        for each in above:  # it grows
+        for each in above:  # the list grows while it is walked
             above += [parent for parent in parents.get(each, ()) if parent not in above]
         found[oid] = above
     return found
@@ -156,7 +161,10 @@ def _ancestors(listing: Sequence[RelationInfo]) -> dict[int, list[int]]:
 def _with_hidden_columns(
     entries: "_Entries", match: TableMatch, state: TopicState | None, hiding: Mapping[int, TopicState]
 ) -> TableMatch:
-    """A table keeps its values through NO INHERIT, and when it takes another captured table's name."""
+    """Adds to the entry the hidden columns of the table's ancestors, and those that it had under an earlier name.
+
+    A table keeps its values through NO INHERIT, and when it takes another captured table's name.
+    """
     inherits = [*match.inherits, *(state.inherits if state else ())]
     if match.info and (former := hiding.get(match.info.oid)) and (match.is_named or state):
         inherits += [former.table, *former.inherits]
@@ -187,8 +195,9 @@ def captured(table: str, states: Iterable[TopicState], *, absent_too: bool = Fal
         raise BadUsage(f"{table} is not a table name.", "name one table, as schema.table.") from None
     if name is None:
         raise BadUsage(f"{table} is a pattern.", "name one table.")
-    flowing = [state for state in states if state.captured and (absent_too or not state.absence)]
-    by_name = {state.seen.name: state for state in flowing if state.seen} | {state.table: state for state in flowing}
+    captured_states = [state for state in states if state.captured and (absent_too or not state.absence)]
+    by_name = {state.seen.name: state for state in captured_states if state.seen}
+    by_name |= {state.table: state for state in captured_states}
     if name not in by_name:
         near = nearest(str(name), map(str, by_name), 0.8)
         fix = f"did you mean {near}?" if near else "name one table. One that is new in `tables` needs a restart."
@@ -198,12 +207,12 @@ def captured(table: str, states: Iterable[TopicState], *, absent_too: bool = Fal
 
 def missing_tables(settings: Settings, listing: Sequence[RelationInfo], matches: Sequence[TableMatch]) -> list[Fatal]:
     """Tables that the config names, and that were never found."""
-    chosen = {match.name for match in matches}
+    matched = {match.name for match in matches}
     kinds = {info.name: info.kind for info in listing}
     problems: list[Fatal] = []
     for at, entry in enumerate(settings.tables):
         name = entry.pattern.name
-        if name is None or name in chosen:
+        if name is None or name in matched:
             continue
         if name in kinds:
             problem = f"{name} is {_KINDS.get(kinds[name], 'not a table')}, which PostgreSQL cannot stream."
@@ -264,5 +273,5 @@ class _Entries:
         return any(excluded.matches(name) for excluded in self._excluded)
 
     def admits(self, info: RelationInfo) -> bool:
-        """A partition travels under its root's name, so only an entry of its own captures it."""
+        """A partition's changes come under its root's name, so only an entry of its own captures it."""
         return info.is_table and (not info.ancestors or info.name in self._named)

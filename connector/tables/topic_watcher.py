@@ -1,6 +1,6 @@
 """Notices a topic that was deleted or purged, and schemas that the registry has lost, while the connector runs.
 
-It only looks, on a thread of its own. What it finds ends the session, and the next start mends it.
+It only reads, on a thread of its own. A loss that it finds ends the session, and the next start repairs it.
 
 Shown by tests/system/tables/test_lost_topics.py.
 """
@@ -19,8 +19,8 @@ from connector.tables import losses
 from connector.tables.captures import Captures
 
 INTERVAL_S = 2.0
-REGISTRY_EVERY = 3
-BUSY_SHARE_MAX = 0.05  # of the time, with thousands of topics
+REGISTRY_EVERY = 3  # rounds
+BUSY_SHARE_MAX = 0.05  # the share of the time that checks may take, which matters with thousands of topics
 
 
 class TopicWatcher:
@@ -31,7 +31,7 @@ class TopicWatcher:
         topics: ports.Topics,
         open_registry: Callable[[], ports.SchemaRegistry],
     ) -> None:
-        """It has a client of its own for the registry, since it makes that forget its answers."""
+        """The watcher opens its own registry client, since it clears that client's cache before each check."""
         self._captures = captures
         self._internal_topics = internal_topics
         self._topics = topics
@@ -52,27 +52,29 @@ class TopicWatcher:
             raise self._failure
 
     def _work(self) -> None:
-        rounds, pause_s = 0, INTERVAL_S
+        rounds = 0
+        pause_s = INTERVAL_S
         while not (self._closed.wait(pause_s) or self._failure):
-            rounds, began = rounds + 1, time.monotonic()
+            rounds += 1
+            began = time.monotonic()
             try:
-                # An outage is the pipeline's to report, when it next needs that server.
+                # The pipeline reports an outage itself, when it next needs that server.
                 with suppress(Transient, Fatal):
-                    self._failure = self._look_at_topics()
+                    self._failure = self._check_topics()
                     pause_s = max(INTERVAL_S, min(30.0, (time.monotonic() - began) / BUSY_SHARE_MAX))
                     if not self._failure and rounds % REGISTRY_EVERY == 0:
-                        self._failure = self._look_at_registry()
+                        self._failure = self._check_registry()
             except Exception as error:  # noqa: BLE001 - `check` raises it
                 self._failure = error
 
-    def _look_at_topics(self) -> Transient | None:
+    def _check_topics(self) -> Transient | None:
         states = self._states()
         logs = self._topics.logs([*states, *self._internal_topics])
         for loss in losses.of_topics(states.values(), logs, self._topics).values():
             return Transient(loss.message)
         return next((Transient(f"The topic {t} was deleted") for t in self._internal_topics if t not in logs), None)
 
-    def _look_at_registry(self) -> SchemasLost | None:
+    def _check_registry(self) -> SchemasLost | None:
         states = self._states()
         self._unchecked = self._unchecked or deque(states)
         topics = [self._unchecked.popleft() for _ in range(min(losses.SAMPLE_TOPICS, len(self._unchecked)))]
