@@ -1,1 +1,1 @@
-"""Going on in topics that already have records: those of Debezium, or our own after their state was lost."""
+"""Continues topics that already have records: those of Debezium, or our own after their state was lost."""

@@ -1,4 +1,4 @@
-"""Gives a first state to each topic that has records and none: Debezium's, or ours after the state was lost.
+"""Gives a first state to each topic that has records but no state: Debezium's, or ours after the state was lost.
 
 Shown by tests/system/commands/test_recover.py and tests/slow/takeover/test_takeover.py.
 """

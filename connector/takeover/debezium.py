@@ -1,9 +1,10 @@
-"""Goes on in topics that Debezium has written: with its keys and partitions, and without what it has sent.
+"""Continues topics that Debezium has written: keeps its keys and partitions, and skips the changes that it has sent.
 
-Debezium's slot is behind its topics, so the stream begins with changes that are there already. Each partition got
-its records in the stream's order. So a change is there if its place is not after that of the partition's last one,
-whose `source` has its transaction, its LSN, and the end of the commit before. Whatever cannot be placed is sent.
-From the first change that is sent on, nothing is skipped in that partition, or an old row could end up last.
+Debezium's slot is behind its topics, so the stream begins with changes that are in them already. Each partition got
+its records in the stream's order. So Debezium has sent a change if its position is not after that of the partition's
+last record, whose `source` has its transaction, its LSN, and the end of the commit before. We send any change whose
+position cannot be compared. Once we have sent a change to a partition, we skip nothing more in it, or an old version
+of a row could end up last.
 
 Shown by tests/unit/takeover/test_debezium.py and tests/slow/takeover/test_takeover.py.
 """
@@ -22,7 +23,7 @@ from connector.model.wal import TransactionInfo
 from connector.state.tables import LastSent, Takeover, TopicState
 from connector.tables.schemas import are_equivalent
 
-CLOCK_SLACK_US = 5_000_000  # commits take their times before their places
+CLOCK_SLACK_US = 5_000_000  # a commit gets its timestamp before its LSN, so the two orders can differ
 SchemaOf = Callable[[int], str | None]
 
 
@@ -39,14 +40,19 @@ def adopted(
     registered_key_id: int | None,
     until_lsn: int,
 ) -> TopicState:
-    """`ends` has the last records of each partition that has any. If all have expired, the registry tells the key."""
+    """`state`, fitted to Debezium's topic.
+
+    `ends` has the last records of each partition that has any. If all have expired, the registry gives the key schema.
+    """
     marks = {end.partition: mark for end in ends if (mark := _mark(state, end, schema_of))}
     if state.key:
         state = _with_their_keys(state, ends, schema_of, registered_key_id)
-    elif any(key for end in ends for key in end.keys) if ends else registered_key_id:
-        raise _would_move(state, "has keys, and the table would be captured without", "name their columns in `key`")
-    elif marks and marks.keys() != {0}:  # records without a key went to any partition
-        marks = {0: max(marks.values(), key=lambda mark: mark.ts_us).model_copy(update={"skips": False})}
+    else:
+        has_keys = any(key for end in ends for key in end.keys) if ends else bool(registered_key_id)
+        if has_keys:
+            raise _would_move(state, "has keys, and the table would be captured without", "name their columns in `key`")
+        if marks and marks.keys() != {0}:  # records without a key went to any partition
+            marks = {0: max(marks.values(), key=lambda mark: mark.ts_us).model_copy(update={"skips": False})}
     takeover = Takeover(until_lsn=until_lsn, marks=marks, lacks_rows=_ends_within_a_snapshot(state, ends, schema_of))
     return state.model_copy(update={"takeover": takeover})
 
@@ -66,11 +72,14 @@ def delivery_verdict(
         return sent if lsn < mark.lsn else DeliveryVerdict.NEW
     if key is None and ordinal:  # the rows of a COPY share their LSN
         return DeliveryVerdict.DOUBTFUL
-    return sent if _name(key, value) in mark.records else DeliveryVerdict.NEW
+    return sent if _record_id(key, value) in mark.records else DeliveryVerdict.NEW
 
 
 def _ends_within_a_snapshot(state: TopicState, ends: Sequence[FetchedRecords], schema_of: SchemaOf) -> bool:
-    """The rows of one snapshot share their time, and its last row of a table says so, unless it is incremental."""
+    """Whether Debezium's snapshot of the table may be unfinished.
+
+    The rows of one snapshot share their timestamp. A table's last row is marked, unless the snapshot is incremental.
+    """
     values = (next(filter(None, reversed(end.values)), None) for end in ends)
     sources = [_event(state, value, schema_of)["source"] for value in values if value]
     newest = {each.get("snapshot") for each in sources if each["ts_ms"] == max(other["ts_ms"] for other in sources)}
@@ -105,11 +114,11 @@ def _mark(state: TopicState, end: FetchedRecords, schema_of: SchemaOf) -> LastSe
     streamed: list[tuple[dict[str, Any], str]] = []
     source = None
     for key, value in zip(end.keys, end.values, strict=True):
-        if value is not None:  # a tombstone has the place of its delete
+        if value is not None:  # a tombstone has the position of the delete before it
             event = _event(state, value, schema_of)
             source = event["source"] if event["op"] in "cud" and event["source"].get("lsn") else None
         if source:
-            streamed.append((source, _name(key, value)))
+            streamed.append((source, _record_id(key, value)))
     if not streamed:
         return None
     last = streamed[-1][0]
@@ -136,17 +145,18 @@ def _event(state: TopicState, value: bytes, schema_of: SchemaOf) -> dict[str, An
     )
 
 
-def _name(key: bytes | None, value: bytes | None) -> str:
-    return (key or b"").hex() + "-" * (value is None)
+def _record_id(key: bytes | None, value: bytes | None) -> str:
+    key_hex = (key or b"").hex()
+    return key_hex + "-" if value is None else key_hex
 
 
 def _fields(schema: str) -> str:
-    def words(avro: Any) -> str:
+    def type_name(avro: Any) -> str:
         return str(avro.get("connect.name", avro["type"]) if isinstance(avro, dict) else avro)
 
     record = json.loads(schema)
     fields = record.get("fields", []) if isinstance(record, dict) else []
-    return ", ".join(f"{field['name']} {words(field['type'])}" for field in fields) or words(record)
+    return ", ".join(f"{field['name']} {type_name(field['type'])}" for field in fields) or type_name(record)
 
 
 def _would_move(state: TopicState, how: str, fix: str) -> Fatal:

@@ -1,4 +1,4 @@
-"""After a takeover: leaves out what Debezium has sent, and reports what may come twice. debezium.py has why."""
+"""After a takeover, skips what Debezium has sent and reports what may come twice. debezium.py explains the rules."""
 
 from collections import Counter
 
@@ -24,18 +24,20 @@ class TakeoverDedup:
     ) -> list[Record]:
         kept = []
         for record in records:
-            state, partition = capture.state, record[3]
+            state = capture.state
+            partition = record[3]
             if not state.takeover or transaction.commit_lsn >= state.takeover.until_lsn:
                 return records
-            found = delivery_verdict(mark := state.takeover.marks.get(partition), record, transaction, lsn, ordinal)
-            self._counts[state.topic, found] += 1
-            if found is DeliveryVerdict.SENT:
+            mark = state.takeover.marks.get(partition)
+            verdict = delivery_verdict(mark, record, transaction, lsn, ordinal)
+            self._counts[state.topic, verdict] += 1
+            if verdict is DeliveryVerdict.SENT:
                 continue
             kept.append(record)
             if mark and mark.skips:
                 marks = state.takeover.marks | {partition: mark.model_copy(update={"skips": False})}
                 self._captures.update(capture, takeover=state.takeover.model_copy(update={"marks": marks}))
-            if found is DeliveryVerdict.DOUBTFUL and self._counts[state.topic, found] == 1:
+            if verdict is DeliveryVerdict.DOUBTFUL and self._counts[state.topic, verdict] == 1:
                 message = (
                     f"{state.topic} may get changes again that Debezium has sent, from {Lsn(transaction.commit_lsn)} on"
                 )
@@ -44,12 +46,14 @@ class TakeoverDedup:
 
     def tick(self) -> None:
         """Call between source transactions."""
-        captures = self._captures.active.values() if self.is_possible else ()
+        if not self.is_possible:
+            return
+        captures = self._captures.active.values()
         for capture in captures:
-            if (state := capture.state).takeover and self._tracker.confirm_lsn >= state.takeover.until_lsn:
-                sent, doubtful = (
-                    self._counts[state.topic, kind] for kind in (DeliveryVerdict.SENT, DeliveryVerdict.DOUBTFUL)
-                )
+            state = capture.state
+            if state.takeover and self._tracker.confirm_lsn >= state.takeover.until_lsn:
+                sent = self._counts[state.topic, DeliveryVerdict.SENT]
+                doubtful = self._counts[state.topic, DeliveryVerdict.DOUBTFUL]
                 counts = (
                     f"{counted(sent, 'record')} that Debezium had sent were skipped, and {doubtful:,} may be doubled"
                 )
