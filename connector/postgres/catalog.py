@@ -1,4 +1,4 @@
-"""Tables and types, as the catalog has them now."""
+"""Reads the current definitions of tables and types from the catalog."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -92,7 +92,7 @@ _TABLES = f"""
     ORDER BY 2, 3
 """
 
-# Any change to a catalog row gives it another xmin. Statistics are updated in place, and give none.
+# Any change to a catalog row gives it another xmin. Statistics are updated in place, which keeps the xmin.
 _DIGEST = """
     SELECT count(*), sum(hashtextextended(id::text || ' ' || version::text, 0)) FROM (
         SELECT oid, xmin FROM pg_class WHERE relkind IN ('r', 'p', 'f') AND relpersistence <> 't'
@@ -137,12 +137,12 @@ class Catalog:
         return [_listed(row) for row in self._connection.rows(_LISTING)]
 
     def digest(self, oids: Collection[int]) -> object:
-        """Cheap to ask, and different after any DDL that could matter to these tables or to a pattern."""
+        """A cheap value that changes with any DDL that could affect these tables, or what a pattern matches."""
         schemas = "UNION ALL SELECT oid, xmin FROM pg_publication_namespace" if self._connection.version >= 15 else ""
         return self._connection.rows(_DIGEST.format(schemas), list(oids))
 
     def tables(self, oids: Collection[int], *, with_partitions: bool) -> dict[int, Table]:
-        """Those of the tables that still exist. Only `with_partitions` are the insides of their types read too."""
+        """The tables that still exist. `with_partitions` also reads their partitions and their `type_parts`."""
         rows = self._connection.rows(_TABLES, list(oids), with_partitions)
         found = {row[0]: self._table(row) for row in rows}
         below: dict[int, list[Table]] = {}
@@ -163,7 +163,7 @@ class Catalog:
     def column_type(
         self, oid: int, modifier: int, remembered: Mapping[str, ColumnType] = {}, announced: Type | None = None
     ) -> ColumnType:
-        """A type that has been dropped is `remembered`, or else known only by the name that the stream `announced`."""
+        """For a dropped type, falls back on `remembered`, and then on the name that the stream `announced`."""
         source = f"{oid}/{modifier}"
         if source not in self._types and (found := self._read_type(oid, modifier)):
             self._types[source] = replace(found, source=source if oid >= FIRST_USER_OID else "")
@@ -171,20 +171,20 @@ class Catalog:
 
     def _read_type(self, oid: int, modifier: int) -> ColumnType | None:
         rows = self._connection.rows(_TYPE, modifier, oid)
-        for declared, name, delimiter, base, base_modifier, element, is_enum, maker in rows:
+        for declared, name, delimiter, base, base_modifier, element, is_enum, provider in rows:
             if base:
                 return replace(self.column_type(base, base_modifier), declared=declared, is_domain=True)
             if element:
                 return ColumnType(declared, "", element=self.column_type(element, modifier))
-            if maker in ("pg_catalog", "vector"):
+            if provider in ("pg_catalog", "vector"):
                 modifier = self._connection.money_digits if name == "money" else modifier
                 return ColumnType(declared, name, modifier, delimiter=delimiter)
-            own_base = "enum" if is_enum else name if maker else ""
+            own_base = "enum" if is_enum else name if provider else ""
             return ColumnType(declared, "", modifier, delimiter=delimiter, own_base=own_base)
         return None
 
     def _dropped_type(self, oid: int, announced: Type | None) -> ColumnType:
-        if announced and announced.namespace == "pg_catalog":  # a domain, announced by its base
+        if announced and announced.namespace == "pg_catalog":  # the stream names a domain by its base type
             base = self._connection.value("SELECT to_regtype(quote_ident(%s))::oid", announced.name)
             if base:
                 return self.column_type(base, -1)

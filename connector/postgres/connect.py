@@ -1,4 +1,4 @@
-"""Connections with pinned settings and a deadline, whose errors are Transient or Fatal."""
+"""Opens connections with fixed session settings and a query deadline. Their errors become Transient or Fatal."""
 
 import re
 import select
@@ -17,10 +17,10 @@ from connector.errors import BadSetting, Fatal, OnlyStandby, Pooler, Transient
 
 VERSION_MIN = 14
 QUERY_DEADLINE_S = 30.0
-# The server ends a session that is silent for this long in a transaction, or takes none of what it is sent.
+# The server ends a session that is silent for this long in a transaction, or that reads nothing of what is sent.
 SILENCE_S_MAX = 15.0
 
-# Each of these changes how a value is spelt, and a server, database or role may set any of them.
+# Each of these changes the text of a value, and a server, database or role may set any of them.
 SPELLING = {
     "DateStyle": "ISO, MDY",
     "TimeZone": "UTC",
@@ -32,7 +32,7 @@ SPELLING = {
     "quote_all_identifiers": "off",
     "standard_conforming_strings": "on",
 }
-_CONDUCT = {
+_BEHAVIOUR = {
     "client_min_messages": "warning",
     "default_transaction_isolation": "read committed",
     "statement_timeout": "0",
@@ -41,7 +41,7 @@ _CONDUCT = {
     "idle_session_timeout": "0",
     "jit": "off",
     "row_security": "off",  # an error, where rows would otherwise be hidden
-    # So that the server lets go of a vanished instance's lock.
+    # With keepalives, the server notices that an instance has vanished, and releases its lock.
     "tcp_keepalives_idle": "10",
     "tcp_keepalives_interval": "5",
     "tcp_keepalives_count": "3",
@@ -49,7 +49,7 @@ _CONDUCT = {
 _DEFAULTS = {"application_name": "walferry", "connect_timeout": 10, "target_session_attrs": "primary"}
 
 NO_REPLICATION = r"permission denied to start WAL sender|superuser or replication role|rds_replication"
-# libpq gives no SQLSTATE for a failed connection, so these go by the text.
+# libpq gives no SQLSTATE for a failed connection, so these patterns match the message. Each maps to its fix.
 _REFUSALS = {
     r"password authentication failed|no password supplied": "correct the user or the password.",
     r"no pg_hba.conf entry|pg_hba.conf rejects": "allow this user and host in pg_hba.conf.",
@@ -62,8 +62,9 @@ _REFUSALS = {
     r"invalid (integer|\w+) value|invalid port number|server does not support SSL": "correct `postgres.dsn`.",
 }
 IDLE_TOO_LONG = "25P03"
-# Connection, rollback, resources, object in use, lock not available, operator, system.
-_PASSING = ("08", "40", "53", "55006", "55P03", "57", "58", IDLE_TOO_LONG)
+# SQLSTATE prefixes of transient errors: connection, rollback, resources, object in use, lock not available,
+# operator intervention, system error.
+_TRANSIENT_STATES = ("08", "40", "53", "55006", "55P03", "57", "58", IDLE_TOO_LONG)
 LOCKED_OR_RENAMED = ("55P03", "40P01", "42P01", "3F000")
 
 _WAITERS = "SELECT pid FROM pg_locks WHERE NOT granted AND {} = ANY (pg_blocking_pids(pid))"
@@ -75,7 +76,7 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
     _heartbeat: tuple[threading.Thread, threading.Event] | None = None
 
     def wait(self, gen: abc.PQGen[abc.RV], interval: float = 0.1, timeout: float | None = None) -> abc.RV:
-        # A connection that swallows traffic would otherwise hold a query for ever.
+        # Without a timeout, a query would wait for ever on a network that silently drops its packets.
         return super().wait(gen, interval, timeout or QUERY_DEADLINE_S)
 
     def rows(self, query: abc.QueryNoTemplate, *parameters: Any) -> list[tuple[Any, ...]]:
@@ -87,7 +88,7 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
         return self.rows(query, *parameters)[0][0]
 
     def waiters_for(self, other: "Connection") -> list[int]:
-        """The processes that wait for a lock of that connection, which may be this one."""
+        """The processes that wait for a lock which `other` holds. `other` may be this connection."""
         holder = "pg_backend_pid()" if other is self else other.info.backend_pid
         return [pid for (pid,) in self.rows(_WAITERS.format(holder))]
 
@@ -123,11 +124,14 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
         super().close()
 
     def widen_buffer(self) -> None:
-        """libpq takes in 16 kB at a time until one message was larger, and each wait can lose us the interpreter."""
+        """Grows libpq's input buffer with one large message.
+
+        Until then libpq reads 16 kB at a time, and each wait for more can lose the GIL to another thread.
+        """
         self.rows("SELECT repeat(' ', 500000)")
 
     def pump(self, timeout_s: float) -> bool:
-        """For commands that go past psycopg: sends what is pending, and takes in what comes. False if nothing did.
+        """Sends pending output and reads input, for commands that bypass psycopg. False if the wait timed out.
 
         Where there may be a heartbeat, hold `lock` to send such a command, and to take its last result.
         """
@@ -145,14 +149,15 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
         return self.pgconn.get_result()
 
     def last_result(self) -> pq.abc.PGresult | None:
-        last, deadline = None, self.deadline(QUERY_DEADLINE_S)
+        last = None
+        deadline = self.deadline(QUERY_DEADLINE_S)
         while result := self.next_result(deadline):
             last = result
         return last
 
     @staticmethod
     def deadline(seconds: float) -> Callable[[], None]:
-        """A check that fails from that many seconds on."""
+        """Returns a function that raises Transient once `seconds` have passed."""
         due = time.monotonic() + seconds
 
         def check() -> None:
@@ -163,7 +168,7 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
 
     @property
     def endpoint(self) -> dict[str, Any]:
-        """The very server that this connection reached, whichever hosts the DSN lists."""
+        """The address of the server that this connection reached, whichever hosts the DSN lists."""
         return {"host": self.info.host, "hostaddr": self.info.hostaddr, "port": self.info.port}
 
     @property
@@ -194,7 +199,7 @@ def parse_dsn(settings: PostgresSettings) -> dict[str, Any]:
 
 
 def without_password(settings: PostgresSettings) -> tuple[str, bool]:
-    """The DSN in a form that may be shown, and whether it had a secret."""
+    """The DSN in a form that may be shown, and whether a password was given."""
     options = parse_dsn(settings)
     public = {name: value for name, value in options.items() if name not in ("password", "sslpassword")}
     dsn = settings.dsn.get_secret_value()
@@ -210,7 +215,7 @@ def connect(
     endpoint: dict[str, Any] | None = None,
     pooler_safe: bool = False,
 ) -> Connection:
-    """A `pooler_safe` one stays in one read-only transaction, so that behind a pooler no setting reaches others."""
+    """A `pooler_safe` connection stays in one read-only transaction, so a pooler passes none of its settings on."""
     options = {**_DEFAULTS, **parse_dsn(settings), **(endpoint or {}), "client_encoding": "UTF8"}
     if replication:
         options["replication"] = "database"
@@ -244,13 +249,13 @@ def connect(
 
 
 def sqlstate_of(error: Exception) -> str | None:
-    """Of the server's error behind one of ours."""
+    """The SQLSTATE of the psycopg error that caused `error`, if one did."""
     return error.__cause__.sqlstate if isinstance(error.__cause__, psycopg.Error) else None
 
 
 def passes(error: psycopg.Error) -> bool:
-    """Whether another try may end otherwise."""
-    return (error.sqlstate or _PASSING[0]).startswith(_PASSING)
+    """Whether the error is transient. One without a SQLSTATE counts as a connection failure."""
+    return (error.sqlstate or _TRANSIENT_STATES[0]).startswith(_TRANSIENT_STATES)
 
 
 @contextmanager
@@ -269,7 +274,7 @@ def classified() -> Iterator[None]:
 
 
 def _check_direct(connection: Connection) -> None:
-    """Comes before any setting or lock, which a pooler would pass on to the application's sessions."""
+    """Refuses a pooler. Call it before any setting or lock, which a pooler would pass on to the application."""
     try:
         connection.rows("IDENTIFY_SYSTEM")
     except Fatal as error:
@@ -277,7 +282,11 @@ def _check_direct(connection: Connection) -> None:
 
 
 def _timeouts(*, replication: bool) -> dict[str, str]:
-    """A server that is stuck in sending heeds no timeout but TCP's. The stream may stay unread while Kafka is slow."""
+    """The timeouts by which the server ends a silent session.
+
+    A server that is blocked in sending obeys only `tcp_user_timeout`. The replication connection does not set that,
+    since its stream may stay unread while Kafka is slow.
+    """
     silence_ms = str(int(SILENCE_S_MAX * 1000))
     timeouts = {"idle_in_transaction_session_timeout": silence_ms}
     return timeouts if replication else timeouts | {"tcp_user_timeout": silence_ms}
@@ -289,7 +298,7 @@ def _prepare(connection: Connection, timeouts: dict[str, str], *, for_transactio
     connection.money_digits, connection.own_search_path = connection.rows(
         "SELECT pg_catalog.scale(1::pg_catalog.money::numeric), pg_catalog.current_setting('search_path')"
     )[0]
-    wanted = SPELLING | _CONDUCT | timeouts
+    wanted = SPELLING | _BEHAVIOUR | timeouts
     connection.rows(
         "SELECT pg_catalog.set_config(name, value, %s)"
         " FROM ROWS FROM (pg_catalog.unnest(%s::text[]), pg_catalog.unnest(%s::text[])) AS wanted (name, value)"

@@ -1,4 +1,4 @@
-"""Takes the messages of a COPY or of the stream that libpq holds already. It never waits."""
+"""Takes the COPY or replication messages that libpq has already buffered. It never waits."""
 
 import ctypes
 import sys
@@ -10,11 +10,14 @@ from psycopg import pq
 # Appends messages until they have so many bytes. Returns their size, and whether the COPY has ended.
 Take = Callable[[pq.abc.PGconn, list[bytes], int], tuple[int, bool]]
 
-_ENDED, _FAILED = -1, -2
+# What PQgetCopyData returns in place of a size.
+_ENDED = -1
+_FAILED = -2
 
 
 def _one_by_one(pgconn: pq.abc.PGconn, out: list[bytes], bytes_max: int) -> tuple[int, bool]:
-    total_bytes, size = 0, 0
+    total_bytes = 0
+    size = 0
     while total_bytes < bytes_max:
         size, data = pgconn.get_copy_data(1)
         if size <= 0:
@@ -25,7 +28,10 @@ def _one_by_one(pgconn: pq.abc.PGconn, out: list[bytes], bytes_max: int) -> tupl
 
 
 def _compiled() -> Take | None:
-    """Only psycopg's own extension leads to the very libpq that made its connections."""
+    """The compiled version, if there is one.
+
+    It must call the same libpq that made the connections, so it finds the functions through psycopg's extension.
+    """
     try:
         from connector._native.transcoder import take_copy_data
 

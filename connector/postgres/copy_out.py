@@ -26,12 +26,15 @@ def copy_batches(connection: Connection, query: sql.Composable, bytes_max: int) 
             pgconn.send_query_params(sql.SQL("COPY ({}) TO STDOUT").format(query).as_string().encode(), None)
         result = connection.next_result(connection.deadline(ANSWER_S_MAX))
         if result and result.status == pq.ExecStatus.COPY_OUT:
-            total_bytes, ended = 0, False
+            total_bytes = 0
+            ended = False
             while not ended:
                 size_bytes, ended = take_copy_data(pgconn, lines, bytes_max - total_bytes)
-                if (total_bytes := total_bytes + size_bytes) >= bytes_max:
+                total_bytes += size_bytes
+                if total_bytes >= bytes_max:
                     yield lines
-                    lines, total_bytes = [], 0
+                    lines = []
+                    total_bytes = 0
                 elif not ended:
                     deadline = connection.deadline(ANSWER_S_MAX)
                     while not connection.pump(0.5):
@@ -54,7 +57,7 @@ def copy_if_small(connection: Connection, query: sql.Composable, bytes_max: int)
     if sum(map(len, lines)) < bytes_max:
         return lines
     lines.clear()
-    with suppress(psycopg.Error):  # without it, the rest only takes longer to pass
+    with suppress(psycopg.Error):  # if the cancel fails, discarding the other rows only takes longer
         connection.cancel_safe(timeout=QUERY_DEADLINE_S)
     try:
         for unwanted in batches:
@@ -76,7 +79,10 @@ def planned_rows(connection: Connection, query: sql.Composable) -> int:
 
 @contextmanager
 def _unconverted(connection: Connection) -> Iterator[None]:
-    """A SQL_ASCII database refuses to send as UTF-8 what is not. After an error, the rollback resets the encoding."""
+    """Turns off the conversion to UTF-8 in a SQL_ASCII database, which would refuse to send invalid bytes.
+
+    After an error, the rollback resets the encoding.
+    """
     if connection.info.parameter_status("server_encoding") != "SQL_ASCII":
         yield
         return

@@ -4,7 +4,7 @@ The operators and collations are the index's own, by their full names. Left to t
 citext key would compare as text while ORDER BY sorts as citext, and rows between two chunks would be lost.
 
 Where the index is no B-tree, or only the partitions have one, each type's default order is used. A column with no
-order that we may use is sorted by its text, which is right but has no index.
+order that we may use is sorted by its text, which is correct but cannot use an index.
 
 No value is ever cast to a domain, since its checks may fail for a row that the table does hold.
 """
@@ -74,18 +74,21 @@ _PARTS = """
 """
 _LESS, _AT_MOST, _EQUAL, _AT_LEAST, _GREATER = range(5)
 _PLAIN_OPERATORS = [f"OPERATOR(pg_catalog.{name})" for name in ("<", "<=", "=", ">=", ">")]
-_DESCENDING, _NULLS_FIRST = 1, 2  # in pg_index.indoption
+# The flags in pg_index.indoption.
+_DESCENDING = 1
+_NULLS_FIRST = 2
 
 
-class _Described(NamedTuple):
+class _CatalogColumn(NamedTuple):
     name: str
     number: int
     is_enum_domain: bool
     collation: str | None
-    has_own_collation: bool  # other than the column's
+    has_own_collation: bool  # the index's collation differs from the column's
     operators: list[str]
     options: int
-    needs_text: bool  # since reading a value would run the checks of a domain inside it, or the collation is off limits
+    # Sort by text: parsing a value would run the checks of a nested domain, or the role may not use the collation.
+    needs_text: bool
 
 
 class _Part(NamedTuple):
@@ -96,10 +99,10 @@ class _Part(NamedTuple):
     typed_null: str
     operators: list[str]
     sorting: str  # for ORDER BY
-    identity: str  # of its order
+    identity: str  # names this column's sort order, for `Cursor.order`
 
     def literal(self, text: str) -> str:
-        """COALESCE gives it the type beneath any domain, without a length limit or the name of a schema."""
+        """COALESCE gives the literal the column's base type, with no length limit and without naming its schema."""
         return f"COALESCE({_quoted(text)}, {self.typed_null})"
 
     def compared(self, strategy: int, other: str) -> str:
@@ -107,19 +110,19 @@ class _Part(NamedTuple):
 
 
 class KeyOrder:
-    """For use within the transaction of a read."""
+    """The sort order of one table's key. Use it only within the transaction of a read."""
 
     def __init__(self, connection: Connection, table: Table, key: Sequence[str]) -> None:
         self._connection = connection
         self._table = table.name
         indexes = table.key_indexes(key)
         if not indexes:
-            # It is being replaced, or the catalog watch is about to say that it is gone.
+            # The index is being replaced, or the catalog watcher is about to report that it is gone.
             raise TableBusy(f"a unique index on the key of {table.name}")
         rows = connection.rows(_PARTS, list(indexes[0].columns), table.oid, table.oid, indexes[0].name)
-        described = [_Described(*row) for row in rows]
-        backwards = bool(described[0].options & _DESCENDING)
-        self._parts = [_part(table, each, backwards=backwards) for each in described]
+        columns = [_CatalogColumn(*row) for row in rows]
+        backwards = bool(columns[0].options & _DESCENDING)
+        self._parts = [_part(table, each, backwards=backwards) for each in columns]
         self._name = "; ".join(part.identity for part in self._parts)
         self.columns = [part.name for part in self._parts]
         self.by = sql.SQL(", ".join(part.sorting for part in self._parts))
@@ -130,7 +133,10 @@ class KeyOrder:
         return Cursor(self._name, tuple(map(key_values.to_text, values)))
 
     def beyond(self, cursor: Cursor | None) -> list[sql.Composable]:
-        """No condition at the start, or if the cursor no longer fits the order or the types: the read begins again."""
+        """The condition for the rows after `cursor`.
+
+        Empty without a cursor, or if it no longer fits the order or the types. The read then starts at the first row.
+        """
         if cursor and cursor.order == self._name and self._can_read([cursor.values]):
             return [sql.SQL(self._greater(cursor))]
         return []
@@ -139,7 +145,7 @@ class KeyOrder:
         if not cursor:
             return []
         first = self._parts[0]
-        at_most = first.compared(_AT_MOST, first.literal(cursor.values[0]))  # for the index
+        at_most = first.compared(_AT_MOST, first.literal(cursor.values[0]))  # redundant, but the index can use it
         return [sql.SQL(f"{at_most} AND NOT {self._greater(cursor)}")]
 
     def key_after(self, source: sql.Composable, condition: sql.Composable, rows: int) -> Cursor | None:
@@ -166,10 +172,10 @@ class KeyOrder:
         )
 
     def _can_read(self, rows: Sequence[Sequence[str]]) -> bool:
-        """Whether the types take these values. If not, the transaction goes on."""
+        """Whether the key's types accept these values. A refusal does not abort the transaction."""
         if any(len(row) != len(self._parts) or None in map(key_values.to_bytes, row) for row in rows):
             return False
-        self._connection.rows("SAVEPOINT keys")  # alone, since a bad byte fails a whole string of statements
+        self._connection.rows("SAVEPOINT keys")  # sent alone: an invalid byte fails all statements sent with it
         try:
             self._connection.rows(sql.SQL(f"{self._values(rows)} LIMIT 0; RELEASE keys"))
         except Fatal:
@@ -186,7 +192,8 @@ class KeyOrder:
     def _greater(self, cursor: Cursor) -> str:
         pairs = [(part, part.literal(text)) for part, text in zip(self._parts, cursor.values, strict=True)]
         if all(part.operators == _PLAIN_OPERATORS for part in self._parts):
-            columns, literals = ", ".join(part.column for part, _ in pairs), ", ".join(literal for _, literal in pairs)
+            columns = ", ".join(part.column for part, _ in pairs)
+            literals = ", ".join(literal for _, literal in pairs)
             return f"(({columns}) > ({literals}))"
         *leading, (part, literal) = pairs
         condition = f"({part.compared(_GREATER, literal)})"
@@ -195,7 +202,7 @@ class KeyOrder:
         return condition
 
 
-def _part(table: Table, column: _Described, *, backwards: bool) -> _Part:
+def _part(table: Table, column: _CatalogColumn, *, backwards: bool) -> _Part:
     """The first column always ascends, so an index in which it descends is read `backwards`."""
     name = sql.Identifier(column.name).as_string()
     if column.needs_text or len(column.operators) != len(_PLAIN_OPERATORS):

@@ -1,4 +1,4 @@
-"""How to reach a partition's rows through the root, which is all that the role may be allowed to read.
+"""Builds the conditions that select a partition's rows through the root, since the role may have rights only there.
 
 `tableoid` picks the rows exactly. The partition's constraint only lets the planner skip the other partitions, and is
 used only where it is sure to mean the same as text in a query.
@@ -11,8 +11,9 @@ from psycopg import sql
 
 from connector.postgres.connect import Connection
 
-# `pruned` is the lowest table, on the way down to this one, that its constraint can single out. None can below a
-# key that is hashed, or has a domain, a collation of its own, or anything else that the role might not name or run.
+# `pruned` is the lowest table on the path to a leaf whose partition constraint is usable in a query. No constraint is
+# usable below a partition key that is hashed, or that has a domain, its own collation, or anything else that the role
+# might not be allowed to name or run.
 _TREE = """
     WITH RECURSIVE prunable (oid) AS (
         SELECT partrelid FROM pg_partitioned_table
@@ -60,11 +61,11 @@ class Branch(NamedTuple):
 
     pruning: list[sql.Composable]
     exact: list[sql.Composable]
-    blocks: int | None  # of the largest; None if the storage is not a heap, and so has no ranges of ctids
+    blocks: int | None  # of the largest partition; None if the storage is not a heap, and so has no ctid ranges
 
 
 def branches(connection: Connection, root: int) -> Iterator[Branch]:
-    """They have each row of the table once. Empty ones are left out."""
+    """Branches that together have each row of the table once. Empty partitions are left out."""
     groups: dict[int, list[_Leaf]] = {}
     for leaf in _leaves(connection, root, root):
         if leaf.blocks or not leaf.is_heap:
@@ -89,7 +90,8 @@ def _branch(connection: Connection, root: int, pruned: int, leaves: list[_Leaf])
     oids = [leaf.oid for leaf in leaves]
     exact = sql.SQL("tableoid = ANY ({}::oid[])").format(oids)
     blocks = max(leaf.blocks or 0 for leaf in leaves) if all(leaf.is_heap for leaf in leaves) else None
-    return Branch([] if pruned == root else _constraint(connection, pruned), [] if oids == [root] else [exact], blocks)
+    pruning = [] if pruned == root else _constraint(connection, pruned)
+    return Branch(pruning, [] if oids == [root] else [exact], blocks)
 
 
 def _constraint(connection: Connection, partition: int) -> list[sql.Composable]:

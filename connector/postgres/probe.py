@@ -1,4 +1,4 @@
-"""What the status says of PostgreSQL, read on connections that the pipeline does not use."""
+"""Reads the slot, prepared transactions and standbys for the status, on connections that the pipeline does not use."""
 
 from contextlib import suppress
 from typing import Any
@@ -50,12 +50,16 @@ class Prober:
         for connection in (self._primary, *self._others.values()):
             if connection:
                 connection.close()
-        self._primary, self._others = None, {}
+        self._primary = None
+        self._others = {}
 
     def _read(self, primary: Connection, settings: Settings) -> Probe:
-        slot, failover, waits_for_standby = None, None, False
+        slot = None
+        failover = None
+        waits_for_standby = False
         for retained, headroom, failover_slot, waits in primary.rows(_SLOT, settings.slot):
-            slot, waits_for_standby = SlotStatus(retained_bytes=retained, headroom_bytes=headroom), bool(waits)
+            slot = SlotStatus(retained_bytes=retained, headroom_bytes=headroom)
+            waits_for_standby = bool(waits)
             failover = self.failover_facts(primary, settings, failover_slot=failover_slot)
         prepared = tuple(PreparedTransaction(gid=gid, age_s=age) for gid, age in primary.rows(_PREPARED))
         flush_lsn = primary.value("SELECT (pg_current_wal_flush_lsn() - '0/0')::int8")
@@ -87,7 +91,8 @@ def _awaited(connection: Connection) -> list[str]:
 def _other_endpoints(options: dict[str, Any], primary: Connection) -> dict[str, dict[str, Any]]:
     lists = {name: str(options.get(name, "")).split(",") for name in ("host", "hostaddr", "port")}
     endpoints = {}
-    for at in range(count := max(map(len, lists.values()))):
+    count = max(map(len, lists.values()))
+    for at in range(count):
         host, address, port = (values[at] if len(values) == count else values[0] for values in lists.values())
         if count > 1 and (host or address, int(port or 5432)) != (primary.info.host, primary.info.port):
             endpoint = {"host": host, "hostaddr": address, "port": port, "target_session_attrs": "any"}

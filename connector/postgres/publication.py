@@ -1,9 +1,9 @@
-"""The publication: kept equal to the captured tables, or only checked where someone else owns it.
+"""Keeps the publication equal to the captured tables, or only checks it if someone else owns it.
 
-It is altered, and never dropped and made again, since a slot cannot decode a time without it.
+It is altered, and never dropped and created again, since a slot cannot decode changes made while it did not exist.
 
-Each table is added or dropped in a transaction of its own. So we hold no lock while we wait for one, and can be in
-no deadlock with the application.
+Each table is added or dropped in a transaction of its own. So we hold no lock while we wait for one, and cannot
+deadlock with the application.
 """
 
 import logging
@@ -24,10 +24,11 @@ from connector.postgres.sessions import lock_owner
 
 log = logging.getLogger(__name__)
 
-# The stream waits meanwhile. Autovacuum gives way only to someone who has waited for a second.
-LOCK_TIMEOUT_MS, LONG_LOCK_TIMEOUT_MS = 200, 1500
-LOCK_WAITS_MAX = 5  # for all tables together; further ones are only tried
-_NO_LONGER_LISTED, _LISTED_ALREADY = "42704", "42710"
+LOCK_TIMEOUT_MS = 200  # short, because the stream is not read while we wait
+LONG_LOCK_TIMEOUT_MS = 1500  # autovacuum is cancelled only for a session that has waited for a second
+LOCK_WAITS_MAX = 5  # once so many tables were found locked, the others are tried without waiting
+_NO_LONGER_LISTED = "42704"
+_LISTED_ALREADY = "42710"
 _MARK = "Managed by the Walferry connector "
 _PUBLISH = "publish = 'insert, update, delete, truncate'"
 _VIA_ROOT = "publish_via_partition_root = true"
@@ -38,7 +39,7 @@ _FILTER_COLUMNS = """
     SELECT attname FROM pg_depend JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid
     WHERE classid = 'pg_publication_rel'::regclass AND objid = r.oid AND refclassid = 'pg_class'::regclass
 """
-# Rows as JSON, since later versions have more columns.
+# The catalog's rows are read as JSON, since later versions of PostgreSQL have more columns.
 _READ = f"""
     SELECT to_jsonb(p), p.xmin::text, obj_description(p.oid, 'pg_publication'),
         (SELECT json_agg(json_build_array(prrelid::int8, prrelid::regclass::text, r.oid,
@@ -122,7 +123,7 @@ class Publication:
         self._foreign = False
 
     def read(self) -> bool:
-        """Reads it anew, for the methods below. False if there is none."""
+        """Reads the publication from the catalog, for the methods below. False if it does not exist."""
         self._found = None
         for row, version, comment, listed in self._connection.rows(_READ, self._name):
             members = {
@@ -144,7 +145,8 @@ class Publication:
         return self._found.member(oid) if self._found else None
 
     def check(self, *, first_start: bool) -> None:
-        found, name = self._found, self._name
+        found = self._found
+        name = self._name
         if not self._managed and not found:
             create = f"CREATE PUBLICATION {sql_name(name)} FOR TABLE ... WITH ({self._options()});"
             raise Fatal(f"There is no publication {name}.", f"have it made: {create} `walferry check` prints it whole.")
@@ -186,7 +188,8 @@ class Publication:
             )
         if self._managed or not (found := self._found):
             return
-        alter, member = f"ALTER PUBLICATION {sql_name(self._name)}", found.member(table.oid)
+        alter = f"ALTER PUBLICATION {sql_name(self._name)}"
+        member = found.member(table.oid)
         if not member:
             raise Fatal(f"{table.name} is not in the publication {self._name}.", f"{alter} ADD TABLE {table.name};")
         if not member.all_columns:
@@ -200,13 +203,13 @@ class Publication:
             raise self._lacks(f"Changes of {table.name} would lack its generated columns.", _GENERATED)
 
     def try_where(self, table: Table, where: str) -> None:
-        """What publishing would find, without changing anything. Needs an open transaction."""
+        """Checks the row filter as publishing would, without changing anything. Needs an open transaction."""
         target = sql.Identifier(*table.name)
         identity = sql.SQL(", ").join(map(sql.Identifier, table.identity_columns))
         identity_only = sql.SQL("(SELECT {} FROM {}) {}").format(identity, target, sql.Identifier(table.name.table))
         for source in (target, identity_only):
             try:
-                with classified(), self._connection.transaction(force_rollback=True):  # which lets go of the lock
+                with classified(), self._connection.transaction(force_rollback=True):  # the rollback frees the lock
                     self._connection.rows("SET LOCAL lock_timeout = %s", LOCK_TIMEOUT_MS)
                     check_condition(self._connection, source, where)
             except Transient as error:
@@ -240,7 +243,7 @@ class Publication:
         return dict(self._connection.rows(_BLOCKING_WRITES, self._name, self._mark))
 
     def withdraw(self, oid: int, name: str) -> str | None:
-        """Takes one of those tables out. Returns whose lock keeps it in."""
+        """Drops a table from the publication. If a lock prevents that, returns who holds it."""
         try:
             self._replace(oid, name, None, LOCK_TIMEOUT_MS)
         except TableBusy:
@@ -260,10 +263,10 @@ class Publication:
         A table that PostgreSQL refuses to publish is Fatal, unless it is `optional`.
         """
         found = self._found
-        right = bool(found and found.all_operations and found.generated and found.row["pubviaroot"])
+        options_ok = bool(found and found.all_operations and found.generated and found.row["pubviaroot"])
         listed = found.names if found else {}
         ours = bool(found and found.comment == self._mark)
-        if not self._managed or (right and ours and listed.keys() == unchanged == tables.keys()):
+        if not self._managed or (options_ok and ours and listed.keys() == unchanged == tables.keys()):
             return Unpublished({}, {})
         if self._foreign and (uncaptured := listed.keys() - tables.keys()):
             raise Fatal(
@@ -273,22 +276,22 @@ class Publication:
             )
         if self._foreign:
             log.warning("Taking over the publication %s. From now on it follows `tables`", self._name)
-        if not (right and ours):
-            self._set_options(exists=bool(found), right=right)
+        if not (options_ok and ours):
+            self._set_options(exists=bool(found), options_ok=options_ok)
         try:
-            left = self._replace_all(listed, tables, unchanged, optional, long_wait=long_wait)
+            unpublished = self._replace_all(listed, tables, unchanged, optional, long_wait=long_wait)
         except Fatal:
             if not found:  # so that a start which is refused leaves nothing behind
                 self.drop()
             raise
         if not self.read():
             raise Transient("The publication was dropped while it was being altered")
-        return left
+        return unpublished
 
-    def _set_options(self, *, exists: bool, right: bool) -> None:
+    def _set_options(self, *, exists: bool, options_ok: bool) -> None:
         name = sql.Identifier(self._name)
         with self._transaction(LONG_LOCK_TIMEOUT_MS):
-            if not right:
+            if not options_ok:
                 command = "ALTER PUBLICATION {} SET ({})" if exists else "CREATE PUBLICATION {} WITH ({})"
                 self._ddl(sql.SQL(command).format(name, sql.SQL(self._options())))
             self._ddl(sql.SQL("COMMENT ON PUBLICATION {} IS {}").format(name, self._mark))
@@ -302,25 +305,25 @@ class Publication:
         *,
         long_wait: bool,
     ) -> Unpublished:
-        left = Unpublished({}, {})
+        unpublished = Unpublished({}, {})
         for oid in sorted((listed.keys() | tables.keys()) - unchanged, key=lambda oid: (oid in tables, oid)):
             timeout_ms = LONG_LOCK_TIMEOUT_MS if long_wait else LOCK_TIMEOUT_MS
             try:
                 self._replace(
-                    oid, listed.get(oid), tables.get(oid), timeout_ms if len(left.locked) < LOCK_WAITS_MAX else 1
+                    oid, listed.get(oid), tables.get(oid), timeout_ms if len(unpublished.locked) < LOCK_WAITS_MAX else 1
                 )
             except TableBusy:
-                left.locked[oid] = self._lock_holder(oid)
+                unpublished.locked[oid] = self._lock_holder(oid)
             except Fatal as refusal:
                 if oid not in optional:
                     raise
-                left.refused[oid] = refusal
-        return left
+                unpublished.refused[oid] = refusal
+        return unpublished
 
     def _replace(
         self, oid: int, listed_as: str | None, wanted: tuple[Table, str | None] | None, timeout_ms: int
     ) -> None:
-        """Raises Busy if the table is locked, or is no longer as we saw it."""
+        """Drops `listed_as` and adds `wanted`. Raises TableBusy if the table is locked, or changed since we read it."""
         table, where = wanted or (None, None)
         publication = sql.Identifier(self._name)
         try:
@@ -328,7 +331,7 @@ class Publication:
                 with self._transaction(timeout_ms):
                     self._check_where(table, where)
             with self._transaction(timeout_ms):
-                # Without ONLY, tables that inherit from this one would be meant too.
+                # Without ONLY, tables that inherit from this one would be included too.
                 if listed_as:
                     self._ddl(
                         sql.SQL("ALTER PUBLICATION {} DROP TABLE ONLY {}").format(publication, sql.SQL(listed_as))
@@ -363,7 +366,10 @@ class Publication:
             yield
 
     def _ddl(self, statement: sql.Composable) -> None:
-        """The application's event triggers get the settings that they expect. Our statement's names are qualified."""
+        """Runs DDL with the session's original search_path and with row security, as event triggers may expect.
+
+        So the names in `statement` must be qualified.
+        """
         self._connection.rows(
             sql.SQL(
                 "SELECT set_config('search_path', {}, true), set_config('row_security', 'on', true); {};"
@@ -375,7 +381,10 @@ class Publication:
         return next((lock_owner(pid) for (pid,) in self._connection.rows(_LOCK_HOLDER, oid)), "another session")
 
     def _options(self) -> str:
-        return ", ".join([_PUBLISH, _VIA_ROOT, *([_GENERATED] if self._connection.version >= 18 else [])])
+        options = [_PUBLISH, _VIA_ROOT]
+        if self._connection.version >= 18:
+            options.append(_GENERATED)
+        return ", ".join(options)
 
     def _lacks(self, problem: str, option: str) -> Fatal:
         return Fatal(problem, f"ALTER PUBLICATION {sql_name(self._name)} SET ({option});")

@@ -1,4 +1,6 @@
-"""The locks of a read. It never waits for one while it holds another, so it cannot deadlock with the application.
+"""Takes the locks for a read of a table.
+
+A read never waits for one lock while it holds another, so it cannot deadlock with the application.
 
 Only the lock on the table itself is waited for. Those on partitions are taken with NOWAIT. Indexes and TOAST relations
 cannot be named in LOCK, so they get the shortest timeout that there is.
@@ -20,7 +22,7 @@ _BEGIN = """
     LOCK TABLE {source} IN ACCESS SHARE MODE NOWAIT
 """
 
-# It takes no lock on any of these. A prepared transaction has no pid.
+# This query takes no lock on the relations that it asks about. A prepared transaction has no pid.
 _BLOCKING_LOCK = """
     WITH RECURSIVE tree (oid) AS (
         SELECT %s::oid
@@ -43,12 +45,12 @@ _BLOCKING_LOCK = """
 
 
 def begin_locked(connection: Connection, name: str, source: sql.SQL) -> None:
-    """Begins a transaction that has no snapshot yet."""
+    """Begins a transaction and locks the table. The transaction has no snapshot yet."""
     connection.rows(sql.SQL(_BEGIN).format(timeout=FIRST_LOCK_TIMEOUT, name=sql.SQL(name), source=source))
 
 
 def blocking_lock(connection: Connection, oid: int, name: str) -> str:
-    """What a read of the table waits for, in words. They leave out the other session's query, which can hold data."""
+    """Describes the lock that a read waits for. It leaves out the other session's query, which can contain data."""
     lock = f"a lock on {name}"
     for relation, pid, granted, ahead in connection.rows(_BLOCKING_LOCK, oid):
         where = "" if relation == name else f" on its partition {relation}"

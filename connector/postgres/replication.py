@@ -2,7 +2,7 @@
 
 The slot moves only by `confirm`. Every other status update has a flush position of 0, which moves
 nothing, and a write position of what was received, which lets the server shut down without waiting for
-Kafka. Those go out from a thread of their own, so nothing that the pipeline waits for can silence them.
+Kafka. A separate thread sends those, so they go on while the pipeline is blocked.
 
 If we die here: the slot is at or behind the checkpoint, and the server releases the lock.
 
@@ -33,7 +33,9 @@ RECEIVE_BYTES_MAX = 256 << 10
 STATUS_INTERVAL_S_MAX = 1.0
 DEFAULT_TIMEOUT_MS = 60_000
 STOP_S = 1.0
-_UNDEFINED_OBJECT, _NOT_IN_PREREQUISITE_STATE, _INTERNAL_ERROR = "42704", "55000", "XX000"
+_UNDEFINED_OBJECT = "42704"
+_NOT_IN_PREREQUISITE_STATE = "55000"
+_INTERNAL_ERROR = "XX000"
 
 
 class Replication:
@@ -45,13 +47,15 @@ class Replication:
         self._closed = threading.Event()
         self._woken, self._waker = socket.socketpair()
         self._waker.setblocking(False)
-        self._streaming = self._in_progress_too = False
+        self._streaming = False
+        self._in_progress_too = False  # the server also sends transactions that have not ended
         self._received_lsn = 0
-        self._heard_at = self._timeout_s = 0.0
+        self._heard_at = 0.0
+        self._timeout_s = 0.0
         self._skipped: str | None = None
 
     def try_lock(self, name: str) -> bool:
-        """Polled, because a backend that waits for a lock holds back vacuum."""
+        """Tries for the instance's advisory lock. It never waits, since a waiting backend holds back vacuum."""
         key = int.from_bytes(hashlib.sha256(f"walferry {name}".encode()).digest()[:8], signed=True)
         return bool(self.connection.value("SELECT pg_try_advisory_lock(%s::bigint)", key))
 
@@ -64,14 +68,18 @@ class Replication:
     def create_slot(self, name: str, still_waiting: Callable[[], None], *, two_phase: bool) -> int:
         """The server first waits for running transactions. Meanwhile `still_waiting` is called."""
         version = self.connection.version
-        options = ["SNAPSHOT 'nothing'", *["TWO_PHASE"] * two_phase, *["FAILOVER"] * (version >= FAILOVER_SINCE)]
+        options = ["SNAPSHOT 'nothing'"]
+        if two_phase:
+            options.append("TWO_PHASE")
+        if version >= FAILOVER_SINCE:
+            options.append("FAILOVER")
         listed = f"({', '.join(options)})" if version >= 15 else "NOEXPORT_SNAPSHOT"
         command = sql.SQL("CREATE_REPLICATION_SLOT {} LOGICAL pgoutput " + listed)
         with classified():
             try:
                 result = self._command(command.format(sql.Identifier(name)), still_waiting)
             except BaseException:
-                # Or the server would finish the slot later, and keep WAL for nobody.
+                # Without a cancel, the server would finish the slot later, and keep WAL that nobody reads.
                 with suppress(psycopg.Error):
                     self.connection.cancel_safe(timeout=STOP_S)
                 raise
@@ -90,10 +98,11 @@ class Replication:
         connection = self.connection
         timeout_ms = connection.value("SELECT setting::int FROM pg_settings WHERE name = 'wal_sender_timeout'")
         if not timeout_ms:
-            # A server that is busy decoding answers only at half of this, and with 0 never.
+            # A server that is busy decoding answers only after half of this timeout, and never if it is 0.
             timeout_ms = DEFAULT_TIMEOUT_MS
             connection.rows("SET wal_sender_timeout = %s", timeout_ms)
-        self._timeout_s, self._in_progress_too = timeout_ms / 1000, options.streaming
+        self._timeout_s = timeout_ms / 1000
+        self._in_progress_too = options.streaming
         asked = [f"proto_version '{3 if options.two_phase else 2}'"]
         asked += [f"{name} 'on'" for name, wanted in options._asdict().items() if wanted]
         command = sql.SQL("START_REPLICATION SLOT {} LOGICAL {} (" + ", ".join(asked) + ", publication_names {})")
@@ -109,21 +118,23 @@ class Replication:
                 self._check_silence,
             )
             if result.status != pq.ExecStatus.COPY_BOTH:
-                raise self._ending(result)
+                raise self._stream_error(result)
         self._streaming = True
         threading.Thread(target=self._keep_alive, name="status", daemon=True).start()
 
     def receive(self) -> list[bytes]:
         """The messages that have arrived, without waiting."""
         messages: list[bytes] = []
-        room_bytes, refilled = RECEIVE_BYTES_MAX, False
+        free_bytes = RECEIVE_BYTES_MAX
+        refilled = False
         with self._lock, classified():
             while True:
-                size_bytes, ended = take_copy_data(self._pgconn, messages, room_bytes)
+                size_bytes, ended = take_copy_data(self._pgconn, messages, free_bytes)
                 if ended:
                     self._streaming = False
-                    raise self._ending(self.connection.next_result(self._check_silence))
-                if (room_bytes := room_bytes - size_bytes) <= 0 or (refilled and not size_bytes):
+                    raise self._stream_error(self.connection.next_result(self._check_silence))
+                free_bytes -= size_bytes
+                if free_bytes <= 0 or (refilled and not size_bytes):
                     break
                 self._pgconn.consume_input()
                 refilled = True
@@ -147,7 +158,7 @@ class Replication:
             if ready == self._woken.fileno():
                 self._woken.recv(4096)
             else:
-                self._heard_at = time.monotonic()  # a large message may be long in coming
+                self._heard_at = time.monotonic()  # part of a large message also shows that the server is alive
 
     def wake(self) -> None:
         with suppress(OSError):
@@ -163,7 +174,10 @@ class Replication:
         self._send_status(lsn)
 
     def stop_streaming(self) -> None:
-        """Ends the stream so that the server reads the last confirmation. A large transaction may run on."""
+        """Ends the stream so that the server reads the last confirmation. Gives up after STOP_S.
+
+        The server may go on sending a large transaction for longer than that.
+        """
         self._closed.set()
         deadline = time.monotonic() + STOP_S
         with self._lock, suppress(psycopg.Error):
@@ -188,14 +202,15 @@ class Replication:
         """Each line of the history file has a parent timeline, and the LSN at which the next one left it."""
         content = b""
         if present > 1:
-            with classified():  # past psycopg, since older servers call the content bytea and send it raw
+            with classified():  # bypasses psycopg, since older servers call the content bytea and send it raw
                 result = self._command(sql.SQL("TIMELINE_HISTORY {}").format(present), self.connection.deadline(30))
                 if result.status != pq.ExecStatus.TUPLES_OK:
                     raise psycopg.errors.error_from_result(result)
                 self.connection.last_result()
             content = result.get_value(0, 1) or b""
         lines = re.findall(r"^\s*(\d+)\s+(\w+/\w+)", content.decode(errors="replace"), re.MULTILINE)
-        numbers, begins = [*(int(parent) for parent, _ in lines), present], [0, *(Lsn.parse(lsn) for _, lsn in lines)]
+        numbers = [*(int(parent) for parent, _ in lines), present]
+        begins = [0, *(Lsn.parse(lsn) for _, lsn in lines)]
         return tuple(map(Timeline, numbers, begins))
 
     def _keep_alive(self) -> None:
@@ -204,7 +219,8 @@ class Replication:
                 self._send_status(0, reply_requested=True)
 
     def _send_status(self, flushed: int, *, reply_requested: bool = False) -> None:
-        written, now_us = max(self._received_lsn, flushed), time.time_ns() // 1000
+        written = max(self._received_lsn, flushed)
+        now_us = time.time_ns() // 1000
         with self._lock, classified():
             if not self._closed.is_set():
                 self._pgconn.put_copy_data(
@@ -227,7 +243,7 @@ class Replication:
         if notice.sqlstate == _NOT_IN_PREREQUISITE_STATE and notice.source_file == "pgoutput.c":
             self._skipped = notice.message_primary
 
-    def _ending(self, result: pq.abc.PGresult | None) -> Exception:
+    def _stream_error(self, result: pq.abc.PGresult | None) -> Exception:
         if result is None or result.status != pq.ExecStatus.FATAL_ERROR:
             return Transient("PostgreSQL ended the stream, as it does when it shuts down")
         error = psycopg.errors.error_from_result(result)

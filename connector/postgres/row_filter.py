@@ -8,7 +8,7 @@ from connector.postgres.connect import Connection, classified, passes
 
 
 def check_condition(connection: Connection, table: sql.Composable, condition: str) -> None:
-    """It is only parsed. Text that parses both with and without brackets cannot break out of them."""
+    """Parses the condition without running it. Text that parses with and without brackets cannot break out of them."""
     for form in (f"({condition}\n)", condition):
         query = sql.SQL("SELECT FROM {} WHERE {}").format(table, sql.SQL(form))
         with classified(), connection.lock:

@@ -1,7 +1,7 @@
 """Reads sequences, on a connection of its own.
 
 Each is read in a transaction of its own, so the reader holds no lock while it waits for one, and cannot be part of a
-deadlock. It waits only for a moment, and from then on passes over those that pg_locks shows as locked.
+deadlock. It waits only for a moment, and from then on skips the sequences that pg_locks shows as locked.
 """
 
 from collections.abc import Collection
@@ -38,7 +38,7 @@ _DEFINITIONS = """
     SELECT seqrelid, seqincrement, seqstart, relpersistence = 'p'
     FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid WHERE seqrelid = ANY (%s::oid[])
 """
-# A request that still waits keeps readers out too.
+# A lock request that is still waiting blocks readers too.
 _LOCKS = """
     SELECT DISTINCT ON (relation) relation, pid, CASE WHEN NOT granted THEN pg_blocking_pids(pid) END
     FROM pg_locks JOIN pg_database d ON d.oid = database
@@ -46,7 +46,7 @@ _LOCKS = """
     ORDER BY relation, granted DESC, waitstart
 """
 _ONE = sql.SQL("BEGIN; SELECT tableoid, last_value, is_called FROM {}; COMMIT")
-# No privilege, and a name that now belongs to something else.
+# The added SQLSTATEs: the role has lost the privilege, or the name now belongs to something other than a sequence.
 _NOT_AS_LISTED = (*LOCKED_OR_RENAMED, "42501", "42703", "42809")
 
 
@@ -54,7 +54,7 @@ class SequenceReader:
     def __init__(self, settings: PostgresSettings, endpoint: dict[str, Any], *, pooler_safe: bool = False) -> None:
         self._connection = connect(settings, endpoint=endpoint, pooler_safe=pooler_safe)
         self._met_a_lock = False
-        self.locks: dict[int, str] = {}  # words for each that kept a sequence out of the last `values`, by OID
+        self.locks: dict[int, str] = {}  # by OID: describes the lock that kept a sequence out of the last `values`
         self._connection.rows("SELECT set_config('lock_timeout', %s, %s)", LOCK_TIMEOUT, pooler_safe)
 
     def digest(self) -> object:
@@ -66,10 +66,10 @@ class SequenceReader:
         return [ListedSequence(oid, TableName(schema, name), *flags) for oid, schema, name, *flags in rows]
 
     def values(self, sequences: Collection[ListedSequence]) -> dict[int, SequenceValue] | None:
-        """By OID, without those that are locked. None if one is newly locked, or not what the listing said."""
+        """The values by OID, without locked sequences. None if one is newly locked, or differs from the listing."""
         oids = [sequence.oid for sequence in sequences]
         locks = self._connection.rows(_LOCKS, oids) if self._met_a_lock else []
-        self.locks = {oid: _lock_in_words(pid, blockers) for oid, pid, blockers in locks}
+        self.locks = {oid: _describe_lock(pid, blockers) for oid, pid, blockers in locks}
         self._met_a_lock = bool(locks)
         free = [sequence for sequence in sequences if sequence.oid not in self.locks]
         try:
@@ -93,14 +93,14 @@ class SequenceReader:
         self._connection.close()
 
     def _read(self, sequences: list[ListedSequence]) -> list[tuple[Any, ...]]:
-        """In one round trip."""
+        """Reads these sequences in one round trip."""
         script = sql.SQL("; ").join(_ONE.format(sql.Identifier(*sequence.name)) for sequence in sequences)
         with classified():
             results = self._connection.execute(script).results()
             return [row for result in results if result.rownumber is not None for row in result.fetchmany(1)]
 
 
-def _lock_in_words(pid: int | None, blockers: list[int] | None) -> str:
+def _describe_lock(pid: int | None, blockers: list[int] | None) -> str:
     if blockers:
         return f"a lock that {lock_owner(pid)} waits for, behind {lock_owner(blockers[0])}"
     return f"a lock that {lock_owner(pid)} holds"

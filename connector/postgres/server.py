@@ -31,12 +31,12 @@ _WRITERS = """
 """
 
 
-# One that is still "in progress" belongs to a commit that is not yet visible.
+# A subtransaction that is still "in progress" belongs to a commit that is not yet visible.
 _NOT_COMMITTED = f"""
     SELECT xid, status FROM unnest(%s::int8[]) xid, LATERAL {xid_status("xid")} AS outcome (status)
     WHERE status IS NULL OR status = 'aborted'
 """
-# A managed service shows itself by a setting of its own, and allows no ALTER SYSTEM.
+# Managed services allow no ALTER SYSTEM. Each is recognised by a setting that only it has.
 _WAL_LEVEL_FIXES = {
     "rds.logical_replication": "set rds.logical_replication to 1 in the parameter group, and reboot the instance.",
     "cloudsql.logical_decoding": "set the database flag cloudsql.logical_decoding to on, and restart the instance.",
@@ -51,7 +51,7 @@ class ServerQueries:
         self._connection = connection
 
     def check(self) -> None:
-        """Also fails once the server is shutting down, since that ends this connection first."""
+        """Checks the server's settings. It also fails during a shutdown, which ends this connection first."""
         ((wal_level, standbys, our_name, in_recovery),) = self._connection.rows(
             "SELECT current_setting('wal_level'), current_setting('synchronous_standby_names'),"
             " current_setting('application_name'), pg_is_in_recovery()"
@@ -88,7 +88,7 @@ class ServerQueries:
         return f"GRANT rds_replication TO {self.role()};" if on_rds else f"ALTER ROLE {self.role()} REPLICATION;"
 
     def remarks(self) -> Iterator[str]:
-        """What is worth knowing before a start, and stops none."""
+        """Remarks on the server's setup. None of them prevents a start."""
         ((limit, free_senders, pid),) = self._connection.rows(
             "SELECT current_setting('max_slot_wal_keep_size'),"
             " current_setting('max_wal_senders')::int - (SELECT count(*) FROM pg_stat_replication), pg_backend_pid()"
@@ -133,12 +133,12 @@ class ServerQueries:
         return flushed
 
     def aborted(self, xids: Collection[int]) -> set[int]:
-        """Of these recent (sub)transactions, by the 32 bits of their ids that the stream carries."""
+        """Which of these recent (sub)transactions were rolled back. `xids` are the stream's 32-bit ids."""
         statuses = dict(self._connection.rows(_NOT_COMMITTED, list(xids)))
         if None in statuses.values():
             raise StreamingFailed("it has forgotten whether a savepoint was rolled back")
         return set(statuses)
 
     def writers(self, *, in_any_database: bool = False) -> dict[str, str]:
-        """The transactions that have written and not ended, oldest first: their ids, and words for each."""
+        """The transactions that have written and not ended, oldest first: a description of each, by its id."""
         return dict(self._connection.rows(_WRITERS, in_any_database))

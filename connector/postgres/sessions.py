@@ -1,4 +1,4 @@
-"""What several queries say about other sessions and their transactions."""
+"""Shared SQL and message text about other sessions and their transactions."""
 
 # The stream carries 32 bits of a transaction's id. This takes the nearest 64-bit id that ends in them.
 _XID_STATUS = """(
@@ -13,5 +13,5 @@ def xid_status(xid: str) -> str:
 
 
 def lock_owner(pid: int | None) -> str:
-    """For a message. In pg_locks, a prepared transaction has no process."""
+    """Names a lock's owner for a message. In pg_locks, a prepared transaction has no pid."""
     return f"process {pid}" if pid else "a prepared transaction"

@@ -1,4 +1,4 @@
-"""Reads tables with COPY, for backfills, sweeps and missing large values. It writes nothing.
+"""Reads tables with COPY, for backfills, sweeps and missing TOAST values. It writes nothing.
 
 Each read is a REPEATABLE READ transaction that locks the table before it takes its snapshot. The other way round,
 a rewrite or a TRUNCATE in between would make the table look empty.
@@ -60,21 +60,21 @@ class TableReader:
         return ServerQueries(self._connected()).writers()
 
     def is_durable(self, lsn: int) -> bool:
-        """If not, it soon will be."""
+        """Whether the WAL is flushed up to `lsn`. If not, this makes the server flush it soon."""
         return ServerQueries(self._connected()).hasten_flush(lsn)
 
     def snapshot(self) -> Snapshot:
         connection = self._connected()
         _, xmax, running = connection.value("SELECT pg_current_snapshot()::text").split(":")
         seen = int(xmax), frozenset(int(xid) for xid in running.split(",") if xid)
-        # If nothing has ended since the last one, its LSN will do, and the stream is there already.
+        # If no transaction has ended since the last snapshot, keep its LSN, which the stream reaches sooner.
         if not self._last or (self._last.xmax, self._last.running) != seen:
             self._last = Snapshot(*seen, ServerQueries(connection).present_lsn())
         return self._last
 
     @contextmanager
     def reading(self, oid: int) -> Iterator["TableSnapshot"]:
-        """Raises Busy with a phrase for what it waits for."""
+        """Locks the table and takes a snapshot. Raises TableBusy with a phrase for what the read waits for."""
         connection = self._connected()
         if not (found := connection.rows(_NAME, oid)):
             raise TableDropped
@@ -111,8 +111,8 @@ class TableReader:
     def _end(self, connection: Connection) -> None:
         connection.stop_heartbeat()
         if connection.pgconn.transaction_status in (pq.TransactionStatus.INTRANS, pq.TransactionStatus.INERROR):
-            with suppress(Transient):  # what was read stays true if the server has ended the session since
-                connection.rows("COMMIT")  # unlike a rollback, it has the WAL of our hint bits flushed
+            with suppress(Transient):  # the rows that were read stay valid if the server has ended the session since
+                connection.rows("COMMIT")  # unlike a rollback, a commit gets the WAL of our hint bits flushed
         if connection.pgconn.transaction_status != pq.TransactionStatus.IDLE:
             self.close()  # the only sure way to end a COPY early
 
@@ -123,7 +123,7 @@ class TableReader:
         if not connection or now - self._waiters_checked_at < WAITERS_INTERVAL_S:
             return
         self._waiters_checked_at = now
-        with connection.lock:  # or a heartbeat would look like a COPY
+        with connection.lock:  # without the lock, a running heartbeat query would look like a COPY
             in_copy = connection.pgconn.transaction_status == pq.TransactionStatus.ACTIVE
         asker = connection
         if in_copy:
@@ -173,7 +173,7 @@ class TableSnapshot:
             return next(copy_batches(self._connection, chunk, bytes_max))
 
         bound = None
-        with self._blaming(row_query.where):
+        with self._as_bad_condition(row_query.where):
             if not filters:
                 lines = first(beyond)
             else:
@@ -183,7 +183,7 @@ class TableSnapshot:
                 except Transient as error:
                     if sqlstate_of(error) != CANCELLED:
                         raise
-                    # Few rows match, and no index finds them. A bounded stretch keeps the lock short.
+                    # Few rows match, and no index finds them. Read a bounded key range, to keep the lock short.
                     self._connection.rows("ROLLBACK TO search")
                     bound = order.key_after(source, all_of(beyond), 100 * max(rows_max, 10_000))
                     lines = first(beyond + filters + order.up_to(bound))
@@ -193,7 +193,7 @@ class TableSnapshot:
         return Page(lines, order.cursor([last[name] for name in order.columns]))
 
     def everything(self, row_query: RowQuery, bytes_max: int) -> Iterator[list[bytes]]:
-        """In no order, in batches of about `bytes_max`."""
+        """All rows of the query, in no order, in batches of about `bytes_max`."""
         order = KeyOrder(self._connection, self.table, row_query.key) if row_query.keys else None
         filters = self._filters(row_query, order)
         select = sql.SQL("SELECT {} FROM {}").format(_select_list(row_query.columns), self._source)
@@ -209,7 +209,7 @@ class TableSnapshot:
         conditions = all_of(
             [*branch.pruning, *(order.beyond(after) if order else ()), *self._filters(row_query, order)]
         )
-        with self._blaming(row_query.where):
+        with self._as_bad_condition(row_query.where):
             return planned_rows(self._connection, sql.SQL("SELECT FROM {} WHERE {}").format(self._source, conditions))
 
     def _branch(self, row_query: RowQuery) -> Branch | None:
@@ -230,13 +230,13 @@ class TableSnapshot:
 
     @staticmethod
     @contextmanager
-    def _blaming(where: str | None) -> Iterator[None]:
+    def _as_bad_condition(where: str | None) -> Iterator[None]:
         try:
             yield
         except Exception as error:
             cause = error.__cause__
             if where and isinstance(cause, psycopg.Error) and not passes(cause):
-                # The server's own words could quote a value that is excluded or masked.
+                # The server's message could quote a value that is excluded or masked.
                 problem = f"it fails on a row, with {type(cause).__name__} (SQLSTATE {cause.sqlstate})."
                 raise BadCondition(problem, "try the condition in a SELECT on the table.") from None
             raise

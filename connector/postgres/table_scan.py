@@ -1,7 +1,7 @@
 """Reads a whole table within one snapshot, as ranges of ctids.
 
 Each range is received in full before it is handed on. So however slow the consumer is, the server is never left
-waiting to send, and can take that for a sign that its client is frozen or gone.
+waiting to send. If it does have to wait, it may conclude that its client is frozen or gone, and end the session.
 
 Shown by tests/system/postgres/test_table_reader.py.
 """
@@ -17,7 +17,7 @@ from connector.postgres.partition_tree import branches
 # Ranges are counted in line pointers, since the TOAST values of one block's rows can fill many batches.
 _SLOTS_PER_BLOCK = 2048  # more than the largest block has
 _FIRST_SPAN = 16 * _SLOTS_PER_BLOCK
-_SPAN_MAX = 16384 * _SLOTS_PER_BLOCK  # which keeps a statement short even if a filter passes no row
+_SPAN_MAX = 16384 * _SLOTS_PER_BLOCK  # keeps each statement short, even if a filter passes no row
 _GROWTH_MAX = 4
 _SHRINKAGE = 8
 
@@ -43,7 +43,8 @@ def scan(
         if branch.blocks is None:
             yield from copy_batches(connection, query, bytes_max)
             continue
-        start, end = 0, branch.blocks * _SLOTS_PER_BLOCK
+        start = 0
+        end = branch.blocks * _SLOTS_PER_BLOCK
         while start < end:
             stop = min(start + span, end)
             ranged = sql.SQL("{} AND ctid >= {} AND ctid < {}").format(query, _ctid(start), _ctid(stop))
@@ -55,7 +56,7 @@ def scan(
             if stop - start == span:
                 span = _next_span(span, sum(map(len, lines)), bytes_max)
             start = stop
-            yield lines  # also if empty, so that the consumer can give way
+            yield lines  # also if empty, so that the consumer can abort a read that blocks someone
 
 
 def all_of(conditions: list[sql.Composable]) -> sql.Composable:

@@ -7,7 +7,7 @@ from connector.postgres.connect import Connection
 
 FIRST_USER_OID = 16384  # lower ones are built in
 
-# All that decides how a value of these types is written: through domains, arrays, ranges and composites, to any depth.
+# Finds the labels and composites in these types, through domains, arrays, ranges and composites, to any depth.
 _TYPE_PARTS = f"""
     WITH RECURSIVE part (outer_type, oid) AS (
         SELECT oid, oid FROM unnest(%s::oid[]) oid
@@ -45,12 +45,13 @@ def with_type_parts(connection: Connection, tables: dict[int, Table]) -> dict[in
     def oid_of(attribute: Attribute) -> int:
         return int(attribute.type.source.partition("/")[0] or 0)
 
-    # Read first, so that a label which is renamed in between shows as an edit at the next look.
+    # Read first, so that a label which is renamed in between shows as an edit at the next read of the catalog.
     label_edits = connection.value(_LABEL_EDITS)
-    own_types = {oid_of(attribute) for table in tables.values() for attribute in table.attributes} - {0}
+    user_types = {oid_of(attribute) for table in tables.values() for attribute in table.attributes} - {0}
     parts: dict[int, dict[str, str]] = {}
-    for oid, part, version in connection.rows(_TYPE_PARTS, list(own_types)) if own_types else ():
-        parts.setdefault(oid, {})[part] = version
+    if user_types:
+        for oid, part, version in connection.rows(_TYPE_PARTS, list(user_types)):
+            parts.setdefault(oid, {})[part] = version
     completed = {}
     for oid, table in tables.items():
         attributes = (replace(a, type_parts=parts[oid_of(a)]) if oid_of(a) in parts else a for a in table.attributes)
