@@ -38,7 +38,7 @@ _FIXES = {
 
 
 class Clients:
-    """Makes the properties of a session's clients, and remembers what they report on the side."""
+    """Makes the properties of a session's clients, and remembers the last error that they sent to `error_cb`."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -71,11 +71,11 @@ class Clients:
             raise self.error(doing, exception.args[0]) from None
 
     def error(self, doing: str, error: KafkaError) -> Exception:
-        # A refused login looks like a timeout. Only the report on the side has the cause.
+        # A refused login looks like a timeout. Only the error sent to `error_cb` has the cause.
         cause = self._last_report
-        for candidate in (error, cause):
-            if candidate is not None and candidate.code() in _FIXES:
-                return Fatal(f"Kafka refused to {doing}: {candidate.str()}", _FIXES[candidate.code()])
+        for reported in (error, cause):
+            if reported is not None and reported.code() in _FIXES:
+                return Fatal(f"Kafka refused to {doing}: {reported.str()}", _FIXES[reported.code()])
         if cause is not None and (untrusted := re.search(_BAD_CERTIFICATE, cause.str())):
             fix = (
                 "name the broker's certificate authority in `ssl.ca.location`, and connect by a name that it certifies."
@@ -90,7 +90,7 @@ class Clients:
 
 
 def check_properties(settings: Settings) -> None:
-    """Has librdkafka judge `kafka.client`, with no broker to connect to."""
+    """Lets librdkafka validate `kafka.client`, without giving it a broker to connect to."""
     if not settings.kafka.client:
         return
     try:

@@ -33,6 +33,6 @@ def open_kafka(settings: Settings, *, must_answer_at_once: bool = True) -> Itera
     except Transient as error:
         if must_answer_at_once:
             raise
-        log.warning("%s", error)  # or the first request's whole deadline would pass in silence
+        log.warning("%s", error)  # otherwise nothing is logged until the first request times out
     with closing(Reader(clients, topics)) as reader:
         yield Kafka(clients, topics, reader, StateStore(topics, reader, InternalTopics.under(settings.topic_prefix)))

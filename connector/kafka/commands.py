@@ -1,4 +1,4 @@
-"""The commands topic: requests go in at one end, and the connector takes each once."""
+"""Writes requests to the commands topic, and reads them for the connector, which takes each once."""
 
 import uuid
 
@@ -11,7 +11,7 @@ from connector.kafka.topics import Topics
 
 
 def send_command(clients: Clients, topic: str, content: bytes) -> bytes:
-    """Returns its key."""
+    """Returns the key of the record that was written."""
     key = uuid.uuid4().hex.encode()
     outcomes: list[KafkaError | None] = []
 
@@ -43,7 +43,7 @@ class CommandConsumer:
             self._consumer.assign([TopicPartition(topic, 0, span.stop)])
 
     def take(self) -> dict[bytes, bytes]:
-        """Never waits."""
+        """The requests that have not been taken yet, by key. Never waits."""
         found, self._open = self._open, {}
         with self._clients.classified(f"read {self._topic}"):
             messages = self._consumer.consume(100, 0)

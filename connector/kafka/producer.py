@@ -10,7 +10,7 @@ from connector.model.records import RECORDS_PER_CALL, Record
 
 
 def produce(producer: Producer, records: list[Record], *, among_many_topics: bool) -> None:
-    if among_many_topics and all(len(record) == 4 for record in records):  # a batch cannot have headers
+    if among_many_topics and all(len(record) == 4 for record in records):  # produce_batch takes no headers
         _by_partition(producer, records)
         return
     for at in range(0, len(records), RECORDS_PER_CALL):
@@ -18,12 +18,15 @@ def produce(producer: Producer, records: list[Record], *, among_many_topics: boo
 
 
 def _by_partition(producer: Producer, records: list[Record]) -> None:
-    """librdkafka searches its list of topics in each call, which among 1,000 costs more than all else together."""
-    by_place: dict[tuple[str, int], list[dict[str, Any]]] = defaultdict(list)
+    """Makes one call for each partition.
+
+    librdkafka searches its list of topics in each call. With 1,000 topics, that costs more than everything else.
+    """
+    by_partition: dict[tuple[str, int], list[dict[str, Any]]] = defaultdict(list)
     for topic, value, key, partition, *_ in records:
-        by_place[topic, partition].append({"value": value, "key": key})
-    for (topic, partition), messages in by_place.items():
-        # Those after a refused one are queued all the same, which is harmless: the transaction is never committed.
+        by_partition[topic, partition].append({"value": value, "key": key})
+    for (topic, partition), messages in by_partition.items():
+        # Records after a refused one are still queued, which is harmless: the transaction is never committed.
         if producer.produce_batch(topic, messages, partition) < len(messages):
             error = next(message["_error"] for message in messages if "_error" in message)
             raise BufferError if error.code() == KafkaError._QUEUE_FULL else KafkaException(error)

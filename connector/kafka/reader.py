@@ -1,7 +1,7 @@
-"""Reads what Walferry committed to its own topics.
+"""Reads what Walferry committed to its internal topics and its tables' topics.
 
 Under `read_committed` a partition ends at its oldest open transaction, and stopping there would give a
-stale checkpoint. So a settled read goes on to the end of the log as it was when the read began. After
+stale checkpoint. So a read with `to_log_end` goes on to the end of the log as it was when the read began. After
 the fence, no earlier instance can add to that.
 
 Shown by tests/system/kafka/test_checkpoint.py.
@@ -21,7 +21,8 @@ from connector.kafka.topics import Topics
 from connector.model.records import FetchedRecords
 
 FIRST_WINDOW = 64
-BATCH_RECORDS_MAX, BATCH_BYTES = 2000, 4 << 20
+BATCH_RECORDS_MAX = 2000
+BATCH_BYTES = 4 << 20
 END_RECORDS = 500  # more than the rows of one WAL record
 SEEK_OFFSETS_MIN = 2000  # a smaller gap is read through, since a seek drops all that was fetched ahead
 
@@ -30,7 +31,7 @@ def committed_consumer(clients: Clients, *, wait_ms: int = 10) -> Consumer:
     defaults = {
         "group.id": clients.settings.name,
         "queued.max.messages.kbytes": 4096,
-        # That limit counts only values. A small record takes far more, and a fetch is unpacked whole.
+        # That limit counts only values. A small record takes far more memory, and a fetch is unpacked whole.
         "queued.min.messages": 10_000,
         "max.partition.fetch.bytes": 256 << 10,
     }
@@ -56,7 +57,7 @@ class Reader:
         self._is_closed = False
 
     def last(self, topic: str, *, to_log_end: bool) -> bytes | None:
-        """The last committed value of a one-partition topic. It takes as long after months as on day one."""
+        """The last committed value of a one-partition topic. Reads from the end, so a long log costs no more."""
         span = self._topics.offsets([(topic, 0)], to_log_end=to_log_end)[topic, 0]
         window = FIRST_WINDOW
         while True:
@@ -116,7 +117,7 @@ class Reader:
         return {number: span for (_, number), span in spans.items()}
 
     def batches(self, topic: str, spans: Iterable[tuple[int, range]]) -> Generator[FetchedRecords]:
-        """One span after the other. Batches are empty while a transaction is open. It may run on another thread."""
+        """Reads the spans in order. Batches are empty while a transaction is open. It may run on another thread."""
         if not (spans := [(number, span) for number, span in spans if span]):
             return
         with self._clients.classified(f"read {topic}"), self._borrowed_consumer() as consumer:
@@ -128,7 +129,7 @@ class Reader:
                 yield from cursor.batches(span)
 
     def follow(self, topics: Collection[str], *, from_beginning: bool) -> Iterator[Message | None]:
-        """Never ends. None says that there is nothing just now; the first one, that the starting points are fixed."""
+        """Yields records for ever, and None while there are none. The first None means the start offsets are fixed."""
         spans = self._topics.offsets(self._partitions(topics), to_log_end=False)
         with (
             self._clients.classified("read events"),
@@ -150,7 +151,7 @@ class Reader:
 
     @contextmanager
     def _borrowed_consumer(self) -> Iterator[Consumer]:
-        """One is kept between reads. Each new one starts threads, and the allocator holds on to what those free."""
+        """Reuses one consumer between reads: each new one starts threads, whose freed memory the allocator keeps."""
         with self._spare_lock:
             spare, self._spare = self._spare, None
         consumer = committed_consumer(self._clients) if spare is None else spare
@@ -170,7 +171,7 @@ class Reader:
         if not span:
             return
         with self._clients.classified(f"read {topic}"):
-            self._consumer.list_topics(topic, timeout=REQUEST_DEADLINE_S)  # or the leader is found by a timer
+            self._consumer.list_topics(topic, timeout=REQUEST_DEADLINE_S)  # finds the leader now, not on a timer
             self._consumer.assign([TopicPartition(topic, partition, span.start)])
             try:
                 yield from self._until_end(topic, span.stop)
@@ -190,7 +191,7 @@ class Reader:
         raise Transient(f"Kafka did not give the end of {topic}; another producer may have a transaction open in it")
 
     def _is_record(self, message: Message) -> bool:
-        # The binding wants a group, but nothing here uses it.
+        # confluent-kafka requires a group id, but nothing here uses the group.
         harmless = KafkaError._PARTITION_EOF, KafkaError.GROUP_AUTHORIZATION_FAILED
         if (error := message.error()) is not None and error.code() not in harmless:
             raise self._clients.error(f"read {message.topic()}", error)
@@ -221,13 +222,15 @@ class _Cursor:
             stop = max(at, min(self._fetched_to, span.stop))
             first, end = (bisect_left(self._fetched, offset, key=_offset) for offset in (at, stop))
             messages = self._fetched[first:end]
-            keys, values = list(map(Message.key, messages)), list(map(Message.value, messages))
+            keys = list(map(Message.key, messages))
+            values = list(map(Message.value, messages))
             yield FetchedRecords(self._partition, range(at, stop), keys, values)
             self._given_to = at = stop
 
     def _fetch(self) -> bool:
         """False if nothing new came."""
-        fetched_to, self._fetched = self._fetched_to, []
+        fetched_to = self._fetched_to
+        self._fetched = []
         messages = self._consumer.consume(self._count, 0.02)
         if any(map(Message.error, messages)):
             notices = [m for m in messages if not self._is_record(m)]

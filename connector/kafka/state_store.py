@@ -1,6 +1,7 @@
-"""Reads what Walferry has stored in its internal topics, which may not be there yet.
+"""Reads what Walferry has stored in its internal topics, which may not exist yet.
 
-With `to_log_end`, a read waits for open transactions to end. That is the truth only after the fence.
+With `to_log_end`, a read waits for open transactions to end. Its result is final only after the fence, since until
+then another instance can still commit.
 """
 
 from connector.kafka.reader import Reader
@@ -26,13 +27,13 @@ class StateStore:
         return None if content is None else Checkpoint.parse(content, topic)
 
     def states(self, *, to_log_end: bool) -> dict[str, TopicState]:
-        """By topic."""
+        """The stored state of each table's topic, by the topic's name."""
         topic = self.names.tables
         states = (TopicState.parse(content, topic) for content in self._latest(topic, to_log_end=to_log_end).values())
         return {state.topic: state for state in states}
 
     def sequences(self, *, to_log_end: bool) -> list[bytes]:
-        """The last event of each."""
+        """The last event of each sequence."""
         return list(self._latest(self.names.sequences, to_log_end=to_log_end).values())
 
     def has_open_command(self, key: bytes) -> bool:
@@ -44,7 +45,7 @@ class StateStore:
         return JournalEntry.parse(content, topic) if content else None
 
     def statuses(self) -> list[Status]:
-        """The last one of each instance that has written lately, the newest first."""
+        """The last status of each instance that has written lately, the newest first."""
         topic = self.names.status
         contents = self._reader.recent(topic, RECENT_STATUSES) if self._exists(topic) else {}
         return sorted((Status.parse(content, topic) for content in contents.values()), key=lambda each: -each.ts_ms)

@@ -1,4 +1,4 @@
-"""The status topic. It is written outside transactions, so that it speaks while those are stuck."""
+"""Writes the status topic. It uses no transactions, so the status stays current while those are stuck."""
 
 from contextlib import suppress
 

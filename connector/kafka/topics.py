@@ -17,7 +17,8 @@ log = logging.getLogger(__name__)
 
 FIRST_ANSWER_S = 3.0
 _LOG_REPLICAS = "transaction.state.log.replication.factor"
-_DAY_MS, _WEEK_MS = str(24 * 3600 * 1000), str(7 * 24 * 3600 * 1000)
+_DAY_MS = str(24 * 3600 * 1000)
+_WEEK_MS = str(7 * 24 * 3600 * 1000)
 _CONFIGS = {
     TopicKind.KEYED: {
         "cleanup.policy": "compact",
@@ -42,7 +43,7 @@ class Topics:
             self._admin = AdminClient(clients.properties({}, {}))
 
     def reach(self) -> None:
-        """Fails sooner than other requests do, and with the cause."""
+        """Checks that Kafka answers. It fails sooner than other requests do, and names the cause."""
         with self._clients.classified("answer"):
             try:
                 self._admin.list_topics(timeout=FIRST_ANSWER_S)
@@ -50,8 +51,9 @@ class Topics:
                 self._admin.poll(0)
 
     def check(self, wanted: Sequence[WantedTopic]) -> None:
-        """What `ensure` and later writes would find, without changing anything."""
-        counts, problems = self.partition_counts(), list[Fatal]()
+        """Raises the problems that `ensure` and later writes would meet, without changing anything."""
+        counts = self.partition_counts()
+        problems: list[Fatal] = []
         existing = [topic for topic in wanted if topic.name in counts]
         with collecting(problems):
             self._check(existing, counts)
@@ -72,10 +74,10 @@ class Topics:
         raise_all(problems)
 
     def check_transaction_log(self, existing: Collection[str]) -> None:
-        """A cluster too small for its first transaction only lets that time out."""
+        """Refuses a cluster with too few brokers for its transaction log. A transaction there would only time out."""
         if "__transaction_state" in existing:
             return
-        with suppress(KafkaException):  # it takes a right on the cluster, which we do not ask for
+        with suppress(KafkaException):  # reading a broker's config needs a cluster ACL, which we do not require
             brokers = self._admin.list_topics(timeout=REQUEST_DEADLINE_S).brokers
             resource = ConfigResource(ResourceType.BROKER, str(min(brokers)))
             config = self._admin.describe_configs([resource], request_timeout=FIRST_ANSWER_S)[resource].result()
@@ -87,7 +89,8 @@ class Topics:
                 )
 
     def delete(self, names: Collection[str]) -> None:
-        for name, outcome in (self._admin.delete_topics(list(names)) if names else {}).items():
+        deleted = self._admin.delete_topics(list(names)) if names else {}
+        for name, outcome in deleted.items():
             with self._clients.classified(f"delete the topic {name}"):
                 outcome.result()
 
@@ -100,7 +103,7 @@ class Topics:
         return {name: len(topic.partitions) for name, topic in listed.items()}
 
     def ensure(self, wanted: Sequence[WantedTopic]) -> dict[str, int]:
-        """Creates those that are missing, and returns every topic's count of partitions."""
+        """Creates the topics that are missing, and returns every topic's count of partitions."""
         counts = self.partition_counts()
         self._check([topic for topic in wanted if topic.name in counts], counts)
         missing = [self._new(topic) for topic in wanted if topic.name not in counts]
@@ -117,7 +120,7 @@ class Topics:
         return counts
 
     def logs(self, names: Collection[str]) -> dict[str, TopicLog]:
-        """Without the topics that are not there."""
+        """The id and the offsets of each topic. Topics that do not exist are left out."""
         asked = TopicCollection(list(names))
         answers = self._admin.describe_topics(asked, request_timeout=REQUEST_DEADLINE_S) if names else {}
         found = {}
@@ -127,14 +130,15 @@ class Topics:
                 with self._clients.classified(f"describe the topic {name}"):
                     found[name] = answer.result()
         partitions = [(name, partition.id) for name, topic in found.items() for partition in topic.partitions]
-        starts, ends = Counter[str](), Counter[str]()
+        starts = Counter[str]()
+        ends = Counter[str]()
         for (name, _), span in self.offsets(partitions, to_log_end=True).items():
             starts[name] += span.start
             ends[name] += span.stop
         return {name: TopicLog(str(topic.topic_id), starts[name], ends[name]) for name, topic in found.items()}
 
     def only_compacted(self, names: Collection[str]) -> set[str]:
-        """Those whose records never expire."""
+        """The topics that are only compacted, so that their records never expire."""
         return {name for name, config in self._configs(names).items() if config["cleanup.policy"] == "compact"}
 
     def smallest_batch_limit(self, names: Collection[str]) -> int | None:
@@ -195,7 +199,8 @@ class Topics:
         configs = self._configs([topic.name for topic in existing])
         problems = []
         for name, kind, pinned in existing:
-            policy, count = configs[name]["cleanup.policy"], counts[name]
+            policy = configs[name]["cleanup.policy"]
+            count = counts[name]
             if kind is TopicKind.STATE and (policy != "compact" or count != 1):
                 problems.append(
                     Fatal(

@@ -1,16 +1,17 @@
-"""Writes parcels in Kafka transactions, on a thread of its own, while the pipeline reads on.
+"""Writes record batches in Kafka transactions, on a thread of its own, while the pipeline reads on.
 
 `fence` aborts an earlier instance's open transaction and refuses its later commits. From then on each
 transaction holds records and, last, the checkpoint that covers them. `committed_lsn` rises only after
-the broker has acknowledged such a commit. In a backlog, parcels that wait in line share one transaction, whose
-checkpoint is the last one's.
+the broker has acknowledged such a commit. In a backlog, queued batches share one transaction, which commits
+the last batch's checkpoint.
 
 No error proves that a commit failed: the broker may take it after the client has given up. So the first
 error or missed deadline ends this writer for good. The next session fences, and reads what was committed.
 
-Nothing ties a request to commit to one transaction. If librdkafka sends it again, which it does not tell, the first
-copy may yet arrive and end the next transaction. It pauses before any second try, so a commit that took that long
-may have had one. The producer is then replaced, and its new epoch makes the broker refuse the stray.
+A commit request does not name its transaction. If librdkafka retries one, the first copy may still arrive and commit
+the next transaction: a stray commit. librdkafka reports no retry, but it pauses before each, so a commit that took as
+long as that pause may have been retried. The producer is then replaced, and its new epoch makes the broker refuse the
+stray commit.
 
 If we die here: the transaction commits whole or is aborted whole, and the checkpoint with it.
 
@@ -41,7 +42,8 @@ SHARED_S_MAX = 0.5
 # A commit returns before its markers are written. A transaction that begins sooner is refused, and waits 20 ms.
 MARKERS_S = 0.002
 ABORT_S = 0.5
-MANY_TOPICS, TOPIC_SAMPLE_STEP = 50, 20
+MANY_TOPICS = 50
+TOPIC_SAMPLE_STEP = 20
 OPENING_KEY = b"opening"
 POLL_S = 0.005
 LINGER_MS = 200  # never waited for, since each commit flushes
@@ -83,21 +85,27 @@ class Writer:
         self.batch_bytes = properties["batch.size"] = min(int(properties["batch.size"]), topic_limit_bytes or 2**31)
         self.record_bytes_max = min(int(properties["message.max.bytes"]), RECORD_BYTES_MAX)
         self.timeout_s = int(properties["transaction.timeout.ms"]) / 1000
-        self._batches: deque[RecordBatch] = deque()  # a parcel stays here until it is written
-        self._topics: set[str] = set()  # most of those that were written to
+        self._batches: deque[RecordBatch] = deque()  # a batch stays here until it is written
+        self._topics: set[str] = set()  # a sample of the topics that were written to
         self._changed = threading.Condition()
         self._thread = threading.Thread(target=self._work, name="writer", daemon=True)
-        self._closed = self._in_transaction = False
+        self._closed = False
+        self._in_transaction = False
         self._failure: BaseException | None = None
-        self._busy_since = self._begun_at = 0.0
+        self._busy_since = 0.0
+        self._begun_at = 0.0
         self.queued_bytes = 0
-        self.committed_lsn = self.delivered_lsn = 0  # what the slot may be told, and how far transactions are in Kafka
-        self.commits = self.records = self._open_records = self._open_checkpoints = 0
+        self.committed_lsn = 0  # the slot may be confirmed up to here
+        self.delivered_lsn = 0  # source transactions that commit below this are in Kafka
+        self.commits = 0
+        self.records = 0
+        self._open_records = 0
+        self._open_checkpoints = 0
 
     def fence(self) -> None:
         with self._clients.classified("begin transactions"):
             self._producer = self._clients.producer(self._properties)
-            self._producer.list_topics(timeout=REQUEST_DEADLINE_S)  # or the coordinator is found by a timer
+            self._producer.list_topics(timeout=REQUEST_DEADLINE_S)  # finds the coordinator now, not on a timer
             self._producer.init_transactions(2 * REQUEST_DEADLINE_S)
 
     def start(self) -> None:
@@ -117,7 +125,7 @@ class Writer:
 
     @property
     def waiting_s(self) -> float:
-        """For how long Kafka has not finished the parcel in hand."""
+        """How long the writer has been working on the current batch."""
         return self._clock.monotonic() - self._busy_since if self._batches else 0.0
 
     def check(self) -> None:
@@ -128,7 +136,7 @@ class Writer:
             raise Transient(f"Kafka has not finished a transaction in {self.timeout_s:g} s")
 
     def close(self) -> None:
-        """Never waits for a broker that is away."""
+        """Stops the writer. It waits at most ABORT_S, even if a broker is down."""
         with self._changed:
             self._closed = True
             self._changed.notify()
@@ -136,7 +144,7 @@ class Writer:
             self._thread.join(ABORT_S)
 
     def step(self) -> bool:
-        """Writes the next parcel, unless there is none or the writer has ended."""
+        """Writes the next batch, unless there is none or the writer has ended."""
         if self._closed or self._failure or not self._batches:
             return False
         try:
@@ -155,23 +163,26 @@ class Writer:
                 self._changed.wait_for(lambda: self._batches or self._closed)
             self.step()
         if self._in_transaction:
-            # Only a courtesy to consumers, which would wait for the next fence or the timeout.
+            # The abort is optional. Without it, consumers would wait for the next fence or the timeout.
             with suppress(KafkaException, SystemError):
                 self._producer.abort_transaction(ABORT_S)
-        # Closing it would block while a broker is away, and letting go of it does not.
+        # Closing the producer would block while a broker is down. Dropping the reference does not.
         del self._producer
 
     def _write(self, batch: RecordBatch) -> None:
         with self._clients.classified("commit a transaction"):
             if not self._in_transaction:
                 self._producer.begin_transaction()
-                self._in_transaction, self._begun_at = True, self._clock.monotonic()
-                if batch.checkpoint:  # one request then adds its partition with the others, which saves a round trip
+                self._begun_at = self._clock.monotonic()
+                self._in_transaction = True
+                if batch.checkpoint:
+                    # Adds the checkpoint's partition to the transaction with the others, which saves a round trip.
                     self._producer.produce(batch.checkpoint[0], None, OPENING_KEY, 0)
             self._produce(batch)
             self._open_records += len(batch.records)
-            self._open_checkpoints += bool(batch.checkpoint)
-            if not batch.checkpoint or self._next_may_join():
+            if batch.checkpoint:
+                self._open_checkpoints += 1
+            if not batch.checkpoint or self._next_may_share_transaction():
                 self._flush(leaving=2 * len(batch.records))  # so that the broker has work meanwhile
                 return
             # Records go first, so that even a stray commit cannot store a checkpoint without them.
@@ -181,9 +192,12 @@ class Writer:
             self._in_transaction = False
             asked_at = self._clock.monotonic()
             self._producer.commit_transaction()
-            self.committed_lsn, self.delivered_lsn = batch.slot_lsn, batch.confirm_lsn
-            self.records, self._open_records = self.records + self._open_records, 0
-            self.commits, self._open_checkpoints = self.commits + self._open_checkpoints, 0
+            self.committed_lsn = batch.slot_lsn
+            self.delivered_lsn = batch.confirm_lsn
+            self.records += self._open_records
+            self._open_records = 0
+            self.commits += self._open_checkpoints
+            self._open_checkpoints = 0
         if self._clock.monotonic() - asked_at >= RETRIED_S:
             self._fence_strays(batch.checkpoint)
         self._clock.sleep(MARKERS_S)
@@ -191,11 +205,11 @@ class Writer:
     def _fence_strays(self, committed: Record) -> None:
         log.debug("A commit was slow, so the producer is replaced")
         self.fence()
-        # That also fences an instance that has taken our place meanwhile, and we must not go on from before its work.
+        # That also fences any instance that has taken over meanwhile. If one has committed, our position is stale.
         if self._stored_checkpoint() != committed[1]:
             raise Transient("Another instance has written a checkpoint")
 
-    def _next_may_join(self) -> bool:
+    def _next_may_share_transaction(self) -> bool:
         if len(self._batches) < 2 or not (following := self._batches[1]).checkpoint:
             return False
         fits = self._open_records + len(following.records) <= self._clients.settings.kafka.max_transaction_records
@@ -218,12 +232,15 @@ class Writer:
             raise
 
     def _flush(self, leaving: int = 0) -> None:
-        """librdkafka spins while it flushes a queue. Full batches leave by themselves, so those are only awaited."""
+        """Waits until at most `leaving` records are in the producer's queue.
+
+        librdkafka spins while it flushes. It sends full batches without a flush, so with much queued we poll first.
+        """
         while len(self._producer) > leaving:
             try:
                 if self.queued_bytes < 2 * self.batch_bytes or not self._producer.poll(POLL_S):
                     self._producer.flush(POLL_S)
-            except SystemError as error:  # how the binding raises a fatal error while a report is pending
+            except SystemError as error:  # confluent-kafka raises this for a fatal error while a report is pending
                 raise Transient(f"Kafka ended the producer: {error.__cause__}") from None
             self._check_open()
         self._check_open()
