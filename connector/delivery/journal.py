@@ -1,4 +1,4 @@
-"""Tells the operator, in the log and in the journal topic. An entry commits with the stream."""
+"""Writes notes for the operator to the log and the journal topic. An entry commits with the stream's records."""
 
 import logging
 
@@ -11,7 +11,7 @@ from connector.state.topics import InternalTopics
 
 log = logging.getLogger(__name__)
 
-_ALARMING = (
+_WARNING_EVENTS = (
     *("table_skipped", "table_dropped", "table_suspended", "table_swapped", "partition_identity"),
     *("publication_changed", "topic_recreated", "backfill_failed", "backfill_needed", "rows_set_aside", "repair"),
     *("overlap", "records_foreign", "topic_purged", "schema_lost", "sweep_skipped"),
@@ -24,16 +24,16 @@ class Journal:
         self._tracker = tracker
         self._topics = topics
         self._clock = clock
-        self._said: set[str] = set()
+        self._noted: set[str] = set()
 
     def note_once(self, event: JournalEvent, table: TableName | None, message: str) -> None:
-        """For a finding that repeats while its cause lasts. It is noted once in each session."""
-        if message not in self._said:
-            self._said.add(message)
+        """Notes a message once in each session. For messages that repeat while their cause lasts."""
+        if message not in self._noted:
+            self._noted.add(message)
             self.note(event, table, message)
 
     def note(self, event: JournalEvent, table: TableName | None, message: str) -> None:
-        log.log(logging.WARNING if event in _ALARMING else logging.INFO, "%s", message)
+        log.log(logging.WARNING if event in _WARNING_EVENTS else logging.INFO, "%s", message)
         entry = JournalEntry(
             ts_ms=int(self._clock.time() * 1000),
             event=event,

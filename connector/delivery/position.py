@@ -1,17 +1,18 @@
-"""Gives each change its position, and knows how far the stream is delivered.
+"""Tracks each change's position, and after a restart drops (dedupes) the changes that are already delivered.
 
 PostgreSQL sends whole transactions in commit order, and starting at an LSN resends every transaction
 whose commit record starts at or after it. So one LSN says which transactions are done: `confirm_lsn`.
 
-A Kafka transaction may end inside a source transaction. That one is sent again from its first row, and
-the rows up to the checkpoint's position are dropped. WALStart alone cannot say which those are: the
-rows of a COPY share it, and it runs backwards from one transaction to the next. The commit LSN, the
-WALStart and an ordinal among the rows of that WALStart together are unique, rising, and the same in
-every replay, as long as every row is counted, also those that we then leave out.
+A Kafka transaction may end inside a source transaction. After a restart, PostgreSQL sends that source
+transaction again from its first row, and the rows up to the checkpoint's position are dropped. WALStart alone
+cannot identify those rows: the rows of a COPY share it, and it can go backwards from one transaction to the next.
+So a position is the commit LSN, the WALStart and an ordinal among the rows of that WALStart. Positions are unique,
+rising, and the same in every replay, as long as every row is counted, including those that we then leave out.
 
 A prepared transaction's rows come at its PREPARE, and only to a stream that starts at or before it. So until it
-is decided, the slot is held there. A start from a hold repeats the transactions below `confirm_lsn`, which are
-dropped, and keeps the hold until the server has passed `confirm_lsn` and so has named each undecided one again.
+commits or rolls back, the slot is held there. A start from a held slot receives transactions below `confirm_lsn`
+again, and drops them. It keeps the hold until the server has passed `confirm_lsn`, because by then the server has
+sent each undecided prepared transaction again.
 
 If we die here: nothing is lost, because this is memory only. The next start reads the last checkpoint
 that Kafka committed, which covers exactly the records that Kafka committed.
@@ -36,10 +37,11 @@ class PositionTracker:
         self.state_count = start.state_count
         self.sequence_floors = start.sequence_floors
         self._serial = start.serial
-        self._published_lsn, self._published_us = start.published_lsn, start.published_us
+        self._published_lsn = start.published_lsn
+        self._published_us = start.published_us
         self._position: tuple[int, int, int] | None = start.position
         self._fetched_lsns = dict(start.fetched_lsns)
-        self._holds: dict[int, int] = {}  # by xid
+        self._holds: dict[int, int] = {}  # by xid: the LSN at which a prepared transaction holds the slot
         self._start_hold = start.held_lsn
         self._cut = start.position if start.is_cut else None  # until the stream is past it
         self._cut_details = start.cut
@@ -47,8 +49,13 @@ class PositionTracker:
         # Of the open transaction:
         self.in_transaction = False
         self.counts: dict[str, int] | None = None  # of its events, while transaction events keep them
-        self._repeated = self._skipping = False
-        self._commit_lsn = self._commit_us = self._lsn = self._ordinal = self._message_lsn = 0
+        self._repeated = False  # all of it is delivered already
+        self._skipping = False  # the next change is delivered already
+        self._commit_lsn = 0
+        self._commit_us = 0
+        self._lsn = 0
+        self._ordinal = 0
+        self._message_lsn = 0
         self._before_last = 0, 0  # the LSN and ordinal of the change before the last one
 
     @property
@@ -61,7 +68,8 @@ class PositionTracker:
         if self.in_transaction or (self._repeated and not self._may_repeat(commit_lsn)):
             raise MalformedMessage(f"the transaction that commits at {Lsn(commit_lsn)} is out of order")
         self.in_transaction = True
-        self._commit_lsn, self._commit_us = commit_lsn, commit_us
+        self._commit_lsn = commit_lsn
+        self._commit_us = commit_us
         self._lsn = self._message_lsn = 0
         self.counts = None
         if self._cut and not self._repeated:
@@ -81,16 +89,17 @@ class PositionTracker:
         self._lsn = lsn
         if self._skipping:
             if (self._commit_lsn, lsn, ordinal) == self._cut:
-                self._cut, self._skipping = None, False
+                self._cut = None
+                self._skipping = False
             return ALREADY_DELIVERED
         return ordinal
 
     def advance_to(self, lsn: int, ordinal: int) -> None:
-        """The transcoder has counted further rows by the rule of `change`, after one that was new."""
+        """Moves on to the last row that the transcoder counted, as `change` would. Call it only after a new change."""
         self._lsn, self._ordinal = lsn, ordinal
 
     def message(self, lsn: int) -> bool:
-        """Whether a transactional message is new. They are counted apart, so that no row's position depends on them."""
+        """Whether a transactional message is new. Messages are tracked apart, so they shift no row's position."""
         if not self.in_transaction:
             raise MalformedMessage(f"the message at {Lsn(lsn)} is out of order")
         if self._repeated or lsn <= self._message_lsn:
@@ -106,24 +115,27 @@ class PositionTracker:
         self.in_transaction = False
         if self._repeated:
             return
-        self.confirm_lsn, self.previous_lsn, self._cut_details = end_lsn, end_lsn, None
+        self.confirm_lsn = end_lsn
+        self.previous_lsn = end_lsn
+        self._cut_details = None
         if self._lsn or self._message_lsn or self.counts is not None:
             self._position = self._commit_lsn, self._lsn, self._ordinal if self._lsn else 0
-            self._published_lsn, self._published_us = end_lsn, self._commit_us
+            self._published_lsn = end_lsn
+            self._published_us = self._commit_us
 
     def advance_idle(self, lsn: int) -> None:
-        """The server has sent every transaction that commits or is prepared below `lsn`."""
+        """Call when the server has sent every transaction that commits or is prepared below `lsn`."""
         if lsn >= self._start.confirm_lsn:
             self._start_hold = None
         if self.in_transaction:
             return
         if self._cut and lsn > self._cut.commit_lsn:
             raise self._not_resent(self._cut)
-        # After a reconnect the server reports where it reads old WAL again, far behind us.
+        # After a reconnect the server reads old WAL again, and reports LSNs far below ours.
         self.confirm_lsn = max(self.confirm_lsn, lsn)
 
     def published_alone(self, end_lsn: int) -> bool:
-        """Whether a WAL record that is an event by itself is new. If so, the event must follow at once."""
+        """Whether a WAL record outside a transaction is new. If so, the caller must add its event at once."""
         if self.in_transaction:
             raise MalformedMessage(f"the record that ends at {Lsn(end_lsn)} is out of order")
         if end_lsn <= self.confirm_lsn:
@@ -133,14 +145,15 @@ class PositionTracker:
         return True
 
     def hold(self, xid: int, prepare_lsn: int) -> None:
-        # One that was prepared before the slot decoded two-phase commits comes late, and from any start.
+        # A transaction that was prepared before the slot decoded two-phase commits is sent late, wherever the stream
+        # starts. Its PREPARE can lie behind the slot, which must not move back.
         self._holds[xid] = max(prepare_lsn, self.slot_lsn)
 
     def release(self, xid: int) -> bool:
         return self._holds.pop(xid, None) is not None
 
     def fetched(self, topic: str, lsn: int) -> None:
-        """An event holds a value that the table had when the WAL stood at `lsn`, which a failover could undo."""
+        """Notes that an event has a value read from the table as of `lsn`. A failover could undo that value."""
         self._fetched_lsns[topic] = lsn
 
     def next_serial(self) -> int:
@@ -149,12 +162,12 @@ class PositionTracker:
         return self._serial
 
     def count_read(self) -> int:
-        """Counts rows that were read from a table and join the stream where it stands. Returns their ordinal."""
+        """Counts rows that were read from a table and are merged into the stream here. Returns their ordinal."""
         self._published_lsn = max(self._published_lsn, self.confirm_lsn)
         return self.next_serial()
 
     def whole_transactions(self) -> Checkpoint:
-        """Covers each transaction that has ended, and nothing more of an open one."""
+        """A checkpoint that covers each transaction that has ended, and nothing more of an open one."""
         self._fetched_lsns = {topic: lsn for topic, lsn in self._fetched_lsns.items() if lsn > self._published_lsn}
         return self._start.model_copy(
             update={
@@ -172,12 +185,14 @@ class PositionTracker:
         )
 
     def cut(self) -> Checkpoint:
-        """Also covers the open transaction up to its last change."""
+        """A checkpoint that also covers the open transaction up to its last change."""
         if self.in_transaction and not self._repeated and (self._lsn or self._message_lsn):
             if not self._skipping:
                 self._position = self._commit_lsn, self._lsn, self._ordinal if self._lsn else 0
-            self._published_lsn, self._published_us = self._commit_lsn, self._commit_us
-            # So that it is the first to come again: an empty transaction before it is sent only if it is streamed.
+            self._published_lsn = self._commit_lsn
+            self._published_us = self._commit_us
+            # After a restart, the cut transaction must come first. From a lower LSN, an empty transaction could come
+            # before it, since the server sends those if it streams them.
             self.confirm_lsn = self._commit_lsn
             self._cut_details = Cut(message_lsn=self._message_lsn, counts=self.counts)
         return self.whole_transactions()

@@ -1,4 +1,4 @@
-"""Whether a server and a slot can serve this config at all, with or without a checkpoint."""
+"""Checks that the server and the slot suit the config. These checks do not depend on a checkpoint."""
 
 from connector.config import Settings
 from connector.errors import BadSetting, Fatal
@@ -15,7 +15,7 @@ def check_features(settings: Settings, server: ServerIdentity) -> None:
 
 
 def check_two_phase(settings: Settings, server: ServerIdentity, slot: Slot) -> None:
-    """A standby of version 17 does not learn from where on a slot decodes two-phase commits."""
+    """On PostgreSQL 17, a standby does not learn the LSN from which a slot decodes two-phase commits."""
     if settings.postgres.two_phase and not slot.two_phase and slot.failover and server.version == FAILOVER_SINCE:
         raise BadSetting(
             ("postgres", "two_phase"),
