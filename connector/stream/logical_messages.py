@@ -1,4 +1,4 @@
-"""Carries what applications write with pg_logical_emit_message.
+"""Turns the messages that applications write with pg_logical_emit_message into records.
 
 A streamed transaction does not say which savepoint a message belongs to, so it would keep one that was rolled
 back. That is why `messages` turns streaming off.
@@ -17,7 +17,8 @@ from connector.model.wal import TransactionInfo
 from connector.pgoutput import Message
 from connector.tables.dead_letters import BadRowHandler
 
-ALL, SOURCE = "*", "message"
+ALL = "*"
+SOURCE = "message"
 
 
 class LogicalMessages:
@@ -36,17 +37,19 @@ class LogicalMessages:
         self._bad_rows = bad_rows
 
     def records(self, message: Message, transaction: TransactionInfo, now_ms: int) -> list[Record]:
-        """None for a message that is not wanted, or is delivered already. `transaction` is of the open transaction.
+        """Empty for a message that is not wanted, or is delivered already. `transaction` is the open transaction.
 
-        The caller counts a non-transactional one, once it is sure to go out.
+        The caller tells the tracker of a non-transactional message, once that is sure to be published.
         """
-        tracker, lsn = self._tracker, message.lsn
+        tracker = self._tracker
+        lsn = message.lsn
         if self._prefixes.isdisjoint((message.prefix, ALL)):
             return []
         if not (tracker.message(lsn) if message.transactional else lsn > tracker.confirm_lsn):
             return []
         if not message.transactional:
-            transaction, lsn = TransactionInfo(None, now_ms * 1000, tracker.epoch, lsn, previous_lsn=lsn), 0
+            transaction = TransactionInfo(None, now_ms * 1000, tracker.epoch, lsn, previous_lsn=lsn)
+            lsn = 0
         source = native_source(self._database, TableName("", ""), transaction, lsn, 0)
         record = self._encoder.record(source=source, transaction=transaction, now_ms=now_ms, **message._asdict())
         return [record] if self._bad_rows.admits_message(record, message.prefix, transaction, lsn) else []

@@ -1,9 +1,9 @@
-"""Completes a row whose update left a large value alone, which PostgreSQL then does not send.
+"""Fetches the TOAST values that an update left unchanged, which PostgreSQL does not send.
 
 The value is read from the table, and only once the change's transaction is visible: before that, the table
-would give an older one. It may be newer, which the event's remark says, and the change that made it so follows.
-If the row is gone, a later event deletes the key. If the column is no longer what it was, the row is read again
-as a whole, and also if it might be a hidden column under another name. So the last event of a live key is complete.
+would give an older value. The value may be newer than the change. The event's remark says so, and the newer change
+follows in the stream. If the row is gone, a later event deletes the key. If the column has changed, or might be a
+hidden column under another name, the whole row is backfilled. So the last event of a live key is complete.
 
 Shown by tests/system/stream/test_toast.py.
 """
@@ -28,7 +28,8 @@ from connector.tables.encoders import TableEncoder
 log = logging.getLogger(__name__)
 
 FETCH_BYTES_MAX = 4 << 20  # of one fetch, plus its last row. Only the latest fetch is kept.
-FETCH_ROWS_FIRST, FETCH_ROWS_MAX = 16, 1000
+FETCH_ROWS_FIRST = 16
+FETCH_ROWS_MAX = 1000
 QUIET_TRIES = 3
 
 Key = tuple[str, ...]
@@ -38,7 +39,7 @@ Key = tuple[str, ...]
 class _Fetched:
     encoder: TableEncoder
     snapshot: Snapshot
-    places: frozenset[int]  # that were asked for
+    places: frozenset[int]  # the indexes in the row of the columns that were asked for
     rows: dict[Key, dict[int, bytes | None]] = field(default_factory=dict)
 
 
@@ -50,25 +51,25 @@ class ToastFetcher:
         self._fetched: _Fetched | None = None
         self._rows_max = FETCH_ROWS_FIRST
         self._durable_lsn = 0
-        self._waits = 0  # of the row in hand
+        self._waits = 0  # how often the current row has had to wait
 
     def forget(self) -> None:
         self._fetched = None
 
     def fetch(self, encoder: TableEncoder, xid: int, message: bytes, later: Iterable[bytes]) -> dict[int, bytes | None]:
-        """The values that the message lacks, by their places. Those of `later` messages are read with them.
+        """The values that the message lacks, by column index. The same query reads ahead for `later` messages.
 
         Raises TableBusy, with what it waits for, if the values cannot be read yet.
         """
         if not encoder.plan.key:
             return {}
-        key, places = _wants(encoder, message)
+        key, places = _missing_values(encoder, message)
         while not (fetched := self._fetched_with(encoder, xid, key, places)):
             self.forget()  # so that two fetches are never in memory at once
             try:
                 with self._rows.reading(encoder.row_type.oid) as reading:
                     if reading.snapshot.sees(xid):
-                        ahead = islice((_wants(encoder, other) for other in later), self._rows_max - 1)
+                        ahead = islice((_missing_values(encoder, other) for other in later), self._rows_max - 1)
                         self._fetched = self._read(encoder, reading, [(key, places), *(w for w in ahead if w[1])])
                         continue
                 waits_for = "its transaction to become visible, as when a synchronous standby is away"
@@ -93,7 +94,7 @@ class ToastFetcher:
         return last if places <= last.places and key in last.rows else None
 
     def _check_durable(self, lsn: int) -> None:
-        """A crash can undo a commit that is already visible."""
+        """Raises TableBusy until the WAL is flushed up to `lsn`, since a crash can undo a commit that is visible."""
         if lsn > self._durable_lsn:
             if not self._rows.is_durable(lsn):
                 raise TableBusy("the WAL to be flushed")
@@ -102,20 +103,21 @@ class ToastFetcher:
     def _read(
         self, encoder: TableEncoder, reading: ports.TableSnapshot, wants: list[tuple[Key, frozenset[int]]]
     ) -> _Fetched:
-        table, capture = reading.table, encoder.capture
+        table = reading.table
+        capture = encoder.capture
         self._tracker.fetched(encoder.topic, reading.snapshot.high_lsn)
         keys = list(dict.fromkeys(key for key, _ in wants))
         fetched = _Fetched(encoder, reading.snapshot, frozenset().union(*(places for _, places in wants)))
-        places = sorted(fetched.places & _as_they_were(encoder, table))
+        places = sorted(fetched.places & _unchanged_columns(encoder, table))
         key_names = _key_names(encoder, table)
-        sound_keys = [key for key in keys if key_values.NULL not in key]
-        if sound_keys and (len(places) < len(fetched.places) or not key_names):
-            self._captures.plan_jobs(capture, Job(keys=tuple(sound_keys), requested=True))
+        non_null_keys = [key for key in keys if key_values.NULL not in key]
+        if non_null_keys and (len(places) < len(fetched.places) or not key_names):
+            self._captures.plan_jobs(capture, Job(keys=tuple(non_null_keys), requested=True))
         complete = True
-        if sound_keys and places and key_names:
+        if non_null_keys and places and key_names:
             names = [*key_names, *(encoder.row_type.columns[at].name for at in places)]
             try:
-                complete = self._fill(fetched, reading, RowQuery(names, key_names, keys=sound_keys), places)
+                complete = self._fill(fetched, reading, RowQuery(names, key_names, keys=non_null_keys), places)
             except BadCondition:
                 # No row has such a key, as after an enum's label was renamed. The other keys are tried one by one.
                 self._rows_max = 1
@@ -125,7 +127,7 @@ class ToastFetcher:
         return fetched
 
     def _fill(self, fetched: _Fetched, reading: ports.TableSnapshot, row_query: RowQuery, places: list[int]) -> bool:
-        """False if rows were left unread, for their size."""
+        """Reads the rows into `fetched`. False if FETCH_BYTES_MAX may have left some unread."""
         batches = reading.everything(row_query, FETCH_BYTES_MAX)
         lines = next(batches)
         size_bytes = sum(map(len, lines))
@@ -139,7 +141,7 @@ class ToastFetcher:
         return complete
 
 
-def _wants(encoder: TableEncoder, message: bytes) -> tuple[Key, frozenset[int]]:
+def _missing_values(encoder: TableEncoder, message: bytes) -> tuple[Key, frozenset[int]]:
     _, _, new = pgoutput.rows(message, encoder.plan.width)
     assert new is not None
     places = frozenset(field.at for field in encoder.plan.value.fields if new[field.at] is Toast.UNCHANGED)
@@ -155,13 +157,15 @@ def _texts(values: Row) -> Key:
     return tuple(key_values.to_text(value if isinstance(value, bytes) else None) for value in values)
 
 
-def _as_they_were(encoder: TableEncoder, table: Table) -> set[int]:
-    """The places in the route's rows whose columns the table still has, by name, type and treatment.
+def _unchanged_columns(encoder: TableEncoder, table: Table) -> set[int]:
+    """The indexes of the encoder's columns that the table still has, with the same name, type and column options.
 
-    The stream gives no attnums, and names can be traded. But columns keep their order, so a column can only have
+    The stream gives no attnums, and columns can swap names. But columns keep their order, so a column can only have
     moved forward, by at most the number of dropped columns before it.
     """
-    then, now, capture = encoder.row_type, table.row_type, encoder.capture
+    then = encoder.row_type
+    now = table.row_type
+    capture = encoder.capture
     names = set(now.column_names)
     if [name for name in then.column_names if name in names] != [n for n in now.column_names if n in then.column_names]:
         return set()
@@ -169,7 +173,7 @@ def _as_they_were(encoder: TableEncoder, table: Table) -> set[int]:
     hides = any(
         each.hides for known in (capture.wanted, encoder.column_options, column_options) for each in known.values()
     )
-    # Treatments follow attnums only in the captured table, and not in the other side of a swap.
+    # Column options follow attnums only in the captured table, and not in the other side of a swap.
     undisturbed = table.oid == capture.state.oid and now.column_names[: len(then.columns)] == then.column_names
     dropped_before = {each.name: each.number - place for place, each in enumerate(table.attributes, start=1)}
     places_now = {(column.name, column.type): at for at, column in enumerate(now.columns)}
@@ -179,7 +183,7 @@ def _as_they_were(encoder: TableEncoder, table: Table) -> set[int]:
         if at_now is None or column_options.get(column.name) != encoder.column_options.get(column.name):
             return False
         if dropped_before[column.name] and hides:
-            return undisturbed  # or a hidden column may have taken the name and the place of a dropped one
+            return undisturbed  # otherwise a hidden column may have taken the name and the place of a dropped one
         return 0 <= at - at_now <= dropped_before[column.name]
 
     return {at for at, column in enumerate(then.columns) if is_the_same(at, column)}

@@ -1,6 +1,6 @@
 """Transaction events: where each source transaction begins and ends, and how many events it had.
 
-They are records in the outbox like rows, and the counts of a transaction that is cut go into its checkpoint.
+They go through the batcher like rows. When a transaction is cut, its counts so far go into the checkpoint.
 
 Shown by tests/system/stream/test_messages.py.
 """
@@ -26,18 +26,20 @@ class TransactionEvents:
 
     def begin(self, transaction: TransactionInfo, gid: str | None, *, is_new: bool) -> None:
         """BEGIN waits for the first event, so that a transaction on other tables leaves no trace."""
-        self._transaction, self._gid, self._begin_is_due = transaction, gid if self._shows_prepared else None, is_new
+        self._transaction = transaction
+        self._gid = gid if self._shows_prepared else None
+        self._begin_is_due = is_new
 
     def retime(self, ts_us: int) -> None:
         self._transaction = self._transaction._replace(ts_us=ts_us)
 
     def with_orders(self, transaction: TransactionInfo, source: str) -> TransactionInfo:
-        """With the counts of the transaction's events so far: of all sources, and of this one."""
+        """`transaction` with the counts of its events so far: of all sources, and of `source`."""
         counts = self._tracker.counts or {}
         return transaction._replace(orders=(sum(counts.values()), counts.get(source, 0)))
 
     def count(self, source: str, events: int, lsn: int) -> None:
-        """Call before those events are added."""
+        """Counts events. Call it before they are added to the batcher, since it may add BEGIN."""
         if events:
             self._begin(lsn)
             if (counts := self._tracker.counts) is not None:
@@ -45,7 +47,7 @@ class TransactionEvents:
 
     def end(self, end_lsn: int) -> None:
         if self._gid is not None:
-            self._begin(end_lsn)  # each PREPARE gets its outcome
+            self._begin(end_lsn)  # a prepared transaction gets BEGIN and END even if it has no events
         if self._tracker.counts is not None:
             self._add_event("END", self._tracker.counts, end_lsn)
 
@@ -56,7 +58,8 @@ class TransactionEvents:
 
     def _begin(self, lsn: int) -> None:
         if self._begin_is_due:
-            self._begin_is_due, self._tracker.counts = False, {}
+            self._begin_is_due = False
+            self._tracker.counts = {}
             self._add_event("BEGIN", None, lsn)
 
     def _add_event(self, status: str, counts: dict[str, int] | None, lsn: int) -> None:

@@ -1,18 +1,18 @@
 """Turns the stream into whole, committed transactions in commit order, whichever way PostgreSQL sent them.
 
 The blocks of a running transaction and the rows of a prepared one go to a spool. At the commit they are replayed
-between a Begin and a Commit, as if they had come then. So nothing later on knows the difference, positions are the
-same either way, and nothing uncommitted gets past here.
+between a Begin and a Commit, as if they had come then. So later stages see no difference, positions are the
+same either way, and nothing uncommitted leaves this module.
 
 The server does not always say that a savepoint was rolled back: not if its rows had been on the server's disk before
-they were streamed. So before a replay, it is asked for the outcome of each subtransaction.
+they were streamed. So before a replay, we ask the server for the outcome of each subtransaction.
 
-The server describes a relation only when it thinks that we lack the description. One in a spool may yet be rolled
-back, and one that is replayed may be older than the last. So descriptions are numbered as they arrive, a prepared
-transaction is given copies of those that it relies on, and after a replay the newest is in force again.
+The server describes a relation only when it thinks that we lack the description. A spooled description may yet be
+rolled back, and a replayed one may be older than the current one. So descriptions are numbered as they arrive, a
+prepared transaction gets copies of those that it relies on, and after a replay the newest is in force again.
 
-A spool that overflows matters only if its transaction commits. Then all before that commit is delivered, and the
-next session asks for that transaction whole: a detour.
+A spool that overflows matters only if its transaction commits. Then everything before that commit is delivered, and
+the next session asks for that transaction with streaming off: a non-streaming retry.
 
 If we die here: the spools go, and PostgreSQL sends their transactions again from their first rows.
 
@@ -44,7 +44,7 @@ _PLAIN = _CHANGES | {b"B", b"C", b"Y", b"O", b""}
 
 
 class NonStreamingRetry(NamedTuple):
-    """A transaction that no spool can hold."""
+    """A transaction that overflowed its spool, and is asked for again with streaming off."""
 
     commit: pgoutput.TransactionEnd
     message: bytes  # its Stream Commit or Commit Prepared
@@ -83,8 +83,8 @@ class TransactionAssembler:
         self._spools: dict[int, Spool] = {}
         self._block: Spool | None = None  # between Stream Start and Stream Stop
         self._preparing: tuple[int, Spool, set[bytes]] | None = None  # xid, spool, the relations described in it
-        self._direct: int | None = None  # a prepared transaction that is let through, as its commit is known
-        self._relations: dict[bytes, bytes] = {}  # each one's newest description that is in force
+        self._direct: int | None = None  # the xid of a prepared transaction that skips the spool: its commit is known
+        self._relations: dict[bytes, bytes] = {}  # by OID: the newest Relation message that is in force
         self._numbers = count(1)
         self._batches: Iterator[list[bytes]] = iter(())
         self.drained = True
@@ -94,14 +94,14 @@ class TransactionAssembler:
         return bool(self._block or self._preparing)
 
     def receive(self) -> list[bytes]:
-        """Never waits. No messages may also mean that they went to a spool: see `drained`."""
+        """Never waits. An empty result may also mean that the messages went to a spool: `drained` tells which."""
         if (batch := next(self._batches, None)) is not None:
             return batch
         messages = self._stream.receive()
         self.drained = not messages
         if not self.in_block and set(map(_tag_of, messages)) <= _PLAIN:
             return messages
-        self._batches = self._sorted(messages)
+        self._batches = self._assemble(messages)
         return next(self._batches, [])
 
     @property
@@ -109,7 +109,10 @@ class TransactionAssembler:
         return self._quota.used_bytes
 
     def confirmed(self, slot_lsn: int) -> None:
-        """A detour ends once no start would bring its transaction again."""
+        """Ends a non-streaming retry, by a reconnect, when the slot has passed the retried transaction.
+
+        Any earlier, the server would stream that transaction again.
+        """
         if self._retry and self._streams_after_retry and slot_lsn >= self._retry.commit.end_lsn:
             raise Reconnect("The transaction that the spool could not hold is delivered, so streaming is on again")
 
@@ -117,30 +120,32 @@ class TransactionAssembler:
         for spool in self._spools.values():
             spool.close()
 
-    def _sorted(self, messages: list[bytes]) -> Iterator[list[bytes]]:
+    def _assemble(self, messages: list[bytes]) -> Iterator[list[bytes]]:
         batch: list[bytes] = []
         size_bytes = 0
         try:
             for kind, run in groupby(messages, _tag_of):
                 for part in self._take(kind, list(run)):
                     batch += part
-                    if (size_bytes := size_bytes + sum(map(len, part))) >= REPLAY_BYTES_MAX:
+                    size_bytes += sum(map(len, part))
+                    if size_bytes >= REPLAY_BYTES_MAX:
                         yield batch
-                        batch, size_bytes = [], 0
+                        batch = []
+                        size_bytes = 0
         except (SpoolOverflow, Gap):
-            yield batch  # what came before it is sound
+            yield batch  # the messages before the error are valid
             raise
         except OSError as error:
             raise Transient(f"Cannot read the spool: {error}") from None
         yield batch
 
     def _take(self, kind: bytes, run: list[bytes]) -> Iterator[list[bytes]]:
-        """`run` has messages of one kind."""
+        """Spools or passes on `run`, which is consecutive messages of one kind."""
         if kind in _CHANGES and self._block:
             for xid, changes in groupby(run, _xid_of):
                 self._block.write(int.from_bytes(xid), [change[:XID_AT] + change[XID_END:] for change in changes])
         elif kind in _CHANGES and self._preparing:
-            self._keep_prepared(kind, run, *self._preparing)
+            self._spool_prepared(kind, run, *self._preparing)
         elif kind == b"O" and (spool := self._block or (self._preparing[1] if self._preparing else None)):
             spool.write(spool.xid, run)
         elif kind == b"Y" and self._block:
@@ -176,7 +181,7 @@ class TransactionAssembler:
                 self._drop(pgoutput.transaction_end(message).xid)
                 yield [message]
             case _:
-                yield [message]  # to be refused in its turn
+                yield [message]  # an unknown tag: passed on, to be refused after the messages before it
 
     def _describe(self, message: bytes) -> list[bytes]:
         message = message[: _NUMBER.start] + next(self._numbers).to_bytes(8) + message[_NUMBER.stop :]
@@ -198,7 +203,7 @@ class TransactionAssembler:
         self._preparing = xid, self._open(xid), set()
         return []
 
-    def _keep_prepared(self, kind: bytes, run: list[bytes], xid: int, spool: Spool, described: set[bytes]) -> None:
+    def _spool_prepared(self, kind: bytes, run: list[bytes], xid: int, spool: Spool, described: set[bytes]) -> None:
         oids = set(map(_oid_of, run)) if kind in _ROWS else set()
         if kind == b"T":
             oids = {oid.to_bytes(4) for message in run for oid in pgoutput.truncate(message).oids}
@@ -208,7 +213,8 @@ class TransactionAssembler:
         spool.write(xid, run)
 
     def _prepare(self, message: bytes) -> list[bytes]:
-        xid, self._preparing = pgoutput.transaction_end(message).xid, None
+        xid = pgoutput.transaction_end(message).xid
+        self._preparing = None
         if self._retry and xid == self._direct:
             return [pgoutput.as_begin_and_commit(self._retry.message)[1]]
         if xid not in self._spools:  # the server found it rolled back before it had sent a row
@@ -216,7 +222,8 @@ class TransactionAssembler:
         return [message]
 
     def _commit(self, message: bytes, commit: pgoutput.TransactionEnd) -> Iterator[list[bytes]]:
-        prepared, delivered = commit.gid is not None, commit.lsn < self._confirm_lsn
+        prepared = commit.gid is not None
+        delivered = commit.lsn < self._confirm_lsn
         if prepared and commit.xid not in self._spools:
             if self._commit_proves_prepare and not delivered and commit.xid != self._direct:
                 raise Gap(
@@ -230,17 +237,20 @@ class TransactionAssembler:
             raise SpoolOverflow(spool.overflow, NonStreamingRetry(commit, message))
         first, last = pgoutput.as_begin_and_commit(message)
         yield [message, first] if prepared else [first]
-        yield from () if spool.overflow else self._replay(spool)
+        if not spool.overflow:
+            yield from self._replay(spool)
         yield [last]
         self._drop(commit.xid)
 
     def _replay(self, spool: Spool) -> Iterator[list[bytes]]:
-        subxids, aborted = spool.subxids(), set[int]()
+        subxids = spool.subxids()
+        aborted: set[int] = set()
         while some := set(islice(subxids, SUBXIDS_AT_ONCE)):
             aborted |= self._server.aborted(some)
         replayed: dict[bytes, bytes] = {}
         for subxid, frame in spool.frames():
-            if frame[0][TAG_AT] == RELATION:  # it has a frame to itself, and later rows may rely on it in any case
+            # A Relation has a frame to itself. Later rows may rely on it even if its subtransaction was rolled back.
+            if frame[0][TAG_AT] == RELATION:
                 replayed[_oid_of(frame[0])] = frame[0]
             elif subxid in aborted:
                 continue
