@@ -1,12 +1,12 @@
 """Finds the keys that are live in a topic, and the offsets from which a later sweep can find them again.
 
-Those offsets are a few spans of each partition, and then all from an open start on. Below that start,
+For each partition, those offsets are a few spans, and then everything from one offset on: the open start. Below it,
 
 - the spans hold the last record of each live key, so none is missed, and
-- they hold no row of a dead key, so none seems live because its delete was passed over.
+- they hold no row of a dead key, so none seems live because its delete was skipped.
 
 Both are facts about the topic alone. They stay true as records are appended, compacted or expired.
-Where live keys are scattered over more spans than may be stored, the open start is the first that did not fit.
+Where live keys are scattered over more spans than may be stored, the open start is at the first span that did not fit.
 
 Shown by tests/unit/backfill/test_live_keys.py.
 """
@@ -25,7 +25,7 @@ from connector.model.records import FetchedRecords
 LiveOffsets = dict[int, tuple[int, ...]]
 
 SPANS_MAX = 256  # of a topic; they are stored with the table's state
-PARTS_MAX = 4096  # of a batch at once; in a compacted log, one batch can cover millions of offsets
+PARTS_MAX = 4096  # that a batch is split into at once; in a compacted log, a batch can cover millions of offsets
 
 
 class TopicScan:
@@ -51,12 +51,13 @@ class TopicScan:
     def read(self, stored: Mapping[int, Sequence[int]]) -> Steps:
         logs = self._logs()
         if _is_past_the_end(stored, logs):
-            stored = {}  # they are of an earlier topic with this name
+            stored = {}  # the offsets belong to an earlier topic with this name
         yield from self._read(logs, stored)
 
     def read_on(self) -> Steps:
-        """Takes in what was written since the last read."""
-        logs, unread = self._logs(), {number: (end,) for number, end in self._ends.items()}
+        """Reads the records that were written since the last read."""
+        logs = self._logs()
+        unread = {number: (end,) for number, end in self._ends.items()}
         self.log_shrank = _is_past_the_end(unread, logs)
         yield from self._read(logs, unread)
 
@@ -90,7 +91,11 @@ class TopicScan:
         self._ends = {number: log.stop for number, log in logs.items()}
 
     def _keep_live_parts(self, number: int, parts: list[range], spans: "_Spans") -> Steps:
-        """A batch does not say which record has which offset. So a mixed one is read again, in smaller parts."""
+        """Adds the parts that hold only live rows to `spans`.
+
+        A batch does not say which record has which offset. So one with live and dead rows is read again, in smaller
+        parts.
+        """
         found: list[tuple[range, bool, bool]] = []
         with closing(self._reader.batches(self._topic, [(number, part) for part in parts])) as batches:
             for batch in batches:
@@ -110,7 +115,7 @@ class TopicScan:
                 spans.may_keep(offsets)
 
     def _records(self, batch: FetchedRecords) -> list[tuple[bytes, bool]]:
-        """Each record under one of our keys, and whether it leaves that key live."""
+        """For each record with our key schema: its key, and whether it leaves that key live."""
         self.records_read += len(batch.keys)
         records = []
         for key, value, summary in zip(batch.keys, batch.values, self._summarizer.of(batch.values), strict=True):
@@ -127,7 +132,7 @@ class _Spans:
         self._count_max = count_max
         self._reach: int | None = None  # how far the last span may grow
         self.bounds: list[int] = []
-        self.open_start: int | None = None  # of the first range that found no room
+        self.open_start: int | None = None  # where the first range begins that did not fit in `count_max` spans
 
     def keep(self, offsets: range) -> None:
         if offsets.start == self._reach:

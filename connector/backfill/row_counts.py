@@ -1,4 +1,4 @@
-"""How often each row of a table without a key is in its topic and in the table. It is kept in a file."""
+"""Counts, in a temporary file, how often each row of a keyless table is in the topic and in the table."""
 
 import hashlib
 import secrets
@@ -17,7 +17,10 @@ class Event(NamedTuple):
 
 
 class RowHashes:
-    """Four bytes for each column are too few to tell millions of rows apart, so events are read with two seeds."""
+    """Hashes the rows in events.
+
+    A summary has four bytes for each column, too few to tell millions of rows apart. So events are read with two seeds.
+    """
 
     def __init__(self, fields: Sequence[str]) -> None:
         self._fields = fields
@@ -45,7 +48,7 @@ class RowCounts:
         )
 
     def add(self, rows: Iterable[tuple[bytes, int, int]]) -> None:
-        """Each with what to add for the table and for the topic."""
+        """Each item is a row's hash, and what to add to its counts for the table and for the topic."""
         with on_disk():
             self._database.executemany(
                 "INSERT INTO counts VALUES (?, ?, ?) ON CONFLICT (row) DO UPDATE"
@@ -65,7 +68,7 @@ class RowCounts:
         return int(extra), int(missing)
 
     def take_extra(self, row: bytes) -> bool:
-        """Whether the topic has this row more often than the table. If so, it now has it once less."""
+        """Whether the topic has this row more often than the table. If so, lowers the topic's count by one."""
         with on_disk():
             query = "UPDATE counts SET in_topic = in_topic - 1 WHERE row = ? AND in_topic > in_table"
             return bool(self._database.execute(query, [row]).rowcount)

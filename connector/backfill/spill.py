@@ -6,7 +6,7 @@ from connector.tempfiles import on_disk, temporary_database
 
 
 class KeySet:
-    """Serves one thread."""
+    """A set of keys in a temporary database. Serves one thread."""
 
     def __init__(self, directory: str | None) -> None:
         self._database = temporary_database(directory, "CREATE TABLE keys (key BLOB PRIMARY KEY) WITHOUT ROWID")
@@ -35,8 +35,9 @@ class LiveKeys:
         self._is_counted = False
 
     def take_in(self, partition: int, offsets: range, is_live: Mapping[bytes, bool], row_count: int) -> None:
-        """One batch, of whose records `row_count` are rows and not deletes."""
-        keys, database = sorted(is_live), self._database
+        """Applies one batch of the topic. `row_count` is how many of its records are rows and not deletes."""
+        keys = sorted(is_live)
+        database = self._database
         with on_disk():
             described = partition, offsets.start, offsets.stop, row_count
             batch = database.execute("INSERT INTO batches VALUES (NULL, ?, ?, ?, ?, 0)", described).lastrowid
@@ -66,7 +67,7 @@ class LiveKeys:
                 yield [key for (key,) in some]
 
     def batches_with_live_keys(self, partition: int) -> Iterator[tuple[range, bool]]:
-        """In order: each one's offsets, and whether each of its rows is the last record of its key."""
+        """In order: each batch's offsets, and whether each of its rows is the last record of its key."""
         with on_disk():
             if not self._is_counted:
                 self._count_by_batch()

@@ -1,13 +1,13 @@
-"""The keys that streamed transactions touched, for as long as a backfill's read may not have seen them.
+"""The dedup window: the keys that streamed transactions changed, kept while a backfill's snapshot may not see them.
 
-A chunk joins the stream after everything that its snapshot saw. Its row is stale exactly if a transaction
+A chunk is merged into the stream after everything that its snapshot saw. Its row is stale exactly if a transaction
 that the snapshot did not see has already been streamed for that key. LSNs cannot tell which those are:
 a commit is in WAL, and streamed, before it is visible, and a synchronous standby can stretch that moment
 without limit. So the test is by transaction id, against the snapshot itself.
 
-Snapshots reach us in the order in which they were taken. What one saw, all later ones see, so it is
-forgotten. What was streamed before tracking began is covered by the reader, which first waits for the
-end of each transaction then running.
+Snapshots reach us in the order in which they were taken. A transaction that one snapshot sees is seen by all later
+ones, so its keys are forgotten. Changes that were streamed before tracking began need no keys here: the reader
+first waits for the end of each transaction that was running then.
 
 Shown by tests/unit/backfill/test_window.py and tests/system/backfill/test_under_load.py.
 """
@@ -26,7 +26,7 @@ class DedupWindow:
         self._count = 0
 
     def note(self, topic: str, xid: int, keys: Iterable[bytes]) -> bool:
-        """False once there are too many to keep. The topic's reads must then begin anew."""
+        """Remembers the keys. False once there are too many to keep: the topic's reads must then start again."""
         if not (self._low_watermark and self._low_watermark.sees(xid)):
             touched = self._by_topic.setdefault(topic, {}).setdefault(xid, [])
             self._count -= len(touched)
@@ -39,7 +39,7 @@ class DedupWindow:
         return {key for xid, keys in by_xid.items() if not snapshot.sees(xid) for key in keys}
 
     def advance(self, oldest: Snapshot) -> None:
-        """No chunk that is still to come has an older snapshot than this."""
+        """Forgets the transactions that `oldest` sees. No chunk that is still to come may have an older snapshot."""
         if oldest == self._low_watermark:
             return
         self._low_watermark = oldest
@@ -51,5 +51,5 @@ class DedupWindow:
         self._count -= sum(map(len, self._by_topic.pop(topic, {}).values()))
 
     def reset(self) -> None:
-        """Between backfills. A horizon that was kept for billions of transactions would misjudge their ids."""
+        """Call between backfills. After billions of transactions, ids wrap around an old low watermark."""
         self._low_watermark = None
