@@ -1,8 +1,9 @@
 """Decides which value of a sequence to publish: the furthest so far, unless it was set back on purpose.
 
 A crash or a failover can take a sequence back too, and that is no reset. Within one session it cannot happen,
-since either ends the session. Between two, it can only go back to its floor: the last value whose WAL the stream
-has passed. So a value behind the last one of this session, or else behind the floor, was set there by someone.
+since either ends the session. Between sessions, a sequence can only go back to its floor: the last value whose WAL
+the stream has passed. So a value is a reset if it is behind the last one polled in this session or, at the first
+poll, behind the floor.
 
 Values are published by name, and a session follows each sequence by its OID. The topic has no OIDs, so at a start
 a name stands for whichever sequence has it then.
@@ -34,14 +35,15 @@ class HighWaterMarks:
             name: None if floors is None else floors.get(str(name), was.last_value) for name, was in published.items()
         }
         self._polled: dict[TableName, SequenceValue] = {}
-        self._unsettled: dict[TableName, SequenceValue] = {}  # polled since the last `mark`
+        self._unmarked: dict[TableName, SequenceValue] = {}  # polled since the last `mark`
         self._marked: dict[TableName, SequenceValue] = {}
         self._marked_lsn = 0
         self._oids: dict[TableName, int] = {}
-        self._displaced: dict[TableName, Published | None] = {}  # what the topic has under names that changed hands
+        # What the topic has under each name that has lost its sequence, or now belongs to another.
+        self._displaced: dict[TableName, Published | None] = {}
 
     def follow(self, oids: Mapping[TableName, int]) -> None:
-        """Takes the chosen sequences. What is known of one goes with it to its new name, and the rest is dropped."""
+        """Sets the selected sequences. A renamed one keeps its state, and the state of unselected ones is dropped."""
         names = {oid: name for name, oid in oids.items()}
         moves: dict[TableName, TableName | None] = {}
         for old in self._published | self._polled:
@@ -53,37 +55,39 @@ class HighWaterMarks:
         self._published = _moved(self._published, moves)
         self._floors = _moved(self._floors, moves)
         self._polled = _moved(self._polled, moves)
-        self._unsettled = _moved(self._unsettled, moves)
+        self._unmarked = _moved(self._unmarked, moves)
         self._marked = _moved(self._marked, moves)
         self._oids = dict(oids)
 
     def take(self, values: Mapping[TableName, SequenceValue]) -> dict[TableName, Published | None]:
         """What to publish after this poll. None stands for a tombstone."""
-        news: dict[TableName, Published | None] = {}
+        updates: dict[TableName, Published | None] = {}
         for name, value in values.items():
             if value != self._polled.get(name):
                 if event := self._event(name, value):
-                    news[name] = self._published[name] = event
+                    updates[name] = self._published[name] = event
                     if event.reset:
                         self._floors[name] = None
                         self._marked.pop(name, None)
-                self._polled[name] = self._unsettled[name] = value
+                self._polled[name] = self._unmarked[name] = value
         for name, was in self._displaced.items():
             if now := self._published.get(name):
-                is_reset = name in news and now.reset
-                news[name] = now._replace(reset=is_reset or (was is not None and _is_behind(now, was)))
+                is_reset = name in updates and now.reset
+                updates[name] = now._replace(reset=is_reset or (was is not None and _is_behind(now, was)))
             elif was:
-                news[name] = None
+                updates[name] = None
         self._displaced = {}
-        return news
+        return updates
 
     @property
     def wants_mark(self) -> bool:
-        return bool(self._unsettled) and not self._marked
+        return bool(self._unmarked) and not self._marked
 
     def mark(self, wal_lsn: int) -> None:
-        """The WAL up to here holds all that was polled."""
-        self._marked, self._unsettled, self._marked_lsn = self._unsettled, {}, wal_lsn
+        """Notes that the WAL up to `wal_lsn` holds all polled values. `settle` makes them floors once it is passed."""
+        self._marked = self._unmarked
+        self._unmarked = {}
+        self._marked_lsn = wal_lsn
 
     def settle(self, confirm_lsn: int) -> None:
         if confirm_lsn >= self._marked_lsn:
@@ -91,7 +95,7 @@ class HighWaterMarks:
             self._marked = {}
 
     def floors(self) -> Floors:
-        """Only those that differ from what is published, which at rest is none."""
+        """The floors that differ from the published values. When the sequences are idle, there are none."""
         floors = ((name, self._floors.get(name), was) for name, was in self._published.items())
         return {str(name): floor for name, floor, was in floors if floor != was.last_value}
 
