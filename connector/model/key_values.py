@@ -1,4 +1,4 @@
-"""The values of keys and cursors as text that JSON can store, and that gives back their very bytes.
+"""The values of keys and cursors as text that JSON can store, and that converts back to the same bytes.
 
 A SQL_ASCII database can hold bytes that are not UTF-8. PostgreSQL's text never has a NUL, so each such byte is
 written as a NUL and two hex digits. All other values stand for themselves.
@@ -6,7 +6,7 @@ written as a NUL and two hex digits. All other values stand for themselves.
 
 import re
 
-NULL = "\0"  # no row can be found by it
+NULL = "\0"  # stands for SQL's NULL, and matches no row
 
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _ESCAPE = re.compile(rb"\x00([89a-f][0-9a-f])")

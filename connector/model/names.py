@@ -15,7 +15,8 @@ class TableName(NamedTuple):
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    plural = "" if number == 1 else "s"
+    return f"{number:,} {noun}{plural}"
 
 
 def sql_name(name: str) -> str:
@@ -30,6 +31,6 @@ _RESERVED = frozenset({"check", "column", "default", "end", "from", "group", "li
 
 def nearest(name: str, valid: Iterable[str], likeness: float = 0.5) -> str | None:
     """The valid name that a mistyped one most likely means."""
-    by_folded = {candidate.lower(): candidate for candidate in valid}
+    by_folded = {each.lower(): each for each in valid}
     matches = get_close_matches(name.lower(), by_folded, n=1, cutoff=likeness)
     return by_folded[matches[0]] if matches else None

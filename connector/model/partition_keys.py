@@ -11,9 +11,9 @@ _NAMED_MAX = 50
 
 
 def with_partitions_key(root: Table, below: Sequence[Table]) -> Table:
-    """`root` with its leaves, and with their common key if no two of them can hold the same one.
+    """`root` with its leaves, and with their common primary key if that is unique across all of them.
 
-    That is so if the key has each column that a row's partition is chosen by, at every level.
+    That is so if the key includes the partition key's columns at every level.
     """
     leaves = tuple(table for table in below if table.info.kind != "p")
     root = replace(root, partitions=leaves)
@@ -26,7 +26,10 @@ def with_partitions_key(root: Table, below: Sequence[Table]) -> Table:
 
 
 def no_key_across_partitions(root: Table, by_own_index: str | None) -> Fatal:
-    """For a root without a replica identity, all of whose partitions have one. `by_own_index` is a simpler fix."""
+    """The error for a root that lacks a replica identity while its partitions have one.
+
+    `by_own_index` is a simpler fix to offer, if there is one.
+    """
     if by_own_index:
         return Fatal(f"{root.name} has no replica identity of its own, so its changes have no key.", by_own_index)
     wider = [*_common_key(root.partitions), *root.partition_key]

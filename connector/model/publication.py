@@ -10,7 +10,7 @@ from connector.model.tables import Table
 class PublicationMember(NamedTuple):
     """A table's place in the publication."""
 
-    version: str  # changes whenever what is published of the table may have
+    version: str  # changes whenever what is published of the table may have changed
     filtered: bool
     all_columns: bool
     listed: bool = True  # False where it is published with its whole schema or database
@@ -21,7 +21,7 @@ class PublicationMember(NamedTuple):
 class Unpublished(NamedTuple):
     """The tables, by their OIDs, that could not be brought in line with the config."""
 
-    locked: dict[int, str]  # and by whom
+    locked: dict[int, str]  # who holds the lock
     refused: dict[int, Fatal]
 
 

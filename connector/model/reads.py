@@ -7,14 +7,14 @@ from typing import NamedTuple
 class Cursor(NamedTuple):
     """A place in a table: the key of the last row read, as PostgreSQL's text."""
 
-    order: str  # names the index order in which that holds
+    order: str  # names the sort order that the cursor is valid for
     values: tuple[str, ...]
 
 
 class RowQuery(NamedTuple):
     """Some rows of a table, under the publication's row filter."""
 
-    columns: Sequence[str | None]  # None holds a place, and reads nothing
+    columns: Sequence[str | None]  # None is a placeholder, and is read as NULL
     key: Sequence[str] = ()  # the key's columns
     where: str | None = None
     partition: int | None = None
@@ -31,7 +31,7 @@ class JobProgress(NamedTuple):
 
     description: str
     rows: int
-    estimate: int | None  # of the rows at its end
+    estimate: int | None  # of the total rows
     rows_per_second: float
     blocked_by: str | None
     table: str = ""

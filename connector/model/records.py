@@ -9,7 +9,7 @@ Record = tuple[str, bytes | None, bytes | None, int, *tuple[Any, ...]]
 
 Headers = list[tuple[str, bytes]]
 
-# Compiled code keeps the interpreter until it returns. Given this many at a time, it lets other threads have turns.
+# Compiled code holds the GIL until it returns. It gets this many records at a time, so that other threads can run.
 RECORDS_PER_CALL = 250
 
 
@@ -62,7 +62,7 @@ class WantedTopic(NamedTuple):
 
 
 class TopicLog(NamedTuple):
-    """What tells whether a topic still holds what was written to it."""
+    """A topic's id and offsets, which show whether it still holds what was written to it."""
 
     id: str
     starts: int  # the sum of its partitions' first offsets

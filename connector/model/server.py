@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-FAILOVER_SINCE, TWO_PHASE_SINCE = 17, 15  # versions of PostgreSQL
+# The first versions of PostgreSQL on which these features are used.
+FAILOVER_SINCE = 17
+TWO_PHASE_SINCE = 15
 
 
 class Timeline(NamedTuple):
@@ -53,7 +55,7 @@ class StandbyFacts(NamedTuple):
     syncs_slots: bool
     feedback: bool
     slot_name: str  # primary_slot_name
-    has_our_slot: bool  # synced, and for good
+    has_our_slot: bool  # synced, not temporary and not invalidated
     awaited_but_missing: list[str]  # in its own synchronized_standby_slots
 
 

@@ -7,7 +7,9 @@ from enum import StrEnum
 from connector.model.names import TableName
 
 # The parts of a type are named by one of these words and an OID. A composite's version may end in ALTERED.
-LABEL, COMPOSITE, ALTERED = "label", "composite", "altered"
+LABEL = "label"
+COMPOSITE = "composite"
+ALTERED = "altered"
 
 
 class ReplicaIdentity(StrEnum):
@@ -33,11 +35,11 @@ class ColumnType:
     is_domain: bool = False
 
     def __eq__(self, other: object) -> bool:
-        """A user-defined type stays itself through a rename."""
-        return isinstance(other, ColumnType) and self._essence == other._essence
+        """A user-defined type is compared by its OID, so a rename does not change it."""
+        return isinstance(other, ColumnType) and self._comparison_key == other._comparison_key
 
     def __hash__(self) -> int:
-        return hash(self._essence)
+        return hash(self._comparison_key)
 
     @property
     def spelling(self) -> str:
@@ -50,7 +52,7 @@ class ColumnType:
         return name if name and name != "enum" else self.source.partition("/")[0] or self.declared
 
     @property
-    def _essence(self) -> object:
+    def _comparison_key(self) -> object:
         return self.source or self.declared, self.base, self.modifier, self.element, self.delimiter
 
 
@@ -59,7 +61,7 @@ class Column:
     name: str
     type: ColumnType
     in_identity: bool = False
-    # The stream does not tell these, so they are the catalog's, from then or later.
+    # The stream does not carry these. They come from the catalog, which may be newer than the rows.
     not_null: bool = field(default=False, compare=False)
     default: str | None = field(default=None, compare=False)
     labels: tuple[str, ...] = field(default=(), compare=False)
@@ -109,7 +111,7 @@ class Attribute:
     generated: str  # "", "s" for stored or "v" for virtual
     streamed: bool
     version: str  # the id of the transaction that last changed the column's definition
-    filled: bool  # added with a default, which rows from before have without any event
+    filled: bool  # added with a default, which the existing rows got without any event
     labels: dict[int, str]  # of its enum, in their order, by their OIDs
     default: str | None = None  # as SQL
     sources: tuple[str, ...] = ()  # the columns that a generated one is computed from, in any partition
@@ -130,7 +132,7 @@ class UniqueIndex:
 
 @dataclass(frozen=True, slots=True)
 class Table:
-    """A table as the catalog has it now, which may be later than the change in hand."""
+    """A table as the catalog has it now, which may be newer than the change that is being handled."""
 
     info: RelationInfo
     identity: ReplicaIdentity
@@ -162,10 +164,8 @@ class Table:
     @property
     def identity_index(self) -> UniqueIndex | None:
         for index in self.indexes:
-            chosen = {ReplicaIdentity.DEFAULT: index.primary, ReplicaIdentity.INDEX: index.is_identity}.get(
-                self.identity
-            )
-            if chosen and index.immediate:
+            chosen_under = {ReplicaIdentity.DEFAULT: index.primary, ReplicaIdentity.INDEX: index.is_identity}
+            if chosen_under.get(self.identity) and index.immediate:
                 return index
         return None
 
@@ -182,12 +182,12 @@ class Table:
 
     @property
     def column_count(self) -> int:
-        """With those that were dropped, whose numbers are never used again."""
+        """Includes dropped columns, whose numbers are never used again."""
         return len(self.attributes) + len(self.dropped)
 
     @property
     def is_as_created(self) -> bool:
-        """For a partition: it was never detached, truncated or rewritten, so the stream has told all about it."""
+        """For a partition: it was never detached, truncated or rewritten, so all its changes were streamed."""
         return self.born_attached and self.storage == self.oid and len(self.info.ancestors) == 1
 
     def key_indexes(self, key: Collection[str]) -> list[UniqueIndex]:

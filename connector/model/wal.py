@@ -47,7 +47,7 @@ class Wal(NamedTuple):
     segment_bytes: int
 
     def reachable(self, lsn: int) -> int:
-        """An insert LSN just past a page's header is one that an idle server's stream never reaches."""
+        """Moves an insert LSN just past a page header back to the page's start, where an idle server's stream ends."""
         past_a_header = lsn % self.segment_bytes == 40 or lsn % self.page_bytes == 24
         return lsn - lsn % self.page_bytes if past_a_header else lsn
 
@@ -59,13 +59,13 @@ def xid_precedes(xid: int, other: int) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """Which transactions a read saw. The stream has reached all of those at `high_lsn`."""
+    """Which transactions a read saw. All of them have committed by `high_lsn`."""
 
     xmax: int
     running: frozenset[int]
     high_lsn: int
 
     def sees(self, xid: int) -> bool:
-        """For a committed transaction, by the 32 bits of its id that the stream carries."""
+        """Whether the snapshot sees a committed transaction. `xid` is the stream's 32-bit id."""
         full_xid = self.xmax - (self.xmax - xid) % 2**32
         return xid_precedes(xid, self.xmax) and full_xid not in self.running
