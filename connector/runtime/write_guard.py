@@ -1,7 +1,7 @@
 """Takes a table out of the publication as soon as being there makes the application's updates and deletes fail.
 
 It has a thread and a connection of its own, so it waits neither for Kafka nor for the stream. It stores nothing: the
-catalog watch finds the table missing from the publication, and has it backfilled and swept once it is back.
+catalog watcher finds the table missing from the publication, and has it backfilled and swept once it is back.
 
 Shown by tests/system/postgres/test_no_harm.py.
 """
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 INTERVAL_S = 0.5
 RECONNECT_S = 2.0
-BUSY_SHARE_MAX = 0.05  # of the time, with thousands of tables
+BUSY_SHARE_MAX = 0.05  # the share of time spent in the query, which is slow with thousands of tables
 
 
 class WriteGuard:
