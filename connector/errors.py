@@ -39,7 +39,7 @@ class Fatal(Exception):
     """Stop, because another try would end the same way."""
 
     exit_code = 1
-    tables: tuple[str, ...] = ()  # those that it is about, where it could be one of many alike
+    tables: tuple[str, ...] = ()  # the tables that it is about, if many tables could have the same problem
 
     def __init__(self, problem: str, fix: str) -> None:
         super().__init__(problem, fix)
@@ -55,7 +55,7 @@ class Fatal(Exception):
 
 
 class Problems(Fatal):
-    """Several reasons to stop, told at once so that one round of fixes is enough."""
+    """Several reasons to stop, reported together so that one round of fixes is enough."""
 
     def __init__(self, problems: list[Fatal]) -> None:
         super().__init__(problems[0].problem, problems[0].fix)
@@ -150,7 +150,7 @@ class Unlogged(Fatal):
 class Undeliverable(Fatal):
     """A change in the stream cannot be published. The catalog may not show why, so the status keeps it for `check`.
 
-    Another config may end it, as may room in `topic` for `size_bytes`, or the registry taking `schema` for it.
+    It may be resolved by another config, by `topic` accepting `size_bytes`, or by the registry accepting `schema`.
     """
 
     def __init__(

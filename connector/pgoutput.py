@@ -1,6 +1,6 @@
-"""The replication protocol and pgoutput's messages, with the manual's field names. No policy.
+"""Parses and builds the messages of the replication protocol and of pgoutput, with the manual's field names.
 
-Every function takes a whole CopyData payload. The compiled transcoder has its own twin of `rows` and `copy_row`.
+Every function takes a whole CopyData payload. The compiled transcoder has its own versions of `rows` and `copy_row`.
 """
 
 import io
@@ -28,7 +28,8 @@ _SENT_AT = slice(17, 25)
 ROW_HEAD = struct.Struct(">xq17xI")  # WALStart (signed, so that one beyond a long is out of order), the OID
 TUPLES_AT = ROW_HEAD.size
 # Between Stream Start and Stream Stop, a subtransaction's id follows the tag.
-XID_AT, XID_END = TAG_AT + 1, TAG_AT + 5
+XID_AT = TAG_AT + 1
+XID_END = TAG_AT + 5
 
 _BEGIN = struct.Struct(">17xqxQqI")
 _COMMIT = struct.Struct(">26xx8xQ8x")
@@ -92,7 +93,7 @@ class TransactionEnd(NamedTuple):
 
 
 class Message(NamedTuple):
-    """Of pg_logical_emit_message. `lsn` is the end of its WAL record."""
+    """A message from pg_logical_emit_message. `lsn` is the end of its WAL record."""
 
     transactional: bool
     lsn: int
@@ -111,7 +112,7 @@ def begin(message: bytes) -> tuple[int, int, int, int]:
 
 
 def _time_us(stated: int, message: bytes) -> int:
-    """Under a replication origin, a commit has the origin's time, or 0. The nearest true one is when it was sent."""
+    """Under a replication origin, a commit has the origin's time, or 0. For 0, the send time is used instead."""
     return (stated or int.from_bytes(message[_SENT_AT], signed=True)) + POSTGRES_EPOCH_US
 
 
@@ -140,9 +141,12 @@ def transaction_end(message: bytes) -> TransactionEnd:
     reader = _Reader(message, "a message of two-phase commit")
     if kind != BEGIN_PREPARE:
         reader.integer("B")
-    lsn, end_lsn, time_us = reader.integer("Q"), reader.integer("Q"), reader.integer("q")
+    lsn = reader.integer("Q")
+    end_lsn = reader.integer("Q")
+    time_us = reader.integer("q")
     if kind == ROLLBACK_PREPARED:  # the first LSN and time were those of the PREPARE
-        lsn, time_us = end_lsn - 1, reader.integer("q")
+        lsn = end_lsn - 1
+        time_us = reader.integer("q")
     found = TransactionEnd(reader.integer("I"), lsn, end_lsn, _time_us(time_us, message), reader.string())
     reader.end()
     return found
@@ -150,24 +154,28 @@ def transaction_end(message: bytes) -> TransactionEnd:
 
 def logical_message(message: bytes) -> Message:
     reader = _Reader(message, "Message")
-    transactional, lsn, prefix = bool(reader.integer("B") & 1), reader.integer("Q"), reader.string()
+    transactional = bool(reader.integer("B") & 1)
+    lsn = reader.integer("Q")
+    prefix = reader.string()
     content = reader.content(reader.integer("I"))
     reader.end()
     return Message(transactional, lsn, prefix, content)
 
 
 def origin(message: bytes) -> tuple[str, int]:
-    """Its name, and the commit's LSN there."""
+    """The replication origin's name, and the commit's LSN at the origin."""
     reader = _Reader(message, "Origin")
-    lsn, name = reader.integer("Q"), reader.string()
+    lsn = reader.integer("Q")
+    name = reader.string()
     reader.end()
     return name, lsn
 
 
 def as_begin_and_commit(message: bytes) -> tuple[bytes, bytes]:
-    """What would frame the transaction of this Stream Commit or Commit Prepared, had it come whole."""
+    """The Begin and Commit that an ordinary transaction has in place of this Stream Commit or Commit Prepared."""
     xid, lsn, end_lsn, time_us, _ = transaction_end(message)
-    head, time_us = message[:TAG_AT], time_us - POSTGRES_EPOCH_US
+    head = message[:TAG_AT]
+    time_us -= POSTGRES_EPOCH_US
     return (
         head + struct.pack(">BQqI", BEGIN, lsn, time_us, xid),
         head + struct.pack(">BxQQq", COMMIT, lsn, end_lsn, time_us),
@@ -217,7 +225,8 @@ def truncate(message: bytes) -> Truncate:
 def rows(message: bytes, width: int) -> tuple[Row | None, bool, Row | None]:
     """The old row, whether that is whole and not just the replica identity, and the new row.
 
-    The new row has what it can take from the old one. A null there may only mean "not in the identity".
+    An unchanged TOAST value in the new row is taken from the old row, unless it is null there: that may only mean
+    "not in the identity".
     """
     reader = io.BytesIO(message)
 
@@ -247,7 +256,8 @@ def rows(message: bytes, width: int) -> tuple[Row | None, bool, Row | None]:
     whole = False
     kind = take(1)
     if change in (UPDATE, DELETE) and kind in b"KO":
-        old, whole = row(), kind == b"O"
+        old = row()
+        whole = kind == b"O"
         if change == UPDATE:
             kind = take(1)
     if change in (INSERT, UPDATE) and kind == b"N":
@@ -262,7 +272,7 @@ def rows(message: bytes, width: int) -> tuple[Row | None, bool, Row | None]:
 
 
 def delete(oid: int, old: list[bytes | None]) -> bytes:
-    """The message that a delete of this row would be."""
+    """Builds the Delete message for this row."""
     values = (b"n" if value is None else b"t" + len(value).to_bytes(4) + value for value in old)
     return bytes(TAG_AT) + b"D" + oid.to_bytes(4) + b"K" + len(old).to_bytes(2) + b"".join(values)
 
@@ -284,7 +294,7 @@ def _unescaped(escape: re.Match[bytes]) -> bytes:
 
 
 def wal_start(message: bytes) -> int:
-    """Also a keepalive's end of WAL, which stands in the same place."""
+    """The message's WALStart. For a keepalive, its end of WAL, which has the same offset."""
     return int.from_bytes(message[1:9])
 
 
