@@ -48,3 +48,10 @@ def test_the_page_of_commands_has_each_command_with_each_of_its_flags():
         for name, command in commands.items()
     }
     assert {name: set(re.findall(r"(?<=\[)-[\w-]+", usage)) for name, usage in headings.items()} == flags
+
+
+def test_the_files_that_the_docs_and_the_comments_name_exist():
+    sources = [path for path in (ROOT / "connector").rglob("*") if path.suffix in (".py", ".pyx", ".pxi")]
+    for file in (*PAGES, *sources):
+        for path in re.findall(r"(?<![\w./-])\w+/[\w/]+\.(?:py|pyx|pxi)\b", file.read_text()):
+            assert any((base / path).exists() for base in (ROOT, ROOT / "connector", file.parent)), f"{file}: {path}"
