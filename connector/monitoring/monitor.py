@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 from connector import ports
 from connector.config.current import CurrentSettings
+from connector.monitoring.endpoints import serve_endpoints
 from connector.monitoring.health import Health, slot_warnings
-from connector.monitoring.http import serve_endpoints
 from connector.monitoring.metrics import ProcessMetrics
 from connector.state.status import INTERVAL_S, Failover
 

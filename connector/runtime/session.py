@@ -33,7 +33,7 @@ from connector.model.server import ServerIdentity, StreamOptions
 from connector.model.wal import Lsn
 from connector.monitoring.metrics import ProcessMetrics
 from connector.runtime.connections import Connections
-from connector.runtime.slot import create_slot, use_slot_from_now
+from connector.runtime.slot_creation import create_slot, use_slot_from_now
 from connector.runtime.waiting import Waiter
 from connector.runtime.wiring import Wiring, discoverer, fenced_writer
 from connector.sequences.high_water import Published

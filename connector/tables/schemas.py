@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from connector.config import Settings
 from connector.errors import Fatal, Incompatible
 from connector.events import metadata
-from connector.events.encodings.avro.connect import wire_type
+from connector.events.encodings.avro.kafka_connect import wire_type
 from connector.ports import SchemaRegistry
 from connector.state.tables import FrozenKey
 from connector.tables.mapping import TableMapping

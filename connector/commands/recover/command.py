@@ -29,7 +29,7 @@ from connector.model.names import counted
 from connector.model.server import ServerIdentity, Slot
 from connector.model.wal import Lsn
 from connector.runtime.connections import Connections, Postgres
-from connector.runtime.slot import create_slot
+from connector.runtime.slot_creation import create_slot
 from connector.runtime.waiting import Waiter
 from connector.runtime.wiring import Wiring, discoverer, fenced_writer
 from connector.state.checkpoint import Checkpoint

@@ -7,11 +7,11 @@ import pytest
 from confluent_kafka.schema_registry import Schema, SchemaReference
 
 from connector.config.settings import RegistrySettings
-from connector.events.encodings.avro import connect, wire
+from connector.events.encodings.avro import kafka_connect, wire
 from connector.kafka import schema_registry
 
 DECIMAL_NAME = "io.debezium.data.VariableScaleDecimal"
-DECIMAL = connect.record(DECIMAL_NAME, {"scale": "int", "value": "bytes"})
+DECIMAL = kafka_connect.record(DECIMAL_NAME, {"scale": "int", "value": "bytes"})
 
 
 class FakeClient:
@@ -41,7 +41,7 @@ def key_schema(monkeypatch):
 
 
 def registered(avro, *referenced):
-    return Schema(connect.as_text(avro), "AVRO", [SchemaReference(name, name, 1) for name in referenced])
+    return Schema(kafka_connect.as_text(avro), "AVRO", [SchemaReference(name, name, 1) for name in referenced])
 
 
 def test_a_schema_without_references_keeps_its_text(key_schema):
@@ -51,20 +51,20 @@ def test_a_schema_without_references_keeps_its_text(key_schema):
 
 def test_a_referenced_type_is_defined_once_and_keeps_its_properties(key_schema):
     def key(decimal):
-        day = connect.named("int", "org.apache.kafka.connect.data.Date") | {"logicalType": "date"}
-        day_field = connect.field_with_default("day", day, 1, nullable=False)
-        return connect.record("shop.Key", {"a": connect.optional(decimal), "b": decimal, "day": day_field})
+        day = kafka_connect.named("int", "org.apache.kafka.connect.data.Date") | {"logicalType": "date"}
+        day_field = kafka_connect.field_with_default("day", day, 1, nullable=False)
+        return kafka_connect.record("shop.Key", {"a": kafka_connect.optional(decimal), "b": decimal, "day": day_field})
 
     text = key_schema({"key": registered(key(DECIMAL_NAME), DECIMAL_NAME), DECIMAL_NAME: registered(DECIMAL)})
-    assert text == connect.as_text(key(DECIMAL))
+    assert text == kafka_connect.as_text(key(DECIMAL))
     assert wire.fingerprint(text)
 
 
 def test_a_reference_within_a_reference_is_inlined(key_schema):
     subjects = {
-        "key": registered(connect.record("shop.Key", {"price": "money.Price"}), "money.Price"),
-        "money.Price": registered(connect.record("money.Price", {"amount": DECIMAL_NAME}), DECIMAL_NAME),
+        "key": registered(kafka_connect.record("shop.Key", {"price": "money.Price"}), "money.Price"),
+        "money.Price": registered(kafka_connect.record("money.Price", {"amount": DECIMAL_NAME}), DECIMAL_NAME),
         DECIMAL_NAME: registered(DECIMAL),
     }
-    whole = connect.record("shop.Key", {"price": connect.record("money.Price", {"amount": DECIMAL})})
-    assert key_schema(subjects) == connect.as_text(whole)
+    whole = kafka_connect.record("shop.Key", {"price": kafka_connect.record("money.Price", {"amount": DECIMAL})})
+    assert key_schema(subjects) == kafka_connect.as_text(whole)

@@ -8,8 +8,8 @@ from typing import Any
 
 from connector.errors import Fatal
 from connector.events import metadata
-from connector.events.encodings.avro import connect
-from connector.events.encodings.avro.connect import ConnectType, named, optional, record
+from connector.events.encodings.avro import kafka_connect
+from connector.events.encodings.avro.kafka_connect import ConnectType, named, optional, record
 from connector.events.envelopes.debezium import types
 from connector.events.envelopes.debezium.defaults import schema_default
 from connector.events.envelopes.debezium.envelope import around_rows
@@ -40,7 +40,7 @@ _SOURCE = record(
     {
         **dict.fromkeys(("version", "connector", "name"), "string"),
         "ts_ms": "long",
-        "snapshot": connect.field_with_default(
+        "snapshot": kafka_connect.field_with_default(
             "snapshot", named("string", "io.debezium.data.Enum", allowed=_SNAPSHOTS), "false", nullable=True
         ),
         "db": "string",
@@ -86,7 +86,7 @@ class Debezium:
         )
         self.message = metadata.Schemas(
             record(f"{_POSTGRESQL}MessageKey", {"prefix": _STRING}),
-            json.loads(connect.as_text(record(f"{_POSTGRESQL}MessageValue", _MESSAGE))),
+            json.loads(kafka_connect.as_text(record(f"{_POSTGRESQL}MessageValue", _MESSAGE))),
             self._message,
         )
 
@@ -113,7 +113,7 @@ class Debezium:
         value = optional(record(f"{namespace}.Value", row, version=None))
         envelope = {"before": value, "after": value, "source": _SOURCE, "transaction": _BLOCK, "op": "string"}
         envelope |= dict.fromkeys(("ts_ms", "ts_us", "ts_ns"), _LONG)
-        schema = connect.as_text(record(f"{namespace}.Envelope", envelope, version=2))
+        schema = kafka_connect.as_text(record(f"{namespace}.Envelope", envelope, version=2))
         return RecordLayout(tuple(fields.values()), schema, self._envelope, tuple(left_out))
 
     def first_key_schema(
@@ -124,17 +124,20 @@ class Debezium:
             name = column_options.get(column.name, ColumnOptions()).rename or self._field_name(column.name)
             mapping = self._key_mapping(column, row_type.name)
             fields[name] = _field(name, mapping, schema_default(column, mapping), nullable=False)
-        return connect.as_text(record(f"{self._namespace(topic)}.Key", fields, version=None))
+        return kafka_connect.as_text(record(f"{self._namespace(topic)}.Key", fields, version=None))
 
     def key_layout(self, frozen_schema: str, row_type: RowType, key: Sequence[str]) -> RecordLayout:
         fields = []
         for name, frozen in zip(key, json.loads(frozen_schema)["fields"], strict=True):
             at = row_type.column_names.index(name)
             mapping = self._key_mapping(row_type.columns[at], row_type.name)
-            was = connect.wire_type(frozen["type"])
-            if (was, connect.wire_type(mapping.avro)) == (connect.wire_type("int"), connect.wire_type("long")):
+            was = kafka_connect.wire_type(frozen["type"])
+            if (was, kafka_connect.wire_type(mapping.avro)) == (
+                kafka_connect.wire_type("int"),
+                kafka_connect.wire_type("long"),
+            ):
                 mapping = _NARROWED
-            elif was != connect.wire_type(mapping.avro) and (was, mapping.codec.kind) != (_WIDE, Kind.INT):
+            elif was != kafka_connect.wire_type(mapping.avro) and (was, mapping.codec.kind) != (_WIDE, Kind.INT):
                 raise Fatal(
                     f'The key column "{name}" of {row_type.name} would now be written as '
                     f"{_stable_type(mapping.avro)}, and its topic has it as {_stable_type(frozen['type'])}. "
@@ -181,8 +184,8 @@ def _narrowed(text: str) -> Value:
 
 
 # A key that was widened to bigint keeps its bytes, for as long as its values fit.
-_NARROWED = connect.converted("int", _narrowed, 0, str, kind=Kind.INT)
-_WIDE = connect.wire_type("long")
+_NARROWED = kafka_connect.converted("int", _narrowed, 0, str, kind=Kind.INT)
+_WIDE = kafka_connect.wire_type("long")
 
 
 def _transaction(event: dict[str, Any]) -> dict[str, Any]:
@@ -202,7 +205,7 @@ def _unquoted(table: str) -> str:
 
 def _field(name: str, mapping: ConnectType, default: Any, *, nullable: bool) -> Any:
     if default is not None:
-        return connect.field_with_default(name, mapping.avro, default, nullable=nullable)
+        return kafka_connect.field_with_default(name, mapping.avro, default, nullable=nullable)
     return optional(mapping.avro) if nullable else mapping.avro
 
 

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from connector.events.encodings.avro.connect import ConnectType, converted, named, optional, record
+from connector.events.encodings.avro.kafka_connect import ConnectType, converted, named, optional, record
 from connector.events.plan import Value
 
 _DATA = "io.debezium.data."

@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 from connector.events import pg_text
-from connector.events.encodings.avro.connect import ConnectType, converted, named
+from connector.events.encodings.avro.kafka_connect import ConnectType, converted, named
 from connector.events.pg_text import DAY_US, LONG_MAX, LONG_MIN, clamped, date_text, time_text, timestamp_text
 from connector.events.plan import Kind, Value
 

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from connector.events import pg_text
-from connector.events.encodings.avro.connect import ConnectType, converted, named, optional, record
+from connector.events.encodings.avro.kafka_connect import ConnectType, converted, named, optional, record
 from connector.events.envelopes.debezium import times
 from connector.events.envelopes.debezium.envelope import EXACTLY, compact, decimal_text
 from connector.events.envelopes.debezium.geometry import GEOMETRY
