@@ -4,7 +4,7 @@ import pytest
 
 from connector import pgoutput
 from connector.errors import Fatal, MalformedMessage
-from connector.events.envelopes.native.schema import avro_name
+from connector.events.envelopes.fields import avro_name
 from connector.model.wal import Lsn
 from connector.state.base import FORMAT_VERSION
 from connector.state.checkpoint import Checkpoint

@@ -13,7 +13,7 @@ from connector.events.encodings.avro.kafka_connect import ConnectType, named, op
 from connector.events.envelopes.debezium import types
 from connector.events.envelopes.debezium.defaults import schema_default
 from connector.events.envelopes.debezium.envelope import around_rows
-from connector.events.envelopes.native.schema import avro_name, check_unused
+from connector.events.envelopes.fields import avro_name, check_unused, frozen_key_fields, included_columns, key_columns
 from connector.events.plan import (
     Codec,
     ColumnOptions,
@@ -94,10 +94,7 @@ class Debezium:
         fields: dict[str, Field] = {}
         row = {}
         left_out = []
-        for at, column in enumerate(row_type.columns):
-            options = column_options.get(column.name, ColumnOptions())
-            if options.excluded:
-                continue
+        for at, column, options in included_columns(row_type, column_options):
             if not (mapping := self._mapping(column, options)):
                 left_out.append(column.name)
                 continue
@@ -120,31 +117,28 @@ class Debezium:
         self, topic: str, row_type: RowType, key: Sequence[str], column_options: OptionsByColumn
     ) -> str:
         fields = {}
-        for column in (row_type.columns[row_type.column_names.index(name)] for name in key):
-            name = column_options.get(column.name, ColumnOptions()).rename or self._field_name(column.name)
+        for column, options in key_columns(row_type, key, column_options):
+            name = options.rename or self._field_name(column.name)
             mapping = self._key_mapping(column, row_type.name)
             fields[name] = _field(name, mapping, schema_default(column, mapping), nullable=False)
         return kafka_connect.as_text(record(f"{self._namespace(topic)}.Key", fields, version=None))
 
     def key_layout(self, frozen_schema: str, row_type: RowType, key: Sequence[str]) -> RecordLayout:
         fields = []
-        for name, frozen in zip(key, json.loads(frozen_schema)["fields"], strict=True):
-            at = row_type.column_names.index(name)
-            mapping = self._key_mapping(row_type.columns[at], row_type.name)
+        for at, column, frozen in frozen_key_fields(frozen_schema, row_type, key):
+            mapping = self._key_mapping(column, row_type.name)
             was = kafka_connect.wire_type(frozen["type"])
-            if (was, kafka_connect.wire_type(mapping.avro)) == (
-                kafka_connect.wire_type("int"),
-                kafka_connect.wire_type("long"),
-            ):
+            now = kafka_connect.wire_type(mapping.avro)
+            if (was, now) == (kafka_connect.wire_type("int"), _WIDE):
                 mapping = _NARROWED
-            elif was != kafka_connect.wire_type(mapping.avro) and (was, mapping.codec.kind) != (_WIDE, Kind.INT):
+            elif was != now and (was, mapping.codec.kind) != (_WIDE, Kind.INT):
                 raise Fatal(
-                    f'The key column "{name}" of {row_type.name} would now be written as '
+                    f'The key column "{column.name}" of {row_type.name} would now be written as '
                     f"{_stable_type(mapping.avro)}, and its topic has it as {_stable_type(frozen['type'])}. "
                     "Rows would move to other keys.",
                     "set the modes under `debezium` back, or give the table a new `topic`.",
                 )
-            fields.append(Field(at, name, frozen["name"], mapping.codec))
+            fields.append(Field(at, column.name, frozen["name"], mapping.codec))
         return RecordLayout(tuple(fields), frozen_schema)
 
     def _mapping(self, column: Column, options: ColumnOptions) -> ConnectType | None:

@@ -1,11 +1,11 @@
 """Builds the native format's Avro names, schemas and record layouts from a table's row type."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from connector.errors import Fatal
+from connector.events.envelopes.fields import avro_name, check_unused, frozen_key_fields, included_columns, key_columns
 from connector.events.envelopes.native import types
 from connector.events.plan import ColumnOptions, Field, RecordLayout
 from connector.model.names import TableName
@@ -49,21 +49,10 @@ def native_source(
     return {"db": database, **table._asdict(), "txId": transaction.xid, "ts_us": transaction.ts_us, **position}
 
 
-def avro_name(name: str) -> str:
-    def escape(offender: re.Match[str]) -> str:
-        units = offender[0].encode("utf-16-be").hex()
-        return "".join(f"_u{units[at : at + 4]}" for at in range(0, len(units), 4))
-
-    return re.sub(r"^[0-9]|[^A-Za-z0-9_]", escape, name) or "_"
-
-
 def value_layout(topic: str, row_type: RowType, column_options: Mapping[str, ColumnOptions]) -> RecordLayout:
     fields: dict[str, Field] = {}
     row = []
-    for at, column in enumerate(row_type.columns):
-        options = column_options.get(column.name, ColumnOptions())
-        if options.excluded:
-            continue
+    for at, column, options in included_columns(row_type, column_options):
         name = options.rename or avro_name(column.name)
         check_unused(name, column, row_type, fields)
         mapping = _mapping(row_type, column, options)
@@ -81,26 +70,13 @@ def value_layout(topic: str, row_type: RowType, column_options: Mapping[str, Col
     return RecordLayout(tuple(fields.values()), _record(topic, "Envelope", envelope))
 
 
-def check_unused(name: str, column: Column, row_type: RowType, fields: Mapping[str, Field]) -> None:
-    if name in fields:
-        raise Fatal(
-            f'The columns "{fields[name].column}" and "{column.name}" of {row_type.name} would both be the '
-            f"Avro field {name}.",
-            f"in the table's entry, add `columns: {{{json.dumps(column.name)}: {{rename: other_name}}}}`.",
-        )
-
-
 def first_key_schema(
     topic: str, row_type: RowType, key: Sequence[str], column_options: Mapping[str, ColumnOptions]
 ) -> str:
     """Returns the key schema to freeze. Its id is part of every key, so it must hold nothing that could change."""
-    by_name = {column.name: column for column in row_type.columns}
     fields = [
-        {
-            "name": column_options.get(name, ColumnOptions()).rename or avro_name(name),
-            "type": types.key_mapping(by_name[name].type).avro,
-        }
-        for name in key
+        {"name": options.rename or avro_name(column.name), "type": types.key_mapping(column.type).avro}
+        for column, options in key_columns(row_type, key, column_options)
     ]
     return _record(topic, "Key", fields)
 
@@ -108,9 +84,8 @@ def first_key_schema(
 def key_layout(frozen_schema: str, row_type: RowType, key: Sequence[str]) -> RecordLayout:
     """Maps the fields of the frozen key schema to the columns that `key` names in this row type."""
     fields = []
-    for name, frozen in zip(key, json.loads(frozen_schema)["fields"], strict=True):
-        at = row_type.column_names.index(name)
-        fields.append(Field(at, name, frozen["name"], types.key_mapping(row_type.columns[at].type).codec))
+    for at, column, frozen in frozen_key_fields(frozen_schema, row_type, key):
+        fields.append(Field(at, column.name, frozen["name"], types.key_mapping(column.type).codec))
     return RecordLayout(tuple(fields), frozen_schema)
 
 
