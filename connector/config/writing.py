@@ -17,13 +17,23 @@ class WithReferences(str):
     """Text in which `${` begins a reference. In any other string, `dump` escapes it as `$${`."""
 
 
+class _Quoted(str):
+    """Text that is always quoted. Inside `[...]`, the library leaves some bare that then reads as a mapping."""
+
+
 def name_part(name: str) -> str:
     return name if re.fullmatch(r"\w+", name) else '"' + name.replace('"', '""') + '"'
 
 
+def scalar(text: str) -> str:
+    """One value, for a list that is too long for `dump`: the library takes 0.1 ms for each value."""
+    is_plain = re.fullmatch(r"(?!null$|true$|false$)[a-z_/][\w./\\]*", text, re.ASCII | re.IGNORECASE)
+    return text if is_plain else dump([_Quoted(text)]).removeprefix("  - ").removesuffix("\n")
+
+
 def flow_list(items: Iterable[str]) -> CommentedSeq:
     """A list that is written on one line, as `[a, b]`."""
-    sequence = CommentedSeq(items)
+    sequence = CommentedSeq(_Quoted(item) if item.startswith(("?", ":")) else item for item in items)
     sequence.fa.set_flow_style()
     return sequence
 
@@ -56,9 +66,10 @@ class _Representer(RoundTripRepresenter):
     def represent_text(self, text: str) -> Any:
         escaped = str(text) if isinstance(text, WithReferences) else text.replace("${", "$${")
         # In single quotes, the library would write a character such as U+2028 as a line break.
-        style = None if text.isprintable() else '"'
+        style = None if text.isprintable() and not isinstance(text, _Quoted) else '"'
         return self.represent_scalar("tag:yaml.org,2002:str", escaped, style=style)
 
 
 _Representer.add_representer(str, _Representer.represent_text)
 _Representer.add_representer(WithReferences, _Representer.represent_text)
+_Representer.add_representer(_Quoted, _Representer.represent_text)

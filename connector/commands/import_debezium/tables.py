@@ -8,8 +8,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import Any
 
 from ruamel.yaml.comments import CommentedMap
 
@@ -19,12 +17,9 @@ from connector.commands.import_debezium.properties import Properties
 from connector.config.limits import COMPARISONS_MAX
 from connector.config.patterns import PatternBudget, pattern
 from connector.config.regex import BadRegex
-from connector.config.writing import add_comment, dump, flow_list
+from connector.config.writing import add_comment, dump, scalar
 from connector.errors import BadUsage
 from connector.model.names import TableName
-
-# ruamel.yaml takes about 4 kB for each entry that it dumps, and a connector can have 100,000.
-_ENTRIES_PER_DUMP = 1000
 
 
 @dataclass
@@ -38,9 +33,7 @@ def table_settings(properties: Properties, *, backfill: bool) -> str:
     included, excluded = _lists(properties)
     columns_by_table = _entries(properties, included, excluded)
     entries = (_entry(table, settings, backfill=backfill) for table, settings in columns_by_table.items())
-    tables = "tables:\n"
-    while batch := list(islice(entries, _ENTRIES_PER_DUMP)):
-        tables += dump(batch)
+    tables = "tables:\n" + "".join(entries)
     if properties.exposing:
         tables = _commented_out(tables, sorted(properties.exposing))
 
@@ -131,15 +124,16 @@ def _entries(properties: Properties, included: list[str], excluded: list[str]) -
     return entries
 
 
-def _entry(table: str, settings: _Columns, *, backfill: bool) -> str | dict[str, Any]:
-    options: dict[str, Any] = {}
-    if settings.key:
-        options["key"] = flow_list(dict.fromkeys(settings.key))
-    if settings.exclude:
-        options["exclude"] = flow_list(dict.fromkeys(settings.exclude))
+def _entry(table: str, settings: _Columns, *, backfill: bool) -> str:
+    """Its lines of YAML. A connector can have 100,000 entries, which is too many for `dump`."""
+    options = [
+        f"    {setting}: [{', '.join(map(scalar, dict.fromkeys(names)))}]\n"
+        for setting, names in (("key", settings.key), ("exclude", settings.exclude))
+        if names
+    ]
     if not backfill:
-        options["backfill"] = False
-    return {"table": table, **options} if options else table
+        options.append("    backfill: false\n")
+    return f"  - table: {scalar(table)}\n{''.join(options)}" if options else f"  - {scalar(table)}\n"
 
 
 def _any_matches(patterns: list[str], name: TableName) -> bool:

@@ -2,18 +2,22 @@ import pytest
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from connector.config import references
-from connector.config.writing import WithReferences, add_comment, dump, flow_list
+from connector.config.writing import WithReferences, add_comment, dump, flow_list, scalar
 from connector.config.yaml import Document
 
 ODD_TEXTS = ["${HOME}", "$${", "null", "*", "a: b", "a #b", "- a", "'\"", "a\nb: c", "a\x85b", "a\u2028b", "\x1b\u202e"]
 
 
-@pytest.mark.parametrize("text", [*ODD_TEXTS, "word " * 1000], ids=lambda text: ascii(text[:10]))
+@pytest.mark.parametrize(
+    "text", [*ODD_TEXTS, "?a", ": a", "a, b", "NULL", r"/a\.b/", "word " * 1000], ids=lambda text: ascii(text[:10])
+)
 def test_any_text_stays_on_its_line_and_loads_as_it_was(text, tmp_path):
     written = dump(CommentedMap(value=text, block=[text], flow=flow_list([text])))
     assert [line.isprintable() for line in written.splitlines()] == [True] * 4
     loaded = references.expand(Document(written.encode()).values, tmp_path)
     assert loaded == {"value": text, "block": [text], "flow": [text]}
+    by_hand = f"value: {scalar(text)}\nflow: [{scalar(text)}]"
+    assert references.expand(Document(by_hand.encode()).values, tmp_path) == {"value": text, "flow": [text]}
 
 
 def test_only_marked_text_keeps_its_references():
