@@ -4,6 +4,7 @@ Nothing that Debezium hides may be published. If a list or a column setting cann
 written as a comment, so the config does not load until someone has completed it.
 """
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Callable
@@ -127,7 +128,7 @@ def _entries(properties: Properties, included: list[str], excluded: list[str]) -
 def _entry(table: str, settings: _Columns, *, backfill: bool) -> str:
     """Its lines of YAML. A connector can have 100,000 entries, which is too many for `dump`."""
     options = [
-        f"    {setting}: [{', '.join(map(scalar, dict.fromkeys(names)))}]\n"
+        f"    {setting}: {json.dumps(list(dict.fromkeys(names)), ensure_ascii=False)}\n"
         for setting, names in (("key", settings.key), ("exclude", settings.exclude))
         if names
     ]
