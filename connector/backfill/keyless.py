@@ -117,7 +117,7 @@ class KeylessBackfill(BackfillTask):
         self._make_mandatory()
         self._begin_measuring(estimate)
         self.captures.update(self.capture, is_whole=False)
-        if self.truncates_empty_topic or self.capture.state.value_schema_id is not None:
+        if self.truncates_empty_topic or self.capture.state.written:
             encoder = self.merger.encoder(self.capture, table)
             self.merger.send([self.merger.truncate_event(encoder, read_at)])
 

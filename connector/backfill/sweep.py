@@ -38,7 +38,7 @@ from connector.model.reads import Cursor, Page, RowQuery
 from connector.model.records import Record
 from connector.model.tables import Table
 from connector.model.wal import Snapshot
-from connector.state.tables import TopicState
+from connector.state.tables import CaptureState
 from connector.tables.encoders import TableEncoder
 
 log = logging.getLogger(__name__)
@@ -124,7 +124,7 @@ class KeyedSweep(Sweep):
         by_name = {column.name: column for column in table.row_type.columns}
         row_type = replace(table.row_type, columns=tuple(by_name[name] for name in names))
         no_value = self.format.value_layout(self.topic, replace(row_type, columns=()), {})
-        key = self.format.key_layout(frozen.avro_schema, row_type, names)
+        key = self.format.key_layout(frozen.schema_text, row_type, names)
         transcoder = Transcoder(comparison_plan(row_type, no_value, key, frozen.schema_id))
         return [record[2] or b"" for record in encode_rows(transcoder, lines).records]
 
@@ -167,7 +167,7 @@ class KeyedSweep(Sweep):
         self._count(deleted)
         self.captures.advance_job(self.capture, self.job)
 
-    def _finish(self, live_offsets: LiveOffsets, was: TopicState) -> None:
+    def _finish(self, live_offsets: LiveOffsets, was: CaptureState) -> None:
         now = self.capture.state
         # These two change when the topic is found to be purged or made again, which voids the offsets that were read.
         is_same_topic = (now.topic_id, now.live_offsets) == (was.topic_id, was.live_offsets)

@@ -32,7 +32,7 @@ from connector.sequences.publisher import published_values
 from connector.sequences.selection import SequenceSelection
 from connector.state.checkpoint import Checkpoint
 from connector.state.status import Stop
-from connector.state.tables import TopicState
+from connector.state.tables import CaptureState
 from connector.state.topics import internal_topics
 from connector.tables import losses, problem_groups
 from connector.tables.dead_letters import room_in
@@ -69,7 +69,7 @@ class Check:
         self._kafka: Kafka | None = None
         self._registry: SchemaRegistry | None = None
         self._checkpoint: Checkpoint | None = None
-        self._states: dict[str, TopicState] = {}
+        self._states: dict[str, CaptureState] = {}
         self._wanted: list[WantedTopic] = internal_topics(settings)
 
     def run(self) -> Report:

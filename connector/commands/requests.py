@@ -17,7 +17,7 @@ from connector.sequences.high_water import Published
 from connector.sequences.publisher import published_values
 from connector.state.commands import Command
 from connector.state.status import Status
-from connector.state.tables import TopicState
+from connector.state.tables import CaptureState
 from connector.tables import selection
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 WATCH_INTERVAL_S = 1.0
 
 
-def request_backfill(settings: Settings, table: str, where: str | None) -> TopicState:
+def request_backfill(settings: Settings, table: str, where: str | None) -> CaptureState:
     with open_kafka(settings) as kafka:
         names = kafka.store.names
         if not {names.tables, names.commands} <= kafka.topics.partition_counts().keys():
@@ -34,7 +34,9 @@ def request_backfill(settings: Settings, table: str, where: str | None) -> Topic
         state = selection.captured(table, kafka.store.states(to_log_end=False).values())
     if where is not None:
         _check_where(settings, state, where)
-    send_command(kafka.clients, names.commands, Command(command="backfill", topic=state.topic, where=where).to_json())
+    send_command(
+        kafka.clients, names.commands, Command(command="backfill", captures=(state.id,), where=where).to_json()
+    )
     return state
 
 
@@ -59,7 +61,7 @@ def _require(topics: Topics, topic: str, fix: str) -> None:
         raise Fatal(f"There is no topic {topic}.", fix)
 
 
-def _check_where(settings: Settings, state: TopicState, where: str) -> None:
+def _check_where(settings: Settings, state: CaptureState, where: str) -> None:
     if not state.key:
         raise BadUsage(f"{state.table} has no key, so it can only be read as a whole.", "leave out --where.")
     if not where.strip():

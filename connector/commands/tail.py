@@ -12,7 +12,7 @@ from connector.events.encodings.avro import wire
 from connector.events.encodings.avro.wire import schema_id_of
 from connector.kafka.cluster import open_kafka
 from connector.kafka.schema_registry import SchemaRegistry
-from connector.state.tables import TopicState
+from connector.state.tables import CaptureState
 from connector.tables import selection
 
 log = logging.getLogger(__name__)
@@ -68,5 +68,5 @@ def events(
                     yield event
 
 
-def _tables_topics(states: list[TopicState], table: str | None) -> list[str]:
+def _tables_topics(states: list[CaptureState], table: str | None) -> list[str]:
     return [selection.captured(table, states).topic] if table else [state.topic for state in states if state.captured]

@@ -152,9 +152,9 @@ class PositionTracker:
     def release(self, xid: int) -> bool:
         return self._holds.pop(xid, None) is not None
 
-    def fetched(self, topic: str, lsn: int) -> None:
+    def fetched(self, capture_id: str, lsn: int) -> None:
         """Notes that an event has a value read from the table as of `lsn`. A failover could undo that value."""
-        self._fetched_lsns[topic] = lsn
+        self._fetched_lsns[capture_id] = lsn
 
     def next_serial(self) -> int:
         """A number that no committed record has yet."""
@@ -168,7 +168,7 @@ class PositionTracker:
 
     def whole_transactions(self) -> Checkpoint:
         """A checkpoint that covers each transaction that has ended, and nothing more of an open one."""
-        self._fetched_lsns = {topic: lsn for topic, lsn in self._fetched_lsns.items() if lsn > self._published_lsn}
+        self._fetched_lsns = {id_: lsn for id_, lsn in self._fetched_lsns.items() if lsn > self._published_lsn}
         return self._start.model_copy(
             update={
                 "position": Position(*self._position) if self._position else None,

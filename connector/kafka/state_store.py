@@ -9,7 +9,8 @@ from connector.kafka.topics import Topics
 from connector.state.checkpoint import Checkpoint
 from connector.state.journal import JournalEntry
 from connector.state.status import Status
-from connector.state.tables import TopicState
+from connector.state.stored_tables import StoredTables
+from connector.state.tables import CaptureState
 from connector.state.topics import InternalTopics
 
 RECENT_STATUSES = 200
@@ -26,11 +27,12 @@ class StateStore:
         content = self._reader.last(topic, to_log_end=to_log_end) if self._exists(topic) else None
         return None if content is None else Checkpoint.parse(content, topic)
 
-    def states(self, *, to_log_end: bool) -> dict[str, TopicState]:
-        """The stored state of each table's topic, by the topic's name."""
-        topic = self.names.tables
-        states = (TopicState.parse(content, topic) for content in self._latest(topic, to_log_end=to_log_end).values())
-        return {state.topic: state for state in states}
+    def tables(self, *, to_log_end: bool) -> StoredTables:
+        return StoredTables.parse(self._latest(self.names.tables, to_log_end=to_log_end), self.names.tables)
+
+    def states(self, *, to_log_end: bool) -> dict[str, CaptureState]:
+        """By the topics' names."""
+        return self.tables(to_log_end=to_log_end).states
 
     def sequences(self, *, to_log_end: bool) -> list[bytes]:
         """The last event of each sequence."""

@@ -46,16 +46,16 @@ class Control:
             self._batcher.add([(self._topic, None, key, 0)])
 
     def _carry_out(self, command: Command) -> None:
-        capture = self._captures.active.get(command.topic)
+        capture = self._captures.with_id(command.captures[0])
         if not capture or capture.state.absence:
-            self._journal.note("backfill_failed", None, f"No table goes to {command.topic}, so none can be backfilled")
+            self._journal.note("backfill_failed", None, "The table is not captured, so it cannot be backfilled")
         elif command.command == "repair":
             self._plan_repair(capture, command)
         else:
             self._captures.plan_jobs(capture, Job(where=command.where, requested=True))
 
     def _plan_repair(self, capture: Capture, command: Command) -> None:
-        self._journal.note("repair", capture.state.table, f"Repairing {command.topic}: {command.finding}")
+        self._journal.note("repair", capture.state.table, f"Repairing {capture.state.topic}: {command.finding}")
         if command.keys != ():
             self._captures.plan_jobs(capture, Job(keys=command.keys or (), requested=True))
         if command.sweep:

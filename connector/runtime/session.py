@@ -148,12 +148,11 @@ class Session:
         """Brings the servers in line with the config, and commits the checkpoint that the stream will start from."""
         settings, postgres, kafka, registry = self._settings, self._postgres, self._kafka, self._registry
         stored = self._own_checkpoint(identity, to_log_end=True)
-        states = kafka.store.states(to_log_end=True)
-        checkpoint = self._continued(stored, identity, len(states)) if stored else None
-        left_over: list[str] = []
+        tables = kafka.store.tables(to_log_end=True)
+        checkpoint = self._continued(stored, identity, len(tables.states)) if stored else None
         if not checkpoint:  # then table state is left over from an earlier life, whose topics are empty or gone
-            left_over = list(states)
-            states = {}
+            tables = tables.discarded()
+        states = tables.states
 
         discovery = self._discoverer.discover(states, Purpose.RUNNING if checkpoint else Purpose.FIRST_START)
         discovery.raise_problems()
@@ -169,8 +168,7 @@ class Session:
         kafka.topics.ensure(internal_topics(settings))
         checkpoint = checkpoint or self._first_checkpoint(identity)
 
-        wiring = Wiring(settings, self._connections, postgres, kafka, registry, writer, provisioner, checkpoint, states)
-        wiring.batcher.add([(kafka.store.names.tables, None, topic.encode(), 0) for topic in left_over])
+        wiring = Wiring(settings, self._connections, postgres, kafka, registry, writer, provisioner, checkpoint, tables)
         if not self._process.has_started:
             verb = "Resuming" if stored else "Beginning"
             wiring.journal.note("start", None, f"{verb} at {Lsn(checkpoint.confirm_lsn)}")
@@ -276,6 +274,6 @@ class Session:
 def _note_failover(journal: Journal, captures: Captures, stored: Checkpoint, switch_lsn: int) -> None:
     message = f"The server left timeline {stored.timeline} at {Lsn(switch_lsn)}, and has all that was published"
     journal.note("failover", None, message)
-    for topic, fetched_lsn in stored.fetched_lsns.items():
-        if fetched_lsn > switch_lsn and (capture := captures.active.get(topic)):
+    for capture_id, fetched_lsn in stored.fetched_lsns.items():
+        if fetched_lsn > switch_lsn and (capture := captures.with_id(capture_id)):
             captures.plan_jobs(capture, Job(requested=True))  # a TOAST value may be of a lost transaction

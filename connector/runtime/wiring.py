@@ -29,7 +29,7 @@ from connector.sequences.high_water import Published
 from connector.sequences.publisher import SequencePublisher
 from connector.sequences.selection import SequenceSelection
 from connector.state.checkpoint import Checkpoint
-from connector.state.tables import TopicState
+from connector.state.stored_tables import StoredTables
 from connector.state.topics import internal_topics
 from connector.stream.changes import ChangeHandler
 from connector.stream.dispatcher import Dispatcher
@@ -85,7 +85,7 @@ class Wiring:
         writer: Writer,
         provisioner: Provisioner,
         checkpoint: Checkpoint,
-        states: Mapping[str, TopicState],
+        stored: StoredTables,
     ) -> None:
         self._settings = settings
         self._connections = connections
@@ -106,7 +106,7 @@ class Wiring:
         )
         self.journal = Journal(self.batcher, self.tracker, self._topic_names, self._clock)
         self.captures = Captures(
-            states.values(),
+            stored,
             self.batcher,
             self.tracker,
             self._topic_names,

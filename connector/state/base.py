@@ -1,13 +1,15 @@
-"""What all stored records share. A release reads every format version up to its own, and refuses a later one."""
+"""What all stored records share. Each kind has its own version, and a later one than ours is refused."""
 
 import json
-from typing import Self
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
 from connector.errors import Fatal
 
-FORMAT_VERSION = 1
+Document = dict[str, Any]
 
 
 class Frozen(BaseModel):
@@ -15,23 +17,42 @@ class Frozen(BaseModel):
 
 
 class Stored(Frozen):
-    version: int = FORMAT_VERSION
+    version: int = 1
 
     @classmethod
     def parse(cls, content: bytes, topic: str) -> Self:
-        try:
-            version = json.loads(content)["version"]
-            if version > FORMAT_VERSION:
-                raise Fatal(
-                    f"{topic} has format version {version}, and this release reads up to {FORMAT_VERSION}.",
-                    "run the newer release of Walferry that wrote it.",
-                )
-            return cls.model_validate_json(content)
-        except (ValidationError, ValueError, KeyError, TypeError):
-            raise Fatal(
-                f"{topic} holds a record that Walferry did not write.",
-                "choose a `kafka.topic_prefix` that nothing else uses.",
-            ) from None
+        with own_record(topic):
+            document = json.loads(content)
+            newest = cls.model_fields["version"].default
+            check_version(document["version"], newest, topic)
+            if document["version"] < newest:
+                document = cls.upgraded(document) | {"version": newest}
+            return cls.model_validate(document)
+
+    @classmethod
+    def upgraded(cls, document: Document) -> Document:
+        """A record of an earlier version, as the present one would have it."""
+        return document
 
     def to_json(self) -> bytes:
         return self.model_dump_json().encode()
+
+
+def check_version(version: int, newest: int, topic: str) -> None:
+    if version > newest:
+        raise Fatal(
+            f"{topic} has format version {version}, and this release reads up to {newest}.",
+            "run the newer release of Walferry that wrote it.",
+        )
+
+
+@contextmanager
+def own_record(topic: str) -> Iterator[None]:
+    """For reading a record of one of our topics."""
+    try:
+        yield
+    except (ValueError, KeyError, TypeError):
+        raise Fatal(
+            f"{topic} holds a record that Walferry did not write.",
+            "choose a `kafka.topic_prefix` that nothing else uses.",
+        ) from None

@@ -2,7 +2,8 @@
 
 from connector.model.records import Record
 from connector.model.wal import Position
-from connector.state.base import Frozen, Stored
+from connector.state import version1
+from connector.state.base import Document, Frozen, Stored
 from connector.state.topics import InternalTopics
 
 CHECKPOINT_KEY = b"checkpoint"
@@ -19,6 +20,7 @@ class Cut(Frozen):
 class Checkpoint(Stored):
     """How far the stream is delivered. It commits in one Kafka transaction with the records it covers."""
 
+    version: int = 2
     name: str
     system_id: str
     timeline: int
@@ -40,7 +42,7 @@ class Checkpoint(Stored):
     """Set while a prepared transaction's rows would not come again from `confirm_lsn`: they do from here."""
     cut: Cut | None = None
     fetched_lsns: dict[str, int] = {}
-    """Topics with large values that were read ahead of `published_lsn`, and how far the WAL had come then."""
+    """By capture id: where WAL stood when TOAST values were read ahead of `published_lsn`."""
     sequence_floors: dict[str, int | None] | None = None
     """Sequences that a crash could take behind their published values, and how far at most. Null: all, any way."""
     recovering: bool = False
@@ -48,7 +50,7 @@ class Checkpoint(Stored):
     serial: int = 0
     """The last number given to a backfill or one of its chunks."""
     state_count: int = 0
-    """How many topics have a record in the tables topic, so that its loss is noticed."""
+    """How many captures have their state in the tables topic, so that its loss is noticed."""
     format: str = "native"
     binary_mode: str = "bytes"
     """Of Debezium's format. No schema tells hex from base64, so it is kept here."""
@@ -57,6 +59,10 @@ class Checkpoint(Stored):
     """Of the settings that decide what is published."""
     config_read_ms: int = 0
     """When an instance first read those settings."""
+
+    @classmethod
+    def upgraded(cls, document: Document) -> Document:
+        return version1.checkpoint(document)
 
     @property
     def slot_lsn(self) -> int:

@@ -2,14 +2,17 @@
 
 from typing import Literal
 
-from connector.state.base import Stored
+from connector.state import version1
+from connector.state.base import Document, Stored
 
 
 class Command(Stored):
     """A request to the connector, which commits a tombstone for it together with the job that it makes."""
 
+    version: int = 2
     command: Literal["backfill", "repair"]
-    topic: str
+    captures: tuple[str, ...]
+    """The ids of the captures that it is for."""
     where: str | None = None
     keys: tuple[tuple[str, ...], ...] | None = None
     """Of a repair: the rows to send again, as PostgreSQL's text. Null: all."""
@@ -17,3 +20,7 @@ class Command(Stored):
     """Of a repair: whether the topic has keys that the table has not."""
     finding: str = ""
     """Of a repair: what `verify` found, for the journal."""
+
+    @classmethod
+    def upgraded(cls, document: Document) -> Document:
+        return version1.command(document)

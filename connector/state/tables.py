@@ -1,13 +1,19 @@
-"""The records of the tables topic: what is stored about each captured table and its topic."""
+"""The records of the tables topic: the state of each captured table, and that of each table's topic."""
 
 from typing import Literal
 
+from connector.model.field_types import FieldSchema
 from connector.model.names import TableName
 from connector.model.reads import Cursor
 from connector.model.records import Record
 from connector.model.tables import ColumnType
-from connector.state.base import Frozen, Stored
+from connector.state import version1
+from connector.state.base import Document, Frozen, Stored
 from connector.state.topics import InternalTopics
+
+Phase = Literal["pending", "backfilling", "streaming", "held", "paused", "replaying", "suspended", "dropped", "removed"]
+TABLE_KEY = b"table/"
+TOPIC_KEY = b"topic/"
 
 
 class KeyColumn(Frozen):
@@ -20,14 +26,15 @@ class KeyColumn(Frozen):
 
 
 class FrozenKey(Frozen):
-    avro_schema: str
+    """What decides the bytes of a topic's keys, besides their values."""
+
+    schema_text: str
     schema_id: int
-    columns: tuple[KeyColumn, ...]
 
 
 class FieldType(Frozen):
     declared: str
-    avro: str
+    field_schema: FieldSchema
 
 
 class SeenColumn(Frozen):
@@ -35,11 +42,18 @@ class SeenColumn(Frozen):
     version: str
     labels: dict[int, str]
     field: str | None
-    """What it becomes in an event; null if it is excluded, and empty if the format has no place for it."""
+    """Its field's name; null if it is excluded, and empty if the format has no place for it."""
+    field_schema: FieldSchema | None = None
+    """Of a field that is not masked."""
+    mask: str | None = None
     type: str = ""
     """Its type, as far as that decides how a value is written. Empty if unknown."""
     type_parts: dict[str, str] = {}
     """A version for each enum label and composite type inside its type."""
+
+    @property
+    def is_hidden(self) -> bool:
+        return self.field is None or self.mask is not None
 
 
 class SeenPartition(Frozen):
@@ -54,7 +68,7 @@ class SeenPartition(Frozen):
 
 
 class Seen(Frozen):
-    """The table as the catalog watch last saw it."""
+    """The table as the catalog watcher last saw it."""
 
     name: TableName
     storage: int
@@ -76,7 +90,7 @@ class Seen(Frozen):
     @property
     def hidden(self) -> set[str]:
         """The names of the columns that are excluded or masked."""
-        return {c.name for c in self.columns.values() if c.field is None or c.field.endswith(" masked")}
+        return {column.name for column in self.columns.values() if column.is_hidden}
 
 
 class Withheld(Frozen):
@@ -139,35 +153,43 @@ class Takeover(Frozen):
     """Debezium's snapshot of the table may be unfinished."""
 
 
-class TopicState(Stored):
-    """What must stay true of one table's topic. Its key in the tables topic is the topic's name."""
+class Hold(Frozen):
+    """The table's changes wait in the held topic. This lasts from the start of a hold or pause to the replay's end."""
 
-    topic: str
-    topic_chosen: bool
-    """Whether the config named the topic."""
+    id: str
+    """The key of its records in the held topic."""
+    since_ms: int
+    lsn: int
+    """No held change commits below it."""
+    absence: str | None = None
+    """Why the table is also dropped or suspended, if it is."""
+
+
+class TableState(Stored):
+    """One captured table. Its key in the tables topic is `table/` and its id."""
+
+    version: int = 2
+    id: str
+    """Given once. A table gets another only with another topic."""
     table: TableName
     """The name under which the table is configured, which a rename leaves alone."""
     oid: int
-    captured: bool
-    """False once the table has left the config."""
-    partitions: int
-    key: FrozenKey | None
+    topic: str
+    topic_chosen: bool
+    """Whether the config named the topic."""
+    phase: Phase
+    reason: str | None = None
+    """Why it is held, suspended or dropped."""
+    hold: Hold | None = None
+    key_columns: tuple[KeyColumn, ...] = ()
     since_lsn: int = 0
     """Where WAL stood when the topic, or the name of one of its fields, was new."""
     numbers: dict[str, int] = {}
     """The attnum of each column that the config names, so that its settings follow it through a rename."""
-    types: dict[str, FieldType] = {}
-    """The last type of each field that an event ever had."""
     own_types: dict[str, ColumnType] = {}
     """What the table's user-defined types were made of, for rows that are read after such a type is dropped."""
-    value_schema_id: int | None = None
-    topic_id: str | None = None
-    """Kafka's own, which tells a topic that was made again from one that never got an event."""
     seen: Seen | None = None
-    absence: str | None = None
-    """Why the table is not flowing, as the journal was told."""
     jobs: tuple[Job, ...] = ()
-    takeover: Takeover | None = None
     live_offsets: dict[int, tuple[int, ...]] = {}
     """By partition, where the next sweep must read: the starts and ends of spans, and last an open start."""
     withheld: dict[int, Withheld] = {}
@@ -187,12 +209,21 @@ class TopicState(Stored):
     """False until a backfill has sent all rows, and again from a keyless table's `t` until its last row."""
     lacks_rows: str | None = None
     """Why the topic needs a backfill that was not planned."""
-    starts: int = 0
-    """The sum of the first offsets of a compacted topic's partitions, which grows only when records are purged."""
-    value_schemas: dict[int, str] = {}
-    """The ids that its events have, with a hash of what each must mean."""
-    lost_schemas: dict[int, str] = {}
-    """The same for ids that the registry has lost. Old events have them until compaction or retention ends that."""
+
+    @property
+    def captured(self) -> bool:
+        return self.phase != "removed"
+
+    @property
+    def absence(self) -> str | None:
+        """Why the table is dropped or suspended, if it is."""
+        if self.hold:
+            return self.hold.absence
+        return self.reason if self.phase in ("suspended", "dropped") else None
+
+    @property
+    def key_names(self) -> list[str]:
+        return [column.name for column in self.key_columns]
 
     @property
     def column_history(self) -> tuple[SeenColumns, ...]:
@@ -210,5 +241,49 @@ class TopicState(Stored):
         )
         return *self.earlier_columns, last
 
-    def record(self, topics: InternalTopics) -> Record:
-        return topics.tables, self.to_json(), self.topic.encode(), 0
+
+class TopicState(Stored):
+    """What must stay true of a topic, whichever table writes to it. Its key is `topic/` and the topic's name."""
+
+    version: int = 2
+    topic: str
+    partitions: int
+    key: FrozenKey | None
+    types: dict[str, FieldType] = {}
+    """The last type of each field that an event ever had."""
+    written: bool = False
+    """Whether it may have events."""
+    topic_id: str | None = None
+    """Kafka's own, which tells a topic that was made again from one that never got an event."""
+    starts: int = 0
+    """The sum of the first offsets of a compacted topic's partitions, which grows only when records are purged."""
+    takeover: Takeover | None = None
+    value_schema_id: int | None = None
+    """Of its latest events, if that is known."""
+    value_schema_hash: str | None = None
+    """Of that schema's exact text, so that it need not be registered again."""
+    value_schemas: dict[int, str] = {}
+    """The ids that its events have, with a hash of what each must mean."""
+    lost_schemas: dict[int, str] = {}
+    """The same for ids that the registry has lost. Old events have them until compaction or retention ends that."""
+
+
+class CaptureState(TableState, TopicState):
+    """A table's state joined with its topic's, as the code uses them. They are stored apart."""
+
+    @classmethod
+    def joined(cls, table: TableState, topic: TopicState) -> "CaptureState":
+        return cls.model_construct(**(vars(table) | vars(topic)))
+
+    @classmethod
+    def upgraded(cls, document: Document) -> Document:
+        return version1.capture(document)
+
+    def records(self, topics: InternalTopics, stored: "CaptureState | None") -> list[Record]:
+        """The records of the parts that differ from those of `stored`."""
+        records: list[Record] = []
+        for part, key in ((TopicState, TOPIC_KEY + self.topic.encode()), (TableState, TABLE_KEY + self.id.encode())):
+            if not stored or any(getattr(self, name) != getattr(stored, name) for name in part.model_fields):
+                content = self.model_dump_json(include=set(part.model_fields))
+                records.append((topics.tables, content.encode(), key, 0))
+        return records

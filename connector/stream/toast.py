@@ -105,7 +105,7 @@ class ToastFetcher:
     ) -> _Fetched:
         table = reading.table
         capture = encoder.capture
-        self._tracker.fetched(encoder.topic, reading.snapshot.high_lsn)
+        self._tracker.fetched(capture.state.id, reading.snapshot.high_lsn)
         keys = list(dict.fromkeys(key for key, _ in wants))
         fetched = _Fetched(encoder, reading.snapshot, frozenset().union(*(places for _, places in wants)))
         places = sorted(fetched.places & _unchanged_columns(encoder, table))
@@ -191,9 +191,8 @@ def _unchanged_columns(encoder: TableEncoder, table: Table) -> set[int]:
 
 def _key_names(encoder: TableEncoder, table: Table) -> list[str]:
     """What the key's columns are called now. Empty if the table has lost that key."""
-    frozen = encoder.capture.state.key
-    assert encoder.plan.key and frozen
+    assert encoder.plan.key
     names = [field.column for field in encoder.plan.key.fields]
     if table.oid == encoder.capture.state.oid:
-        names = [table.streamed_names.get(column.number, "") for column in frozen.columns]
+        names = [table.streamed_names.get(column.number, "") for column in encoder.capture.state.key_columns]
     return names if table.key_indexes(names) and set(names) <= set(table.row_type.column_names) else []

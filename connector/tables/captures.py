@@ -12,10 +12,11 @@ from connector.events.plan import ColumnOptions
 from connector.model.names import TableName
 from connector.model.tables import RowType, Table
 from connector.state.journal import JournalEvent
-from connector.state.status import TableProblem
-from connector.state.tables import Job, KeyColumn, TopicState
+from connector.state.status import TableProblem, TableProblemKind
+from connector.state.stored_tables import StoredTables
+from connector.state.tables import CaptureState, Job, KeyColumn
 from connector.state.topics import InternalTopics
-from connector.tables import columns, jobs, keys, relation_changes
+from connector.tables import columns, jobs, keys, lifecycle, relation_changes
 from connector.tables.jobs import SWEEP
 
 
@@ -25,7 +26,7 @@ class Capture:
 
     entry: TableSettings
     wanted: dict[str, ColumnOptions]
-    state: TopicState
+    state: CaptureState
     table: Table | None  # None once it is dropped
     published: bool  # it is in the publication as the config asks, so a backfill may begin
     discovered_lsn: int = 0  # `table` was read after every commit below this LSN
@@ -52,7 +53,7 @@ class Capture:
             ever_seen = {number for seen in of_table for number in seen.columns}
             return columns.streamed_options(row_type, self.wanted, self._bind(table), earlier, ever_seen)
         guesses = [
-            columns.options_by_likeness(row_type, self.entry, self.wanted, seen, self._key_names)
+            columns.options_by_likeness(row_type, self.entry, self.wanted, seen, self.state.key_names)
             for seen in of_table or history
         ]
         by_name = {name: self.wanted[name] for name in row_type.column_names if name in self.wanted}
@@ -64,17 +65,13 @@ class Capture:
         return keys.follow_key(self.state, row_type, table, columns.chosen_key(self.entry, table, numbers))
 
     def _bind(self, table: Table) -> columns.Binding:
-        return columns.bind(self.entry, table, self.state.column_history, self._key_names)
-
-    @property
-    def _key_names(self) -> list[str]:
-        return [column.name for column in self.state.key.columns] if self.state.key else []
+        return columns.bind(self.entry, table, self.state.column_history, self.state.key_names)
 
 
 class Captures:
     def __init__(
         self,
-        states: Iterable[TopicState],
+        stored: StoredTables,
         batcher: Batcher,
         tracker: PositionTracker,
         topics: InternalTopics,
@@ -82,7 +79,7 @@ class Captures:
         *,
         keeps_truncated_rows: bool,
     ) -> None:
-        self.states = {state.topic: state for state in states}
+        self.states = dict(stored.states)
         self.active: dict[str, Capture] = {}
         self._with_changed_jobs: dict[str, None] = {}  # topics, in order
         self.activations = 0
@@ -95,12 +92,17 @@ class Captures:
         self._keeps_truncated_rows = keeps_truncated_rows
         self._by_name: dict[TableName, Capture] = {}
         self._by_oid: dict[int, Capture] = {}
+        self._by_id: dict[str, Capture] = {}
+        if stored.old_keys:  # all of this commits with the next checkpoint, or none does
+            batcher.add([(topics.tables, None, key, 0) for key in stored.old_keys])
+            batcher.add([record for state in self.states.values() for record in state.records(topics, None)])
 
     def activate(self, captures: Iterable[Capture]) -> None:
         earlier = self.active
         self.active = {capture.state.topic: capture for capture in captures}
         self._by_name = {capture.state.table: capture for capture in self.active.values()}
         self._by_oid = {c.state.oid: c for c in sorted(self.active.values(), key=lambda c: bool(c.table))}
+        self._by_id = {capture.state.id: capture for capture in self.active.values()}
         self.any_hides = any(capture.hides for capture in self.active.values())
         self._with_changed_jobs |= dict.fromkeys(earlier | self.active)
         self.activations += 1
@@ -111,26 +113,34 @@ class Captures:
     def with_oid(self, oid: int) -> Capture | None:
         return self._by_oid.get(oid)
 
+    def with_id(self, capture_id: str) -> Capture | None:
+        return self._by_id.get(capture_id)
+
     @property
     def problems(self) -> Iterator[TableProblem]:
         """Safe to read from any thread."""
         for capture in self.active.values():
             state = capture.state
             if state.absence:
-                kind = "suspended" if capture.table else "dropped"
+                kind: TableProblemKind = "suspended" if capture.table else "dropped"
                 yield TableProblem(table=str(state.table), kind=kind, message=state.absence)
             elif state.lacks_rows:
                 yield TableProblem(table=str(state.table), kind="incomplete", message=state.lacks_rows)
 
-    def store(self, state: TopicState) -> None:
-        if self.states.get(state.topic) != state:
+    def store(self, state: CaptureState) -> None:
+        stored = self.states.get(state.topic)
+        lifecycle.check_transition(stored, state)
+        if records := state.records(self._topics, stored):
             self.states[state.topic] = state
             self._tracker.state_count = len(self.states)
-            self._batcher.add([state.record(self._topics)])
+            self._batcher.add(records)
 
     def update(self, capture: Capture, **changes: Any) -> None:
-        capture.state = capture.state.model_copy(update=changes)
-        self.store(capture.state)
+        state = capture.state.model_copy(update=changes)
+        if state.phase in lifecycle.FLOWING:
+            state = state.model_copy(update={"phase": lifecycle.flowing_phase(state), "reason": None})
+        capture.state = state
+        self.store(state)
 
     def plan_jobs(self, capture: Capture, *new: Job, spared: Collection[int] = ()) -> None:
         """The one place that decides whether a table may be read again, or swept."""
@@ -216,6 +226,6 @@ class Captures:
             return False
         return True
 
-    def _say_sweep_is_skipped(self, state: TopicState) -> None:
+    def _say_sweep_is_skipped(self, state: CaptureState) -> None:
         message = f"{state.topic} is not swept, since that would delete the rows that `on_truncate: ignore` has kept"
         self._journal.note("sweep_skipped", state.table, message)

@@ -7,15 +7,17 @@ the stream showed is kept in the table's state for the next discovery. docs/migr
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from connector.events.plan import Kind, RecordLayout
+from connector.events.plan import Field, Kind, RecordLayout
+from connector.model.field_types import from_avro
 from connector.model.publication import PublicationMember
 from connector.model.tables import ALTERED, LABEL, Attribute, Table
 from connector.state.journal import JournalEvent
-from connector.state.tables import Job, Seen, SeenColumn, SeenColumns, SeenPartition, TopicState
+from connector.state.tables import CaptureState, Job, Seen, SeenColumn, SeenColumns, SeenPartition
 from connector.tables.jobs import BACKFILL, SWEEP
 
 PARTITIONS_NAMED_MAX = 20
 EARLIER_COLUMNS_MAX = 8
+_MASKS = {Kind.MASK: "hash"}
 
 
 class CatalogChange(NamedTuple):
@@ -25,12 +27,9 @@ class CatalogChange(NamedTuple):
     truncated: bool = False  # rows may have been removed in a way that `on_truncate` applies to
 
 
-def fields_of(layout: RecordLayout) -> dict[str, str]:
-    """What each column becomes in an event."""
-    return {
-        field.column: f"{field.name} {'masked' if field.codec.kind is Kind.MASK else field.avro}"
-        for field in layout.fields
-    } | dict.fromkeys(layout.left_out, "")
+def field_names(layout: RecordLayout) -> dict[str, str]:
+    """By column. The name is empty if the format has no place for the column."""
+    return {field.column: field.name for field in layout.fields} | dict.fromkeys(layout.left_out, "")
 
 
 def snapshot(
@@ -39,26 +38,18 @@ def snapshot(
     key: Collection[str],
     member: PublicationMember,
     where: str | None,
-    state: TopicState,
+    state: CaptureState,
     lsn: int,
 ) -> Seen:
     """What to store about `table`, for comparison with the next discovery.
 
     `lsn` is where WAL stood after `table` was read. It is recorded for whatever differs from the last discovery.
     """
-    fields = fields_of(layout)
+    names = field_names(layout)
+    fields = {field.column: field for field in layout.fields}
     was = state.seen
     columns = {
-        a.number: SeenColumn(
-            name=a.name,
-            version=a.version,
-            labels=a.labels,
-            field=fields.get(a.name),
-            type=a.type.spelling,
-            type_parts=a.type_parts,
-        )
-        for a in table.attributes
-        if a.streamed
+        a.number: _column_snapshot(a, names.get(a.name), fields.get(a.name)) for a in table.attributes if a.streamed
     }
     key_indexes = table.key_index_oids(key)
     same_table = was if state.oid == table.oid else None
@@ -83,7 +74,7 @@ def snapshot(
     )
 
 
-def earlier_columns(state: TopicState, now: Seen, stream_lsn: int) -> tuple[SeenColumns, ...]:
+def earlier_columns(state: CaptureState, now: Seen, stream_lsn: int) -> tuple[SeenColumns, ...]:
     """The earlier versions of the columns to keep besides `now`, for the changes that commit from `stream_lsn` on."""
     assert now.columns_lsn is not None
     if now.columns_lsn <= stream_lsn:
@@ -95,7 +86,7 @@ def earlier_columns(state: TopicState, now: Seen, stream_lsn: int) -> tuple[Seen
     return history if len(history) <= EARLIER_COLUMNS_MAX else (history[0], *history[1 - EARLIER_COLUMNS_MAX :])
 
 
-def changes_since(state: TopicState, now: Seen, table: Table, member: PublicationMember) -> Iterator[CatalogChange]:
+def changes_since(state: CaptureState, now: Seen, table: Table, member: PublicationMember) -> Iterator[CatalogChange]:
     """What has changed between `state`, which is from before this discovery, and `now`."""
     name = state.table
     was = state.seen
@@ -124,14 +115,24 @@ def changes_since(state: TopicState, now: Seen, table: Table, member: Publicatio
 def settings_changed(was: Seen | None, now: Seen) -> bool:
     """Whether the table is new to us, or a column that was not renamed now maps to another field."""
     return was is None or any(
-        field_name(was.columns[number].field) != field_name(column.field)
+        (was.columns[number].field or "") != (column.field or "")
         for number, column in now.columns.items()
         if number in was.columns and was.columns[number].name == column.name
     )
 
 
-def field_name(field: str | None) -> str:
-    return (field or "").partition(" ")[0]
+def _column_snapshot(attribute: Attribute, field_name: str | None, field: Field | None) -> SeenColumn:
+    mask = _MASKS.get(field.codec.kind) if field else None
+    return SeenColumn(
+        name=attribute.name,
+        version=attribute.version,
+        labels=attribute.labels,
+        field=field_name,
+        field_schema=from_avro(field.avro) if field and not mask else None,
+        mask=mask,
+        type=attribute.type.spelling,
+        type_parts=attribute.type_parts,
+    )
 
 
 def _versions(columns: Mapping[int, SeenColumn]) -> dict[int, str]:
@@ -139,7 +140,7 @@ def _versions(columns: Mapping[int, SeenColumn]) -> dict[int, str]:
 
 
 def _fields_ever(seen: Seen | None) -> set[str]:
-    return {*seen.former_fields, *(field_name(c.field) for c in seen.columns.values() if c.field)} if seen else set()
+    return {*seen.former_fields, *(c.field for c in seen.columns.values() if c.field)} if seen else set()
 
 
 def _partition_snapshot(leaf: Table, key: Collection[str] | None, was: Seen | None, lsn: int) -> SeenPartition:
@@ -154,7 +155,7 @@ def _partition_snapshot(leaf: Table, key: Collection[str] | None, was: Seen | No
     )
 
 
-def _unlisted_changes(state: TopicState, was: Seen, now: Seen, member: PublicationMember) -> Iterator[CatalogChange]:
+def _unlisted_changes(state: CaptureState, was: Seen, now: Seen, member: PublicationMember) -> Iterator[CatalogChange]:
     """A table that is published with its schema or database can leave the publication, and come back, unseen."""
     if was.storage != now.storage:
         message = f"{state.table} has new storage, and may have been unlogged for a while"
@@ -165,13 +166,13 @@ def _unlisted_changes(state: TopicState, was: Seen, now: Seen, member: Publicati
         )
 
 
-def _column_changes(state: TopicState, was: Seen, now: Seen, table: Table) -> Iterator[CatalogChange]:
+def _column_changes(state: CaptureState, was: Seen, now: Seen, table: Table) -> Iterator[CatalogChange]:
     name = state.table
     rewritten = was.storage != now.storage or bool(_with_new_storage(was, now))
     altered = {
         n for n, column in now.columns.items() if n not in was.columns or was.columns[n].version != column.version
     }
-    key = {column.number for column in state.key.columns} if state.key else set()
+    key = {column.number for column in state.key_columns}
     if rewritten and altered:
         sweeps = key & altered or now.where or any(_type_change(was, now, number) for number in key)
         message = f"ALTER TABLE rewrote {name}, which can change every row"
@@ -189,16 +190,15 @@ def _column_changes(state: TopicState, was: Seen, now: Seen, table: Table) -> It
             yield CatalogChange("columns_changed", message, (BACKFILL, SWEEP) if moves_keys else (BACKFILL,))
 
 
-def _column_change(state: TopicState, was: Seen, now: Seen, attribute: Attribute, *, filled: bool) -> str | None:
+def _column_change(state: CaptureState, was: Seen, now: Seen, attribute: Attribute, *, filled: bool) -> str | None:
     """Why this column's values in the topic no longer match those in the table. None if they still do."""
     number = attribute.number
     before = was.columns.get(number)
     column = now.columns[number]
-    if before and before.field != column.field:
+    if before and (before.field, before.field_schema, before.mask) != (column.field, column.field_schema, column.mask):
         if not column.field:
             return "is now left out"
-        is_newly_masked = column.field.endswith(" masked") and not (before.field or "").endswith(" masked")
-        return "is now masked" if is_newly_masked else "is now another field"
+        return "is now masked" if column.mask and column.mask != before.mask else "is now another field"
     if not column.field:
         return None
     if change := _type_change(was, now, number):
@@ -207,11 +207,10 @@ def _column_change(state: TopicState, was: Seen, now: Seen, attribute: Attribute
         return "is new, and has a default"
     if not before and number <= max([was.column_count, *was.columns]):
         return "is no longer generated, and so is streamed"
-    if not before and field_name(column.field) in _fields_ever(was):
+    if not before and column.field in _fields_ever(was):
         return "is new, and has a former one's name"
-    name = field_name(column.field)
     for streamed_number, field in state.streamed_fields:
-        if (streamed_number == number) != (field == name):
+        if (streamed_number == number) != (field == column.field):
             return "was another field for a while"
     return None
 

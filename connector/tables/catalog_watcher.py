@@ -20,7 +20,7 @@ from connector.model.records import TopicLog
 from connector.model.tables import Table
 from connector.state.journal import JournalEvent
 from connector.state.status import TableProblem
-from connector.state.tables import Seen, TopicState
+from connector.state.tables import CaptureState, Seen
 from connector.tables import catalog_changes, columns, losses
 from connector.tables.captures import Capture, Captures
 from connector.tables.discovered import DiscoveredTable, Discovery, Purpose
@@ -34,6 +34,7 @@ INTERVAL_S = 3.0
 SOON_S = 0.5  # the interval after the stream has shown a change
 LONG_WAIT_EVERY = 20  # in rounds that find a table locked. Only a long wait makes PostgreSQL cancel an autovacuum.
 COPIES_MAX = 1000
+_NO_SCHEMA = {"value_schema_id": None, "value_schema_hash": None}
 
 
 class CatalogWatcher:
@@ -103,7 +104,7 @@ class CatalogWatcher:
         for state in list(self._captures.states.values()):
             if state.captured and state.topic not in self._captures.active:
                 self._journal.note("table_removed", state.table, f"{state.table} no longer goes to {state.topic}")
-                self._captures.store(state.model_copy(update={"captured": False, "jobs": ()}))
+                self._captures.store(state.model_copy(update={"phase": "removed", "reason": None, "jobs": ()}))
 
     def _report(self, discovery: Discovery, locked: Mapping[int, str]) -> None:
         self.problems = list(_problems(discovery, locked))
@@ -160,15 +161,21 @@ class CatalogWatcher:
         if loss:
             changes |= {"starts": log_now.starts if log_now else 0, "live_offsets": {}}
             if loss.event == "topic_recreated" and not (log_now and log_now.ends):
-                changes |= {"value_schema_id": None, "value_schemas": {}, "lost_schemas": {}, "keeps_rows": False}
-        was_written = state.value_schema_id is not None
+                changes |= {
+                    "written": False,
+                    "keeps_rows": False,
+                    "value_schemas": {},
+                    "lost_schemas": {},
+                    **_NO_SCHEMA,
+                }
+        was_written = state.written
         if loss and was_written:
             self._journal.note(loss.event, state.table, loss.message)
         if lost and lost.values:
             self._journal.note("schema_lost", state.table, f"{lost}, so its rows are sent again")
             readable = {each: text for each, text in state.value_schemas.items() if each not in lost.values}
             unreadable = state.lost_schemas | {each: state.value_schemas.get(each, "") for each in lost.values}
-            changes = {"value_schema_id": 0, "value_schemas": readable, "lost_schemas": unreadable} | changes
+            changes = {"value_schemas": readable, "lost_schemas": unreadable, **_NO_SCHEMA} | changes
         capture.state = state.model_copy(update=changes)
         if state.seen:  # a new table's first state is stored later, once it is complete
             self._captures.store(capture.state)
@@ -178,7 +185,7 @@ class CatalogWatcher:
         if capture.state.absence != message:
             self._journal.note(event, capture.state.table, message)
             self._end_jobs(capture, "is unfinished")
-            self._captures.update(capture, absence=message)
+            self._captures.update(capture, phase="dropped" if event == "table_dropped" else "suspended", reason=message)
         elif event == "table_suspended":
             self._warn_once(message)
         self._logged.add(message)
@@ -200,16 +207,16 @@ class CatalogWatcher:
         was = capture.state.model_copy(update={"table": match.name})
         seen = discovered.seen(member, was, discovery.ended_lsn)
         changes = list(catalog_changes.changes_since(was, seen, table, member))
-        key = was.key
+        key = was.key_columns
         if key and was.oid != table.oid:
-            key = key.model_copy(update={"columns": capture.key(table.row_type, table)})
+            key = capture.key(table.row_type, table)
         self._captures.update(
             capture,
             table=was.table,
             topic_chosen=bool(entry.topic),
             oid=table.oid,
-            captured=True,
-            key=key,
+            phase="streaming",
+            key_columns=key,
             numbers=mapping.binding.numbers,
             withheld=mapping.binding.withheld,
             inherits=match.inherits,
@@ -218,8 +225,7 @@ class CatalogWatcher:
             seen=seen,
             earlier_columns=catalog_changes.earlier_columns(was, seen, self._tracker.confirm_lsn),
             streamed_fields=(),
-            is_whole=was.is_whole or bool(was.seen and not was.jobs and was.value_schema_id is not None),
-            absence=None,
+            is_whole=was.is_whole or bool(was.seen and not was.jobs and was.written),
             **_hidden_values(was, seen, table, hides=capture.hides),
         )
         for change in changes:
@@ -269,7 +275,7 @@ def _why_skipped(discovery: Discovery, name: TableName) -> str:
     return f"{name} is not captured. {causes}\n  Fix: {fixes}"
 
 
-def _hidden_values(was: TopicState, now: Seen, table: Table, *, hides: bool) -> dict[str, Any]:
+def _hidden_values(was: CaptureState, now: Seen, table: Table, *, hides: bool) -> dict[str, Any]:
     """The state fields by which a later discovery recognises another table that holds this one's hidden values."""
     if not hides:
         return {"hidden_names": (), "copies": ()}

@@ -6,13 +6,13 @@ Shown by tests/system/tables/test_hidden_columns.py.
 from collections.abc import Mapping, Sequence
 
 from connector.errors import Fatal
-from connector.state.tables import TopicState
+from connector.state.tables import CaptureState
 from connector.tables import columns, hidden_columns
 from connector.tables.discovered import DiscoveredTable
 
 
 class CopyDetector:
-    def __init__(self, tables: Sequence[DiscoveredTable], states: Mapping[str, TopicState]) -> None:
+    def __init__(self, tables: Sequence[DiscoveredTable], states: Mapping[str, CaptureState]) -> None:
         self._tables = tables
         originals = {
             topic: hidden_columns.hidden_table(state, state.table, None, ()) for topic, state in states.items()

@@ -1,5 +1,6 @@
 """What a discovery finds: each table that the config asks for, tied to its stored state and its hidden columns."""
 
+import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -9,7 +10,7 @@ from connector.model.names import TableName
 from connector.model.publication import PublicationMember
 from connector.model.records import TopicKind, WantedTopic
 from connector.model.tables import Table
-from connector.state.tables import FrozenKey, Seen, TopicState
+from connector.state.tables import CaptureState, FrozenKey, Seen
 from connector.tables import catalog_changes, columns, problem_groups
 from connector.tables.columns import Binding
 from connector.tables.mapping import TableMapping
@@ -26,8 +27,8 @@ class Purpose(Enum):
 class DiscoveredTable:
     match: TableMatch
     table: Table | None  # None once it is dropped
-    state: TopicState | None  # a new table gets its first one from provisioning
-    previous_state: TopicState | None = None  # of the topic that the table has gone to so far, if that is another
+    state: CaptureState | None  # a new table gets its first one from provisioning
+    previous_state: CaptureState | None = None  # of the topic that the table has gone to so far, if that is another
     binding: Binding | None = None
     mapping: TableMapping | None = None  # None if the table cannot be captured as it is
     problems: list[Fatal] = field(default_factory=list)
@@ -49,7 +50,7 @@ class DiscoveredTable:
     @property
     def key_schema(self) -> str | None:
         if self.state:
-            return self.state.key.avro_schema if self.state.key else None
+            return self.state.key.schema_text if self.state.key else None
         return self.mapping.key_schema if self.mapping else None
 
     def is_published_as_configured(self, member: PublicationMember | None) -> bool:
@@ -61,22 +62,25 @@ class DiscoveredTable:
         seen = self.state and self.state.seen
         return bool(seen and (seen.membership, seen.where) == (member.version, where))
 
-    def seen(self, member: PublicationMember, state: TopicState, lsn: int) -> Seen:
+    def seen(self, member: PublicationMember, state: CaptureState, lsn: int) -> Seen:
         assert self.table and self.mapping
         key = [column.name for column in self.mapping.key]
         where = self.match.entry.where
         return catalog_changes.snapshot(self.table, self.mapping.layout, key, member, where, state, lsn)
 
-    def first_state(self, partitions: int, key: FrozenKey | None) -> TopicState:
-        assert self.table
-        return TopicState(
+    def first_state(self, partitions: int, key: FrozenKey | None) -> CaptureState:
+        assert self.table and self.mapping
+        particulars = f"{self.match.topic} {self.table.oid}"
+        return CaptureState(
+            id=hashlib.sha256(particulars.encode()).hexdigest()[:12],
             topic=self.match.topic,
             topic_chosen=bool(self.match.entry.topic),
             table=self.match.name,
             oid=self.table.oid,
-            captured=True,
+            phase="pending",
             partitions=partitions if key else 1,
             key=key,
+            key_columns=self.mapping.key,
             keeps_rows=False,
         )
 
@@ -102,7 +106,7 @@ class Discovery:
 
 
 def with_their_states(
-    matches: Iterable[TableMatch], tables: Mapping[int, Table], states: Mapping[str, TopicState]
+    matches: Iterable[TableMatch], tables: Mapping[int, Table], states: Mapping[str, CaptureState]
 ) -> list[DiscoveredTable]:
     captured_by_oid = {state.oid: state for state in states.values() if state.captured}
     captured_by_name = {state.table: state for state in captured_by_oid.values()}
@@ -123,7 +127,7 @@ def with_their_states(
         last = last_by_oid.get(table.oid)
         if last and last is not known:
             sources.append(columns.bind(match.entry, table, last.column_history))
-        key = [column.name for column in known.key.columns] if known and known.key else []
+        key = known.key_names if known else []
         history = known.column_history if known else ()
         discovered.binding = bindings[match.name] = columns.bind(match.entry, table, history, key, sources)
     return found

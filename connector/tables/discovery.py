@@ -16,7 +16,7 @@ from connector.events.formats import format_of
 from connector.model.names import TableName
 from connector.model.publication import check_filter
 from connector.model.tables import COMPOSITE, RelationInfo, Table
-from connector.state.tables import TopicState
+from connector.state.tables import CaptureState
 from connector.state.topics import InternalTopics
 from connector.tables import columns, eligibility, evolution, hidden_columns, keys, problem_groups, selection
 from connector.tables.copies import CopyDetector
@@ -58,7 +58,7 @@ class Discoverer:
         self._reader = reader
         self._registry = registry
 
-    def digest(self, states: Mapping[str, TopicState]) -> object:
+    def digest(self, states: Mapping[str, CaptureState]) -> object:
         """A cheap digest of the catalog. While it stays the same, so does the outcome of a discovery."""
         oids = {state.oid for state in states.values()}
         for seen in filter(None, (state.seen for state in states.values())):
@@ -68,7 +68,7 @@ class Discoverer:
 
     def discover(
         self,
-        states: Mapping[str, TopicState],
+        states: Mapping[str, CaptureState],
         purpose: Purpose,
         *,
         known_topics: Mapping[str, int] = {},

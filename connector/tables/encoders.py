@@ -313,8 +313,8 @@ class EncoderCache:
         if schema_id not in state.value_schemas:
             changes["value_schemas"] = state.value_schemas | {schema_id: fingerprint(value.schema)}
         if state.key and row_type.oid == state.oid:
-            changes["key"] = state.key.model_copy(update={"columns": key})
-        self._captures.update(capture, types=types, value_schema_id=schema_id, **changes)
+            changes["key_columns"] = key
+        self._captures.update(capture, types=types, written=True, value_schema_id=schema_id, **changes)
         plan = EncodingPlan(
             topic=state.topic,
             partitions=state.partitions,
@@ -333,9 +333,9 @@ class EncoderCache:
         state = capture.state
         if not (frozen := state.key):
             return None
-        if self._registry.schema(frozen.schema_id) != frozen.avro_schema:
+        if self._registry.schema(frozen.schema_id) != frozen.schema_text:
             losses.key_schema_id(state, self._registry, is_empty=False)
-        return self.format.key_layout(frozen.avro_schema, row_type, [column.name for column in key])
+        return self.format.key_layout(frozen.schema_text, row_type, [column.name for column in key])
 
 
 def _hides_key(capture: Capture, row_type: RowType, table: Table, column_options: Mapping[str, ColumnOptions]) -> bool:

@@ -16,7 +16,7 @@ from connector.config import TableSettings
 from connector.errors import Fatal
 from connector.model.names import TableName
 from connector.model.tables import Column, Table
-from connector.state.tables import SeenColumns, TopicState, Withheld
+from connector.state.tables import CaptureState, SeenColumns, Withheld
 
 
 class HiddenTable(NamedTuple):
@@ -146,7 +146,7 @@ def _is_subsequence(part: Iterable[str], whole: Iterable[str]) -> bool:
     return all(name in rest for name in part)
 
 
-def hidden_table(state: TopicState | None, name: TableName, now: Table | None, hidden: Iterable[str]) -> HiddenTable:
+def hidden_table(state: CaptureState | None, name: TableName, now: Table | None, hidden: Iterable[str]) -> HiddenTable:
     """`hidden` are the present names of the hidden columns of `now`."""
     found = HiddenTable(name, set(hidden), set(now.row_type.column_names if now else ()), set())
     if state and state.seen and (state.seen.hidden or state.hidden_names):

@@ -14,7 +14,7 @@ from connector.events.envelopes.native.types import key_mapping
 from connector.events.plan import ColumnOptions
 from connector.model.names import TableName, sql_name
 from connector.model.tables import ReplicaIdentity, RowType, Table
-from connector.state.tables import KeyColumn, TopicState
+from connector.state.tables import CaptureState, KeyColumn
 from connector.tables.eligibility import no_such_column
 
 
@@ -72,10 +72,10 @@ def check_shown(table: TableName, key: Sequence[KeyColumn], column_options: Mapp
 
 
 def follow_key(
-    state: TopicState, row_type: RowType, table: Table | None, chosen: Sequence[str] | None
+    state: CaptureState, row_type: RowType, table: Table | None, chosen: Sequence[str] | None
 ) -> tuple[KeyColumn, ...]:
     """The frozen key's columns as they are called in `row_type`. `table` is the catalog's later view of it."""
-    frozen = state.key.columns if state.key else ()
+    frozen = state.key_columns
     same_table = table is not None and table.oid == state.oid
     if table is not None and _alike(table.row_type, row_type) and table.identity_columns:
         now = key_columns(table, chosen)
@@ -104,8 +104,8 @@ def follow_key(
     )
 
 
-def key_changed(state: TopicState, how: str) -> Fatal:
-    began = _listed([column.name for column in state.key.columns] if state.key else [])
+def key_changed(state: CaptureState, how: str) -> Fatal:
+    began = _listed(state.key_names)
     return Fatal(
         f"The key of {state.table} {how}, but {state.topic} began with the key {began}. Rows would move to "
         "other keys, and their old events would stay behind.",
@@ -114,7 +114,7 @@ def key_changed(state: TopicState, how: str) -> Fatal:
 
 
 def _in_earlier_row_type(
-    state: TopicState,
+    state: CaptureState,
     frozen: Sequence[KeyColumn],
     row_type: RowType,
     later_names: dict[int, str],

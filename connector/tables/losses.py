@@ -11,7 +11,7 @@ from connector.events.encodings.avro.wire import fingerprint
 from connector.model.records import TopicLog
 from connector.ports import SchemaRegistry, Topics
 from connector.state.journal import JournalEvent
-from connector.state.tables import TopicState
+from connector.state.tables import CaptureState
 from connector.tables.schemas import register_key_schema
 
 SAMPLE_TOPICS = 20
@@ -23,7 +23,7 @@ class Loss(NamedTuple):
 
 
 class LostSchemas(NamedTuple):
-    state: TopicState
+    state: CaptureState
     key: bool
     values: list[int]
 
@@ -33,7 +33,7 @@ class LostSchemas(NamedTuple):
         return f"The registry has lost schemas that events in {self.state.topic} need (ids {', '.join(map(str, ids))})"
 
 
-def of_topics(states: Collection[TopicState], logs: Mapping[str, TopicLog], topics: Topics) -> dict[str, Loss]:
+def of_topics(states: Collection[CaptureState], logs: Mapping[str, TopicLog], topics: Topics) -> dict[str, Loss]:
     """The topics that were deleted or purged, by name. `logs` has no entry for a topic that does not exist."""
     # Compaction removes records, and leaves a partition's first offset alone. So only a purge or retention moves it.
     shortened = [s.topic for s in states if s.key and s.topic in logs and logs[s.topic].starts > s.starts]
@@ -52,12 +52,12 @@ def deleted(topic: str) -> Loss:
     return Loss("topic_recreated", f"The topic {topic} was deleted, and its events with it")
 
 
-def is_made_anew(state: TopicState, log: TopicLog | None) -> bool:
+def is_made_anew(state: CaptureState, log: TopicLog | None) -> bool:
     """Whether someone has deleted the topic, and it has no record yet."""
     return log is None or (log.id != state.topic_id and not log.ends)
 
 
-def in_registry(states: Iterable[TopicState], registry: SchemaRegistry) -> list[LostSchemas]:
+def in_registry(states: Iterable[CaptureState], registry: SchemaRegistry) -> list[LostSchemas]:
     """Finds the ids for which the registry no longer has the schema that events were written with."""
 
     def is_lost(schema_id: int, expected: str | None) -> bool:
@@ -66,8 +66,8 @@ def in_registry(states: Iterable[TopicState], registry: SchemaRegistry) -> list[
 
     found = []
     for state in states:
-        key = state.key is not None and is_lost(state.key.schema_id, fingerprint(state.key.avro_schema))
-        # An earlier release stored only the last id, and a topic that was taken over has 0 for it.
+        key = state.key is not None and is_lost(state.key.schema_id, fingerprint(state.key.schema_text))
+        # Format version 1 could have the last id alone.
         ids: dict[int, str | None] = {state.value_schema_id: None} if state.value_schema_id else {}
         ids |= state.value_schemas
         values = [schema_id for schema_id, expected in ids.items() if is_lost(schema_id, expected)]
@@ -77,7 +77,7 @@ def in_registry(states: Iterable[TopicState], registry: SchemaRegistry) -> list[
 
 
 def in_registry_at_start(
-    states: Iterable[TopicState], registry: SchemaRegistry, *, thorough: bool
+    states: Iterable[CaptureState], registry: SchemaRegistry, *, thorough: bool
 ) -> list[LostSchemas]:
     """A registry loses many schemas at once. So a start checks a few topics, and the rest only if one lost any."""
     captured = [state for state in states if state.captured]
@@ -86,22 +86,22 @@ def in_registry_at_start(
     return lost + in_registry(captured[len(sample) :], registry) if lost else []
 
 
-def is_as_written(state: TopicState, schema_id: int, text: str) -> bool:
+def is_as_written(state: CaptureState, schema_id: int, text: str) -> bool:
     """Whether the registry's text for an event's id is the one that the event was written with, as far as we know."""
     expected = state.lost_schemas.get(schema_id) or state.value_schemas.get(schema_id)
     return expected in (None, fingerprint(text))
 
 
-def key_schema_id(state: TopicState, registry: SchemaRegistry, *, is_empty: bool) -> int:
+def key_schema_id(state: CaptureState, registry: SchemaRegistry, *, is_empty: bool) -> int:
     """Registers the key's schema again. Unless the topic is empty, it must get the id that it had."""
     assert state.key
-    schema_id = register_key_schema(registry, state.topic, state.key.avro_schema)
+    schema_id = register_key_schema(registry, state.topic, state.key.schema_text)
     if schema_id != state.key.schema_id and not is_empty:
         raise key_schema_is_lost(state)
     return schema_id
 
 
-def key_schema_is_lost(state: TopicState) -> Fatal:
+def key_schema_is_lost(state: CaptureState) -> Fatal:
     assert state.key
     problem = Fatal(
         f"The registry no longer has the key schema of {state.topic} under the id {state.key.schema_id}. That id is "

@@ -10,11 +10,10 @@ from collections.abc import Mapping, Sequence
 from connector.model.tables import ReplicaIdentity, RowType, Table
 from connector.model.wal import xid_precedes
 from connector.pgoutput import Relation
-from connector.state.tables import Seen, SeenColumns, SeenPartition, TopicState
-from connector.tables import catalog_changes
+from connector.state.tables import CaptureState, Seen, SeenColumns, SeenPartition
 
 
-def columns_before(state: TopicState, oid: int, commit_lsn: int) -> SeenColumns | None:
+def columns_before(state: CaptureState, oid: int, commit_lsn: int) -> SeenColumns | None:
     """The latest stored version of the table's columns that is known to be from before this commit."""
     earlier = [s for s in state.column_history if s.oid == oid and s.lsn is not None and s.lsn <= commit_lsn]
     return earlier[-1] if earlier else None
@@ -27,14 +26,10 @@ def rows_differ(
 
     `numbers` has the possible numbers of each column of `row_type`. The catalog watcher handles columns added since.
     """
-    live = {
-        a.number: (catalog_changes.field_name(present[a.name]), a.type.spelling)
-        for a in table.attributes
-        if present.get(a.name)
-    }
+    live = {a.number: (present[a.name], a.type.spelling) for a in table.attributes if present.get(a.name)}
     live_names = {name for name, _ in live.values()}
     for column, candidates in zip(row_type.columns, numbers, strict=True):
-        field = catalog_changes.field_name(fields.get(column.name)), column.type.spelling
+        field = fields.get(column.name, ""), column.type.spelling
         for number in candidates:
             differs = (live[number] != field) if number in live else (field[0] in live_names)
             if differs:
@@ -49,10 +44,10 @@ def unseen_fields(
     live = table.streamed_names
     found = set()
     for name, candidates in zip(row_type.column_names, numbers, strict=True):
-        field = catalog_changes.field_name(fields.get(name))
+        field = fields.get(name, "")
         for number in candidates & live.keys():
             known = seen.columns.get(number)
-            if not known or catalog_changes.field_name(known.field) != field:
+            if not known or (known.field or "") != field:
                 found.add((number, field))
     return found
 

@@ -35,17 +35,17 @@ class RelationWatcher:
     ) -> None:
         """Compares a streamed change (`row_type`, `layout`) with the catalog's later view (`table`, `present`)."""
         state = capture.state
-        fields = catalog_changes.fields_of(layout)
+        fields = catalog_changes.field_names(layout)
         earlier = relation_changes.columns_before(state, row_type.oid, transaction.commit_lsn)
         numbers = column_numbers.likely_numbers(row_type.column_names, table, earlier, transaction.xid or 0)
-        if relation_changes.rows_differ(row_type, fields, numbers, table, catalog_changes.fields_of(present)):
+        if relation_changes.rows_differ(row_type, fields, numbers, table, catalog_changes.field_names(present)):
             message = f"Changes of {state.table} came with other columns than it has now"
             self._repair(capture, "columns_changed", message, BACKFILL)
         elif state.seen and (unseen := relation_changes.unseen_fields(row_type, fields, numbers, table, state.seen)):
             self._captures.update(capture, streamed_fields=tuple(sorted({*state.streamed_fields, *unseen})))
             self._captures.discovery_is_due = True
         numbered = table.streamed_names
-        key = [numbered.get(column.number, "") for column in state.key.columns] if state.key else []
+        key = [numbered.get(column.number, "") for column in state.key_columns]
         if relation_changes.key_was_away(row_type, key, table, earlier):
             message = f"The key of {state.table} was dropped for a while, so two rows may have had the same one"
             self._repair(capture, "columns_changed", message, BACKFILL, SWEEP)
@@ -91,7 +91,7 @@ class RelationWatcher:
         state = capture.state
         if not state.seen:
             return
-        key = {column.name for column in state.key.columns} if state.key else set()
+        key = set(state.key_names)
         if relation_changes.lacks_key(leaf, key):
             message = f"For a while, the replica identity of {leaf.name} lacked the key of {state.table}"
             self._repair(capture, "partition_identity", message, Job(partition=leaf.oid), SWEEP)

@@ -52,4 +52,4 @@ def frozen_key(settings: Settings, registry: SchemaRegistry, topic: str, mapping
     if not mapping.key_schema:
         return None
     schema_id, schema = key_schema_to_freeze(settings, registry, topic, mapping.key_schema)
-    return FrozenKey(avro_schema=schema, schema_id=schema_id, columns=mapping.key)
+    return FrozenKey(schema_text=schema, schema_id=schema_id)

@@ -13,7 +13,7 @@ from connector.config.patterns import pattern
 from connector.errors import BadSetting, BadUsage, Fatal
 from connector.model.names import TableName, nearest
 from connector.model.tables import RelationInfo
-from connector.state.tables import TopicState
+from connector.state.tables import CaptureState
 from connector.state.topics import InternalTopics
 
 TOPIC_LENGTH_MAX = 249
@@ -35,7 +35,9 @@ class TableMatch:
         return self.entry.pattern.name is not None and not self.is_descendant
 
 
-def match_tables(settings: Settings, listing: Sequence[RelationInfo], states: Iterable[TopicState]) -> list[TableMatch]:
+def match_tables(
+    settings: Settings, listing: Sequence[RelationInfo], states: Iterable[CaptureState]
+) -> list[TableMatch]:
     """Each table comes after those that it inherits from."""
     entries = _Entries(settings)
     states = list(states)
@@ -61,7 +63,7 @@ def match_tables(settings: Settings, listing: Sequence[RelationInfo], states: It
 
 
 def _matched(
-    settings: Settings, entries: "_Entries", listing: Sequence[RelationInfo], states: Sequence[TopicState]
+    settings: Settings, entries: "_Entries", listing: Sequence[RelationInfo], states: Sequence[CaptureState]
 ) -> list[TableMatch]:
     by_name = {info.name: info for info in listing if entries.admits(info)}
     by_oid = {info.oid: info for info in listing}
@@ -100,7 +102,7 @@ def _with_descendants(
     entries: "_Entries",
     matched: list[TableMatch],
     listing: Sequence[RelationInfo],
-    states: Sequence[TopicState],
+    states: Sequence[CaptureState],
 ) -> list[TableMatch]:
     by_oid = {match.info.oid: match for match in matched if match.info}
     ancestors = _ancestors(listing)
@@ -137,7 +139,7 @@ def _with_descendants(
 
 
 def _descendant(
-    settings: Settings, info: RelationInfo | None, state: TopicState | None, above: TableSettings
+    settings: Settings, info: RelationInfo | None, state: CaptureState | None, above: TableSettings
 ) -> TableMatch:
     name = state.table if state else info.name if info else None
     assert name
@@ -159,7 +161,7 @@ def _ancestors(listing: Sequence[RelationInfo]) -> dict[int, list[int]]:
 
 
 def _with_hidden_columns(
-    entries: "_Entries", match: TableMatch, state: TopicState | None, hiding: Mapping[int, TopicState]
+    entries: "_Entries", match: TableMatch, state: CaptureState | None, hiding: Mapping[int, CaptureState]
 ) -> TableMatch:
     """Adds to the entry the hidden columns of the table's ancestors, and those that it had under an earlier name.
 
@@ -187,7 +189,7 @@ def default_topic(prefix: str, name: TableName) -> str:
     return re.sub(r"[^A-Za-z0-9._-]", "_", f"{prefix}.{name.schema}.{name.table}")
 
 
-def captured(table: str, states: Iterable[TopicState], *, absent_too: bool = False) -> TopicState:
+def captured(table: str, states: Iterable[CaptureState], *, absent_too: bool = False) -> CaptureState:
     """The table that a command's argument names."""
     try:
         name = pattern(table).name

@@ -14,7 +14,7 @@ from functools import cache
 
 from connector import ports
 from connector.errors import Fatal, SchemasLost, Transient
-from connector.state.tables import TopicState
+from connector.state.tables import CaptureState
 from connector.tables import losses
 from connector.tables.captures import Captures
 
@@ -83,5 +83,5 @@ class TopicWatcher:
         lost = losses.in_registry((states[topic] for topic in topics if topic in states), registry)
         return SchemasLost(str(lost[0])) if lost else None
 
-    def _states(self) -> dict[str, TopicState]:
+    def _states(self) -> dict[str, CaptureState]:
         return {topic: capture.state for topic, capture in self._captures.active.items()}

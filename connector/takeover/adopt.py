@@ -11,7 +11,7 @@ from connector.errors import Fatal, collecting
 from connector.events.encodings.avro.wire import schema_id_of
 from connector.events.partitioner import partition_of
 from connector.model.records import FetchedRecords
-from connector.state.tables import FrozenKey, TopicState
+from connector.state.tables import CaptureState, FrozenKey
 from connector.tables import problem_groups, schemas
 from connector.tables.discovered import DiscoveredTable, Discovery
 from connector.takeover import debezium
@@ -44,7 +44,7 @@ class TopicAdopter:
                 discovery.tables.remove(discovered)
                 discovery.refused.append(discovered)
 
-    def _state(self, discovered: DiscoveredTable, partitions: int) -> TopicState:
+    def _state(self, discovered: DiscoveredTable, partitions: int) -> CaptureState:
         topic, mapping = discovered.match.topic, discovered.mapping
         assert mapping
         ends = self._reader.ends(topic)
@@ -54,15 +54,15 @@ class TopicAdopter:
         else:
             # The key's schema is not registered: Debezium's takes its place.
             schema = mapping.key_schema
-            key = FrozenKey(avro_schema=schema, schema_id=0, columns=mapping.key) if schema else None
+            key = FrozenKey(schema_text=schema, schema_id=0) if schema else None
             key_id, _ = self._registry.latest(f"{topic}-key") or (None, None)
             first = discovered.first_state(partitions, key)
             state = debezium.adopted(first, ends, self._registry.schema, key_id, self._server.present_lsn())
         starts = self._topics.logs([topic])[topic].starts  # records that have expired must not count as a purge
-        return state.model_copy(update={"value_schema_id": 0, "starts": starts, "keeps_rows": None})
+        return state.model_copy(update={"written": True, "starts": starts, "keeps_rows": None})
 
 
-def _with_their_partitions(state: TopicState, ends: Sequence[FetchedRecords]) -> TopicState:
+def _with_their_partitions(state: CaptureState, ends: Sequence[FetchedRecords]) -> CaptureState:
     """For a topic of our own. The keys and partitions of its last records must stay as they are."""
     sample = [(end.partition, key) for end in ends for key in end.keys]
     if not state.key:

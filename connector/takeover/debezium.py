@@ -20,7 +20,7 @@ from connector.events.encodings.avro.wire import decode, schema_id_of
 from connector.events.partitioner import partition_of
 from connector.model.records import FetchedRecords, Record
 from connector.model.wal import TransactionInfo
-from connector.state.tables import LastSent, Takeover, TopicState
+from connector.state.tables import CaptureState, LastSent, Takeover
 from connector.tables.schemas import are_equivalent
 
 CLOCK_SLACK_US = 5_000_000  # a commit gets its timestamp before its LSN, so the two orders can differ
@@ -34,12 +34,12 @@ class DeliveryVerdict(Enum):
 
 
 def adopted(
-    state: TopicState,
+    state: CaptureState,
     ends: Sequence[FetchedRecords],
     schema_of: SchemaOf,
     registered_key_id: int | None,
     until_lsn: int,
-) -> TopicState:
+) -> CaptureState:
     """`state`, fitted to Debezium's topic.
 
     `ends` has the last records of each partition that has any. If all have expired, the registry gives the key schema.
@@ -75,7 +75,7 @@ def delivery_verdict(
     return sent if _record_id(key, value) in mark.records else DeliveryVerdict.NEW
 
 
-def _ends_within_a_snapshot(state: TopicState, ends: Sequence[FetchedRecords], schema_of: SchemaOf) -> bool:
+def _ends_within_a_snapshot(state: CaptureState, ends: Sequence[FetchedRecords], schema_of: SchemaOf) -> bool:
     """Whether Debezium's snapshot of the table may be unfinished.
 
     The rows of one snapshot share their timestamp. A table's last row is marked, unless the snapshot is incremental.
@@ -87,8 +87,8 @@ def _ends_within_a_snapshot(state: TopicState, ends: Sequence[FetchedRecords], s
 
 
 def _with_their_keys(
-    state: TopicState, ends: Sequence[FetchedRecords], schema_of: SchemaOf, registered_id: int | None
-) -> TopicState:
+    state: CaptureState, ends: Sequence[FetchedRecords], schema_of: SchemaOf, registered_id: int | None
+) -> CaptureState:
     assert state.key
     last = [end.keys[-1] for end in ends]
     if not (last or registered_id):
@@ -99,18 +99,18 @@ def _with_their_keys(
     schema_id = max(map(schema_id_of, last), default=registered_id or 0)  # after a change of the key's type, the newer
     if not (theirs := schema_of(schema_id)):
         raise _would_move(state, "has keys that are not Avro of this registry", "check `schema_registry.url`")
-    if not are_equivalent(state.key.avro_schema, theirs):
-        how = f"has the key ({_fields(theirs)}), and the table would get ({_fields(state.key.avro_schema)})"
+    if not are_equivalent(state.key.schema_text, theirs):
+        how = f"has the key ({_fields(theirs)}), and the table would get ({_fields(state.key.schema_text)})"
         raise _would_move(state, how, "set `key` and the modes under `debezium` as Debezium had them")
     for end in ends:
         if (key := end.keys[-1]) and (home := partition_of(key, state.partitions)) != end.partition:
             how = f"last got a key in partition {end.partition} that Java's partitioner now puts in {home}"
             raise _would_move(state, how, "if partitions were added, let Debezium write to each of them first")
-    frozen = state.key.model_copy(update={"avro_schema": theirs, "schema_id": schema_id})
+    frozen = state.key.model_copy(update={"schema_text": theirs, "schema_id": schema_id})
     return state.model_copy(update={"key": frozen})
 
 
-def _mark(state: TopicState, end: FetchedRecords, schema_of: SchemaOf) -> LastSent | None:
+def _mark(state: CaptureState, end: FetchedRecords, schema_of: SchemaOf) -> LastSent | None:
     streamed: list[tuple[dict[str, Any], str]] = []
     source = None
     for key, value in zip(end.keys, end.values, strict=True):
@@ -132,7 +132,7 @@ def _mark(state: TopicState, end: FetchedRecords, schema_of: SchemaOf) -> LastSe
     )
 
 
-def _event(state: TopicState, value: bytes, schema_of: SchemaOf) -> dict[str, Any]:
+def _event(state: CaptureState, value: bytes, schema_of: SchemaOf) -> dict[str, Any]:
     try:
         event = decode(schema_of(schema_id_of(value)) or "", value)
         if event["source"]["connector"] == "postgresql" and event["op"]:
@@ -159,7 +159,7 @@ def _fields(schema: str) -> str:
     return ", ".join(f"{field['name']} {type_name(field['type'])}" for field in fields) or type_name(record)
 
 
-def _would_move(state: TopicState, how: str, fix: str) -> Fatal:
+def _would_move(state: CaptureState, how: str, fix: str) -> Fatal:
     return Fatal(
         f"The topic {state.topic} {how}. Rows of {state.table} would move to other keys or partitions.",
         f"{fix}, or give the table a new `topic`.",

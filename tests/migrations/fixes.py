@@ -145,7 +145,7 @@ class Fixes:
         """The name of the entry that the stop is about, and the table that it stands for now."""
         self._topics.catch_up()
         schema = self._app.schema
-        states = [state for state in self._topics.states.values() if state["captured"]]
+        states = [state for state in self._topics.states.values() if state["phase"] != "removed"]
         printed = stop.table
         if "the database has no table" in stop.problem or stop.problem.startswith(f"{printed} is not captured."):
             return printed, schema.by_name.get(printed)

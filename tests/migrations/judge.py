@@ -41,7 +41,7 @@ class Judge:
     def findings(self, schema):
         self._topics.catch_up()
         findings = list(self._topics.complaints)
-        states = [state for state in self._topics.states.values() if state["captured"]]
+        states = [state for state in self._topics.states.values() if state["phase"] != "removed"]
         required = self._required(schema)
         for table in schema.tables:
             if table.is_partition:
@@ -50,9 +50,9 @@ class Judge:
             if not table.has_identity:
                 continue
             own = [state for state in states if state["oid"] == table.oid]
-            flowing = [state["topic"] for state in own if not state["absence"]]
+            flowing = [state["topic"] for state in own if state["phase"] in ("backfilling", "streaming")]
             if table.oid in required and not (required[table.oid] in flowing if required[table.oid] else flowing):
-                said = [(state["topic"], state["absence"]) for state in own]
+                said = [(state["topic"], state["phase"], state["reason"]) for state in own]
                 findings.append(f"{table.name} does not flow to {required[table.oid] or 'any topic'}. It has {said}")
             for topic in flowing:
                 findings += self._differences(table, topic)
@@ -75,7 +75,7 @@ class Judge:
     def uncaptured(self, schema):
         """The names of the tables that must flow to a topic, and flow to none."""
         self._topics.catch_up()
-        flowing = {state["oid"] for state in self._topics.states.values() if state["captured"]}
+        flowing = {state["oid"] for state in self._topics.states.values() if state["phase"] != "removed"}
         tables = [schema.by_oid[oid] for oid in self._required(schema) if oid not in flowing]
         return {table.name for table in tables if table.has_identity and not table.is_partition}
 
@@ -108,7 +108,7 @@ class Judge:
 
     def remember_holders(self):
         for state in self._topics.states.values():
-            if state["captured"]:
+            if state["phase"] != "removed":
                 self._history.holders[configured_name(state)].add(state["oid"])
 
     def _blocked_writes(self, table):

@@ -61,7 +61,7 @@ class Sink:
 class Topics:
     def __init__(self, prefix, admin, brokers, registry_url):
         self.sinks = defaultdict(Sink)
-        self.states = {}  # the records of the tables topic, by topic
+        self.states = {}  # of the tables, by topic
         self.status = {}  # the latest
         self.complaints = []
         self._prefix = f"{prefix}."
@@ -125,7 +125,6 @@ class Topics:
                 self.complaints.append(f"In {place}, {complaint}")
         elif suffix == "status" and value:
             self.status = json.loads(value)
-        elif suffix == "tables" and value:
-            self.states[key.decode()] = json.loads(value)
-        elif suffix == "tables":
-            self.states.pop(key.decode(), None)
+        elif suffix == "tables" and key.startswith(b"table/"):
+            state = json.loads(value)
+            self.states[state["topic"]] = state

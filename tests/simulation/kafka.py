@@ -1,5 +1,6 @@
 """A broker with transactions and fencing, the registry, and the adapters to both."""
 
+import json
 from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -36,6 +37,10 @@ class Broker:
 
     def committed(self, topic, partition=0):
         return [entry for entry in self.logs[topic][partition] if entry.outcome.committed]
+
+    def table_states(self):
+        entries = self.committed("sim.tables") if "sim.tables" in self.logs else ()
+        return list(map(json.loads, {key: value for key, value, _ in entries if key.startswith(b"table/")}.values()))
 
 
 class Producer:

@@ -72,6 +72,9 @@ class Run:
     def _ask_for_backfills(self):
         while self.world.now < STORM_S:
             self.world.sleep(self.world.chance.expovariate(2))
-            command = Command(command="backfill", topic=f"sim.public.{'bag' if self.world.one_in(3) else 'keyed'}")
-            for log in self.broker.logs.get("sim.commands", ()):
-                log.append(Entry(b"%d" % len(log), command.to_json(), Outcome(committed=True)))
+            self._request("backfill", "bag" if self.world.one_in(3) else "keyed")
+
+    def _request(self, name, table):
+        ids = [state["id"] for state in self.broker.table_states() if state["table"] == ["public", table]]
+        for log in self.broker.logs["sim.commands"] if ids else ():
+            log.append(Entry(b"%d" % len(log), Command(command=name, captures=ids).to_json(), Outcome(committed=True)))

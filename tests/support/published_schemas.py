@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from connector.config import Settings
 from connector.events import metadata
 from connector.events.envelopes.native import schema
@@ -10,9 +12,10 @@ from connector.model.names import TableName
 from connector.model.tables import Column, ColumnType, ReplicaIdentity, RowType
 from connector.state.checkpoint import Checkpoint
 from connector.state.commands import Command
+from connector.state.holds import HoldProgress
 from connector.state.journal import JournalEntry
 from connector.state.status import Status
-from connector.state.tables import TopicState
+from connector.state.tables import TableState, TopicState
 
 FOLDER = Path(__file__).parents[2] / "schemas"
 DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
@@ -38,7 +41,7 @@ def expected():
     documents = {
         "config.schema.json": DIALECT | with_text_allowed(Settings.model_json_schema()),
         "checkpoint.schema.json": DIALECT | Checkpoint.model_json_schema(),
-        "tables.schema.json": DIALECT | TopicState.model_json_schema(),
+        "tables.schema.json": DIALECT | TypeAdapter(TableState | TopicState | HoldProgress).json_schema(),
         "commands.schema.json": DIALECT | Command.model_json_schema(),
         "journal.schema.json": DIALECT | JournalEntry.model_json_schema(),
         "status.schema.json": DIALECT | Status.model_json_schema(),

@@ -199,8 +199,12 @@ class Rig:
         return self.value(f"SELECT stream_txns FROM pg_stat_replication_slots WHERE slot_name = '{self.name}'")
 
     def state(self, table):
-        states = self.judge.documents(f"{self.name}.tables", settled=False)
-        return [state for state in states if state["topic"] == self.topic(table)][-1]
+        """The stored state of the table and of its topic, as one."""
+        state = {}
+        for record in self.judge.documents(f"{self.name}.tables", settled=False):
+            if record.get("topic") == self.topic(table):
+                state |= record
+        return state
 
     def set_topic_limit(self, table, size_bytes):
         limit = ConfigEntry("max.message.bytes", str(size_bytes), incremental_operation=AlterConfigOpType.SET)

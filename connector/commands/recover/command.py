@@ -33,7 +33,7 @@ from connector.runtime.slot_creation import create_slot
 from connector.runtime.waiting import Waiter
 from connector.runtime.wiring import Wiring, discoverer, fenced_writer
 from connector.state.checkpoint import Checkpoint
-from connector.state.tables import Job, TopicState
+from connector.state.tables import CaptureState, Job
 from connector.state.topics import internal_topics
 from connector.tables.captures import Captures
 from connector.tables.discovered import DiscoveredTable, Discovery, Purpose
@@ -84,7 +84,8 @@ class _Recovery:
         settings, postgres, kafka = self.settings, self.postgres, self.kafka
         stored = kafka.store.checkpoint(to_log_end=True)
         slot = postgres.server.slot(settings.slot)
-        states = kafka.store.states(to_log_end=True)
+        tables = kafka.store.tables(to_log_end=True)
+        states = tables.states
         facts = resume.StreamFacts(slot, postgres.publication.read(), len(states))
         assessment = resume.assess(stored, settings, self.identity, facts) if stored else None
         continued = assessment.continued if assessment else None
@@ -120,7 +121,7 @@ class _Recovery:
         wire = partial(Wiring, settings, self.connections, postgres, kafka, self.registry, self.writer, provisioner)
         kafka.topics.ensure(internal_topics(settings))
         if stored:
-            wire(stored.model_copy(update={"recovering": True}), states).commit()
+            wire(stored.model_copy(update={"recovering": True}), tables).commit()
         provisioned = provisioner.provision(discovery, long_wait=True)
         if provisioned.locked:
             raise Fatal("A table is locked, and could not be published.", "run `walferry recover` again.")
@@ -129,7 +130,7 @@ class _Recovery:
         carried["serial"] = max(carried.get("serial", 0), remap.highest_serial(remapped))
         carried["state_count"] = len(states)
 
-        wiring = wire(resume.with_mask(checkpoint.model_copy(update=carried), settings), states)
+        wiring = wire(resume.with_mask(checkpoint.model_copy(update=carried), settings), tables)
         beginning_at = f"Epoch {epoch} begins at {Lsn(checkpoint.confirm_lsn)}."
         wiring.journal.note("recovery", None, " ".join(filter(None, (beginning_at, fault, loss))))
         for state in remapped.values():
@@ -173,7 +174,7 @@ class _Recovery:
         if slot and self.keep_slot:
             check_two_phase(self.settings, self.identity, slot)
 
-    def _remapped(self, states: list[TopicState], *, same_cluster: bool) -> dict[str, TopicState]:
+    def _remapped(self, states: list[CaptureState], *, same_cluster: bool) -> dict[str, CaptureState]:
         catalog = self.postgres.catalog
         oids = remap.oids_by_name(states, catalog.listing())
         if not (same_cluster or oids) and any(state.captured for state in states):

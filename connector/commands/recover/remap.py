@@ -6,18 +6,20 @@ Shown by tests/system/commands/test_recover.py.
 from collections.abc import Iterable, Mapping, Sequence
 
 from connector.model.tables import RelationInfo, Table
-from connector.state.tables import Job, Seen, TopicState, Withheld
+from connector.state.tables import CaptureState, Job, Seen, Withheld
 from connector.tables import hidden_columns
 
+_OF_THE_FIELD = ("field", "field_schema", "mask")
 
-def oids_by_name(states: Iterable[TopicState], listing: Sequence[RelationInfo]) -> dict[str, int]:
+
+def oids_by_name(states: Iterable[CaptureState], listing: Sequence[RelationInfo]) -> dict[str, int]:
     """Returns an OID for each topic, found by the name that the topic's table last had."""
     by_name = {relation.name: relation.oid for relation in listing if relation.is_table}
     found = {s.topic: (s.seen and by_name.get(s.seen.name)) or by_name.get(s.table) for s in states}
     return {topic: oid for topic, oid in found.items() if oid}
 
 
-def remapped(state: TopicState, table: Table | None, present_lsn: int, *, same_cluster: bool) -> TopicState:
+def remapped(state: CaptureState, table: Table | None, present_lsn: int, *, same_cluster: bool) -> CaptureState:
     state = _without_old_lsns(state, present_lsn)
     if not same_cluster:
         jobs = tuple(_from_the_start(job) for job in state.jobs)
@@ -28,24 +30,20 @@ def remapped(state: TopicState, table: Table | None, present_lsn: int, *, same_c
     moved = {number: present[c.name] for number, c in state.seen.columns.items() if c.name in present}
     if table.oid == state.oid and (same_cluster or len(moved) < len(state.seen.columns)):
         return state  # it is the same table, so its column numbers still hold, even for a renamed column
-    key = state.key
-    if key:
-        columns = tuple(column.model_copy(update={"number": moved.get(column.number, 0)}) for column in key.columns)
-        key = key.model_copy(update={"columns": columns})
+    key = tuple(column.model_copy(update={"number": moved.get(column.number, 0)}) for column in state.key_columns)
     last = state.column_history[-1]
     hidden = last.withheld | {
         number: Withheld(why="suspect", hidden=(name,), name=last.columns[number].name)
         for name, number in state.numbers.items()
         if number in last.columns and last.columns[number].name in state.seen.hidden
     }
-    key_names = [column.name for column in state.key.columns] if state.key else []
     seen_columns = {moved[number]: column for number, column in state.seen.columns.items() if number in moved}
     return state.model_copy(
         update={
             "oid": table.oid,
-            "key": key,
+            "key_columns": key,
             "numbers": {name: moved[number] for name, number in state.numbers.items() if number in moved},
-            "withheld": hidden_columns.in_copy(table, last, hidden, key_names),
+            "withheld": hidden_columns.in_copy(table, last, hidden, state.key_names),
             "earlier_columns": (),
             "seen": state.seen.model_copy(update={"columns": seen_columns}),
             "jobs": tuple(_from_the_start(job) for job in state.jobs),
@@ -58,7 +56,7 @@ def baseline(was: Seen | None, now: Seen) -> Seen:
     if was is None:
         return now
     columns = {
-        number: column.model_copy(update={"field": was.columns[number].field})
+        number: column.model_copy(update={name: getattr(was.columns[number], name) for name in _OF_THE_FIELD})
         for number, column in now.columns.items()
         if number in was.columns
     }
@@ -66,11 +64,11 @@ def baseline(was: Seen | None, now: Seen) -> Seen:
     return now.model_copy(update={"columns": columns, "column_count": max(columns, default=0), **filter_})
 
 
-def highest_serial(states: Mapping[str, TopicState]) -> int:
+def highest_serial(states: Mapping[str, CaptureState]) -> int:
     return max((job.serial for state in states.values() for job in state.jobs), default=0)
 
 
-def _without_old_lsns(state: TopicState, present_lsn: int) -> TopicState:
+def _without_old_lsns(state: CaptureState, present_lsn: int) -> CaptureState:
     """Clears or caps the state's LSNs, since they may belong to another server's WAL history."""
     seen = state.seen
     if seen:

@@ -25,7 +25,7 @@ from connector.model.wal import Lsn
 from connector.runtime.connections import Connections
 from connector.runtime.wiring import discoverer
 from connector.state.commands import Command
-from connector.state.tables import TopicState
+from connector.state.tables import CaptureState
 from connector.tables import losses, selection
 from connector.tempfiles import check_directory
 
@@ -117,12 +117,12 @@ def _verdict(
         extra=report.named(found.extra, comparison.plan),
         differing=report.named(found.differing, comparison.plan),
     )
-    command = _repair(verdict, settings)
+    command = _repair(verdict, settings, waiter.states[verdict.topic].id)
     repairable = bool(found) and (command.keys != () or command.sweep)
     return replace(verdict, notes=list(_notes(settings, verdict, comparison)), repairable=repairable)
 
 
-def _unreadable(registry: ports.SchemaRegistry, state: TopicState, comparison: Comparison) -> str | None:
+def _unreadable(registry: ports.SchemaRegistry, state: CaptureState, comparison: Comparison) -> str | None:
     """Returns why consumers cannot read the topic's keys or older events, even though its latest events are right."""
     if any(lost.key for lost in losses.in_registry([state], registry)):
         return f"consumers cannot read its keys. {losses.key_schema_is_lost(state).problem}"
@@ -158,7 +158,9 @@ def _request_repair(
 ) -> Inconclusive | None:
     """Waits for the repair. Returns why it is not finished, if it is not."""
     log.info("Repairing %s: %s", verdict.topic, verdict.finding)
-    key = send_command(clients, store.names.commands, _repair(verdict, settings).to_json())
+    key = send_command(
+        clients, store.names.commands, _repair(verdict, settings, waiter.states[verdict.topic].id).to_json()
+    )
     try:
         waiter.until(lambda: _NOT_TAKEN if store.has_open_command(key) else None)
         waiter.wait_idle(verdict.topic, anew=True)
@@ -179,7 +181,7 @@ def _keeps_rows(verdict: Verdict, settings: Settings) -> bool:
     return bool(verdict.extra.count) and settings.on_truncate == "ignore"
 
 
-def _repair(verdict: Verdict, settings: Settings) -> Command:
+def _repair(verdict: Verdict, settings: Settings, capture_id: str) -> Command:
     keeps_rows = _keeps_rows(verdict, settings)
     keys = tuple(tuple(each.key.values()) for each in (*verdict.missing.keys, *verdict.differing.keys))
     all_named = len(keys) == verdict.missing.count + verdict.differing.count
@@ -198,7 +200,7 @@ def _repair(verdict: Verdict, settings: Settings) -> Command:
 
     return Command(
         command="repair",
-        topic=verdict.topic,
+        captures=(capture_id,),
         keys=None if whole else keys,
         sweep=not (keyless or keeps_rows) and verdict.extra.count > foreign,
         finding=f"at {verdict.position}, " + ", ".join(describe(*fault) for fault in verdict.faults.items()),

@@ -122,7 +122,7 @@ class Comparison:
         key = None
         if frozen:
             columns = keys.follow_key(state, row_type, table, [column.name for column in mapping.key])
-            key = self._format.key_layout(frozen.avro_schema, row_type, [column.name for column in columns])
+            key = self._format.key_layout(frozen.schema_text, row_type, [column.name for column in columns])
         key_schema_id = frozen.schema_id if frozen else 0
         return comparison_plan(row_type, mapping.layout, key, key_schema_id, state.partitions)
 

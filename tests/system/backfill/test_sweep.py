@@ -147,7 +147,7 @@ def test_a_requested_sweep_reads_all_whatever_offsets_are_stored(rig):
     topic, producer = rig.topic("t"), Producer({"bootstrap.servers": rig.sandbox.kafka.address})
     past_the_rows = {0: [max(message.offset() for message in rig.judge.messages(topic)) + 1]}
     state = rig.state("t") | {"live_offsets": past_the_rows, "jobs": [{"sweep": True, "requested": True}]}
-    producer.produce(f"{rig.name}.tables", json.dumps(state), topic)
+    producer.produce(f"{rig.name}.tables", json.dumps(state), f"table/{state['id']}")
     assert producer.flush(60) == 0
     rig.configure(on_truncate="delete")
     assert "3 rows deleted" in rig.run()

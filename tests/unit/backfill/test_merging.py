@@ -23,7 +23,8 @@ from connector.model.names import TableName
 from connector.model.reads import Page
 from connector.model.tables import Attribute, ColumnType, RelationInfo, ReplicaIdentity, Table, UniqueIndex
 from connector.model.wal import Snapshot
-from connector.state.tables import FrozenKey, TopicState
+from connector.state.stored_tables import StoredTables
+from connector.state.tables import CaptureState, FrozenKey
 from connector.state.topics import InternalTopics
 from connector.stream.changes import ChangeHandler
 from connector.stream.dispatcher import Dispatcher, StopReason
@@ -53,9 +54,13 @@ class Bench:
         self.batcher = Batcher(self.tracker, own, records_max=10**6, open_s_max=60)
         journal = Journal(self.batcher, self.tracker, own, time)
         text = schema.first_key_schema("t", TABLE.row_type, ["id"], {})
-        key = FrozenKey(avro_schema=text, schema_id=1, columns=keys.key_columns(TABLE, None))
-        state = TopicState(topic="t", topic_chosen=True, table=NAME, oid=1, captured=True, partitions=1, key=key)
-        captures = Captures([state], self.batcher, self.tracker, own, journal, keeps_truncated_rows=False)
+        key = {"key": FrozenKey(schema_text=text, schema_id=1), "key_columns": keys.key_columns(TABLE, None)}
+        state = CaptureState(
+            id="1", topic="t", topic_chosen=True, table=NAME, oid=1, phase="streaming", partitions=1, **key
+        )
+        captures = Captures(
+            StoredTables({"t": state}), self.batcher, self.tracker, own, journal, keeps_truncated_rows=False
+        )
         self.capture = Capture(TableSettings(table="t"), {}, state, TABLE, True)
         captures.activate([self.capture])
         captures.plan_jobs(self.capture, job)

@@ -6,7 +6,6 @@ from connector import pgoutput
 from connector.errors import Fatal, MalformedMessage
 from connector.events.envelopes.fields import avro_name
 from connector.model.wal import Lsn
-from connector.state.base import FORMAT_VERSION
 from connector.state.checkpoint import Checkpoint
 from tests.support import wire
 from tests.support.published_schemas import FOLDER, expected
@@ -31,7 +30,7 @@ def test_an_lsn_prints_as_it_parses():
 
 
 def test_a_newer_format_is_refused_by_name():
-    stored = json.loads(checkpoint().to_json()) | {"version": FORMAT_VERSION + 1}
+    stored = json.loads(checkpoint().to_json()) | {"version": checkpoint().version + 1}
     with pytest.raises(Fatal, match="newer release"):
         Checkpoint.parse(json.dumps(stored).encode(), "p.checkpoint")
 
