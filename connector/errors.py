@@ -11,7 +11,12 @@ class Transient(Exception):
 
 
 class Reconnect(Transient):
-    """Nothing has failed, but the stream must be asked for with other options."""
+    """Nothing has failed, but the stream must be asked for anew. The instance keeps its lock meanwhile."""
+
+
+class Reload(Reconnect):
+    def __init__(self) -> None:
+        super().__init__("Going on with the new config")
 
 
 class StreamingFailed(Reconnect):
@@ -52,6 +57,18 @@ class Fatal(Exception):
 
     def __str__(self) -> str:
         return f"{self.problem}\n  Fix: {self.fix}"
+
+
+class TableError(Fatal):
+    """It concerns one table. That table is held, or its backfill fails, unless `on_table_error` is `stop`."""
+
+
+class TopicRefused(TableError):
+    """Kafka does not let us create, describe or write a topic. If it is an internal one, the connector stops."""
+
+    def __init__(self, problem: str, fix: str, topic: str) -> None:
+        super().__init__(problem, fix)
+        self.topic = topic
 
 
 class Problems(Fatal):
@@ -127,7 +144,7 @@ class MalformedMessage(Fatal):
         )
 
 
-class BadKey(Fatal):
+class BadKey(TableError):
     def __init__(self, column: str, reason: str) -> None:
         super().__init__(
             f'The key column "{column}" cannot be written: {reason}.',
@@ -147,19 +164,27 @@ class Unlogged(Fatal):
     """The table's changes are not in WAL for now."""
 
 
-class Undeliverable(Fatal):
+class Undeliverable(TableError):
     """A change in the stream cannot be published. The catalog may not show why, so the status keeps it for `check`.
 
     It may be resolved by another config, by `topic` accepting `size_bytes`, or by the registry accepting `schema`.
     """
 
     def __init__(
-        self, problem: str, fix: str, topic: str, *, size_bytes: int | None = None, schema: str | None = None
+        self,
+        problem: str,
+        fix: str,
+        topic: str,
+        *,
+        size_bytes: int | None = None,
+        schema: str | None = None,
+        is_of_a_row: bool = False,
     ) -> None:
         super().__init__(problem, fix)
         self.topic = topic
         self.size_bytes = size_bytes
         self.schema = schema
+        self.is_of_a_row = is_of_a_row  # so `on_bad_row` applies
 
 
 class BadCondition(Fatal):
@@ -168,6 +193,10 @@ class BadCondition(Fatal):
 
 class TableBusy(Exception):
     """A table cannot be read just now, because of someone's lock. Try again soon."""
+
+
+class TableLocked(TableBusy):
+    """A streamed change waits for that. If it lasts, the table is held."""
 
 
 class TableDropped(Exception):
@@ -183,6 +212,12 @@ def collecting(problems: list[Fatal]) -> Iterator[None]:
         problems.extend(error.each)
 
 
+def together(problems: list[Fatal]) -> Fatal | None:
+    if len(problems) > 1:
+        return Problems(problems)
+    return problems[0] if problems else None
+
+
 def raise_all(problems: list[Fatal]) -> None:
-    if problems:
-        raise problems[0] if len(problems) == 1 else Problems(problems)
+    if error := together(problems):
+        raise error

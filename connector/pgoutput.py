@@ -271,10 +271,33 @@ def rows(message: bytes, width: int) -> tuple[Row | None, bool, Row | None]:
     return old, whole, new
 
 
+def with_rows(message: bytes, old: Row | None, new: Row | None, *, whole: bool) -> bytes:
+    """The same Insert, Update or Delete with other values. It is the reverse of `rows`."""
+    parts = [message[:TUPLES_AT]]
+    if old is not None:
+        parts += b"O" if whole else b"K", _tuple_data(old)
+    if new is not None:
+        parts += b"N", _tuple_data(new)
+    return b"".join(parts)
+
+
+def as_truncate(lsn: int, oid: int) -> bytes:
+    """Builds the Truncate message for one table."""
+    return struct.pack(">BQ16xBIxI", XLOG_DATA, lsn, TRUNCATE, 1, oid)
+
+
 def delete(oid: int, old: list[bytes | None]) -> bytes:
     """Builds the Delete message for this row."""
-    values = (b"n" if value is None else b"t" + len(value).to_bytes(4) + value for value in old)
-    return bytes(TAG_AT) + b"D" + oid.to_bytes(4) + b"K" + len(old).to_bytes(2) + b"".join(values)
+    return bytes(TAG_AT) + b"D" + oid.to_bytes(4) + b"K" + _tuple_data(old)
+
+
+def _tuple_data(row: Row) -> bytes:
+    def written(value: bytes | Toast | None) -> bytes:
+        if isinstance(value, bytes):
+            return b"t" + len(value).to_bytes(4) + value
+        return b"n" if value is None else b"u"
+
+    return len(row).to_bytes(2) + b"".join(map(written, row))
 
 
 def copy_row(line: bytes, width: int) -> list[bytes | None]:

@@ -180,7 +180,7 @@ cdef class Transcoder:
         cdef bytes old_key = self.key(old), new_key = self.key(new)
         if new and fetched is None:
             for field in self.value_fields:
-                if new[field.at].presence == UNCHANGED:
+                if new[field.at].presence == UNCHANGED and field.codec.kind != ALWAYS_NULL:
                     return NEEDS_TOAST
 
         cdef bytes gone = None, present = None
@@ -357,6 +357,9 @@ cdef class Transcoder:
         if not row:
             return 0
         for field in self.value_fields:
+            if field.codec.kind == ALWAYS_NULL:
+                put_raw(&self.buffer, text_of(field.null))
+                continue
             cell = &row[field.at]
             if cell.presence == UNCHANGED and fetched is not None and field.at in fetched:
                 owner = fetched[field.at]

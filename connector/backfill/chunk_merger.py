@@ -10,8 +10,10 @@ from connector.model.records import RECORDS_PER_CALL, Record, record_bytes
 from connector.model.tables import Table
 from connector.model.wal import TransactionInfo
 from connector.tables.captures import Capture
+from connector.tables.counts import READ
 from connector.tables.dead_letters import BadRowHandler
-from connector.tables.encoders import EncoderCache, TableEncoder
+from connector.tables.encoder_factory import TableEncoder
+from connector.tables.encoders import EncoderCache
 
 
 class ChunkMerger:
@@ -67,6 +69,7 @@ class ChunkMerger:
             records += encoded.records
             size_bytes += encoded.size_bytes
         self._batcher.add(records, size_bytes)
+        encoder.capture.counts.add(READ, len(records), size_bytes, transaction.ts_us)
         return len(records)
 
     def truncate_event(self, encoder: TableEncoder, read_at: float) -> Record:

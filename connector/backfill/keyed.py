@@ -21,7 +21,7 @@ from connector.model.reads import Cursor, Page, RowQuery
 from connector.model.records import Record
 from connector.model.tables import RowType, Table
 from connector.model.wal import Snapshot
-from connector.tables.encoders import TableEncoder
+from connector.tables.encoder_factory import TableEncoder
 
 
 @dataclass(eq=False, kw_only=True)

@@ -12,6 +12,7 @@ import logging
 
 from connector import ports
 from connector.backfill.barrier import TransactionBarrier
+from connector.backfill.failures import JobFailures
 from connector.backfill.keyless import KeylessBackfill
 from connector.backfill.task import BackfillTask
 from connector.backfill.task_factory import TaskFactory
@@ -21,13 +22,13 @@ from connector.backfill.workers import Cancellable, Chunk, Steps, Worker
 from connector.delivery.batcher import Batcher
 from connector.delivery.journal import Journal
 from connector.delivery.position import PositionTracker
-from connector.errors import BadCondition
+from connector.errors import BadCondition, TableError
 from connector.model.reads import JobProgress
 from connector.model.records import Record
 from connector.model.wal import TransactionInfo
 from connector.state.tables import Job
 from connector.tables.captures import Capture, Captures
-from connector.tables.encoders import TableEncoder
+from connector.tables.encoder_factory import TableEncoder
 from connector.tables.jobs import BACKFILL, SWEEP
 
 log = logging.getLogger(__name__)
@@ -49,8 +50,10 @@ class BackfillScheduler:
         table_reader: ports.TableReader,
         writer: ports.Writer,
         clock: ports.Clock,
+        failures: JobFailures | None = None,
     ) -> None:
-        """`table_reader` is used only in the worker's thread."""
+        """`table_reader` is used only in the worker's thread. Without `failures`, a job's fault stops the connector."""
+        self._failures = failures
         self._factory = factory
         self._worker = worker
         self._window = window
@@ -75,12 +78,14 @@ class BackfillScheduler:
 
     @property
     def is_done(self) -> bool:
-        return not (self.tasks or self.pending)
+        return not (self.pending or any(not self._is_held(topic) for topic in self.tasks))
 
     @property
     def oldest_waiting(self) -> TransactionInfo | None:
         """The transaction of the oldest change that waits for its table's backfill. Any thread may ask."""
-        transactions = filter(None, (waiting.since for waiting in list(self._waiting.values())))
+        transactions = filter(
+            None, (each.since for topic, each in list(self._waiting.items()) if not self._is_held(topic))
+        )
         return min(transactions, key=lambda transaction: transaction.commit_lsn, default=None)
 
     @property
@@ -91,7 +96,7 @@ class BackfillScheduler:
         return bool(is_ready and not self._tracker.in_transaction)
 
     def progress(self) -> list[JobProgress]:
-        return [task.progress() for tasks in self.tasks.values() for task in tasks]
+        return [task.progress() for topic, tasks in self.tasks.items() if not self._is_held(topic) for task in tasks]
 
     def admit(
         self, encoder: TableEncoder, transaction: TransactionInfo, records: list[Record], *, is_insert: bool
@@ -120,7 +125,9 @@ class BackfillScheduler:
 
     def advance(self) -> None:
         """Call between two source transactions. It stops adding records once the batcher is full."""
-        self._update_tasks()
+        if self._failures:
+            self._outdated |= dict.fromkeys(self._failures.take_due())
+        self.update_tasks()
         while (chunk := self._worker.next_chunk) and not self._batcher.full:
             if chunk.low_watermark and not chunk.task.cancelled:
                 self._window.advance(chunk.low_watermark)
@@ -128,9 +135,9 @@ class BackfillScheduler:
                 break
             self._worker.take()
             self._merge(chunk)
-            self._update_tasks()
+            self.update_tasks()
         self._release_waiting_changes()
-        self._update_tasks()
+        self.update_tasks()
         if self._last_commit and self._writer.commits >= self._last_commit:
             self._last_commit = 0
             if not self.tasks:
@@ -159,6 +166,11 @@ class BackfillScheduler:
             self._captures.end_job(task.capture, task.job)
             if task.job.keys:  # those rows are still wanted, and a read of all rows needs no keys
                 self._captures.plan_jobs(task.capture, BACKFILL, SWEEP)
+        except TableError as error:
+            if self._failures is None or not isinstance(task, BackfillTask) or self._failures.must_stop(error):
+                raise
+            self._failures.add(task.capture, task.job.serial, error)
+            task.cancel()
         if isinstance(task, BackfillTask):
             self._restart_if_cancelled(task)
 
@@ -185,7 +197,7 @@ class BackfillScheduler:
         if task.cancelled:
             self._outdated[task.topic] = None
 
-    def _update_tasks(self) -> None:
+    def update_tasks(self) -> None:
         """Ends the tasks whose jobs are gone, and starts one for each job that may run."""
         topics = self._outdated | self._captures.take_topics_with_changed_jobs()
         if not topics:
@@ -218,15 +230,18 @@ class BackfillScheduler:
 
     def _update_tasks_of(self, topic: str, barrier: TransactionBarrier) -> None:
         unwanted = {task.job.serial: task for task in self.tasks.pop(topic, ())}
-        for job in self._jobs(topic):
+        is_held = self._is_held(topic)
+        for job in self._jobs_during_hold(topic) if is_held else self._jobs(topic):
             if job.sweep and job.serial != self._running_sweep:
                 continue
             task = unwanted.get(job.serial)
-            if task and not task.cancelled:
+            if task and not task.cancelled and task.is_started != is_held:
                 del unwanted[job.serial]
             else:
                 task = self._new_task(self._captures.active[topic], job, barrier)
-                self._worker.add(task, task.steps())
+                if not is_held:
+                    task.is_started = True
+                    self._worker.add(task, task.steps())
             self.tasks.setdefault(topic, []).append(task)
         for task in unwanted.values():
             task.close()
@@ -251,8 +266,20 @@ class BackfillScheduler:
         return TransactionBarrier(self._table_reader, self._clock)
 
     def _jobs(self, topic: str) -> tuple[Job, ...]:
+        """Those that may run."""
         capture = self._captures.active.get(topic)
-        return capture.state.jobs if capture and capture.published else ()
+        if not capture or not capture.published or capture.state.hold:
+            return ()
+        return tuple(job for job in capture.state.jobs if not (self._failures and self._failures.is_resting(job)))
+
+    def _is_held(self, topic: str) -> bool:
+        capture = self._captures.active.get(topic)
+        return bool(capture and capture.state.hold)
+
+    def _jobs_during_hold(self, topic: str) -> tuple[Job, ...]:
+        """A keyless backfill keeps a task that never starts, to keep back changes of rows that the topic lacks."""
+        state = self._captures.active[topic].state
+        return () if state.key else tuple(job for job in state.jobs if not job.sweep)
 
     def _send_watermarks(self, owner: Cancellable) -> Steps:
         """Sends snapshots without rows, so that the window can forget keys while no chunk comes."""

@@ -35,11 +35,11 @@ from connector.events.formats import Format
 from connector.events.transcoder import Transcoder
 from connector.model.names import counted
 from connector.model.reads import Cursor, Page, RowQuery
-from connector.model.records import Record
+from connector.model.records import Record, record_bytes
 from connector.model.tables import Table
 from connector.model.wal import Snapshot
 from connector.state.tables import CaptureState
-from connector.tables.encoders import TableEncoder
+from connector.tables.encoder_factory import TableEncoder
 
 log = logging.getLogger(__name__)
 
@@ -164,6 +164,7 @@ class KeyedSweep(Sweep):
                 message = f"{self.topic} holds keys that Walferry did not write, and the sweep leaves them"
                 self.journal.note("records_foreign", self.capture.state.table, message)
         self.merger.send(records)
+        self.capture.counts.add(pgoutput.DELETE, deleted, sum(map(record_bytes, records)), transaction.ts_us)
         self._count(deleted)
         self.captures.advance_job(self.capture, self.job)
 

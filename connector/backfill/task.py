@@ -15,7 +15,7 @@ from connector.backfill.barrier import TransactionBarrier
 from connector.backfill.chunk_merger import ChunkMerger
 from connector.backfill.chunk_reader import ChunkReader
 from connector.backfill.workers import Cancellable, Chunk, Steps
-from connector.errors import Fatal, MalformedMessage, TableBusy, TableDropped
+from connector.errors import MalformedMessage, TableBusy, TableDropped, TableError
 from connector.model.reads import JobProgress, ProgressMeter, RowQuery
 from connector.model.records import Record
 from connector.model.tables import Table
@@ -23,7 +23,7 @@ from connector.model.wal import Snapshot
 from connector.state.tables import Job
 from connector.tables import jobs
 from connector.tables.captures import Capture, Captures
-from connector.tables.encoders import TableEncoder
+from connector.tables.encoder_factory import TableEncoder
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +47,7 @@ class BackfillTask(Cancellable, ABC):
         self.topic = state.topic
         self.oid = state.oid
         self.description = jobs.description(self.job, state.table)
+        self.is_started = False
         self._meter = ProgressMeter(self.description)
         self._awaited_lock: str | None = None
 
@@ -138,7 +139,7 @@ class BackfillTask(Cancellable, ABC):
         try:
             self._count(self.merger.send_rows(encoder, lines, read_at, skipped_keys))
         except MalformedMessage as error:
-            raise Fatal(f"In the {self.description}: {error.problem}", error.fix) from None
+            raise TableError(f"In the {self.description}: {error.problem}", error.fix) from None
 
     def _count(self, rows: int) -> None:
         self.job = self.job.model_copy(update={"rows": self.job.rows + rows})

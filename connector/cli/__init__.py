@@ -5,12 +5,12 @@ from typing import Annotated
 import typer
 
 from connector.cli import (
-    backfill,
     check,
     demo,
     import_debezium,
     init,
     recover,
+    requests,
     run,
     sequences,
     status,
@@ -24,7 +24,8 @@ app = typer.Typer(
 )
 for each in (
     *(demo.demo, init.init, check.check, run.run, status.status, tail.tail),
-    *(backfill.backfill, verify.verify, recover.recover, sequences.sequences, teardown.teardown),
+    *(requests.backfill, requests.pause, requests.resume, requests.discard, requests.erase),
+    *(verify.verify, recover.recover, sequences.sequences, teardown.teardown),
     import_debezium.import_debezium,
 ):
     app.command()(each)

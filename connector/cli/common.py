@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from connector.cli.logs import log_to_stderr
+from connector.cli.logs import log_to_stderr, printable
 from connector.errors import Fatal, OnlyStandby, ServerIsStandby, Transient
 
 if TYPE_CHECKING:
@@ -22,6 +22,29 @@ log = logging.getLogger("connector")
 
 DEFAULT_CONFIG = Path("walferry.yaml")
 ConfigOption = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The YAML config.")]
+YesOption = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
+TablesArgument = Annotated[
+    str, typer.Argument(metavar="TABLE", help="A captured table, as schema.table, or a pattern.")
+]
+
+
+def agree(things: list[str], *, yes: bool, note: str = "") -> None:
+    """Lists what a command would remove, and raises unless the user agrees. With nothing to remove, it exits 0."""
+    if not things:
+        print("There is nothing to remove.")
+        sys.exit(0)
+    print(
+        "\n".join(map(printable, filter(None, ["This removes for good:", *(f"  - {thing}" for thing in things), note])))
+    )
+    answer = "yes" if yes else ""
+    with suppress(EOFError):
+        answer = answer or input("Go on? [y/N] ")
+    if answer.strip().lower() not in ("y", "yes"):
+        raise Fatal("Nothing was removed.", "answer yes, or add --yes.")
+
+
+def say(line: str) -> None:
+    print(printable(line), flush=True)
 
 
 @contextmanager

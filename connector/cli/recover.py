@@ -2,8 +2,7 @@ from typing import Annotated
 
 import typer
 
-from connector.cli.common import DEFAULT_CONFIG, ConfigOption, command
-from connector.cli.logs import printable
+from connector.cli.common import DEFAULT_CONFIG, ConfigOption, command, say
 
 
 def recover(
@@ -14,6 +13,9 @@ def recover(
     keep_slot: Annotated[
         bool, typer.Option("--keep-slot", help="Go on from the slot that is there, instead of making a new one.")
     ] = False,
+    discard_held: Annotated[
+        bool, typer.Option("--discard-held", help="Give up the changes of held and paused tables.")
+    ] = False,
 ) -> None:
     """After a gap or a move to another cluster: begin a new epoch, with backfills and sweeps for `run` to do.
 
@@ -22,8 +24,4 @@ def recover(
     with command(config) as file:
         from connector.commands.recover.command import recover as begin_epoch
 
-        begin_epoch(file.settings(), backfill=not no_backfill, keep_slot=keep_slot, say=_say)
-
-
-def _say(line: str) -> None:
-    print(printable(line), flush=True)
+        begin_epoch(file.settings(), backfill=not no_backfill, keep_slot=keep_slot, discard_held=discard_held, say=say)

@@ -1,3 +1,4 @@
+import signal
 import threading
 from typing import Annotated, Literal
 
@@ -16,7 +17,8 @@ def run(
         typer.Option(metavar="LSN|now", help="Deliver each transaction committed by then, whole, and exit."),
     ] = None,
 ) -> None:
-    """Stream changes from PostgreSQL to Kafka, until SIGTERM or Ctrl-C."""
+    """Stream changes from PostgreSQL to Kafka, until SIGTERM or Ctrl-C. SIGHUP or a changed file reloads the config."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is something to reload
     with command(config, as_service=True) as file:
         end = _parse_until(until)
 

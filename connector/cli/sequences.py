@@ -17,7 +17,7 @@ def sequences(
 ) -> None:
     """Print the latest value of each sequence in Kafka. It needs no database."""
     with command(config) as file:
-        from connector.commands.requests import read_sequences
+        from connector.commands.status import read_sequences
 
         settings = file.settings()
         values = sorted(read_sequences(settings).items())

@@ -21,29 +21,30 @@ def status(
     config: ConfigOption = DEFAULT_CONFIG,
     as_json: Annotated[bool, typer.Option("--json", help="Print each instance's record, one a line.")] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Keep showing it, until Ctrl-C.")] = False,
+    tables: Annotated[bool, typer.Option("--tables", help="Also show each table.")] = False,
 ) -> None:
-    """Show the connector's status from Kafka, and exit 1 if it is unhealthy or silent. It needs no database."""
+    """Show the connector's status from Kafka, and exit 1 if it is unhealthy or silent, or a table is held."""
     with command(config) as file:
         from rich.console import Console
         from rich.live import Live
 
-        from connector.commands.requests import watch_statuses
+        from connector.commands.status import watch_statuses
 
         console = Console()
         healthy = False
         shown = None
         live = Live(console=console, auto_refresh=False) if watch and console.is_terminal and not as_json else None
         with suppress(KeyboardInterrupt), live or nullcontext():
-            for statuses in watch_statuses(file.settings()):
+            for statuses in watch_statuses(file.settings(), all_tables=tables):
                 now = time.time()
                 present = [each for each in statuses if each.is_present(now)] or statuses[:1]
                 healthy = any(each.is_healthy(now) for each in present)
                 if live:
-                    live.update(_table(present, now), refresh=True)
+                    live.update(_table(present, now, with_tables=tables), refresh=True)
                 elif (present, healthy) != shown and as_json:
                     print("\n".join(each.to_json().decode() for each in present), flush=True)
                 elif (present, healthy) != shown:
-                    lines = (line for each in present for line in (*_lines(each, now), ("", "")))
+                    lines = (line for each in present for line in (*_lines(each, now, with_tables=tables), ("", "")))
                     print("\n".join(f"{label:10}{printable(text)}".rstrip() for label, text in lines), flush=True)
                 shown = present, healthy
                 if not watch:
@@ -51,7 +52,7 @@ def status(
         sys.exit(0 if healthy else 1)
 
 
-def _table(statuses: list["Status"], now: float) -> "Table":
+def _table(statuses: list["Status"], now: float, *, with_tables: bool) -> "Table":
     from rich.table import Column, Table
     from rich.text import Text
 
@@ -59,13 +60,13 @@ def _table(statuses: list["Status"], now: float) -> "Table":
     for each in statuses:
         fine = each.is_healthy(now) or (each.state == "standing_by" and each.is_present(now))
         styles = {"State": "green" if fine else "red", "Warning": "yellow"}
-        for label, text in _lines(each, now):
+        for label, text in _lines(each, now, with_tables=with_tables):
             table.add_row(label, Text(printable(text), styles.get(label, "")))
         table.add_section()
     return table
 
 
-def _lines(status: "Status", now: float) -> Iterator[tuple[str, str]]:
+def _lines(status: "Status", now: float, *, with_tables: bool) -> Iterator[tuple[str, str]]:
     from rich.filesize import decimal as size
 
     state = f"silent, and last {status.state}" if status.is_silent(now) else status.state
@@ -96,6 +97,10 @@ def _lines(status: "Status", now: float) -> Iterator[tuple[str, str]]:
             "Job",
             f"{job.job}: " + (f"waits for {job.waits_for}" if job.waits_for else f"{job.rows:,}{about} rows{left}"),
         )
+    if status.phase_counts:
+        yield "Tables", ", ".join(f"{count:,} {phase}" for phase, count in sorted(status.phase_counts.items()))
+    if status.held_changes:
+        yield "Held", f"{counted(status.held_changes, 'change')}, {size(status.held_bytes)}"
     counts = status.counts
     yield (
         "Counts",
@@ -104,9 +109,50 @@ def _lines(status: "Status", now: float) -> Iterator[tuple[str, str]]:
     if counts.dead_letters:
         yield "Warning", f"{counted(counts.dead_letters, 'dead letter')}: see `walferry tail --dead-letters`"
     yield from (("Warning", warning.replace("\n  Fix: ", " Fix: ")) for warning in status.warnings)
-    yield from (("Left out", problem.message) for problem in status.tables if problem.kind == "withheld")
+    labels = {"withheld": "Left out", "paused": "Paused", "unerased": "Hidden"}
+    yield from ((labels[problem.kind], problem.message) for problem in status.tables if problem.kind in labels)
     if unnamed := sum(status.table_problem_counts.values()) - len(status.tables):
         yield "Warning", f"Tables have {counted(unnamed, 'more problem')}: `walferry check` lists them"
+    if with_tables:
+        yield from (("", line) for line in _table_lines(status, now))
+
+
+def _table_lines(status: "Status", now: float) -> Iterator[str]:
+    from rich.filesize import decimal as size
+
+    if not status.by_table:
+        return
+    operations = ("insert", "update", "delete", "truncate", "read")
+    rows = [
+        [
+            "Table",
+            "Phase",
+            *(f"{name.title()}s" for name in operations),
+            "Size",
+            "Last event",
+            "Lag",
+            "Held",
+            "Waits for",
+        ]
+    ]
+    for each in status.by_table:
+        rows.append(
+            [
+                printable(each.table),
+                each.phase,
+                *(f"{each.rows.get(name, 0):,}" for name in operations),
+                size(each.bytes),
+                f"{_span(now - each.last_event_ms / 1000)} ago" if each.last_event_ms else "-",
+                "-" if each.lag_seconds is None else _span(each.lag_seconds),
+                f"{each.held_changes:,}",
+                (each.waits_for or "").partition("\n")[0],
+            ]
+        )
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    yield ""
+    yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    if unseen := sum(status.phase_counts.values()) - len(status.by_table):
+        yield f"{counted(unseen, 'more table')} will have their turn in the next records."
 
 
 def _span(seconds: float) -> str:

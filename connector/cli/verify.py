@@ -20,7 +20,9 @@ _WHERE = {"missing": "only in the table", "extra": "only in the topic", "differi
 
 
 def verify(
-    table: Annotated[str | None, typer.Argument(metavar="TABLE", help="A captured table. Default: all.")] = None,
+    table: Annotated[
+        str | None, typer.Argument(metavar="TABLE", help="A captured table, or a pattern. Default: all.")
+    ] = None,
     config: ConfigOption = DEFAULT_CONFIG,
     repair: Annotated[
         bool, typer.Option("--repair", help="Have the connector send those rows again, and delete those keys.")

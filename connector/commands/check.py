@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
@@ -138,13 +139,30 @@ class Check:
         """Reports why the last run failed: the stream can hold an undeliverable change that no catalog shows."""
         if not self._kafka:
             return
-        last = next(iter(self._kafka.store.statuses()), None)
+        statuses = self._kafka.store.statuses()
+        self._holds(is_running=any(status.is_running(time.time()) for status in statuses))
+        last = next(iter(statuses), None)
         if not last or last.state != "failed":
             return
         if last.stop and self._would_recur(last.stop, self._kafka.topics):
             self._report.problems += problem_groups.about(last.stop.topic, [Fatal(last.stop.problem, last.stop.fix)])
         elif not (last.stop or self._report.problems):
             self._report.notes.append(f"The last run stopped, perhaps on something that is mended now: {last.reason}")
+
+    def _holds(self, *, is_running: bool) -> None:
+        """A running connector tries each cause again and again, so what it has stored is still true."""
+        has_same_config = self._checkpoint and self._checkpoint.config_fingerprint == resume.config_fingerprint(
+            self._settings
+        )
+        told = {each.problem for each in self._report.problems}
+        for state in self._states.values():
+            problem, _, fix = (state.reason or "").partition("\n  Fix: ")
+            if state.phase != "held":
+                self._report.notes += [f"{state.table} is {state.phase}."] if state.hold else []
+            elif is_running and has_same_config and problem not in told:
+                self._report.problems += problem_groups.about(state.table, [Fatal(problem, fix)])
+            else:
+                self._report.notes.append(f"{state.table} is held. Its changes are replayed once the cause is gone.")
 
     def _would_recur(self, stop: Stop, topics: Topics) -> bool:
         if stop.config != last_stop.config_hash(self._settings):
@@ -232,6 +250,7 @@ class Check:
         if kafka and self._registry:
             TopicAdopter(self._settings, server, kafka.topics, kafka.reader, self._registry).adopt(discovery)
         report.problems += [*discovery.problems, *(problem for each in discovery.skipped.values() for problem in each)]
+        report.problems += [problem for each in discovery.tables for problem in each.problems]
         left_out = (message for _, message in (*discovery.doubtful, *discovery.left_out))
         report.notes += [f"{warning}." for warning in (*discovery.warnings, *left_out)]
         for discovered in (*discovery.tables, *discovery.refused):
@@ -310,5 +329,6 @@ def _acls(settings: Settings) -> list[str]:
     return [
         f"{add} --operation Write --transactional-id {settings.name}",
         f"{rights} --resource-pattern-type prefixed --topic {prefix}",
+        f"{add} --operation Delete --topic {prefix}held",
         *(f"{rights} --topic {topic}" for topic in named),
     ]

@@ -22,6 +22,7 @@ from connector.tables.discovered import Purpose
 from connector.tables.discovery import Discoverer
 
 LISTED_MAX = 8  # tables listed by name for one schema; a schema with more gets a pattern
+_PARTITIONED = "partitioned: dropping a partition deletes its rows downstream, unless it has `on_truncate: ignore`"
 
 
 def first_config(dsn: str, name: str | None, brokers: str, registry: str) -> str:
@@ -105,9 +106,12 @@ def _included(tables: Sequence[Table], unfit: dict[int, Fatal], *, manages: bool
     for schema, group in groupby(tables, lambda table: table.name.schema):
         fit = [table for table in group if table.oid not in unfit]
         if len(fit) > LISTED_MAX:
+            for table in filter(_is_partitioned, fit):
+                _append(entries, _entry(table), comment=_PARTITIONED)
             _append(entries, f"{name_part(schema)}.*", comment=f"{len(fit)} tables, and {later}")
-        else:
-            entries.extend(map(_entry, fit))
+            continue
+        for table in fit:
+            _append(entries, _entry(table), comment=_PARTITIONED if _is_partitioned(table) else None)
     if not entries:
         _append(entries, "public.*", comment=f"all tables, and {later}")
     return entries
@@ -122,9 +126,14 @@ def _excluded(tables: Sequence[Table], unfit: dict[int, Fatal]) -> CommentedSeq:
     return entries
 
 
-def _append(entries: CommentedSeq, entry: str, *, comment: str) -> None:
+def _append(entries: CommentedSeq, entry: str, *, comment: str | None) -> None:
     list.append(entries, entry)  # CommentedSeq's own `append` sorts all earlier comments each time
-    add_comment(entries, len(entries) - 1, comment)
+    if comment:
+        add_comment(entries, len(entries) - 1, comment)
+
+
+def _is_partitioned(table: Table) -> bool:
+    return table.info.kind == "p"
 
 
 def _entry(table: Table) -> str:

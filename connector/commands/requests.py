@@ -1,64 +1,91 @@
-"""What commands ask of a connector, or learn about it, through Kafka alone."""
+"""What commands ask of a connector, through the commands topic. It answers in the journal."""
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from contextlib import closing
+from typing import Literal, NamedTuple
 
 from connector.config import Settings
 from connector.errors import BadCondition, BadUsage, Fatal, TableBusy, TableDropped, Transient
-from connector.kafka.cluster import open_kafka
+from connector.kafka.cluster import Kafka, open_kafka
 from connector.kafka.commands import send_command
-from connector.kafka.topics import Topics
-from connector.model.names import TableName
+from connector.model.names import counted
 from connector.model.reads import RowQuery
 from connector.postgres.table_reader import TableReader
-from connector.sequences.high_water import Published
-from connector.sequences.publisher import published_values
 from connector.state.commands import Command
-from connector.state.status import Status
+from connector.state.stored_tables import StoredTables
 from connector.state.tables import CaptureState
 from connector.tables import selection
 
 log = logging.getLogger(__name__)
 
-WATCH_INTERVAL_S = 1.0
+ANSWER_S = 15.0
+POLL_S = 0.1
 
 
-def request_backfill(settings: Settings, table: str, where: str | None) -> CaptureState:
+class Answer(NamedTuple):
+    """What the connector has made of a request. With neither field, it has not taken the request yet."""
+
+    accepted: str | None = None
+    refused: str | None = None
+
+
+def request_backfill(settings: Settings, table: str, where: str | None, *, cancel: bool) -> Answer:
+    if cancel and where is not None:
+        raise BadUsage("--cancel ends all backfills of a table.", "leave out --where.")
     with open_kafka(settings) as kafka:
-        names = kafka.store.names
-        if not {names.tables, names.commands} <= kafka.topics.partition_counts().keys():
-            fix = "`walferry run` backfills each table at first."
-            raise Fatal(f"The connector {settings.name} has never run.", fix)
-        state = selection.captured(table, kafka.store.states(to_log_end=False).values())
-    if where is not None:
-        _check_where(settings, state, where)
-    send_command(
-        kafka.clients, names.commands, Command(command="backfill", captures=(state.id,), where=where).to_json()
-    )
-    return state
+        states = selection.captured(table, stored_tables(settings, kafka).states.values())
+        for state in states if where is not None else ():
+            _check_where(settings, state, where or "")
+        if cancel:  # with a pattern, those that have none are no mistake
+            states = [state for state in states if state.jobs] or states
+        return ask(kafka, Command(command="cancel" if cancel else "backfill", captures=_ids(states), where=where))
 
 
-def read_sequences(settings: Settings) -> dict[TableName, Published]:
+def request_pause(settings: Settings, table: str, command: Literal["pause", "resume"]) -> Answer:
     with open_kafka(settings) as kafka:
-        _require(kafka.topics, kafka.store.names.sequences, "list sequences under `sequences`, and run the connector.")
-        return published_values(kafka.store.sequences(to_log_end=False))
+        states = selection.captured(table, stored_tables(settings, kafka).states.values(), absent_too=True)
+        return ask(kafka, Command(command=command, captures=_ids(states)))
 
 
-def watch_statuses(settings: Settings) -> Iterator[list[Status]]:
-    fix = "start the connector with `walferry run`, or check `name`."
+def request_discard(settings: Settings, table: str, agree: Callable[[list[str]], None]) -> Answer:
+    """`agree` gets what would be lost, and raises if it must not be."""
     with open_kafka(settings) as kafka:
-        _require(kafka.topics, kafka.store.names.status, fix)
-        while statuses := kafka.store.statuses():
-            yield statuses
-            time.sleep(WATCH_INTERVAL_S)
-    raise Fatal(f"The connector {settings.name} has left no status in the last day.", fix)
+        stored = stored_tables(settings, kafka)
+        chosen = _ids(selection.captured(table, stored.states.values(), absent_too=True))
+        held = [(state, count) for state, count in stored.held_changes() if state.id in chosen]
+        agree(
+            [f"{counted(count, 'held change')} of {state.table}, and any that come meanwhile" for state, count in held]
+        )
+        return ask(kafka, Command(command="discard", captures=_ids(state for state, _ in held)))
 
 
-def _require(topics: Topics, topic: str, fix: str) -> None:
-    if topic not in topics.partition_counts():
-        raise Fatal(f"There is no topic {topic}.", fix)
+def stored_tables(settings: Settings, kafka: Kafka) -> StoredTables:
+    names = kafka.store.names
+    if not {names.tables, names.commands, names.journal} <= kafka.topics.partition_counts().keys():
+        raise Fatal(f"The connector {settings.name} has never run.", "`walferry run` backfills each table at first.")
+    return kafka.store.tables(to_log_end=False)
+
+
+def ask(kafka: Kafka, command: Command) -> Answer:
+    """Waits for the answer for a while, if a connector is running."""
+    store = kafka.store
+    read_to = store.journal_end()
+    request = send_command(kafka.clients, store.names.commands, command.to_json()).decode()
+    is_there = any(status.is_present(time.time()) and status.state != "retrying" for status in store.statuses())
+    deadline = time.monotonic() + ANSWER_S
+    while is_there and time.monotonic() < deadline:
+        time.sleep(POLL_S)
+        span = range(read_to, store.journal_end())
+        read_to = span.stop
+        if answers := {each.event: each.message for each in store.journal_entries(span) if each.request == request}:
+            return Answer(answers.get("request_accepted"), answers.get("request_refused"))
+    return Answer()
+
+
+def _ids(states: Iterable[CaptureState]) -> tuple[str, ...]:
+    return tuple(state.id for state in states)
 
 
 def _check_where(settings: Settings, state: CaptureState, where: str) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import closing
 
+from connector.commands.reload.reloader import Reloader
 from connector.config import ConfigFile, Settings
 from connector.config.current import CurrentSettings
 from connector.errors import (
@@ -18,6 +19,7 @@ from connector.errors import (
     OnlyStandby,
     Problems,
     Reconnect,
+    Reload,
     ServerIsStandby,
     Stopped,
     Transient,
@@ -56,9 +58,12 @@ def serve(config: ConfigFile, options: RunOptions, process: ProcessState) -> Non
     monitor = Monitor(settings, metrics, Prober(), StatusWriter())
     if settings.value.postgres.manage_publication:
         WriteGuard(settings, metrics).start()
+    reloader = Reloader(settings, process, metrics)
+    reloader.start()
+    signal.signal(signal.SIGHUP, lambda *_: reloader.requested.set())
     try:
         reached_until = _until_signalled(
-            lambda: _run_sessions(settings, options, process, metrics), options.stop, config
+            lambda: _run_sessions(settings, options, process, metrics, reloader), options.stop, settings
         )
         metrics.enter("stopped")
     except Exception as error:
@@ -74,7 +79,7 @@ def serve(config: ConfigFile, options: RunOptions, process: ProcessState) -> Non
     log.info("Everything before --until is delivered" if reached_until else "Stopped")
 
 
-def _until_signalled(run_sessions: Callable[[], bool], stop: threading.Event, config: ConfigFile) -> bool:
+def _until_signalled(run_sessions: Callable[[], bool], stop: threading.Event, settings: CurrentSettings) -> bool:
     """True at `--until`, and False after a signal."""
     outcome: Future[bool] = Future()
     signalled: list[int] = []
@@ -96,18 +101,19 @@ def _until_signalled(run_sessions: Callable[[], bool], stop: threading.Event, co
     try:
         return outcome.result(STOP_DEADLINE_S)
     except Fatal as error:
-        raise config.located(error) from None
+        raise settings.file.located(error) from None
     except TimeoutError:
         log.warning("A server does not answer; the next start settles what is open")
         return False
 
 
 def _run_sessions(
-    settings: CurrentSettings, options: RunOptions, process: ProcessState, metrics: ProcessMetrics
+    settings: CurrentSettings, options: RunOptions, process: ProcessState, metrics: ProcessMetrics, reloader: Reloader
 ) -> bool:
     """True at `--until`, and False after a stop."""
     backoff_s = BACKOFF_S_MIN
     while True:
+        reloader.switch()
         began = time.monotonic()
         commits = metrics.phase.earlier_commits
         try:
@@ -117,16 +123,18 @@ def _run_sessions(
         except Stopped:
             return False
         except Reconnect as error:
-            log.log(logging.INFO if type(error) is Reconnect else logging.WARNING, "%s", error)
+            log.log(logging.INFO if type(error) in (Reconnect, Reload) else logging.WARNING, "%s", error)
             metrics.enter("starting", str(error))
             backoff_s = BACKOFF_S_MIN
         except Fatal as error:
-            if not settings.refresh():
+            if settings.refresh():
+                log.warning("%s A secret has changed meanwhile, so starting again", error.problem)
+            elif not reloader.go_back(error):
                 raise (error if process.has_started else _with_all_others(error, settings.value)) from None
-            log.warning("%s A secret has changed meanwhile, so starting again", error.problem)
         except Transient as error:
             if isinstance(error, OnlyStandby) and not process.has_started:
                 raise ServerIsStandby from None
+            process.end_lock_reservation()  # another instance may fare better
             metrics.restarts += 1
             metrics.enter("retrying", str(error))
             made_progress = metrics.phase.earlier_commits > commits + 1  # each start commits once

@@ -69,4 +69,4 @@ def events(
 
 
 def _tables_topics(states: list[CaptureState], table: str | None) -> list[str]:
-    return [selection.captured(table, states).topic] if table else [state.topic for state in states if state.captured]
+    return [state.topic for state in (selection.captured(table, states) if table else states) if state.captured]

@@ -1,21 +1,25 @@
 """`walferry teardown`: takes away what a connector has made, once the user has seen the list and agreed."""
 
+import logging
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 
-from connector.commands.exclusive import check_nobody_runs_elsewhere, lock_or_refuse
+from connector.commands.exclusive import check_nobody_runs_elsewhere, held_changes, lock_or_refuse
 from connector.config import Settings
 from connector.delivery import resume
 from connector.delivery.resume import Fault
 from connector.delivery.slot_checks import check_free
-from connector.errors import Fatal
-from connector.kafka.cluster import Kafka
+from connector.errors import Fatal, Transient
+from connector.kafka.cluster import Kafka, open_kafka
 from connector.model.server import ServerIdentity
 from connector.runtime.connections import Connections
+from connector.state.stored_tables import StoredTables
+
+log = logging.getLogger(__name__)
 
 
-def teardown(settings: Settings, *, with_topics: bool, agree: Callable[[list[str]], None]) -> None:
+def teardown(settings: Settings, *, with_topics: bool, discard_held: bool, agree: Callable[[list[str]], None]) -> None:
     """`agree` gets what would go, and raises if it must not. Without the topics, Kafka need not be up."""
     with closing(Connections(settings)) as connections:
         stream, server, _, publication = connections.postgres()
@@ -29,7 +33,9 @@ def teardown(settings: Settings, *, with_topics: bool, agree: Callable[[list[str
         kafka = connections.kafka() if with_topics else None
         table_topics, internal_topics = _topics(settings, kafka, identity) if kafka else ([], [])
 
-        doomed = [f"the slot {settings.slot} of {identity.database}"] if slot else []
+        doomed = held_changes(_stored_tables(settings, kafka), discard=discard_held)
+        if slot:
+            doomed.append(f"the slot {settings.slot} of {identity.database}")
         if has_publication:
             doomed.append(f"the publication {settings.publication}")
         agree([*doomed, *(f"the topic {topic}" for topic in (*table_topics, *internal_topics))])
@@ -41,6 +47,18 @@ def teardown(settings: Settings, *, with_topics: bool, agree: Callable[[list[str
         if kafka:
             kafka.topics.delete(table_topics)  # first, since a second try needs the state that lists them
             kafka.topics.delete(internal_topics)
+
+
+def _stored_tables(settings: Settings, kafka: Kafka | None) -> StoredTables:
+    """A slot must be droppable while Kafka is away. Held changes then stay in their topic, for `recover`."""
+    if kafka:
+        return kafka.store.tables(to_log_end=False)
+    try:
+        with open_kafka(settings) as opened:
+            return opened.store.tables(to_log_end=False)
+    except (Transient, Fatal):
+        log.warning("Kafka cannot be asked whether changes are held")
+        return StoredTables()
 
 
 def _topics(settings: Settings, kafka: Kafka, identity: ServerIdentity) -> tuple[list[str], list[str]]:

@@ -27,14 +27,20 @@ _EXPECTED = {
 }
 
 
+def read_config(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(FILE_BYTES_MAX + 1)
+    except OSError as error:
+        raise BadUsage(f"Cannot read {path}: {error.strerror}.", "name the config file with -c.") from None
+
+
 class ConfigFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, content: bytes | None = None) -> None:
         self.path = path
+        self.content = read_config(path) if content is None else content
         try:
-            with path.open("rb") as file:
-                self._document = Document(file.read(FILE_BYTES_MAX + 1))
-        except OSError as error:
-            raise BadUsage(f"Cannot read {path}: {error.strerror}.", "name the config file with -c.") from None
+            self._document = Document(self.content)
         except BadYaml as error:
             raise self._at(error.line, error.path, error.problem, error.fix) from None
 

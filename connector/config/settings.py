@@ -105,6 +105,8 @@ NAME = "[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
 _TOPIC_RULE = "up to {} letters, digits, dots, hyphens and underscores"
 Text = Annotated[str, Field(min_length=1)]
 Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
+Replicas = Annotated[int, Field(ge=1, le=32767)]
+Size = Annotated[ByteSize, BeforeValidator(_size, json_schema_input_type=int | str)]
 TablePattern = Annotated[str, AfterValidator(_valid_pattern)]
 Names = Annotated[list[Text], _wrapped_string(lambda text: _comma_separated(text), str | list[str])]
 Properties = dict[str, Annotated[str, BeforeValidator(lambda v: v, json_schema_input_type=str | float | bool)]]
@@ -151,8 +153,8 @@ class ColumnSettings(Section):
     """The name of the Avro field."""
     as_: Literal["text", "millis"] | None = Field(None, alias="as")
     """`text` carries PostgreSQL's text as a string. `millis` carries a timestamp in milliseconds."""
-    mask: Literal["hash"] | None = None
-    """`hash` carries only the HMAC-SHA256 of the value, under `mask_secret`."""
+    mask: Literal["hash", "nullify"] | None = None
+    """`hash` carries only the HMAC-SHA256 of the value, under `mask_secret`. `nullify` carries null in its place."""
     publish: bool = False
     """True publishes a column though it is computed from an excluded or masked one, or may be one."""
     accept_type: Text | None = None
@@ -172,6 +174,14 @@ class TableSettings(Section):
     """An SQL condition on the replica identity's columns. Other rows are left out. PostgreSQL 15 and later."""
     backfill: bool = True
     """False: rows are read from the table only on request."""
+    on_truncate: Literal["delete", "ignore"] | None = None
+    """Default: the top level's. It also covers partitions that are dropped or detached."""
+    partitions: Count | None = None
+    """Of its topic, when that is created. Default: `kafka.topics.partitions`."""
+    replication_factor: Replicas | None = None
+    """Of its topic, when that is created. Default: `kafka.topics.replication_factor`."""
+    topic_config: Properties = {}
+    """Kafka's settings for its topic, when that is created. They win over `kafka.topics.config`."""
     columns: dict[str, ColumnSettings] = {}
     """Settings for single columns, by their names in PostgreSQL."""
 
@@ -183,7 +193,7 @@ class TableSettings(Section):
 class TopicSettings(Section):
     partitions: Count | None = None
     """Default: the broker's."""
-    replication_factor: Annotated[int, Field(ge=1, le=32767)] | None = None
+    replication_factor: Replicas | None = None
     """Default: the broker's. It also applies to Walferry's own topics."""
     config: Properties = {}
     """Kafka's topic settings, such as `max.message.bytes`."""
@@ -221,7 +231,7 @@ class BackfillSettings(Section):
 class SpoolSettings(Section):
     directory: Text | None = None
     """For the temporary files of undecided transactions, backfills and sweeps. Default: the system's."""
-    max_bytes: Annotated[ByteSize, BeforeValidator(_size, json_schema_input_type=int | str)] = ByteSize(20 * 10**9)
+    max_bytes: Size = ByteSize(20 * 10**9)
     """For all undecided transactions together, such as `500MB` or `20GiB`."""
 
 
@@ -280,8 +290,12 @@ class Settings(Section):
     """With that format: how values and names are mapped."""
     on_truncate: Literal["delete", "ignore"] = "delete"
     """Whether rows that a TRUNCATE or a detached partition takes away are deleted from the topic."""
-    on_bad_row: Literal["stop", "dead_letter"] = "stop"
-    """For a row that is too large for its topic, or whose key cannot be written."""
+    on_table_error: Literal["hold", "stop"] | None = None
+    """Whether one table's fault holds that table, or stops all. Default: `hold`, but `stop` with transaction events."""
+    on_bad_row: Literal["stop", "dead_letter"] | None = None
+    """For a row that is too large for its topic, or whose key cannot be written. Default: as `on_table_error`."""
+    max_held_bytes: Size = ByteSize(20 * 10**9)
+    """The connector stops when held changes take more than this."""
     backfill: BackfillSettings = Field(default_factory=BackfillSettings)
     spool: SpoolSettings = Field(default_factory=SpoolSettings)
     kafka: KafkaSettings
@@ -306,6 +320,11 @@ class Settings(Section):
     @property
     def topic_prefix(self) -> str:
         return self.kafka.topic_prefix or self.name
+
+    @property
+    def holds_tables(self) -> bool:
+        """The consumers of transaction events count on whole transactions, so they get no hold unless they ask."""
+        return self.on_table_error == "hold" if self.on_table_error else not self.transaction_events
 
     @property
     def _sql_name(self) -> str:
@@ -364,5 +383,5 @@ class Settings(Section):
             raise BadSetting((*path, "as"), "has no effect on a masked column.", "remove it.")
         if column.as_ == "millis" and self.format == "debezium":
             raise BadSetting((*path, "as"), "is for the native format.", "use `time.precision.mode` under `debezium`.")
-        if column.mask and not self.mask_secret:
+        if column.mask == "hash" and not self.mask_secret:
             raise BadSetting((*path, "mask"), "needs a secret.", "add `mask_secret: ${MASK_SECRET}` at the top level.")

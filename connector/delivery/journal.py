@@ -15,7 +15,9 @@ _WARNING_EVENTS = (
     *("table_skipped", "table_dropped", "table_suspended", "table_swapped", "partition_identity"),
     *("publication_changed", "topic_recreated", "backfill_failed", "backfill_needed", "rows_set_aside", "repair"),
     *("overlap", "records_foreign", "topic_purged", "schema_lost", "sweep_skipped"),
+    *("held_discarded", "request_refused", "hidden_values_remain"),
 )
+_LEVELS = dict.fromkeys(_WARNING_EVENTS, logging.WARNING) | {"table_held": logging.ERROR}
 
 
 class Journal:
@@ -32,8 +34,8 @@ class Journal:
             self._noted.add(message)
             self.note(event, table, message)
 
-    def note(self, event: JournalEvent, table: TableName | None, message: str) -> None:
-        log.log(logging.WARNING if event in _WARNING_EVENTS else logging.INFO, "%s", message)
+    def note(self, event: JournalEvent, table: TableName | None, message: str, request: str | None = None) -> None:
+        log.log(_LEVELS.get(event, logging.INFO), "%s", message)
         entry = JournalEntry(
             ts_ms=int(self._clock.time() * 1000),
             event=event,
@@ -41,5 +43,6 @@ class Journal:
             table=str(table) if table else None,
             epoch=self._tracker.epoch,
             lsn=self._tracker.confirm_lsn,
+            request=request,
         )
         self._batcher.add([entry.record(self._topics)])

@@ -49,9 +49,10 @@ class PositionTracker:
         # Of the open transaction:
         self.in_transaction = False
         self.counts: dict[str, int] | None = None  # of its events, while transaction events keep them
+        self.held_tables: tuple[str, ...] = ()  # those with changes in it, while transaction events keep them
         self._repeated = False  # all of it is delivered already
         self._skipping = False  # the next change is delivered already
-        self._commit_lsn = 0
+        self.commit_lsn = 0
         self._commit_us = 0
         self._lsn = 0
         self._ordinal = 0
@@ -68,10 +69,11 @@ class PositionTracker:
         if self.in_transaction or (self._repeated and not self._may_repeat(commit_lsn)):
             raise MalformedMessage(f"the transaction that commits at {Lsn(commit_lsn)} is out of order")
         self.in_transaction = True
-        self._commit_lsn = commit_lsn
+        self.commit_lsn = commit_lsn
         self._commit_us = commit_us
         self._lsn = self._message_lsn = 0
         self.counts = None
+        self.held_tables = ()
         if self._cut and not self._repeated:
             self._resume(self._cut)
             return False
@@ -88,7 +90,7 @@ class PositionTracker:
         self._ordinal = ordinal = self._ordinal + 1 if lsn == self._lsn else 0
         self._lsn = lsn
         if self._skipping:
-            if (self._commit_lsn, lsn, ordinal) == self._cut:
+            if (self.commit_lsn, lsn, ordinal) == self._cut:
                 self._cut = None
                 self._skipping = False
             return ALREADY_DELIVERED
@@ -108,7 +110,7 @@ class PositionTracker:
         return True
 
     def commit(self, end_lsn: int) -> None:
-        if not self.in_transaction or end_lsn <= self._commit_lsn:
+        if not self.in_transaction or end_lsn <= self.commit_lsn:
             raise MalformedMessage(f"the commit that ends at {Lsn(end_lsn)} is out of order")
         if self._cut and not self._repeated:
             raise self._not_resent(self._cut)
@@ -119,7 +121,7 @@ class PositionTracker:
         self.previous_lsn = end_lsn
         self._cut_details = None
         if self._lsn or self._message_lsn or self.counts is not None:
-            self._position = self._commit_lsn, self._lsn, self._ordinal if self._lsn else 0
+            self._position = self.commit_lsn, self._lsn, self._ordinal if self._lsn else 0
             self._published_lsn = end_lsn
             self._published_us = self._commit_us
 
@@ -188,13 +190,13 @@ class PositionTracker:
         """A checkpoint that also covers the open transaction up to its last change."""
         if self.in_transaction and not self._repeated and (self._lsn or self._message_lsn):
             if not self._skipping:
-                self._position = self._commit_lsn, self._lsn, self._ordinal if self._lsn else 0
-            self._published_lsn = self._commit_lsn
+                self._position = self.commit_lsn, self._lsn, self._ordinal if self._lsn else 0
+            self._published_lsn = self.commit_lsn
             self._published_us = self._commit_us
             # After a restart, the cut transaction must come first. From a lower LSN, an empty transaction could come
             # before it, since the server sends those if it streams them.
-            self.confirm_lsn = self._commit_lsn
-            self._cut_details = Cut(message_lsn=self._message_lsn, counts=self.counts)
+            self.confirm_lsn = self.commit_lsn
+            self._cut_details = Cut(message_lsn=self._message_lsn, counts=self.counts, held_tables=self.held_tables)
         return self.whole_transactions()
 
     def cut_before_last(self) -> Checkpoint:
@@ -209,11 +211,12 @@ class PositionTracker:
         return self._start.slot_lsn <= commit_lsn < self._start.confirm_lsn
 
     def _resume(self, cut: Position) -> None:
-        if self._commit_lsn != cut.commit_lsn:
+        if self.commit_lsn != cut.commit_lsn:
             raise self._not_resent(cut)
         if details := self._cut_details:
             self._message_lsn = details.message_lsn
             self.counts = None if details.counts is None else dict(details.counts)
+            self.held_tables = details.held_tables
         self._skipping = bool(cut.lsn)
         self._cut = cut if self._skipping else None
 

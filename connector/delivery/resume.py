@@ -113,6 +113,12 @@ def assess(
     return Assessment(faults, resumed)
 
 
+def check_settings(checkpoint: Checkpoint, settings: Settings) -> None:
+    """The part of `assess` that needs no server."""
+    for check in (_check_name, _check_format, _check_slot_and_publication, with_mask):
+        check(checkpoint, settings)
+
+
 def _check_name(checkpoint: Checkpoint, settings: Settings) -> None:
     if checkpoint.name != settings.name:
         raise BadSetting(

@@ -14,7 +14,7 @@ from connector.events.encodings.avro.wire import encode, frame
 from connector.events.envelopes.debezium.envelope import NEW_KEY, OLD_KEY, OtherKey, Remark, around_rows, headers
 from connector.events.envelopes.native.schema import native_source
 from connector.events.partitioner import partition_of
-from connector.events.plan import EncodingPlan, Field, Nulls
+from connector.events.plan import EncodingPlan, Field, Kind, Nulls
 from connector.model.records import Record, record_bytes, with_headers
 from connector.model.wal import TransactionInfo
 from connector.pgoutput import Row, Toast
@@ -56,7 +56,7 @@ class Transcoder:
         old, whole, new = pgoutput.rows(message, self._plan.width)
         old_key = self._key(old)
         new_key = self._key(new)
-        if fetched is None and new and any(new[field.at] is Toast.UNCHANGED for field in self._plan.value.fields):
+        if fetched is None and new and any(new[field.at] is Toast.UNCHANGED for field in self._plan.value.read_fields):
             return NEEDS_TOAST
 
         def event(op: str, before: Row | None, after: Row | None, earlier: int = 0) -> _Event:
@@ -202,6 +202,9 @@ class Transcoder:
             return None
         image: dict[str, Any] = {}
         for field in self._plan.value.fields:
+            if field.codec.kind is Kind.NULL:
+                image[field.name] = None
+                continue
             text = row[field.at]
             datum = None
             remark: Remark = {"row": which, "column": field.name}

@@ -40,6 +40,11 @@ TRANSACTION = Schemas(
         event_counts=["null", {"type": "map", "values": "long"}],
     ),
 )
+# A table can be held only where the config asks for that, so other connectors keep the schema above.
+_HELD = {"name": "held", "type": {"type": "array", "items": "string"}, "default": []}
+TRANSACTION_WITH_HOLDS = TRANSACTION._replace(
+    value=TRANSACTION.value | {"fields": [*TRANSACTION.value["fields"], _HELD]}
+)
 MESSAGE = Schemas(
     _record("MessageKey", prefix="string"),
     _record("Message", prefix="string", content="bytes", transactional="boolean", source=SOURCE),

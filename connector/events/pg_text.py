@@ -49,6 +49,10 @@ def read_value(codec: Codec, text: bytes) -> Value:
     return _converted(codec.conversion, text)
 
 
+def masked(secret: bytes, text: bytes) -> str:
+    return hmac.digest(secret, text, "sha256").hex()
+
+
 def converted_bytes(conversion: Conversion, text: bytes) -> Value | None:
     """Converts for the compiled transcoder, so the datum comes encoded as Avro. Returns None for unreadable text."""
     try:
@@ -88,7 +92,7 @@ def _by_kind(codec: Codec, text: bytes) -> Value:
             _require(len(fraction) <= codec.precision)
             return Value(f"{day.decode()}T{time.decode()}.{fraction.decode():0<{codec.precision}}".rstrip(".") + "Z")
         case Kind.MASK:
-            return Value(hmac.digest(codec.secret, text, "sha256").hex())
+            return Value(masked(codec.secret, text))
         case Kind.STRING:
             return Value(text.decode(errors="replace"), exact=_is_utf8(text))
         case Kind.VECTOR:

@@ -30,6 +30,7 @@ class Kind(IntEnum):
     MASK = 15
     ZONED = 16  # a timestamptz as ISO 8601's text
     CONVERTED = 17  # read only by the codec's `conversion`
+    NULL = 18  # not read at all: the field is always null
 
 
 class Nulls(IntEnum):
@@ -92,6 +93,11 @@ class RecordLayout:
     debezium: DebeziumEnvelope | None = None
     left_out: tuple[str, ...] = ()  # columns whose types the format does not support
 
+    @property
+    def read_fields(self) -> list[Field]:
+        """Those that need their columns' values."""
+        return [each for each in self.fields if each.codec.kind is not Kind.NULL]
+
 
 @dataclass(frozen=True, slots=True)
 class EncodingPlan:
@@ -115,10 +121,12 @@ class ColumnOptions(NamedTuple):
     mask_secret: bytes | None = None
     excluded: bool = False
     accept_type: str | None = None
+    nullified: bool = False
+    is_hashed: bool = False  # the values of a masked column come from the held topic, and are hashed already
 
     @property
     def hides(self) -> bool:
-        return self.excluded or self.mask_secret is not None
+        return self.excluded or self.nullified or self.mask_secret is not None
 
 
 OptionsByColumn = Mapping[str, ColumnOptions]  # by column

@@ -9,7 +9,7 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, Producer
 
 from connector.config import Settings
-from connector.errors import BadSetting, Fatal, Transient
+from connector.errors import BadSetting, Fatal, TopicRefused, Transient
 
 log = logging.getLogger(__name__)
 
@@ -19,18 +19,21 @@ ACL_FIX = "grant this user the ACLs that `walferry check` prints."
 _LOGIN_FIX = "correct the `sasl.*` properties under `kafka.client`."
 _BAD_CERTIFICATE = r"certificate verify failed|hostname mismatch"
 _TOPIC_FIX = "correct `kafka.topics`."
-_FIXES = {
+_TOPIC_FIXES = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED: ACL_FIX,
-    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: ACL_FIX,
-    KafkaError.CLUSTER_AUTHORIZATION_FAILED: ACL_FIX,
-    KafkaError.SASL_AUTHENTICATION_FAILED: _LOGIN_FIX,
-    KafkaError._AUTHENTICATION: _LOGIN_FIX,
     KafkaError.INVALID_CONFIG: _TOPIC_FIX,
     KafkaError.INVALID_PARTITIONS: _TOPIC_FIX,
     KafkaError.INVALID_REPLICATION_FACTOR: _TOPIC_FIX,
     KafkaError.POLICY_VIOLATION: _TOPIC_FIX,
     KafkaError.TOPIC_EXCEPTION: "choose another `topic` or `kafka.topic_prefix`.",
     KafkaError.INVALID_RECORD: "check the topic's cleanup.policy: a compacted topic takes no record without a key.",
+}
+_FIXES = {
+    **_TOPIC_FIXES,
+    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: ACL_FIX,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED: ACL_FIX,
+    KafkaError.SASL_AUTHENTICATION_FAILED: _LOGIN_FIX,
+    KafkaError._AUTHENTICATION: _LOGIN_FIX,
     KafkaError.INVALID_TRANSACTION_TIMEOUT: "lower `transaction.timeout.ms` under `kafka.client`.",
     KafkaError._UNSUPPORTED_FEATURE: "use brokers with transactions: Kafka 3 or later.",
     KafkaError._INVALID_ARG: "correct `kafka.client`.",
@@ -64,13 +67,15 @@ class Clients:
         return Producer(properties)
 
     @contextmanager
-    def classified(self, doing: str) -> Iterator[None]:
+    def classified(self, doing: str, topic: str | None = None) -> Iterator[None]:
         try:
             yield
         except KafkaException as exception:
-            raise self.error(doing, exception.args[0]) from None
+            raise self.error(doing, exception.args[0], topic) from None
 
-    def error(self, doing: str, error: KafkaError) -> Exception:
+    def error(self, doing: str, error: KafkaError, topic: str | None = None) -> Exception:
+        if topic and error.code() in _TOPIC_FIXES:
+            return TopicRefused(f"Kafka refused to {doing}: {error.str()}", _TOPIC_FIXES[error.code()], topic)
         # A refused login looks like a timeout. Only the error sent to `error_cb` has the cause.
         cause = self._last_report
         for reported in (error, cause):

@@ -76,6 +76,10 @@ class Reader:
         """As `latest`, among the last so many records."""
         return self.latest_in(topic, self._topics.offsets([(topic, 0)], to_log_end=False)[topic, 0][-count:])
 
+    def values(self, topic: str, span: range) -> list[bytes]:
+        """The committed values of a one-partition topic, from the span's start to its end or further."""
+        return [value for message in self._read(topic, 0, span) if (value := message.value())]
+
     def ends(self, topic: str) -> list[FetchedRecords]:
         """The last records of each partition that has any."""
         found = []

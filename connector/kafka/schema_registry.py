@@ -10,7 +10,7 @@ from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 from confluent_kafka.schema_registry.error import SchemaRegistryError
 
 from connector.config.settings import RegistrySettings
-from connector.errors import BadSetting, Fatal, Incompatible, Transient
+from connector.errors import BadSetting, Fatal, Incompatible, TableError, Transient
 
 # The client retries only once, because the session does the retrying.
 _DEFAULTS = {"timeout": 10, "max.retries": 1, "retries.wait.ms": 50}
@@ -94,6 +94,8 @@ class SchemaRegistry:
             if status in (401, 403):
                 fix = "check `basic.auth.user.info` under `schema_registry.client`, and that user's rights."
                 raise Fatal(f"{registry} refused the user or the password, with {status}.", fix) from None
+            if status == 422:  # such as a subject that is read-only
+                raise TableError(f"{registry} refused {what}: {said}", "mend that, or choose a new `topic`.") from None
             fix = "check `schema_registry.url`. Apicurio has Confluent's API under /apis/ccompat/v6 or v7."
             raise Fatal(f"{registry} refused {what} with {status}: {said}", fix) from None
         except Exception as error:  # the client passes on whatever its HTTP library raises

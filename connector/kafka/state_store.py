@@ -8,7 +8,7 @@ from connector.kafka.reader import Reader
 from connector.kafka.topics import Topics
 from connector.state.checkpoint import Checkpoint
 from connector.state.journal import JournalEntry
-from connector.state.status import Status
+from connector.state.status import Status, TableStatus
 from connector.state.stored_tables import StoredTables
 from connector.state.tables import CaptureState
 from connector.state.topics import InternalTopics
@@ -45,6 +45,23 @@ class StateStore:
         topic = self.names.journal
         content = self._reader.last(topic, to_log_end=True) if self._exists(topic) else None
         return JournalEntry.parse(content, topic) if content else None
+
+    def journal_end(self) -> int:
+        """Entries that are committed from now on have this offset or a later one."""
+        topic = self.names.journal
+        return self._topics.offsets([(topic, 0)], to_log_end=False)[topic, 0].stop
+
+    def journal_entries(self, span: range) -> list[JournalEntry]:
+        return [
+            JournalEntry.parse(content, self.names.journal) for content in self._reader.values(self.names.journal, span)
+        ]
+
+    def table_statuses(self, instance: str) -> dict[str, TableStatus]:
+        """By topic: the latest of each table, among this instance's recent records."""
+        topic = self.names.status
+        span = self._topics.offsets([(topic, 0)], to_log_end=False)[topic, 0][-RECENT_STATUSES:]
+        statuses = (Status.parse(content, topic) for content in self._reader.values(topic, span))
+        return {each.topic: each for status in statuses if status.instance == instance for each in status.by_table}
 
     def statuses(self) -> list[Status]:
         """The last status of each instance that has written lately, the newest first."""

@@ -29,7 +29,7 @@ class StatusWriter:
         with suppress(KafkaException, BufferError, TypeError, ValueError):
             if self._producer is None:
                 fixed = {"message.timeout.ms": int(2000 * INTERVAL_S), "linger.ms": 0}
-                self._producer = Producer(Clients(settings).properties({}, fixed))
+                self._producer = Producer(Clients(settings).properties({"compression.type": "lz4"}, fixed))
             if not self._topic_exists:
                 self._topic_exists = not self._producer.list_topics(topic, timeout=TIMEOUT_S).topics[topic].error
             if self._topic_exists:

@@ -3,13 +3,24 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
-from confluent_kafka.admin import AclOperation, AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType
+from confluent_kafka.admin import (
+    AclOperation,
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    ConfigSource,
+    NewTopic,
+    OffsetSpec,
+    ResourceType,
+)
 
-from connector.errors import Fatal, Transient, collecting, raise_all
+from connector.errors import Fatal, TopicRefused, Transient, collecting, raise_all
+from connector.kafka import topic_rules
 from connector.kafka.client import ACL_FIX, REQUEST_DEADLINE_S, Clients
 from connector.model.records import TopicKind, TopicLog, WantedTopic
 
@@ -17,21 +28,6 @@ log = logging.getLogger(__name__)
 
 FIRST_ANSWER_S = 3.0
 _LOG_REPLICAS = "transaction.state.log.replication.factor"
-_DAY_MS = str(24 * 3600 * 1000)
-_WEEK_MS = str(7 * 24 * 3600 * 1000)
-_CONFIGS = {
-    TopicKind.KEYED: {
-        "cleanup.policy": "compact",
-        "min.compaction.lag.ms": _WEEK_MS,
-        "delete.retention.ms": _WEEK_MS,
-    },
-    TopicKind.KEYLESS: {"cleanup.policy": "delete"},
-    # The active segment is never compacted, so it is kept small.
-    TopicKind.STATE: {"cleanup.policy": "compact", "segment.bytes": str(4 << 20)},
-    TopicKind.JOURNAL: {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"},
-    TopicKind.EVENTS: {"cleanup.policy": "delete"},
-    TopicKind.STATUS: {"cleanup.policy": "delete", "retention.ms": _DAY_MS, "segment.ms": _DAY_MS},
-}
 
 
 class Topics:
@@ -60,15 +56,15 @@ class Topics:
         missing = [self._new(topic) for topic in wanted if topic.name not in counts]
         trials = self._admin.create_topics(missing, validate_only=True) if missing else {}
         for name, outcome in trials.items():
-            with collecting(problems), self._clients.classified(f"create the topic {name}"):
+            with collecting(problems), self._clients.classified(f"create the topic {name}", name):
                 outcome.result()
         names = TopicCollection([topic.name for topic in existing])
         answers = self._admin.describe_topics(names, include_authorized_operations=True) if existing else {}
         for name, answer in answers.items():
-            with collecting(problems), self._clients.classified(f"describe the topic {name}"):
+            with collecting(problems), self._clients.classified(f"describe the topic {name}", name):
                 allowed = answer.result().authorized_operations
                 if allowed and not {AclOperation.READ, AclOperation.WRITE} <= set(allowed):
-                    raise Fatal(f"This user may not both read and write the topic {name}.", ACL_FIX)
+                    raise TopicRefused(f"This user may not both read and write the topic {name}.", ACL_FIX, name)
         with collecting(problems):
             self.check_transaction_log(counts)
         raise_all(problems)
@@ -94,6 +90,13 @@ class Topics:
             with self._clients.classified(f"delete the topic {name}"):
                 outcome.result()
 
+    def delete_records(self, topic: str, below: Mapping[int, int]) -> None:
+        """`below` has an offset for each partition."""
+        asked = [TopicPartition(topic, partition, offset) for partition, offset in below.items()]
+        for outcome in self._admin.delete_records(asked, request_timeout=REQUEST_DEADLINE_S).values():
+            with self._clients.classified(f"delete records of {topic}", topic):
+                outcome.result()
+
     def partition_counts(self) -> dict[str, int]:
         with self._clients.classified("list topics"):
             try:
@@ -108,9 +111,11 @@ class Topics:
         self._check([topic for topic in wanted if topic.name in counts], counts)
         missing = [self._new(topic) for topic in wanted if topic.name not in counts]
         created = self._admin.create_topics(missing, request_timeout=4 * REQUEST_DEADLINE_S) if missing else {}
+        problems: list[Fatal] = []
         for name, outcome in created.items():
-            with self._clients.classified(f"create the topic {name}"):
+            with collecting(problems), self._clients.classified(f"create the topic {name}", name):
                 outcome.result()
+        raise_all(problems)
         deadline = time.monotonic() + REQUEST_DEADLINE_S
         while not all(counts.get(topic.name) for topic in wanted):
             if time.monotonic() > deadline:
@@ -140,6 +145,35 @@ class Topics:
     def only_compacted(self, names: Collection[str]) -> set[str]:
         """The topics that are only compacted, so that their records never expire."""
         return {name for name, config in self._configs(names).items() if config["cleanup.policy"] == "compact"}
+
+    def own_config(self, topic: str, names: Collection[str]) -> dict[str, str | None]:
+        """Those settings as the topic itself has them. None for one that it takes from the broker."""
+        resource = ConfigResource(ResourceType.TOPIC, topic)
+        with self._clients.classified(f"describe the topic {topic}", topic):
+            config = self._admin.describe_configs([resource], request_timeout=REQUEST_DEADLINE_S)[resource].result()
+        own = {
+            name: entry.value
+            for name, entry in config.items()
+            if entry.source == ConfigSource.DYNAMIC_TOPIC_CONFIG.value
+        }
+        return {name: own.get(name) for name in names}
+
+    def set_config(self, topic: str, values: Mapping[str, str | None]) -> None:
+        """None gives a setting back to the broker. All change at once."""
+        entries = [
+            ConfigEntry(
+                name, value, incremental_operation=AlterConfigOpType.DELETE if value is None else AlterConfigOpType.SET
+            )
+            for name, value in values.items()
+        ]
+        if not entries:
+            return
+        resource = ConfigResource(ResourceType.TOPIC, topic, incremental_configs=entries)
+        try:
+            with self._clients.classified(f"change the settings of {topic}", topic):
+                self._admin.incremental_alter_configs([resource], request_timeout=REQUEST_DEADLINE_S)[resource].result()
+        except TopicRefused as refusal:
+            raise Fatal(refusal.problem, "use a Kafka user with AlterConfigs and Delete on the topic.") from None
 
     def smallest_batch_limit(self, names: Collection[str]) -> int | None:
         return min((int(config["max.message.bytes"]) for config in self._configs(names).values()), default=None)
@@ -173,66 +207,34 @@ class Topics:
         return {(asked.topic, asked.partition): answer.result().offset for asked, answer in answers.items()}
 
     def _new(self, topic: WantedTopic) -> NewTopic:
-        config = _CONFIGS[topic.kind]
-        if topic.kind is TopicKind.KEYED:
-            config = config | self._settings.config
-        elif topic.kind in (TopicKind.KEYLESS, TopicKind.EVENTS):
-            config = self._settings.config | config
-        partitions = (self._settings.partitions or -1) if topic.kind is TopicKind.KEYED else 1
+        partitions = (topic.partitions or self._settings.partitions or -1) if topic.kind is TopicKind.KEYED else 1
         return NewTopic(
             topic.name,
             topic.pinned_partitions or partitions,
-            self._settings.replication_factor or -1,
-            config=config,
+            topic.replication_factor or self._settings.replication_factor or -1,
+            config=topic_rules.first_config(topic, self._settings),
         )
 
     def _configs(self, names: Collection[str]) -> dict[str, dict[str, str]]:
         resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
         answers = self._admin.describe_configs(resources, request_timeout=REQUEST_DEADLINE_S) if names else {}
         configs = {}
+        problems: list[Fatal] = []
         for resource, answer in answers.items():
-            with self._clients.classified(f"describe the topic {resource.name}"):
+            with collecting(problems), self._clients.classified(f"describe the topic {resource.name}", resource.name):
                 configs[resource.name] = {name: entry.value for name, entry in answer.result().items()}
+        raise_all(problems)
         return configs
 
     def _check(self, existing: Sequence[WantedTopic], counts: dict[str, int]) -> None:
         configs = self._configs([topic.name for topic in existing])
-        problems = []
-        for name, kind, pinned in existing:
-            policy = configs[name]["cleanup.policy"]
-            count = counts[name]
-            if kind is TopicKind.STATE and (policy != "compact" or count != 1):
-                problems.append(
-                    Fatal(
-                        f"The topic {name} has {count} partitions and cleanup.policy={policy}, so Walferry's "
-                        "state could expire or be read out of order.",
-                        "it needs one partition and cleanup.policy=compact.",
-                    )
-                )
-            elif kind in (TopicKind.KEYLESS, TopicKind.JOURNAL) and "compact" in policy:
-                problems.append(
-                    Fatal(
-                        f"The topic {name} is compacted, and its records have no key.",
-                        "set cleanup.policy=delete.",
-                    )
-                )
-            elif kind is TopicKind.EVENTS and "compact" in policy:
-                problems.append(
-                    Fatal(f"The topic {name} is compacted, which would remove events.", "set cleanup.policy=delete.")
-                )
-            elif pinned and count < pinned:
-                problems.append(
-                    Fatal(
-                        f"The topic {name} has {count} partitions, and its keys are spread over {pinned}.",
-                        f"raise it to {pinned} partitions.",
-                    )
-                )
-            elif pinned and count > pinned:
-                self._warn(f"{name}: only the first {pinned} of {count} partitions are used, so that no key moves")
-            if kind is TopicKind.KEYED and "delete" in policy and "cleanup.policy" not in self._settings.config:
-                self._warn(f"{name} has cleanup.policy={policy}, so rows that never change will expire from it")
+        problems: list[Fatal] = []
+        for topic in existing:
+            config, count = configs[topic.name], counts[topic.name]
+            if refusal := topic_rules.refusal(topic, config, count):
+                problems.append(refusal)
+            for warning in topic_rules.warnings(topic, config, count, self._settings):
+                if warning not in self.warnings:
+                    self.warnings.append(warning)
+                    log.warning("%s", warning)
         raise_all(problems)
-
-    def _warn(self, warning: str) -> None:
-        self.warnings.append(warning)
-        log.warning("%s", warning)

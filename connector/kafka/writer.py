@@ -28,7 +28,7 @@ from contextlib import suppress
 from confluent_kafka import KafkaError, KafkaException, Message
 
 from connector import ports
-from connector.errors import Fatal, Transient
+from connector.errors import Fatal, TopicRefused, Transient
 from connector.kafka.client import REQUEST_DEADLINE_S, Clients
 from connector.kafka.producer import produce
 from connector.model.records import Record, RecordBatch
@@ -134,6 +134,10 @@ class Writer:
             raise self._failure
         if self.waiting_s > self.timeout_s + 5:
             raise Transient(f"Kafka has not finished a transaction in {self.timeout_s:g} s")
+
+    @property
+    def was_refused(self) -> bool:
+        return isinstance(self._failure, Fatal)
 
     def close(self) -> None:
         """Stops the writer. It waits at most ABORT_S, even if a broker is down."""
@@ -255,11 +259,12 @@ class Writer:
         if error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
             self._failure = _too_large(message.topic() or "", len(message))
         else:
-            self._failure = self._clients.error(f"write to {message.topic()}", error)
+            self._failure = self._clients.error(f"write to {message.topic()}", error, message.topic())
 
 
 def _too_large(topic: str, size_bytes: int) -> Fatal:
-    return Fatal(
+    return TopicRefused(
         f"A record of {size_bytes} bytes is too large for the topic {topic}.",
-        f"raise the topic's max.message.bytes, and start again. A record can have up to {RECORD_BYTES_MAX} bytes.",
+        f"raise the topic's max.message.bytes. A record can have up to {RECORD_BYTES_MAX} bytes.",
+        topic,
     )

@@ -1,5 +1,6 @@
 """Kafka's records and topics."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -53,12 +54,17 @@ class TopicKind(Enum):
     JOURNAL = auto()
     EVENTS = auto()
     STATUS = auto()
+    HELD = auto()
 
 
 class WantedTopic(NamedTuple):
     name: str
     kind: TopicKind
-    pinned_partitions: int | None = None
+    pinned_partitions: int | None = None  # its keys are spread over so many already
+    # From its table's entry in the config:
+    partitions: int | None = None
+    replication_factor: int | None = None
+    config: Mapping[str, str] = {}
 
 
 class TopicLog(NamedTuple):

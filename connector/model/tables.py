@@ -103,6 +103,14 @@ class RelationInfo:
 
 
 @dataclass(frozen=True, slots=True)
+class CatalogVersions:
+    """Numbers that change with any DDL that bears on some tables."""
+
+    tables: dict[int, int]  # by OID, each with its partitions
+    shared: int  # of what bears on all of them: types, roles and publications
+
+
+@dataclass(frozen=True, slots=True)
 class Attribute:
     number: int
     name: str

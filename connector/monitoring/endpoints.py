@@ -7,8 +7,10 @@ from typing import Any, get_args
 
 from connector.config.settings import HttpSettings
 from connector.errors import BadSetting
+from connector.monitoring.by_table import IN_METRICS_MAX
 from connector.monitoring.http_server import Answer, serve
-from connector.state.status import State, Status, TableProblemKind
+from connector.state.status import State, Status, TableProblemKind, TableStatus
+from connector.state.tables import Phase
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +40,17 @@ GAUGES: dict[str, Gauge] = {
         lambda s: {"yes": 1, "no": 0}.get(s.failover.survives if s.failover else ""),
     ),
     "warnings": ("Warnings that `walferry status` shows", lambda s: len(s.warnings)),
+    "held_changes": ("Changes that wait in the held topic", lambda s: s.held_changes),
+    "held_bytes": ("Their size, which `max_held_bytes` limits", lambda s: s.held_bytes),
+    "config_rejected": ("1 while the config file has changes that are not in use", lambda s: bool(s.config_error)),
+}
+TABLE_GAUGES: dict[str, tuple[str, Callable[[TableStatus], float | None]]] = {
+    "table_lag_seconds": ("The age of a table's oldest held change, or else the lag", lambda t: t.lag_seconds),
+    "table_held_changes": ("A table's changes in the held topic", lambda t: t.held_changes),
+    "table_last_event_timestamp_seconds": (
+        "When the change of a table's last event committed",
+        lambda t: t.last_event_ms and t.last_event_ms / 1000,
+    ),
 }
 COUNTERS = {
     "records": "Records committed to Kafka",
@@ -79,6 +92,24 @@ def metric_families(status: Status) -> Iterator[Any]:
     for table, kind in sorted({(problem.table, problem.kind) for problem in status.tables}):
         named.add_metric([status.name, table, kind], 1)
     yield named
+
+    phases: dict[str, float | None] = {phase: status.phase_counts.get(phase, 0) for phase in get_args(Phase)}
+    yield family(GaugeMetricFamily, "tables", "Captured tables, by phase", phases, "phase")
+    tables = status.by_table[:IN_METRICS_MAX]
+    for name, (help_, of_table) in TABLE_GAUGES.items():
+        yield family(GaugeMetricFamily, name, help_, {each.table: of_table(each) for each in tables}, "table")
+    yield family(
+        CounterMetricFamily, "table_bytes", "Bytes of a table's events", {t.table: t.bytes for t in tables}, "table"
+    )
+    phase = GaugeMetricFamily("walferry_table_phase", "1 for a table's phase", labels=["connector", "table", "phase"])
+    rows = CounterMetricFamily(
+        "walferry_table_rows", "A table's rows, by operation", labels=["connector", "table", "op"]
+    )
+    for each in tables:
+        phase.add_metric([status.name, each.table, each.phase], 1)
+        for operation, count in each.rows.items():
+            rows.add_metric([status.name, each.table, operation], count)
+    yield from (phase, rows)
 
 
 def serve_endpoints(settings: HttpSettings, latest: Callable[[], Status]) -> None:

@@ -2,9 +2,10 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from connector.model.reads import JobProgress
+from connector.monitoring.by_table import WAITS_FOR_CHARACTERS_MAX
 from connector.monitoring.failover import check_failover
 from connector.ports import Probe
 from connector.state.status import (
@@ -14,6 +15,8 @@ from connector.state.status import (
     Status,
     Stop,
     TableProblem,
+    TableProblemKind,
+    TableStatus,
 )
 
 STUCK_AFTER_S = 10.0
@@ -23,8 +26,8 @@ OLD_PREPARED_S = 300.0
 SAMPLES_MAX = 20_000
 JOBS_MAX = 50
 
-# The most urgent first, since the status lists only JOBS_MAX problems.
-_KINDS = ("blocks_writes", "suspended", "incomplete", "skipped", "waiting", "dropped", "withheld")
+_KINDS = get_args(TableProblemKind)
+_ON_PURPOSE = ("paused", "unerased", "withheld")
 
 
 class PipelineStats(NamedTuple):
@@ -61,6 +64,8 @@ class ProcessStats(NamedTuple):
     restarts: int
     tables: Sequence[TableProblem] = ()
     stop: Stop | None = None
+    by_table: Sequence[TableStatus] = ()
+    config_error: str | None = None
 
 
 class Trend:
@@ -95,6 +100,7 @@ class Health:
         self._advanced_at = 0.0
 
     def status(self, now: float, process: ProcessStats, probe: Probe | None) -> Status:
+        """Its `by_table` has all tables, which may be too many to send."""
         phase, stats, jobs = process.phase, process.stats, process.jobs
         live = stats if phase.stats else None
         counts = Counts(
@@ -124,8 +130,8 @@ class Health:
             if job.blocked_by
         )
         problems = sorted((*process.tables, *waiting), key=lambda problem: _KINDS.index(problem.kind))
-        # Two things are not warnings: a job's wait is usually brief, and a column is withheld on purpose.
-        lasting = [each.message for each in problems[:JOBS_MAX] if each in process.tables and each.kind != "withheld"]
+        # A job's wait is usually brief, so it is no warning.
+        lasting = [p.message for p in problems[:JOBS_MAX] if p in process.tables and p.kind not in _ON_PURPOSE]
         return Status(
             name=self._name,
             instance=self._instance,
@@ -143,10 +149,20 @@ class Health:
             failover=check_failover(probe.failover) if probe and probe.failover else None,
             jobs=tuple(map(_job, jobs[:JOBS_MAX])),
             counts=counts,
-            warnings=(*slot_warnings(probe), *lasting, *process.warnings[:JOBS_MAX]),
+            warnings=(
+                *filter(None, [process.config_error]),
+                *slot_warnings(probe),
+                *lasting,
+                *process.warnings[:JOBS_MAX],
+            ),
             tables=tuple(problems[:JOBS_MAX]),
             table_problem_counts=dict(Counter(problem.kind for problem in problems)),
             stop=process.stop,
+            phase_counts=dict(Counter(each.phase for each in process.by_table)),
+            held_changes=sum(each.held_changes for each in process.by_table),
+            held_bytes=sum(each.held_bytes for each in process.by_table),
+            by_table=tuple(_completed(process.by_table, lag_s, problems)),
+            config_error=process.config_error,
         )
 
     def _running(self, now: float, stats: PipelineStats, probe: Probe | None) -> tuple[State, str | None]:
@@ -169,6 +185,16 @@ class Health:
         if not samples:
             return 0.0
         return round(max(0.0, now - min(samples[0][0], stats.commit_us / 1e6 if stats.commit_us else now)), 1)
+
+
+def _completed(
+    tables: Sequence[TableStatus], lag_s: float | None, problems: Sequence[TableProblem]
+) -> Iterator[TableStatus]:
+    waits = {each.table: each.message for each in reversed(problems) if each.kind in ("failed", "waiting")}
+    for each in tables:
+        lag = lag_s if each.lag_seconds is None else each.lag_seconds
+        waits_for = each.waits_for or waits.get(each.table, "")[:WAITS_FOR_CHARACTERS_MAX] or None
+        yield each.model_copy(update={"lag_seconds": lag, "waits_for": waits_for})
 
 
 def _job(job: JobProgress) -> JobStatus:

@@ -24,5 +24,9 @@ def of(error: Undeliverable, settings: Settings) -> Stop | None:
 
 
 def config_hash(settings: Settings) -> str:
-    deciding = resume.config_fingerprint(settings), settings.on_bad_row, settings.kafka.client.get("message.max.bytes")
+    deciding = (
+        resume.config_fingerprint(settings),
+        settings.on_bad_row or "stop",
+        settings.kafka.client.get("message.max.bytes"),
+    )
     return hashlib.sha256(repr(deciding).encode()).hexdigest()[:16]

@@ -1,13 +1,15 @@
 """What the sessions tell the monitor, which runs on threads of its own."""
 
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol
 
 from connector.model.reads import JobProgress
 from connector.monitoring.health import Phase, PipelineStats, ProcessStats
-from connector.state.status import State, Stop, TableProblem
+from connector.state.status import State, Stop, TableProblem, TableStatus
+from connector.tables.counts import TableCounts
 
 
 class HasWarnings(Protocol):
@@ -28,23 +30,36 @@ class ProcessMetrics:
         self.blocked_writes: list[TableProblem] = []
         self.stop: Stop | None = None
         self.restarts = 0
+        self.config_error: str | None = None
+        self.table_counts: dict[str, TableCounts] = {}  # by capture id
         # Until a session has reached the server directly, the DSN may name a pooler, which other threads must avoid.
         self.reached_postgres = threading.Event()
         self._last_stats: PipelineStats | None = None
         self._with_warnings: Sequence[HasWarnings] = ()
         self._with_problems: Sequence[HasProblems] = ()
+        self._by_table: Callable[[float], list[TableStatus]] = lambda _: []
 
-    def follow(self, with_warnings: Sequence[HasWarnings], with_problems: Sequence[HasProblems]) -> None:
+    def follow(
+        self,
+        with_warnings: Sequence[HasWarnings],
+        with_problems: Sequence[HasProblems],
+        by_table: Callable[[float], list[TableStatus]],
+    ) -> None:
         """Registers the parts of a session that each status reads. The next session replaces them with its own."""
         self._with_warnings = with_warnings
         self._with_problems = with_problems
+        self._by_table = by_table
 
     def process_stats(self) -> ProcessStats:
         phase = self.phase
         stats = phase.stats() if phase.stats else self._last_stats
         warnings = [warning for part in self._with_warnings for warning in part.warnings]
         tables = [*self.blocked_writes, *(problem for part in self._with_problems for problem in part.problems)]
-        return ProcessStats(phase, stats, self.jobs, warnings, self.restarts, tables, self.stop)
+        # Another instance speaks for the tables while this one stands by.
+        by_table = [] if phase.state == "standing_by" else self._by_table(time.time())
+        return ProcessStats(
+            phase, stats, self.jobs, warnings, self.restarts, tables, self.stop, by_table, self.config_error
+        )
 
     def enter(self, state: State, reason: str | None = None) -> None:
         self.phase = self.phase._replace(state=state, reason=reason, stats=None)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from connector import ports
 from connector.config.current import CurrentSettings
+from connector.monitoring.by_table import Rotation
 from connector.monitoring.endpoints import serve_endpoints
 from connector.monitoring.health import Health, slot_warnings
 from connector.monitoring.metrics import ProcessMetrics
@@ -34,6 +35,7 @@ class Monitor:
         self._probe_is_due = threading.Event()
         self._probed = threading.Event()
         self._is_ending = False
+        self._rotation = Rotation()
         self._logged: set[str] = set()
         self._status = self._health.status(time.time(), metrics.process_stats(), None)
         serve_endpoints(settings.value.http, lambda: self._status)
@@ -74,7 +76,8 @@ class Monitor:
             self._status = self._health.status(time.time(), process, probe)
             if is_streaming and probe:
                 self._log_changes(probe, self._status.failover)
-            self._writer.send(self._settings.value, self._status)
+            by_table = self._rotation.take(self._status.by_table)
+            self._writer.send(self._settings.value, self._status.model_copy(update={"by_table": by_table}))
             if is_last:
                 return
 

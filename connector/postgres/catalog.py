@@ -6,7 +6,15 @@ from typing import Any
 
 from connector.model.names import TableName
 from connector.model.partition_keys import with_partitions_key
-from connector.model.tables import Attribute, ColumnType, RelationInfo, ReplicaIdentity, Table, UniqueIndex
+from connector.model.tables import (
+    Attribute,
+    CatalogVersions,
+    ColumnType,
+    RelationInfo,
+    ReplicaIdentity,
+    Table,
+    UniqueIndex,
+)
 from connector.pgoutput import Type
 from connector.postgres.connect import Connection
 from connector.postgres.sessions import xid_status
@@ -110,6 +118,31 @@ _DIGEST = """
     ) AS each_row (id, version)
 """
 
+# The same rows by table. What belongs to no single one of these tables has the root 0.
+_VERSIONS = """
+    WITH RECURSIVE part (root, oid) AS (
+        SELECT oid, oid FROM unnest(%s::oid[]) oid
+        UNION ALL
+        SELECT root, inhrelid FROM part JOIN pg_inherits ON inhparent = part.oid
+        JOIN pg_class child ON child.oid = inhrelid AND child.relispartition
+    )
+    SELECT root, sum(hashtextextended(id::text || ' ' || version::text, 0)) FROM (
+        SELECT root, c.oid, c.xmin FROM part JOIN pg_class c USING (oid)
+        UNION ALL SELECT root, n.oid, n.xmin
+                  FROM part JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
+        UNION ALL SELECT root, inhparent, i.xmin FROM part JOIN pg_inherits i ON inhrelid = part.oid
+        UNION ALL SELECT root, attrelid, a.xmin FROM part JOIN pg_attribute a ON attrelid = part.oid AND attnum > 0
+        UNION ALL SELECT root, indexrelid, i.xmin FROM part JOIN pg_index i ON indrelid = part.oid AND indisunique
+        UNION ALL SELECT coalesce(root, 0), r.oid, r.xmin FROM pg_publication_rel r LEFT JOIN part ON prrelid = part.oid
+        UNION ALL SELECT 0, attrelid, xmin FROM pg_attribute WHERE attrelid = ANY (%s::oid[]) AND attnum > 0
+        UNION ALL SELECT 0, oid, xmin FROM pg_enum
+        UNION ALL SELECT 0, oid, xmin FROM pg_publication
+        UNION ALL SELECT 0, roleid, xmin FROM pg_auth_members
+        UNION ALL SELECT 0, oid, rolbypassrls::int::text::xid FROM pg_roles WHERE rolname = current_user
+        {}
+    ) AS each_row (root, id, version) GROUP BY root
+"""
+
 _IS_ALTERING = f"""
     SELECT CASE {xid_status("%s")}
         WHEN 'in progress' THEN
@@ -140,6 +173,14 @@ class Catalog:
         """A cheap value that changes with any DDL that could affect these tables, or what a pattern matches."""
         schemas = "UNION ALL SELECT oid, xmin FROM pg_publication_namespace" if self._connection.version >= 15 else ""
         return self._connection.rows(_DIGEST.format(schemas), list(oids))
+
+    def versions(self, oids: Collection[int], composites: Collection[int]) -> CatalogVersions:
+        """`composites` are the relations behind the composite types that these tables use."""
+        has_schemas = self._connection.version >= 15
+        query = _VERSIONS.format("UNION ALL SELECT 0, oid, xmin FROM pg_publication_namespace" if has_schemas else "")
+        found = {root: int(version) for root, version in self._connection.rows(query, list(oids), list(composites))}
+        shared = found.pop(0)
+        return CatalogVersions(found, shared)
 
     def tables(self, oids: Collection[int], *, with_partitions: bool) -> dict[int, Table]:
         """The tables that still exist. `with_partitions` also reads their partitions and their `type_parts`."""

@@ -9,7 +9,6 @@ If we die here: the slot is at or behind the checkpoint, and the server releases
 Shown by tests/system/runtime/test_outages.py.
 """
 
-import hashlib
 import re
 import select
 import socket
@@ -26,6 +25,7 @@ from connector.config.settings import PostgresSettings
 from connector.errors import Gap, StreamingFailed, Transient
 from connector.model.server import FAILOVER_SINCE, ServerIdentity, StreamOptions, Timeline
 from connector.model.wal import Lsn
+from connector.postgres import instance_lock
 from connector.postgres.connect import classified, connect
 from connector.postgres.copy_data import take_copy_data
 
@@ -54,10 +54,8 @@ class Replication:
         self._timeout_s = 0.0
         self._skipped: str | None = None
 
-    def try_lock(self, name: str) -> bool:
-        """Tries for the instance's advisory lock. It never waits, since a waiting backend holds back vacuum."""
-        key = int.from_bytes(hashlib.sha256(f"walferry {name}".encode()).digest()[:8], signed=True)
-        return bool(self.connection.value("SELECT pg_try_advisory_lock(%s::bigint)", key))
+    def try_lock(self, name: str, *, has_reserved: bool = False) -> bool:
+        return instance_lock.try_lock(self.connection, name, has_reserved=has_reserved)
 
     def identify(self) -> ServerIdentity:
         ((system_id, timeline, flush_lsn, database),) = self.connection.rows("IDENTIFY_SYSTEM")

@@ -18,7 +18,7 @@ from psycopg import pq, sql
 
 from connector import pgoutput
 from connector.config import Settings
-from connector.errors import BadCondition, Fatal, TableBusy, TableDropped, Transient
+from connector.errors import BadCondition, Fatal, TableBusy, TableDropped, TableError, Transient
 from connector.model.reads import Cursor, Page, RowQuery
 from connector.model.tables import Table
 from connector.model.wal import Snapshot
@@ -42,6 +42,7 @@ _ROW_FILTER = """
       AND NOT EXISTS (SELECT FROM pg_publication_namespace WHERE pnpubid = p.oid AND pnnspid = c.relnamespace)
 """
 _NO_PRIVILEGE = "42501"
+_SYSTEM_ERROR = "58"
 
 
 class TableReader:
@@ -92,10 +93,12 @@ class TableReader:
                 raise TableBusy(blocking_lock(self._connected(), oid, name)) from None
             if state == IDLE_TOO_LONG:
                 raise TableBusy(f"another read of {name}, since PostgreSQL ended one that stood still") from None
+            if state and state.startswith(_SYSTEM_ERROR):  # such as a file of the table that cannot be read
+                raise TableError(f"Cannot read {name}. {error}.", "see PostgreSQL's log.") from None
             if state and isinstance(error, Fatal):
                 grant = f"GRANT SELECT ON {name} to the connector's role. Row-level security also needs BYPASSRLS."
                 fix = grant if state == _NO_PRIVILEGE else error.fix
-                raise Fatal(f"Cannot read {name}. {error.problem}", fix) from None
+                raise TableError(f"Cannot read {name}. {error.problem}", fix) from None
             raise
 
     def _begin(self, connection: Connection, oid: int, name: str, kind: str) -> "TableSnapshot":

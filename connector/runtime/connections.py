@@ -14,6 +14,7 @@ from connector.kafka.cluster import Kafka, open_kafka
 from connector.kafka.commands import CommandConsumer
 from connector.kafka.reader import Reader
 from connector.kafka.schema_registry import SchemaRegistry
+from connector.postgres import instance_lock
 from connector.postgres.catalog import Catalog
 from connector.postgres.connect import connect, parse_dsn
 from connector.postgres.publication import Publication
@@ -71,6 +72,14 @@ class Connections:
         stream = self.closing(Replication(settings.postgres))
         connection = self.closing(connect(settings.postgres, endpoint=stream.endpoint))
         return Postgres(stream, ServerQueries(connection), Catalog(connection), Publication(connection, settings))
+
+    def catalog(self, postgres: Postgres) -> Catalog:
+        """On a connection of its own, for another thread."""
+        return Catalog(self.closing(connect(self._settings.postgres, endpoint=postgres.stream.endpoint)))
+
+    def reserve_lock(self, postgres: Postgres) -> Closable:
+        """It outlasts these connections, and the caller must close it."""
+        return instance_lock.reserve(self._settings, postgres.stream.endpoint)
 
     def table_reader(self, postgres: Postgres) -> TableReader:
         """It connects when it is first used, and the thread that uses it must close it."""

@@ -21,16 +21,19 @@ from connector import ports
 from connector.backfill.scheduler import BackfillScheduler
 from connector.delivery.batcher import BATCH_BYTES_MAX, Batcher, Flush
 from connector.delivery.position import PositionTracker
-from connector.errors import Fatal, Reconnect, Stopped, Transient
+from connector.errors import Fatal, Reconnect, Reload, Stopped, Transient
 from connector.model.reads import JobProgress
 from connector.monitoring.health import PipelineStats
 from connector.runtime.control import Control
 from connector.sequences.publisher import SequencePublisher
 from connector.stream.dispatcher import Dispatcher, StopReason
+from connector.stream.replay import Replay
 from connector.stream.transactions import TransactionAssembler
+from connector.tables.catalog_poller import CatalogPoller
 from connector.tables.catalog_watcher import CatalogWatcher
 from connector.tables.dead_letters import BadRowHandler
 from connector.tables.encoders import EncoderCache
+from connector.tables.holds import Holds
 from connector.tables.topic_watcher import TopicWatcher
 from connector.takeover.dedup import TakeoverDedup
 
@@ -53,10 +56,13 @@ class Pipeline:
     batcher: Batcher
     writer: ports.Writer
     # These work between source transactions:
+    catalog_poller: CatalogPoller
     catalog_watcher: CatalogWatcher
     encoders: EncoderCache
     dedup: TakeoverDedup
     control: Control
+    holds: Holds
+    replay: Replay
     backfills: BackfillScheduler
     sequences: SequencePublisher | None
     show_jobs: Callable[[list[JobProgress]], None]
@@ -66,6 +72,7 @@ class Pipeline:
     topic_watcher: TopicWatcher
     server: ports.Server
     stop: threading.Event
+    reload: threading.Event
     clock: ports.Clock
 
     def __post_init__(self) -> None:
@@ -120,6 +127,8 @@ class Pipeline:
                     self._wait_for_queue()  # TOAST values can make the records of a few messages any size
                 case StopReason.WAITING:
                     self._wait_for_change(self.dispatcher.waits_for)
+                case StopReason.UNTIL if not self.holds.is_settled:
+                    self._wait_for_replay()
                 case StopReason.UNTIL if self._may_end():
                     self.dispatcher.end_here()
                     self._has_ended = True
@@ -127,7 +136,7 @@ class Pipeline:
                     self.dispatcher.go_past_until()
 
         self._commit_if_it_is_time()
-        if self.assembler.drained and not self.backfills.has_work:
+        if self.assembler.drained and not (self.backfills.has_work or self.replay.has_work):
             self.stream.wait(TICK_S, for_messages=True)
 
     def _housekeeping(self) -> None:
@@ -135,12 +144,18 @@ class Pipeline:
         if self.batcher.commit_is_due:
             self._commit()
         now = self.clock.monotonic()
-        if self.catalog_watcher.tick(now):
-            self.encoders.clear()
+        unchanged_topics = self.catalog_watcher.tick(now, self.catalog_poller.take())
+        if unchanged_topics is not None:
+            self.encoders.clear(kept=unchanged_topics)
         self.dedup.tick()
-        self.control.tick(now)
+        if self.control.tick(now):
+            self.encoders.forget_held_tables()
+        if self.holds.topic.queues:
+            self.backfills.update_tasks()  # a table's reads end before its replay begins
+            self.replay.advance()
         self.backfills.advance()
         self._make_room()
+        self.holds.topic.tick(now)
         if self.sequences:
             self.sequences.tick(now)
         if self.batcher.commit_is_due:
@@ -157,10 +172,11 @@ class Pipeline:
             self._confirmed_lsn = acknowledged_lsn
 
     def _flush(self, flush: Flush) -> None:
-        """The one place that hands records to the writer. Each checkpoint goes with the sequences' present values."""
-        has_checkpoint = flush is not Flush.SEND_AHEAD
-        sequence_records = self.sequences.poll() if self.sequences and has_checkpoint else []
-        self.writer.send(self.batcher.take(flush, self.clock.monotonic(), sequence_records))
+        """The one place that hands records to the writer. A checkpoint goes with held counts and sequences."""
+        last_records = []
+        if flush is not Flush.SEND_AHEAD:
+            last_records = self.holds.topic.progress_records(flush) + (self.sequences.poll() if self.sequences else [])
+        self.writer.send(self.batcher.take(flush, self.clock.monotonic(), last_records))
 
     def _commit(self) -> None:
         if self.batcher.can_commit:
@@ -187,9 +203,19 @@ class Pipeline:
         return messages
 
     def _may_end(self) -> bool:
-        """`--until` also waits for backfills, for tables that are yet to be published, and for locked sequences."""
+        """`--until` also waits for backfills, replays, tables that are yet to be published, and locked sequences."""
         has_sequences = not (self.sequences and self.sequences.waits_for_a_lock)
-        return self.backfills.is_done and self.catalog_watcher.is_settled and has_sequences
+        return self.backfills.is_done and self.catalog_watcher.is_settled and has_sequences and self.holds.is_settled
+
+    def _wait_for_replay(self) -> None:
+        """A replay needs nothing from the stream, so that does not go past `--until` for it."""
+        self._confirm_and_check()
+        self._iterated_at = self.clock.monotonic()
+        self._housekeeping()
+        self._commit_if_it_is_time()
+        self._wait_for_queue()
+        if not self.replay.has_work:
+            self.stream.wait(RETRY_S, for_messages=False)
 
     def _wait_for_change(self, waits_for: str) -> None:
         """The change in hand is counted and has no records yet, so no checkpoint may cover it."""
@@ -222,6 +248,8 @@ class Pipeline:
         self.writer.check()
         if self.stop.is_set():
             raise Stopped
+        if self.reload.is_set():
+            raise Reload
         self._check_server(SERVER_CHECK_INTERVAL_S)
 
     def _check_server(self, interval_s: float) -> None:

@@ -18,6 +18,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal, NamedTuple
 
 from connector import ports
@@ -25,14 +26,16 @@ from connector.config import Settings
 from connector.delivery import resume
 from connector.delivery.journal import Journal
 from connector.delivery.slot_checks import check_features, may_become_failover_slot
-from connector.errors import Fatal, Reconnect, SchemasLost, Stopped, StreamingFailed
+from connector.errors import Fatal, Reconnect, Reload, SchemasLost, Stopped, StreamingFailed, raise_all
 from connector.kafka.writer import Writer
 from connector.model.names import TableName, counted
 from connector.model.reads import JobProgress
 from connector.model.server import ServerIdentity, StreamOptions
 from connector.model.wal import Lsn
+from connector.monitoring.by_table import table_statuses
 from connector.monitoring.metrics import ProcessMetrics
-from connector.runtime.connections import Connections
+from connector.runtime.connections import Closable, Connections
+from connector.runtime.refused_topics import RefusedTopics
 from connector.runtime.slot_creation import create_slot, use_slot_from_now
 from connector.runtime.waiting import Waiter
 from connector.runtime.wiring import Wiring, discoverer, fenced_writer
@@ -43,13 +46,16 @@ from connector.state.checkpoint import Checkpoint
 from connector.state.tables import Job
 from connector.state.topics import internal_topics
 from connector.stream.transactions import NonStreamingRetry, SpoolOverflow, TransactionAssembler
-from connector.tables import losses
+from connector.tables import losses, problem_groups
 from connector.tables.captures import Captures
 from connector.tables.discovered import Discovery, Purpose
 from connector.tables.provisioning import Provisioner
 from connector.tempfiles import check_directory
 
 log = logging.getLogger(__name__)
+
+OWN_LOCK_WAIT_S = 5.0  # for the server to notice that our last session has gone
+OWN_LOCK_POLL_S = 0.01
 
 
 @dataclass(frozen=True)
@@ -70,8 +76,17 @@ class ProcessState:
     until_lsn: int | None = None  # what `--until now` meant to the first session
     streaming_failed: bool = False
     schemas_were_lost: bool = False
+    reload: threading.Event = field(default_factory=threading.Event)  # there is a new config for the next session
+    is_reloading: bool = False  # until a session with that config has committed
+    lock_reservation: Closable | None = None
+    refused_topics: RefusedTopics = field(default_factory=RefusedTopics)
     # By epoch and timeline, since an LSN means something only within those.
     retries: dict[tuple[int, int], NonStreamingRetry] = field(default_factory=dict)
+
+    def end_lock_reservation(self) -> None:
+        if self.lock_reservation:
+            self.lock_reservation.close()
+            self.lock_reservation = None
 
 
 class _Sequences(NamedTuple):
@@ -106,14 +121,43 @@ class Session:
         self._discoverer = discoverer(settings, self._postgres, self._kafka, self._registry)
 
     def run(self) -> None:
-        """Returns at `--until`."""
-        if not self._postgres.stream.try_lock(self._settings.name):
-            self._stand_by()
+        """Returns at `--until`, or raises there what has kept single tables back."""
+        self._lock()
         identity = self._postgres.stream.identify()
         self._own_checkpoint(identity, to_log_end=False)
         writer = fenced_writer(self._settings, self._connections, self._postgres, self._kafka)
         checkpoint, wiring, sequences = self._start(writer, identity)
-        self._stream(checkpoint, wiring, sequences, identity)
+        try:
+            self._stream(checkpoint, wiring, sequences, identity)
+        except Reconnect:
+            self._reserve_lock()
+            raise
+        except Fatal as error:
+            if not (writer.was_refused and self._settings.holds_tables and self._note_refusal(error, wiring)):
+                raise
+            self._reserve_lock()
+            raise Reconnect("Kafka refuses a table's topic, so that table is held") from None
+        raise_all(_undelivered(wiring, sequences))
+
+    def _lock(self) -> None:
+        stream, name = self._postgres.stream, self._settings.name
+        clock = self._connections.clock
+        if self._process.lock_reservation:
+            deadline = clock.monotonic() + OWN_LOCK_WAIT_S
+            while not (has_lock := stream.try_lock(name, has_reserved=True)) and clock.monotonic() < deadline:
+                clock.sleep(OWN_LOCK_POLL_S)
+            self._process.end_lock_reservation()
+        else:
+            has_lock = stream.try_lock(name)
+        if not has_lock:
+            self._stand_by()
+
+    def _reserve_lock(self) -> None:
+        self._process.lock_reservation = self._connections.reserve_lock(self._postgres)
+
+    def _note_refusal(self, error: Fatal, wiring: Wiring) -> bool:
+        internal = internal_topics(self._settings)
+        return self._process.refused_topics.note(error, self._kafka.topics, internal, wiring.captures, wiring.holds)
 
     def _resolve_until(self) -> int | None:
         until, server = self._options.until, self._postgres.server
@@ -142,7 +186,13 @@ class Session:
         if not self._process.has_started and self._own_checkpoint(stream.identify(), to_log_end=False):
             self._discoverer.discover(self._kafka.store.states(to_log_end=False), Purpose.RUNNING).raise_problems()
         waiter = Waiter(self._options.stop, lambda _: self._metrics.enter("standing_by"))
-        waiter.wait_while(lambda: not stream.try_lock(self._settings.name) and "the instance that is running")
+
+        def other_instance() -> str | None:
+            if self._process.reload.is_set():
+                raise Reload
+            return None if stream.try_lock(self._settings.name) else "the instance that is running"
+
+        waiter.wait_while(other_instance)
 
     def _start(self, writer: Writer, identity: ServerIdentity) -> tuple[Checkpoint, Wiring, SequencePublisher | None]:
         """Brings the servers in line with the config, and commits the checkpoint that the stream will start from."""
@@ -157,7 +207,11 @@ class Session:
         discovery = self._discoverer.discover(states, Purpose.RUNNING if checkpoint else Purpose.FIRST_START)
         discovery.raise_problems()
         chosen_sequences = self._choose_sequences(discovery, checkpoint)
-        lost_schemas = losses.in_registry_at_start(states.values(), registry, thorough=self._process.schemas_were_lost)
+        lost_schemas = []
+        if self._process.schemas_were_lost or not (self._process.is_reloading and self._process.has_started):
+            lost_schemas = losses.in_registry_at_start(
+                states.values(), registry, thorough=self._process.schemas_were_lost
+            )
 
         provisioner = Provisioner(settings, postgres.publication, kafka.topics, registry)
         provisioner.restore_key_schemas(discovery, lost_schemas)
@@ -168,19 +222,32 @@ class Session:
         kafka.topics.ensure(internal_topics(settings))
         checkpoint = checkpoint or self._first_checkpoint(identity)
 
-        wiring = Wiring(settings, self._connections, postgres, kafka, registry, writer, provisioner, checkpoint, tables)
+        counts = self._metrics.table_counts
+        wiring = Wiring(
+            settings, self._connections, postgres, kafka, registry, writer, provisioner, checkpoint, tables, counts
+        )
+        wiring.holds.topic.check()
         if not self._process.has_started:
             verb = "Resuming" if stored else "Beginning"
             wiring.journal.note("start", None, f"{verb} at {Lsn(checkpoint.confirm_lsn)}")
+        elif self._process.is_reloading:
+            wiring.journal.note("config_reloaded", None, "The config is reloaded")
         wiring.catalog_watcher.apply(discovery, provisioned, lost_schemas)
+        self._process.refused_topics.hold(wiring.captures, wiring.holds)
         if stored and (switch_lsn := resume.switch_lsn(stored, identity)):
             _note_failover(wiring.journal, wiring.captures, stored, switch_lsn)
         sequences = wiring.sequence_publisher(*chosen_sequences) if chosen_sequences else None
         optional = [sequences] if sequences else []
-        self._metrics.follow([kafka.topics, *optional], [wiring.captures, wiring.catalog_watcher, *optional])
+        self._metrics.follow(
+            [kafka.topics, wiring.holds.topic, *optional],
+            [wiring.captures, wiring.holds, wiring.job_failures, wiring.catalog_watcher, *optional],
+            partial(table_statuses, wiring.captures, wiring.holds),
+        )
         wiring.commit(sequences.poll() if sequences else ())
         self._process.has_started = True
         self._process.schemas_were_lost = False
+        self._process.is_reloading = False
+        self._process.refused_topics.forget()
         return checkpoint, wiring, sequences
 
     def _continued(self, stored: Checkpoint, identity: ServerIdentity, state_count: int) -> Checkpoint:
@@ -207,7 +274,9 @@ class Session:
             return None
         reader = self._connections.sequence_reader(self._postgres)
         published = published_values(self._kafka.store.sequences(to_log_end=True))
-        selection = SequenceSelection(self._settings.sequences, reader)
+        selection = SequenceSelection(
+            self._settings.sequences, reader, may_be_late=bool(checkpoint) and self._settings.holds_tables
+        )
         # Under a config that has run before, a missing sequence was dropped and not misspelt.
         is_new_config = checkpoint is None or checkpoint.config_read_ms == self._process.config_read_ms
         tables = [each.table for each in discovery.tables if each.table]
@@ -219,7 +288,12 @@ class Session:
     ) -> None:
         assembler = self._start_replication(checkpoint, wiring, identity)
         pipeline = wiring.pipeline(
-            assembler, sequences, until_lsn=self._until_lsn, stop=self._options.stop, show_jobs=self._show_jobs
+            assembler,
+            sequences,
+            until_lsn=self._until_lsn,
+            stop=self._options.stop,
+            reload=self._process.reload,
+            show_jobs=self._show_jobs,
         )
         pipeline.start_jobs()
         pending = pipeline.backfills.pending
@@ -269,6 +343,18 @@ class Session:
     def _show_jobs(self, jobs: list[JobProgress]) -> None:
         self._metrics.jobs = jobs
         self._options.show_progress(jobs)
+
+
+def _undelivered(wiring: Wiring, sequences: SequencePublisher | None) -> list[Fatal]:
+    """Why `--until` has not delivered everything."""
+    of_sequences = sequences.errors if sequences else []
+    problems = [
+        *wiring.holds.undelivered(),
+        *wiring.job_failures.errors,
+        *wiring.catalog_watcher.left_out,
+        *of_sequences,
+    ]
+    return problem_groups.grouped(each for problem in problems for each in problem.each)
 
 
 def _note_failover(journal: Journal, captures: Captures, stored: Checkpoint, switch_lsn: int) -> None:

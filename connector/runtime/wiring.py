@@ -2,11 +2,13 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from connector import ports
 from connector.backfill.chunk_merger import ChunkMerger
 from connector.backfill.chunk_reader import ChunkReader
+from connector.backfill.failures import JobFailures
 from connector.backfill.scheduler import BackfillScheduler
 from connector.backfill.task_factory import TaskFactory
 from connector.backfill.window import DedupWindow
@@ -33,16 +35,22 @@ from connector.state.stored_tables import StoredTables
 from connector.state.topics import internal_topics
 from connector.stream.changes import ChangeHandler
 from connector.stream.dispatcher import Dispatcher
+from connector.stream.hold_writer import HoldWriter
 from connector.stream.logical_messages import LogicalMessages
+from connector.stream.replay import Replay
 from connector.stream.spool import SpoolQuota
 from connector.stream.toast import ToastFetcher
 from connector.stream.transaction_events import TransactionEvents
 from connector.stream.transactions import NonStreamingRetry, TransactionAssembler
 from connector.tables.captures import Captures
+from connector.tables.catalog_poller import CatalogPoller
 from connector.tables.catalog_watcher import CatalogWatcher
+from connector.tables.counts import TableCounts
 from connector.tables.dead_letters import BadRowHandler
 from connector.tables.discovery import Discoverer
 from connector.tables.encoders import EncoderCache
+from connector.tables.held_topic import HeldTopic
+from connector.tables.holds import Holds
 from connector.tables.provisioning import Provisioner
 from connector.tables.schemas import metadata_encoder
 from connector.tables.topic_watcher import TopicWatcher
@@ -86,6 +94,7 @@ class Wiring:
         provisioner: Provisioner,
         checkpoint: Checkpoint,
         stored: StoredTables,
+        counts: dict[str, TableCounts] | None = None,
     ) -> None:
         self._settings = settings
         self._connections = connections
@@ -112,12 +121,17 @@ class Wiring:
             self._topic_names,
             self.journal,
             keeps_truncated_rows=settings.on_truncate == "ignore",
+            counts=counts,
         )
+        held_topic = HeldTopic(stored, self._topic_names, kafka.topics, self.batcher, self.tracker, writer)
+        self.holds = Holds(settings, self.captures, held_topic, kafka.topics, self.journal, self.tracker, self._clock)
+        self.job_failures = JobFailures(self.journal, self._clock, stops_at_bad_row=settings.on_bad_row == "stop")
         self.catalog_watcher = CatalogWatcher(
             settings,
             discoverer(settings, postgres, kafka, registry),
             provisioner,
             self.captures,
+            self.holds,
             self.journal,
             self.tracker,
             self._postgres.server,
@@ -126,6 +140,7 @@ class Wiring:
 
     def commit(self, last_records: Sequence[Record] = ()) -> None:
         """For a checkpoint before any streaming. Returns once the broker has acknowledged it."""
+        last_records = [*self.holds.topic.progress_records(Flush.COMMIT), *last_records]
         self._writer.send(self.batcher.take(Flush.COMMIT, self._clock.monotonic(), last_records))
         while not self._writer.idle:
             self._writer.check()
@@ -166,6 +181,7 @@ class Wiring:
         *,
         until_lsn: int | None,
         stop: threading.Event,
+        reload: threading.Event,
         show_jobs: Callable[[list[JobProgress]], None],
     ) -> Pipeline:
         """Also starts the threads that the pipeline relies on."""
@@ -183,22 +199,31 @@ class Wiring:
         bad_rows = self._bad_rows()
         backfills = self._backfills(encoders, bad_rows)
         dedup = TakeoverDedup(self.captures, self.journal, self.tracker)
+        changes = self._changes(encoders, bad_rows, backfills, dedup)
+        hold_writer = HoldWriter(
+            settings, self.holds, encoders, self.batcher, changes.transaction_events, bad_rows.harmless_bytes
+        )
         return Pipeline(
             stream=self._postgres.stream,
             assembler=assembler,
-            dispatcher=self._dispatcher(encoders, bad_rows, backfills, dedup, until_lsn),
+            dispatcher=self._dispatcher(changes, hold_writer, until_lsn),
             batcher=self.batcher,
             writer=self._writer,
+            catalog_poller=self._catalog_poller(),
             catalog_watcher=self.catalog_watcher,
             encoders=encoders,
             dedup=dedup,
             control=Control(
+                settings,
                 self._connections.command_consumer(self._kafka),
                 self._topic_names.commands,
                 self.captures,
+                self.holds,
                 self.batcher,
                 self.journal,
             ),
+            holds=self.holds,
+            replay=self._replay(changes, hold_writer),
             backfills=backfills,
             sequences=sequences,
             show_jobs=show_jobs,
@@ -207,6 +232,7 @@ class Wiring:
             topic_watcher=self._topic_watcher(),
             server=self._postgres.server,
             stop=stop,
+            reload=reload,
             clock=self._clock,
         )
 
@@ -253,48 +279,60 @@ class Wiring:
             table_reader=reader,
             writer=self._writer,
             clock=self._clock,
+            failures=self.job_failures if settings.holds_tables else None,
         )
         return self._connections.closing(scheduler)
 
-    def _dispatcher(
-        self,
-        encoders: EncoderCache,
-        bad_rows: BadRowHandler,
-        backfills: BackfillScheduler,
-        dedup: TakeoverDedup,
-        until_lsn: int | None,
-    ) -> Dispatcher:
-        transaction_events = self._transaction_events()
-        changes = ChangeHandler(
+    def _changes(
+        self, encoders: EncoderCache, bad_rows: BadRowHandler, backfills: BackfillScheduler, dedup: TakeoverDedup
+    ) -> ChangeHandler:
+        reader = self._connections.closing(self._connections.table_reader(self._postgres))
+        return ChangeHandler(
             encoders=encoders,
             captures=self.captures,
             batcher=self.batcher,
             journal=self.journal,
             bad_rows=bad_rows,
-            toast=ToastFetcher(
-                self._connections.closing(self._connections.table_reader(self._postgres)), self.captures, self.tracker
-            ),
+            toast=ToastFetcher(reader, self.captures, self.tracker),
             backfills=backfills,
             dedup=dedup,
-            transaction_events=transaction_events,
-            truncate_deletes=self._settings.on_truncate == "delete",
+            transaction_events=self._transaction_events(),
         )
+
+    def _dispatcher(self, changes: ChangeHandler, hold_writer: HoldWriter, until_lsn: int | None) -> Dispatcher:
         return Dispatcher(
             stream=self._postgres.stream,
             tracker=self.tracker,
             batcher=self.batcher,
-            encoders=encoders,
+            encoders=changes.encoders,
             changes=changes,
-            transaction_events=transaction_events,
-            logical_messages=self._logical_messages(bad_rows),
-            harmless_bytes=bad_rows.harmless_bytes,
+            hold_writer=hold_writer,
+            transaction_events=changes.transaction_events,
+            logical_messages=self._logical_messages(changes.bad_rows),
+            harmless_bytes=changes.bad_rows.harmless_bytes,
             until_lsn=until_lsn,
         )
+
+    def _replay(self, changes: ChangeHandler, hold_writer: HoldWriter) -> Replay:
+        replay = Replay(
+            holds=self.holds,
+            recent=hold_writer.recent,
+            reader=self._kafka.reader,
+            encoders=changes.encoders,
+            changes=replace(changes, transaction_events=None),  # their transactions have had their END
+            batcher=self.batcher,
+            tracker=self.tracker,
+            harmless_bytes=changes.bad_rows.harmless_bytes,
+            clock=self._clock,
+        )
+        return self._connections.closing(replay)
 
     def _transaction_events(self) -> TransactionEvents | None:
         if not self._settings.transaction_events:
             return None
-        encoder = self._encoder(self._topic_names.transaction, self._format.transaction)
+        names_held_tables = self._settings.holds_tables and self._settings.format == "native"
+        schemas = metadata.TRANSACTION_WITH_HOLDS if names_held_tables else self._format.transaction
+        encoder = self._encoder(self._topic_names.transaction, schemas)
         return TransactionEvents(encoder, self.batcher, self.tracker, shows_prepared=self._settings.format == "native")
 
     def _logical_messages(self, bad_rows: BadRowHandler) -> LogicalMessages | None:
@@ -305,6 +343,11 @@ class Wiring:
         partitions = {} if settings.format == "native" else self._kafka.topics.partition_counts()
         encoder = self._encoder(self._topic_names.message, self._format.message, partitions)
         return LogicalMessages(encoder, settings.messages, self._database, self.tracker, bad_rows)
+
+    def _catalog_poller(self) -> CatalogPoller:
+        poller = CatalogPoller(self._settings, self._connections.catalog(self._postgres), self.captures, self._clock)
+        self._connections.start(self._connections.closing(poller))
+        return poller
 
     def _topic_watcher(self) -> TopicWatcher:
         names = [topic.name for topic in internal_topics(self._settings)]

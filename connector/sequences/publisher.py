@@ -16,6 +16,7 @@ from collections.abc import Iterable, Mapping
 from connector import ports
 from connector.delivery.batcher import Batcher
 from connector.delivery.position import PositionTracker
+from connector.errors import Fatal
 from connector.events import metadata
 from connector.events.encodings.avro.wire import decode
 from connector.model.names import TableName
@@ -62,6 +63,7 @@ class SequencePublisher:
         self._encoder = encoder
         self._marks = HighWaterMarks(published, tracker.sequence_floors)
         self._chosen_for: object = None  # the state of the captures and of the catalog at the last choice
+        self._logged: set[TableName] = set()  # as unreadable
         self._waiting: list[tuple[TableName, str]] = []
         self._listed_at = float("-inf")
         self._polled_at = float("-inf")
@@ -69,10 +71,16 @@ class SequencePublisher:
     @property
     def problems(self) -> list[TableProblem]:
         """Any thread may ask."""
-        return [
+        locked = [
             TableProblem(table=str(name), kind="waiting", message=f"The sequence {name} waits for {lock}")
             for name, lock in self._waiting
         ]
+        unreadable = self._selection.unreadable.items()
+        return locked + [TableProblem(table=str(name), kind="failed", message=str(error)) for name, error in unreadable]
+
+    @property
+    def errors(self) -> list[Fatal]:
+        return list(self._selection.unreadable.values())
 
     @property
     def warnings(self) -> list[str]:
@@ -119,7 +127,7 @@ class SequencePublisher:
         waiting = [
             (sequence.name, self._reader.locks.get(sequence.oid, "the end of a migration that changes sequences"))
             for sequence in self._selection.chosen
-            if sequence.name not in values
+            if sequence.may_read and sequence.name not in values
         ]
         if waiting and not self._waiting:
             log.info("The sequence %s is locked, and waits for %s", *waiting[0])
@@ -131,7 +139,7 @@ class SequencePublisher:
             if present != self._chosen_for:
                 self._choose_again()
                 self._chosen_for = present
-            chosen = self._selection.chosen
+            chosen = [sequence for sequence in self._selection.chosen if sequence.may_read]
             values = self._reader.values(chosen)
             if values is not None:
                 return {sequence.name: values[sequence.oid] for sequence in chosen if sequence.oid in values}
@@ -142,6 +150,9 @@ class SequencePublisher:
         selection = self._selection
         were_unmatched = selection.unmatched
         selection.choose(capture.table for capture in self._captures.active.values() if capture.table)
+        for name in selection.unreadable.keys() - self._logged:
+            log.error("The sequence %s is published late. %s", name, selection.unreadable[name])
+        self._logged = set(selection.unreadable)
         self._marks.follow({sequence.name: sequence.oid for sequence in selection.chosen})
         for entry in selection.unmatched:
             if entry not in were_unmatched:

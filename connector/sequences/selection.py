@@ -16,7 +16,10 @@ OWNED = "owned"
 
 
 class SequenceSelection:
-    def __init__(self, entries: Sequence[str], reader: ports.SequenceReader) -> None:
+    def __init__(self, entries: Sequence[str], reader: ports.SequenceReader, *, may_be_late: bool = False) -> None:
+        """With `may_be_late`, a sequence that this role may not read is no reason to stop."""
+        self._may_be_late = may_be_late
+        self.unreadable: dict[TableName, Fatal] = {}
         self._entries = entries
         self._reader = reader
         self.chosen: list[ListedSequence] = []
@@ -47,7 +50,9 @@ class SequenceSelection:
         self.unmatched = [
             entry for entry in self._entries if entry != OWNED and not any(map(pattern(entry).matches, names))
         ]
-        raise_all([_unreadable(sequence.name) for sequence in self.chosen if not sequence.may_read])
+        self.unreadable = {each.name: _unreadable(each.name) for each in self.chosen if not each.may_read}
+        if not self._may_be_late:
+            raise_all(list(self.unreadable.values()))
         return listing
 
 

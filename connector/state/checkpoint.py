@@ -15,6 +15,8 @@ class Cut(Frozen):
     message_lsn: int
     counts: dict[str, int] | None
     """Its events so far by table, if transaction events were on."""
+    held_tables: tuple[str, ...] = ()
+    """The tables whose changes in it are held so far, if transaction events were on."""
 
 
 class Checkpoint(Stored):

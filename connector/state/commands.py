@@ -7,10 +7,10 @@ from connector.state.base import Document, Stored
 
 
 class Command(Stored):
-    """A request to the connector, which commits a tombstone for it together with the job that it makes."""
+    """A request to the connector, which commits a tombstone for it together with its outcome."""
 
     version: int = 2
-    command: Literal["backfill", "repair"]
+    command: Literal["backfill", "repair", "cancel", "pause", "resume", "discard", "erase", "erased"]
     captures: tuple[str, ...]
     """The ids of the captures that it is for."""
     where: str | None = None
@@ -20,6 +20,10 @@ class Command(Stored):
     """Of a repair: whether the topic has keys that the table has not."""
     finding: str = ""
     """Of a repair: what `verify` found, for the journal."""
+    starts: int = 0
+    """Of an erasure: the sum of the offsets below which the topic's records will be deleted."""
+    topic_config: dict[str, str | None] = {}
+    """Of an erasure: the topic's own settings that will be changed for a moment."""
 
     @classmethod
     def upgraded(cls, document: Document) -> Document:

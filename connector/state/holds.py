@@ -1,4 +1,4 @@
-"""How far a hold has got, and how its changes are described. stream/held_records.py has the changes' own format."""
+"""How far a hold has got, and how its changes are described. held_records.py has their own format."""
 
 from typing import Literal
 

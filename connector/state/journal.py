@@ -23,6 +23,11 @@ JournalEvent = Literal[
     "table_skipped",
     "table_dropped",
     "table_suspended",
+    "table_held",
+    "table_paused",
+    "replay_started",
+    "replay_finished",
+    "held_discarded",
     "table_swapped",
     "table_rewritten",
     "columns_changed",
@@ -41,6 +46,12 @@ JournalEvent = Literal[
     "sweep_planned",
     "sweep_skipped",
     "sweep_finished",
+    "backfill_cancelled",
+    "request_accepted",
+    "request_refused",
+    "config_reloaded",
+    "hidden_values_remain",
+    "hidden_values_erased",
 ]
 
 
@@ -54,6 +65,8 @@ class JournalEntry(Stored):
     epoch: int
     lsn: int
     """Where the stream stood."""
+    request: str | None = None
+    """Of an answer to a command: the request's key in the commands topic."""
 
     def record(self, topics: InternalTopics) -> Record:
         return topics.journal, self.to_json(), None, 0

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from connector.state.base import Frozen, Stored
+from connector.state.tables import Phase
 
 INTERVAL_S = 5.0
 SILENT_AFTER_S = 3 * INTERVAL_S + 5
@@ -12,7 +13,20 @@ SILENT_AFTER_S = 3 * INTERVAL_S + 5
 State = Literal[
     "starting", "waiting", "standing_by", "streaming", "idle", "stuck", "retrying", "stopped", "failed", "gap"
 ]
-TableProblemKind = Literal["skipped", "suspended", "dropped", "waiting", "blocks_writes", "incomplete", "withheld"]
+# The most urgent first, since a status names only some of the problems.
+TableProblemKind = Literal[
+    "blocks_writes",
+    "held",
+    "failed",
+    "suspended",
+    "incomplete",
+    "skipped",
+    "paused",
+    "waiting",
+    "dropped",
+    "unerased",
+    "withheld",
+]
 
 
 class SlotStatus(Frozen):
@@ -58,6 +72,23 @@ class TableProblem(Frozen):
     """Later releases may add kinds."""
     message: str
     """The cause, and the fix where there is one."""
+
+
+class TableStatus(Frozen):
+    table: str
+    topic: str
+    phase: Phase
+    rows: dict[str, int]
+    """Since the process started, by operation: insert, update, delete, truncate and read."""
+    bytes: int
+    """Of their events."""
+    last_event_ms: int | None
+    """When the last of those changes committed, or that row was read."""
+    lag_seconds: float | None
+    """The age of its oldest held change, or else the connector's lag."""
+    held_changes: int
+    held_bytes: int
+    waits_for: str | None
 
 
 class Stop(Frozen):
@@ -111,6 +142,14 @@ class Status(Stored):
     table_problem_counts: dict[str, int] = Field(default={})
     """How many problems there are of each kind, with those that `tables` has no room for. An absent kind has none."""
     stop: Stop | None = None
+    phase_counts: dict[str, int] = Field(default={})
+    """How many tables are in each phase."""
+    held_changes: int = 0
+    held_bytes: int = 0
+    by_table: tuple[TableStatus, ...] = ()
+    """At most 100 tables: first those that do not flow, and then the others in turn."""
+    config_error: str | None = None
+    """Why the config file, as it is now, is not in use."""
 
     @property
     def has_ended(self) -> bool:
@@ -123,4 +162,7 @@ class Status(Stored):
         return not (self.has_ended or self.is_silent(now_s))
 
     def is_healthy(self, now_s: float) -> bool:
-        return self.state in ("streaming", "idle") and not self.is_silent(now_s)
+        return self.is_running(now_s) and self.state != "stuck" and not self.phase_counts.get("held")
+
+    def is_running(self, now_s: float) -> bool:
+        return self.state in ("streaming", "idle", "stuck") and not self.is_silent(now_s)

@@ -266,6 +266,10 @@ class TopicState(Stored):
     """The ids that its events have, with a hash of what each must mean."""
     lost_schemas: dict[int, str] = {}
     """The same for ids that the registry has lost. Old events have them until compaction or retention ends that."""
+    hidden_values: tuple[str, ...] = ()
+    """Columns that are hidden now, and whose values are in earlier events."""
+    config_before_erasure: dict[str, str | None] | None = None
+    """While `walferry erase` is at work: the topic's own settings that it changes. Null for one that was not set."""
 
 
 class CaptureState(TableState, TopicState):

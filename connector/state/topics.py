@@ -12,6 +12,7 @@ class InternalTopics(NamedTuple):
     commands: str
     journal: str
     status: str
+    held: str
     sequences: str
     transaction: str
     message: str
@@ -28,6 +29,7 @@ def internal_topics(settings: Settings) -> list[WantedTopic]:
         **dict.fromkeys((own.checkpoint, own.tables, own.commands), TopicKind.STATE),
         own.journal: TopicKind.JOURNAL,
         own.status: TopicKind.STATUS,
+        own.held: TopicKind.HELD,
         own.sequences: TopicKind.STATE if settings.sequences else None,
         own.transaction: TopicKind.EVENTS if settings.transaction_events else None,
         own.message: TopicKind.EVENTS if settings.messages else None,

@@ -16,18 +16,19 @@ from typing import NamedTuple, Protocol
 from connector import pgoutput
 from connector.delivery.batcher import Batcher
 from connector.delivery.journal import Journal
-from connector.errors import BadKey, Fatal, MalformedMessage
+from connector.errors import BadKey, Fatal, MalformedMessage, TableError
 from connector.events.transcoder import NEEDS_TOAST
 from connector.model import key_values
-from connector.model.records import Record
+from connector.model.records import Record, record_bytes
 from connector.model.wal import Lsn, TransactionInfo
-from connector.pgoutput import INSERT, TAG_AT
+from connector.pgoutput import INSERT, TAG_AT, TRUNCATE
 from connector.state.tables import Job
 from connector.stream.toast import ToastFetcher, key_of
 from connector.stream.transaction_events import TransactionEvents
 from connector.tables.captures import Capture, Captures
 from connector.tables.dead_letters import BadRowHandler
-from connector.tables.encoders import EncoderCache, TableEncoder
+from connector.tables.encoder_factory import TableEncoder
+from connector.tables.encoders import EncoderCache
 from connector.tables.jobs import SWEEP
 
 
@@ -72,7 +73,6 @@ class ChangeHandler:
     backfills: Backfills
     dedup: Dedup
     transaction_events: TransactionEvents | None
-    truncate_deletes: bool  # `on_truncate`
 
     def must_see_each_row(self, topic: str) -> bool:
         return bool(self.transaction_events or self.dedup.is_possible or topic in self.backfills.tasks)
@@ -88,38 +88,56 @@ class ChangeHandler:
                 fetched = self.toast.fetch(encoder, transaction.xid or 0, message, later)
                 size_bytes = encoder.transcoder.change(*arguments, fetched)
         except MalformedMessage as error:
-            raise Fatal(f"{encoder.capture.state.table}, at {Lsn(lsn)}: {error.problem}", error.fix) from None
+            raise _unreadable(encoder, message, lsn, error) from None
         except BadKey as error:
             self._bad_key(encoder, message, error, position)
             return
         if size_bytes > self.bad_rows.harmless_bytes:
             records = self.bad_rows.without_large(encoder, records, transaction, lsn, ordinal)
-        self._add(encoder, records, position, is_insert=message[TAG_AT] == INSERT)
+        self._add(encoder, records, position, message[TAG_AT])
 
     def end_of_messages(self) -> None:
         self.toast.forget()
 
     def gets_truncate_event(self, oid: int) -> bool:
         capture = self.encoders.capture(oid)
-        return bool(capture and not capture.state.key and self.truncate_deletes)
+        return bool(capture and not capture.state.key and not self.captures.ignores_truncate(capture))
 
     def truncate(self, oid: int, encoder: TableEncoder | None, position: ChangePosition) -> None:
         """`encoder` is given for a table that gets a `t` event."""
         if not (capture := self.encoders.capture(oid)):
             return
         state = capture.state
-        kept = "" if self.truncate_deletes else f", and {state.topic} keeps its rows, since `on_truncate` is `ignore`"
-        self.journal.note("truncate", state.table, f"{state.table} was truncated{kept}")
+        self.note_truncate(capture)
         if encoder:
-            transaction, lsn, ordinal, now_ms = position
-            records: list[Record] = []
-            encoder.transcoder.truncate(self._with_orders(transaction, encoder), lsn, ordinal, now_ms, records)
-            self._add(encoder, records, position, is_insert=False)
+            self._truncate_event(encoder, position)
             for sweep in [job for job in state.jobs if job.sweep]:  # the `t` has done its work
                 self.captures.end_job(capture, sweep)
         else:
             self.encoders.note_truncate(capture, oid)
+            capture.counts.add(TRUNCATE, 1, 0, position.transaction.ts_us)
             self.captures.truncated(capture, spared=self.backfills.discard_reads(state.topic))
+
+    def note_truncate(self, capture: Capture) -> None:
+        state = capture.state
+        message = f"{state.table} was truncated"
+        if self.captures.ignores_truncate(capture):
+            message += f", and {state.topic} keeps its rows, since `on_truncate` is `ignore`"
+        self.journal.note("truncate", state.table, message)
+
+    def replay_truncate(self, encoder: TableEncoder, position: ChangePosition) -> None:
+        """It ends no sweep, since one may have been planned for a later change. The table may have a key by now."""
+        capture = encoder.capture
+        if capture.state.key or self.captures.ignores_truncate(capture):
+            self.captures.truncated(capture)
+        else:
+            self._truncate_event(encoder, position)
+
+    def _truncate_event(self, encoder: TableEncoder, position: ChangePosition) -> None:
+        transaction, lsn, ordinal, now_ms = position
+        records: list[Record] = []
+        encoder.transcoder.truncate(self._with_orders(transaction, encoder), lsn, ordinal, now_ms, records)
+        self._add(encoder, records, position, TRUNCATE)
 
     def _with_orders(self, transaction: TransactionInfo, encoder: TableEncoder) -> TransactionInfo:
         if not self.transaction_events:
@@ -134,13 +152,26 @@ class ChangeHandler:
             repairs = [] if key_values.NULL in key else [Job(keys=(key,), requested=True)]
             self.captures.plan_jobs(encoder.capture, *repairs, SWEEP)
 
-    def _add(self, encoder: TableEncoder, records: list[Record], position: ChangePosition, *, is_insert: bool) -> None:
+    def _add(self, encoder: TableEncoder, records: list[Record], position: ChangePosition, tag: int) -> None:
         transaction, lsn, ordinal, _ = position
-        if not self.backfills.admit(encoder, transaction, records, is_insert=is_insert):
+        size_bytes = sum(map(record_bytes, records))
+        encoder.capture.counts.add(tag, 1 if records else 0, size_bytes, transaction.ts_us)
+        if not self.backfills.admit(encoder, transaction, records, is_insert=tag == INSERT):
             return
         if self.dedup.is_possible:
             records = self.dedup.unsent(encoder.capture, records, transaction, lsn, ordinal)
+            size_bytes = sum(map(record_bytes, records))
         if self.transaction_events:
             events = sum(record[1] is not None for record in records)
             self.transaction_events.count(str(encoder.row_type.name), events, lsn)
-        self.batcher.add(records)
+        self.batcher.add(records, size_bytes)
+
+
+def _unreadable(encoder: TableEncoder, message: bytes, lsn: int, error: MalformedMessage) -> Fatal:
+    """A value that does not fit its type is its table's fault. A message that is broken as a whole is the stream's."""
+    problem = f"{encoder.capture.state.table}, at {Lsn(lsn)}: {error.problem}"
+    try:
+        pgoutput.rows(message, encoder.plan.width)
+    except MalformedMessage:
+        return Fatal(problem, error.fix)
+    return TableError(problem, "carry that column `as: text`, or `exclude` it. Please report this too.")

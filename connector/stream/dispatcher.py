@@ -7,6 +7,8 @@ The position tracker counts each row before anything decides whether it is sent,
 replay. A row that it finds delivered already is dropped. Room in the batcher is made before a row is counted, so a
 checkpoint never covers a row that it lacks.
 
+A change that meets a TableError has no records yet. Its table is held, and the same change is dispatched again.
+
 If we die here: this is memory only, and the next start has the same messages from the checkpoint on.
 
 Shown by tests/simulation and tests/system/delivery/test_exactly_once.py.
@@ -19,14 +21,18 @@ from enum import Enum, auto
 from connector import pgoutput, ports
 from connector.delivery.batcher import Batcher
 from connector.delivery.position import ALREADY_DELIVERED, PositionTracker
-from connector.errors import MalformedMessage, TableBusy
+from connector.errors import MalformedMessage, TableBusy, TableError
 from connector.model.wal import TransactionInfo
 from connector.pgoutput import BEGIN, COMMIT, DELETE, INSERT, ROW_HEAD, TAG_AT, TUPLES_AT, UPDATE, XLOG_DATA
+from connector.state.holds import HeldRelation
 from connector.stream.changes import ChangeHandler, ChangePosition
+from connector.stream.hold_writer import HoldWriter
 from connector.stream.logical_messages import SOURCE, LogicalMessages
 from connector.stream.toast import QUIET_TRIES
 from connector.stream.transaction_events import TransactionEvents
-from connector.tables.encoders import EncoderCache, TableEncoder
+from connector.tables.captures import Capture
+from connector.tables.encoder_factory import TableEncoder
+from connector.tables.encoders import EncoderCache
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +57,7 @@ class Dispatcher:
         batcher: Batcher,
         encoders: EncoderCache,
         changes: ChangeHandler,
+        hold_writer: HoldWriter,
         transaction_events: TransactionEvents | None,
         logical_messages: LogicalMessages | None,
         harmless_bytes: int,
@@ -62,6 +69,7 @@ class Dispatcher:
         self._batcher = batcher
         self._encoders = encoders
         self._changes = changes
+        self._hold_writer = hold_writer
         self._transaction_events = transaction_events
         self._logical_messages = logical_messages
         self._harmless_bytes = harmless_bytes
@@ -176,10 +184,33 @@ class Dispatcher:
             if encoder and not self._encode_run(encoder, ordinal):
                 later = _later_updates(self._messages, self._at, oid)
                 self._changes.row(encoder, message, later, self._position(lsn, ordinal))
+            elif not encoder and (capture := self._hold_writer.held_capture(oid)):
+                self._hold_run(capture, oid, self._position(lsn, ordinal))
         except TableBusy as busy:
-            return self._wait(ordinal, busy)
-        self._at += 1
+            if not self._hold_writer.hold_if_locked_for_long(oid, busy, self._position(lsn, ordinal)):
+                return self._wait(ordinal, busy)
+            self._waiting_ordinal = ordinal
+        except TableError as error:
+            self._hold_writer.hold(oid, error)
+            self._waiting_ordinal = ordinal
+        else:
+            self._at += 1
         return None
+
+    def _hold_run(self, capture: Capture, oid: int, position: ChangePosition) -> None:
+        """Holds the row, and those of its table that follow at once. It leaves `_at` on the last of them."""
+        if not (relation := self._describe(capture, oid)):
+            return
+        messages = self._messages
+        stop = self._at + 1
+        while stop < len(messages) and _is_row(messages[stop]):
+            lsn, its_oid = ROW_HEAD.unpack_from(messages[stop])
+            if its_oid != oid:
+                break
+            self._tracker.change(lsn)
+            stop += 1
+        self._hold_writer.add_rows(capture, relation, messages[self._at : stop], position)
+        self._at = stop - 1
 
     def _encode_run(self, encoder: TableEncoder, ordinal: int) -> bool:
         """The fast path. It leaves `_at` on the run's last row. False if the first row needs the slow path."""
@@ -200,6 +231,7 @@ class Dispatcher:
             return False
         self._tracker.advance_to(last_lsn, last_ordinal)
         batcher.grew(size_bytes)
+        encoder.capture.counts.add_run(self._messages, self._at, stop, size_bytes, self._transaction.ts_us)
         self._at = stop - 1
         return True
 
@@ -219,16 +251,27 @@ class Dispatcher:
         return ChangePosition(self._transaction, lsn, ordinal, self._now_ms)
 
     def _find_encoder(self, oid: int) -> TableEncoder | None:
-        """A commit is streamed before it is visible: for a moment, or while a synchronous standby is away."""
+        """None also for a table that has a hold."""
         try:
             encoder = self._encoders.for_change(oid, self._transaction)
         except TableBusy:
-            if self._ddl_waits == QUIET_TRIES:
-                log.warning("The stream waits for a transaction with DDL to become visible, as when a standby is away")
-            self._ddl_waits += 1
-            raise TableBusy("a transaction with DDL to become visible, as when a synchronous standby is away") from None
-        self._ddl_waits = 0
+            raise self._invisible_ddl() from None
+        if encoder:
+            self._ddl_waits = 0
         return encoder
+
+    def _describe(self, capture: Capture, oid: int) -> HeldRelation | None:
+        try:
+            return self._encoders.for_hold(capture, oid, self._transaction)
+        except TableBusy:
+            raise self._invisible_ddl() from None
+
+    def _invisible_ddl(self) -> TableBusy:
+        """A commit is streamed before it is visible: for a moment, or while a synchronous standby is away."""
+        if self._ddl_waits == QUIET_TRIES:
+            log.warning("The stream waits for a transaction with DDL to become visible, as when a standby is away")
+        self._ddl_waits += 1
+        return TableBusy("a transaction with DDL to become visible, as when a synchronous standby is away")
 
     def _other_message(self, tag: int | None, message: bytes) -> StopReason | None:
         reason = None
@@ -266,12 +309,27 @@ class Dispatcher:
             return None
         # All waiting comes first: a Kafka transaction can end while we wait, and must have all tables or none.
         try:
-            encoders = {oid: self._find_encoder(oid) for oid in truncate.oids if self._changes.gets_truncate_event(oid)}
+            found = {oid: self._for_truncate(oid) for oid in truncate.oids if self._changes.gets_truncate_event(oid)}
         except TableBusy as busy:
             return self._wait(ordinal, busy)
+        position = self._position(truncate.lsn, ordinal)
         for oid in truncate.oids:
-            self._changes.truncate(oid, encoders.get(oid), self._position(truncate.lsn, ordinal))
+            target = found.get(oid)
+            if not isinstance(target, HeldRelation):  # a sweep that is planned waits for its table's hold
+                self._changes.truncate(oid, target, position)
+            elif capture := self._hold_writer.held_capture(oid):
+                self._changes.note_truncate(capture)
+                self._hold_writer.add_truncate(capture, target, position)
         return None
+
+    def _for_truncate(self, oid: int) -> TableEncoder | HeldRelation | None:
+        try:
+            if encoder := self._find_encoder(oid):
+                return encoder
+        except TableError as error:
+            self._hold_writer.hold(oid, error)
+        capture = self._hold_writer.held_capture(oid)
+        return self._describe(capture, oid) if capture else None
 
     def _logical_message(self, logical_messages: LogicalMessages, message: pgoutput.Message) -> StopReason | None:
         if not message.transactional and self._is_past_until(message.lsn):
@@ -319,6 +377,10 @@ class Dispatcher:
             self._tracker.retime(self._begin_sent_us)
             if self._transaction_events:
                 self._transaction_events.retime(self._begin_sent_us)
+
+
+def _is_row(message: bytes) -> bool:
+    return len(message) >= TUPLES_AT and message[0] == XLOG_DATA and message[TAG_AT] in (INSERT, UPDATE, DELETE)
 
 
 def _later_updates(messages: list[bytes], at: int, oid: int) -> Iterator[bytes]:

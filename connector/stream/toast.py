@@ -15,7 +15,7 @@ from itertools import islice
 
 from connector import pgoutput, ports
 from connector.delivery.position import PositionTracker
-from connector.errors import BadCondition, TableBusy, TableDropped
+from connector.errors import BadCondition, TableBusy, TableDropped, TableLocked
 from connector.model import key_values
 from connector.model.reads import RowQuery
 from connector.model.tables import Column, Table
@@ -23,7 +23,7 @@ from connector.model.wal import Snapshot
 from connector.pgoutput import Row, Toast
 from connector.state.tables import Job
 from connector.tables.captures import Captures
-from connector.tables.encoders import TableEncoder
+from connector.tables.encoder_factory import TableEncoder
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ class ToastFetcher:
 
         Raises TableBusy, with what it waits for, if the values cannot be read yet.
         """
-        if not encoder.plan.key:
+        if not (encoder.plan.key and encoder.may_fetch):
             return {}
         key, places = _missing_values(encoder, message)
         while not (fetched := self._fetched_with(encoder, xid, key, places)):
@@ -72,16 +72,16 @@ class ToastFetcher:
                         ahead = islice((_missing_values(encoder, other) for other in later), self._rows_max - 1)
                         self._fetched = self._read(encoder, reading, [(key, places), *(w for w in ahead if w[1])])
                         continue
-                waits_for = "its transaction to become visible, as when a synchronous standby is away"
+                busy = TableBusy("its transaction to become visible, as when a synchronous standby is away")
             except TableDropped:
                 self._waits = 0
                 return {}
-            except TableBusy as busy:
-                waits_for = str(busy) or f"a lock on {encoder.capture.state.table}"
+            except TableBusy as lock:
+                busy = TableLocked(str(lock) or f"a lock on {encoder.capture.state.table}")
             if self._waits == QUIET_TRIES:
-                log.warning("To complete a row of %s, the stream waits for %s", encoder.capture.state.table, waits_for)
+                log.warning("To complete a row of %s, the stream waits for %s", encoder.capture.state.table, busy)
             self._waits += 1
-            raise TableBusy(waits_for)
+            raise busy
         self._waits = 0
         self._check_durable(fetched.snapshot.high_lsn)
         return fetched.rows[key]
@@ -144,7 +144,7 @@ class ToastFetcher:
 def _missing_values(encoder: TableEncoder, message: bytes) -> tuple[Key, frozenset[int]]:
     _, _, new = pgoutput.rows(message, encoder.plan.width)
     assert new is not None
-    places = frozenset(field.at for field in encoder.plan.value.fields if new[field.at] is Toast.UNCHANGED)
+    places = frozenset(field.at for field in encoder.plan.value.read_fields if new[field.at] is Toast.UNCHANGED)
     return key_of(encoder, new), places
 
 

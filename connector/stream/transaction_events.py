@@ -5,11 +5,16 @@ They go through the batcher like rows. When a transaction is cut, its counts so 
 Shown by tests/system/stream/test_messages.py.
 """
 
+import json
+
 from connector.delivery.batcher import Batcher
 from connector.delivery.position import PositionTracker
 from connector.events.metadata import MetadataEncoder
+from connector.model.records import with_headers
 from connector.model.wal import TransactionInfo
 from connector.pgoutput import TransactionEnd
+
+HELD_HEADER = "walferry.held"
 
 
 class TransactionEvents:
@@ -45,6 +50,12 @@ class TransactionEvents:
             if (counts := self._tracker.counts) is not None:
                 counts[source] = counts.get(source, 0) + events
 
+    def count_held(self, table: str, lsn: int) -> None:
+        """END names the tables whose share of the transaction is held."""
+        self._begin(lsn)
+        if self._tracker.counts is not None and table not in self._tracker.held_tables:
+            self._tracker.held_tables += (table,)
+
     def end(self, end_lsn: int) -> None:
         if self._gid is not None:
             self._begin(end_lsn)  # a prepared transaction gets BEGIN and END even if it has no events
@@ -64,7 +75,17 @@ class TransactionEvents:
 
     def _add_event(self, status: str, counts: dict[str, int] | None, lsn: int) -> None:
         xid, ts_us, _, commit_lsn, *_ = self._transaction
+        held = self._tracker.held_tables if status == "END" else ()
         record = self._encoder.record(
-            status=status, txId=xid, gid=self._gid, commit_lsn=commit_lsn, ts_us=ts_us, event_counts=counts, lsn=lsn
+            status=status,
+            txId=xid,
+            gid=self._gid,
+            commit_lsn=commit_lsn,
+            ts_us=ts_us,
+            event_counts=counts,
+            lsn=lsn,
+            held=held,
         )
+        if held:  # Debezium's schema has no field for them
+            record = with_headers(record, [(HELD_HEADER, json.dumps(held).encode())])
         self._batcher.add([record])

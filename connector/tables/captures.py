@@ -1,15 +1,18 @@
 """The captured tables and their stored state. Each change to that state commits with the stream."""
 
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+import shlex
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from connector.config import TableSettings
 from connector.delivery.batcher import Batcher
 from connector.delivery.journal import Journal
 from connector.delivery.position import PositionTracker
+from connector.errors import Fatal
 from connector.events.plan import ColumnOptions
 from connector.model.names import TableName
+from connector.model.records import TopicKind, WantedTopic
 from connector.model.tables import RowType, Table
 from connector.state.journal import JournalEvent
 from connector.state.status import TableProblem, TableProblemKind
@@ -17,6 +20,7 @@ from connector.state.stored_tables import StoredTables
 from connector.state.tables import CaptureState, Job, KeyColumn
 from connector.state.topics import InternalTopics
 from connector.tables import columns, jobs, keys, lifecycle, relation_changes
+from connector.tables.counts import TableCounts
 from connector.tables.jobs import SWEEP
 
 
@@ -30,19 +34,29 @@ class Capture:
     table: Table | None  # None once it is dropped
     published: bool  # it is in the publication as the config asks, so a backfill may begin
     discovered_lsn: int = 0  # `table` was read after every commit below this LSN
+    fault: Fatal | None = None  # what the last discovery found against it. While there is one, it stays held.
+    counts: TableCounts = field(default_factory=TableCounts)
 
     @property
     def hides(self) -> bool:
         return any(options.hides for options in self.wanted.values())
 
+    @property
+    def wanted_topic(self) -> WantedTopic:
+        state = self.state
+        return WantedTopic(state.topic, TopicKind.KEYED if state.key else TopicKind.KEYLESS, state.partitions)
+
     def column_options(self, table: Table) -> dict[str, ColumnOptions]:
         """The options by column name, for rows that are read from the table as it is now."""
         return columns.present_options(self.wanted, self._bind(table)) if self.wanted else {}
 
-    def streamed_options(self, row_type: RowType, table: Table | None, commit_lsn: int) -> dict[str, ColumnOptions]:
+    def streamed_options(
+        self, row_type: RowType, table: Table | None, commit_lsn: int, numbers: Sequence[set[int]] | None = None
+    ) -> dict[str, ColumnOptions]:
         """The options by column name, for streamed rows of `row_type`.
 
         `table` is the catalog's view of their table, from their time or later. It is None if the table was dropped.
+        `numbers` are those that each column can have, if they are known already.
         """
         if not self.wanted:
             return {}
@@ -51,7 +65,7 @@ class Capture:
         if table:
             earlier = relation_changes.columns_before(self.state, row_type.oid, commit_lsn)
             ever_seen = {number for seen in of_table for number in seen.columns}
-            return columns.streamed_options(row_type, self.wanted, self._bind(table), earlier, ever_seen)
+            return columns.streamed_options(row_type, self.wanted, self._bind(table), earlier, ever_seen, numbers)
         guesses = [
             columns.options_by_likeness(row_type, self.entry, self.wanted, seen, self.state.key_names)
             for seen in of_table or history
@@ -78,12 +92,15 @@ class Captures:
         journal: Journal,
         *,
         keeps_truncated_rows: bool,
+        counts: dict[str, TableCounts] | None = None,
     ) -> None:
+        """`keeps_truncated_rows` is the default of `on_truncate`. `counts`, by capture id, outlast the session."""
+        self._counts = {} if counts is None else counts
         self.states = dict(stored.states)
         self.active: dict[str, Capture] = {}
         self._with_changed_jobs: dict[str, None] = {}  # topics, in order
         self.activations = 0
-        self.discovery_is_due = False  # the stream has shown something that the catalog watcher must follow up
+        self.to_rediscover: set[str] = set()  # topics, whose tables the catalog watcher must read again
         self.any_hides = False
         self._batcher = batcher
         self._tracker = tracker
@@ -105,6 +122,8 @@ class Captures:
         self._by_id = {capture.state.id: capture for capture in self.active.values()}
         self.any_hides = any(capture.hides for capture in self.active.values())
         self._with_changed_jobs |= dict.fromkeys(earlier | self.active)
+        for capture in self.active.values():
+            capture.counts = self._counts.setdefault(capture.state.id, capture.counts)
         self.activations += 1
 
     def find(self, name: TableName, oid: int) -> Capture | None:
@@ -126,6 +145,8 @@ class Captures:
                 yield TableProblem(table=str(state.table), kind=kind, message=state.absence)
             elif state.lacks_rows:
                 yield TableProblem(table=str(state.table), kind="incomplete", message=state.lacks_rows)
+            if state.hidden_values:
+                yield TableProblem(table=str(state.table), kind="unerased", message=hidden_values_remain(state))
 
     def store(self, state: CaptureState) -> None:
         stored = self.states.get(state.topic)
@@ -164,7 +185,7 @@ class Captures:
 
     def truncated(self, capture: Capture, spared: Collection[int] = ()) -> None:
         """Call when rows may have left the table, by TRUNCATE or with a partition."""
-        if not self._keeps_truncated_rows:
+        if not self.ignores_truncate(capture):
             self.plan_jobs(capture, SWEEP, spared=spared)
             return
         deleting = [job for job in capture.state.jobs if job.sweep]
@@ -175,8 +196,16 @@ class Captures:
 
     def may_be_truncated(self, capture: Capture) -> None:
         """Like `truncated`, for a slight doubt. It does not give up sweeps under `on_truncate: ignore`."""
-        if not self._keeps_truncated_rows:
+        if not self.ignores_truncate(capture):
             self.truncated(capture)
+
+    def ignores_truncate(self, capture: Capture) -> bool:
+        own = capture.entry.on_truncate
+        return own == "ignore" if own else self._keeps_truncated_rows
+
+    def reschedule(self, capture: Capture) -> None:
+        """Call when a hold begins or ends, since the table's jobs wait for it."""
+        self._with_changed_jobs[capture.state.topic] = None
 
     def take_topics_with_changed_jobs(self) -> dict[str, None]:
         """The topics whose jobs have changed since the last call, in order."""
@@ -211,7 +240,7 @@ class Captures:
 
     def _allows(self, capture: Capture, job: Job) -> bool:
         state = capture.state
-        keeps_rows = self._keeps_truncated_rows and state.keeps_rows is not False
+        keeps_rows = self.ignores_truncate(capture) and state.keeps_rows is not False
         if job.sweep:
             if keeps_rows:
                 self._say_sweep_is_skipped(state)
@@ -229,3 +258,11 @@ class Captures:
     def _say_sweep_is_skipped(self, state: CaptureState) -> None:
         message = f"{state.topic} is not swept, since that would delete the rows that `on_truncate: ignore` has kept"
         self._journal.note("sweep_skipped", state.table, message)
+
+
+def hidden_values_remain(state: CaptureState) -> str:
+    names = " and ".join(f'"{name}"' for name in state.hidden_values)
+    return (
+        f"Earlier events in {state.topic} still have the values of {names}, hidden since. "
+        f"To remove them: walferry erase {shlex.quote(str(state.table))}"
+    )

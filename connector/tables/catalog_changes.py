@@ -17,7 +17,7 @@ from connector.tables.jobs import BACKFILL, SWEEP
 
 PARTITIONS_NAMED_MAX = 20
 EARLIER_COLUMNS_MAX = 8
-_MASKS = {Kind.MASK: "hash"}
+_MASKS = {Kind.MASK: "hash", Kind.NULL: "nullify"}
 
 
 class CatalogChange(NamedTuple):
@@ -119,6 +119,12 @@ def settings_changed(was: Seen | None, now: Seen) -> bool:
         for number, column in now.columns.items()
         if number in was.columns and was.columns[number].name == column.name
     )
+
+
+def newly_hidden(was: Seen, now: Seen) -> list[str]:
+    """The columns whose values were published as they are, and no longer are."""
+    published = {number for number, column in was.columns.items() if column.field and not column.mask}
+    return [column.name for number, column in now.columns.items() if column.is_hidden and number in published]
 
 
 def _column_snapshot(attribute: Attribute, field_name: str | None, field: Field | None) -> SeenColumn:

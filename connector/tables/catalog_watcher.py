@@ -1,4 +1,4 @@
-"""Polls the catalog for changes that the stream does not carry, journals them, and plans the jobs that repair them.
+"""Acts on changes in the catalog that the stream does not carry: journals them, and plans the jobs that repair them.
 
 It runs between source transactions. What it saw is stored in the same Kafka transaction as the jobs that it
 planned, so each change is acted on once, even one that was made while the connector was down.
@@ -8,29 +8,31 @@ Shown by tests/system/tables/test_catalog_watcher.py.
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from connector import ports
 from connector.config import Settings
 from connector.delivery.journal import Journal
 from connector.delivery.position import PositionTracker
-from connector.errors import Transient
+from connector.errors import BadSetting, Fatal, Transient, collecting, together
 from connector.model.names import TableName
 from connector.model.records import TopicLog
-from connector.model.tables import Table
+from connector.model.tables import CatalogVersions, Table
 from connector.state.journal import JournalEvent
 from connector.state.status import TableProblem
 from connector.state.tables import CaptureState, Seen
 from connector.tables import catalog_changes, columns, losses
-from connector.tables.captures import Capture, Captures
+from connector.tables.captures import Capture, Captures, hidden_values_remain
 from connector.tables.discovered import DiscoveredTable, Discovery, Purpose
 from connector.tables.discovery import Discoverer
+from connector.tables.holds import Holds
 from connector.tables.jobs import BACKFILL, SWEEP
 from connector.tables.provisioning import Provisioned, Provisioner
 
 log = logging.getLogger(__name__)
 
-INTERVAL_S = 3.0
+RETRY_S = 3.0  # for a table that is locked, or that Kafka or the registry has refused
 SOON_S = 0.5  # the interval after the stream has shown a change
 LONG_WAIT_EVERY = 20  # in rounds that find a table locked. Only a long wait makes PostgreSQL cancel an autovacuum.
 COPIES_MAX = 1000
@@ -44,6 +46,7 @@ class CatalogWatcher:
         discoverer: Discoverer,
         provisioner: Provisioner,
         captures: Captures,
+        holds: Holds,
         journal: Journal,
         tracker: PositionTracker,
         server: ports.Server,
@@ -53,37 +56,52 @@ class CatalogWatcher:
         self._discoverer = discoverer
         self._provisioner = provisioner
         self._captures = captures
+        self._holds = holds
         self._journal = journal
         self._tracker = tracker
         self._server = server
         self._batch_bytes = batch_bytes
-        self._digest: object = None
-        self._polled_at: float | None = None
+        self._last: Discovery | None = None
+        self._discovered_at: float | None = None
+        self._has_changed = False
         self._logged: set[str] = set()
         self._locked_rounds = 0
         self.problems: list[TableProblem] = []  # replaced whole, since another thread reads it
+        self.left_out: list[Fatal] = []  # why tables that the config names are not captured
 
     @property
     def is_settled(self) -> bool:
-        return not (self._locked_rounds or self._captures.discovery_is_due)
+        return not (self._locked_rounds or self._captures.to_rediscover)
 
-    def tick(self, now: float) -> bool:
-        """Returns whether the captures were brought up to date, in which case their cached encoders are stale."""
-        if self._polled_at is None:
-            self._polled_at = now
-        if now - self._polled_at < (SOON_S if self._captures.discovery_is_due else INTERVAL_S):
-            return False
-        self._polled_at = now
-        states = self._captures.states
-        if self.is_settled and self._discoverer.digest(states) == self._digest:
-            return False
-        discovery = self._discoverer.discover(states, Purpose.RUNNING, known_topics=self._provisioner.known_topics)
+    def tick(self, now: float, polled: CatalogVersions | None) -> set[str] | None:
+        """`polled` comes from the poller. After an update, returns the topics of the unchanged captures."""
+        last = self._last
+        assert last
+        if self._discovered_at is None:
+            self._discovered_at = now
+        if polled and polled != last.versions:
+            self._has_changed = True
+        waited_s = now - self._discovered_at
+        stale = self._captures.to_rediscover
+        is_retry_due = (self._locked_rounds or last.must_be_repeated) and waited_s >= RETRY_S
+        if not (self._has_changed or is_retry_due or (stale and waited_s >= SOON_S)):
+            return None
+        self._discovered_at = now
+        self._has_changed = False
+        earlier = replace(last, tables=[each for each in last.tables if each.match.topic not in stale])
+        known_topics = self._provisioner.known_topics
+        discovery = self._discoverer.discover(
+            self._captures.states, Purpose.RUNNING, known_topics=known_topics, earlier=earlier
+        )
+        if self._settings.holds_tables:  # a table that the config names was skipped, and is now dropped
+            discovery.warnings += [each.problem for each in discovery.problems if isinstance(each, BadSetting)]
+            discovery.problems = [each for each in discovery.problems if not isinstance(each, BadSetting)]
         discovery.raise_problems()
-        if discovery.missing_topics & self._captures.active.keys():
-            raise Transient(f"The topic {min(discovery.missing_topics)} was deleted")
+        if deleted := discovery.missing_topics & known_topics.keys() & self._captures.active.keys():
+            raise Transient(f"The topic {min(deleted)} was deleted")
         long_wait = self._locked_rounds % LONG_WAIT_EVERY == 2
         self.apply(discovery, self._provisioner.provision(discovery, long_wait=long_wait))
-        return True
+        return {each.match.topic for each in discovery.tables if each.is_unchanged}
 
     def apply(
         self, discovery: Discovery, provisioned: Provisioned, lost_schemas: Sequence[losses.LostSchemas] = ()
@@ -92,8 +110,8 @@ class CatalogWatcher:
         batch_limit = provisioned.batch_limit
         if batch_limit and batch_limit < self._batch_bytes:
             raise Transient(f"A topic takes at most {batch_limit} bytes at once, so batches must be smaller")
-        self._digest = discovery.digest
-        self._captures.discovery_is_due = False
+        self._last = discovery
+        self._captures.to_rediscover = set()
         self._locked_rounds = self._locked_rounds + 1 if provisioned.locked else 0
         self._report(discovery, provisioned.locked)
         lost = {each.state.topic: each for each in lost_schemas}
@@ -101,15 +119,29 @@ class CatalogWatcher:
             self._capture(each, discovery, provisioned, lost.get(each.match.topic)) for each in discovery.tables
         ]
         self._captures.activate(filter(None, captures))
+        for each in discovery.tables:
+            self._hand_over_hold(each)
         for state in list(self._captures.states.values()):
             if state.captured and state.topic not in self._captures.active:
                 self._journal.note("table_removed", state.table, f"{state.table} no longer goes to {state.topic}")
-                self._captures.store(state.model_copy(update={"phase": "removed", "reason": None, "jobs": ()}))
+                self._holds.drop(state)
+                removed = {"phase": "removed", "reason": None, "hold": None, "jobs": ()}
+                self._captures.store(state.model_copy(update=removed))
+
+    def _hand_over_hold(self, discovered: DiscoveredTable) -> None:
+        earlier = discovered.previous_state and self._captures.states[discovered.previous_state.topic]
+        if not (earlier and earlier.hold) or earlier.topic in self._captures.active:
+            return
+        if not (capture := self._captures.active.get(discovered.match.topic)):
+            raise Transient(f"{earlier.table} is locked, so its held changes cannot pass to its new topic yet")
+        self._journal.note("table_removed", earlier.table, f"{earlier.table} no longer goes to {earlier.topic}")
+        self._holds.hand_over(earlier, capture)
 
     def _report(self, discovery: Discovery, locked: Mapping[int, str]) -> None:
         self.problems = list(_problems(discovery, locked))
         for warning in (*discovery.warnings, *(each.message for each in self.problems if each.kind != "skipped")):
             self._warn_once(warning)
+        self.left_out = [problem for name in discovery.wanted_by_name for problem in discovery.skipped[name]]
         for name in discovery.skipped:
             self._journal.note_once("table_skipped", name, _why_skipped(discovery, name))
 
@@ -123,8 +155,12 @@ class CatalogWatcher:
         match, table, state = discovered.match, discovered.table, discovered.state
         if not state or not (state.captured or discovered.member):
             return None
+        active = self._captures.active.get(state.topic)
+        if active and discovered.is_unchanged and discovered.member and not (active.fault or discovered.copies):
+            return active
+        discovered.is_unchanged = False
         wanted = columns.configured(self._settings, match.entry)
-        capture = self._captures.active.get(state.topic) or Capture(match.entry, wanted, state, table, published=False)
+        capture = active or Capture(match.entry, wanted, state, table, published=False)
         capture.entry = match.entry
         capture.wanted = wanted
         capture.table = table
@@ -142,7 +178,11 @@ class CatalogWatcher:
             where = "must leave the publication" if is_locked else "is out of the publication for now"
             self._note_absence(capture, "table_suspended", f"{match.name} {where}. {discovered.suspension}")
         elif discovered.mapping and discovered.member:
-            self._note_changes(capture, discovered, discovery)
+            with collecting(discovered.problems):
+                self._note_changes(capture, discovered, discovery)
+        capture.fault = together(discovered.problems)
+        if capture.fault:
+            self._holds.hold(capture, capture.fault, retry_in_s=0)
         if was_lost and not capture.state.absence:
             self._captures.update(capture, is_whole=False)
             self._captures.plan_jobs(capture, BACKFILL)
@@ -164,6 +204,7 @@ class CatalogWatcher:
                 changes |= {
                     "written": False,
                     "keeps_rows": False,
+                    "hidden_values": (),
                     "value_schemas": {},
                     "lost_schemas": {},
                     **_NO_SCHEMA,
@@ -185,7 +226,11 @@ class CatalogWatcher:
         if capture.state.absence != message:
             self._journal.note(event, capture.state.table, message)
             self._end_jobs(capture, "is unfinished")
-            self._captures.update(capture, phase="dropped" if event == "table_dropped" else "suspended", reason=message)
+            if hold := capture.state.hold:
+                self._captures.update(capture, hold=hold.model_copy(update={"absence": message}))
+            else:
+                phase = "dropped" if event == "table_dropped" else "suspended"
+                self._captures.update(capture, phase=phase, reason=message)
         elif event == "table_suspended":
             self._warn_once(message)
         self._logged.add(message)
@@ -215,7 +260,8 @@ class CatalogWatcher:
             table=was.table,
             topic_chosen=bool(entry.topic),
             oid=table.oid,
-            phase="streaming",
+            phase=was.phase if was.hold else "streaming",
+            hold=was.hold and was.hold.model_copy(update={"absence": None}),
             key_columns=key,
             numbers=mapping.binding.numbers,
             withheld=mapping.binding.withheld,
@@ -223,11 +269,14 @@ class CatalogWatcher:
             own_types=was.own_types | columns.user_defined_types(table.row_type),
             since_lsn=self._server.present_lsn() if catalog_changes.settings_changed(was.seen, seen) else was.since_lsn,
             seen=seen,
-            earlier_columns=catalog_changes.earlier_columns(was, seen, self._tracker.confirm_lsn),
+            earlier_columns=catalog_changes.earlier_columns(
+                was, seen, was.hold.lsn if was.hold else self._tracker.confirm_lsn
+            ),
             streamed_fields=(),
             is_whole=was.is_whole or bool(was.seen and not was.jobs and was.written),
             **_hidden_values(was, seen, table, hides=capture.hides),
         )
+        self._note_hidden_values(capture, was.seen, seen, is_same_table=was.oid == table.oid)
         for change in changes:
             self._journal.note(change.event, was.table, change.message)
         if any(change.truncated for change in changes):
@@ -242,6 +291,13 @@ class CatalogWatcher:
             self._cancel_backfills(capture)
         if mapping.narrow_partition:
             self._journal.note_once("partition_identity", was.table, str(mapping.narrow_partition))
+
+    def _note_hidden_values(self, capture: Capture, was: Seen | None, now: Seen, *, is_same_table: bool) -> None:
+        state = capture.state
+        newly = catalog_changes.newly_hidden(was, now) if was and state.written and is_same_table else []
+        if names := [name for name in newly if name not in state.hidden_values]:
+            self._captures.update(capture, hidden_values=(*state.hidden_values, *names))
+            self._journal.note("hidden_values_remain", state.table, hidden_values_remain(capture.state))
 
     def _cancel_backfills(self, capture: Capture) -> None:
         for job in capture.state.jobs:

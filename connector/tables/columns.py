@@ -33,7 +33,13 @@ class Binding(NamedTuple):
 def configured(settings: Settings, entry: TableSettings) -> dict[str, ColumnOptions]:
     secret = settings.mask_secret.get_secret_value().encode() if settings.mask_secret else None
     column_options = {
-        name: ColumnOptions(column.rename, column.as_, secret if column.mask else None, accept_type=column.accept_type)
+        name: ColumnOptions(
+            column.rename,
+            column.as_,
+            secret if column.mask == "hash" else None,
+            accept_type=column.accept_type,
+            nullified=column.mask == "nullify",
+        )
         for name, column in entry.columns.items()
     }
     return column_options | dict.fromkeys(entry.exclude, EXCLUDED)
@@ -92,6 +98,7 @@ def streamed_options(
     binding: Binding,
     earlier: SeenColumns | None,
     seen: Collection[int],
+    possible: Sequence[set[int]] | None = None,
 ) -> dict[str, ColumnOptions]:
     """The options for streamed rows, by the column names in `row_type`.
 
@@ -108,7 +115,7 @@ def streamed_options(
     }
 
     column_options = {}
-    possible = column_numbers.possible_numbers(row_type.column_names, table, earlier)
+    possible = possible or column_numbers.possible_numbers(row_type.column_names, table, earlier)
     for name, numbers in zip(row_type.column_names, possible, strict=True):
         candidates = {by_number.get(number) or (EXCLUDED if number in unknown else None) for number in numbers}
         if options := _strictest(wanted.get(name), candidates):
@@ -152,9 +159,13 @@ def _by_number(wanted: Mapping[str, ColumnOptions], binding: Binding) -> dict[in
     for name, number in (*by_name, *binding.numbers.items()):
         options = wanted.get(name)
         other = found.get(number)
-        if options and (not other or (options.excluded, options.hides) > (other.excluded, other.hides)):
+        if options and (not other or _strictness(options) > _strictness(other)):
             found[number] = options
     return found | dict.fromkeys(binding.withheld, EXCLUDED)
+
+
+def _strictness(options: ColumnOptions) -> tuple[bool, bool, bool]:
+    return options.excluded, options.nullified, options.hides
 
 
 def _renamed_once(
@@ -178,7 +189,7 @@ def _strictest(by_name: ColumnOptions | None, candidates: set[ColumnOptions | No
         return by_name or only
     if only:
         return only
-    is_masked_anyway = by_name is not None and by_name.hides and EXCLUDED not in hiding_ones
+    is_masked_anyway = by_name is not None and all(_strictness(by_name) >= _strictness(each) for each in hiding_ones)
     return by_name if is_masked_anyway else EXCLUDED
 
 
@@ -201,6 +212,12 @@ def absent(entry: TableSettings, binding: Binding) -> list[str]:
         if nearest(name, others, _TYPING_MISTAKE):
             raise no_such_column(binding.table, name)
     return missing
+
+
+def mistyped_hidden(entry: TableSettings, known: Collection[str], names: Sequence[str]) -> set[str]:
+    """Those of `names` that the entry may mean by a hidden name that is neither there nor `known`."""
+    missing = [name for name in hidden_columns.hidden_names(entry) if name not in known and name not in names]
+    return {name for name in names if any(nearest(meant, [name], _TYPING_MISTAKE) for meant in missing)}
 
 
 def check_hidden_are_found(entry: TableSettings, binding: Binding) -> None:

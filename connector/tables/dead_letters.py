@@ -1,4 +1,4 @@
-"""Rows that Kafka cannot take: too large, or with a key that cannot be written. They stop us, or become dead letters.
+"""Rows that Kafka cannot take: too large, or with a key that cannot be written. They become dead letters, or errors.
 
 Size is judged before compression, so that the outcome does not depend on a row's content. A dead letter is a record
 that goes to the batcher in its row's place, and so commits with the checkpoint that passes the row. Neither it nor the
@@ -21,7 +21,7 @@ from connector.model.names import TableName
 from connector.model.records import Record, record_bytes
 from connector.model.wal import Lsn, TransactionInfo
 from connector.pgoutput import Row
-from connector.tables.encoders import TableEncoder
+from connector.tables.encoder_factory import TableEncoder
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class BadRowHandler:
         writer: ports.Writer,
         clock: ports.Clock,
     ) -> None:
-        """Without an encoder for dead letters, a bad row is Fatal."""
+        """Without an encoder for dead letters, a bad row raises Undeliverable."""
         self._encoder = encoder
         self._batcher = batcher
         self._journal = journal
@@ -124,7 +124,11 @@ class BadRowHandler:
         what = f"{kind}{f' with the key {key}' if key else ''}, at {Lsn(details['commit_lsn'])},"
         if not self._encoder:
             raise Undeliverable(
-                f"The {what} cannot be published. {problem}", fix, topic, size_bytes=details.get("size_bytes")
+                f"The {what} cannot be published. {problem}",
+                fix,
+                topic,
+                size_bytes=details.get("size_bytes"),
+                is_of_a_row=True,
             )
         letter = self._encoder.record(table=str(table or ""), key=key, topic=topic, reason=problem, **details)
         self._batcher.add([letter])

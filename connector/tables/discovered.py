@@ -9,7 +9,7 @@ from connector.errors import Fatal, raise_all
 from connector.model.names import TableName
 from connector.model.publication import PublicationMember
 from connector.model.records import TopicKind, WantedTopic
-from connector.model.tables import Table
+from connector.model.tables import CatalogVersions, Table
 from connector.state.tables import CaptureState, FrozenKey, Seen
 from connector.tables import catalog_changes, columns, problem_groups
 from connector.tables.columns import Binding
@@ -31,10 +31,11 @@ class DiscoveredTable:
     previous_state: CaptureState | None = None  # of the topic that the table has gone to so far, if that is another
     binding: Binding | None = None
     mapping: TableMapping | None = None  # None if the table cannot be captured as it is
-    problems: list[Fatal] = field(default_factory=list)
+    problems: list[Fatal] = field(default_factory=list)  # for a table that is captured already, these hold it
     suspension: Fatal | None = None  # why a captured table must be out of the publication for now
     copies: list[int] = field(default_factory=list)  # tables that were left out for holding its hidden values
     member: PublicationMember | None = None  # set once it is published as it should be
+    is_unchanged: bool = False  # since the discovery before
 
     @property
     def is_captured(self) -> bool:
@@ -45,7 +46,11 @@ class DiscoveredTable:
     def wanted_topic(self) -> WantedTopic:
         keyed = self.state.key if self.state else self.mapping and self.mapping.key
         kind = TopicKind.KEYED if keyed else TopicKind.KEYLESS
-        return WantedTopic(self.match.topic, kind, self.state.partitions if self.state else None)
+        pinned = self.state.partitions if self.state else None
+        entry = self.match.entry
+        return WantedTopic(
+            self.match.topic, kind, pinned, entry.partitions, entry.replication_factor, entry.topic_config
+        )
 
     @property
     def key_schema(self) -> str | None:
@@ -88,21 +93,32 @@ class DiscoveredTable:
 @dataclass
 class Discovery:
     purpose: Purpose
-    digest: object
+    versions: CatalogVersions
     began_lsn: int  # where WAL stood before the tables were read
     ended_lsn: int  # and after
     tables: list[DiscoveredTable] = field(default_factory=list)
     refused: list[DiscoveredTable] = field(default_factory=list)
     problems: list[Fatal] = field(default_factory=list)  # these stop the connector
     skipped: dict[TableName, list[Fatal]] = field(default_factory=dict)  # these only keep a new table out
+    wanted_by_name: set[TableName] = field(default_factory=set)  # those of the skipped tables that the config names
     warnings: list[str] = field(default_factory=list)
     left_out: list[tuple[TableName, str]] = field(default_factory=list)  # notes on columns that are rightly left out
     doubtful: list[tuple[TableName, str]] = field(default_factory=list)  # notes on columns that may be hidden ones
     missing_topics: set[str] = field(default_factory=set)  # that had been created before
     topics_to_adopt: dict[str, int] = field(default_factory=dict)  # they have records and no state: their partitions
+    must_be_repeated: bool = False  # Kafka or the registry has refused a table, and no DDL will tell when that ends
 
     def raise_problems(self) -> None:
         raise_all(problem_groups.grouped(self.problems))
+
+    def skip(self, discovered: DiscoveredTable, problems: list[Fatal]) -> None:
+        """Leaves a new table out. If it would take over held changes, those would be lost, so the connector stops."""
+        if discovered.previous_state and discovered.previous_state.hold:
+            self.problems += problems
+            return
+        self.skipped[discovered.match.name] = problems
+        if discovered.match.is_named:
+            self.wanted_by_name.add(discovered.match.name)
 
 
 def with_their_states(

@@ -15,10 +15,11 @@ from connector.errors import Fatal, Gap, Unlogged, UnsafeToPublish, collecting
 from connector.events.formats import format_of
 from connector.model.names import TableName
 from connector.model.publication import check_filter
-from connector.model.tables import COMPOSITE, RelationInfo, Table
+from connector.model.tables import CatalogVersions, RelationInfo, Table
 from connector.state.tables import CaptureState
 from connector.state.topics import InternalTopics
 from connector.tables import columns, eligibility, evolution, hidden_columns, keys, problem_groups, selection
+from connector.tables.catalog_poller import composites, read_versions
 from connector.tables.copies import CopyDetector
 from connector.tables.discovered import DiscoveredTable, Discovery, Purpose, with_their_states
 from connector.tables.mapping import TableMapping, map_table
@@ -36,6 +37,7 @@ class _Context:
     is_takeover: bool  # from Debezium
     claims: selection.TopicClaims
     copies: CopyDetector
+    unchanged: Mapping[int, DiscoveredTable]  # by OID, from the discovery before
 
 
 class Discoverer:
@@ -58,13 +60,8 @@ class Discoverer:
         self._reader = reader
         self._registry = registry
 
-    def digest(self, states: Mapping[str, CaptureState]) -> object:
-        """A cheap digest of the catalog. While it stays the same, so does the outcome of a discovery."""
-        oids = {state.oid for state in states.values()}
-        for seen in filter(None, (state.seen for state in states.values())):
-            parts = (part for column in seen.columns.values() for part in column.type_parts)
-            oids |= {int(part.removeprefix(COMPOSITE)) for part in parts if part.startswith(COMPOSITE)}
-        return self._catalog.digest(oids)
+    def versions(self, states: Mapping[str, CaptureState]) -> CatalogVersions:
+        return read_versions(self._catalog, self._settings, states.values())
 
     def discover(
         self,
@@ -73,20 +70,30 @@ class Discoverer:
         *,
         known_topics: Mapping[str, int] = {},
         among: Sequence[RelationInfo] | None = None,
+        earlier: Discovery | None = None,
     ) -> Discovery:
-        """While all topics are among `known_topics`, no broker is asked. `among` limits the tables that can match."""
+        """While all topics are among `known_topics`, no broker is asked. `among` limits the tables that can match.
+
+        The tables of `earlier` are read again only if they have changed.
+        """
         while True:
-            digest = self.digest(states)
             began_lsn = self._server.present_lsn()
             listing = self._catalog.listing() if among is None else among
             matches = selection.match_tables(self._settings, listing, states.values())
+            infos = [match.info for match in matches if match.info]
             names = {match.info.oid: match.name for match in matches if match.info}
-            tables = self._catalog.tables(names, with_partitions=True)
-            if tables.keys() == names.keys():
+            versions = self._catalog.versions(names, composites(states.values()))
+            unchanged = _unchanged(earlier, versions) if earlier else {}
+            tables = {oid: each.table for oid, each in unchanged.items() if each.table}
+            tables |= self._catalog.tables([oid for oid in names if oid not in tables], with_partitions=True)
+            # A table that has changed since the listing would have its new version under its old match.
+            is_as_listed = among is not None or all(tables.get(i.oid) and tables[i.oid].info == i for i in infos)
+            if tables.keys() == names.keys() and is_as_listed:
                 break
+            earlier = None
             if among is not None:  # one was dropped just now
                 among = [info for info in among if info.oid in tables or info.oid not in names]
-        discovery = Discovery(purpose, digest, began_lsn, self._server.present_lsn())
+        discovery = Discovery(purpose, versions, began_lsn, self._server.present_lsn())
 
         topics = [match.topic for match in matches]
         has_lost_all_state = purpose is Purpose.RECOVERY and not states
@@ -102,7 +109,7 @@ class Discoverer:
 
         found = with_their_states(matches, tables, states)
         claims = selection.TopicClaims(self._settings.topic_prefix, counts)
-        context = _Context(names, counts, set(used_topics), is_takeover, claims, CopyDetector(found, states))
+        context = _Context(names, counts, set(used_topics), is_takeover, claims, CopyDetector(found, states), unchanged)
         for discovered in found:
             self._judge(discovered, context, discovery)
         return discovery
@@ -119,8 +126,8 @@ class Discoverer:
         if state:
             chosen_key = columns.chosen_key(match.entry, table, mapping.binding.numbers)
             keys.follow_key(state, table.row_type, table, chosen_key)
-            evolution.next_types(state, table.row_type, mapping.layout, mapping.column_options)
             self._check_schemas(discovered)
+            evolution.next_types(state, table.row_type, mapping.layout, mapping.column_options)
         if discovered.is_captured and match.entry.backfill:
             eligibility.check_readable(table)
 
@@ -148,30 +155,36 @@ class Discoverer:
 
         problems = self._leaf_topic_problems(discovered) if context.is_takeover else []
         problems = problems or self._table_problems(discovered, context, discovery)
+        may_hold = self._settings.holds_tables and discovery.purpose is Purpose.RUNNING
         if copy:
             problems = [copy]
             discovered.mapping = None
-        with collecting(problems):
+        topic_problems: list[Fatal] = []
+        with collecting(topic_problems):
             self._check_topic(discovered, context, is_adopted=is_adopted)
             if not (problems or discovered.state or is_adopted):
                 self._check_schemas(discovered)
+        discovered.problems = problem_groups.about(match.name, problems + topic_problems)
 
-        if not problems:
+        # A captured table that has lost its claim to its topic is a mistake in the config.
+        is_held = bool(problems) and may_hold and discovered.is_captured and not topic_problems
+        if is_held:
+            discovered.mapping = None
+        if is_held or not discovered.problems:
             discovery.tables.append(discovered)
             if is_adopted:
                 discovery.topics_to_adopt[match.topic] = context.partition_counts[match.topic]
             if discovered.state and not has_topic:
                 discovery.missing_topics.add(match.topic)
             return
-        discovered.problems = problem_groups.about(match.name, problems)
         discovery.refused.append(discovered)
         # A table that someone else adds later must not stop those that are captured already.
         is_first_config = discovery.purpose is Purpose.FIRST_START or context.is_takeover
-        is_asked_for = match.is_named or (is_first_config and not (match.inherits or copy))
+        is_asked_for = (match.is_named and not may_hold) or (is_first_config and not (match.inherits or copy))
         if is_asked_for or is_adopted or discovered.is_captured:
             discovery.problems += discovered.problems
         else:
-            discovery.skipped[match.name] = discovered.problems
+            discovery.skip(discovered, discovered.problems)
             context.copies.note_skipped(discovered)
 
     def _table_problems(self, discovered: DiscoveredTable, context: _Context, discovery: Discovery) -> list[Fatal]:
@@ -187,7 +200,7 @@ class Discoverer:
             keeps_its_filter = not is_managed or discovered.is_published_as_configured(member)
             if member and keeps_its_filter:
                 check_filter(table, member.filter_columns)
-            discovered.mapping = self._mapping(discovered, table, discovery)
+            discovered.mapping = self._mapping(discovered, table, context.unchanged.get(table.oid), discovery)
         # A stop would leave an unsafe table published, and the application's writes failing.
         suspending = (UnsafeToPublish, Unlogged) if is_managed else Unlogged
         if problems and discovered.is_captured and isinstance(problems[0], suspending):
@@ -203,13 +216,19 @@ class Discoverer:
                 eligibility.check_readable(table)
         return problems
 
-    def _mapping(self, discovered: DiscoveredTable, table: Table, discovery: Discovery) -> TableMapping:
+    def _mapping(
+        self, discovered: DiscoveredTable, table: Table, earlier: DiscoveredTable | None, discovery: Discovery
+    ) -> TableMapping:
         match, binding = discovered.match, discovered.binding
         assert binding
         if match.is_named and not match.inherits:
             for name in columns.absent(match.entry, binding):
                 discovery.warnings.append(f'The config names the column "{name}", and {table.name} has none such yet')
-        mapping = map_table(self._settings, self._format, match, binding, is_captured=discovered.is_captured)
+        if earlier and earlier.mapping and (earlier.match, earlier.binding) == (match, binding):
+            discovered.is_unchanged = True
+            mapping = earlier.mapping
+        else:
+            mapping = map_table(self._settings, self._format, match, binding, is_captured=discovered.is_captured)
         _note_left_out_columns(discovery, match.name, mapping)
         return mapping
 
@@ -247,6 +266,15 @@ class Discoverer:
                 f"{discovered.match.name} is not compatible with the registry's schema for {topic}-{part}.",
                 "give the table another `topic`. If nothing reads that subject, it can be deleted instead.",
             )
+
+
+def _unchanged(earlier: Discovery, now: CatalogVersions) -> dict[int, DiscoveredTable]:
+    """The tables that were published, and that no DDL has touched since."""
+    then = earlier.versions
+    if then.shared != now.shared:
+        return {}
+    published = {each.table.oid: each for each in earlier.tables if each.table and each.member}
+    return {oid: each for oid, each in published.items() if then.tables.get(oid, 0) == now.tables.get(oid)}
 
 
 def _note_left_out_columns(discovery: Discovery, name: TableName, mapping: TableMapping) -> None:

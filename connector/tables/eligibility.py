@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from connector.errors import Fatal, Unlogged, UnsafeToPublish, raise_all
+from connector.errors import Fatal, TableError, Unlogged, UnsafeToPublish, raise_all
 from connector.model.names import TableName, nearest, sql_name
 from connector.model.partition_keys import no_key_across_partitions
 from connector.model.tables import ReplicaIdentity, Table, UniqueIndex
@@ -64,9 +64,9 @@ def check_readable(table: Table) -> None:
     raise_all(problems)
 
 
-def no_such_column(table: Table, name: str) -> Fatal:
+def no_such_column(table: Table, name: str) -> TableError:
     near = nearest(name, [attribute.name for attribute in table.attributes])
-    return Fatal(
+    return TableError(
         f'The config names the column "{name}", and {table.name} has none such.',
         f'did you mean "{near}"?' if near else "remove it from the table's entry.",
     )

@@ -1,41 +1,27 @@
 """Finds the encoder for a row, by the Relation message of the row's own time and never by today's catalog.
 
-A schema is registered here just before its first row is encoded, so schemas are registered in the stream's order.
+A held change is described at its own time too, and gets its encoder when it is replayed.
 
-If we die here: a schema may be registered that no event has yet, and the next start gets the same id for it.
 Shown by tests/system/tables/test_migrations.py.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from connector import pgoutput, ports
 from connector.delivery.journal import Journal
-from connector.errors import Fatal, Incompatible, MalformedMessage, TableBusy
-from connector.events.encodings.avro.wire import fingerprint
+from connector.errors import MalformedMessage, TableBusy, TableError
 from connector.events.formats import Format
-from connector.events.plan import ColumnOptions, EncodingPlan, RecordLayout
-from connector.events.transcoder import Transcoder
+from connector.events.plan import ColumnOptions, OptionsByColumn
 from connector.model.tables import Attribute, Column, ReplicaIdentity, RowType, Table
 from connector.model.wal import TransactionInfo
-from connector.state.tables import KeyColumn
-from connector.tables import columns, evolution, keys, losses, relation_changes
+from connector.state.holds import HeldRelation
+from connector.tables import column_numbers, columns, evolution, held_relations, relation_changes
 from connector.tables.captures import Capture, Captures
+from connector.tables.encoder_factory import EncoderFactory, TableEncoder
 from connector.tables.jobs import BACKFILL, SWEEP
 from connector.tables.relation_watcher import RelationWatcher
-
-
-@dataclass(frozen=True, slots=True)
-class TableEncoder:
-    """Encodes the rows of one row type for their topic."""
-
-    topic: str
-    transcoder: Transcoder
-    capture: Capture
-    row_type: RowType
-    column_options: Mapping[str, ColumnOptions]
-    plan: EncodingPlan
 
 
 class _UncertainColumns(NamedTuple):
@@ -44,6 +30,20 @@ class _UncertainColumns(NamedTuple):
     until_lsn: int
     table: Table
     encoder: TableEncoder | None  # used until then; None if even the key is in doubt
+
+
+class _HeldDescription(NamedTuple):
+    """It holds for the changes that commit below `until_lsn`. From there on, `table` describes them."""
+
+    relation: HeldRelation | None  # None if they are left out
+    until_lsn: float = float("inf")
+    table: Table | None = None
+
+
+class _ReplayEncoder(NamedTuple):
+    relation: HeldRelation
+    encoder: TableEncoder | None
+    until_lsn: float = float("inf")
 
 
 class EncoderCache:
@@ -61,10 +61,9 @@ class EncoderCache:
     ) -> None:
         self._captures = captures
         self.format = format_
-        self._database = database
+        self._factory = EncoderFactory(captures, format_, database, registry, journal)
         self._server = server
         self._catalog = catalog
-        self._registry = registry
         self._journal = journal
         self._is_shared_publication = is_shared_publication  # we do not manage it, so it may have uncaptured tables
         self._relations: dict[int, pgoutput.Relation] = {}
@@ -79,11 +78,22 @@ class EncoderCache:
         self._uncertain: dict[int, _UncertainColumns] = {}
         self._reported: set[int] = set()
         self._reads: dict[str, tuple[TableEncoder, tuple[Attribute, ...]]] = {}
+        self._held: dict[int, _HeldDescription] = {}
+        self._replays: dict[str, _ReplayEncoder] = {}  # by topic
         self.by_oid: dict[int, TableEncoder] = {}
 
-    def clear(self) -> None:
-        for cache in (self.by_oid, self._reads, self._left_out, self._uncertain):
+    def clear(self, kept: Container[str] = ()) -> None:
+        """Forgets all encoders but those of the `kept` topics. A table that has a hold must have none."""
+        for oid, encoder in list(self.by_oid.items()):
+            is_still_its_own = self._captures.find(self._relations[oid].name, oid) is encoder.capture
+            if encoder.topic not in kept or encoder.capture.state.hold or not is_still_its_own:
+                del self.by_oid[oid]
+        for cache in (self._reads, self._left_out, self._uncertain, self._held, self._replays):
             cache.clear()
+
+    def forget_held_tables(self) -> None:
+        """Call when a hold has begun."""
+        self.clear(kept=self._captures.active)
 
     def announce_relation(self, relation: pgoutput.Relation, number: bytes) -> None:
         """Records a Relation message. No encoder is built yet, since the relation may be a partition.
@@ -97,15 +107,15 @@ class EncoderCache:
             self._relations[relation.oid] = relation
             self._message_numbers[relation.oid] = number
             self._unchecked.add(relation.oid)
-            for cache in (self.by_oid, self._left_out, self._uncertain, self._leaves):
+            for cache in (self.by_oid, self._left_out, self._uncertain, self._held, self._leaves):
                 cache.pop(relation.oid, None)
         root = self._just_announced
         self._just_announced = relation
         if not (root and self._may_be_partition(relation, root)):
             return
         self._leaves[root.oid] = relation
-        self.by_oid.pop(root.oid, None)
-        self._uncertain.pop(root.oid, None)
+        for cache in (self.by_oid, self._uncertain, self._held):
+            cache.pop(root.oid, None)
         if root.identity is ReplicaIdentity.FULL:
             narrow = self._narrow_partitions.setdefault(root.oid, set())
             if relation_changes.shows_its_index(relation):
@@ -123,9 +133,11 @@ class EncoderCache:
         return self._captures.find(self._relations[oid].name, oid)
 
     def for_change(self, oid: int, transaction: TransactionInfo) -> TableEncoder | None:
-        """None if the change is to be left out. Raises TableBusy while the catalog is older than the change."""
+        """None if the change is left out or held. Raises TableBusy while the catalog is older than the change."""
         commit_lsn = transaction.commit_lsn
         capture = self.capture(oid)
+        if capture and capture.state.hold:
+            return None
         if oid in self.by_oid or commit_lsn < self._left_out.get(oid, 0):
             return self.by_oid.get(oid)
         if not capture:
@@ -134,16 +146,7 @@ class EncoderCache:
         uncertain = self._uncertain.get(oid)
         if uncertain and commit_lsn < uncertain.until_lsn:
             return uncertain.encoder
-        leaf = self._leaves.get(oid)
-        oids = (oid, leaf.oid) if leaf else (oid,)
-        if any(self._catalog.is_altered_invisibly(each, transaction.xid or 0) for each in oids):
-            raise TableBusy
-        if leaf and oid == capture.state.oid:
-            self._relation_watcher.partition(capture, leaf, transaction)
-            if leaf.oid in self._narrow_partitions.get(oid, ()) and not capture.state.key:
-                self._captures.plan_jobs(capture, BACKFILL)  # its deletes cannot be matched to rows
-        self._leaves.pop(oid, None)
-        if oid != capture.state.oid and not self._admits_other_table(capture, oid):
+        if not self._admits(capture, oid, transaction):
             self._left_out[oid] = float("inf")
             return None
         row_type, table = self._row_type_and_table(capture, oid, commit_lsn)
@@ -153,9 +156,83 @@ class EncoderCache:
         else:
             column_options = capture.streamed_options(row_type, table, commit_lsn)
         if commit_lsn < capture.state.since_lsn and self._is_outdated(capture, row_type, table, column_options):
-            self._leave_to_backfill(capture, oid)
+            self._left_out[oid] = capture.state.since_lsn
+            self._leave_to_backfill(capture)
             return None
         return self._streamed_encoder(capture, row_type, table, column_options, transaction)
+
+    def for_hold(self, capture: Capture, oid: int, transaction: TransactionInfo) -> HeldRelation | None:
+        """As `for_change`, for a change that goes to the held topic. It raises no TableError."""
+        commit_lsn = transaction.commit_lsn
+        earlier = self._held.get(oid)
+        if earlier and commit_lsn < earlier.until_lsn:
+            return earlier.relation
+        if not self._admits(capture, oid, transaction):
+            self._held[oid] = _HeldDescription(None)
+            return None
+        row_type, table = self._row_type_and_table(capture, oid, commit_lsn, read_anew=True)
+        numbers = None
+        if earlier and earlier.table:
+            numbers = [{number} for number in earlier.table.streamed_names]
+            column_options = capture.column_options(earlier.table)
+        else:
+            if table:
+                before = relation_changes.columns_before(capture.state, oid, commit_lsn)
+                numbers = column_numbers.possible_numbers(row_type.column_names, table, before)
+            column_options = capture.streamed_options(row_type, table, commit_lsn, numbers)
+        self._note_hidden_names(capture, row_type, table, transaction)
+        doubtful = columns.mistyped_hidden(capture.entry, capture.state.numbers, row_type.column_names)
+        relation = HeldRelation(
+            epoch=transaction.epoch,
+            row_type=row_type,
+            columns=held_relations.held_columns(row_type, numbers, column_options, doubtful),
+            has_narrow_partition=bool(self._narrow_partitions.get(oid)),
+        )
+        self._held[oid] = _HeldDescription(relation)
+        if table and numbers and table.row_type == row_type:
+            is_certain = all(len(each) == 1 for each in numbers) and column_options == capture.column_options(table)
+            if not is_certain:
+                self._held[oid] = _HeldDescription(relation, self._server.present_lsn(), table)
+        return relation
+
+    def for_replay(
+        self, capture: Capture, relation: HeldRelation, transaction: TransactionInfo, epoch: int
+    ) -> TableEncoder | None:
+        """None if the held change is left to a backfill. `epoch` is the present one."""
+        state = capture.state
+        commit_lsn = transaction.commit_lsn
+        cached = self._replays.get(state.topic)
+        if cached and cached.relation is relation and commit_lsn < cached.until_lsn:
+            return cached.encoder
+        row_type = relation.row_type
+        # In another epoch, OIDs, column numbers and LSNs may be those of another server.
+        is_same_epoch = relation.epoch == epoch
+        numbers = held_relations.column_numbers(relation)
+        table = None
+        if is_same_epoch and numbers:
+            table = self._catalog.tables([row_type.oid], with_partitions=False).get(row_type.oid)
+        if table:
+            table = replace(table, slots_xmin=None)  # the slot has passed these changes, so it says nothing of them
+        present = capture.streamed_options(row_type, table, commit_lsn, numbers)
+        column_options = held_relations.replay_options(relation, present)
+
+        is_older = is_same_epoch and commit_lsn < state.since_lsn
+        if is_older and self._is_outdated(capture, row_type, table, column_options):
+            self._leave_to_backfill(capture)
+            self._replays[state.topic] = _ReplayEncoder(relation, None, state.since_lsn)
+            return None
+        encoder = None
+        if _hides_key(capture, row_type, table, column_options) and not _hides_key(capture, row_type, table, present):
+            self._leave_to_backfill(capture)
+        else:
+            narrow = relation.has_narrow_partition
+            encoder = self._checked_encoder(
+                capture, row_type, table, column_options, transaction, numbers, narrow=narrow
+            )
+        if encoder and not is_same_epoch:
+            encoder = replace(encoder, may_fetch=False)
+        self._replays[state.topic] = _ReplayEncoder(relation, encoder)
+        return encoder
 
     def note_truncate(self, capture: Capture, oid: int) -> None:
         """The table that was truncated under this capture's name may be another capture's."""
@@ -167,7 +244,7 @@ class EncoderCache:
     def for_read(self, capture: Capture, table: Table) -> TableEncoder:
         encoder, attributes = self._reads.get(capture.state.topic, (None, None))
         if not encoder or (encoder.row_type, attributes) != (table.row_type, table.attributes):
-            encoder = self._new_encoder(capture, table.row_type, table, capture.column_options(table))
+            encoder = self._factory.encoder(capture, table.row_type, table, capture.column_options(table))
             self._reads[capture.state.topic] = encoder, table.attributes
         return encoder
 
@@ -187,6 +264,19 @@ class EncoderCache:
             name = self._relations[oid].name
             self._journal.note("table_skipped", name, f"Changes of {name} are left out: it is not in `tables`")
 
+    def _admits(self, capture: Capture, oid: int, transaction: TransactionInfo) -> bool:
+        """Whether the change is one of this capture. It also acts on what the change shows of a partition."""
+        leaf = self._leaves.get(oid)
+        oids = (oid, leaf.oid) if leaf else (oid,)
+        if any(self._catalog.is_altered_invisibly(each, transaction.xid or 0) for each in oids):
+            raise TableBusy
+        if leaf and oid == capture.state.oid:
+            self._relation_watcher.partition(capture, leaf, transaction)
+            if leaf.oid in self._narrow_partitions.get(oid, ()) and not capture.state.key:
+                self._captures.plan_jobs(capture, BACKFILL)  # its deletes cannot be matched to rows
+        self._leaves.pop(oid, None)
+        return oid == capture.state.oid or self._admits_other_table(capture, oid)
+
     def _admits_other_table(self, capture: Capture, oid: int) -> bool:
         """Whether to send changes of another table that has the captured one's name.
 
@@ -197,14 +287,17 @@ class EncoderCache:
         self._relation_watcher.other_table(capture, oid)
         return not self._captures.any_hides
 
-    def _row_type_and_table(self, capture: Capture, oid: int, commit_lsn: int) -> tuple[RowType, Table | None]:
+    def _row_type_and_table(
+        self, capture: Capture, oid: int, commit_lsn: int, *, read_anew: bool = False
+    ) -> tuple[RowType, Table | None]:
         """The change's row type, and its table as the catalog has it at that time or later."""
         row_type = self._row_type(self._relations[oid], capture)
         table = capture.table
         shows_all = not (row_type.identity is ReplicaIdentity.FULL or self.format.shows_constraints or capture.hides)
         may_be_newer = oid in self._unchecked and commit_lsn >= capture.discovered_lsn
-        self._unchecked.discard(oid)
-        if may_be_newer or not (shows_all and table and table.row_type == row_type):
+        if not read_anew:  # when the hold ends, the stream's own encoder has yet to be checked
+            self._unchecked.discard(oid)
+        if read_anew or may_be_newer or not (shows_all and table and table.row_type == row_type):
             table = self._catalog.tables([oid], with_partitions=False).get(oid)
         if later := table or capture.table:
             row_type = row_type.completed_by(later.row_type)
@@ -218,42 +311,58 @@ class EncoderCache:
         column_options: Mapping[str, ColumnOptions],
         transaction: TransactionInfo,
     ) -> TableEncoder | None:
-        narrow = bool(self._narrow_partitions.get(row_type.oid))
-        is_its_table = table is not None and table.oid == capture.state.oid
-        if (
-            table
-            and is_its_table
-            and capture.hides
-            and self._relation_watcher.hidden_names(capture, row_type, table, transaction)
-        ):
-            self._reads.pop(capture.state.topic, None)
+        self._note_hidden_names(capture, row_type, table, transaction)
         present = capture.column_options(table) if table else {}
         # No further Relation message need come for the table's present row type, so doubt about its columns must end
         # at an LSN. That LSN is taken before any backfill is planned.
         until_lsn = None
         if table and table.row_type == row_type and present != column_options:
             until_lsn = self._server.present_lsn()
-        encoder = None
-        if (
-            table
-            and _hides_key(capture, row_type, table, column_options)
-            and not _hides_key(capture, table.row_type, table, present)
-        ):
-            self._captures.plan_jobs(capture, BACKFILL, SWEEP)
-        else:
-            encoder = self._new_encoder(capture, row_type, table, column_options, doubts_old_nulls=narrow)
-        if encoder and table and is_its_table:
-            is_present = table.row_type == row_type and present == column_options
-            layout = (
-                encoder.plan.value if is_present else self.format.value_layout(encoder.topic, table.row_type, present)
-            )
-            self._relation_watcher.columns(capture, row_type, encoder.plan.value, table, layout, transaction)
+        narrow = bool(self._narrow_partitions.get(row_type.oid))
+        encoder = self._checked_encoder(capture, row_type, table, column_options, transaction, None, narrow=narrow)
         if table and until_lsn is not None:
             self._uncertain[row_type.oid] = _UncertainColumns(until_lsn, table, encoder)
         elif encoder:
             self.by_oid[row_type.oid] = encoder
         else:
             self._left_out[row_type.oid] = float("inf")  # until the next migration's Relation message
+        return encoder
+
+    def _note_hidden_names(
+        self, capture: Capture, row_type: RowType, table: Table | None, transaction: TransactionInfo
+    ) -> None:
+        if not (table and table.oid == capture.state.oid and capture.hides):
+            return
+        if self._relation_watcher.hidden_names(capture, row_type, table, transaction):
+            self._reads.pop(capture.state.topic, None)
+            self._replays.pop(capture.state.topic, None)
+
+    def _checked_encoder(
+        self,
+        capture: Capture,
+        row_type: RowType,
+        table: Table | None,
+        column_options: OptionsByColumn,
+        transaction: TransactionInfo,
+        numbers: Sequence[set[int]] | None,
+        *,
+        narrow: bool,
+    ) -> TableEncoder | None:
+        """Plans a backfill if the events differ from what the table would give now. None if the key is in doubt."""
+        present = capture.column_options(table) if table else {}
+        if (
+            table
+            and _hides_key(capture, row_type, table, column_options)
+            and not _hides_key(capture, table.row_type, table, present)
+        ):
+            self._captures.plan_jobs(capture, BACKFILL, SWEEP)
+            return None
+        encoder = self._factory.encoder(capture, row_type, table, column_options, doubts_old_nulls=narrow)
+        if table and table.oid == capture.state.oid:
+            layout = encoder.plan.value
+            is_present = table.row_type == row_type and present == column_options
+            now = layout if is_present else self.format.value_layout(encoder.topic, table.row_type, present)
+            self._relation_watcher.columns(capture, row_type, layout, table, now, transaction, numbers)
         return encoder
 
     def _row_type(self, relation: pgoutput.Relation, capture: Capture) -> RowType:
@@ -270,7 +379,7 @@ class EncoderCache:
         """Whether rows from before a new topic or field still have the key or type conflict that it was to resolve."""
         try:
             capture.key(row_type, table)
-        except Fatal:
+        except TableError:
             return True
         if not (now := capture.table):
             return False
@@ -279,66 +388,15 @@ class EncoderCache:
         present = self.format.value_layout(topic, now.row_type, capture.column_options(now))
         return evolution.is_outdated(capture.state, layout, present)
 
-    def _leave_to_backfill(self, capture: Capture, oid: int) -> None:
+    def _leave_to_backfill(self, capture: Capture) -> None:
         state = capture.state
-        self._left_out[oid] = state.since_lsn
         message = (
             f"Changes of {state.table} from before its migration do not fit {state.topic}, and are left to a backfill"
         )
         self._journal.note("table_skipped", state.table, message)
         self._captures.plan_jobs(capture, BACKFILL, SWEEP)
 
-    def _new_encoder(
-        self,
-        capture: Capture,
-        row_type: RowType,
-        table: Table | None,
-        column_options: Mapping[str, ColumnOptions],
-        *,
-        doubts_old_nulls: bool = False,
-    ) -> TableEncoder:
-        state = capture.state
-        key = capture.key(row_type, table)
-        keys.check_shown(state.table, key, column_options)
-        value = self.format.value_layout(state.topic, row_type, column_options)
-        types = evolution.next_types(state, row_type, value, column_options)
-        key_layout = self._key_layout(capture, row_type, key)
-        try:
-            schema_id = self._registry.register(f"{state.topic}-value", value.schema)
-        except Incompatible:
-            raise evolution.refused(state, row_type, value) from None
-        if schema_id != state.value_schema_id:
-            self._journal.note("schema", state.table, f"Events in {state.topic} now have the schema {schema_id}")
-        changes: dict[str, Any] = {"own_types": state.own_types | columns.user_defined_types(row_type)}
-        if schema_id not in state.value_schemas:
-            changes["value_schemas"] = state.value_schemas | {schema_id: fingerprint(value.schema)}
-        if state.key and row_type.oid == state.oid:
-            changes["key_columns"] = key
-        self._captures.update(capture, types=types, written=True, value_schema_id=schema_id, **changes)
-        plan = EncodingPlan(
-            topic=state.topic,
-            partitions=state.partitions,
-            database=self._database,
-            table=row_type.name,
-            width=len(row_type.columns),
-            value=value,
-            value_schema_id=schema_id,
-            key=key_layout,
-            key_schema_id=state.key.schema_id if state.key else 0,
-            doubts_old_nulls=doubts_old_nulls,
-        )
-        return TableEncoder(state.topic, Transcoder(plan), capture, row_type, column_options, plan)
 
-    def _key_layout(self, capture: Capture, row_type: RowType, key: tuple[KeyColumn, ...]) -> RecordLayout | None:
-        state = capture.state
-        if not (frozen := state.key):
-            return None
-        if self._registry.schema(frozen.schema_id) != frozen.schema_text:
-            losses.key_schema_id(state, self._registry, is_empty=False)
-        return self.format.key_layout(frozen.schema_text, row_type, [column.name for column in key])
-
-
-def _hides_key(capture: Capture, row_type: RowType, table: Table, column_options: Mapping[str, ColumnOptions]) -> bool:
-    return capture.hides and any(
-        column_options.get(c.name, ColumnOptions()).hides for c in capture.key(row_type, table)
-    )
+def _hides_key(capture: Capture, row_type: RowType, table: Table | None, column_options: OptionsByColumn) -> bool:
+    hidden = {name for name, options in column_options.items() if options.hides}
+    return bool(hidden) and any(column.name in hidden for column in capture.key(row_type, table))

@@ -9,7 +9,7 @@ Shown by tests/system/tables/test_keys.py.
 
 from collections.abc import Mapping, Sequence
 
-from connector.errors import Fatal
+from connector.errors import TableError
 from connector.events.envelopes.native.types import key_mapping
 from connector.events.plan import ColumnOptions
 from connector.model.names import TableName, sql_name
@@ -35,7 +35,7 @@ def check_key(table: Table, key: Sequence[KeyColumn]) -> None:
     names = [column.name for column in key]
     alter = f"ALTER TABLE {table.name}"
     if not names and table.identity is not ReplicaIdentity.FULL:
-        raise Fatal(
+        raise TableError(
             f"{table.name} is captured without a key, so its events need whole old rows.",
             f"{alter} REPLICA IDENTITY FULL;",
         )
@@ -44,18 +44,18 @@ def check_key(table: Table, key: Sequence[KeyColumn]) -> None:
             continue
         column = f'The key column "{attribute.name}" of {table.name}'
         if not attribute.streamed:
-            raise Fatal(f"{column} is generated, and this server does not send it.", "choose another `key`.")
+            raise TableError(f"{column} is generated, and this server does not send it.", "choose another `key`.")
         if not (attribute.not_null or any(i.primary and attribute.name in i.columns for i in table.indexes)):
-            raise Fatal(f"{column} may be null.", f"{alter} ALTER {sql_name(attribute.name)} SET NOT NULL;")
+            raise TableError(f"{column} may be null.", f"{alter} ALTER {sql_name(attribute.name)} SET NOT NULL;")
         if attribute.name not in table.identity_columns:
-            raise Fatal(
+            raise TableError(
                 f"{column} is outside the replica identity, so a delete would not carry it.",
                 f"choose a `key` inside the identity, or {alter} REPLICA IDENTITY FULL;",
             )
     # With a deferrable index, `SET id = id + 1` passes through duplicates, and would delete live rows.
     if names and not table.key_indexes(names):
         listed = ", ".join(map(sql_name, names))
-        raise Fatal(
+        raise TableError(
             f"The key ({listed}) of {table.name} has no unique index that is immediate and covers the whole table.",
             f"CREATE UNIQUE INDEX CONCURRENTLY ON {table.name} ({listed});",
         )
@@ -64,7 +64,7 @@ def check_key(table: Table, key: Sequence[KeyColumn]) -> None:
 def check_shown(table: TableName, key: Sequence[KeyColumn], column_options: Mapping[str, ColumnOptions]) -> None:
     for column in key:
         if column_options.get(column.name, ColumnOptions()).hides:
-            raise Fatal(
+            raise TableError(
                 f'The key column "{column.name}" of {table} is masked or excluded, or could show a column that is. '
                 "Every key would show it.",
                 "choose another `key`, or `key: []` under REPLICA IDENTITY FULL.",
@@ -104,9 +104,9 @@ def follow_key(
     )
 
 
-def key_changed(state: CaptureState, how: str) -> Fatal:
+def key_changed(state: CaptureState, how: str) -> TableError:
     began = _listed(state.key_names)
-    return Fatal(
+    return TableError(
         f"The key of {state.table} {how}, but {state.topic} began with the key {began}. Rows would move to "
         "other keys, and their old events would stay behind.",
         f"give the table a new `topic`. Or, if the old columns still qualify, keep them with `key: {began}`.",

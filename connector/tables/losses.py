@@ -6,7 +6,7 @@ Shown by tests/system/tables/test_lost_topics.py.
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from connector.errors import Fatal
+from connector.errors import Fatal, TableError
 from connector.events.encodings.avro.wire import fingerprint
 from connector.model.records import TopicLog
 from connector.ports import SchemaRegistry, Topics
@@ -103,7 +103,7 @@ def key_schema_id(state: CaptureState, registry: SchemaRegistry, *, is_empty: bo
 
 def key_schema_is_lost(state: CaptureState) -> Fatal:
     assert state.key
-    problem = Fatal(
+    problem = TableError(
         f"The registry no longer has the key schema of {state.topic} under the id {state.key.schema_id}. That id is "
         "part of every key, so under another all rows would move.",
         "restore the registry with its old ids, or point `schema_registry.url` at it. Or give the table a new "

@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 
 from connector import ports
 from connector.config import Settings
-from connector.errors import Fatal, collecting, raise_all
+from connector.errors import Fatal, TableError, TopicRefused, raise_all
 from connector.model.records import TopicLog
+from connector.model.tables import Table
 from connector.tables import losses, problem_groups, schemas
 from connector.tables.discovered import DiscoveredTable, Discovery, Purpose
 
@@ -34,25 +35,26 @@ class Provisioner:
         self._topics = topics
         self._registry = registry
         self.known_topics: dict[str, int] = {}  # created or checked in this session, with their counts of partitions
+        self._lost_keys: dict[str, TableError] = {}  # by topic: the registry has lost its key's schema
 
     def provision(self, discovery: Discovery, *, long_wait: bool) -> Provisioned:
         """Publishes the tables, creates their topics, and freezes the keys of new ones."""
         provisioned = Provisioned(self._publish(discovery, long_wait=long_wait))
-        if new := [each for each in discovery.tables if each.match.topic not in self.known_topics]:
+        if new := self._create_topics(discovery):
             names = [each.match.topic for each in new]
-            counts = self._topics.ensure([each.wanted_topic for each in new])
-            self.known_topics |= {name: counts[name] for name in names}
             provisioned.batch_limit = self._topics.smallest_batch_limit(names)
             logs = self._topics.logs(names)
             provisioned.logs = logs
             states = [each.state for each in new if each.state and each.state.topic in logs]
             provisioned.lost_topics = losses.of_topics(states, logs, self._topics)
-        for each in discovery.tables:
+        for each in list(discovery.tables):
             if each.table and each.mapping and each.table.oid not in provisioned.locked:
-                each.member = self._publication.member(each.table.oid)
-                if not each.state:
-                    key = schemas.frozen_key(self._settings, self._registry, each.match.topic, each.mapping)
-                    each.state = each.first_state(self.known_topics[each.match.topic], key)
+                try:
+                    self._freeze_key(each)
+                    each.member = self._publication.member(each.table.oid)
+                except TableError as error:
+                    self._refuse(each, error, discovery)
+        discovery.raise_problems()
         return provisioned
 
     def restore_key_schemas(self, discovery: Discovery, lost: Iterable[losses.LostSchemas]) -> None:
@@ -61,40 +63,96 @@ class Provisioner:
         states = [each.state for each in lost if each.key and each.state.topic in by_topic]
         keyed = [(state.key, state) for state in states if state.key]
         logs = self._topics.logs([state.topic for _, state in keyed]) if keyed else {}
-        problems: list[Fatal] = []
         for key, state in sorted(keyed, key=lambda each: each[0].schema_id):
-            with collecting(problems):
+            try:
                 is_empty = losses.is_made_anew(state, logs.get(state.topic))
                 schema_id = losses.key_schema_id(state, self._registry, is_empty=is_empty)
+            except TableError as error:
+                self._lost_keys[state.topic] = error
+            else:
                 restored = key.model_copy(update={"schema_id": schema_id})
                 by_topic[state.topic].state = state.model_copy(update={"key": restored})
-        raise_all(problem_groups.grouped(problems))
+        if not self._settings.holds_tables:
+            raise_all(problem_groups.grouped(self._lost_keys.values()))
+
+    def _create_topics(self, discovery: Discovery) -> list[DiscoveredTable]:
+        """Returns the tables whose topics are new to this session, without those that Kafka refuses."""
+        new = {each.match.topic: each for each in discovery.tables if each.match.topic not in self.known_topics}
+        while new:
+            try:
+                counts = self._topics.ensure([each.wanted_topic for each in new.values()])
+            except Fatal as error:
+                refusals = [each for each in error.each if isinstance(each, TopicRefused)]
+                if len(refusals) < len(error.each):
+                    raise
+                for refusal in refusals:
+                    discovery.missing_topics.discard(refusal.topic)  # it may only be hidden from us
+                    self._refuse(new.pop(refusal.topic), refusal, discovery)
+            else:
+                self.known_topics |= {name: counts[name] for name in new}
+                break
+        return list(new.values())
+
+    def _freeze_key(self, discovered: DiscoveredTable) -> None:
+        topic, state = discovered.match.topic, discovered.state
+        assert discovered.mapping
+        if not state:
+            key = schemas.frozen_key(self._settings, self._registry, topic, discovered.mapping)
+            discovered.state = discovered.first_state(self.known_topics[topic], key)
+        elif topic in self._lost_keys:
+            self._registry.forget()
+            if any(lost.key for lost in losses.in_registry([state], self._registry)):
+                raise self._lost_keys[topic]
+            del self._lost_keys[topic]
+
+    def _refuse(self, discovered: DiscoveredTable, error: Fatal, discovery: Discovery) -> None:
+        """Has a captured table held, and a new one skipped, where the config allows that."""
+        problems = problem_groups.about(discovered.match.name, [error])
+        discovered.mapping = None
+        discovery.must_be_repeated = True
+        if not self._may_hold(discovery):
+            discovery.problems += problems
+        elif discovered.is_captured:
+            discovered.problems += problems
+        else:
+            discovery.tables.remove(discovered)
+            discovery.skip(discovered, problems)
+
+    def _may_hold(self, discovery: Discovery) -> bool:
+        return self._settings.holds_tables and discovery.purpose is Purpose.RUNNING
 
     def _publish(self, discovery: Discovery, *, long_wait: bool) -> dict[int, str]:
         """Returns the tables that are locked. One that PostgreSQL refuses is suspended or skipped in `discovery`."""
         by_oid = {}
-        wanted = {}
+        wanted: dict[int, tuple[Table, str | None]] = {}
         unchanged = set()
         optional = set()
         for each in discovery.tables:
-            if not (each.table and each.mapping):
+            if not each.table:
                 continue
             oid = each.table.oid
+            if not each.mapping:
+                if each.problems and self._publication.member(oid):  # a held table's changes must keep coming
+                    wanted[oid] = each.table, None
+                    unchanged.add(oid)
+                continue
             by_oid[oid] = each
             wanted[oid] = each.table, each.match.entry.where
             if each.is_published_as_configured(self._publication.member(oid)):
                 unchanged.add(oid)
-            if _may_stay_out(each, discovery.purpose):
+            if self._may_hold(discovery) or _may_stay_out(each, discovery.purpose):
                 optional.add(oid)
         locked, refused = self._publication.set_tables(wanted, unchanged, optional, long_wait=long_wait)
         for oid, refusal in refused.items():
             each = by_oid[oid]
-            if each.is_captured:
+            if not _may_stay_out(each, discovery.purpose):
+                self._refuse(each, refusal, discovery)
+            elif each.is_captured:
                 each.mapping = None
                 each.suspension = refusal
             else:
                 discovery.tables.remove(each)
-                discovery.skipped[each.match.name] = [refusal]
+                discovery.skip(each, [refusal])
         return locked
 
 

@@ -6,6 +6,8 @@ commits with the change that showed it. So if we die here, that change comes aga
 Shown by tests/system/tables/test_undone_migrations.py.
 """
 
+from collections.abc import Sequence
+
 from connector import pgoutput, ports
 from connector.delivery.journal import Journal
 from connector.events.plan import ColumnOptions, RecordLayout
@@ -32,18 +34,22 @@ class RelationWatcher:
         table: Table,
         present: RecordLayout,
         transaction: TransactionInfo,
+        numbers: Sequence[set[int]] | None,
     ) -> None:
-        """Compares a streamed change (`row_type`, `layout`) with the catalog's later view (`table`, `present`)."""
+        """Compares a streamed change (`row_type`, `layout`) with the catalog's later view (`table`, `present`).
+
+        A held change has the `numbers` that its columns can have.
+        """
         state = capture.state
         fields = catalog_changes.field_names(layout)
         earlier = relation_changes.columns_before(state, row_type.oid, transaction.commit_lsn)
-        numbers = column_numbers.likely_numbers(row_type.column_names, table, earlier, transaction.xid or 0)
+        numbers = numbers or column_numbers.likely_numbers(row_type.column_names, table, earlier, transaction.xid or 0)
         if relation_changes.rows_differ(row_type, fields, numbers, table, catalog_changes.field_names(present)):
             message = f"Changes of {state.table} came with other columns than it has now"
             self._repair(capture, "columns_changed", message, BACKFILL)
         elif state.seen and (unseen := relation_changes.unseen_fields(row_type, fields, numbers, table, state.seen)):
             self._captures.update(capture, streamed_fields=tuple(sorted({*state.streamed_fields, *unseen})))
-            self._captures.discovery_is_due = True
+            self._captures.to_rediscover.add(state.topic)
         numbered = table.streamed_names
         key = [numbered.get(column.number, "") for column in state.key_columns]
         if relation_changes.key_was_away(row_type, key, table, earlier):
@@ -75,7 +81,7 @@ class RelationWatcher:
         is_new = (numbers, withheld) != (state.numbers, state.withheld)
         if is_new:
             self._captures.update(capture, numbers=numbers, withheld=withheld)
-            self._captures.discovery_is_due = True
+            self._captures.to_rediscover.add(state.topic)
         return is_new
 
     def other_table(self, capture: Capture, oid: int) -> None:
@@ -84,7 +90,8 @@ class RelationWatcher:
         for each in filter(None, (capture, self._captures.with_oid(oid))):
             self._repair(each, "table_swapped", message, BACKFILL, SWEEP)
         # With an absence, a discovery has already found that the table cannot be captured.
-        self._captures.discovery_is_due |= not capture.state.absence
+        if not capture.state.absence:
+            self._captures.to_rediscover.add(capture.state.topic)
 
     def partition(self, capture: Capture, leaf: pgoutput.Relation, transaction: TransactionInfo) -> None:
         """Call when the current change is to a row of the partition `leaf`."""
@@ -112,7 +119,7 @@ class RelationWatcher:
         elif not known:
             partitions = state.seen.partitions | {leaf.oid: relation_changes.as_streamed(table, transaction.commit_lsn)}
             self._captures.update(capture, seen=state.seen.model_copy(update={"partitions": partitions}))
-            self._captures.discovery_is_due = True
+            self._captures.to_rediscover.add(state.topic)
         elif not table.is_as_created:
             self._truncated(capture, "partition_truncated", f"{leaf.name} may have lost rows since they were streamed")
         if table and table.is_as_created and relation_changes.was_made_by(table, transaction.xid or 0):

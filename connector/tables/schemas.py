@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 
 from connector.config import Settings
-from connector.errors import Fatal, Incompatible
+from connector.errors import Incompatible, TableError
 from connector.events import metadata
 from connector.events.encodings.avro.kafka_connect import wire_type
 from connector.ports import SchemaRegistry
@@ -44,7 +44,9 @@ def register_key_schema(registry: SchemaRegistry, topic: str, key_schema: str) -
     try:
         return registry.register(f"{topic}-key", key_schema)
     except Incompatible:
-        raise Fatal(f"The registry holds another key schema for {topic}.", "give the table a new `topic`.") from None
+        raise TableError(
+            f"The registry holds another key schema for {topic}.", "give the table a new `topic`."
+        ) from None
 
 
 def frozen_key(settings: Settings, registry: SchemaRegistry, topic: str, mapping: TableMapping) -> FrozenKey | None:

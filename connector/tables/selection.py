@@ -189,22 +189,22 @@ def default_topic(prefix: str, name: TableName) -> str:
     return re.sub(r"[^A-Za-z0-9._-]", "_", f"{prefix}.{name.schema}.{name.table}")
 
 
-def captured(table: str, states: Iterable[CaptureState], *, absent_too: bool = False) -> CaptureState:
-    """The table that a command's argument names."""
+def captured(table: str, states: Iterable[CaptureState], *, absent_too: bool = False) -> list[CaptureState]:
+    """The tables that a command's argument stands for: one name, or a pattern. There is at least one."""
     try:
-        name = pattern(table).name
+        wanted = pattern(table)
     except ValueError:
-        raise BadUsage(f"{table} is not a table name.", "name one table, as schema.table.") from None
-    if name is None:
-        raise BadUsage(f"{table} is a pattern.", "name one table.")
-    captured_states = [state for state in states if state.captured and (absent_too or not state.absence)]
-    by_name = {state.seen.name: state for state in captured_states if state.seen}
-    by_name |= {state.table: state for state in captured_states}
-    if name not in by_name:
-        near = nearest(str(name), map(str, by_name), 0.8)
-        fix = f"did you mean {near}?" if near else "name one table. One that is new in `tables` needs a restart."
-        raise BadUsage(f"The connector does not capture {name}.", fix)
-    return by_name[name]
+        raise BadUsage(f"{table} is not a table name.", "write schema.table, or a pattern as in the config.") from None
+    candidates = [state for state in states if state.captured and (absent_too or not state.absence)]
+    by_name = {state.seen.name: state for state in candidates if state.seen}
+    by_name |= {state.table: state for state in candidates}
+    if found := {state.id: state for name, state in by_name.items() if wanted.matches(name)}:
+        return sorted(found.values(), key=lambda state: state.table)
+    if wanted.name is None:
+        raise BadUsage(f"No captured table matches {table}.", "`walferry status --tables` lists them.")
+    near = nearest(str(wanted.name), map(str, by_name), 0.8)
+    fix = f"did you mean {near}?" if near else "`walferry status --tables` lists those that it does."
+    raise BadUsage(f"The connector does not capture {wanted.name}.", fix)
 
 
 def missing_tables(settings: Settings, listing: Sequence[RelationInfo], matches: Sequence[TableMatch]) -> list[Fatal]:

@@ -84,4 +84,5 @@ class TopicWatcher:
         return SchemasLost(str(lost[0])) if lost else None
 
     def _states(self) -> dict[str, CaptureState]:
-        return {topic: capture.state for topic, capture in self._captures.active.items()}
+        """Without the tables that the catalog watcher has found a fault with, since it checks those itself."""
+        return {topic: capture.state for topic, capture in self._captures.active.items() if not capture.fault}

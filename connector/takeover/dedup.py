@@ -51,7 +51,7 @@ class TakeoverDedup:
         captures = self._captures.active.values()
         for capture in captures:
             state = capture.state
-            if state.takeover and self._tracker.confirm_lsn >= state.takeover.until_lsn:
+            if state.takeover and not state.hold and self._tracker.confirm_lsn >= state.takeover.until_lsn:
                 sent = self._counts[state.topic, DeliveryVerdict.SENT]
                 doubtful = self._counts[state.topic, DeliveryVerdict.DOUBTFUL]
                 counts = (

@@ -42,8 +42,9 @@ class Database:
         self.readers = {KEYED: set(), BAG: set()}
         self.next_xid = first_xid
         self.versions = count(1)
-        self.slot = self.slot_reader = self.lock_holder = None
+        self.slot = self.slot_reader = self.lock_holder = self.reserved_by = None
         self.slot_history = []
+        self.unreadable = set()
         self.makes_slot = False
 
     def new_xid(self):

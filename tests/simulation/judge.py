@@ -25,7 +25,10 @@ def judge(database, broker):
     start_lsn = json.loads(next(entry.value for entry in broker.committed("sim.checkpoint") if entry.value))[
         "confirm_lsn"
     ]
-    return _judge_keyed(database, broker, start_lsn) + _judge_bag(database, broker)
+    journal = Counter(json.loads(entry.value)["event"] for entry in broker.committed("sim.journal"))
+    assert {state["phase"] for state in broker.table_states()} == {"streaming"}, "a table does not flow"
+    held = Counter({"held record": len(broker.committed("sim.held")), "trimmed": broker.starts["sim.held"]})
+    return _judge_keyed(database, broker, start_lsn) + _judge_bag(database, broker) + journal + held
 
 
 def _ledger(database, start_lsn):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException
 
-from connector.errors import Transient
+from connector.errors import TopicRefused, Transient, raise_all
 from connector.kafka.writer import RETRY_PAUSE_MS
 from connector.model.records import FetchedRecords, TopicKind, TopicLog
 
@@ -27,6 +27,8 @@ class Broker:
     def __init__(self):
         self.logs = {}  # by topic: a list for each partition
         self.epochs = Counter()  # by transactional id
+        self.starts = Counter()  # the first offset of each topic's partition 0
+        self.refused_topics = set()  # a session that checks one must not use it
         self.open = {}
         self.schemas = []
 
@@ -124,15 +126,24 @@ class Topics(Adapter):
         return {name: len(partitions) for name, partitions in self._broker.logs.items()}
 
     def ensure(self, wanted):
-        for name, kind, _ in wanted:
+        raise_all([TopicRefused("Refused.", "none.", t.name) for t in wanted if t.name in self._broker.refused_topics])
+        for name, kind, *_ in wanted:
             self._broker.logs.setdefault(name, [[] for _ in range(3 if kind is TopicKind.KEYED else 1)])
         return self.partition_counts()
 
     def logs(self, names):
-        return {name: TopicLog(name, 0, sum(map(len, self._broker.logs[name]))) for name in names}
+        return {
+            name: TopicLog(name, self._broker.starts[name], sum(map(len, self._broker.logs[name]))) for name in names
+        }
 
     def only_compacted(self, names):
         return set(names)
+
+    check = ensure
+
+    def delete_records(self, topic, below):
+        self._request()
+        self._broker.starts[topic] = max(self._broker.starts[topic], below[0])
 
     def smallest_batch_limit(self, names):
         return 1 << 20
@@ -157,11 +168,16 @@ class Reader(Adapter):
 
     def spans(self, topic, *, to_log_end):
         self._request()
-        return {number: range(len(log)) for number, log in enumerate(self._broker.logs[topic])}
+        return {
+            number: range(self._broker.starts[topic], len(log)) for number, log in enumerate(self._broker.logs[topic])
+        }
 
     def batches(self, topic, spans):
-        for number, span in spans:
+        size = self._process.world.chance.choice([3, 1000])
+        for number, span in ((n, whole[at : at + size]) for n, whole in spans for at in range(0, len(whole), size)):
             self._request()
+            if span.start < self._broker.starts[topic]:
+                raise Transient("The offset is out of range")
             entries = self._broker.logs[topic][number][span.start : span.stop]
             while any(entry.outcome.committed is None for entry in entries):
                 yield FetchedRecords(number, range(0), [], [])

@@ -5,12 +5,20 @@ from dataclasses import replace
 
 from greenlet import getcurrent
 
-from connector.errors import TableBusy, Transient
+from connector.errors import TableBusy, TableError, Transient
 from connector.model.names import TableName
 from connector.model.publication import PublicationMember, Unpublished
 from connector.model.reads import Cursor, Page
 from connector.model.server import ServerIdentity, Slot, Timeline
-from connector.model.tables import Attribute, ColumnType, RelationInfo, ReplicaIdentity, Table, UniqueIndex
+from connector.model.tables import (
+    Attribute,
+    CatalogVersions,
+    ColumnType,
+    RelationInfo,
+    ReplicaIdentity,
+    Table,
+    UniqueIndex,
+)
 from connector.model.wal import Snapshot, Wal
 from tests.simulation.database import BAG, KEYED
 from tests.simulation.walsender import INT4, TEXT, Walsender
@@ -68,8 +76,10 @@ class Stream(Adapter):
     _sender = _waiter = None
     _woken = False
 
-    def try_lock(self, name):
+    def try_lock(self, name, *, has_reserved=False):
         self.link.call()
+        if self.database.reserved_by and not has_reserved:
+            return False
         self.database.lock_holder = self.database.lock_holder or self.link
         return self.database.lock_holder is self.link
 
@@ -162,6 +172,10 @@ class Catalog(Adapter):
     def digest(self, oids):
         self.link.call()
 
+    def versions(self, oids, composites):
+        self.link.call()
+        return CatalogVersions(dict.fromkeys(oids, 1), 1)
+
     def tables(self, oids, *, with_partitions):
         self.link.call()
         return {oid: TABLES[oid] for oid in oids}
@@ -206,6 +220,8 @@ class TableReader(Facts):
     @contextmanager
     def reading(self, oid):
         self.link.call()
+        if oid in self.database.unreadable:
+            raise TableError("Cannot read the table.", "grant it.")
         if self.database.is_locked(oid):
             raise TableBusy
         self.database.readers[oid].add(reading := TableSnapshot(self.link, oid))

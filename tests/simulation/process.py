@@ -1,8 +1,9 @@
 """One process of the connector: the real sessions, whose threads are actors and whose adapters are simulated."""
 
 from contextlib import ExitStack, closing
+from types import SimpleNamespace
 
-from connector.errors import Transient
+from connector.errors import Reconnect, Reload, Transient
 from connector.kafka.client import Clients
 from connector.kafka.cluster import Kafka
 from connector.kafka.state_store import StateStore
@@ -40,10 +41,19 @@ class Process:
         self.is_dead = True
         if self.link:
             self.link.close()
+        self.end_reservation()
+
+    def end_reservation(self):
+        if self.database.reserved_by is self:
+            self.database.reserved_by = None
+
+    def reload(self):
+        self._state.reload.set()
 
     def _strike(self, fault):
         self._run.faults[fault] += 1
         self.link.close()
+        self.end_reservation()
         if fault == "kill":
             self.kill()
         if fault == "zombie":
@@ -60,10 +70,15 @@ class Process:
     def _serve(self):
         while not self.has_arrived:
             try:
+                self._state.reload.clear()
                 with closing(SimulatedConnections(self, self._run.settings)) as connections:
                     Session(self._run.settings, connections, self._options, self._state, self._metrics).run()
                 self.has_arrived = True
+            except Reconnect as reason:
+                self._run.faults["reload"] += isinstance(reason, Reload)
+                self.wait(0.02)
             except Transient:
+                self._state.end_lock_reservation()
                 self.wait(0.02)
 
     # It is also the event for a stop, which never comes.
@@ -108,6 +123,14 @@ class SimulatedConnections:
     def postgres(self):
         link = self._link
         return Postgres(postgres.Stream(link), postgres.Facts(link), postgres.Catalog(link), postgres.Publication(link))
+
+    def catalog(self, _):
+        return postgres.Catalog(self._link)
+
+    def reserve_lock(self, _):
+        self._link.call()
+        self._process.database.reserved_by = self._process
+        return SimpleNamespace(close=self._process.end_reservation)
 
     def table_reader(self, _):
         return postgres.TableReader(self._link)

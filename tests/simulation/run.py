@@ -9,7 +9,7 @@ from connector.config import Settings
 from connector.errors import Fatal
 from connector.state.commands import Command
 from tests.simulation import workload
-from tests.simulation.database import Database
+from tests.simulation.database import KEYED, Database
 from tests.simulation.judge import judge
 from tests.simulation.kafka import Broker, Entry, Outcome
 from tests.simulation.process import Process
@@ -17,6 +17,7 @@ from tests.simulation.world import World
 
 STORM_S = 2.5
 PROCESSES_MAX = 3
+TABLES = ("keyed", "bag")
 
 
 def simulate(seed):
@@ -60,11 +61,17 @@ class Run:
         workload.fill(world, database)
         clients = [world.spawn(partial(workload.client, world, database, STORM_S)) for _ in range(3)]
         clients.append(world.spawn(self._ask_for_backfills))
+        if not world.one_in(3):
+            clients.append(world.spawn(self._hold_tables))
         self.processes.append(Process(self))
         world.run(lambda: all(client.dead for client in clients), deadline_s=60)
         self.has_faults = False
         for process in self.processes:
             process.kill()
+        self.broker.refused_topics.clear()
+        self.database.unreadable.clear()
+        for table in TABLES:
+            self._request("resume", table)
         last = Process(self, until="now")
         world.run(lambda: last.has_arrived, deadline_s=60)
         return self.faults + judge(database, self.broker)
@@ -73,6 +80,22 @@ class Run:
         while self.world.now < STORM_S:
             self.world.sleep(self.world.chance.expovariate(2))
             self._request("backfill", "bag" if self.world.one_in(3) else "keyed")
+
+    def _hold_tables(self):
+        world = self.world
+        while world.now < STORM_S:
+            world.sleep(world.chance.expovariate(4))
+            table = world.chance.choice(TABLES)
+            match world.chance.choice(["pause", "resume", "resume", "topic", "grant", "reload"]):
+                case "topic":
+                    self.broker.refused_topics ^= {f"sim.public.{table}"} if self.broker.table_states() else set()
+                case "grant":  # so a TOAST value cannot be fetched, and a backfill fails
+                    self.database.unreadable ^= {KEYED}
+                case "reload":
+                    for process in self.processes:
+                        process.reload()
+                case command:
+                    self._request(command, table)
 
     def _request(self, name, table):
         ids = [state["id"] for state in self.broker.table_states() if state["table"] == ["public", table]]

@@ -5,16 +5,19 @@ from itertools import count
 import pytest
 
 from connector.backfill.window import DedupWindow
+from connector.delivery.batcher import Flush
 from connector.delivery.position import ALREADY_DELIVERED, PositionTracker
 from connector.kafka.writer import Writer
 from connector.runtime.pipeline import Pipeline
 from connector.stream.spool import Spool
+from connector.tables.held_topic import HeldTopic
 from tests.simulation.run import simulate
 
 SEEDS, SHARE = 300, 50
 COVERED = {
     *("kill", "zombie", "hang-up", "PostgreSQL crash", "a commit whose answer is lost", "a commit that is sent twice"),
     *("c", "u", "d", "r", "swept", "fetched", "keyless t", "keyless r", "keyless u"),
+    *("table_held", "table_paused", "replay_finished", "held record", "backfill_failed", "reload"),
 }
 
 
@@ -95,6 +98,21 @@ def test_it_catches_a_savepoint_rollback_that_is_ignored(monkeypatch):
     monkeypatch.setattr(Spool, "roll_back", lambda *_: None)
     monkeypatch.setattr(Spool, "subxids", lambda _: iter(()))
     assert_caught("rolled back|is stale|deleted the live row")
+
+
+def test_it_catches_a_replay_whose_count_is_not_stored_with_its_events(monkeypatch):
+    def replayed(self, queue, count, size_bytes):
+        queue.replayed += count
+
+    monkeypatch.setattr(HeldTopic, "replayed", replayed)
+    monkeypatch.setattr(HeldTopic, "passed", lambda *_: None)
+    assert_caught("doubled|never had")
+
+
+def test_it_catches_a_count_of_held_changes_that_is_ahead_of_its_checkpoint(monkeypatch):
+    records = HeldTopic.progress_records
+    monkeypatch.setattr(HeldTopic, "progress_records", lambda self, _: records(self, Flush.CUT))
+    assert_caught("held changes")
 
 
 def test_it_catches_a_stray_commit_that_is_not_fenced(monkeypatch):

@@ -98,6 +98,7 @@ def _serve(address):
     import connector.commands.recover.command
     import connector.commands.requests
     import connector.commands.run
+    import connector.commands.status
     import connector.commands.verify.command
     from connector.__main__ import main
 

@@ -15,7 +15,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 
-from connector.commands.exclusive import check_nobody_runs_elsewhere, lock_or_refuse
+from connector.commands.exclusive import check_nobody_runs_elsewhere, held_changes, lock_or_refuse
 from connector.commands.recover import remap
 from connector.config import Settings
 from connector.delivery import resume
@@ -49,7 +49,9 @@ _REPAIRED = (Fault.OTHER_DATABASE, Fault.OTHER_SLOT, Fault.GAP, Fault.UNFINISHED
 _REFUSED = (Fault.OTHER_CONNECTOR, Fault.OTHER_FORMAT)
 
 
-def recover(settings: Settings, *, backfill: bool, keep_slot: bool, say: Callable[[str], None]) -> None:
+def recover(
+    settings: Settings, *, backfill: bool, keep_slot: bool, discard_held: bool, say: Callable[[str], None]
+) -> None:
     with closing(Connections(settings)) as connections:
         registry = connections.registry()
         postgres = connections.postgres()
@@ -64,7 +66,9 @@ def recover(settings: Settings, *, backfill: bool, keep_slot: bool, say: Callabl
             if Fault.OTHER_DATABASE in assessment.faults or stored.timeline != identity.timeline.number:
                 check_nobody_runs_elsewhere(kafka.store)
         writer = fenced_writer(settings, connections, postgres, kafka)
-        _Recovery(settings, connections, postgres, kafka, registry, writer, identity, backfill, keep_slot, say).run()
+        _Recovery(
+            settings, connections, postgres, kafka, registry, writer, identity, backfill, keep_slot, discard_held, say
+        ).run()
 
 
 @dataclass
@@ -78,6 +82,7 @@ class _Recovery:
     identity: ServerIdentity
     backfill: bool
     keep_slot: bool
+    discard_held: bool
     say: Callable[[str], None]
 
     def run(self) -> None:
@@ -90,10 +95,12 @@ class _Recovery:
         assessment = resume.assess(stored, settings, self.identity, facts) if stored else None
         continued = assessment.continued if assessment else None
         fault = self._fault(assessment, slot)
-        if not (fault or self.backfill):
+        if not (fault or self.backfill or self.discard_held):
             self.say("The stream can go on exactly from its checkpoint, so there is nothing to do.")
             return
-        stream_is_blocked = not fault and self._last_run_met_a_gap()
+        # Without a backfill, nothing would put right what a replay into a new epoch cannot deliver exactly.
+        held = held_changes(tables, discard=self.discard_held or self.backfill)
+        stream_is_blocked = not fault and self._last_run_met_a_gap() and not self.discard_held
         if continued and slot and slot.two_phase == settings.postgres.two_phase and not stream_is_blocked:
             self.keep_slot = True  # nothing is wrong with it, and it may hold changes
         self._check_slot(slot, continues=continued is not None)
@@ -112,6 +119,8 @@ class _Recovery:
         unpublished = {oid for oid in oids if self.keep_slot and not postgres.publication.member(oid)}
         epoch = max(self._last_epoch(stored) + 1, int(time.time()))
         self._say_plan(fault, stored, slot, discovery, epoch)
+        for changes in held:
+            self.say(f"{changes} will be {'given up' if self.discard_held else 'replayed first, at the next `run`'}.")
         loss = None
         if continued and not self.keep_slot:
             loss = f"The old slot's changes since {Lsn(continued.confirm_lsn)} are given up, messages too."
@@ -137,6 +146,9 @@ class _Recovery:
             wiring.captures.store(state)
         self._set_baselines(discovery, unpublished)
         wiring.catalog_watcher.apply(discovery, provisioned)
+        for capture in wiring.captures.active.values():
+            if self.discard_held and capture.state.hold:
+                wiring.holds.discard(capture, backfill=self.backfill)
         if self.backfill:
             _plan_repairs(wiring.captures)
         wiring.commit()

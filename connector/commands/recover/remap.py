@@ -75,8 +75,9 @@ def _without_old_lsns(state: CaptureState, present_lsn: int) -> CaptureState:
         partitions = {oid: each.model_copy(update={"since_lsn": 0}) for oid, each in seen.partitions.items()}
         seen = seen.model_copy(update={"columns_lsn": None, "partitions": partitions})
     earlier = tuple(each.model_copy(update={"lsn": None}) for each in state.earlier_columns)
+    hold = state.hold and state.hold.model_copy(update={"lsn": min(state.hold.lsn, present_lsn)})
     return state.model_copy(
-        update={"since_lsn": min(state.since_lsn, present_lsn), "seen": seen, "earlier_columns": earlier}
+        update={"since_lsn": min(state.since_lsn, present_lsn), "seen": seen, "earlier_columns": earlier, "hold": hold}
     )
 
 

@@ -9,9 +9,10 @@ from dataclasses import replace
 from connector import ports
 from connector.commands.verify import report
 from connector.commands.verify.comparison import Comparison
+from connector.commands.verify.diff import Faults
 from connector.commands.verify.report import Verdict
 from connector.commands.verify.wait import ConnectorWaiter, Inconclusive
-from connector.config import Settings
+from connector.config import Settings, TableSettings
 from connector.delivery import resume
 from connector.errors import Fatal
 from connector.events.formats import format_of
@@ -72,11 +73,11 @@ def verify(settings: Settings, table: str | None, *, repair: bool, wait_s: float
             log.warning("The connector is not running, so only tables that have not changed since can be verified")
         states = [state for state in waiter.states.values() if state.captured]
         if table:
-            states = [selection.captured(table, states, absent_too=True)]
+            states = selection.captured(table, states, absent_too=True)
         for topic in sorted(state.topic for state in states):
             verdict = verdict_of(topic)
             if repair and verdict.repairable:
-                unfinished = _request_repair(settings, kafka.clients, kafka.store, waiter, verdict)
+                unfinished = _request_repair(kafka.clients, kafka.store, waiter, verdict)
                 verdict = _after_repair(verdict, unfinished or verdict_of(topic))
             yield verdict
         if not table:
@@ -105,6 +106,9 @@ def _verdict(
         return Verdict(table, topic, "unverified", str(error))
     if not found and (unreadable := _unreadable(registry, waiter.states[topic], comparison)):
         return Verdict(table, topic, "unverified", unreadable)
+    kept = 0
+    if _keeps_rows(settings, comparison.entry, waiter.states[topic]):
+        kept, found.extra = found.extra.count, Faults()
     found.missing.count += comparison.unwritable_rows
     verdict = Verdict(
         table,
@@ -113,11 +117,12 @@ def _verdict(
         position=str(Lsn(comparison.snapshot.high_lsn)),
         rows=comparison.rows,
         overtaken=found.overtaken,
+        kept=kept,
         missing=report.named(found.missing, comparison.plan),
         extra=report.named(found.extra, comparison.plan),
         differing=report.named(found.differing, comparison.plan),
     )
-    command = _repair(verdict, settings, waiter.states[verdict.topic].id)
+    command = _repair(verdict, waiter.states[verdict.topic].id)
     repairable = bool(found) and (command.keys != () or command.sweep)
     return replace(verdict, notes=list(_notes(settings, verdict, comparison)), repairable=repairable)
 
@@ -136,6 +141,7 @@ def _unreadable(registry: ports.SchemaRegistry, state: CaptureState, comparison:
 
 def _notes(settings: Settings, verdict: Verdict, comparison: Comparison) -> Iterator[str]:
     lacks = verdict.missing.count or verdict.differing.count
+    has_dead_letters = settings.on_bad_row == "dead_letter"
     causes = {
         f"{counted(verdict.overtaken, 'key')} changed meanwhile, and could not be judged.": verdict.overtaken,
         "The table has no key, so rows are counted and not named.": verdict.faults and not comparison.plan.key,
@@ -143,8 +149,8 @@ def _notes(settings: Settings, verdict: Verdict, comparison: Comparison) -> Iter
         "The registry has lost the schema of some events.": comparison.lost_schema_ids,
         "Kafka has removed the topic's oldest records.": verdict.faults and comparison.has_lost_its_start,
         "`backfill` is off, so rows that never changed were not sent.": lacks and not comparison.entry.backfill,
-        "Rows may have been set aside: see `walferry tail --dead-letters`.": lacks and settings.on_bad_row != "stop",
-        "`on_truncate: ignore` keeps truncated rows, so no repair deletes any.": _keeps_rows(verdict, settings),
+        "Rows may have been set aside: see `walferry tail --dead-letters`.": lacks and has_dead_letters,
+        f"The topic has {counted(verdict.kept, 'more row')}, as `on_truncate: ignore` allows.": verdict.kept,
         "The topic is gone. The connector makes it again when it runs.": comparison.topic_is_gone,
         "Another producer has written to the topic, and no repair can reach its keys.": any(
             each.foreign for each in verdict.extra.keys
@@ -154,13 +160,11 @@ def _notes(settings: Settings, verdict: Verdict, comparison: Comparison) -> Iter
 
 
 def _request_repair(
-    settings: Settings, clients: Clients, store: StateStore, waiter: ConnectorWaiter, verdict: Verdict
+    clients: Clients, store: StateStore, waiter: ConnectorWaiter, verdict: Verdict
 ) -> Inconclusive | None:
     """Waits for the repair. Returns why it is not finished, if it is not."""
     log.info("Repairing %s: %s", verdict.topic, verdict.finding)
-    key = send_command(
-        clients, store.names.commands, _repair(verdict, settings, waiter.states[verdict.topic].id).to_json()
-    )
+    key = send_command(clients, store.names.commands, _repair(verdict, waiter.states[verdict.topic].id).to_json())
     try:
         waiter.until(lambda: _NOT_TAKEN if store.has_open_command(key) else None)
         waiter.wait_idle(verdict.topic, anew=True)
@@ -177,12 +181,12 @@ def _after_repair(verdict: Verdict, outcome: Inconclusive | Verdict) -> Verdict:
     return replace(verdict, reason=f"After the repair: {outcome.reason or outcome.finding}")
 
 
-def _keeps_rows(verdict: Verdict, settings: Settings) -> bool:
-    return bool(verdict.extra.count) and settings.on_truncate == "ignore"
+def _keeps_rows(settings: Settings, entry: TableSettings, state: CaptureState) -> bool:
+    return (entry.on_truncate or settings.on_truncate) == "ignore" and state.keeps_rows is not False
 
 
-def _repair(verdict: Verdict, settings: Settings, capture_id: str) -> Command:
-    keeps_rows = _keeps_rows(verdict, settings)
+def _repair(verdict: Verdict, capture_id: str) -> Command:
+    keeps_rows = bool(verdict.kept)
     keys = tuple(tuple(each.key.values()) for each in (*verdict.missing.keys, *verdict.differing.keys))
     all_named = len(keys) == verdict.missing.count + verdict.differing.count
     keyless = not any(named.keys for named in verdict.faults.values())

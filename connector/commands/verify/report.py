@@ -38,6 +38,7 @@ class Verdict:
     position: str | None = None
     rows: int = 0
     overtaken: int = 0
+    kept: int = 0  # rows that only the topic has, where `on_truncate: ignore` has kept some
     missing: Named = field(default_factory=Named)
     extra: Named = field(default_factory=Named)
     differing: Named = field(default_factory=Named)

@@ -106,12 +106,16 @@ class ConnectorWaiter:
 
     def _pending_work(self, topic: str) -> str | None:
         state = self.states[topic]
-        if (digest := self._discoverer.digest(self.states)) != self._digest:
+        if (digest := self._discoverer.versions(self.states)) != self._digest:
             discovery = self._discoverer.discover(self.states, Purpose.RUNNING)
             self._tables = {each.match.topic: each for each in discovery.tables}
             self._digest = digest
         discovered = self._tables.get(topic)
         table = discovered.table if discovered else None
+        if state.phase == "replaying":
+            return "its held changes are being replayed"
+        if state.hold:
+            raise Inconclusive(f"it is {state.phase}, so its topic is behind. `walferry status` says more")
         if not (discovered and table and discovered.mapping and state.captured) or state.absence:
             raise Inconclusive(state.absence or "it cannot be captured as it is now, and `walferry check` says why")
         member = self._publication.member(table.oid)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from connector.errors import Fatal
+from connector.errors import TableError
 from connector.events.plan import ColumnOptions, Field, OptionsByColumn
 from connector.model.tables import Column, RowType
 
@@ -20,7 +20,7 @@ def avro_name(name: str) -> str:
 
 def check_unused(name: str, column: Column, row_type: RowType, fields: Mapping[str, Field]) -> None:
     if name in fields:
-        raise Fatal(
+        raise TableError(
             f'The columns "{fields[name].column}" and "{column.name}" of {row_type.name} would both be the '
             f"Avro field {name}.",
             f"in the table's entry, add `columns: {{{json.dumps(column.name)}: {{rename: other_name}}}}`.",

@@ -99,7 +99,6 @@ class Bench:
             backfills=self.backfills,
             dedup=TakeoverDedup(captures, journal, self.tracker),
             transaction_events=None,
-            truncate_deletes=True,
         )
         self._dispatcher = Dispatcher(
             stream=None,
@@ -107,6 +106,7 @@ class Bench:
             batcher=self.batcher,
             encoders=encoders,
             changes=changes,
+            hold_writer=None,
             transaction_events=None,
             logical_messages=None,
             harmless_bytes=10**6,

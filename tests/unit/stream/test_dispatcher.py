@@ -24,6 +24,7 @@ class Bench:
             batcher=self.batcher,
             encoders=SimpleNamespace(by_oid={1: SimpleNamespace(topic="t")}),
             changes=self,
+            hold_writer=SimpleNamespace(hold_if_locked_for_long=lambda *_: False),
             transaction_events=None,
             logical_messages=None,
             harmless_bytes=1000,

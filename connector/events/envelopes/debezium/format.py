@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from connector.errors import Fatal
+from connector.errors import TableError
 from connector.events import metadata
 from connector.events.encodings.avro import kafka_connect
 from connector.events.encodings.avro.kafka_connect import ConnectType, named, optional, record
@@ -132,7 +132,7 @@ class Debezium:
             if (was, now) == (kafka_connect.wire_type("int"), _WIDE):
                 mapping = _NARROWED
             elif was != now and (was, mapping.codec.kind) != (_WIDE, Kind.INT):
-                raise Fatal(
+                raise TableError(
                     f'The key column "{column.name}" of {row_type.name} would now be written as '
                     f"{_stable_type(mapping.avro)}, and its topic has it as {_stable_type(frozen['type'])}. "
                     "Rows would move to other keys.",
@@ -142,6 +142,9 @@ class Debezium:
         return RecordLayout(tuple(fields), frozen_schema)
 
     def _mapping(self, column: Column, options: ColumnOptions) -> ConnectType | None:
+        if options.nullified:
+            own = types.mapping(column.type, column.labels, self._modes)
+            return own and ConnectType(own.avro, Codec(Kind.NULL), None)
         if options.mask_secret is not None:
             return ConnectType("string", Codec(Kind.MASK, secret=options.mask_secret), "")
         return types.TEXT if options.as_ else types.mapping(column.type, column.labels, self._modes)
@@ -149,7 +152,7 @@ class Debezium:
     def _key_mapping(self, column: Column, table: TableName) -> ConnectType:
         mapping = self._mapping(column, ColumnOptions())
         if not mapping or column.type.element or (mapping.codec.conversion and not mapping.codec.conversion.text):
-            raise Fatal(
+            raise TableError(
                 f'The key column "{column.name}" of {table} is {column.type.declared}, which this format leaves out or '
                 "rounds. Two rows could get one key.",
                 "choose another `key`, or `decimal.handling.mode` or `include.unknown.datatypes` under `debezium`.",

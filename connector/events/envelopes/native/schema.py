@@ -4,10 +4,10 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from connector.errors import Fatal
+from connector.errors import TableError
 from connector.events.envelopes.fields import avro_name, check_unused, frozen_key_fields, included_columns, key_columns
 from connector.events.envelopes.native import types
-from connector.events.plan import ColumnOptions, Field, RecordLayout
+from connector.events.plan import Codec, ColumnOptions, Field, Kind, RecordLayout
 from connector.model.names import TableName
 from connector.model.tables import Column, RowType
 from connector.model.wal import TransactionInfo
@@ -90,13 +90,15 @@ def key_layout(frozen_schema: str, row_type: RowType, key: Sequence[str]) -> Rec
 
 
 def _mapping(row_type: RowType, column: Column, options: ColumnOptions) -> types.TypeMapping:
+    if options.nullified:
+        return types.value_mapping(column.type)._replace(codec=Codec(Kind.NULL))
     if options.mask_secret is not None:
         return types.mask_mapping(options.mask_secret)
     if options.as_ != "millis":
         return types.TEXT if options.as_ else types.value_mapping(column.type)
     if mapping := types.millis_mapping(column.type):
         return mapping
-    raise Fatal(
+    raise TableError(
         f'The column "{column.name}" of {row_type.name} is {column.type.declared}, and `as: millis` is for timestamps.',
         "remove it.",
     )

@@ -1,0 +1,85 @@
+"""The jobs that a fault of their table has stopped. Such a job stays stored, and is tried again from where it was."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from connector import ports
+from connector.delivery.journal import Journal
+from connector.errors import TableError, Undeliverable
+from connector.state.status import TableProblem
+from connector.state.tables import Job
+from connector.tables import jobs
+from connector.tables.captures import Capture
+
+FIRST_RETRY_S = 3.0
+RETRY_S_MAX = 300.0
+
+
+@dataclass
+class _Failure:
+    capture: Capture
+    job: Job  # as it was stored then
+    error: TableError
+    pause_s: float
+    retry_at: float | None  # None while it is being tried again
+    discovered_lsn: int
+
+    @property
+    def message(self) -> str:
+        return (
+            f"The {jobs.description(self.job, self.capture.state.table)} has failed, and is tried again. {self.error}"
+        )
+
+
+class JobFailures:
+    def __init__(self, journal: Journal, clock: ports.Clock, *, stops_at_bad_row: bool) -> None:
+        self._stops_at_bad_row = stops_at_bad_row
+        self._journal = journal
+        self._clock = clock
+        self._by_serial: dict[int, _Failure] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._by_serial)
+
+    @property
+    def errors(self) -> list[TableError]:
+        return [failure.error for failure in self._by_serial.values()]
+
+    @property
+    def problems(self) -> Iterator[TableProblem]:
+        """Any thread may ask."""
+        for failure in list(self._by_serial.values()):
+            yield TableProblem(table=str(failure.capture.state.table), kind="failed", message=failure.message)
+
+    def must_stop(self, error: TableError) -> bool:
+        return self._stops_at_bad_row and isinstance(error, Undeliverable) and error.is_of_a_row
+
+    def is_resting(self, job: Job) -> bool:
+        failure = self._by_serial.get(job.serial)
+        return failure is not None and failure.retry_at is not None
+
+    def add(self, capture: Capture, serial: int, error: TableError) -> None:
+        earlier = self._by_serial.get(serial)
+        if not (job := next((job for job in capture.state.jobs if job.serial == serial), None)):
+            return
+        pause_s = min(2 * earlier.pause_s, RETRY_S_MAX) if earlier else FIRST_RETRY_S
+        failure = _Failure(capture, job, error, pause_s, self._clock.monotonic() + pause_s, capture.discovered_lsn)
+        self._by_serial[serial] = failure
+        self._journal.note_once("backfill_failed", capture.state.table, failure.message)
+
+    def take_due(self) -> list[str]:
+        """The topics with a job to try again. DDL on its table, such as a grant, makes a job due at once."""
+        now = self._clock.monotonic()
+        topics = []
+        for serial, failure in list(self._by_serial.items()):
+            capture = failure.capture
+            job = next((job for job in capture.state.jobs if job.serial == serial), None)
+            if not job or job.cursor != failure.job.cursor or not capture.published:
+                del self._by_serial[serial]
+                topics.append(capture.state.topic)
+            elif failure.retry_at is not None and (
+                now >= failure.retry_at or capture.discovered_lsn != failure.discovered_lsn
+            ):
+                failure.retry_at = None
+                topics.append(capture.state.topic)
+        return topics

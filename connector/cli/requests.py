@@ -1,0 +1,67 @@
+"""The commands that ask a connector for something."""
+
+import sys
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from connector.cli.common import DEFAULT_CONFIG, ConfigOption, TablesArgument, YesOption, agree, command, say
+
+if TYPE_CHECKING:
+    from connector.commands.requests import Answer
+
+
+def backfill(
+    table: TablesArgument,
+    config: ConfigOption = DEFAULT_CONFIG,
+    where: Annotated[str | None, typer.Option(metavar="SQL", help="Only the rows for which this holds.")] = None,
+    cancel: Annotated[bool, typer.Option("--cancel", help="End the table's backfills instead.")] = False,
+) -> None:
+    """Ask the connector to read a table again. If it is not running, it does so at its next start."""
+    with command(config) as file:
+        from connector.commands.requests import request_backfill
+
+        _report(request_backfill(file.settings(), table, where, cancel=cancel))
+
+
+def pause(table: TablesArgument, config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Keep a table's changes in the held topic until `walferry resume`. The other tables and the slot go on."""
+    with command(config) as file:
+        from connector.commands.requests import request_pause
+
+        _report(request_pause(file.settings(), table, "pause"))
+
+
+def resume(table: TablesArgument, config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Replay a paused table's changes, and stream it again. For a held table, try its cause again at once."""
+    with command(config) as file:
+        from connector.commands.requests import request_pause
+
+        _report(request_pause(file.settings(), table, "resume"))
+
+
+def discard(table: TablesArgument, config: ConfigOption = DEFAULT_CONFIG, yes: YesOption = False) -> None:
+    """Give up a table's held changes for a backfill. It says what will be lost, and asks first."""
+    note = "A backfill and a sweep then bring the topic to the table's present rows. No consumer sees these changes."
+    with command(config) as file:
+        from connector.commands.requests import request_discard
+
+        _report(request_discard(file.settings(), table, partial(agree, yes=yes, note=note)))
+
+
+def erase(table: TablesArgument, config: ConfigOption = DEFAULT_CONFIG, yes: YesOption = False) -> None:
+    """Remove a table's earlier events from Kafka, with the values of columns that are hidden since. It asks first."""
+    note = "The connector first sends each present row again, so the topic stays whole."
+    with command(config) as file:
+        from connector.commands.erase import erase as erase_events
+
+        erase_events(file.settings(), table, partial(agree, yes=yes, note=note), say)
+
+
+def _report(answer: "Answer") -> None:
+    if not any(answer):
+        say("The request is queued. No connector has answered yet, and one that starts will take it.")
+    for line in filter(None, answer):
+        say(f"{line}.")
+    sys.exit(1 if answer.refused else 0)

@@ -1,0 +1,135 @@
+"""`walferry erase`: removes the earlier events of a table from Kafka, with the values that are hidden since.
+
+The connector sends all rows again under its present settings. Then all records from before that are deleted. Kafka
+deletes none from a topic that is only compacted, so its policy is changed for a moment. The connector stores the
+topic's own settings first.
+
+If we die here: the topic has all rows at every step. Another run begins anew, and restores those settings.
+
+Shown by tests/system/commands/test_erase.py.
+"""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+
+from connector.commands.requests import ask, stored_tables
+from connector.config import Settings
+from connector.delivery import resume
+from connector.errors import Fatal, TopicRefused
+from connector.kafka.cluster import Kafka, open_kafka
+from connector.state.commands import Command
+from connector.state.stored_tables import StoredTables
+from connector.state.tables import CaptureState
+from connector.tables import selection
+
+POLL_S = 0.5
+POLICY_S = 30.0  # for the brokers to learn of the new policy
+TRIM_S = 30.0
+_DELETABLE = {"cleanup.policy": "compact,delete", "retention.ms": "-1", "retention.bytes": "-1"}
+_AGAIN = "Then run `walferry erase` again."
+
+
+def erase(settings: Settings, table: str, agree: Callable[[list[str]], None], say: Callable[[str], None]) -> None:
+    """`agree` gets what would go, and raises if it must not."""
+    with open_kafka(settings) as kafka:
+        stored = stored_tables(settings, kafka)
+        states = selection.captured(table, stored.states.values())
+        checkpoint = kafka.store.checkpoint(to_log_end=False)
+        if not checkpoint or checkpoint.config_fingerprint != resume.config_fingerprint(settings):
+            raise Fatal(
+                "The connector has not run with this config yet, so it may still publish what this one hides.",
+                "wait until `walferry status` shows no trouble with the config, or erase with the connector's own.",
+            )
+        for state in states:
+            _check_flows(kafka, state)
+        agree(
+            [
+                f"all events so far in {state.topic}, with the deletes that a consumer has not read yet"
+                for state in states
+            ]
+        )
+        for state in states:
+            _erase_topic(kafka, state, say)
+            _wait_for_held_topic(kafka, stored, state)
+            say(f"Kafka no longer has the earlier events of {state.table}.")
+            for former in _captures_of(stored, state):
+                if former.topic != state.topic and former.topic in kafka.topics.partition_counts():
+                    say(f"Its former topic {former.topic} is left as it is. Delete it if nothing reads it.")
+
+
+def _erase_topic(kafka: Kafka, state: CaptureState, say: Callable[[str], None]) -> None:
+    topic = state.topic
+    ends = {number: span.stop for number, span in kafka.reader.spans(topic, to_log_end=True).items()}
+    own = state.config_before_erasure
+    if own is None:
+        own = kafka.topics.own_config(topic, _DELETABLE) if kafka.topics.only_compacted([topic]) else {}
+    _request(kafka, Command(command="erase", captures=(state.id,), starts=sum(ends.values()), topic_config=own))
+    say(f"Waiting for a backfill of {state.table}, which `walferry status` shows.")
+    while (state := kafka.store.states(to_log_end=False)[topic]).jobs:
+        _check_flows(kafka, state)
+        time.sleep(POLL_S)
+    _check_flows(kafka, state)
+    if state.lacks_rows:
+        raise Fatal(state.lacks_rows, "nothing was deleted. Run `walferry erase` again.")
+    kafka.topics.set_config(topic, _DELETABLE if own else {})
+    try:
+        _delete_records(kafka, topic, ends)
+    finally:
+        kafka.topics.set_config(topic, own)
+    _request(kafka, Command(command="erased", captures=(state.id,)))
+
+
+def _delete_records(kafka: Kafka, topic: str, ends: dict[int, int]) -> None:
+    deadline = time.monotonic() + POLICY_S
+    while True:
+        try:
+            kafka.topics.delete_records(topic, ends)
+        except TopicRefused as refusal:
+            if time.monotonic() > deadline:
+                raise Fatal(refusal.problem, f"grant this user Delete on the topic. {_AGAIN}") from None
+            time.sleep(POLL_S)
+        else:
+            return
+
+
+def _check_flows(kafka: Kafka, state: CaptureState) -> None:
+    if state.hold or state.absence or not state.captured:
+        raise Fatal(f"{state.table} is {state.phase}, so it cannot be backfilled.", f"end that. {_AGAIN}")
+    present = [status for status in kafka.store.statuses() if status.is_present(time.time())]
+    if not present:
+        raise Fatal("The connector is not running, and it must send the rows again.", f"start it. {_AGAIN}")
+    for problem in (problem for status in present for problem in status.tables):
+        if (problem.table, problem.kind) == (str(state.table), "failed"):
+            raise Fatal(problem.message.partition("\n")[0], f"apply the fix that `walferry status` shows. {_AGAIN}")
+
+
+def _request(kafka: Kafka, command: Command) -> None:
+    answer = ask(kafka, command)
+    if not answer.accepted:
+        raise Fatal(f"{answer.refused or 'The connector does not answer'}.", f"see `walferry status`. {_AGAIN}")
+
+
+def _wait_for_held_topic(kafka: Kafka, stored: StoredTables, state: CaptureState) -> None:
+    """Only the connector deletes from the held topic, since only it knows which records are still needed."""
+    name = kafka.store.names.held
+    prefixes = tuple(f"{each.id}/".encode() for each in _captures_of(stored, state))
+    deadline = time.monotonic() + TRIM_S
+    while True:
+        with closing(kafka.reader.batches(name, kafka.reader.spans(name, to_log_end=False).items())) as batches:
+            if not any((key or b"").startswith(prefixes) for batch in batches for key in batch.keys):
+                return
+        if time.monotonic() > deadline:
+            break
+        time.sleep(2 * POLL_S)
+    others = ", ".join(str(each.table) for each, _ in kafka.store.tables(to_log_end=False).held_changes())
+    raise Fatal(
+        f"{state.topic} is erased, but {name} still has changes of {state.table} that were replayed.",
+        f"end the hold of {others}, which keeps them there. {_AGAIN}"
+        if others
+        else f"grant the connector's user Delete on {name}. {_AGAIN}",
+    )
+
+
+def _captures_of(stored: StoredTables, state: CaptureState) -> list[CaptureState]:
+    return [each for each in stored.states.values() if each.table == state.table or each.oid == state.oid]

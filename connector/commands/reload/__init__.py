@@ -1,0 +1,1 @@
+"""Takes a changed config into use while `walferry run` goes on."""

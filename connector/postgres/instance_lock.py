@@ -1,0 +1,45 @@
+"""The advisory lock that admits one instance, and its reservation from one session of that instance to the next.
+
+The lock goes with the replication connection, and a session cannot pass that on. So before a reload, the instance takes
+a second lock on another connection. While that is held, no other instance tries for the first.
+
+Shown by tests/system/runtime/test_reload.py.
+"""
+
+import hashlib
+from typing import Any
+
+from connector.config import Settings
+from connector.postgres.connect import Connection, connect
+
+RESERVED_FOR = "30s"  # PostgreSQL then ends the reservation of an instance that has frozen
+_UNLESS_RESERVED = """
+    SELECT CASE WHEN pg_try_advisory_xact_lock_shared(%s::bigint) THEN pg_try_advisory_lock(%s::bigint) END
+"""
+
+
+def try_lock(connection: Connection, name: str, *, has_reserved: bool) -> bool:
+    """It never waits, since a waiting backend holds back vacuum."""
+    if has_reserved:
+        return bool(connection.value("SELECT pg_try_advisory_lock(%s::bigint)", _key(name)))
+    return bool(connection.value(_UNLESS_RESERVED, _reservation_key(name), _key(name)))
+
+
+def reserve(settings: Settings, endpoint: dict[str, Any]) -> Connection:
+    """Call while holding the lock. Closing the connection ends the reservation."""
+    connection = connect(settings.postgres, endpoint=endpoint)
+    try:
+        connection.rows("SET idle_session_timeout = %s; SET lock_timeout = '2s'", RESERVED_FOR)
+        connection.rows("SELECT pg_advisory_lock(%s::bigint)", _reservation_key(settings.name))
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _reservation_key(name: str) -> int:
+    return _key(f"{name} reserved")  # a connector's name has no space
+
+
+def _key(name: str) -> int:
+    return int.from_bytes(hashlib.sha256(f"walferry {name}".encode()).digest()[:8], signed=True)
