@@ -34,6 +34,7 @@ WORKLOADS: dict[str, tuple[Workload, list[Contender]]] = {
     "oltp": (workloads.oltp, BACKLOG),
     "snapshot": (workloads.snapshot, [FASTEST, EXACT]),
     "huge": (workloads.huge, []),
+    "replay": (workloads.replay, []),
     "verify": (workloads.verify, []),
     "latency": (workloads.latency, LIVE),
     "crash": (workloads.crash, LIVE),

@@ -57,14 +57,15 @@ class Walferry:
     def start(self, track: Track) -> Process:
         return self.spawn(track, "run")
 
-    def time_to_finish(self, track: Track, command: str, *options: str) -> tuple[float, float]:
+    def time_to_finish(self, track: Track, command: str, *options: str, exit_code: int = 0) -> tuple[float, float]:
         """Seconds from its start to its exit, and megabytes at its peak."""
         began, process, peak_mb = time.monotonic(), self.spawn(track, command, *options), 0.0
         while process.exit_code is None:
             with suppress(OSError, IndexError):  # it has just ended
                 peak_mb = peak_memory_mb(process)
             time.sleep(0.02)
-        process.finish(f"finish `walferry {command}`")
+        if process.exit_code != exit_code:
+            raise RuntimeError(f"`walferry {command}` ended with {process.exit_code}: {process.output()[-2000:]}")
         return time.monotonic() - began, peak_mb
 
     def spawn(self, track: Track, command: str, *options: str) -> Process:

@@ -76,6 +76,27 @@ def huge(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Res
     return _backlog(sandbox, contenders, f"{_INSERT} FROM generate_series(1, {rows}::bigint) n", rows)
 
 
+def replay(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
+    """A million of the drain's inserts: streamed, then held for a paused table, then replayed. Each to its exit."""
+    rows, walferry = int(10_000 * scale) * 100, Walferry()
+    with open_tracks(sandbox, [walferry, walferry]) as (streamed, paused):
+        for track in (streamed, paused):
+            walferry.prepare(track)
+        walferry.spawn(paused, "pause", TABLE).finish("pause the table")
+        with sandbox.postgres.connect(streamed.database) as connection:
+            for statement in (DRAIN.format(rows), "VACUUM ANALYZE", "CHECKPOINT"):
+                connection.execute(statement)
+        runs = {"Stream": walferry.time_to_finish(streamed, "run", "--until", "now")}
+        runs["Hold"] = walferry.time_to_finish(paused, "run", "--until", "now", exit_code=1)
+        walferry.spawn(paused, "resume", TABLE).finish("resume the table")
+        runs["Replay"] = walferry.time_to_finish(paused, "run", "--until", "now")
+        for track in (streamed, paused):
+            watch = TopicWatch(track)
+            watch.count(rows)
+            watch.delete()
+    return [(title, {ROWS: rows / runs[title][0], MEMORY: runs[title][1]}) for title in ("Replay", "Stream", "Hold")]
+
+
 def verify(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
     """`walferry verify`, from its start to its exit, beside a COPY of the table and then a bare read of the topic."""
     rows, walferry = int(100_000 * scale) * 100, Walferry()

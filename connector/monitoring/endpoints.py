@@ -41,7 +41,8 @@ GAUGES: dict[str, Gauge] = {
     ),
     "warnings": ("Warnings that `walferry status` shows", lambda s: len(s.warnings)),
     "held_changes": ("Changes that wait in the held topic", lambda s: s.held_changes),
-    "held_bytes": ("Their size, which `max_held_bytes` limits", lambda s: s.held_bytes),
+    "held_bytes": ("Their size", lambda s: s.held_bytes),
+    "held_limit_bytes": ("With more than this, the connector stops", lambda s: s.held_limit_bytes),
     "config_rejected": ("1 while the config file has changes that are not in use", lambda s: bool(s.config_error)),
 }
 TABLE_GAUGES: dict[str, tuple[str, Callable[[TableStatus], float | None]]] = {

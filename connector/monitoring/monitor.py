@@ -73,7 +73,8 @@ class Monitor:
             if is_streaming and process.phase != last_phase:
                 self._probe_is_due.set()
             last_phase = process.phase
-            self._status = self._health.status(time.time(), process, probe)
+            status = self._health.status(time.time(), process, probe)
+            self._status = status.model_copy(update={"held_limit_bytes": self._settings.value.max_held_bytes})
             if is_streaming and probe:
                 self._log_changes(probe, self._status.failover)
             by_table = self._rotation.take(self._status.by_table)

@@ -146,6 +146,7 @@ class Status(Stored):
     """How many tables are in each phase."""
     held_changes: int = 0
     held_bytes: int = 0
+    held_limit_bytes: int | None = None
     by_table: tuple[TableStatus, ...] = ()
     """At most 100 tables: first those that do not flow, and then the others in turn."""
     config_error: str | None = None

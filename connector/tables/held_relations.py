@@ -1,6 +1,6 @@
 """Decides which of a table's values may wait in the held topic, and which of those a replay may publish.
 
-Shown by tests/unit/tables/test_held_relations.py.
+Shown by tests/system/tables/test_held_topic.py.
 """
 
 from collections.abc import Collection, Sequence

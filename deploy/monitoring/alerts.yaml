@@ -22,6 +22,34 @@ groups:
         annotations:
           summary: "Updates and deletes on {{ $labels.table }} fail while {{ $labels.connector }} publishes it"
           description: "It has no usable replica identity. `walferry status` names the process that keeps it published."
+      - alert: WalferryTableHeld
+        expr: max by (connector, table) (walferry_table_phase{phase="held"}) > 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.connector }} holds the changes of {{ $labels.table }}"
+          description: "`walferry status` has the cause and the fix. The other tables flow, and nothing is lost."
+      - alert: WalferryTableFailed
+        expr: max by (connector, table) (walferry_table_problem{kind="failed"}) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.connector }} cannot read {{ $labels.table }}"
+          description: "A backfill, a sweep or a sequence fails, and is tried again. `walferry status` has the fix."
+      - alert: WalferryHeldNearLimit
+        expr: max by (connector) (walferry_held_bytes) > 0.8 * min by (connector) (walferry_held_limit_bytes)
+        for: 0m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.connector }} will stop when its held changes pass max_held_bytes"
+          description: "End the hold or the pause that `walferry status --tables` shows, or raise the limit."
+      - alert: WalferryConfigRejected
+        expr: max by (connector) (walferry_config_rejected) > 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.connector }} runs on with its old config"
+          description: "`walferry status` says why. A new mask is not in effect, and a restart may fail."
       - alert: WalferrySlotAtRisk
         expr: min by (connector) (walferry_slot_seconds_left) < 7200
           and max by (connector) (walferry_slot_retained_bytes) > min by (connector) (walferry_slot_headroom_bytes)

@@ -1,5 +1,6 @@
 """Starts, stops and kills one game's connector, and checks how each process ended."""
 
+import re
 import signal
 import subprocess
 import threading
@@ -45,6 +46,21 @@ class Connectors:
     def terminate(self):
         self._counts["terminations"] += self.running
         self._end(signal.SIGTERM)
+
+    def reload(self):
+        """Returns once the connector has judged its config."""
+        if not self.running:
+            return
+        process = self._process
+        self._trace("-- SIGHUP")
+        self._counts["reloads"] += 1
+
+        def verdicts():
+            return len(re.findall("The config is reloaded|The config is unchanged|is not in use", process.output()))
+
+        before = verdicts()
+        process.send(signal.SIGHUP)
+        wait_for(lambda: process.exit_code is not None or verdicts() > before, "a reload", PATIENCE_S)
 
     def run_until_now(self):
         """Returns the stops, if it did not get there."""

@@ -32,6 +32,7 @@ _DOCUMENTED = re.compile(
         ]
     )
 )
+_GOES_ON = re.compile(r"\S+ is held, |The new config is not in use")
 _TABLE = re.compile(r"(?<![\w.])(?:public|auto)\.\w+")
 _SQL = re.compile(r"(?:ALTER TABLE|ALTER PUBLICATION|CREATE UNIQUE INDEX) [^;]+;")
 _SETTING = re.compile(r'`columns: \{"(\w+)": \{(rename|accept_type): "?([^"}]+)"?\}\}`')
@@ -51,14 +52,23 @@ class Stop(NamedTuple):
 
 def stops_in(log):
     """The reasons that a connector gave for stopping. Fails unless each is a documented one."""
-    errors = log[match.start() :] if (match := re.search(r"^\S+ (ERROR|CRITICAL) ", log, re.M | re.I)) else ""
-    stops = [Stop(*pair) for pair in re.findall(r"^(?:\S+ (?:ERROR|CRITICAL) )?(.*)\n  Fix: (.*)", errors, re.M | re.I)]
+    errors = re.findall(r"^\S+ (?:ERROR|CRITICAL) (.*)\n  Fix: (.*)", log, re.M)
+    stops = [Stop(*pair) for pair in errors if not _GOES_ON.match(pair[0])]
     if not stops:
         raise Failure(f"The connector stopped without a fix: {log[-600:]}")
     for stop in stops:
         if not _DOCUMENTED.search(stop.problem):
             raise Failure(f"An unknown stop: {stop.problem} Fix: {stop.fix}")
     return stops
+
+
+def holds_in(status):
+    """The documented faults for which a running connector holds a table, or fails its backfill."""
+    messages = (problem["message"] for problem in status.get("tables", ()) if problem["kind"] in ("held", "failed"))
+    stops = [
+        Stop(*pair) for text in messages for pair in re.findall(r"(?:\.held|tried again)\. (.*)\n  Fix: (.*)", text)
+    ]
+    return [stop for stop in stops if _DOCUMENTED.search(stop.problem)]
 
 
 def skips_in(log):

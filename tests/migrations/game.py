@@ -8,7 +8,7 @@ from random import Random
 
 from tests.migrations.application import Application, Failure, Refused
 from tests.migrations.connectors import Connectors
-from tests.migrations.fixes import Fixes
+from tests.migrations.fixes import Fixes, holds_in
 from tests.migrations.judge import MASK_KEY, Judge
 from tests.migrations.moves import MOVES
 from tests.migrations.moves.tables import PARTITIONED_KINDS, PLAIN_KINDS, make_table
@@ -78,6 +78,7 @@ class Game:
         # What depends on timing draws from the second, so that it does not change the statements.
         self.app.random = Random(f"{self.seed} {number} application")
         self._random = Random(f"{self.seed} {number} connector")
+        self._operator = Random(f"{self.seed} {number} operator")
 
     def _play_round(self, number, *, last):
         self._seed_round(number)
@@ -89,8 +90,11 @@ class Game:
         elif not self.connectors.running:
             self.connectors.start()
         self.app.before_statement = self._disturb if mode == "running" else None
+        paused = self._pause_some()
         for _ in range(self.app.random.randint(2, 4)):
             self._play_move()
+        if paused:
+            self._resume(paused, mode)
         if mode == "live" and self._converges_live():
             self.counts["rounds without a restart"] += 1
             return
@@ -98,6 +102,28 @@ class Game:
         if self._random.random() < 0.12:
             self.connectors.start_and_kill(self._random.uniform(0.1, 0.9))
         self._converge_by_restart()
+
+    def _pause_some(self):
+        chance = self._operator
+        self._topics.catch_up()
+        captured = [state for _, state in sorted(self._topics.states.items()) if state["phase"] != "removed"]
+        paused = [state for state in captured if chance.random() < 0.6] if chance.random() < 0.35 else []
+        if paused:
+            self.trace.append(f"-- pause {', '.join(state['topic'] for state in paused)}")
+            self.counts["pauses"] += len(paused)
+            self._topics.request("pause", paused)
+        return paused
+
+    def _resume(self, paused, mode):
+        """A connector that is down first takes the round's changes into the held topic."""
+        if mode == "down":
+            self.connectors.start()
+            self._rig.sql("SELECT pg_sleep(%s)", [self._operator.uniform(0, 1)])
+        if self._operator.random() < 0.5:
+            self._rig.configure(backfill={"rows_per_second": self._operator.randrange(10**6, 10**7)})
+            self.connectors.reload()
+        self.trace.append("-- resume")
+        self._topics.request("resume", paused)
 
     def _play_move(self):
         app = self.app
@@ -130,13 +156,17 @@ class Game:
         self._random.choice([self.connectors.kill, self.connectors.terminate])()
 
     def _converges_live(self):
-        """False if the connector stops or skips a table, and so needs a fix."""
+        """False if the connector holds or skips a table, and so needs a fix. A hold gets its first by a reload."""
         self.trace.append("-- waiting for the running connector")
         deadline = time.monotonic() + _LIVE_DEADLINE_S
         while self.connectors.running and not self._skips():
             findings = self.judge.findings(self.app.schema) + self.judge.status_findings(self.app.schema)
             if not findings:
                 return True
+            if not self._topics.complaints and (holds := holds_in(self._topics.status)):
+                self._fixes.apply(holds[0], self._random, again=False)
+                self.connectors.reload()
+                return False
             if self._topics.complaints or time.monotonic() > deadline:
                 raise Failure("\n".join(findings))
             time.sleep(0.7)
@@ -159,6 +189,7 @@ class Game:
             self.counts["stops fixed" if met[stop] == 1 else "stops that needed a second fix"] += 1
         if findings := self.judge.findings(self.app.schema):
             raise Failure("\n".join(findings))
+        self.counts["holds"] = len(self._rig.journal("table_held"))
         self.app.history.forget_recent()
         self.app.history.note(self.app.schema)
         self.judge.remember_holders()

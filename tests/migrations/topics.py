@@ -2,9 +2,10 @@
 
 import json
 import time
+import uuid
 from collections import defaultdict
 
-from confluent_kafka import Consumer, IsolationLevel, KafkaException, TopicPartition
+from confluent_kafka import Consumer, IsolationLevel, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import OffsetSpec
 from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroDeserializer
@@ -68,6 +69,7 @@ class Topics:
         self._admin = admin
         self._decode = AvroDeserializer(SchemaRegistryClient({"url": registry_url}))
         self._assigned = set()
+        self._producer = Producer({"bootstrap.servers": brokers, "log_level": 0})
         self._consumer = Consumer(
             {
                 "bootstrap.servers": brokers,
@@ -97,7 +99,18 @@ class Topics:
 
     def _behind(self, ends):
         positions = self._consumer.position([TopicPartition(*partition) for partition in ends])
-        return [at.topic for at in positions if max(at.offset, 0) < ends[at.topic, at.partition]]
+        behind = [at.topic for at in positions if max(at.offset, 0) < ends[at.topic, at.partition]]
+        held = f"{self._prefix}held"
+        if held in behind:  # the connector may have deleted what was left to read
+            (start,) = self._admin.list_offsets({TopicPartition(held, 0): OffsetSpec.earliest()}).values()
+            return [topic for topic in behind if topic != held or start.result().offset < ends[held, 0]]
+        return behind
+
+    def request(self, command, states):
+        """As `walferry pause` and `walferry resume` would, without the wait for an answer."""
+        content = json.dumps({"version": 2, "command": command, "captures": [state["id"] for state in states]})
+        self._producer.produce(f"{self._prefix}commands", content, uuid.uuid4().hex)
+        assert self._producer.flush(DEADLINE_S) == 0
 
     def _ends(self):
         asked = {

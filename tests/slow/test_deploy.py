@@ -58,6 +58,13 @@ def test_the_chart(tool, tmp_path, monkeypatch):
         ("sales", 1, ":9187", 8 * 10**9),
     ]
     assert [each["spec"]["replicas"] for each in documents if each["kind"] == "Deployment"] == [2, 2]
+
+    def pods(*changes):
+        rendered = YAML(typ="safe").load_all(tool("helm", "template", "cdc", *example, *changes))
+        return [each["spec"]["template"] for each in rendered if each and each["kind"] == "Deployment"]
+
+    assert pods("--set", "connectors.sales.tables={other}", "--set", "shared.backfill.rows_per_second=5") == pods()
+    assert pods("--set", "connectors.sales.postgres.two_phase=true") != pods()
     overlap = "--set", "connectors.sales.tables={orders}"
     assert "both list public.orders" in tool("helm", "template", "cdc", *example, *overlap, fails=True)
 
@@ -95,6 +102,11 @@ def test_prometheus_runs_the_alert_rules_and_the_dashboards_queries_on_a_connect
     for panel in json.loads((DEPLOY / "monitoring/dashboard.json").read_text())["panels"]:
         for target in panel["targets"]:
             ask("query", query=target["expr"].replace("$connector", ".*").replace("$__rate_interval", "1m"))
+    rig.sql("ALTER TABLE t DROP CONSTRAINT t_pkey, REPLICA IDENTITY FULL; INSERT INTO t VALUES (1)")
+    wait_for(lambda: "WalferryTableHeld" in alerts(), "the alert for a hold")
+    rig.sql("ALTER TABLE t ADD PRIMARY KEY (id)")
+    rig.command("discard", "t", "--yes")
+    wait_for(lambda: alerts() == [], "the hold's end")
     rig.sandbox.postgres.stop()
     wait_for(lambda: alerts() == ["WalferryNotStreaming"], "an alert")
     rig.sandbox.postgres.start()

@@ -159,3 +159,22 @@ def test_a_wrong_password_or_certificate_is_named_as_such(rig, secured):
         assert words in rig.command("check", exit_code=1)
         assert words in rig.run(exit_code=1)
     rig.assert_nothing_was_made()
+
+
+def test_a_topic_that_this_user_may_not_write_holds_only_its_table(rig):
+    rig.sql(f"CREATE TABLE u (id int PRIMARY KEY); ALTER TABLE u OWNER TO {rig.name}")
+    acls = json.loads(rig.command("check", "--json", exit_code=1))["acls"]
+    for line in acls:
+        if "Delete" not in line:
+            grant(rig, line)
+    rig.start()
+    place = "TOPIC", rig.topic("t"), "LITERAL", f"User:{rig.name}", "*", "WRITE", "DENY"
+    next(iter(rig.judge.admin.create_acls([admin.AclBinding(*place)]).values())).result()
+    wait_for(lambda: rig.sql("INSERT INTO t DEFAULT VALUES") or rig.state("t")["phase"] == "held", "the hold")
+    rig.sql("INSERT INTO u VALUES (1)")
+    rig.wait_for_events("u", 1)
+    assert "may not both read and write the topic" in rig.state("t")["reason"]
+    next(iter(rig.judge.admin.delete_acls([admin.AclBindingFilter(*place)]).values())).result()
+    rig.wait_for_phase("t", "streaming")
+    rig.assert_topic_equals_table("t")
+    rig.wait_for_status(lambda status: "until this user has Delete on it" in str(status["warnings"]))

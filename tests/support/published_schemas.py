@@ -55,6 +55,7 @@ def expected():
             )
             for part, document in (("key", both.key), ("value", both.value))
         },
+        "transaction-value-with-holds.avsc": metadata.TRANSACTION_WITH_HOLDS.value,
         "source.avsc": schema.SOURCE,
         "remark.avsc": schema.REMARK,
         "example-key.avsc": json.loads(schema.first_key_schema("shop.public.orders", example, ["id"], {})),

@@ -113,6 +113,12 @@ class Rig:
         self.settings = merged(self.settings, changes)
         self.config_path.write_text(json.dumps(self.settings, indent=1))
 
+    def reload(self, connector, **changes):
+        reloads = connector.output().count("The config is reloaded")
+        self.configure(**changes)
+        connector.send(signal.SIGHUP)
+        self.wait_for_log(connector, "The config is reloaded", reloads + 1)
+
     def spawn(self, *arguments, command="run", fresh=False):
         config = [] if command in ("init", "import-debezium") else ["-c", self.config_path]
         words, supervisor = [command, *config, *arguments], self.sandbox.supervisor
@@ -206,15 +212,32 @@ class Rig:
                 state |= record
         return state
 
-    def set_topic_limit(self, table, size_bytes):
-        limit = ConfigEntry("max.message.bytes", str(size_bytes), incremental_operation=AlterConfigOpType.SET)
-        topic = ConfigResource("topic", self.topic(table), incremental_configs=[limit])
+    def wait_for_phase(self, table, phase):
+        wait_for(lambda: self.state(table).get("phase") == phase, f"{table} to be {phase}")
+
+    def wait_for_slot(self):
+        """Until the slot has passed all that is committed now. A captured table must have had the last change."""
+        lsn = Lsn.parse(self.value("SELECT pg_current_wal_flush_lsn()::text"))
+        wait_for(lambda: self.slot_lsn() >= lsn, "the slot to advance")
+
+    def topic_config(self, name):
+        topic = ConfigResource("topic", name)
+        return {
+            key: (e.value, e.source) for key, e in self.judge.admin.describe_configs([topic])[topic].result().items()
+        }
+
+    def set_topic_config(self, name, key, value):
+        entry = ConfigEntry(key, str(value), incremental_operation=AlterConfigOpType.SET)
+        topic = ConfigResource("topic", name, incremental_configs=[entry])
         self.judge.admin.incremental_alter_configs([topic])[topic].result()
+        wait_for(lambda: self.topic_config(name)[key][0] == str(value), "the topic's new setting")
 
-        def shown():
-            return self.judge.admin.describe_configs([topic])[topic].result()["max.message.bytes"].value
+    def set_topic_limit(self, table, size_bytes):
+        self.set_topic_config(self.topic(table), "max.message.bytes", size_bytes)
 
-        wait_for(lambda: shown() == str(size_bytes), "the new limit")
+    def held_bytes(self):
+        """All that the held topic has now."""
+        return b"".join(message.value() for message in self.judge.messages(f"{self.name}.held", settled=False))
 
     def delete_topic(self, topic):
         self.judge.admin.delete_topics([topic])[topic].result()

@@ -1,7 +1,11 @@
 {{- range $name, $own := .Values.connectors }}
 {{- $defaults := dict "name" $name "spool" (dict "max_bytes" $.Values.spool.maxBytes) }}
 {{- $fixed := dict "http" (dict "listen" ":9187") "spool" (dict "directory" "/var/spool/walferry") }}
-{{- $config := mergeOverwrite $defaults (deepCopy $.Values.shared) (deepCopy $own) $fixed | toYaml }}
+{{- $settings := mergeOverwrite $defaults (deepCopy $.Values.shared) (deepCopy $own) $fixed }}
+{{- $config := toYaml $settings }}
+{{- /* The connector reloads all other settings by itself. */}}
+{{- $ofPostgres := pick ($settings.postgres | default dict) "slot" "publication" "manage_publication" "two_phase" }}
+{{- $needRestart := list (pick $settings "name" "format") (pick ($settings.kafka | default dict) "topic_prefix") $ofPostgres | toJson }}
 {{- $fullName := regexReplaceAll "[^a-z0-9]+" (printf "%s-%s" $.Release.Name $name | lower) "-" | trunc 63 | trimSuffix "-" }}
 {{- $labels := dict "app.kubernetes.io/name" "walferry" "app.kubernetes.io/instance" $fullName }}
 ---
@@ -25,7 +29,7 @@ spec:
   template:
     metadata:
       labels: {{- toYaml $labels | nindent 8 }}
-      annotations: {{- merge (dict "checksum/config" (sha256sum $config)) $.Values.podAnnotations | toYaml | nindent 8 }}
+      annotations: {{- merge (dict "checksum/config" (sha256sum $needRestart)) $.Values.podAnnotations | toYaml | nindent 8 }}
     spec:
       automountServiceAccountToken: false
       imagePullSecrets: {{ toJson $.Values.image.pullSecrets }}

@@ -1,6 +1,7 @@
 """What the last release left in Kafka, in the middle of a backfill, continues under this code."""
 
 import io
+import json
 import subprocess
 import sys
 import tarfile
@@ -129,11 +130,20 @@ def test_a_backfill_that_the_last_release_began_is_finished_with_nothing_sent_tw
     values = [(event["name"], event["last_value"], event["reset"]) for event in rig.own_events("sequences")]
     assert sorted(values) == [("at_rest", 1, False), *(("people_id_seq", ROWS + n, False) for n in range(4))]
     assert {verdict["outcome"] for verdict in rig.verify().values()} == {"equal"}
+    stored = {message.key(): message.value() for message in rig.judge.messages(f"{rig.name}.tables")}
+    assert {json.loads(value)["version"] for value in stored.values() if value} == {2}
+    refusal = rig.finish(spawn_old(rig, old_code, "--until", "now"), exit_code=1)
+    assert "has format version 2, and this release reads up to 1" in refusal
 
 
 def assert_sent_once_and_whole(rig, table):
     rows, sent, column = {}, Counter(), "mood" if table == "people" else "v"
+    partitions = {}
     for event in events(rig, table):
+        assert partitions.setdefault(event.key["id"], (event.raw_key, event.partition)) == (
+            event.raw_key,
+            event.partition,
+        )
         op, source = event.value["op"], event.value["source"]
         sent[event.raw_key, op, None if op == "r" else (source["txId"], source["lsn"])] += 1
         rows[event.key["id"]] = event.value["after"]

@@ -3,7 +3,6 @@
 import pytest
 
 from tests.support.load import fill
-from tests.support.waiting import wait_for
 
 PARTED = """
     CREATE TABLE t (id int PRIMARY KEY, v int) PARTITION BY RANGE (id);
@@ -166,8 +165,8 @@ def test_a_publication_of_the_dbas_is_only_checked(rig):
     rig.sql("INSERT INTO theirs VALUES (1); INSERT INTO t VALUES (5, 5)")
     assert [event.key["id"] for event in rig.wait_for_events("t", 3)] == [4, 6, 5]
     rig.sql(f"ALTER PUBLICATION {rig.name} DROP TABLE t")
-    wait_for(lambda: connector.exit_code, "the watch to notice")
-    assert "is not in the publication" in rig.finish(connector, exit_code=1)
+    rig.wait_for_phase("t", "held")
+    assert "is not in the publication" in rig.stop(connector)
     assert rig.sql("SELECT tablename FROM pg_publication_tables") == [("theirs",)]
     assert rig.journal("table_skipped") == []
 

@@ -101,7 +101,8 @@ def test_a_new_primary_key_under_full_is_noticed_while_running(rig):
     rig.sql("UPDATE t SET v = 1")
     rig.wait_for_events("t", 2)
     rig.sql("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, v); INSERT INTO t VALUES (2, 2)")
-    assert "is now [id, v]" in rig.finish(connector, exit_code=1)
+    rig.wait_for_phase("t", "held")
+    assert "is now [id, v]" in rig.stop(connector)
     assert len(rig.events("t")) == 2
 
 
@@ -112,5 +113,6 @@ def test_a_new_key_is_noticed_though_its_commit_is_streamed_before_it_is_visible
     with absent_standby(rig) as commit_invisibly:
         commit_invisibly("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, v); INSERT INTO t VALUES (2, 2)")
         rig.wait_for_log(connector, "waits for a transaction with DDL")
-    assert "is now [id, v]" in rig.finish(connector, exit_code=1)
+    rig.wait_for_phase("t", "held")
+    assert "is now [id, v]" in rig.stop(connector)
     assert rig.ops("t") == [("r", {"id": 2})]

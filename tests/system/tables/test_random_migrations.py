@@ -24,6 +24,7 @@ def test_topics_follow_their_tables_through_random_migrations(rig):
     with game_of(rig, seed=24) as game:
         game.play(rounds=8)
     assert game.counts["statements"] > 50
+    assert game.counts["pauses"] > 0
     assert game.judge.comparisons >= 20
 
 

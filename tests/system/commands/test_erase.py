@@ -1,0 +1,41 @@
+"""A column becomes hidden, and its old values leave Kafka."""
+
+import pytest
+
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.any_postgres
+
+
+def raw(rig, table):
+    return b"".join(message.value() or b"" for message in rig.judge.messages(rig.topic(table), settled=False))
+
+
+@pytest.mark.parametrize("key", ["PRIMARY KEY", ""], ids=["keyed", "keyless"])
+def test_old_values_go_from_the_topic_and_the_held_topic_and_the_settings_stay(rig, key):
+    rig.sql(f"CREATE TABLE t (id int {key}, email text); ALTER TABLE t REPLICA IDENTITY FULL")
+    rig.sql("INSERT INTO t SELECT n, n || '@example' FROM generate_series(1, 20) n")
+    entry = {"table": "t", "partitions": 3, "topic_config": {"retention.ms": 123_456_789}}
+    rig.configure(tables=[entry])
+    connector = rig.start()
+    settings = rig.topic_config(rig.topic("t"))
+    assert (settings["retention.ms"][0], rig.judge.topics()[rig.topic("t")]) == ("123456789", 3 if key else 1)
+    rig.command("pause", "t")
+    rig.sql("INSERT INTO t VALUES (21, 'held@example')")
+    wait_for(lambda: b"held@example" in rig.held_bytes(), "the held change")
+
+    rig.reload(connector, tables=[entry | {"columns": {"email": {"mask": "nullify"}}}])
+    rig.wait_for_log(connector, "walferry erase public.t")
+    assert "is paused" in rig.command("erase", "t", "--yes", exit_code=1)
+    rig.command("resume", "t")
+    rig.wait_for_phase("t", "streaming")
+    assert "Nothing was removed" in rig.command("erase", "t", exit_code=1)
+    assert b"@example" in raw(rig, "t")
+
+    rig.command("erase", "t", "--yes")
+    assert b"@example" not in raw(rig, "t") + rig.held_bytes()
+    wait_for(lambda: rig.topic_config(rig.topic("t")) == settings, "the topic's own settings")
+    assert rig.verify()["public.t"]["outcome"] == "equal"
+    rig.stop(connector)
+    rig.run()
+    assert (rig.state("t")["hidden_values"], rig.journal("topic_purged")) == ([], [])

@@ -1,0 +1,38 @@
+"""Commands that ask the connector for something, and its answers."""
+
+import pytest
+
+from tests.support.load import fill
+
+pytestmark = pytest.mark.any_postgres
+
+
+def test_a_pattern_stands_for_its_tables_and_the_command_says_whether_the_connector_has_accepted(rig):
+    for table in ("a1", "a2", "b"):
+        fill(rig, 1, table)
+    rig.run()
+    assert "queued" in rig.command("pause", "public.a*")
+    rig.start()
+    for table in ("a1", "a2"):
+        rig.wait_for_phase(table, "paused")
+    assert rig.state("b")["phase"] == "streaming"
+    assert "is accepted for public.a1, public.a2" in rig.command("resume", r"/public\.a\d/")
+    assert "public.b has no backfill to cancel" in rig.command("backfill", "b", "--cancel", exit_code=1)
+    assert "No captured table matches" in rig.command("pause", "public.c*", exit_code=2)
+
+
+def test_a_backfill_is_cancelled_and_the_status_says_that_rows_are_missing(rig):
+    fill(rig, 1000)
+    rig.configure(backfill={"rows_per_second": 1})
+    rig.start(backfilled=False)
+    assert "is accepted" in rig.command("backfill", "t", "--cancel")
+    rig.wait_for_status(lambda status: not status["jobs"] and status["table_problem_counts"] == {"incomplete": 1})
+    assert rig.state("t")["phase"] == "streaming"
+    assert len(rig.events("t")) < 1000
+
+
+def test_a_pause_is_refused_where_consumers_count_on_whole_transactions(rig):
+    fill(rig, 1)
+    rig.configure(transaction_events=True)
+    rig.start()
+    assert "unless `on_table_error` is `hold`" in rig.command("pause", "t", exit_code=1)

@@ -1,0 +1,274 @@
+"""One table's fault holds that table, and its changes arrive once and in order when the cause is gone."""
+
+import json
+from contextlib import contextmanager
+
+import pytest
+
+from tests.support.judge import replay_keyless
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.any_postgres
+
+TABLES = """
+    CREATE TABLE t (id int PRIMARY KEY, v int, large text); ALTER TABLE t ALTER large SET STORAGE EXTERNAL;
+    CREATE TABLE other (id serial PRIMARY KEY);
+    CREATE TABLE log (n int, note text); ALTER TABLE log REPLICA IDENTITY FULL;
+    INSERT INTO t VALUES (1, 0, repeat('x', 5000))
+"""
+OVERSIZED = "repeat('y', 3000000)"
+
+
+@pytest.fixture
+def rig(rig):
+    rig.sql(TABLES)
+    rig.configure(kafka={"topics": {"partitions": 1}})
+    return rig
+
+
+def streamed(rig, table):
+    return [(e.op, (e.key or {}).get("id")) for e in rig.events(table) if e.value and e.value["source"]["txId"]]
+
+
+def assert_others_flow(rig):
+    count = len(rig.events("other", settled=False))
+    rig.sql("INSERT INTO other DEFAULT VALUES")
+    rig.wait_for_events("other", count + 1)
+    rig.wait_for_slot()
+
+
+@contextmanager
+def locked(rig, table):
+    connection = rig.connect()
+    with connection.transaction():
+        connection.execute(f"LOCK {table}")
+        yield
+
+
+class LargeRow:
+    said = "too large for the topic"
+
+    def cause(self, rig):
+        rig.sql(f"UPDATE t SET large = {OVERSIZED} WHERE id = 1")
+
+    def end(self, rig, connector):
+        rig.set_topic_limit("t", 4_000_000)
+
+
+class BreakingMigration:
+    said = '"v" of public.t changed from integer to text'
+
+    def cause(self, rig):
+        rig.sql("ALTER TABLE t ALTER v TYPE text; UPDATE t SET large = 'z' WHERE id = 1")
+
+    def end(self, rig, connector):
+        rig.reload(connector, tables=[{"table": "t", "columns": {"v": {"accept_type": "text"}}}, "public.*"])
+
+
+class MissingGrant:
+    said = "GRANT SELECT ON public.t"
+
+    def cause(self, rig):
+        rig.sql(f"REVOKE SELECT ON t FROM {rig.name}; UPDATE t SET v = 1 WHERE id = 1")
+
+    def end(self, rig, connector):
+        rig.sql(f"GRANT SELECT ON t TO {rig.name}")
+
+
+class UnfitKey:
+    said = "has no unique index"
+
+    def cause(self, rig):
+        rig.sql("ALTER TABLE t REPLICA IDENTITY FULL, DROP CONSTRAINT t_pkey")
+        rig.wait_for_phase("t", "held")
+        rig.sql("ALTER TABLE t ALTER large SET STORAGE EXTERNAL; UPDATE t SET v = 1 WHERE id = 1")
+
+    def end(self, rig, connector):
+        rig.sql("ALTER TABLE t ADD PRIMARY KEY (id)")
+
+
+@pytest.mark.parametrize(
+    "fault", [LargeRow(), BreakingMigration(), MissingGrant(), UnfitKey()], ids=lambda f: type(f).__name__
+)
+def test_a_held_table_loses_nothing_through_kills_while_the_others_flow(rig, fault):
+    role = rig.connect_as_role()
+    for table in ("t", "other", "log"):
+        rig.sql(f"ALTER TABLE {table} OWNER TO {role}")
+    rig.configure(tables=[{"table": "t", "key": ["id"]}, "public.*"] if isinstance(fault, UnfitKey) else ["public.*"])
+    connector = rig.start()
+    fault.cause(rig)
+    rig.wait_for_phase("t", "held")
+    assert fault.said in connector.output().partition(" ERROR public.t is held")[2]
+
+    rig.copy("t", [f"{n}\t0\t{'x' * 5000 if n == 2 else ''}" for n in range(2, 302)])
+    rig.sql("UPDATE t SET v = 7 WHERE id = 2; DELETE FROM t WHERE id = 3")
+    assert_others_flow(rig)
+    status = rig.wait_for_status(lambda status: status["held_changes"] == 303)
+    assert [(each["table"], each["kind"]) for each in status["tables"] if each["kind"] == "held"] == [
+        ("public.t", "held")
+    ]
+    assert fault.said in rig.command("status", exit_code=1)
+    assert fault.said in rig.command("check", exit_code=1)
+    assert rig.verify("t", exit_code=1)["public.t"]["outcome"] == "unverified"
+    assert fault.said in rig.journal("table_held")[0]["message"]
+
+    connector.end()
+    rig.sql("ALTER TABLE t ADD later int; INSERT INTO t (id, later) VALUES (400, 1)")
+    connector = rig.start(backfilled=False)
+    assert_others_flow(rig)
+    assert streamed(rig, "t") == []
+
+    fault.end(rig, connector)
+    rig.wait_for_log(connector, "public.t goes on")
+    connector.end()
+    rig.sql("INSERT INTO t (id) VALUES (401)")
+    rig.run()
+    inserts = [("c", n) for n in range(2, 302)]
+    assert streamed(rig, "t") == [("u", 1), *inserts, ("u", 2), ("d", 3), ("c", 400), ("c", 401)]
+    assert rig.verify("t")["public.t"]["outcome"] == "equal"
+    assert rig.state("t")["phase"] == "streaming"
+
+
+def test_a_lock_holds_the_table_whose_toast_value_it_keeps_and_a_kill_in_the_replay_doubles_nothing(rig):
+    connector = rig.start()
+    rig.command("pause", "t")
+    rig.sql("INSERT INTO t (id) SELECT generate_series(2, 50); UPDATE t SET v = 1 WHERE id = 1")
+    rig.sql("TRUNCATE log; INSERT INTO t (id) VALUES (51)")
+    with locked(rig, "t"):
+        rig.command("resume", "t")
+        rig.wait_for_events("t", 50)  # the replay stands in the middle of a transaction
+        connector.end()
+        connector = rig.start(backfilled=False)
+        rig.wait_for_phase("t", "held")
+        assert "a lock on public.t" in rig.state("t")["reason"]
+        assert_others_flow(rig)
+    rig.wait_for_phase("t", "streaming")
+    assert streamed(rig, "t") == [*(("c", n) for n in range(2, 51)), ("u", 1), ("c", 51)]
+    rig.assert_topic_equals_table("t")
+
+
+def test_a_lock_that_outlasts_the_deadline_holds_a_streaming_table(rig):
+    rig.run()
+    rig.sql("UPDATE t SET v = 1; INSERT INTO other DEFAULT VALUES")
+    with locked(rig, "t"):
+        assert "public.t is held" in rig.run(exit_code=1)
+        assert rig.ids("other") == [1]
+    rig.run()
+    rig.assert_topic_equals_table("t")
+
+
+def test_a_refused_topic_holds_its_keyless_table_with_a_truncate_and_a_migration(rig):
+    connector = rig.start()
+    rig.set_topic_config(rig.topic("log"), "cleanup.policy", "compact")
+    rig.sql("INSERT INTO log VALUES (1), (1), (2); INSERT INTO other DEFAULT VALUES")
+    rig.wait_for_phase("log", "held")
+    rig.sql("DELETE FROM log WHERE n = 2; TRUNCATE log; ALTER TABLE log ADD later int; INSERT INTO log VALUES (3)")
+    connector.end()
+    connector = rig.start()
+    rig.sql("UPDATE log SET later = 4")
+    assert_others_flow(rig)
+    assert "set cleanup.policy=delete" in rig.command("status", exit_code=1)
+
+    rig.set_topic_config(rig.topic("log"), "cleanup.policy", "delete")
+    rig.wait_for_phase("log", "streaming")
+    assert [op for op, _ in streamed(rig, "log")] == [*"cccdtcu"]
+    assert replay_keyless(rig.events("log")) == rig.rows("log")
+    assert rig.ids("other") == [1, 2]
+
+
+def test_a_table_that_is_made_again_with_another_key_takes_its_held_changes_to_a_new_topic(rig):
+    connector = rig.start()
+    rig.sql("DROP TABLE t; CREATE TABLE t (code text PRIMARY KEY)")
+    rig.wait_for_phase("t", "held")
+    rig.sql("INSERT INTO t VALUES ('a'), ('b'); DELETE FROM t WHERE code = 'a'")
+    assert_others_flow(rig)
+    rig.reload(connector, tables=[{"table": "t", "topic": rig.topic("t2")}, "public.*"])
+    rig.wait_for_phase("t2", "streaming")
+    changes = [(e.op, e.key["code"]) for e in rig.events("t2") if e.op != "r"]
+    assert changes == [("c", "a"), ("c", "b"), ("d", "a"), ("tombstone", "a")]
+    assert rig.state("t")["phase"] == "removed"
+
+
+def test_jobs_wait_for_the_hold_and_a_truncate_is_swept_after_the_replay(rig):
+    connector = rig.start()
+    rig.command("pause", "t")
+    rig.sql("INSERT INTO t VALUES (2); TRUNCATE t; INSERT INTO t VALUES (3)")
+    rig.command("backfill", "t")
+    assert_others_flow(rig)
+    assert rig.ops("t") == [("r", {"id": 1})]
+    assert "ERROR" not in connector.output()
+    rig.command("status")
+    rig.command("resume", "t")
+    rig.wait_for_phase("t", "streaming")
+    assert [(e.op, e.key["id"]) for e in rig.assert_topic_equals_table("t") if e.value][:4] == [
+        ("r", 1),
+        ("c", 2),
+        ("c", 3),
+        ("r", 3),
+    ]
+
+
+def test_a_table_rejoins_the_stream_under_writes_that_never_pause(rig):
+    rig.start()
+    rig.command("pause", "other")
+    writer = rig.connect()
+    writer.pgconn.send_query(
+        b"DO $$ BEGIN WHILE NOT EXISTS (SELECT FROM log) LOOP INSERT INTO other DEFAULT VALUES; COMMIT; "
+        b"PERFORM pg_sleep(0.001); END LOOP; END $$"
+    )
+    rig.wait_for_status(lambda status: status["held_changes"])
+    rig.command("resume", "other")
+    rig.wait_for_phase("other", "streaming")
+    rig.sql("INSERT INTO log VALUES (1)")
+    writer.pgconn.get_result()
+    count = rig.value("SELECT count(*) FROM other")
+    assert [event.key["id"] for event in rig.wait_for_events("other", count)] == list(range(1, count + 1))
+
+
+@pytest.mark.parametrize(
+    "settings", [{"on_table_error": "stop"}, {"on_bad_row": "stop"}, {"transaction_events": True}], ids=str
+)
+def test_the_connector_stops_instead_where_the_config_says_so(rig, settings):
+    rig.configure(**settings)
+    connector = rig.start()
+    rig.sql(f"INSERT INTO t VALUES (2, 0, {OVERSIZED})")
+    assert "too large" in rig.finish(connector, exit_code=1)
+    assert (rig.state("t")["phase"], rig.held_bytes()) == ("streaming", b"")
+
+
+def test_under_a_written_hold_the_end_of_a_transaction_names_the_held_tables(rig):
+    rig.configure(transaction_events=True, on_table_error="hold")
+    rig.run()
+    rig.sql(f"INSERT INTO t VALUES (2, 0, {OVERSIZED}); INSERT INTO other DEFAULT VALUES")
+    rig.sql("INSERT INTO t VALUES (3)")
+    rig.run(exit_code=1)
+    rig.set_topic_limit("t", 4_000_000)
+    rig.run()
+    ends = [(each["event_counts"], each["held"]) for each in rig.own_events("transaction") if each["status"] == "END"]
+    assert ends == [({"public.other": 1}, ["public.t"]), ({}, ["public.t"])]
+    assert rig.ids("t") == [1, 2, 3]
+
+
+def test_a_backfill_that_fails_leaves_its_table_streaming_and_goes_on_after_the_fix(rig):
+    rig.sql(f"INSERT INTO t VALUES (2, 0, {OVERSIZED})")
+    assert "The backfill of public.t has failed" in rig.run(exit_code=1)
+    rig.start(backfilled=False)
+    rig.sql("INSERT INTO t VALUES (3)")
+    rig.wait_for_status(lambda status: status["table_problem_counts"].get("failed"))
+    assert [(e.op, e.key["id"]) for e in rig.wait_for_events("t", 1)] == [("c", 3)]
+    rig.set_topic_limit("t", 4_000_000)
+    rig.wait_for_phase("t", "streaming")
+    rig.assert_topic_equals_table("t")
+
+
+def test_a_sequence_that_may_not_be_read_is_published_late_and_fails_until(rig):
+    role = rig.connect_as_role()
+    rig.sql(f"ALTER TABLE other OWNER TO {role}")
+    rig.configure(tables=["other"], sequences=["public.*"])
+    rig.run()
+    rig.sql("CREATE SEQUENCE later; SELECT nextval('later'); INSERT INTO other DEFAULT VALUES")
+    assert "GRANT SELECT ON SEQUENCE public.later" in rig.run(exit_code=1)
+    assert ([each["name"] for each in rig.own_events("sequences")], rig.ids("other")) == (["other_id_seq"], [1])
+    rig.start()
+    rig.sql(f"GRANT SELECT ON SEQUENCE later TO {role}")
+    wait_for(lambda: "later" in json.dumps(rig.own_events("sequences", settled=False)), "the sequence")
