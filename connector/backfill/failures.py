@@ -43,7 +43,9 @@ class JobFailures:
 
     @property
     def errors(self) -> list[TableError]:
-        return [failure.error for failure in self._by_serial.values()]
+        """Of the jobs that are still to do."""
+        failures = self._by_serial.items()
+        return [each.error for serial, each in failures if any(job.serial == serial for job in each.capture.state.jobs)]
 
     @property
     def problems(self) -> Iterator[TableProblem]:

@@ -78,7 +78,7 @@ class BackfillScheduler:
 
     @property
     def is_done(self) -> bool:
-        return not (self.pending or any(not self._is_held(topic) for topic in self.tasks))
+        return not (self.pending or any(not self._is_parked(topic) for topic in self.tasks))
 
     @property
     def oldest_waiting(self) -> TransactionInfo | None:
@@ -96,7 +96,7 @@ class BackfillScheduler:
         return bool(is_ready and not self._tracker.in_transaction)
 
     def progress(self) -> list[JobProgress]:
-        return [task.progress() for topic, tasks in self.tasks.items() if not self._is_held(topic) for task in tasks]
+        return [task.progress() for topic, tasks in self.tasks.items() if not self._is_parked(topic) for task in tasks]
 
     def admit(
         self, encoder: TableEncoder, transaction: TransactionInfo, records: list[Record], *, is_insert: bool
@@ -230,16 +230,16 @@ class BackfillScheduler:
 
     def _update_tasks_of(self, topic: str, barrier: TransactionBarrier) -> None:
         unwanted = {task.job.serial: task for task in self.tasks.pop(topic, ())}
-        is_held = self._is_held(topic)
-        for job in self._jobs_during_hold(topic) if is_held else self._jobs(topic):
+        is_parked = self._is_parked(topic)
+        for job in self._parked_jobs(topic) if is_parked else self._jobs(topic):
             if job.sweep and job.serial != self._running_sweep:
                 continue
             task = unwanted.get(job.serial)
-            if task and not task.cancelled and task.is_started != is_held:
+            if task and not task.cancelled and task.is_started != is_parked:
                 del unwanted[job.serial]
             else:
                 task = self._new_task(self._captures.active[topic], job, barrier)
-                if not is_held:
+                if not is_parked:
                     task.is_started = True
                     self._worker.add(task, task.steps())
             self.tasks.setdefault(topic, []).append(task)
@@ -276,7 +276,14 @@ class BackfillScheduler:
         capture = self._captures.active.get(topic)
         return bool(capture and capture.state.hold)
 
-    def _jobs_during_hold(self, topic: str) -> tuple[Job, ...]:
+    def _is_parked(self, topic: str) -> bool:
+        """Whether the table has a hold, or has no key and a backfill that has failed."""
+        if not (capture := self._captures.active.get(topic)):
+            return False
+        failures = self._failures
+        return bool(capture.state.hold or (failures and any(map(failures.is_resting, self._parked_jobs(topic)))))
+
+    def _parked_jobs(self, topic: str) -> tuple[Job, ...]:
         """A keyless backfill keeps a task that never starts, to keep back changes of rows that the topic lacks."""
         state = self._captures.active[topic].state
         return () if state.key else tuple(job for job in state.jobs if not job.sweep)

@@ -66,7 +66,8 @@ def _erase_topic(kafka: Kafka, state: CaptureState, say: Callable[[str], None]) 
         own = kafka.topics.own_config(topic, _DELETABLE) if kafka.topics.only_compacted([topic]) else {}
     _request(kafka, Command(command="erase", captures=(state.id,), starts=sum(ends.values()), topic_config=own))
     say(f"Waiting for a backfill of {state.table}, which `walferry status` shows.")
-    while (state := kafka.store.states(to_log_end=False)[topic]).jobs:
+    # To the log's end, since the answer in the journal can become visible before the job does.
+    while (state := kafka.store.states(to_log_end=True)[topic]).jobs:
         _check_flows(kafka, state)
         time.sleep(POLL_S)
     _check_flows(kafka, state)

@@ -77,7 +77,8 @@ class Control:
     def _carry_out(self, command: Command, request: str) -> None:
         accepted = []
         refusals = []
-        for capture in map(self._captures.with_id, command.captures):
+        by_topic = [self._captures.active.get(command.topic)] if command.topic else []
+        for capture in (*map(self._captures.with_id, command.captures), *by_topic):
             if not capture:
                 refusals.append("a table is no longer captured")
             elif refusal := self._handlers[command.command](capture, command):

@@ -16,7 +16,7 @@ Shown by tests/system/runtime/test_start.py, and test_gaps.py and test_failover.
 import logging
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal, NamedTuple
@@ -43,7 +43,7 @@ from connector.sequences.high_water import Published
 from connector.sequences.publisher import SequencePublisher, published_values
 from connector.sequences.selection import SequenceSelection
 from connector.state.checkpoint import Checkpoint
-from connector.state.tables import Job
+from connector.state.tables import CaptureState, Job
 from connector.state.topics import internal_topics
 from connector.stream.transactions import NonStreamingRetry, SpoolOverflow, TransactionAssembler
 from connector.tables import losses, problem_groups
@@ -205,13 +205,11 @@ class Session:
         states = tables.states
 
         discovery = self._discoverer.discover(states, Purpose.RUNNING if checkpoint else Purpose.FIRST_START)
+        if self._process.has_started and settings.holds_tables:
+            discovery.warn_of_missing_tables()
         discovery.raise_problems()
         chosen_sequences = self._choose_sequences(discovery, checkpoint)
-        lost_schemas = []
-        if self._process.schemas_were_lost or not (self._process.is_reloading and self._process.has_started):
-            lost_schemas = losses.in_registry_at_start(
-                states.values(), registry, thorough=self._process.schemas_were_lost
-            )
+        lost_schemas = self._lost_schemas(states.values())
 
         provisioner = Provisioner(settings, postgres.publication, kafka.topics, registry)
         provisioner.restore_key_schemas(discovery, lost_schemas)
@@ -249,6 +247,13 @@ class Session:
         self._process.is_reloading = False
         self._process.refused_topics.forget()
         return checkpoint, wiring, sequences
+
+    def _lost_schemas(self, states: Collection[CaptureState]) -> list[losses.LostSchemas]:
+        """A reload asks only about tables that have a hold, since a lost schema may be why."""
+        process = self._process
+        if process.is_reloading and process.has_started and not process.schemas_were_lost:
+            return losses.in_registry((state for state in states if state.hold), self._registry)
+        return losses.in_registry_at_start(states, self._registry, thorough=process.schemas_were_lost)
 
     def _continued(self, stored: Checkpoint, identity: ServerIdentity, state_count: int) -> Checkpoint:
         slot = self._postgres.server.slot(self._settings.slot)

@@ -2,8 +2,7 @@
 
 from typing import Literal
 
-from connector.state import version1
-from connector.state.base import Document, Stored
+from connector.state.base import Stored
 
 
 class Command(Stored):
@@ -11,8 +10,10 @@ class Command(Stored):
 
     version: int = 2
     command: Literal["backfill", "repair", "cancel", "pause", "resume", "discard", "erase", "erased"]
-    captures: tuple[str, ...]
+    captures: tuple[str, ...] = ()
     """The ids of the captures that it is for."""
+    topic: str | None = None
+    """Instead of those: the topic whose table it is for, as in version 1."""
     where: str | None = None
     keys: tuple[tuple[str, ...], ...] | None = None
     """Of a repair: the rows to send again, as PostgreSQL's text. Null: all."""
@@ -24,7 +25,3 @@ class Command(Stored):
     """Of an erasure: the sum of the offsets below which the topic's records will be deleted."""
     topic_config: dict[str, str | None] = {}
     """Of an erasure: the topic's own settings that will be changed for a moment."""
-
-    @classmethod
-    def upgraded(cls, document: Document) -> Document:
-        return version1.command(document)

@@ -13,16 +13,12 @@ from connector.state.base import Document
 
 
 def capture_id(topic: str) -> str:
-    """It depends only on the topic's name, so that a checkpoint and a command can be translated without the table."""
+    """It depends only on the topic's name, so that a checkpoint can be translated without the table."""
     return hashlib.sha256(topic.encode()).hexdigest()[:12]
 
 
 def checkpoint(old: Document) -> Document:
     return old | {"fetched_lsns": {capture_id(topic): lsn for topic, lsn in old.get("fetched_lsns", {}).items()}}
-
-
-def command(old: Document) -> Document:
-    return old | {"captures": [capture_id(old["topic"])]}
 
 
 def capture(old: Document) -> Document:

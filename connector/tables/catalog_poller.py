@@ -69,7 +69,13 @@ class CatalogPoller:
         try:
             states = list(self._captures.states.values())
             # One number for the whole catalog is far cheaper than one for each table.
-            digest = self._catalog.digest({state.oid for state in states} | composites(states))
+            oids = {
+                *(state.oid for state in states),
+                *composites(states),
+                *(self._latest.tables if self._latest else ()),
+            }
+            # A discovery may have seen a table that came and went between two polls.
+            digest = self._captures.activations, self._catalog.digest(oids)
             if digest != self._digest:
                 self._latest = read_versions(self._catalog, self._settings, states)
                 self._digest = digest

@@ -15,7 +15,7 @@ from connector import ports
 from connector.config import Settings
 from connector.delivery.journal import Journal
 from connector.delivery.position import PositionTracker
-from connector.errors import BadSetting, Fatal, Transient, collecting, together
+from connector.errors import Fatal, Transient, collecting, together
 from connector.model.names import TableName
 from connector.model.records import TopicLog
 from connector.model.tables import CatalogVersions, Table
@@ -93,9 +93,8 @@ class CatalogWatcher:
         discovery = self._discoverer.discover(
             self._captures.states, Purpose.RUNNING, known_topics=known_topics, earlier=earlier
         )
-        if self._settings.holds_tables:  # a table that the config names was skipped, and is now dropped
-            discovery.warnings += [each.problem for each in discovery.problems if isinstance(each, BadSetting)]
-            discovery.problems = [each for each in discovery.problems if not isinstance(each, BadSetting)]
+        if self._settings.holds_tables:
+            discovery.warn_of_missing_tables()
         discovery.raise_problems()
         if deleted := discovery.missing_topics & known_topics.keys() & self._captures.active.keys():
             raise Transient(f"The topic {min(deleted)} was deleted")
@@ -247,14 +246,14 @@ class CatalogWatcher:
         mapping, member = discovered.mapping, discovered.member
         assert table and mapping and member
         entry = capture.entry
+        key = capture.state.key_columns
+        if key and capture.state.oid != table.oid:
+            key = capture.key(table.row_type, table)  # first, since it raises for another key
         if capture.state.oid != table.oid and capture.state.jobs:
             self._end_jobs(capture, "ends, since another table has its name now")
         was = capture.state.model_copy(update={"table": match.name})
         seen = discovered.seen(member, was, discovery.ended_lsn)
         changes = list(catalog_changes.changes_since(was, seen, table, member))
-        key = was.key_columns
-        if key and was.oid != table.oid:
-            key = capture.key(table.row_type, table)
         self._captures.update(
             capture,
             table=was.table,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from connector.errors import Fatal, raise_all
+from connector.errors import BadSetting, Fatal, raise_all
 from connector.model.names import TableName
 from connector.model.publication import PublicationMember
 from connector.model.records import TopicKind, WantedTopic
@@ -110,6 +110,11 @@ class Discovery:
 
     def raise_problems(self) -> None:
         raise_all(problem_groups.grouped(self.problems))
+
+    def warn_of_missing_tables(self) -> None:
+        """Under a config that is running, a missing table was skipped and then dropped. It is no typing mistake."""
+        self.warnings += [each.problem for each in self.problems if isinstance(each, BadSetting)]
+        self.problems = [each for each in self.problems if not isinstance(each, BadSetting)]
 
     def skip(self, discovered: DiscoveredTable, problems: list[Fatal]) -> None:
         """Leaves a new table out. If it would take over held changes, those would be lost, so the connector stops."""

@@ -181,7 +181,9 @@ class EncoderCache:
                 numbers = column_numbers.possible_numbers(row_type.column_names, table, before)
             column_options = capture.streamed_options(row_type, table, commit_lsn, numbers)
         self._note_hidden_names(capture, row_type, table, transaction)
-        doubtful = columns.mistyped_hidden(capture.entry, capture.state.numbers, row_type.column_names)
+        doubtful = set()
+        if capture.entry.pattern.name and not capture.state.inherits:  # a pattern may name other tables' columns
+            doubtful = columns.mistyped_hidden(capture.entry, capture.state.numbers, row_type.column_names)
         relation = HeldRelation(
             epoch=transaction.epoch,
             row_type=row_type,
@@ -214,6 +216,8 @@ class EncoderCache:
         if table:
             table = replace(table, slots_xmin=None)  # the slot has passed these changes, so it says nothing of them
         present = capture.streamed_options(row_type, table, commit_lsn, numbers)
+        if not table and row_type.oid == state.oid:
+            present |= held_relations.hidden_by_number(relation, present, capture.entry, state)
         column_options = held_relations.replay_options(relation, present)
 
         is_older = is_same_epoch and commit_lsn < state.since_lsn

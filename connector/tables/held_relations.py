@@ -5,9 +5,12 @@ Shown by tests/system/tables/test_held_topic.py.
 
 from collections.abc import Collection, Sequence
 
+from connector.config import TableSettings
 from connector.events.plan import ColumnOptions, OptionsByColumn
 from connector.model.tables import RowType
 from connector.state.holds import HeldColumn, HeldRelation
+from connector.state.tables import TableState
+from connector.tables import hidden_columns
 from connector.tables.columns import EXCLUDED
 
 
@@ -32,6 +35,19 @@ def column_numbers(relation: HeldRelation) -> list[set[int]] | None:
     """None if the table was dropped before its changes were held."""
     numbers = [set(column.numbers) for column in relation.columns]
     return numbers if all(numbers) else None
+
+
+def hidden_by_number(
+    relation: HeldRelation, present: OptionsByColumn, entry: TableSettings, state: TableState
+) -> dict[str, ColumnOptions]:
+    """For a table that the catalog cannot be asked about: the columns that are hidden now under another name."""
+    names = {number: column.name for number, column in state.seen.columns.items()} if state.seen else {}
+    hidden = {*hidden_columns.hidden_numbers(hidden_columns.hidden_names(entry), state.numbers, names), *state.withheld}
+    return {
+        name: EXCLUDED
+        for name, column in zip(relation.row_type.column_names, relation.columns, strict=True)
+        if hidden.intersection(column.numbers) and not present.get(name, ColumnOptions()).hides
+    }
 
 
 def replay_options(relation: HeldRelation, present: OptionsByColumn) -> dict[str, ColumnOptions]:

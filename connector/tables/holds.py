@@ -65,10 +65,12 @@ class Holds:
     @property
     def is_settled(self) -> bool:
         """Whether each hold that is left is a pause, or has a cause that this session has met."""
-        return all(
-            capture.state.phase == "paused" or capture.fault or (queue.id in self.causes and queue.changes)
-            for capture, queue in self.tables()
-        )
+        for capture, queue in self.tables():
+            cause = self.causes.get(queue.id)
+            has_cause = capture.fault or isinstance(cause, TopicRefused) or (cause and queue.changes)
+            if not (has_cause or capture.state.phase == "paused"):
+                return False
+        return True
 
     def due(self) -> Iterator[tuple[Capture, HeldQueue]]:
         """The tables whose replay is to be tried, or to go on."""
@@ -85,7 +87,9 @@ class Holds:
                 # A write that Kafka refuses ends the session, so Kafka is asked first.
                 if isinstance(self.causes.get(queue.id), TopicRefused):
                     self._topics.check([capture.wanted_topic])
-            except TopicRefused as refusal:
+            except Fatal as error:
+                if not isinstance(refusal := error.each[0], TopicRefused):
+                    raise
                 self.hold(capture, refusal)
             else:
                 yield capture, queue
@@ -96,8 +100,9 @@ class Holds:
             table = capture.state.table
             if capture.state.phase == "held":
                 yield self.causes[queue.id]
-            elif queue.changes:
-                problem = f"{table} is paused, with {counted(queue.changes, 'change')} held."
+            elif queue.changes or capture.state.jobs:  # a TRUNCATE leaves only a sweep
+                waiting = f"{counted(queue.changes, 'change')} held" if queue.changes else "a backfill or a sweep to do"
+                problem = f"{table} is paused, with {waiting}."
                 yield Fatal(problem, f"walferry resume {shlex.quote(str(table))}")
 
     @property
@@ -150,6 +155,8 @@ class Holds:
         """A held table's cause is tried again at once."""
         if capture.state.hold:
             self.retry_at.pop(capture.state.hold.id, None)
+        if capture.fault:
+            self._captures.to_rediscover.add(capture.state.topic)
         if capture.state.phase == "paused":
             self.begin_replay(capture)
             if capture.fault:

@@ -80,7 +80,7 @@ def in_registry_at_start(
     states: Iterable[CaptureState], registry: SchemaRegistry, *, thorough: bool
 ) -> list[LostSchemas]:
     """A registry loses many schemas at once. So a start checks a few topics, and the rest only if one lost any."""
-    captured = [state for state in states if state.captured]
+    captured = sorted((state for state in states if state.captured), key=lambda state: not state.hold)
     sample = captured if thorough else captured[:SAMPLE_TOPICS]
     lost = in_registry(sample, registry)
     return lost + in_registry(captured[len(sample) :], registry) if lost else []

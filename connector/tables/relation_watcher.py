@@ -89,8 +89,9 @@ class RelationWatcher:
         message = f"Changes of another table came under the name {capture.state.table}"
         for each in filter(None, (capture, self._captures.with_oid(oid))):
             self._repair(each, "table_swapped", message, BACKFILL, SWEEP)
-        # With an absence, a discovery has already found that the table cannot be captured.
-        if not capture.state.absence:
+        # With an absence or a fault, a discovery has already found that the table cannot be captured.
+        is_known = capture.fault and capture.table and capture.table.oid == oid
+        if not (capture.state.absence or is_known):
             self._captures.to_rediscover.add(capture.state.topic)
 
     def partition(self, capture: Capture, leaf: pgoutput.Relation, transaction: TransactionInfo) -> None:

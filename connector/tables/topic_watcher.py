@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import cache
 
 from connector import ports
-from connector.errors import Fatal, SchemasLost, Transient
+from connector.errors import Fatal, SchemasLost, TopicRefused, Transient
 from connector.state.tables import CaptureState
 from connector.tables import losses
 from connector.tables.captures import Captures
@@ -68,14 +68,14 @@ class TopicWatcher:
                 self._failure = error
 
     def _check_topics(self) -> Transient | None:
-        states = self._states()
+        states = self._states(lambda fault: isinstance(fault, TopicRefused))
         logs = self._topics.logs([*states, *self._internal_topics])
         for loss in losses.of_topics(states.values(), logs, self._topics).values():
             return Transient(loss.message)
         return next((Transient(f"The topic {t} was deleted") for t in self._internal_topics if t not in logs), None)
 
     def _check_registry(self) -> SchemasLost | None:
-        states = self._states()
+        states = self._states(lambda _: True)
         self._unchecked = self._unchecked or deque(states)
         topics = [self._unchecked.popleft() for _ in range(min(losses.SAMPLE_TOPICS, len(self._unchecked)))]
         registry = self._open_registry()
@@ -83,6 +83,10 @@ class TopicWatcher:
         lost = losses.in_registry((states[topic] for topic in topics if topic in states), registry)
         return SchemasLost(str(lost[0])) if lost else None
 
-    def _states(self) -> dict[str, CaptureState]:
-        """Without the tables that the catalog watcher has found a fault with, since it checks those itself."""
-        return {topic: capture.state for topic, capture in self._captures.active.items() if not capture.fault}
+    def _states(self, is_known: Callable[[Fatal], bool]) -> dict[str, CaptureState]:
+        """Without the tables that are held for a fault that this check would only find again."""
+        return {
+            topic: capture.state
+            for topic, capture in self._captures.active.items()
+            if not (capture.fault and any(map(is_known, capture.fault.each)))
+        }

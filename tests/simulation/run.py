@@ -9,7 +9,7 @@ from connector.config import Settings
 from connector.errors import Fatal
 from connector.state.commands import Command
 from tests.simulation import workload
-from tests.simulation.database import KEYED, Database
+from tests.simulation.database import BAG, KEYED, Database
 from tests.simulation.judge import judge
 from tests.simulation.kafka import Broker, Entry, Outcome
 from tests.simulation.process import Process
@@ -90,7 +90,7 @@ class Run:
                 case "topic":
                     self.broker.refused_topics ^= {f"sim.public.{table}"} if self.broker.table_states() else set()
                 case "grant":  # so a TOAST value cannot be fetched, and a backfill fails
-                    self.database.unreadable ^= {KEYED}
+                    self.database.unreadable ^= {KEYED if table == "keyed" else BAG}
                 case "reload":
                     for process in self.processes:
                         process.reload()

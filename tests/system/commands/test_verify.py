@@ -199,12 +199,14 @@ def test_a_terminal_shows_a_bar(rig):
 def test_a_repair_keeps_the_rows_that_on_truncate_ignore_keeps(rig):
     fill(rig, 5)
     rig.sql("CREATE TABLE bag (v int); ALTER TABLE bag REPLICA IDENTITY FULL; INSERT INTO bag VALUES (9)")
-    rig.configure(on_truncate="ignore")
+    fill(rig, 3, "u")
+    rig.configure(tables=[*({"table": table, "on_truncate": "ignore"} for table in ("t", "bag")), "u"])
     connector = rig.start()
-    rig.sql("TRUNCATE t, bag")
-    verdicts = rig.verify("--repair", exit_code=1)
+    rig.sql("TRUNCATE t, bag, u")
+    verdicts = rig.verify("--repair")
     rig.stop(connector)
-    assert [(each["extra"]["count"], each["repairable"]) for each in verdicts.values()] == [(1, False), (5, False)]
+    assert [(each["outcome"], each["kept"]) for each in verdicts.values()] == [("equal", 1), ("equal", 5), ("equal", 0)]
+    assert rig.replay("u") == []
     assert (len(rig.events("t")), len(rig.events("bag"))) == (5, 2)
 
 

@@ -37,6 +37,7 @@ def test_a_table_a_mask_and_a_throttle_come_and_go_without_a_restart(rig):
     assert len(rig.journal("start")) == 1
 
 
+@pytest.mark.long
 def test_a_file_that_is_swapped_as_in_a_config_map_is_noticed(rig, tmp_path):
     for version, tables in (("1", ["people"]), ("2", ["people", "t"])):
         (tmp_path / version).mkdir()
@@ -89,6 +90,7 @@ def test_a_standby_does_not_take_over_and_has_the_new_config_when_it_must(rig):
     rig.wait_for_events("t", 4)
 
 
+@pytest.mark.long
 def test_a_reload_asks_the_registry_nothing(rig):
     address = urlsplit(rig.sandbox.registry.url)
     with closing(Proxy(address.port)) as proxy:

@@ -22,6 +22,7 @@ def letters(rig):
 
 @pytest.mark.parametrize("way_out", ["limit", "exclude", "dead_letter"])
 def test_a_large_row_stops_with_its_name_and_each_way_out_works(rig, way_out):
+    rig.configure(on_bad_row="stop")
     with rig.server_setting("max_slot_wal_keep_size", "10GB"):
         rig.run()
         rig.sql("INSERT INTO t VALUES (1, 'before', NULL, 'NaN')")

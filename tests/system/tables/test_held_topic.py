@@ -62,6 +62,7 @@ def test_a_backfill_follows_if_a_removed_or_hashed_value_turns_out_to_be_public(
     assert (events[0].op, events[0].after) == ("c", {"id": 1, "note": "note-1"})
 
 
+@pytest.mark.long
 def test_a_column_that_a_mistyped_name_may_mean_is_not_written(rig):
     rig.configure(tables=[{"table": "t", "exclude": ["password"]}])
     rig.run()
@@ -72,6 +73,7 @@ def test_a_column_that_a_mistyped_name_may_mean_is_not_written(rig):
 
 
 @pytest.mark.parametrize(("key", "value"), [("retention.ms", 86_400_000), ("cleanup.policy", "compact")])
+@pytest.mark.long
 def test_a_start_refuses_a_topic_that_could_lose_them(rig, key, value):
     rig.run()
     rig.set_topic_config(f"{rig.name}.held", key, value)
@@ -107,6 +109,7 @@ def test_past_its_size_the_connector_stops_and_confirms_no_more(rig):
     assert (rig.ids("t"), rig.ids("u")) == ([1, 2], [1])
 
 
+@pytest.mark.long
 def test_if_it_cannot_be_written_the_connector_stops_and_loses_nothing(rig):
     connector = rig.start()
     rig.command("pause", "t")
@@ -121,6 +124,7 @@ def test_if_it_cannot_be_written_the_connector_stops_and_loses_nothing(rig):
     assert rig.ids("t") == [1]
 
 
+@pytest.mark.long
 def test_space_is_given_back_only_below_the_oldest_change_that_is_still_held(rig):
     hold(rig, row(1))
     hold_of_u = "INSERT INTO u VALUES (777)"
@@ -138,6 +142,7 @@ def test_space_is_given_back_only_below_the_oldest_change_that_is_still_held(rig
     assert (rig.ids("t"), rig.ids("u")) == ([1, 2], [777])
 
 
+@pytest.mark.long
 def test_commands_that_would_lose_them_refuse_unless_told_to_discard_them(rig):
     hold(rig, row(1))
     rig.wait_for_free_slot()
@@ -161,6 +166,7 @@ def test_plain_recover_replays_them_before_its_backfill(rig):
     assert [(e.op, e.after["note"]) for e in events] == [("c", "note-1"), ("u", "second"), ("r", "in the gap")]
 
 
+@pytest.mark.long
 def test_they_count_as_published_for_a_failover(rig):
     rig.run()
     before = rig.wal_lsn()
@@ -178,3 +184,29 @@ def test_discard_says_what_is_lost_and_a_backfill_takes_its_place(rig):
     rig.wait_for_phase("t", "streaming")
     assert [(e.op, e.key["id"]) for e in rig.events("t") if e.value] == [("r", 1), ("r", 2), ("d", 1)]
     assert "2 held changes" in json.dumps(rig.journal("held_discarded"))
+
+
+def test_a_column_that_was_renamed_and_hidden_stays_hidden_in_a_replay_after_its_table_is_dropped(rig):
+    hold(rig, row(1), "ALTER TABLE t RENAME note TO diagnosis")
+    rig.configure(tables=[{"table": "t", "exclude": ["diagnosis"]}])
+    rig.run(exit_code=1)
+    rig.sql("DROP TABLE t")
+    rig.command("resume", "t")
+    rig.run()
+    assert [event.after for event in rig.events("t")] == [{"id": 1, "ssn": "ssn-1", "email": "mail-1"}]
+    assert rig.state("t")["phase"] == "dropped"
+
+
+@pytest.mark.long
+def test_under_a_pattern_a_name_that_resembles_a_hidden_one_is_held_as_it_is(rig):
+    rig.configure(tables=[{"table": "public.*", "exclude": ["notes"]}])
+    hold(rig, row(1))
+    rig.command("resume", "t")
+    rig.run()
+    assert [(event.op, event.after["note"]) for event in rig.events("t")] == [("c", "note-1")]
+
+
+def test_until_fails_while_a_paused_table_has_a_truncate_to_sweep(rig):
+    rig.sql(row(1))
+    hold(rig, "TRUNCATE t")
+    assert [event.op for event in rig.events("t")] == ["r"]

@@ -88,7 +88,12 @@ class UnfitKey:
 
 
 @pytest.mark.parametrize(
-    "fault", [LargeRow(), BreakingMigration(), MissingGrant(), UnfitKey()], ids=lambda f: type(f).__name__
+    "fault",
+    [
+        BreakingMigration(),
+        *(pytest.param(each, marks=pytest.mark.long) for each in (LargeRow(), MissingGrant(), UnfitKey())),
+    ],
+    ids=lambda f: type(f).__name__,
 )
 def test_a_held_table_loses_nothing_through_kills_while_the_others_flow(rig, fault):
     role = rig.connect_as_role()
@@ -147,6 +152,7 @@ def test_a_lock_holds_the_table_whose_toast_value_it_keeps_and_a_kill_in_the_rep
     rig.assert_topic_equals_table("t")
 
 
+@pytest.mark.long
 def test_a_lock_that_outlasts_the_deadline_holds_a_streaming_table(rig):
     rig.run()
     rig.sql("UPDATE t SET v = 1; INSERT INTO other DEFAULT VALUES")
@@ -187,6 +193,7 @@ def test_a_table_that_is_made_again_with_another_key_takes_its_held_changes_to_a
     changes = [(e.op, e.key["code"]) for e in rig.events("t2") if e.op != "r"]
     assert changes == [("c", "a"), ("c", "b"), ("d", "a"), ("tombstone", "a")]
     assert rig.state("t")["phase"] == "removed"
+    assert rig.journal("backfill_failed") == []
 
 
 def test_jobs_wait_for_the_hold_and_a_truncate_is_swept_after_the_replay(rig):
@@ -228,6 +235,7 @@ def test_a_table_rejoins_the_stream_under_writes_that_never_pause(rig):
 @pytest.mark.parametrize(
     "settings", [{"on_table_error": "stop"}, {"on_bad_row": "stop"}, {"transaction_events": True}], ids=str
 )
+@pytest.mark.long
 def test_the_connector_stops_instead_where_the_config_says_so(rig, settings):
     rig.configure(**settings)
     connector = rig.start()
@@ -261,6 +269,7 @@ def test_a_backfill_that_fails_leaves_its_table_streaming_and_goes_on_after_the_
     rig.assert_topic_equals_table("t")
 
 
+@pytest.mark.long
 def test_a_sequence_that_may_not_be_read_is_published_late_and_fails_until(rig):
     role = rig.connect_as_role()
     rig.sql(f"ALTER TABLE other OWNER TO {role}")
@@ -272,3 +281,28 @@ def test_a_sequence_that_may_not_be_read_is_published_late_and_fails_until(rig):
     rig.start()
     rig.sql(f"GRANT SELECT ON SEQUENCE later TO {role}")
     wait_for(lambda: "later" in json.dumps(rig.own_events("sequences", settled=False)), "the sequence")
+
+
+@pytest.mark.long
+def test_while_a_keyless_backfill_fails_no_delete_comes_for_a_row_that_the_topic_lacks(rig):
+    rig.sql(f"INSERT INTO log VALUES (1, {OVERSIZED}), (2, '')")
+    rig.run(exit_code=1)
+    rig.sql("DELETE FROM log WHERE n = 2")
+    rig.run(exit_code=1)
+    assert streamed(rig, "log") == []
+    rig.set_topic_limit("log", 4_000_000)
+    rig.run()
+    rig.assert_topic_equals_table("log")
+
+
+@pytest.mark.long
+def test_a_named_table_that_cannot_be_captured_stops_no_other_and_flows_after_its_fix(rig):
+    rig.run()
+    rig.sql("CREATE TABLE new (id int UNIQUE); ALTER TABLE new REPLICA IDENTITY FULL; INSERT INTO other DEFAULT VALUES")
+    rig.configure(tables=[{"table": "new", "key": ["id"]}, "public.*"])
+    assert "SET NOT NULL" in rig.run(exit_code=1)
+    assert rig.ids("other") == [1]
+    rig.start()
+    rig.wait_for_status(lambda status: status["state"] == "idle")
+    rig.sql("ALTER TABLE new ALTER id SET NOT NULL")
+    rig.wait_for_phase("new", "streaming")

@@ -67,6 +67,7 @@ def test_keys_are_bare_and_exact(rig):
 
 def test_a_key_that_cannot_be_written_stops_after_all_before_it(rig):
     rig.sql("CREATE TABLE t (at timestamp PRIMARY KEY)")
+    rig.configure(on_table_error="stop")
     rig.run()
     rig.sql("INSERT INTO t VALUES ('2020-01-01')")
     rig.sql("INSERT INTO t VALUES ('2021-01-01'), ('294276-01-01')")

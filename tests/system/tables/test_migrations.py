@@ -86,6 +86,7 @@ def test_a_change_of_meaning_stops_until_it_is_accepted(rig, old, new):
 
 def test_a_new_topic_is_a_way_out_of_a_key_change_amid_rows(rig):
     fill(rig, 2)
+    rig.configure(on_table_error="stop")  # so that the rows before the change come again
     rig.run()
     rig.sql("UPDATE t SET v = id; ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (v); UPDATE t SET id = 0")
     assert "give the table a new `topic`" in rig.run(exit_code=1)

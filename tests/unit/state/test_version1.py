@@ -95,7 +95,7 @@ def test_a_checkpoint_and_a_request_name_the_same_capture():
     parsed = Checkpoint.parse(json.dumps(old).encode(), "p.checkpoint")
     assert (parsed.version, parsed.fetched_lsns) == (2, {orders().id: 8})
     request = json.dumps({"version": 1, "command": "backfill", "topic": "p.public.orders"}).encode()
-    assert Command.parse(request, "p.commands").captures == (orders().id,)
+    assert Command.parse(request, "p.commands").topic == orders().topic
 
 
 @pytest.mark.parametrize("key", [b"table/1", b"topic/t", b"hold/1", b"another kind"])
