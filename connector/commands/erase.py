@@ -16,7 +16,7 @@ from contextlib import closing
 from connector.commands.requests import ask, stored_tables
 from connector.config import Settings
 from connector.delivery import resume
-from connector.errors import Fatal, TopicRefused
+from connector.errors import Fatal, TopicRefused, Transient
 from connector.kafka.cluster import Kafka, open_kafka
 from connector.state.commands import Command
 from connector.state.stored_tables import StoredTables
@@ -116,12 +116,16 @@ def _wait_for_held_topic(kafka: Kafka, stored: StoredTables, state: CaptureState
     name = kafka.store.names.held
     prefixes = tuple(f"{each.id}/".encode() for each in _captures_of(stored, state))
     deadline = time.monotonic() + TRIM_S
-    while True:
-        with closing(kafka.reader.batches(name, kafka.reader.spans(name, to_log_end=False).items())) as batches:
-            if not any((key or b"").startswith(prefixes) for batch in batches for key in batch.keys):
-                return
-        if time.monotonic() > deadline:
-            break
+    while time.monotonic() < deadline:
+        spans = kafka.reader.spans(name, to_log_end=False)
+        try:
+            with closing(kafka.reader.batches(name, spans.items())) as batches:
+                if not any((key or b"").startswith(prefixes) for batch in batches for key in batch.keys):
+                    return
+        except Transient:
+            if kafka.reader.spans(name, to_log_end=False)[0].start == spans[0].start:
+                raise
+            deadline = time.monotonic() + TRIM_S  # the connector has deleted what was being read
         time.sleep(2 * POLL_S)
     others = ", ".join(str(each.table) for each, _ in kafka.store.tables(to_log_end=False).held_changes())
     raise Fatal(

@@ -22,8 +22,8 @@ tests/system/runtime/test_outages.py.
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from confluent_kafka import KafkaError, KafkaException, Message
 
@@ -174,7 +174,7 @@ class Writer:
         del self._producer
 
     def _write(self, batch: RecordBatch) -> None:
-        with self._clients.classified("commit a transaction"):
+        with self._clients.classified("commit a transaction"), self._with_cause():
             if not self._in_transaction:
                 self._producer.begin_transaction()
                 self._begun_at = self._clock.monotonic()
@@ -205,6 +205,16 @@ class Writer:
         if self._clock.monotonic() - asked_at >= RETRIED_S:
             self._fence_strays(batch.checkpoint)
         self._clock.sleep(MARKERS_S)
+
+    @contextmanager
+    def _with_cause(self) -> Iterator[None]:
+        """After a refusal, such as for an ACL, `produce` says only that the producer is in the wrong state."""
+        try:
+            yield
+        except KafkaException as exception:
+            if exception.args[0].code() == KafkaError._STATE:
+                self._producer.begin_transaction()  # it raises the refusal, and unlike a commit it changes nothing
+            raise
 
     def _fence_strays(self, committed: Record) -> None:
         log.debug("A commit was slow, so the producer is replaced")
