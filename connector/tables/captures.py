@@ -156,6 +156,10 @@ class Captures:
             self._tracker.state_count = len(self.states)
             self._batcher.add(records)
 
+    def remove(self, state: CaptureState) -> None:
+        """For a table that no longer goes to this topic."""
+        self.store(state.model_copy(update={"phase": "removed", "reason": None, "hold": None, "jobs": ()}))
+
     def update(self, capture: Capture, **changes: Any) -> None:
         state = capture.state.model_copy(update=changes)
         if state.phase in lifecycle.FLOWING:

@@ -63,7 +63,6 @@ class CatalogWatcher:
         self._batch_bytes = batch_bytes
         self._last: Discovery | None = None
         self._discovered_at: float | None = None
-        self._has_changed = False
         self._logged: set[str] = set()
         self._locked_rounds = 0
         self.problems: list[TableProblem] = []  # replaced whole, since another thread reads it
@@ -79,15 +78,13 @@ class CatalogWatcher:
         assert last
         if self._discovered_at is None:
             self._discovered_at = now
-        if polled and polled != last.versions:
-            self._has_changed = True
+        has_changed = polled and polled != last.versions
         waited_s = now - self._discovered_at
         stale = self._captures.to_rediscover
         is_retry_due = (self._locked_rounds or last.must_be_repeated) and waited_s >= RETRY_S
-        if not (self._has_changed or is_retry_due or (stale and waited_s >= SOON_S)):
+        if not (has_changed or is_retry_due or (stale and waited_s >= SOON_S)):
             return None
         self._discovered_at = now
-        self._has_changed = False
         earlier = replace(last, tables=[each for each in last.tables if each.match.topic not in stale])
         known_topics = self._provisioner.known_topics
         discovery = self._discoverer.discover(
@@ -124,8 +121,7 @@ class CatalogWatcher:
             if state.captured and state.topic not in self._captures.active:
                 self._journal.note("table_removed", state.table, f"{state.table} no longer goes to {state.topic}")
                 self._holds.drop(state)
-                removed = {"phase": "removed", "reason": None, "hold": None, "jobs": ()}
-                self._captures.store(state.model_copy(update=removed))
+                self._captures.remove(state)
 
     def _hand_over_hold(self, discovered: DiscoveredTable) -> None:
         earlier = discovered.previous_state and self._captures.states[discovered.previous_state.topic]

@@ -200,9 +200,7 @@ class Holds:
             phase = "paused" if earlier.phase == "paused" else "held"
             hold = earlier.hold.model_copy(update={"absence": None})
             self._captures.update(capture, phase=phase, reason=earlier.reason, hold=hold)
-            self._captures.store(
-                earlier.model_copy(update={"phase": "removed", "reason": None, "hold": None, "jobs": ()})
-            )
+            self._captures.remove(earlier)
             if capture.fault:
                 self.hold(capture, capture.fault)
 
