@@ -101,6 +101,14 @@ class BadSetting(BadUsage):
         self.path = path
 
 
+class OutdatedConfig(Fatal):
+    def __init__(self) -> None:
+        super().__init__(
+            "Another instance has run with a newer config since this one started, and this one would undo it.",
+            "start it again with the present config. If it has that, check this machine's clock.",
+        )
+
+
 class Gap(Fatal):
     """Changes may be missing between what Kafka has and what PostgreSQL can still send."""
 

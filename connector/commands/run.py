@@ -17,6 +17,7 @@ from connector.errors import (
     Fatal,
     Gap,
     OnlyStandby,
+    OutdatedConfig,
     Problems,
     Reconnect,
     Reload,
@@ -127,7 +128,9 @@ def _run_sessions(
             metrics.enter("starting", str(error))
             backoff_s = BACKOFF_S_MIN
         except Fatal as error:
-            if settings.refresh():
+            if isinstance(error, OutdatedConfig) and reloader.catch_up():
+                log.info("Another instance has run with the file's new config, and this one goes on with it too")
+            elif settings.refresh():
                 log.warning("%s A secret has changed meanwhile, so starting again", error.problem)
             elif not reloader.go_back(error):
                 raise (error if process.has_started else _with_all_others(error, settings.value)) from None

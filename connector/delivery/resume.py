@@ -24,7 +24,7 @@ from typing import NamedTuple
 
 from connector.config import Settings
 from connector.delivery.slot_checks import check_two_phase, check_usable
-from connector.errors import BadSetting, Fatal, Gap
+from connector.errors import BadSetting, Fatal, Gap, OutdatedConfig
 from connector.model.server import ServerIdentity, Slot, Timeline
 from connector.model.wal import Lsn
 from connector.state.checkpoint import Checkpoint
@@ -206,10 +206,7 @@ def with_config(checkpoint: Checkpoint, settings: Settings, read_ms: int) -> Che
     if (fingerprint := config_fingerprint(settings)) == checkpoint.config_fingerprint:
         return checkpoint
     if read_ms < checkpoint.config_read_ms:
-        raise Fatal(
-            "Another instance has run with a newer config since this one started, and this one would undo it.",
-            "start it again with the present config. If it has that, check this machine's clock.",
-        )
+        raise OutdatedConfig
     return checkpoint.model_copy(update={"config_fingerprint": fingerprint, "config_read_ms": read_ms})
 
 

@@ -9,6 +9,7 @@ Shown by tests/system/runtime/test_reload.py.
 import logging
 import threading
 import time
+from contextlib import suppress
 from typing import NamedTuple
 
 from connector.commands.reload.validation import validate
@@ -66,6 +67,13 @@ class Reloader:
         self._process.is_reloading = False
         return True
 
+    def catch_up(self) -> bool:
+        """Waits until the file's present content is judged. Returns whether `switch` has a new config to take."""
+        with suppress(Fatal):
+            while read_config(self._settings.file.path) != self._judged:
+                time.sleep(POLL_S / 10)
+        return self._validated is not None
+
     def _use(self, config: _Config) -> None:
         self._settings.replace(config.file, config.settings)
         self._process.config_read_ms = config.read_ms
@@ -86,9 +94,9 @@ class Reloader:
             last_read = content
             if is_requested or (has_settled and (content != self._judged or time.monotonic() >= self._retry_at)):
                 self._judge(content)
+                self._judged = content
 
     def _judge(self, content: bytes) -> None:
-        self._judged = content
         self._retry_at = float("inf")
         read_ms = int(time.time() * 1000)
         file = None

@@ -80,12 +80,14 @@ def test_a_standby_does_not_take_over_and_has_the_new_config_when_it_must(rig):
     rig.wait_for_log(standby, "Waiting for the instance that is running")
     for rate in range(100, 104):
         rig.reload(active, backfill={"rows_per_second": rate})
+    assert "Streaming" not in standby.output()
+
+    standby.send(signal.SIGSTOP)  # so that it gets the lock before it has noticed the file's last change
     rig.reload(active, tables=["people", "t"])
     rig.wait_for_phase("t", "streaming")
-    standby.send(signal.SIGHUP)
-    rig.wait_for_log(standby, "Going on with the new config")
-    assert "Streaming" not in standby.output()
     active.end()
+    rig.wait_for_free_slot()
+    standby.send(signal.SIGCONT)
     rig.sql("INSERT INTO t VALUES (1)")
     rig.wait_for_events("t", 4)
 
