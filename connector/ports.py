@@ -156,15 +156,6 @@ class SchemaRegistry(CompatibilityCheck, Protocol):
     def forget(self) -> None: ...
 
 
-class Clock(Protocol):
-    """The `time` module is one."""
-
-    def monotonic(self) -> float: ...
-    def time(self) -> float: ...
-
-    def sleep(self, seconds: float, /) -> None: ...
-
-
 class Probe(NamedTuple):
     """PostgreSQL at one moment."""
 

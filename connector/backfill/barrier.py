@@ -8,6 +8,7 @@ import logging
 
 from connector import ports
 from connector.backfill.workers import Steps
+from connector.model.timing import Clock, Interval
 
 log = logging.getLogger(__name__)
 
@@ -17,12 +18,12 @@ REMINDER_S = 30.0
 
 
 class TransactionBarrier:
-    def __init__(self, server: ports.RunningTransactions, clock: ports.Clock) -> None:
+    def __init__(self, server: ports.RunningTransactions, clock: Clock) -> None:
         self._server = server
         self._clock = clock
         self._running: dict[str, str] | None = None
-        self._polled_at = float("-inf")
-        self._remind_at = clock.monotonic() + QUIET_S
+        self._poll_interval = Interval(POLL_S)
+        self._reminder = Interval(REMINDER_S, first_at=clock.monotonic() + QUIET_S)
         self.blocked_by: str | None = None
 
     def poll(self) -> str | None:
@@ -37,10 +38,7 @@ class TransactionBarrier:
         """For tasks, of which many can share one barrier."""
         while self._running != {}:
             now = self._clock.monotonic()
-            if now - self._polled_at < POLL_S:
+            if not self._poll_interval.has_passed(now):
                 yield False
-                continue
-            self._polled_at = now
-            if self.poll() and now >= self._remind_at:
-                self._remind_at = now + REMINDER_S
+            elif self.poll() and self._reminder.has_passed(now):
                 log.info("Waiting for %s, before tables can be read", self.blocked_by)

@@ -8,6 +8,7 @@ from connector.delivery.position import PositionTracker
 from connector.events.copy_rows import ReadPosition, encode_rows
 from connector.model.records import RECORDS_PER_CALL, Record, record_bytes
 from connector.model.tables import Table
+from connector.model.timing import Clock
 from connector.model.wal import TransactionInfo
 from connector.tables.captures import Capture
 from connector.tables.counts import READ
@@ -24,7 +25,7 @@ class ChunkMerger:
         batcher: Batcher,
         tracker: PositionTracker,
         writer: ports.Writer,
-        clock: ports.Clock,
+        clock: Clock,
     ) -> None:
         self._encoders = encoders
         self._bad_rows = bad_rows

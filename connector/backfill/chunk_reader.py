@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from connector import ports
 from connector.backfill.workers import Chunk, Steps, Worker
 from connector.model.reads import RowQuery
+from connector.model.timing import Clock
 from connector.model.wal import Snapshot
 
 PAGE_BYTES_MAX = 6 << 20
@@ -20,7 +21,7 @@ class ChunkReader:
         reader: ports.TableReader,
         scan_reader: ports.TableReader,
         worker: Worker,
-        clock: ports.Clock,
+        clock: Clock,
         *,
         rows_per_second: int | None,
         records_max: int,

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from connector import ports
 from connector.delivery.journal import Journal
 from connector.errors import TableError, Undeliverable
+from connector.model.timing import Clock
 from connector.state.status import TableProblem
 from connector.state.tables import Job
 from connector.tables import jobs
@@ -32,7 +32,7 @@ class _Failure:
 
 
 class JobFailures:
-    def __init__(self, journal: Journal, clock: ports.Clock, *, stops_at_bad_row: bool) -> None:
+    def __init__(self, journal: Journal, clock: Clock, *, stops_at_bad_row: bool) -> None:
         self._stops_at_bad_row = stops_at_bad_row
         self._journal = journal
         self._clock = clock

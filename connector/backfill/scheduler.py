@@ -25,6 +25,7 @@ from connector.delivery.position import PositionTracker
 from connector.errors import BadCondition, TableError
 from connector.model.reads import JobProgress
 from connector.model.records import Record
+from connector.model.timing import Clock
 from connector.model.wal import TransactionInfo
 from connector.state.tables import Job
 from connector.tables.captures import Capture, Captures
@@ -49,7 +50,7 @@ class BackfillScheduler:
         journal: Journal,
         table_reader: ports.TableReader,
         writer: ports.Writer,
-        clock: ports.Clock,
+        clock: Clock,
         failures: JobFailures | None = None,
     ) -> None:
         """`table_reader` is used only in the worker's thread. Without `failures`, a job's fault stops the connector."""

@@ -19,6 +19,7 @@ from connector.errors import MalformedMessage, TableBusy, TableDropped, TableErr
 from connector.model.reads import JobProgress, ProgressMeter, RowQuery
 from connector.model.records import Record
 from connector.model.tables import Table
+from connector.model.timing import Clock
 from connector.model.wal import Snapshot
 from connector.state.tables import Job
 from connector.tables import jobs
@@ -40,7 +41,7 @@ class BackfillTask(Cancellable, ABC):
     reader: ChunkReader
     merger: ChunkMerger
     captures: Captures
-    clock: ports.Clock
+    clock: Clock
 
     def __post_init__(self) -> None:
         state = self.capture.state

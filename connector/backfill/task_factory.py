@@ -16,6 +16,7 @@ from connector.backfill.waiting_changes import WaitingChanges
 from connector.backfill.window import DedupWindow
 from connector.delivery.journal import Journal
 from connector.events.formats import Format, Native
+from connector.model.timing import Clock
 from connector.state.tables import Job
 from connector.tables.captures import Capture, Captures
 
@@ -30,7 +31,7 @@ class TaskFactory:
     format: Format
     topic_reader: ports.Reader
     registry: ports.SchemaRegistry
-    clock: ports.Clock
+    clock: Clock
     directory: str | None
 
     def keyed_backfill(self, capture: Capture, job: Job, barrier: TransactionBarrier) -> BackfillTask:

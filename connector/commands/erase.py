@@ -18,6 +18,7 @@ from connector.config import Settings
 from connector.delivery import resume
 from connector.errors import Fatal, TopicRefused, Transient
 from connector.kafka.cluster import Kafka, open_kafka
+from connector.model.timing import polls
 from connector.state.commands import Command
 from connector.state.stored_tables import StoredTables
 from connector.state.tables import CaptureState
@@ -82,16 +83,12 @@ def _erase_topic(kafka: Kafka, state: CaptureState, say: Callable[[str], None]) 
 
 
 def _delete_records(kafka: Kafka, topic: str, ends: dict[int, int]) -> None:
-    deadline = time.monotonic() + POLICY_S
-    while True:
+    for _ in polls(time, POLICY_S, POLL_S):
         try:
-            kafka.topics.delete_records(topic, ends)
+            return kafka.topics.delete_records(topic, ends)
         except TopicRefused as refusal:
-            if time.monotonic() > deadline:
-                raise Fatal(refusal.problem, f"grant this user Delete on the topic. {_AGAIN}") from None
-            time.sleep(POLL_S)
-        else:
-            return
+            problem = refusal.problem
+    raise Fatal(problem, f"grant this user Delete on the topic. {_AGAIN}")
 
 
 def _check_flows(kafka: Kafka, state: CaptureState) -> None:

@@ -5,6 +5,7 @@ import time
 from connector.errors import Fatal
 from connector.kafka.state_store import StateStore
 from connector.model.names import counted
+from connector.model.timing import polls
 from connector.postgres.replication import Replication
 from connector.state.stored_tables import StoredTables
 
@@ -14,11 +15,8 @@ NAMED_MAX = 20
 
 
 def lock_or_refuse(stream: Replication, name: str) -> None:
-    deadline = time.monotonic() + LOCK_WAIT_S
-    while not stream.try_lock(name):
-        if time.monotonic() > deadline:
-            raise Fatal(f"The connector {name} is running.", "stop each instance first.")
-        time.sleep(POLL_S)
+    if not any(stream.try_lock(name) for _ in polls(time, LOCK_WAIT_S, POLL_S)):
+        raise Fatal(f"The connector {name} is running.", "stop each instance first.")
 
 
 def check_nobody_runs_elsewhere(store: StateStore) -> None:

@@ -12,6 +12,7 @@ from connector.kafka.cluster import Kafka, open_kafka
 from connector.kafka.commands import send_command
 from connector.model.names import counted
 from connector.model.reads import RowQuery
+from connector.model.timing import polls
 from connector.postgres.table_reader import TableReader
 from connector.state.commands import Command
 from connector.state.stored_tables import StoredTables
@@ -73,10 +74,9 @@ def ask(kafka: Kafka, command: Command) -> Answer:
     store = kafka.store
     read_to = store.journal_end()
     request = send_command(kafka.clients, store.names.commands, command.to_json()).decode()
-    is_there = any(status.is_present(time.time()) and status.state != "retrying" for status in store.statuses())
-    deadline = time.monotonic() + ANSWER_S
-    while is_there and time.monotonic() < deadline:
-        time.sleep(POLL_S)
+    if not any(status.is_present(time.time()) and status.state != "retrying" for status in store.statuses()):
+        return Answer()
+    for _ in polls(time, ANSWER_S, POLL_S):
         span = range(read_to, store.journal_end())
         read_to = span.stop
         if answers := {each.event: each.message for each in store.journal_entries(span) if each.request == request}:

@@ -5,7 +5,7 @@ import logging
 from connector.delivery.batcher import Batcher
 from connector.delivery.position import PositionTracker
 from connector.model.names import TableName
-from connector.ports import Clock
+from connector.model.timing import Clock
 from connector.state.journal import JournalEntry, JournalEvent
 from connector.state.topics import InternalTopics
 

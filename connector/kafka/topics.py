@@ -23,6 +23,7 @@ from connector.errors import Fatal, TopicRefused, Transient, collecting, raise_a
 from connector.kafka import topic_rules
 from connector.kafka.client import ACL_FIX, REQUEST_DEADLINE_S, Clients
 from connector.model.records import TopicKind, TopicLog, WantedTopic
+from connector.model.timing import polls
 
 log = logging.getLogger(__name__)
 
@@ -116,13 +117,11 @@ class Topics:
             with collecting(problems), self._clients.classified(f"create the topic {name}", name):
                 outcome.result()
         raise_all(problems)
-        deadline = time.monotonic() + REQUEST_DEADLINE_S
-        while not all(counts.get(topic.name) for topic in wanted):
-            if time.monotonic() > deadline:
-                raise Transient("Kafka does not list a topic that it has just created")
-            time.sleep(0.01)
+        for _ in polls(time, REQUEST_DEADLINE_S, 0.01):
+            if all(counts.get(topic.name) for topic in wanted):
+                return counts
             counts = self.partition_counts()
-        return counts
+        raise Transient("Kafka does not list a topic that it has just created")
 
     def logs(self, names: Collection[str]) -> dict[str, TopicLog]:
         """The id and the offsets of each topic. Topics that do not exist are left out."""
@@ -181,8 +180,7 @@ class Topics:
     def offsets(self, partitions: Collection[tuple[str, int]], *, to_log_end: bool) -> dict[tuple[str, int], range]:
         """The offsets that each log spans: to its very end if `to_log_end`, or else to its first open transaction."""
         level = IsolationLevel.READ_UNCOMMITTED if to_log_end else IsolationLevel.READ_COMMITTED
-        deadline = time.monotonic() + REQUEST_DEADLINE_S
-        while True:
+        for _ in polls(time, REQUEST_DEADLINE_S, 0.05):
             try:
                 starts = self._offsets(partitions, OffsetSpec.earliest(), level)
                 ends = self._offsets(partitions, OffsetSpec.latest(), level)
@@ -190,9 +188,9 @@ class Topics:
             except KafkaException as exception:
                 # A partition that is new, or whose broker is, has no leader for a moment.
                 error = self._clients.error("list offsets", exception.args[0])
-                if isinstance(error, Fatal) or time.monotonic() > deadline:
-                    raise error from None
-                time.sleep(0.05)
+                if isinstance(error, Fatal):
+                    break
+        raise error
 
     def _offsets(
         self, partitions: Collection[tuple[str, int]], spec: OffsetSpec, level: IsolationLevel

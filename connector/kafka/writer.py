@@ -27,11 +27,11 @@ from contextlib import contextmanager, suppress
 
 from confluent_kafka import KafkaError, KafkaException, Message
 
-from connector import ports
 from connector.errors import Fatal, TopicRefused, Transient
 from connector.kafka.client import REQUEST_DEADLINE_S, Clients
 from connector.kafka.producer import produce
 from connector.model.records import Record, RecordBatch
+from connector.model.timing import Clock
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class Writer:
         topic_limit_bytes: int | None,
         on_progress: Callable[[], None],
         stored_checkpoint: Callable[[], bytes | None],
-        clock: ports.Clock,
+        clock: Clock,
     ) -> None:
         self._clients = clients
         self._stored_checkpoint = stored_checkpoint

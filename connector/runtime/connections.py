@@ -14,6 +14,7 @@ from connector.kafka.cluster import Kafka, open_kafka
 from connector.kafka.commands import CommandConsumer
 from connector.kafka.reader import Reader
 from connector.kafka.schema_registry import SchemaRegistry
+from connector.model.timing import Clock
 from connector.postgres import instance_lock
 from connector.postgres.catalog import Catalog
 from connector.postgres.connect import connect, parse_dsn
@@ -45,7 +46,7 @@ class Postgres(NamedTuple):
 
 
 class Connections:
-    clock: ports.Clock = time
+    clock: Clock = time
 
     def __init__(self, settings: Settings) -> None:
         """A setting that a client library refuses is reported here, before any server is asked."""

@@ -15,6 +15,7 @@ from connector.delivery.batcher import Batcher
 from connector.delivery.journal import Journal
 from connector.errors import Fatal
 from connector.model.names import counted
+from connector.model.timing import Interval
 from connector.state.commands import Command
 from connector.state.tables import Job
 from connector.tables.captures import Capture, Captures
@@ -46,7 +47,7 @@ class Control:
         self._holds = holds
         self._batcher = batcher
         self._journal = journal
-        self._polled_at = float("-inf")
+        self._interval = Interval(INTERVAL_S)
         self._handlers: dict[str, Callable[[Capture, Command], Refusal]] = {
             "backfill": self._backfill,
             "repair": self._repair,
@@ -60,9 +61,8 @@ class Control:
 
     def tick(self, now: float) -> bool:
         """Call between source transactions. Returns whether there was a request, which may have paused a table."""
-        if now - self._polled_at < INTERVAL_S:
+        if not self._interval.has_passed(now):
             return False
-        self._polled_at = now
         requests = self._consumer.take()
         for key, content in requests.items():
             try:

@@ -23,6 +23,7 @@ from connector.delivery.batcher import BATCH_BYTES_MAX, Batcher, Flush
 from connector.delivery.position import PositionTracker
 from connector.errors import Fatal, Reconnect, Reload, Stopped, Transient
 from connector.model.reads import JobProgress
+from connector.model.timing import Clock, Interval
 from connector.monitoring.health import PipelineStats
 from connector.runtime.control import Control
 from connector.sequences.publisher import SequencePublisher
@@ -73,14 +74,14 @@ class Pipeline:
     server: ports.Server
     stop: threading.Event
     reload: threading.Event
-    clock: ports.Clock
+    clock: Clock
 
     def __post_init__(self) -> None:
         self._confirmed_lsn = 0
         self._has_ended = False
         self._waits_for: str | None = None
         self._waiting_since = float("-inf")
-        self._jobs_shown_at = float("-inf")
+        self._show_interval = Interval(TICK_S)
         self._server_checked_at = self._iterated_at = self.clock.monotonic()
 
     def start_jobs(self) -> None:
@@ -160,8 +161,7 @@ class Pipeline:
             self.sequences.tick(now)
         if self.batcher.commit_is_due:
             self._commit()
-        if now - self._jobs_shown_at >= TICK_S:
-            self._jobs_shown_at = now
+        if self._show_interval.has_passed(now):
             self.show_jobs(self.backfills.progress())
 
     def _confirm_slot(self) -> None:

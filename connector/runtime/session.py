@@ -31,6 +31,7 @@ from connector.kafka.writer import Writer
 from connector.model.names import TableName, counted
 from connector.model.reads import JobProgress
 from connector.model.server import ServerIdentity, StreamOptions
+from connector.model.timing import polls
 from connector.model.wal import Lsn
 from connector.monitoring.by_table import table_statuses
 from connector.monitoring.metrics import ProcessMetrics
@@ -141,11 +142,9 @@ class Session:
 
     def _lock(self) -> None:
         stream, name = self._postgres.stream, self._settings.name
-        clock = self._connections.clock
         if self._process.lock_reservation:
-            deadline = clock.monotonic() + OWN_LOCK_WAIT_S
-            while not (has_lock := stream.try_lock(name, has_reserved=True)) and clock.monotonic() < deadline:
-                clock.sleep(OWN_LOCK_POLL_S)
+            tries = polls(self._connections.clock, OWN_LOCK_WAIT_S, OWN_LOCK_POLL_S)
+            has_lock = any(stream.try_lock(name, has_reserved=True) for _ in tries)
             self._process.end_lock_reservation()
         else:
             has_lock = stream.try_lock(name)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 from connector.errors import Stopped
+from connector.model.timing import Interval
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +19,7 @@ class Waiter:
         """`report` gets what is logged, for the status."""
         self._stop = stop
         self._report = report
-        self._reminded_at = float("-inf")
+        self._reminder = Interval(REMINDER_S)
 
     def wait_while(self, blocked_by: Callable[[], str | bool | None]) -> None:
         """`blocked_by` describes what is waited for. A plain True is waited for in silence."""
@@ -29,7 +30,6 @@ class Waiter:
     def still_waiting(self, what: str | None) -> None:
         if self._stop.is_set():
             raise Stopped
-        if what and time.monotonic() - self._reminded_at >= REMINDER_S:
-            self._reminded_at = time.monotonic()
+        if what and self._reminder.has_passed(time.monotonic()):
             log.info("Waiting for %s", what)
             self._report(what)

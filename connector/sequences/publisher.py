@@ -22,6 +22,7 @@ from connector.events.encodings.avro.wire import decode
 from connector.model.names import TableName
 from connector.model.records import Record
 from connector.model.sequences import SequenceValue
+from connector.model.timing import Interval
 from connector.sequences.high_water import HighWaterMarks, Published
 from connector.sequences.selection import SequenceSelection
 from connector.state.status import TableProblem
@@ -65,7 +66,7 @@ class SequencePublisher:
         self._chosen_for: object = None  # the state of the captures and of the catalog at the last choice
         self._logged: set[TableName] = set()  # as unreadable
         self._waiting: list[tuple[TableName, str]] = []
-        self._listed_at = float("-inf")
+        self._listing_interval = Interval(LISTING_INTERVAL_S)
         self._polled_at = float("-inf")
 
     @property
@@ -93,8 +94,7 @@ class SequencePublisher:
 
     def tick(self, now: float) -> None:
         """Call between source transactions. It polls while nothing else commits."""
-        if now - self._listed_at >= LISTING_INTERVAL_S:
-            self._listed_at = now
+        if self._listing_interval.has_passed(now):
             self._chosen_for = None
         if now - max(self._polled_at, self._batcher.checkpointed_at) < IDLE_POLL_S:
             return

@@ -20,6 +20,7 @@ from connector import pgoutput, ports
 from connector.delivery.batcher import Batcher
 from connector.delivery.position import PositionTracker
 from connector.errors import TableBusy, TableError, TableLocked
+from connector.model.timing import Clock
 from connector.pgoutput import TAG_AT, TRUNCATE, UPDATE
 from connector.state.held_records import EntryReader, HeldChanges
 from connector.state.holds import HeldRelation
@@ -68,7 +69,7 @@ class Replay:
         batcher: Batcher,
         tracker: PositionTracker,
         harmless_bytes: int,
-        clock: ports.Clock,
+        clock: Clock,
     ) -> None:
         self._holds = holds
         self._topic = holds.topic

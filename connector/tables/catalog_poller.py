@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable
 from connector import ports
 from connector.config import Settings
 from connector.model.tables import COMPOSITE, CatalogVersions
+from connector.model.timing import Clock
 from connector.state.tables import CaptureState
 from connector.tables import selection
 from connector.tables.captures import Captures
@@ -32,7 +33,7 @@ def read_versions(catalog: ports.Catalog, settings: Settings, states: Collection
 
 
 class CatalogPoller:
-    def __init__(self, settings: Settings, catalog: ports.Catalog, captures: Captures, clock: ports.Clock) -> None:
+    def __init__(self, settings: Settings, catalog: ports.Catalog, captures: Captures, clock: Clock) -> None:
         self._settings = settings
         self._catalog = catalog
         self._captures = captures

@@ -19,6 +19,7 @@ from connector.events import metadata
 from connector.events.encodings.avro.wire import decode
 from connector.model.names import TableName
 from connector.model.records import Record, record_bytes
+from connector.model.timing import Clock
 from connector.model.wal import Lsn, TransactionInfo
 from connector.pgoutput import Row
 from connector.tables.encoder_factory import TableEncoder
@@ -43,7 +44,7 @@ class BadRowHandler:
         journal: Journal,
         topics: ports.Topics,
         writer: ports.Writer,
-        clock: ports.Clock,
+        clock: Clock,
     ) -> None:
         """Without an encoder for dead letters, a bad row raises Undeliverable."""
         self._encoder = encoder

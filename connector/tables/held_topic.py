@@ -19,6 +19,7 @@ from connector.delivery.batcher import Batcher, Flush
 from connector.delivery.position import PositionTracker
 from connector.errors import Fatal, Gap, Transient
 from connector.model.records import Record, TopicLog
+from connector.model.timing import Interval
 from connector.state.holds import HOLD_KEY, HeldRelation, HoldProgress
 from connector.state.stored_tables import StoredTables
 from connector.state.topics import InternalTopics
@@ -85,7 +86,7 @@ class HeldTopic:
         self._open_lsn = 0
         self._before_open: dict[str, tuple[int, int]] = {}
         self._trim: tuple[int, int] | None = None  # an offset, and the number of the commit that allows it
-        self._trimmed_at = float("-inf")
+        self._trim_interval = Interval(TRIM_INTERVAL_S)
         self._may_have_records = self._log.starts < self._log.ends
 
     def check(self) -> None:
@@ -166,9 +167,8 @@ class HeldTopic:
         if self._trim and self._writer.commits >= self._trim[1]:
             self._delete_below(self._trim[0])
             self._trim = None
-        if self._trim or not self._may_have_records or now - self._trimmed_at < TRIM_INTERVAL_S:
+        if self._trim or not self._may_have_records or not self._trim_interval.has_passed(now):
             return
-        self._trimmed_at = now
         is_all_written = self._writer.idle and not self._batcher.records
         self._log = self._read_log()
         self.check()

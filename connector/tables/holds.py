@@ -17,6 +17,7 @@ from connector.delivery.journal import Journal
 from connector.delivery.position import PositionTracker
 from connector.errors import Fatal, TableError, TableLocked, TopicRefused, Undeliverable
 from connector.model.names import counted
+from connector.model.timing import Clock
 from connector.state.status import TableProblem
 from connector.state.tables import CaptureState, Hold, Job, Phase
 from connector.tables.captures import Capture, Captures
@@ -37,7 +38,7 @@ class Holds:
         topics: ports.Topics,
         journal: Journal,
         tracker: PositionTracker,
-        clock: ports.Clock,
+        clock: Clock,
     ) -> None:
         self._settings = settings
         self._captures = captures

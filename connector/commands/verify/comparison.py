@@ -31,6 +31,7 @@ from connector.events.plan import EncodingPlan
 from connector.events.transcoder import Transcoder
 from connector.model.reads import JobProgress, ProgressMeter, RowQuery
 from connector.model.records import FetchedRecords
+from connector.model.timing import Interval
 from connector.tables import keys, losses
 from connector.tables.discovered import DiscoveredTable
 
@@ -208,14 +209,14 @@ class _Progress:
     def __init__(self, show: Callable[[list[JobProgress]], None], description: str, estimate: int) -> None:
         self._show = show
         self._meter = ProgressMeter(description)
-        self._shown_at = time.monotonic()
+        now = time.monotonic()
+        self._show_interval = Interval(SHOW_INTERVAL_S, first_at=now + SHOW_INTERVAL_S)
         self._done = 0
-        self._meter.begin(self._shown_at, 0, estimate)
+        self._meter.begin(now, 0, estimate)
         show([JobProgress(description, 0, estimate or None, 0.0, None)])
 
     def advance(self, count: int) -> None:
         self._done += count
         now = time.monotonic()
-        if now - self._shown_at >= SHOW_INTERVAL_S:
-            self._shown_at = now
+        if self._show_interval.has_passed(now):
             self._show([self._meter.progress(now, self._done)])

@@ -1,11 +1,13 @@
 """Waits for the connector, for a limited time, and raises Inconclusive with the reason if it gives up."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Iterator
 
 from connector import ports
 from connector.kafka.state_store import StateStore
+from connector.model.timing import Interval, polls
 from connector.postgres.server import ServerQueries
 from connector.tables import jobs
 from connector.tables.discovered import DiscoveredTable, Purpose
@@ -84,21 +86,17 @@ class ConnectorWaiter:
                 yield each.match, f"it is not captured. {why}" if why else "it is not captured yet"
 
     def until(self, blocked_by: Callable[[], str | None], wait_s: float | None = None) -> None:
-        began = time.monotonic()
-        logged = False
-        if wait_s is None:
-            wait_s = self._wait_s
-        while reason := blocked_by():
+        reminder = Interval(math.inf, first_at=time.monotonic() + QUIET_S)
+        for _ in polls(time, self._wait_s if wait_s is None else wait_s, POLL_S):
+            if not (reason := blocked_by()):
+                return
             now = time.monotonic()
             self._absent_since = None if self.is_running else self._absent_since or now
             if self._absent_since and now - self._absent_since >= min(ABSENT_S, self._wait_s):
                 raise Inconclusive(f"the connector is not running, and {reason.replace('the connector', 'it')}")
-            if now - began >= wait_s:
-                raise Inconclusive(f"{reason}. A longer --wait may help")
-            if not logged and now - began >= QUIET_S:
-                logged = True
+            if reminder.has_passed(now):
                 log.info("Waiting, since %s", reason)
-            time.sleep(POLL_S)
+        raise Inconclusive(f"{reason}. A longer --wait may help")
 
     def _pending_work_now(self, topic: str) -> str | None:
         self.states = self._store.states(to_log_end=False)
