@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from connector.config import Settings
 from connector.delivery.journal import Journal
-from connector.errors import TableError, Undeliverable
+from connector.errors import TableError
 from connector.model.timing import Clock
 from connector.state.status import TableProblem
 from connector.state.tables import Job
 from connector.tables import jobs
 from connector.tables.captures import Capture
+from connector.tables.holds import stops_connector
 
 FIRST_RETRY_S = 3.0
 RETRY_S_MAX = 300.0
@@ -32,14 +34,11 @@ class _Failure:
 
 
 class JobFailures:
-    def __init__(self, journal: Journal, clock: Clock, *, stops_at_bad_row: bool) -> None:
-        self._stops_at_bad_row = stops_at_bad_row
+    def __init__(self, settings: Settings, journal: Journal, clock: Clock) -> None:
+        self._settings = settings
         self._journal = journal
         self._clock = clock
         self._by_serial: dict[int, _Failure] = {}
-
-    def __bool__(self) -> bool:
-        return bool(self._by_serial)
 
     @property
     def errors(self) -> list[TableError]:
@@ -54,7 +53,7 @@ class JobFailures:
             yield TableProblem(table=str(failure.capture.state.table), kind="failed", message=failure.message)
 
     def must_stop(self, error: TableError) -> bool:
-        return self._stops_at_bad_row and isinstance(error, Undeliverable) and error.is_of_a_row
+        return stops_connector(self._settings, error)
 
     def is_resting(self, job: Job) -> bool:
         failure = self._by_serial.get(job.serial)

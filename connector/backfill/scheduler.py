@@ -51,9 +51,9 @@ class BackfillScheduler:
         table_reader: ports.TableReader,
         writer: ports.Writer,
         clock: Clock,
-        failures: JobFailures | None = None,
+        failures: JobFailures,
     ) -> None:
-        """`table_reader` is used only in the worker's thread. Without `failures`, a job's fault stops the connector."""
+        """`table_reader` is used only in the worker's thread."""
         self._failures = failures
         self._factory = factory
         self._worker = worker
@@ -126,8 +126,7 @@ class BackfillScheduler:
 
     def advance(self) -> None:
         """Call between two source transactions. It stops adding records once the batcher is full."""
-        if self._failures:
-            self._outdated |= dict.fromkeys(self._failures.take_due())
+        self._outdated |= dict.fromkeys(self._failures.take_due())
         self.update_tasks()
         while (chunk := self._worker.next_chunk) and not self._batcher.full:
             if chunk.low_watermark and not chunk.task.cancelled:
@@ -168,7 +167,7 @@ class BackfillScheduler:
             if task.job.keys:  # those rows are still wanted, and a read of all rows needs no keys
                 self._captures.plan_jobs(task.capture, BACKFILL, SWEEP)
         except TableError as error:
-            if self._failures is None or not isinstance(task, BackfillTask) or self._failures.must_stop(error):
+            if not isinstance(task, BackfillTask) or self._failures.must_stop(error):
                 raise
             self._failures.add(task.capture, task.job.serial, error)
             task.cancel()
@@ -271,7 +270,7 @@ class BackfillScheduler:
         capture = self._captures.active.get(topic)
         if not capture or not capture.published or capture.state.hold:
             return ()
-        return tuple(job for job in capture.state.jobs if not (self._failures and self._failures.is_resting(job)))
+        return tuple(job for job in capture.state.jobs if not self._failures.is_resting(job))
 
     def _is_held(self, topic: str) -> bool:
         capture = self._captures.active.get(topic)
@@ -281,8 +280,7 @@ class BackfillScheduler:
         """Whether the table has a hold, or has no key and a backfill that has failed."""
         if not (capture := self._captures.active.get(topic)):
             return False
-        failures = self._failures
-        return bool(capture.state.hold or (failures and any(map(failures.is_resting, self._parked_jobs(topic)))))
+        return bool(capture.state.hold) or any(map(self._failures.is_resting, self._parked_jobs(topic)))
 
     def _parked_jobs(self, topic: str) -> tuple[Job, ...]:
         """A keyless backfill keeps a task that never starts, to keep back changes of rows that the topic lacks."""

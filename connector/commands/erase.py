@@ -2,7 +2,7 @@
 
 The connector sends all rows again under its present settings. Then all records from before that are deleted. Kafka
 deletes none from a topic that is only compacted, so its policy is changed for a moment. The connector stores the
-topic's own settings first.
+topic's own settings first. Last, it deletes the table's replayed changes from the held topic.
 
 If we die here: the topic has all rows at every step. Another run begins anew, and restores those settings.
 
@@ -26,7 +26,8 @@ from connector.tables import selection
 
 POLL_S = 0.5
 POLICY_S = 30.0  # for the brokers to learn of the new policy
-TRIM_S = 30.0
+TRIM_S = 60.0
+MOVED_BYTES_PER_S = 1 << 20  # the slowest that is waited for
 _DELETABLE = {"cleanup.policy": "compact,delete", "retention.ms": "-1", "retention.bytes": "-1"}
 _AGAIN = "Then run `walferry erase` again."
 
@@ -52,7 +53,8 @@ def erase(settings: Settings, table: str, agree: Callable[[list[str]], None], sa
         )
         for state in states:
             _erase_topic(kafka, state, say)
-            _wait_for_held_topic(kafka, stored, state)
+            _erase_held_records(kafka, stored, state, say)
+            _request(kafka, Command(command="erased", captures=(state.id,)))
             say(f"Kafka no longer has the earlier events of {state.table}.")
             for former in _captures_of(stored, state):
                 if former.topic != state.topic and former.topic in kafka.topics.partition_counts():
@@ -79,7 +81,6 @@ def _erase_topic(kafka: Kafka, state: CaptureState, say: Callable[[str], None]) 
         _delete_records(kafka, topic, ends)
     finally:
         kafka.topics.set_config(topic, own)
-    _request(kafka, Command(command="erased", captures=(state.id,)))
 
 
 def _delete_records(kafka: Kafka, topic: str, ends: dict[int, int]) -> None:
@@ -108,29 +109,37 @@ def _request(kafka: Kafka, command: Command) -> None:
         raise Fatal(f"{answer.refused or 'The connector does not answer'}.", f"see `walferry status`. {_AGAIN}")
 
 
-def _wait_for_held_topic(kafka: Kafka, stored: StoredTables, state: CaptureState) -> None:
+def _erase_held_records(kafka: Kafka, stored: StoredTables, state: CaptureState, say: Callable[[str], None]) -> None:
     """Only the connector deletes from the held topic, since only it knows which records are still needed."""
     name = kafka.store.names.held
-    prefixes = tuple(f"{each.id}/".encode() for each in _captures_of(stored, state))
-    deadline = time.monotonic() + TRIM_S
-    while time.monotonic() < deadline:
-        spans = kafka.reader.spans(name, to_log_end=False)
-        try:
-            with closing(kafka.reader.batches(name, spans.items())) as batches:
-                if not any((key or b"").startswith(prefixes) for batch in batches for key in batch.keys):
-                    return
-        except Transient:
-            if kafka.reader.spans(name, to_log_end=False)[0].start == spans[0].start:
-                raise
-            deadline = time.monotonic() + TRIM_S  # the connector has deleted what was being read
-        time.sleep(2 * POLL_S)
-    others = ", ".join(str(each.table) for each, _ in kafka.store.tables(to_log_end=False).held_changes())
+    if not (end := _end_of_held_records(kafka, _captures_of(stored, state))):
+        return
+    say(f"Waiting for the connector to delete the replayed changes of {state.table} from {name}.")
+    _request(kafka, Command(command="trim_held", captures=(state.id,), starts=end))
+    still_held_bytes = sum(hold.held_bytes - hold.replayed_bytes for hold in stored.holds.values())
+    for _ in polls(time, TRIM_S + still_held_bytes / MOVED_BYTES_PER_S, POLL_S):
+        if kafka.topics.logs([name])[name].starts >= end:
+            return
     raise Fatal(
         f"{state.topic} is erased, but {name} still has changes of {state.table} that were replayed.",
-        f"end the hold of {others}, which keeps them there. {_AGAIN}"
-        if others
-        else f"grant the connector's user Delete on {name}. {_AGAIN}",
+        f"the connector's user needs Delete on {name}, and the connector must not restart meanwhile. {_AGAIN}",
     )
+
+
+def _end_of_held_records(kafka: Kafka, captures: list[CaptureState]) -> int:
+    """An offset past the last record of these captures in the held topic, or 0 if it has none."""
+    name = kafka.store.names.held
+    prefixes = tuple(f"{each.id}/".encode() for each in captures)
+    while True:
+        log = kafka.reader.spans(name, to_log_end=False)[0]
+        try:
+            with closing(kafka.reader.batches(name, [(0, log)])) as batches:
+                theirs = (batch for batch in batches if any((key or b"").startswith(prefixes) for key in batch.keys))
+                return max((batch.offsets.stop for batch in theirs), default=0)
+        except Transient:
+            # Unless the connector has just deleted what was being read.
+            if kafka.reader.spans(name, to_log_end=False)[0].start == log.start:
+                raise
 
 
 def _captures_of(stored: StoredTables, state: CaptureState) -> list[CaptureState]:

@@ -56,6 +56,7 @@ class Control:
             "resume": self._resume,
             "discard": self._discard,
             "erase": self._erase,
+            "trim_held": self._trim_held,
             "erased": self._erased,
         }
 
@@ -146,6 +147,10 @@ class Control:
         starts = max(state.starts, command.starts)
         self._captures.update(capture, starts=starts, config_before_erasure=command.topic_config)
         self._captures.plan_jobs(capture, Job(requested=True))
+        return None
+
+    def _trim_held(self, _: Capture, command: Command) -> Refusal:
+        self._holds.topic.vacate(command.starts)
         return None
 
     def _erased(self, capture: Capture, _: Command) -> Refusal:

@@ -151,7 +151,7 @@ class Pipeline:
         self.dedup.tick()
         if self.control.tick(now):
             self.encoders.forget_held_tables()
-        if self.holds.topic.queues:
+        if self.holds.topic.queues or self.replay.has_work:
             self.backfills.update_tasks()  # a table's reads end before its replay begins
             self.replay.advance()
         self.backfills.advance()

@@ -51,6 +51,7 @@ from connector.tables import losses, problem_groups
 from connector.tables.captures import Captures
 from connector.tables.discovered import Discovery, Purpose
 from connector.tables.provisioning import Provisioner
+from connector.tables.schemas import MetadataSchemas
 from connector.tempfiles import check_directory
 
 log = logging.getLogger(__name__)
@@ -81,8 +82,14 @@ class ProcessState:
     is_reloading: bool = False  # until a session with that config has committed
     lock_reservation: Closable | None = None
     refused_topics: RefusedTopics = field(default_factory=RefusedTopics)
+    metadata_schemas: MetadataSchemas = field(default_factory=MetadataSchemas)
     # By epoch and timeline, since an LSN means something only within those.
     retries: dict[tuple[int, int], NonStreamingRetry] = field(default_factory=dict)
+
+    @property
+    def trusts_known_schemas(self) -> bool:
+        """Only a reload does. Any other start may follow an outage in which the registry lost them."""
+        return self.is_reloading and self.has_started and not self.schemas_were_lost
 
     def end_lock_reservation(self) -> None:
         if self.lock_reservation:
@@ -219,10 +226,10 @@ class Session:
         kafka.topics.ensure(internal_topics(settings))
         checkpoint = checkpoint or self._first_checkpoint(identity)
 
-        counts = self._metrics.table_counts
-        wiring = Wiring(
-            settings, self._connections, postgres, kafka, registry, writer, provisioner, checkpoint, tables, counts
-        )
+        if not self._process.trusts_known_schemas:
+            self._process.metadata_schemas = MetadataSchemas()
+        wire = partial(Wiring, settings, self._connections, postgres, kafka, registry, writer, provisioner)
+        wiring = wire(checkpoint, tables, self._metrics.table_counts, self._process.metadata_schemas)
         wiring.holds.topic.check()
         if not self._process.has_started:
             verb = "Resuming" if stored else "Beginning"
@@ -250,7 +257,7 @@ class Session:
     def _lost_schemas(self, states: Collection[CaptureState]) -> list[losses.LostSchemas]:
         """A reload asks only about tables that have a hold, since a lost schema may be why."""
         process = self._process
-        if process.is_reloading and process.has_started and not process.schemas_were_lost:
+        if process.trusts_known_schemas:
             return losses.in_registry((state for state in states if state.hold), self._registry)
         return losses.in_registry_at_start(states, self._registry, thorough=process.schemas_were_lost)
 

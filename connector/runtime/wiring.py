@@ -35,6 +35,7 @@ from connector.state.stored_tables import StoredTables
 from connector.state.topics import internal_topics
 from connector.stream.changes import ChangeHandler
 from connector.stream.dispatcher import Dispatcher
+from connector.stream.hold_mover import HoldMover
 from connector.stream.hold_writer import HoldWriter
 from connector.stream.logical_messages import LogicalMessages
 from connector.stream.replay import Replay
@@ -52,7 +53,7 @@ from connector.tables.encoders import EncoderCache
 from connector.tables.held_topic import HeldTopic
 from connector.tables.holds import Holds
 from connector.tables.provisioning import Provisioner
-from connector.tables.schemas import metadata_encoder
+from connector.tables.schemas import MetadataSchemas
 from connector.tables.topic_watcher import TopicWatcher
 from connector.takeover.dedup import TakeoverDedup
 
@@ -95,7 +96,9 @@ class Wiring:
         checkpoint: Checkpoint,
         stored: StoredTables,
         counts: dict[str, TableCounts] | None = None,
+        metadata_schemas: MetadataSchemas | None = None,
     ) -> None:
+        self._metadata_schemas = metadata_schemas or MetadataSchemas()
         self._settings = settings
         self._connections = connections
         self._postgres = postgres
@@ -125,7 +128,7 @@ class Wiring:
         )
         held_topic = HeldTopic(stored, self._topic_names, kafka.topics, self.batcher, self.tracker, writer)
         self.holds = Holds(settings, self.captures, held_topic, kafka.topics, self.journal, self.tracker, self._clock)
-        self.job_failures = JobFailures(self.journal, self._clock, stops_at_bad_row=settings.on_bad_row == "stop")
+        self.job_failures = JobFailures(settings, self.journal, self._clock)
         self.catalog_watcher = CatalogWatcher(
             settings,
             discoverer(settings, postgres, kafka, registry),
@@ -279,7 +282,7 @@ class Wiring:
             table_reader=reader,
             writer=self._writer,
             clock=self._clock,
-            failures=self.job_failures if settings.holds_tables else None,
+            failures=self.job_failures,
         )
         return self._connections.closing(scheduler)
 
@@ -314,7 +317,9 @@ class Wiring:
         )
 
     def _replay(self, changes: ChangeHandler, hold_writer: HoldWriter) -> Replay:
+        harmless_bytes = changes.bad_rows.harmless_bytes
         replay = Replay(
+            mover=HoldMover(self.holds, hold_writer.recent, self._kafka.reader, self.batcher, harmless_bytes),
             holds=self.holds,
             recent=hold_writer.recent,
             reader=self._kafka.reader,
@@ -322,7 +327,7 @@ class Wiring:
             changes=replace(changes, transaction_events=None),  # their transactions have had their END
             batcher=self.batcher,
             tracker=self.tracker,
-            harmless_bytes=changes.bad_rows.harmless_bytes,
+            harmless_bytes=harmless_bytes,
             clock=self._clock,
         )
         return self._connections.closing(replay)
@@ -358,4 +363,4 @@ class Wiring:
     def _encoder(
         self, topic: str, schemas: metadata.Schemas, partitions: Mapping[str, int] = {}
     ) -> metadata.MetadataEncoder:
-        return metadata_encoder(self._settings, self._registry, topic, schemas, partitions)
+        return self._metadata_schemas.encoder(self._settings, self._registry, topic, schemas, partitions.get(topic, 1))

@@ -9,7 +9,7 @@ class Command(Stored):
     """A request to the connector, which commits a tombstone for it together with its outcome."""
 
     version: int = 2
-    command: Literal["backfill", "repair", "cancel", "pause", "resume", "discard", "erase", "erased"]
+    command: Literal["backfill", "repair", "cancel", "pause", "resume", "discard", "erase", "trim_held", "erased"]
     captures: tuple[str, ...] = ()
     """The ids of the captures that it is for."""
     topic: str | None = None
@@ -22,6 +22,7 @@ class Command(Stored):
     finding: str = ""
     """Of a repair: what `verify` found, for the journal."""
     starts: int = 0
-    """Of an erasure: the sum of the offsets below which the topic's records will be deleted."""
+    """Of an erasure: the sum of the offsets below which the topic's records will be deleted. Of `trim_held`: the
+    offset below which those of the held topic must go."""
     topic_config: dict[str, str | None] = {}
     """Of an erasure: the topic's own settings that will be changed for a moment."""

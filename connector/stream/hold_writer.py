@@ -54,7 +54,7 @@ class HoldWriter:
         self._piece_bytes = piece_bytes
         self._bytes_max = settings.max_held_bytes
         self._secret = settings.mask_secret.get_secret_value().encode() if settings.mask_secret else b""
-        # The last changes of tables that are replaying. Without these, a replay could never catch up with a busy table.
+        # Without its last changes from memory, a replay or a move could never catch up with a busy table.
         self.recent: deque[RecentChanges] = deque()
         self._recent_bytes = 0
 
@@ -103,7 +103,7 @@ class HoldWriter:
             records = held_records.records(topic.name, queue.id, relation, self._piece_bytes)
         queue.last_relation = relation
         self._batcher.add(records + held_records.records(topic.name, queue.id, changes, self._piece_bytes))
-        if capture.state.phase == "replaying":
+        if capture.state.phase == "replaying" or queue.is_being_moved:
             self._remember(RecentChanges(queue.id, relation, changes, size_bytes + ENTRY_OVERHEAD_BYTES))
 
     def _remember(self, recent: RecentChanges) -> None:

@@ -25,6 +25,7 @@ from connector.pgoutput import TAG_AT, TRUNCATE, UPDATE
 from connector.state.held_records import EntryReader, HeldChanges
 from connector.state.holds import HeldRelation
 from connector.stream.changes import ChangeHandler, ChangePosition
+from connector.stream.hold_mover import HoldMover
 from connector.stream.hold_writer import RecentChanges
 from connector.tables.captures import Capture
 from connector.tables.encoder_factory import TableEncoder
@@ -62,6 +63,7 @@ class Replay:
         self,
         *,
         holds: Holds,
+        mover: HoldMover,
         recent: Iterable[RecentChanges],
         reader: ports.Reader,
         encoders: EncoderCache,
@@ -72,6 +74,7 @@ class Replay:
         clock: Clock,
     ) -> None:
         self._holds = holds
+        self._mover = mover
         self._topic = holds.topic
         self._recent = recent
         self._reader = reader
@@ -114,6 +117,7 @@ class Replay:
     def _rounds(self) -> Generator[None]:
         """Goes on for as long as changes are replayed."""
         while True:
+            yield from self._mover.move_all()
             replayed = self._replayed
             readings = {}
             recent = defaultdict(list)

@@ -12,7 +12,7 @@ Shown by tests/system/tables/test_held_topic.py and tests/simulation.
 
 import logging
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from connector import ports
 from connector.delivery.batcher import Batcher, Flush
@@ -44,6 +44,7 @@ class HeldQueue:
     oldest_us: int | None = None
     # In memory only:
     is_open: bool = True
+    is_being_moved: bool = False
     last_relation: HeldRelation | None = None  # the last one that this session has written
     held_at_start: int = field(init=False)  # so many are certain to be in Kafka
 
@@ -88,6 +89,7 @@ class HeldTopic:
         self._trim: tuple[int, int] | None = None  # an offset, and the number of the commit that allows it
         self._trim_interval = Interval(TRIM_INTERVAL_S)
         self._may_have_records = self._log.starts < self._log.ends
+        self._unwanted_below = 0
 
     def check(self) -> None:
         """Raises unless the topic has all changes that are still held."""
@@ -119,6 +121,24 @@ class HeldTopic:
         queue.is_open = False
         self.size_bytes -= queue.size_bytes
         return queue.changes
+
+    def vacate(self, offset: int) -> None:
+        """Asks that the records below this offset be deleted soon, even if some are still needed."""
+        self._unwanted_below = max(self._unwanted_below, offset)
+
+    def next_to_move(self) -> HeldQueue | None:
+        return next(
+            (each for each in self.queues.values() if each.changes and each.offset < self._unwanted_below), None
+        )
+
+    def moved(self, queue: HeldQueue, hold_id: str, offset: int) -> None:
+        """Call between source transactions, once copies of all its changes are in the batcher or in Kafka."""
+        successor = replace(queue, id=hold_id, offset=offset, relation=None, last_relation=None, is_being_moved=False)
+        successor.held_at_start = 0
+        self.queues[hold_id] = successor
+        self.size_bytes += successor.size_bytes
+        self._unstored.add(hold_id)
+        self.close(queue.id)
 
     def appending(self, queue: HeldQueue, count: int, size_bytes: int, commit_us: int) -> None:
         """Call before those changes of the open source transaction go to the batcher."""

@@ -29,6 +29,12 @@ RETRY_S = 3.0
 LOCK_DEADLINE_S = 5.0
 
 
+def stops_connector(settings: Settings, error: Fatal) -> bool:
+    """Whether a fault of one table stops all, instead of holding that table or failing its job."""
+    is_bad_row = isinstance(error, Undeliverable) and error.is_of_a_row
+    return not settings.holds_tables or (is_bad_row and settings.on_bad_row == "stop")
+
+
 class Holds:
     def __init__(
         self,
@@ -118,8 +124,7 @@ class Holds:
 
     def hold(self, capture: Capture, error: Fatal, *, retry_in_s: float = RETRY_S) -> None:
         """Raises the error instead, if the config says that it stops the connector."""
-        is_bad_row = isinstance(error, Undeliverable) and error.is_of_a_row
-        if not self._settings.holds_tables or (is_bad_row and self._settings.on_bad_row == "stop"):
+        if stops_connector(self._settings, error):
             raise error
         if capture.state.phase == "paused":
             return
@@ -210,6 +215,19 @@ class Holds:
         if state.hold:
             self._note_discarded(state, self._forget(state.hold.id), "since it has left the config")
 
+    def successor_id(self, queue: HeldQueue) -> str:
+        return self._new_id(queue.id.partition("/")[0])
+
+    def replace_id(self, queue: HeldQueue, hold_id: str, offset: int) -> None:
+        """The hold goes on with the copies of its changes, which begin at this offset."""
+        capture = next(capture for capture, its_queue in self.tables() if its_queue is queue)
+        assert capture.state.hold
+        self.topic.moved(queue, hold_id, offset)
+        self._captures.update(capture, hold=capture.state.hold.model_copy(update={"id": hold_id}))
+        self.retry_at[hold_id] = self.retry_at.pop(queue.id, 0.0)
+        if cause := self.causes.pop(queue.id, None):
+            self.causes[hold_id] = cause
+
     def _enter(self, capture: Capture, phase: Phase, reason: str | None = None) -> None:
         changes: dict[str, Any] = {"phase": phase, "reason": reason}
         if not capture.state.hold:
@@ -218,10 +236,13 @@ class Holds:
         self._captures.update(capture, **changes)
 
     def _new_hold(self, state: CaptureState) -> Hold:
-        hold_id = f"{state.id}/{self._tracker.epoch}/{self._tracker.next_serial()}"
+        hold_id = self._new_id(state.id)
         self.topic.open(hold_id)
         now_ms = int(self._clock.time() * 1000)
         return Hold(id=hold_id, since_ms=now_ms, lsn=self._tracker.confirm_lsn, absence=state.absence)
+
+    def _new_id(self, capture_id: str) -> str:
+        return f"{capture_id}/{self._tracker.epoch}/{self._tracker.next_serial()}"
 
     def _forget(self, hold_id: str) -> int:
         self.causes.pop(hold_id, None)

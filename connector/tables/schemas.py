@@ -1,7 +1,6 @@
 """Registers the schemas of keys and of metadata events."""
 
 import json
-from collections.abc import Mapping
 
 from connector.config import Settings
 from connector.errors import Incompatible, TableError
@@ -28,16 +27,21 @@ def key_schema_to_freeze(settings: Settings, registry: SchemaRegistry, topic: st
     return register_key_schema(registry, topic, ours), ours
 
 
-def metadata_encoder(
-    settings: Settings,
-    registry: SchemaRegistry,
-    topic: str,
-    schemas: metadata.Schemas,
-    partitions: Mapping[str, int] = {},
-) -> metadata.MetadataEncoder:
-    key_id, _ = key_schema_to_freeze(settings, registry, topic, json.dumps(schemas.key))
-    value_id = registry.register(f"{topic}-value", json.dumps(schemas.value))
-    return metadata.MetadataEncoder(topic, schemas, key_id, value_id, partitions.get(topic, 1))
+class MetadataSchemas:
+    """It remembers their ids, so that a reload need not ask the registry."""
+
+    def __init__(self) -> None:
+        self._ids: dict[tuple[str, ...], tuple[int, int]] = {}
+
+    def encoder(
+        self, settings: Settings, registry: SchemaRegistry, topic: str, schemas: metadata.Schemas, partitions: int
+    ) -> metadata.MetadataEncoder:
+        key, value = json.dumps(schemas.key), json.dumps(schemas.value)
+        known_as = str(settings.schema_registry.url), topic, key, value
+        if known_as not in self._ids:
+            key_id, _ = key_schema_to_freeze(settings, registry, topic, key)
+            self._ids[known_as] = key_id, registry.register(f"{topic}-value", value)
+        return metadata.MetadataEncoder(topic, schemas, *self._ids[known_as], partitions)
 
 
 def register_key_schema(registry: SchemaRegistry, topic: str, key_schema: str) -> int:

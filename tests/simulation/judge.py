@@ -28,6 +28,8 @@ def judge(database, broker):
     journal = Counter(json.loads(entry.value)["event"] for entry in broker.committed("sim.journal"))
     assert {state["phase"] for state in broker.table_states()} == {"streaming"}, "a table does not flow"
     held = Counter({"held record": len(broker.committed("sim.held")), "trimmed": broker.starts["sim.held"]})
+    entries = [entry for entry in broker.committed("sim.held") if entry.value[1:2] == b"C"]
+    held["moved"] = len({entry[:2] for entry in entries}) - len({(e.key.split(b"/")[0], e.value) for e in entries})
     return _judge_keyed(database, broker, start_lsn) + _judge_bag(database, broker) + journal + held
 
 

@@ -86,7 +86,7 @@ class Run:
         while world.now < STORM_S:
             world.sleep(world.chance.expovariate(4))
             table = world.chance.choice(TABLES)
-            match world.chance.choice(["pause", "resume", "resume", "topic", "grant", "reload"]):
+            match world.chance.choice(["pause", "resume", "resume", "topic", "grant", "reload", "trim_held"]):
                 case "topic":
                     self.broker.refused_topics ^= {f"sim.public.{table}"} if self.broker.table_states() else set()
                 case "grant":  # so a TOAST value cannot be fetched, and a backfill fails
@@ -100,4 +100,5 @@ class Run:
     def _request(self, name, table):
         ids = [state["id"] for state in self.broker.table_states() if state["table"] == ["public", table]]
         for log in self.broker.logs["sim.commands"] if ids else ():
-            log.append(Entry(b"%d" % len(log), Command(command=name, captures=ids).to_json(), Outcome(committed=True)))
+            command = Command(command=name, captures=ids, starts=sum(map(len, self.broker.logs["sim.held"])))
+            log.append(Entry(b"%d" % len(log), command.to_json(), Outcome(committed=True)))

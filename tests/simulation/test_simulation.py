@@ -9,6 +9,7 @@ from connector.delivery.batcher import Flush
 from connector.delivery.position import ALREADY_DELIVERED, PositionTracker
 from connector.kafka.writer import Writer
 from connector.runtime.pipeline import Pipeline
+from connector.stream.hold_mover import HoldMover
 from connector.stream.spool import Spool
 from connector.tables.held_topic import HeldTopic
 from tests.simulation.run import simulate
@@ -17,7 +18,7 @@ SEEDS, SHARE = 300, 50
 COVERED = {
     *("kill", "zombie", "hang-up", "PostgreSQL crash", "a commit whose answer is lost", "a commit that is sent twice"),
     *("c", "u", "d", "r", "swept", "fetched", "keyless t", "keyless r", "keyless u"),
-    *("table_held", "table_paused", "replay_finished", "held record", "backfill_failed", "reload"),
+    *("table_held", "table_paused", "replay_finished", "held record", "moved", "backfill_failed", "reload"),
 }
 
 
@@ -113,6 +114,27 @@ def test_it_catches_a_count_of_held_changes_that_is_ahead_of_its_checkpoint(monk
     records = HeldTopic.progress_records
     monkeypatch.setattr(HeldTopic, "progress_records", lambda self, _: records(self, Flush.CUT))
     assert_caught("held changes")
+
+
+def test_it_catches_a_move_that_ends_before_it_has_all_held_changes(monkeypatch):
+    def move(self, queue):
+        self._holds.replace_id(queue, self._holds.successor_id(queue), self._log().stop)
+        yield
+
+    monkeypatch.setattr(HoldMover, "_move", move)
+    assert_caught("held changes")
+
+
+def test_the_loop_rests_again_after_the_last_replay(monkeypatch):
+    iterate, spins = Pipeline._iterate, Counter()
+
+    def counted(self):
+        iterate(self)
+        spins[id(self)] = spins[id(self)] + 1 if self.replay.has_work and not self.holds.topic.queues else 0
+        assert spins[id(self)] < 5, "the loop does not rest"
+
+    monkeypatch.setattr(Pipeline, "_iterate", counted)
+    assert sum(map(simulate, range(5)), Counter())["replay_finished"]
 
 
 def test_it_catches_a_stray_commit_that_is_not_fenced(monkeypatch):

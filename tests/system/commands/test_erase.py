@@ -39,3 +39,26 @@ def test_old_values_go_from_the_topic_and_the_held_topic_and_the_settings_stay(r
     rig.stop(connector)
     rig.run()
     assert (rig.state("t")["hidden_values"], rig.journal("topic_purged")) == ([], [])
+
+
+def test_another_table_s_pause_keeps_no_old_value_in_the_held_topic_and_loses_nothing(rig):
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY, email text); CREATE TABLE other (id serial PRIMARY KEY)")
+    connector = rig.start()
+    rig.command("pause", "*")
+    rig.sql("INSERT INTO other DEFAULT VALUES; INSERT INTO t VALUES (1, 'held@example')")
+    rig.sql("ALTER TABLE other ADD v int; INSERT INTO other DEFAULT VALUES")
+    wait_for(lambda: b"held@example" in rig.held_bytes(), "the held change")
+    rig.command("resume", "t")
+    rig.wait_for_phase("t", "streaming")
+    rig.reload(connector, tables=[{"table": "t", "columns": {"email": {"mask": "nullify"}}}, "other"])
+
+    eraser = rig.spawn("t", "--yes", command="erase")
+    wait_for(lambda: rig.sql("INSERT INTO other DEFAULT VALUES") or eraser.exit_code is not None, "the erasure")
+    rig.finish(eraser)
+    assert b"@example" not in raw(rig, "t") + rig.held_bytes()
+    assert (rig.state("other")["phase"], rig.events("other")) == ("paused", [])
+
+    connector.end()
+    rig.command("resume", "other")
+    rig.run()
+    assert rig.ops("other") == [("c", {"id": n + 1}) for n in range(rig.value("SELECT count(*) FROM other"))]

@@ -94,6 +94,8 @@ def test_a_standby_does_not_take_over_and_has_the_new_config_when_it_must(rig):
 
 @pytest.mark.long
 def test_a_reload_asks_the_registry_nothing(rig):
+    rig.sql("CREATE SEQUENCE numbers")
+    rig.configure(sequences=["numbers"], messages=["app"], transaction_events=True, on_bad_row="dead_letter")
     address = urlsplit(rig.sandbox.registry.url)
     with closing(Proxy(address.port)) as proxy:
         rig.configure(schema_registry={"url": address._replace(netloc=f"127.0.0.1:{proxy.port}").geturl()})
