@@ -22,7 +22,7 @@ from connector.model.records import FetchedRecords
 
 FIRST_WINDOW = 64
 BATCH_RECORDS_MAX = 2000
-BATCH_BYTES = 4 << 20
+BATCH_BYTES = 512 << 10
 END_RECORDS = 500  # more than the rows of one WAL record
 SEEK_OFFSETS_MIN = 2000  # a smaller gap is read through, since a seek drops all that was fetched ahead
 

@@ -39,6 +39,7 @@ from connector.tables.topic_watcher import TopicWatcher
 from connector.takeover.dedup import TakeoverDedup
 
 QUEUED_BYTES_MAX = 4 * BATCH_BYTES_MAX
+QUEUED_IN_REPLAY_BYTES_MAX = BATCH_BYTES_MAX  # which leaves memory for what is read from the held topic
 COMMIT_INTERVAL_S = 0.1
 BACKLOG_SLEEP_S = 0.01
 RETRY_S = 0.05  # of a change that waits
@@ -112,7 +113,7 @@ class Pipeline:
         self._iterated_at = self.clock.monotonic()
         self._waits_for = None
         self.assembler.confirmed(self._confirmed_lsn)
-        if self.writer.queued_bytes > QUEUED_BYTES_MAX:
+        if self._is_queue_full:
             self._wait_for_writer()
             return
 
@@ -231,8 +232,12 @@ class Pipeline:
             self._flush(Flush.CUT_BEFORE_LAST)
         self.stream.wait(RETRY_S, for_messages=False)
 
+    @property
+    def _is_queue_full(self) -> bool:
+        return self.writer.queued_bytes > (QUEUED_IN_REPLAY_BYTES_MAX if self.replay.has_work else QUEUED_BYTES_MAX)
+
     def _wait_for_queue(self) -> None:
-        while self.writer.queued_bytes > QUEUED_BYTES_MAX:
+        while self._is_queue_full:
             self._confirm_and_check()
             self._wait_for_writer()
 
