@@ -30,7 +30,7 @@ SEEK_OFFSETS_MIN = 2000  # a smaller gap is read through, since a seek drops all
 def committed_consumer(clients: Clients, *, wait_ms: int = 10) -> Consumer:
     defaults = {
         "group.id": clients.settings.name,
-        "queued.max.messages.kbytes": 4096,
+        "queued.max.messages.kbytes": 1024,
         # That limit counts only values. A small record takes far more memory, and a fetch is unpacked whole.
         "queued.min.messages": 10_000,
         "max.partition.fetch.bytes": 256 << 10,
