@@ -22,11 +22,12 @@ class RefusedTopics:
     def __init__(self) -> None:
         self._refusals: dict[str, TopicRefused] = {}
         self._times = Counter[str]()
+        self._has_tried_again = False
 
     def note(
         self, error: Fatal, topics: ports.Topics, internal: Sequence[WantedTopic], captures: Captures, holds: Holds
     ) -> bool:
-        """Whether the writer's error is explained by tables' topics alone."""
+        """Whether another session may go on: tables' topics alone explain the writer's error, or its cause is gone."""
         known = {
             capture.state.topic
             for capture, queue in holds.tables()
@@ -36,6 +37,9 @@ class RefusedTopics:
         problems: list[Fatal] = []
         with collecting(problems):
             topics.check([*internal, *written.values()])
+        if not (problems or isinstance(error, TopicRefused) or self._has_tried_again):
+            self._has_tried_again = True  # only once, since there are refusals that no check shows
+            return True
         problems = problems or [error]
         refusals = {each.topic: each for each in problems if isinstance(each, TopicRefused) and each.topic in written}
         if not all(isinstance(each, TopicRefused) and each.topic in refusals for each in problems):

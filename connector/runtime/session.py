@@ -144,7 +144,7 @@ class Session:
             if not (writer.was_refused and self._settings.holds_tables and self._note_refusal(error, wiring)):
                 raise
             self._reserve_lock()
-            raise Reconnect("Kafka refuses a table's topic, so that table is held") from None
+            raise Reconnect(f"Starting again, to hold any table whose topic Kafka refuses. {error.problem}") from None
         raise_all(_undelivered(wiring, sequences))
 
     def _lock(self) -> None:

@@ -90,9 +90,10 @@ class Holds:
                 or now < self.retry_at.get(queue.id, now)
             ):
                 continue
+            cause = self.causes.get(queue.id)
             try:
-                # A write that Kafka refuses ends the session, so Kafka is asked first.
-                if isinstance(self.causes.get(queue.id), TopicRefused):
+                # A write that Kafka refuses ends the session, so Kafka is asked first. A start knows no causes yet.
+                if isinstance(cause, TopicRefused) or (cause is None and capture.state.phase == "held"):
                     self._topics.check([capture.wanted_topic])
             except Fatal as error:
                 if not isinstance(refusal := error.each[0], TopicRefused):

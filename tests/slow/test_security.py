@@ -161,20 +161,40 @@ def test_a_wrong_password_or_certificate_is_named_as_such(rig, secured):
     rig.assert_nothing_was_made()
 
 
-def test_a_topic_that_this_user_may_not_write_holds_only_its_table(rig):
+def test_a_topic_that_this_user_may_not_write_holds_only_its_table_which_loses_nothing_through_kills(rig):
     rig.sql(f"CREATE TABLE u (id int PRIMARY KEY); ALTER TABLE u OWNER TO {rig.name}")
+    rig.sql("ALTER TABLE t ALTER v SET STORAGE EXTERNAL; UPDATE t SET v = repeat('x', 5000)")
+    rig.configure(kafka={"topics": {"partitions": 1}})
     acls = json.loads(rig.command("check", "--json", exit_code=1))["acls"]
     for line in acls:
         if "Delete" not in line:
             grant(rig, line)
-    rig.start()
+    connector = rig.start()
     place = "TOPIC", rig.topic("t"), "LITERAL", f"User:{rig.name}", "*", "WRITE", "DENY"
     next(iter(rig.judge.admin.create_acls([admin.AclBinding(*place)]).values())).result()
     wait_for(lambda: rig.sql("INSERT INTO t DEFAULT VALUES") or rig.state("t")["phase"] == "held", "the hold")
-    rig.sql("INSERT INTO u VALUES (1)")
+    rig.sql("INSERT INTO t DEFAULT VALUES; INSERT INTO u VALUES (1)")
     rig.wait_for_events("u", 1)
+    rig.wait_for_slot()
     assert "may not both read and write the topic" in rig.state("t")["reason"]
-    next(iter(rig.judge.admin.delete_acls([admin.AclBindingFilter(*place)]).values())).result()
+
+    connector.end()
+    last = rig.value("SELECT max(id) FROM t")
+    rig.sql("UPDATE t SET id = id WHERE id = 1; INSERT INTO t DEFAULT VALUES; INSERT INTO u VALUES (2)")
+    connector = rig.start(backfilled=False)
+    rig.wait_for_events("u", 2)
+    rig.wait_for_slot()
+    assert len(rig.events("t")) < last
+    rig.wait_for_log(connector, "public.t is held")
+    assert "Starting again" not in connector.output()
+
+    with (locker := rig.connect()).transaction():
+        locker.execute("LOCK t")  # so the replay stands at the update, whose TOAST value it needs
+        next(iter(rig.judge.admin.delete_acls([admin.AclBindingFilter(*place)]).values())).result()
+        assert len(rig.wait_for_events("t", last)) == last
+        connector.end()
+    rig.start(backfilled=False)
     rig.wait_for_phase("t", "streaming")
-    rig.assert_topic_equals_table("t")
+    changes = [(event.op, event.key["id"]) for event in rig.assert_topic_equals_table("t")]
+    assert changes == [("r", 1), *(("c", n) for n in range(2, last + 1)), ("u", 1), ("c", last + 1)]
     rig.wait_for_status(lambda status: "until this user has Delete on it" in str(status["warnings"]))
