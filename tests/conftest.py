@@ -7,6 +7,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from connector.sandbox import Sandbox  # noqa: E402
 from tests.support.cluster import Cluster  # noqa: E402
+from tests.support.kafka_proxy import KafkaProxy  # noqa: E402
 from tests.support.proxy import Proxy  # noqa: E402
 from tests.support.rig import Rig  # noqa: E402
 
@@ -65,6 +66,14 @@ def proxy(rig):
     port = rig.sandbox.postgres.port
     with closing(Proxy(port)) as between:
         rig.configure(postgres={"dsn": rig.settings["postgres"]["dsn"].replace(f":{port}/", f":{between.port}/")})
+        yield between
+
+
+@pytest.fixture
+def kafka_proxy(rig):
+    """Stands between the rig's connector and Kafka."""
+    with closing(KafkaProxy([int(rig.sandbox.kafka.address.rpartition(":")[2])])) as between:
+        rig.configure(kafka={"bootstrap_servers": between.address})
         yield between
 
 

@@ -96,16 +96,15 @@ def plan_for(types, key_width=0, partitions=12, column_options=None, doubts=Fals
     return EncodingPlan("p.t", partitions, "db", row_type.name, len(types), value, 70_000, key_layout, 3, doubts)
 
 
-def debezium_plan(types, modes=Modes(), rules=(), keyed=False):  # noqa: B008
+def debezium_plan(types, modes=Modes(), rules=(), keyed=False, column_options=None):  # noqa: B008
     """`rules` has NOT NULL and the default of each column. A key is a further column, in front."""
     rules = [*[(True, None)] * keyed, *(rules or [(False, None)] * len(types))]
     types = [*[ColumnType("integer", "int4")] * keyed, *types]
     columns = tuple(Column(f"c{at}", type_, False, *rules[at]) for at, type_ in enumerate(types))
     row_type, format_ = RowType(1, TableName("sché", "t"), ReplicaIdentity.DEFAULT, columns), Debezium(modes, "p")
     key = format_.key_layout(format_.first_key_schema("p.t", row_type, ["c0"], {}), row_type, ["c0"]) if keyed else None
-    return EncodingPlan(
-        "p.t", 12, "db", row_type.name, len(types), format_.value_layout("p.t", row_type, {}), 70_000, key, 3
-    )
+    value = format_.value_layout("p.t", row_type, column_options or {})
+    return EncodingPlan("p.t", 12, "db", row_type.name, len(types), value, 70_000, key, 3)
 
 
 MODES = st.builds(

@@ -5,16 +5,19 @@ import json
 import subprocess
 import sys
 import tarfile
+import threading
 from collections import Counter
+from itertools import count
 from pathlib import Path
 
 import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient
 
 from tests.support import debezium
+from tests.support.kafka_proxy import END_TXN, PRODUCE
 from tests.support.launcher import Connector
 from tests.support.load import churn, fill
-from tests.support.waiting import wait_for
+from tests.support.waiting import DEADLINE_S, wait_for
 
 LAST_RELEASE = "ba96952"
 ROWS = 6000
@@ -77,6 +80,12 @@ def events(rig, table):
     return [record for record in debezium.read(rig, rig.topic(table)) if record.value]
 
 
+def stored_versions(rig):
+    """How many records of each format version the committed state has."""
+    stored = {message.key(): message.value() for message in rig.judge.messages(f"{rig.name}.tables", settled=False)}
+    return Counter(json.loads(value)["version"] for value in stored.values() if value)
+
+
 def is_midway(rig, table):
     return any(job["cursor"] for job in rig.state(table)["jobs"])
 
@@ -130,10 +139,54 @@ def test_a_backfill_that_the_last_release_began_is_finished_with_nothing_sent_tw
     values = [(event["name"], event["last_value"], event["reset"]) for event in rig.own_events("sequences")]
     assert sorted(values) == [("at_rest", 1, False), *(("people_id_seq", ROWS + n, False) for n in range(4))]
     assert {verdict["outcome"] for verdict in rig.verify().values()} == {"equal"}
-    stored = {message.key(): message.value() for message in rig.judge.messages(f"{rig.name}.tables")}
-    assert {json.loads(value)["version"] for value in stored.values() if value} == {2}
+    assert set(stored_versions(rig)) == {2}
     refusal = rig.finish(spawn_old(rig, old_code, "--until", "now"), exit_code=1)
     assert "has format version 2, and this release reads up to 1" in refusal
+
+
+def kill_after_writes(rig, kafka_proxy, allowed):
+    """Starts the connector, and kills it when Kafka has had so many of its writes and commits, and another is due."""
+    writes, is_due = count(), threading.Event()
+
+    def count_down(api, request):
+        if api in (PRODUCE, END_TXN) and f"{rig.name}.status".encode() not in request and next(writes) >= allowed:
+            is_due.set()
+            return b""
+        return request
+
+    kafka_proxy.on_request = count_down
+    connector = rig.spawn()
+    assert is_due.wait(DEADLINE_S)
+    connector.end()
+    kafka_proxy.on_request = lambda api, request: request
+
+
+def test_a_kill_at_any_write_of_the_migration_leaves_the_old_state_or_the_new(rig, old_code, kafka_proxy):
+    tables = ["a", "b", "c"]
+    for table in tables:
+        fill(rig, 1, table)
+    rig.finish(spawn_old(rig, old_code, "--until", "now"))
+    schemas, journal = registered(rig), rig.judge.documents(f"{rig.name}.journal")
+    old, new = {1: len(tables)}, {2: 2 * len(tables)}  # a table and its topic now have a record each
+    rig.configure(kafka={"max_transaction_records": 1})  # so that whatever may be committed apart is
+
+    written_in_vain = False
+    for allowed in count():
+        assert allowed < 40, "the migration is never committed"
+        rig.sql("; ".join(f"UPDATE {table} SET v = v + 1" for table in tables))
+        size = rig.judge.log_size(f"{rig.name}.tables")
+        kill_after_writes(rig, kafka_proxy, allowed)
+        if (versions := stored_versions(rig)) != old:
+            break
+        written_in_vain |= rig.judge.log_size(f"{rig.name}.tables") > size
+    assert (versions, written_in_vain) == (new, True)
+
+    rig.run()
+    assert (stored_versions(rig), registered(rig)) == (new, schemas)
+    assert {entry["event"] for entry in rig.judge.documents(f"{rig.name}.journal")[len(journal) :]} == {"start"}
+    for table in tables:
+        changes = [(event.op, event.after["v"]) for event in rig.assert_topic_equals_table(table)]
+        assert changes == [("r", 0), *(("u", n + 1) for n in range(allowed + 1))]
 
 
 def assert_sent_once_and_whole(rig, table):

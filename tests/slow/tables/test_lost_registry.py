@@ -39,9 +39,18 @@ def test_rows_are_sent_again_under_ids_that_resolve_or_the_connector_says_why_no
     restart_empty(rig)
     rig.judge.registry.register_schema("someone-elses", Schema('"int"', "AVRO"))
     assert "no longer has the key schema" in rig.run(exit_code=1)
+    connector = rig.start(backfilled=False)
+    rig.reload(connector, backfill={"rows_per_second": 1000})
+    rig.wait_for_log(connector, "Streaming", times=2)
+    rig.sql("UPDATE t SET v = 1 WHERE id = 2")
+    rig.wait_for_slot()
+    state = rig.state("t")
+    assert (state["phase"], len(list(rig.judge.messages(rig.topic("t"))))) == ("held", 6)
+    assert "no longer has the key schema" in state["reason"]
+    rig.stop(connector)
     rig.delete_topic(rig.topic("t"))
     rig.run()
-    assert len(rig.assert_topic_equals_table("t")) == 3
+    assert sorted(event.op for event in rig.assert_topic_equals_table("t")) == [*"rrru"]
 
 
 def test_compaction_is_not_taken_for_a_purge(rig):

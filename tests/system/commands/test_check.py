@@ -95,6 +95,23 @@ def test_from_init_to_teardown_as_a_role_that_owns_nothing(rig):
     wait_for(lambda: not rig.our_topics(), "the topics' deletion")
 
 
+@pytest.mark.any_postgres
+def test_init_points_out_partitioned_tables_in_a_list_and_before_a_pattern(rig):
+    rig.sql("CREATE SCHEMA few; CREATE TABLE few.plain (id int PRIMARY KEY); CREATE SCHEMA many")
+    rig.sql("".join(f"CREATE TABLE many.t{n} (id int PRIMARY KEY);" for n in range(20)))
+    for schema in ("few", "many"):
+        rig.sql(f"CREATE TABLE {schema}.parted (id int PRIMARY KEY) PARTITION BY LIST (id)")
+        rig.sql(f"CREATE TABLE {schema}.part PARTITION OF {schema}.parted DEFAULT")
+    config = rig.command("init", rig.settings["postgres"]["dsn"])
+    entries = [line for line in config.splitlines() if line.lstrip().startswith("- ")]
+    assert [(line.split()[1], "dropping a partition deletes its rows downstream" in line) for line in entries] == [
+        ("few.parted", True),
+        ("few.plain", False),
+        ("many.parted", True),
+        ("many.*", False),
+    ]
+
+
 def test_what_init_prints_for_an_owner_passes_check_and_teardown_needs_no_kafka(rig):
     rig.sql("CREATE TABLE t (id int PRIMARY KEY); CREATE UNLOGGED TABLE scratch (id int PRIMARY KEY)")
     rig.sql('CREATE TABLE "pay$run" (LIKE t INCLUDING ALL); CREATE TABLE "pay#run" (LIKE t INCLUDING ALL)')

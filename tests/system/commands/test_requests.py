@@ -1,6 +1,9 @@
 """Commands that ask the connector for something, and its answers."""
 
+import json
+
 import pytest
+from confluent_kafka import Producer
 
 from tests.support.load import fill
 
@@ -36,3 +39,14 @@ def test_a_pause_is_refused_where_consumers_count_on_whole_transactions(rig):
     rig.configure(transaction_events=True)
     rig.start()
     assert "unless `on_table_error` is `hold`" in rig.command("pause", "t", exit_code=1)
+
+
+def test_a_request_that_the_last_release_queued_finds_its_table_by_its_topic(rig):
+    fill(rig, 1)
+    rig.run()
+    request = {"version": 1, "command": "backfill", "topic": rig.topic("t")}
+    producer = Producer({"bootstrap.servers": rig.sandbox.kafka.address})
+    producer.produce(f"{rig.name}.commands", json.dumps(request), b"a request")
+    producer.flush()
+    rig.run()
+    assert rig.ops("t") == [("r", {"id": 2})] * 2

@@ -84,6 +84,46 @@ def test_a_promotion_that_lost_published_commits_is_a_gap_which_recover_mends(cl
 
 
 @with_failover_slots
+@pytest.mark.long
+def test_held_changes_that_the_standby_has_are_replayed_once_after_its_promotion(cluster, rig):
+    rig.configure(kafka={"topics": {"partitions": 1}})
+    standby, connector = start_with_synced_slot(cluster)
+    rig.command("pause", "t")
+    rig.sql("INSERT INTO t VALUES (1), (2); DELETE FROM t WHERE id = 1")
+    rig.wait_for_status(lambda status: status["held_changes"] == 3)
+    rig.wait_for_slot()
+    cut_off(cluster, standby)()
+    rig.sql("INSERT INTO t VALUES (3)")
+    rig.wait_for_status(lambda status: status["held_changes"] >= 4)
+    rig.command("resume", "t")
+    rig.wait_for_phase("t", "streaming")
+    rig.stop(connector)
+    events = rig.assert_topic_equals_table("t")
+    assert [(e.op, e.key["id"]) for e in events if e.value] == [("c", 1), ("c", 2), ("d", 1), ("c", 3)]
+    assert len(rig.journal("failover")) == 1
+
+
+@with_failover_slots
+@pytest.mark.long
+def test_held_changes_that_the_standby_never_had_are_a_gap_which_recover_mends(cluster, rig):
+    rig.sql("INSERT INTO t VALUES (1), (2)")
+    standby, connector = start_with_synced_slot(cluster)
+    rig.command("pause", "t")
+    promote = cut_off(cluster, standby)
+    rig.sql("INSERT INTO t VALUES (3); DELETE FROM t WHERE id = 1")
+    rig.wait_for_status(lambda status: status["held_changes"] == 2)
+    rig.wait_for_slot()
+    promote()
+    rig.sql("INSERT INTO t SELECT generate_series(101, 400)")
+    assert "that this server never had" in rig.finish(connector, 3)
+    assert [event.op for event in rig.events("t")] == ["r", "r"]
+    assert "2 held changes of public.t will be replayed first" in rig.command("recover")
+    rig.command("resume", "t")
+    rig.run()
+    rig.assert_topic_equals_table("t")
+
+
+@with_failover_slots
 def test_a_promotion_that_lost_only_idle_advances_skips_nothing(cluster, rig):
     standby, connector = start_with_synced_slot(cluster)
     rig.sql("INSERT INTO t VALUES (0)")

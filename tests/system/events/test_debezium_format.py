@@ -100,6 +100,34 @@ def test_schemas_follow_not_null_and_defaults(rig):
     assert rig.verify()["public.t"]["outcome"] == "equal"
 
 
+@pytest.mark.any_postgres
+def test_a_nullified_column_is_null_though_it_is_not_null_and_has_a_default(rig):
+    rig.sql("""CREATE TABLE t (id int PRIMARY KEY, email text NOT NULL DEFAULT 'none', age int NOT NULL DEFAULT 7);
+        ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1, 'a@example', 30)""")
+    rig.run()
+    rig.configure(tables=[{"table": "t", "columns": {name: {"mask": "nullify"} for name in ("email", "age")}}])
+    rig.run()
+    rig.sql("INSERT INTO t VALUES (2, 'b@example', 40); UPDATE t SET age = 41 WHERE id = 2; DELETE FROM t WHERE id = 2")
+    rig.run()
+
+    records = sorted((record for record in read(rig, "t") if record.value), key=lambda record: record.key["id"])[1:]
+    one, two = ({"id": n, "email": None, "age": None} for n in (1, 2))
+    assert [(record.value["op"], record.value["before"], record.value["after"]) for record in records] == [
+        ("r", None, one),
+        ("c", None, two),
+        ("u", two, two),
+        ("d", two, None),
+    ]
+    # Connect's converter gives a sink the field's default in place of a null.
+    for record in records:
+        fields = record.value_schema["fields"][0]["type"][1]["fields"][1:]
+        assert [(field["type"], field["default"]) for field in fields] == [
+            (["null", "string"], None),
+            (["null", "int"], None),
+        ]
+    assert rig.verify()["public.t"]["outcome"] == "equal"
+
+
 def test_what_would_move_or_merge_keys_is_refused(rig):
     rig.sql("CREATE TABLE t (at timestamp PRIMARY KEY, v int); INSERT INTO t VALUES ('2020-01-02')")
     rig.run()

@@ -154,6 +154,18 @@ def test_commands_that_would_lose_them_refuse_unless_told_to_discard_them(rig):
     rig.assert_nothing_was_made()
 
 
+@pytest.mark.long
+def test_recover_without_a_backfill_gives_them_up_when_told_to(rig):
+    hold(rig, row(1))
+    rig.wait_for_free_slot()
+    rig.sql(f"SELECT pg_drop_replication_slot('{rig.name}')")
+    assert "1 held change of public.t will be given up" in rig.command("recover", "--no-backfill", "--discard-held")
+    rig.command("resume", "t")
+    rig.sql(row(2))
+    rig.run()
+    assert rig.ops("t") == [("c", {"id": 2})]
+
+
 def test_plain_recover_replays_them_before_its_backfill(rig):
     hold(rig, row(1), "UPDATE t SET note = 'second'")
     rig.wait_for_free_slot()

@@ -1,12 +1,14 @@
 """One table's fault holds that table, and its changes arrive once and in order when the cause is gone."""
 
 import json
+import threading
 from contextlib import contextmanager
 
 import pytest
 
 from tests.support.judge import replay_keyless
-from tests.support.waiting import wait_for
+from tests.support.kafka_proxy import END_TXN
+from tests.support.waiting import DEADLINE_S, wait_for
 
 pytestmark = pytest.mark.any_postgres
 
@@ -43,6 +45,45 @@ def locked(rig, table):
     with connection.transaction():
         connection.execute(f"LOCK {table}")
         yield
+
+
+@pytest.fixture
+def killed_midway(rig, kafka_proxy):
+    """Kills the connector once one batch of the table's records is committed, and the next is written but is not."""
+    rig.configure(kafka={"max_transaction_records": 50})
+
+    @contextmanager
+    def kill(table, phase="replaying"):
+        topic = rig.topic(table)
+
+        def size():
+            return rig.judge.log_size(topic) if topic in rig.judge.topics() else 0
+
+        before, has_committed, is_midway = size(), threading.Event(), threading.Event()
+
+        def allow_one_commit(api, request):
+            if api == END_TXN and has_committed.is_set():
+                is_midway.set()
+                return b""
+            if api == END_TXN and size() > before:
+                has_committed.set()
+            return request
+
+        kafka_proxy.on_request = allow_one_commit
+        yield
+        assert is_midway.wait(DEADLINE_S)
+        for connector in rig.connectors:
+            connector.end()
+        kafka_proxy.on_request = lambda api, request: request
+        rig.wait_for_phase(table, phase)
+
+    return kill
+
+
+def insert(rig, ids):
+    """Returns what `streamed` must have for them."""
+    rig.copy("t (id)", ids)
+    return [("c", n) for n in ids]
 
 
 class LargeRow:
@@ -95,7 +136,7 @@ class UnfitKey:
     ],
     ids=lambda f: type(f).__name__,
 )
-def test_a_held_table_loses_nothing_through_kills_while_the_others_flow(rig, fault):
+def test_a_held_table_loses_nothing_through_kills_while_the_others_flow(rig, killed_midway, fault):
     role = rig.connect_as_role()
     for table in ("t", "other", "log"):
         rig.sql(f"ALTER TABLE {table} OWNER TO {role}")
@@ -123,9 +164,9 @@ def test_a_held_table_loses_nothing_through_kills_while_the_others_flow(rig, fau
     assert_others_flow(rig)
     assert streamed(rig, "t") == []
 
-    fault.end(rig, connector)
-    rig.wait_for_log(connector, "public.t goes on")
-    connector.end()
+    with killed_midway("t"):
+        fault.end(rig, connector)
+    assert "public.t goes on" in connector.output()
     rig.sql("INSERT INTO t (id) VALUES (401)")
     rig.run()
     inserts = [("c", n) for n in range(2, 302)]
@@ -153,13 +194,45 @@ def test_a_lock_holds_the_table_whose_toast_value_it_keeps_and_a_kill_in_the_rep
 
 
 @pytest.mark.long
-def test_a_lock_that_outlasts_the_deadline_holds_a_streaming_table(rig):
+def test_a_lock_that_outlasts_the_deadline_holds_a_streaming_table_which_loses_nothing_through_kills(
+    rig, killed_midway
+):
     rig.run()
     rig.sql("UPDATE t SET v = 1; INSERT INTO other DEFAULT VALUES")
-    with locked(rig, "t"):
+    inserts = insert(rig, range(2, 302))
+    with killed_midway("t"), locked(rig, "t"):
         assert "public.t is held" in rig.run(exit_code=1)
         assert rig.ids("other") == [1]
+        connector = rig.start()
+        assert_others_flow(rig)
+        connector.end()
+        rig.start()
+        assert_others_flow(rig)
+        assert streamed(rig, "t") == []
+    inserts += insert(rig, [400])
     rig.run()
+    assert streamed(rig, "t") == [("u", 1), *inserts]
+    rig.assert_topic_equals_table("t")
+
+
+@pytest.mark.long
+def test_a_paused_table_loses_nothing_through_kills_while_the_others_flow(rig, killed_midway):
+    connector = rig.start()
+    rig.command("pause", "t")
+    rig.sql("UPDATE t SET v = 1")
+    inserts = insert(rig, range(2, 152))
+    assert_others_flow(rig)
+    connector.end()
+    inserts += insert(rig, range(152, 302))
+    rig.start()
+    assert_others_flow(rig)
+    assert (rig.state("t")["phase"], streamed(rig, "t")) == ("paused", [])
+
+    with killed_midway("t"):
+        rig.spawn("t", command="resume")
+    inserts += insert(rig, [400])
+    rig.run()
+    assert streamed(rig, "t") == [("u", 1), *inserts]
     rig.assert_topic_equals_table("t")
 
 
@@ -194,6 +267,49 @@ def test_a_table_that_is_made_again_with_another_key_takes_its_held_changes_to_a
     assert changes == [("c", "a"), ("c", "b"), ("d", "a"), ("tombstone", "a")]
     assert rig.state("t")["phase"] == "removed"
     assert rig.journal("backfill_failed") == []
+
+
+@pytest.mark.long
+def test_a_table_that_is_made_again_with_another_key_loses_nothing_through_kills(rig, killed_midway):
+    connector = rig.start()
+    rig.sql("DROP TABLE t; CREATE TABLE t (id int, part int DEFAULT 0, PRIMARY KEY (id, part))")
+    rig.wait_for_phase("t", "held")
+    inserts = insert(rig, range(2, 152))
+    assert_others_flow(rig)
+    connector.end()
+    inserts += insert(rig, range(152, 302))
+    rig.sql("DELETE FROM t WHERE id = 3")
+    connector = rig.start(backfilled=False)
+    assert_others_flow(rig)
+
+    with killed_midway("t2"):
+        rig.reload(connector, tables=[{"table": "t", "topic": rig.topic("t2")}, "public.*"])
+    rig.sql("INSERT INTO t VALUES (400)")
+    rig.run()
+    assert (streamed(rig, "t"), streamed(rig, "t2")) == ([], [*inserts, ("d", 3), ("c", 400)])
+    rig.assert_topic_equals_table("t", "t2")
+
+
+@pytest.mark.long
+def test_a_new_table_that_lacks_the_column_of_a_patterns_filter_stops_no_other_and_loses_no_row(rig, killed_midway):
+    rig.configure(tables=[{"table": "public.o*", "where": "id > 0"}], backfill={"rows_per_second": 200})
+    connector = rig.start()
+    rig.sql("CREATE TABLE orders (n int PRIMARY KEY); INSERT INTO orders SELECT generate_series(0, 200)")
+    skipped = wait_for(lambda: rig.journal("table_skipped"), "the journal's entry")
+    assert 'column "id" does not exist' in skipped[0]["message"]
+    assert_others_flow(rig)
+    connector.end()
+    rig.sql("INSERT INTO orders SELECT generate_series(201, 300); DELETE FROM orders WHERE n = 1")
+    rig.start()
+    assert_others_flow(rig)
+
+    with killed_midway("orders", "backfilling"):
+        rig.sql("ALTER TABLE orders RENAME n TO id")
+    rig.configure(backfill={"rows_per_second": None})
+    rig.run()
+    rig.sql("INSERT INTO orders VALUES (-1), (400)")
+    rig.run()
+    assert [(e.op, e.key["id"]) for e in rig.events("orders")] == [*(("r", n) for n in range(2, 301)), ("c", 400)]
 
 
 def test_jobs_wait_for_the_hold_and_a_truncate_is_swept_after_the_replay(rig):
@@ -270,6 +386,43 @@ def test_a_backfill_that_fails_leaves_its_table_streaming_and_goes_on_after_the_
 
 
 @pytest.mark.long
+def test_a_read_that_the_server_fails_stops_only_its_backfill_which_ends_when_the_cause_is_gone(make_rig):
+    rig = make_rig(database_options="ENCODING 'WIN1252' LOCALE 'C' TEMPLATE template0")
+    rig.sql(TABLES)
+    rig.sql("INSERT INTO t VALUES (2, 0, chr(129)); INSERT INTO other DEFAULT VALUES")  # which UTF-8 lacks
+    assert "The backfill of public.t has failed" in rig.run(exit_code=1)
+    assert "has no equivalent in encoding" in rig.journal("backfill_failed")[0]["message"]
+    assert (rig.ops("other"), rig.state("other")["phase"]) == ([("r", {"id": 1})], "streaming")
+
+    rig.start(backfilled=False)
+    rig.wait_for_status(lambda status: status["table_problem_counts"].get("failed"))
+    rig.sql("INSERT INTO t VALUES (3)")
+    assert_others_flow(rig)
+    assert (streamed(rig, "t"), rig.state("t")["phase"]) == ([("c", 3)], "backfilling")
+
+    rig.sql("DELETE FROM t WHERE id = 2")
+    rig.wait_for_phase("t", "streaming")
+    rig.assert_topic_equals_table("t")
+    assert rig.journal("table_held") == []
+
+
+@pytest.mark.long
+def test_until_fails_if_kafka_refuses_a_write_of_a_backfill(rig):
+    rig.sql("INSERT INTO log VALUES (1), (2)")
+    rig.run()
+    rig.command("backfill", "log")
+    with locked(rig, "log"):  # so that the topic changes after the start has checked it, and before the write
+        connector = rig.spawn("--until", "now")
+        rig.wait_for_log(connector, "Streaming")
+        rig.set_topic_config(rig.topic("log"), "cleanup.policy", "compact")
+    assert "set cleanup.policy=delete" in rig.finish(connector, exit_code=1)
+    assert rig.state("log")["jobs"]
+    rig.set_topic_config(rig.topic("log"), "cleanup.policy", "delete")
+    rig.run()
+    assert [event.op for event in rig.assert_topic_equals_table("log")] == [*"trrtrr"]
+
+
+@pytest.mark.long
 def test_a_sequence_that_may_not_be_read_is_published_late_and_fails_until(rig):
     role = rig.connect_as_role()
     rig.sql(f"ALTER TABLE other OWNER TO {role}")
@@ -306,3 +459,14 @@ def test_a_named_table_that_cannot_be_captured_stops_no_other_and_flows_after_it
     rig.wait_for_status(lambda status: status["state"] == "idle")
     rig.sql("ALTER TABLE new ALTER id SET NOT NULL")
     rig.wait_for_phase("new", "streaming")
+
+
+def test_a_named_table_that_was_left_out_and_then_dropped_does_not_stop_the_next_session(rig):
+    rig.run()
+    rig.sql("CREATE TABLE new (id int UNIQUE); ALTER TABLE new REPLICA IDENTITY FULL")
+    rig.configure(tables=[{"table": "new", "key": ["id"]}, "public.*"])
+    connector = rig.start()
+    rig.sql("DROP TABLE new")
+    rig.sql(f"SELECT pg_terminate_backend({rig.slot('active_pid')})")
+    rig.wait_for_log(connector, "Streaming", times=2)
+    assert_others_flow(rig)

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from connector._native import transcoder as _compiled
 from connector.delivery.position import PositionTracker
 from connector.events import _reference, transcoder
+from connector.events.plan import ColumnOptions
 from connector.model.tables import ColumnType
 from connector.model.wal import TransactionInfo
 from tests.support import wire
@@ -23,6 +24,7 @@ from tests.support.twins import (
     agree_on_fingerprints,
     changes,
     debezium_changes,
+    debezium_plan,
     plan_for,
     plans,
     texts,
@@ -197,6 +199,31 @@ def test_a_line_of_copy_is_read_like_a_message_and_may_be_garbled(data, types, r
         garbled, at = bytearray(line), random.randrange(len(line))
         garbled[at : at + random.randint(0, 2)] = random.choices(b"\\\t\nNnx0\0", k=random.randint(0, 2))
         twins.agree_on_rows([line, bytes(garbled)])
+
+
+@pytest.mark.parametrize("format_", ["native", "debezium"])
+@settings(max_examples=60)
+@given(data=st.data(), type_=st.sampled_from(TYPES), rule=st.tuples(st.booleans(), st.sampled_from([None, "7"])))
+def test_a_nullified_column_is_null_whatever_it_holds(format_, data, type_, rule):
+    """`rule` has NOT NULL and the default."""
+    options = {"c1": ColumnOptions(nullified=True)}
+    if format_ == "native":
+        plan = plan_for([ColumnType("integer", "int4"), type_], key_width=1, column_options=options)
+    else:
+        plan = debezium_plan([type_], rules=[rule], keyed=True, column_options=options)
+    twins = Twins(plan)
+
+    def records(value):
+        row = [b"1", value]
+        messages = wire.insert(1, row), wire.update(1, row, row, b"O"), wire.delete(1, row, b"O")
+        return [*(twins.agree(wire.xlog(1, each)) for each in messages), twins.agree_on_rows([copy_line(row)])]
+
+    of_null = records(None)
+    assert records(data.draw(texts(type_))) == of_null
+    unchanged = twins.agree(wire.xlog(1, wire.update(1, [b"1", wire.UNCHANGED])))
+    for (_, value, *_), *_ in (*of_null, unchanged):
+        event = fastavro.schemaless_reader(io.BytesIO(value[5:]), json.loads(plan.value.schema))
+        assert all(row.get("c1") is None for row in (event["before"], event["after"]) if row)
 
 
 @settings(max_examples=300)
