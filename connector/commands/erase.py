@@ -54,7 +54,10 @@ def erase(settings: Settings, table: str, agree: Callable[[list[str]], None], sa
         for state in states:
             _erase_topic(kafka, state, say)
             _erase_held_records(kafka, stored, state, say)
-            _request(kafka, Command(command="erased", captures=(state.id,)))
+            _request(kafka, Command(command="erased", captures=(state.id,), columns=state.hidden_values))
+            if left := kafka.store.states(to_log_end=True)[state.topic].hidden_values:
+                problem = f'The column "{left[0]}" of {state.table} was hidden meanwhile, and its values remain.'
+                raise Fatal(problem, "run `walferry erase` again.")
             say(f"Kafka no longer has the earlier events of {state.table}.")
             for former in _captures_of(stored, state):
                 if former.topic != state.topic and former.topic in kafka.topics.partition_counts():
@@ -63,6 +66,7 @@ def erase(settings: Settings, table: str, agree: Callable[[list[str]], None], sa
 
 def _erase_topic(kafka: Kafka, state: CaptureState, say: Callable[[str], None]) -> None:
     topic = state.topic
+    topic_id = _topic_id(kafka, topic)
     ends = {number: span.stop for number, span in kafka.reader.spans(topic, to_log_end=True).items()}
     own = state.config_before_erasure
     if own is None:
@@ -76,11 +80,18 @@ def _erase_topic(kafka: Kafka, state: CaptureState, say: Callable[[str], None]) 
     _check_flows(kafka, state)
     if state.lacks_rows:
         raise Fatal(state.lacks_rows, "nothing was deleted. Run `walferry erase` again.")
+    if _topic_id(kafka, topic) != topic_id:  # then `ends` would cut off its new rows
+        raise Fatal(f"{topic} was deleted meanwhile.", "nothing was erased. Run `walferry erase` again.")
     kafka.topics.set_config(topic, _DELETABLE if own else {})
     try:
         _delete_records(kafka, topic, ends)
     finally:
         kafka.topics.set_config(topic, own)
+
+
+def _topic_id(kafka: Kafka, topic: str) -> str | None:
+    log = kafka.topics.logs([topic]).get(topic)
+    return log.id if log else None
 
 
 def _delete_records(kafka: Kafka, topic: str, ends: dict[int, int]) -> None:

@@ -69,3 +69,7 @@ class Snapshot:
         """Whether the snapshot sees a committed transaction. `xid` is the stream's 32-bit id."""
         full_xid = self.xmax - (self.xmax - xid) % 2**32
         return xid_precedes(xid, self.xmax) and full_xid not in self.running
+
+    def sees_however_old(self, xid: int) -> bool:
+        """For a fresh snapshot. A held change can be so old that its id seems to lie far in the future."""
+        return self.sees(xid) or 2**30 < (xid - self.xmax) % 2**32 <= 2**31

@@ -153,9 +153,10 @@ class Control:
         self._holds.topic.vacate(command.starts)
         return None
 
-    def _erased(self, capture: Capture, _: Command) -> Refusal:
-        self._captures.update(capture, hidden_values=(), config_before_erasure=None, live_offsets={}, lost_schemas={})
+    def _erased(self, capture: Capture, command: Command) -> Refusal:
         state = capture.state
+        left = tuple(name for name in state.hidden_values if name not in command.columns)
+        self._captures.update(capture, hidden_values=left, config_before_erasure=None, live_offsets={}, lost_schemas={})
         self._journal.note("hidden_values_erased", state.table, f"The earlier events in {state.topic} are deleted")
         return None
 

@@ -24,5 +24,7 @@ class Command(Stored):
     starts: int = 0
     """Of an erasure: the sum of the offsets below which the topic's records will be deleted. Of `trim_held`: the
     offset below which those of the held topic must go."""
+    columns: tuple[str, ...] = ()
+    """Of `erased`: those that were hidden before the erasure began."""
     topic_config: dict[str, str | None] = {}
     """Of an erasure: the topic's own settings that will be changed for a moment."""

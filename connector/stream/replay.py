@@ -119,19 +119,22 @@ class Replay:
         while True:
             yield from self._mover.move_all()
             replayed = self._replayed
-            readings = {}
+            to_scan = []
             recent = defaultdict(list)
             for each in self._recent:
                 recent[each.hold_id].append(each)
             for capture, queue in self._holds.due():
-                reading = _Reading(capture, queue, queue.relation, EntryReader(self._topic.name))
+                reading = self._reading(capture, queue)
                 if (yield from self._from_memory(reading, recent[queue.id])):
-                    readings[queue.id.encode()] = reading
-            if readings:
-                yield from self._scan(readings)
+                    to_scan.append(reading)
+            while to_scan := [self._reading(each.capture, each.queue) for each in to_scan if each.may_go_on]:
+                to_scan = yield from self._scan({each.queue.id.encode(): each for each in to_scan})
             if self._replayed == replayed:
                 return
             yield
+
+    def _reading(self, capture: Capture, queue: HeldQueue) -> _Reading:
+        return _Reading(capture, queue, queue.relation, EntryReader(self._topic.name))
 
     def _from_memory(self, reading: _Reading, recent: list[RecentChanges]) -> Generator[None, None, bool]:
         """Returns whether the table needs a scan."""
@@ -144,7 +147,8 @@ class Replay:
             return False
         return reading.may_go_on and not self._end_if_done(reading)
 
-    def _scan(self, readings: dict[bytes, _Reading]) -> Generator[None]:
+    def _scan(self, readings: dict[bytes, _Reading]) -> Generator[None, None, list[_Reading]]:
+        """Returns those whose changes lie further on than the scan had to go for the others."""
         name = self._topic.name
         start = min(reading.queue.offset for reading in readings.values())
         log = self._reader.spans(name, to_log_end=True).get(0, range(0))
@@ -164,7 +168,7 @@ class Replay:
                 if not is_needed or (is_late and not any(r.entries.is_within_an_entry for r in readings.values())):
                     for reading in readings.values():
                         self._note_offset(reading, batch.offsets.stop)
-                    return
+                    return [] if is_needed else list(readings.values())
                 if not batch.keys or self._clock.monotonic() > self._turn_ends_at:
                     yield
         finally:
@@ -172,6 +176,7 @@ class Replay:
         for reading in readings.values():
             if reading.may_go_on and reading.queue.replayed < reading.queue.held_at_start:
                 raise self._topic.gap(f"{name} ends before the held changes of {reading.capture.state.table} do.")
+        return []
 
     def _note_offset(self, reading: _Reading, offset: int) -> None:
         if reading.may_go_on and not reading.entries.is_within_an_entry:

@@ -68,7 +68,7 @@ class ToastFetcher:
             self.forget()  # so that two fetches are never in memory at once
             try:
                 with self._rows.reading(encoder.row_type.oid) as reading:
-                    if reading.snapshot.sees(xid):
+                    if reading.snapshot.sees_however_old(xid):
                         ahead = islice((_missing_values(encoder, other) for other in later), self._rows_max - 1)
                         self._fetched = self._read(encoder, reading, [(key, places), *(w for w in ahead if w[1])])
                         continue
@@ -89,7 +89,7 @@ class ToastFetcher:
     def _fetched_with(self, encoder: TableEncoder, xid: int, key: Key, places: frozenset[int]) -> _Fetched | None:
         """The last fetch, if it has these values and saw their transaction."""
         last = self._fetched
-        if not (last and last.encoder is encoder and last.snapshot.sees(xid)):
+        if not (last and last.encoder is encoder and last.snapshot.sees_however_old(xid)):
             return None
         return last if places <= last.places and key in last.rows else None
 

@@ -5,7 +5,7 @@ the stream showed is kept in the table's state for the next discovery. docs/migr
 """
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from connector.events.plan import Field, Kind, RecordLayout
 from connector.model.field_types import from_avro
@@ -13,6 +13,7 @@ from connector.model.publication import PublicationMember
 from connector.model.tables import ALTERED, LABEL, Attribute, Table
 from connector.state.journal import JournalEvent
 from connector.state.tables import CaptureState, Job, Seen, SeenColumn, SeenColumns, SeenPartition
+from connector.tables.columns import Binding
 from connector.tables.jobs import BACKFILL, SWEEP
 
 PARTITIONS_NAMED_MAX = 20
@@ -84,6 +85,25 @@ def earlier_columns(state: CaptureState, now: Seen, stream_lsn: int) -> tuple[Se
     passed = [at for at, seen in enumerate(history) if (seen.lsn or 0) <= stream_lsn]
     history = history[max(passed, default=0) :]
     return history if len(history) <= EARLIER_COLUMNS_MAX else (history[0], *history[1 - EARLIER_COLUMNS_MAX :])
+
+
+def columns_during_fault(state: CaptureState, binding: Binding) -> dict[str, Any]:
+    """The state fields that follow hidden columns through renames, while a fault keeps `seen` as it was."""
+    table = binding.table
+    if state.seen and state.oid == table.oid:
+        return {"numbers": binding.numbers, "withheld": binding.withheld}
+    columns = {a.number: _column_snapshot(a, "", None) for a in table.attributes if a.streamed}
+    now = SeenColumns(
+        oid=table.oid,
+        lsn=None,
+        count=table.column_count,
+        columns=columns,
+        numbers=binding.numbers,
+        withheld=binding.withheld,
+        key_indexes=None,
+    )
+    others = (seen for seen in state.earlier_columns if (seen.oid, seen.lsn) != (table.oid, None))
+    return {"earlier_columns": (*others, now)}
 
 
 def changes_since(state: CaptureState, now: Seen, table: Table, member: PublicationMember) -> Iterator[CatalogChange]:

@@ -167,6 +167,8 @@ class CatalogWatcher:
         was_lost = self._note_losses(capture, provisioned.logs.get(state.topic), loss, lost)
         if not table:
             fate = "was replaced by a table that is left out" if match.info else "was dropped"
+            if match.has_left:
+                fate = "has become a partition, or has lost its parent"
             self._note_absence(capture, "table_dropped", f"{match.name} {fate}. {state.topic} keeps its rows")
         elif discovered.suspension:
             is_locked = table.oid in provisioned.locked
@@ -178,6 +180,10 @@ class CatalogWatcher:
         capture.fault = together(discovered.problems)
         if capture.fault:
             self._holds.hold(capture, capture.fault, retry_in_s=0)
+            if discovered.table and discovered.binding:
+                self._captures.update(
+                    capture, **catalog_changes.columns_during_fault(capture.state, discovered.binding)
+                )
         if was_lost and not capture.state.absence:
             self._captures.update(capture, is_whole=False)
             self._captures.plan_jobs(capture, BACKFILL)

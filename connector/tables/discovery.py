@@ -104,6 +104,7 @@ class Discoverer:
             self._publication.check(first_start=purpose is Purpose.FIRST_START or has_lost_all_state)
         counts = known_topics if all(topic in known_topics for topic in topics) else self._topics.partition_counts()
         discovery.problems += selection.missing_tables(self._settings, listing, matches)
+        discovery.problems += selection.stranded_holds(matches, states.values())
         for text in selection.idle_patterns(self._settings, listing):
             discovery.warnings.append(f"No table matches {text} yet")
 

@@ -185,6 +185,8 @@ class Holds:
         self._forget(self.queue(capture).id)
         self._captures.update(capture, phase=phase, reason=absence, hold=None)
         self._captures.reschedule(capture)
+        if absence:  # it may have been kept only for its held changes
+            self._captures.to_rediscover.add(capture.state.topic)
         self._journal.note("replay_finished", capture.state.table, f"{capture.state.table} has rejoined the stream")
 
     def discard(self, capture: Capture, *, backfill: bool = True) -> None:
@@ -192,8 +194,11 @@ class Holds:
         state = capture.state
         assert state.hold
         hold = self._new_hold(state).model_copy(update={"since_ms": state.hold.since_ms, "absence": state.absence})
-        self._note_discarded(state, self._forget(state.hold.id), "on request")
-        self._captures.update(capture, hold=hold)
+        count = self._forget(state.hold.id)
+        self._note_discarded(state, count, "on request")
+        # Later deletes of a table without a key may be of rows that the topic lacks, so they wait for the backfill.
+        lacks_rows = count and backfill and not state.key
+        self._captures.update(capture, hold=hold, is_whole=state.is_whole and not lacks_rows)
         if capture.fault:
             self.hold(capture, capture.fault)
         if backfill:
@@ -203,13 +208,15 @@ class Holds:
 
     def hand_over(self, earlier: CaptureState, capture: Capture) -> None:
         """The table has a new topic, which gets the changes that were held for the old one."""
-        if earlier.hold and not capture.state.hold:
-            phase = "paused" if earlier.phase == "paused" else "held"
-            hold = earlier.hold.model_copy(update={"absence": None})
-            self._captures.update(capture, phase=phase, reason=earlier.reason, hold=hold)
-            self._captures.remove(earlier)
-            if capture.fault:
-                self.hold(capture, capture.fault)
+        assert earlier.hold
+        if capture.state.hold:  # this discovery has opened it, so it is empty
+            self._forget(capture.state.hold.id)
+        phase = "paused" if earlier.phase == "paused" else "held"
+        hold = earlier.hold.model_copy(update={"absence": None})
+        self._captures.update(capture, phase=phase, reason=earlier.reason, hold=hold)
+        self._captures.remove(earlier)
+        if capture.fault:
+            self.hold(capture, capture.fault)
 
     def drop(self, state: CaptureState) -> None:
         """For a table that has left the config."""

@@ -72,11 +72,12 @@ class RelationWatcher:
             if not capture.wanted.get(name, ColumnOptions()).hides:
                 continue
             for number in candidates & live.keys():
-                if present.get(live[number], ColumnOptions()).hides:
+                is_hidden = present.get(live[number], ColumnOptions()).hides
+                if is_hidden and live[number] != name:
                     continue
                 if len(candidates) == 1 and numbers.get(name) not in live:
-                    numbers[name] = number
-                else:
+                    numbers[name] = number  # also if its name hides it now, since a rename may come at any moment
+                elif not is_hidden:
                     withheld[number] = Withheld(why="suspect", hidden=(name,), name=live[number])
         is_new = (numbers, withheld) != (state.numbers, state.withheld)
         if is_new:

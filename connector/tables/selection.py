@@ -27,6 +27,7 @@ class TableMatch:
     topic: str
     entry: TableSettings  # with what it inherits
     info: RelationInfo | None  # None once the table is dropped: WAL may still hold its last changes
+    has_left: bool = False  # it is now a partition, or no descendant, and is matched only for its held changes
     is_descendant: bool = False  # no entry matches it, and it is captured with a table that it inherits from
     inherits: tuple[TableName, ...] = ()  # the tables whose hidden columns it has too
 
@@ -77,7 +78,10 @@ def _matched(
         info = by_name.get(name) if entry else None
         renamed = by_oid.get(state.oid) if not info and state.oid not in held else None
         if renamed and not entries.admits(renamed):
-            continue  # it has become a partition, so its changes now come under its root's name
+            # It has become a partition, so its changes now come under its root's name.
+            if entry and state.hold:
+                matches[name] = TableMatch(name, state.topic, entry, None, has_left=True)
+            continue
         if renamed and not entries.excludes(renamed.name):
             info = renamed
             own_entry = entries.get(renamed.name)
@@ -131,10 +135,15 @@ def _with_descendants(
 
     topics = {match.topic for match in matches}
     oids = {info.oid for info in listing}
+    matched_oids = {match.info.oid for match in matches if match.info}
     for state in known:
         entry = next(filter(None, map(entries.get, state.inherits)), None)
-        if entry and state.topic not in topics and state.oid not in oids and not entries.excludes(state.table):
+        if not entry or state.topic in topics or entries.excludes(state.table):
+            continue
+        if state.oid not in oids:
             matches.append(_descendant(settings, None, state, entry))
+        elif state.hold and state.oid not in matched_oids:
+            matches.append(replace(_descendant(settings, None, state, entry), has_left=True))
     return matches
 
 
@@ -225,6 +234,19 @@ def missing_tables(settings: Settings, listing: Sequence[RelationInfo], matches:
             fix = f"did you mean {near}?" if near else "create it, or check the database in `postgres.dsn`."
         problems.append(BadSetting(("tables", at), problem, fix))
     return problems
+
+
+def stranded_holds(matches: Sequence[TableMatch], states: Iterable[CaptureState]) -> list[Fatal]:
+    """A new topic is made from its table. So held changes cannot pass to one once the table is dropped."""
+    topics = {match.name: match.topic for match in matches if not match.info}
+    return [
+        Fatal(
+            f"{state.table} was dropped, so its held changes cannot go to another topic than {state.topic}.",
+            "set its `topic` back, and end the hold in another way, such as `accept_type` or `walferry discard`.",
+        )
+        for state in states
+        if state.hold and topics.get(state.table, state.topic) != state.topic
+    ]
 
 
 def idle_patterns(settings: Settings, listing: Sequence[RelationInfo]) -> list[str]:

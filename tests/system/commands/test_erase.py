@@ -1,5 +1,8 @@
 """A column becomes hidden, and its old values leave Kafka."""
 
+import signal
+from contextlib import contextmanager
+
 import pytest
 
 from tests.support.waiting import wait_for
@@ -62,3 +65,42 @@ def test_another_table_s_pause_keeps_no_old_value_in_the_held_topic_and_loses_no
     rig.command("resume", "other")
     rig.run()
     assert rig.ops("other") == [("c", {"id": n + 1}) for n in range(rig.value("SELECT count(*) FROM other"))]
+
+
+@contextmanager
+def during_the_backfill_of_an_erasure(rig):
+    with (locker := rig.connect()).transaction():
+        locker.execute("LOCK t")
+        eraser = rig.spawn("t", "--yes", command="erase")
+        rig.wait_for_log(eraser, "Waiting for a backfill")
+        eraser.send(signal.SIGSTOP)
+    try:
+        rig.wait_for_phase("t", "streaming")
+        yield eraser
+    finally:
+        eraser.send(signal.SIGCONT)
+
+
+@pytest.mark.long
+def test_a_column_that_is_hidden_meanwhile_is_not_called_erased(rig):
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY, email text, phone text); INSERT INTO t VALUES (1, 'a@example', '555')")
+    connector = rig.start()
+    rig.reload(connector, tables=[{"table": "t", "exclude": ["email"]}])
+    rig.wait_for_phase("t", "streaming")
+    with during_the_backfill_of_an_erasure(rig) as eraser:
+        rig.reload(connector, tables=[{"table": "t", "exclude": ["email", "phone"]}])
+    assert '"phone" of public.t was hidden meanwhile' in rig.finish(eraser, exit_code=1)
+    assert rig.state("t")["hidden_values"] == ["phone"]
+
+
+@pytest.mark.long
+def test_a_topic_that_is_made_again_meanwhile_keeps_its_rows(rig):
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 20)")
+    connector = rig.start()
+    with during_the_backfill_of_an_erasure(rig) as eraser:
+        rig.stop(connector)
+        rig.delete_topic(rig.topic("t"))
+        rig.start()
+        rig.wait_for_events("t", 20)
+    assert "was deleted meanwhile" in rig.finish(eraser, exit_code=1)
+    assert len(rig.events("t")) == 20

@@ -470,3 +470,37 @@ def test_a_named_table_that_was_left_out_and_then_dropped_does_not_stop_the_next
     rig.sql(f"SELECT pg_terminate_backend({rig.slot('active_pid')})")
     rig.wait_for_log(connector, "Streaming", times=2)
     assert_others_flow(rig)
+
+
+@pytest.mark.long
+def test_a_table_without_a_key_gets_no_delete_of_a_row_whose_insert_was_given_up(rig):
+    rig.sql("INSERT INTO log VALUES (0)")
+    rig.start()
+    rig.command("pause", "log")
+    rig.sql("INSERT INTO log VALUES (1)")
+    rig.wait_for_slot()
+    rig.command("discard", "log", "--yes")
+    rig.sql("DELETE FROM log WHERE n = 1")
+    rig.wait_for_slot()
+    rig.command("resume", "log")
+    rig.wait_for_phase("log", "streaming")
+    assert [event.op for event in rig.assert_topic_equals_table("log")] == [*"trtr"]
+
+
+@pytest.mark.long
+def test_a_replay_that_waits_for_a_lock_keeps_no_other_waiting(rig):
+    rig.configure(on_table_error="stop")  # so the lock never makes a hold, whose tries are rarer
+    connector = rig.start()
+    rig.command("pause", "t")
+    rig.sql("UPDATE t SET v = 1")
+    for n in range(2, 302):
+        rig.sql(f"INSERT INTO t VALUES ({n})")
+    rig.wait_for_slot()
+    rig.stop(connector)
+    rig.start()  # which knows the held topic's end, so that the next hold begins there
+    rig.command("pause", "other")
+    rig.sql("INSERT INTO other DEFAULT VALUES")
+    rig.wait_for_slot()
+    with locked(rig, "t"):
+        rig.command("resume", "*")
+        rig.wait_for_events("other", 1)
