@@ -141,7 +141,11 @@ class BackfillScheduler:
         if self._last_commit and self._writer.commits >= self._last_commit:
             self._last_commit = 0
             if not self.tasks:
-                log.info("No backfill or sweep is left")
+                waiting = any(capture.state.jobs for capture in self._captures.active.values())
+                log.info(
+                    "No backfill or sweep %s",
+                    "can go on now. Some wait for a hold or a retry" if waiting else "is left",
+                )
 
     def close(self) -> None:
         for tasks in self.tasks.values():

@@ -28,10 +28,10 @@ TablesArgument = Annotated[
 ]
 
 
-def agree(things: list[str], *, yes: bool, note: str = "") -> None:
+def agree(things: list[str], *, yes: bool, note: str = "", nothing: str = "There is nothing to remove.") -> None:
     """Lists what a command would remove, and raises unless the user agrees. With nothing to remove, it exits 0."""
     if not things:
-        print("There is nothing to remove.")
+        print(nothing)
         sys.exit(0)
     print(
         "\n".join(map(printable, filter(None, ["This removes for good:", *(f"  - {thing}" for thing in things), note])))

@@ -43,16 +43,17 @@ def resume(table: TablesArgument, config: ConfigOption = DEFAULT_CONFIG) -> None
 
 def discard(table: TablesArgument, config: ConfigOption = DEFAULT_CONFIG, yes: YesOption = False) -> None:
     """Give up a table's held changes for a backfill. It says what will be lost, and asks first."""
-    note = "A backfill and a sweep then bring the topic to the table's present rows. No consumer sees these changes."
+    note = "No consumer sees these changes. A backfill and a sweep follow, once the hold or the pause has ended."
     with command(config) as file:
         from connector.commands.requests import request_discard
 
-        _report(request_discard(file.settings(), table, partial(agree, yes=yes, note=note)))
+        ask = partial(agree, yes=yes, note=note, nothing=f"No change of {table} is held.")
+        _report(request_discard(file.settings(), table, ask))
 
 
 def erase(table: TablesArgument, config: ConfigOption = DEFAULT_CONFIG, yes: YesOption = False) -> None:
     """Remove a table's earlier events from Kafka, with the values of columns that are hidden since. It asks first."""
-    note = "The connector first sends each present row again, so the topic stays whole."
+    note = "The connector first sends each present row again."
     with command(config) as file:
         from connector.commands.erase import erase as erase_events
 

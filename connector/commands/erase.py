@@ -10,10 +10,10 @@ Shown by tests/system/commands/test_erase.py.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 
-from connector.commands.requests import ask, stored_tables
+from connector.commands.requests import ask, may_keep_rows, stored_tables
 from connector.config import Settings
 from connector.delivery import resume
 from connector.errors import Fatal, TopicRefused, Transient
@@ -45,12 +45,7 @@ def erase(settings: Settings, table: str, agree: Callable[[list[str]], None], sa
             )
         for state in states:
             _check_flows(kafka, state)
-        agree(
-            [
-                f"all events so far in {state.topic}, with the deletes that a consumer has not read yet"
-                for state in states
-            ]
-        )
+        agree([loss for state in states for loss in _losses(settings, state)])
         for state in states:
             _erase_topic(kafka, state, say)
             _erase_held_records(kafka, stored, state, say)
@@ -58,10 +53,21 @@ def erase(settings: Settings, table: str, agree: Callable[[list[str]], None], sa
             if left := kafka.store.states(to_log_end=True)[state.topic].hidden_values:
                 problem = f'The column "{left[0]}" of {state.table} was hidden meanwhile, and its values remain.'
                 raise Fatal(problem, "run `walferry erase` again.")
-            say(f"Kafka no longer has the earlier events of {state.table}.")
-            for former in _captures_of(stored, state):
-                if former.topic != state.topic and former.topic in kafka.topics.partition_counts():
-                    say(f"Its former topic {former.topic} is left as it is. Delete it if nothing reads it.")
+            say(f"{state.topic} no longer has the earlier events of {state.table}.")
+        former = {each.topic for state in states for each in _captures_of(stored, state) if not each.captured}
+        if left_in := kafka.reader.with_records(sorted(former)):
+            raise Fatal(
+                f"Earlier events are still in {', '.join(left_in)}, which Walferry no longer writes.",
+                "delete that topic, once nothing reads it.",
+            )
+
+
+def _losses(settings: Settings, state: CaptureState) -> Iterator[str]:
+    yield f"all events so far in {state.topic}, with the deletes that a consumer has not read yet"
+    if may_keep_rows(settings, state):
+        yield f"the rows that `on_truncate: ignore` has kept in {state.topic}"
+    if settings.on_bad_row == "dead_letter":
+        yield f"each row of {state.table} that is now set aside as a dead letter, though an earlier version was sent"
 
 
 def _erase_topic(kafka: Kafka, state: CaptureState, say: Callable[[str], None]) -> None:
@@ -105,7 +111,8 @@ def _delete_records(kafka: Kafka, topic: str, ends: dict[int, int]) -> None:
 
 def _check_flows(kafka: Kafka, state: CaptureState) -> None:
     if state.hold or state.absence or not state.captured:
-        raise Fatal(f"{state.table} is {state.phase}, so it cannot be backfilled.", f"end that. {_AGAIN}")
+        fix = "`walferry resume` it" if state.phase == "paused" else "apply the fix that `walferry status` shows"
+        raise Fatal(f"{state.table} is {state.phase}, so it cannot be backfilled.", f"{fix}. {_AGAIN}")
     present = [status for status in kafka.store.statuses() if status.is_present(time.time())]
     if not present:
         raise Fatal("The connector is not running, and it must send the rows again.", f"start it. {_AGAIN}")

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from typing import Literal, NamedTuple
 
@@ -56,10 +56,22 @@ def request_discard(settings: Settings, table: str, agree: Callable[[list[str]],
         stored = stored_tables(settings, kafka)
         chosen = _ids(selection.captured(table, stored.states.values(), absent_too=True))
         held = [(state, count) for state, count in stored.held_changes() if state.id in chosen]
-        agree(
-            [f"{counted(count, 'held change')} of {state.table}, and any that come meanwhile" for state, count in held]
-        )
+        agree([loss for state, count in held for loss in _losses_of_discard(settings, state, count)])
         return ask(kafka, Command(command="discard", captures=_ids(state for state, _ in held)))
+
+
+def may_keep_rows(settings: Settings, state: CaptureState) -> bool:
+    """Whether the topic may have rows that `on_truncate: ignore` has kept."""
+    choices = {settings.on_truncate, *(entry.on_truncate for entry in settings.tables)}
+    return state.keeps_rows is not False and "ignore" in choices
+
+
+def _losses_of_discard(settings: Settings, state: CaptureState, count: int) -> Iterator[str]:
+    yield f"{counted(count, 'held change')} of {state.table}, and any that come meanwhile"
+    if may_keep_rows(settings, state) and state.key:
+        yield f"the deletes among those, for good: under `on_truncate: ignore`, {state.topic} is not swept"
+    elif may_keep_rows(settings, state):
+        yield f"the rows that `on_truncate: ignore` has kept in {state.topic}, since its backfill starts afresh"
 
 
 def stored_tables(settings: Settings, kafka: Kafka) -> StoredTables:

@@ -105,7 +105,9 @@ def _mistake(error: ErrorDetails) -> BadSetting:
             return BadSetting(path, "is not a setting.", f"remove it. The settings here are {valid}.")
         if meant[:-1] == path[:-1]:
             return BadSetting(path, "is not a setting.", f"did you mean `{meant[-1]}`?")
-        return BadSetting(path, "is not a setting here.", f"did you mean `{_dotted(meant)}`? Check the indentation.")
+        place = ", at the top level" if len(meant) == 1 else ""
+        fix = f"did you mean `{_dotted(meant)}`{place}? Check the indentation."
+        return BadSetting(path, "is not a setting here.", fix)
     if kind == "missing":
         return BadSetting(path, "is required.", "add it.")
     if kind == "value_error" and ". " in str(error["ctx"]["error"]):  # our validators give a problem and a fix

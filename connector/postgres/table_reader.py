@@ -96,7 +96,10 @@ class TableReader:
             if state and state.startswith(_SYSTEM_ERROR):  # such as a file of the table that cannot be read
                 raise TableError(f"Cannot read {name}. {error}.", "see PostgreSQL's log.") from None
             if state and isinstance(error, Fatal):
-                grant = f"GRANT SELECT ON {name} to the connector's role. Row-level security also needs BYPASSRLS."
+                grant = (
+                    f"GRANT SELECT ON {name} to the connector's role, and USAGE on its schema. Row-level security "
+                    "also needs BYPASSRLS."
+                )
                 fix = grant if state == _NO_PRIVILEGE else error.fix
                 raise TableError(f"Cannot read {name}. {error.problem}", fix) from None
             raise

@@ -82,10 +82,12 @@ class Control:
         for capture in (*map(self._captures.with_id, command.captures), *by_topic):
             if not capture:
                 refusals.append("a table is no longer captured")
-            elif refusal := self._handlers[command.command](capture, command):
+                continue
+            remark = _resume_remark(capture) if command.command == "resume" else ""
+            if refusal := self._handlers[command.command](capture, command):
                 refusals.append(f"{capture.state.table} {refusal}")
             else:
-                accepted.append(str(capture.state.table))
+                accepted.append(f"{capture.state.table}{remark}")
         if accepted:
             message = f"The request `{command.command}` is accepted for {_listed(accepted, ', ')}"
             self._journal.note("request_accepted", None, message, request)
@@ -159,6 +161,12 @@ class Control:
         self._captures.update(capture, hidden_values=left, config_before_erasure=None, live_offsets={}, lost_schemas={})
         self._journal.note("hidden_values_erased", state.table, f"The earlier events in {state.topic} are deleted")
         return None
+
+
+def _resume_remark(capture: Capture) -> str:
+    if capture.state.phase == "held":
+        return " (it stays held until its cause is gone, which is tried now)"
+    return "" if capture.state.phase == "paused" else " (it was not paused)"
 
 
 def _listed(items: list[str], separator: str) -> str:

@@ -11,7 +11,7 @@ from connector.delivery.journal import Journal
 from connector.delivery.position import PositionTracker
 from connector.errors import Fatal
 from connector.events.plan import ColumnOptions
-from connector.model.names import TableName
+from connector.model.names import TableName, counted
 from connector.model.records import TopicKind, WantedTopic
 from connector.model.tables import RowType, Table
 from connector.state.journal import JournalEvent
@@ -219,7 +219,7 @@ class Captures:
 
     def finish_job(self, capture: Capture, job: Job) -> None:
         table = capture.state.table
-        finished = f"The {jobs.description(job, table)} is finished: {job.rows:,} rows"
+        finished = f"The {jobs.description(job, table)} is finished: {counted(job.rows, 'row')}"
         if job.sweep:
             self._journal.note("sweep_finished", table, f"{finished} deleted")
         else:

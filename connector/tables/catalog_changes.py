@@ -206,6 +206,8 @@ def _column_changes(state: CaptureState, was: Seen, now: Seen, table: Table) -> 
         return
     if was.storage != now.storage:
         yield CatalogChange("table_rewritten", f"{name} has new storage, as after TRUNCATE or VACUUM FULL")
+    if not state.key and any(field and number not in now.columns for number, field in state.streamed_fields):
+        yield CatalogChange("columns_changed", f"{name} has no key, and had another column for a while", (BACKFILL,))
     filled = {a.name for part in (table, *table.partitions) for a in part.attributes if a.filled}
     for attribute in table.attributes:
         if attribute.number not in now.columns:

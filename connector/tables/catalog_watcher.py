@@ -120,6 +120,7 @@ class CatalogWatcher:
         for state in list(self._captures.states.values()):
             if state.captured and state.topic not in self._captures.active:
                 self._journal.note("table_removed", state.table, f"{state.table} no longer goes to {state.topic}")
+                self._note_values_left_behind(state, state.hidden_values)
                 self._holds.drop(state)
                 self._captures.remove(state)
 
@@ -286,6 +287,8 @@ class CatalogWatcher:
         unannounced = not match.is_named and discovery.purpose is not Purpose.FIRST_START
         if was.seen or entry.backfill or unannounced:
             self._captures.plan_jobs(capture, *(job for change in changes for job in change.jobs))
+        if (previous := discovered.previous_state) and previous.seen and previous.written and previous.oid == table.oid:
+            self._note_values_left_behind(previous, catalog_changes.newly_hidden(previous.seen, seen))
         if discovered.previous_state and not was.seen and key:  # changes from before its last migration may yet come
             self._captures.plan_jobs(capture, SWEEP)
         if not entry.backfill:
@@ -299,6 +302,12 @@ class CatalogWatcher:
         if names := [name for name in newly if name not in state.hidden_values]:
             self._captures.update(capture, hidden_values=(*state.hidden_values, *names))
             self._journal.note("hidden_values_remain", state.table, hidden_values_remain(capture.state))
+
+    def _note_values_left_behind(self, state: CaptureState, hidden: Sequence[str]) -> None:
+        """For a topic that the table leaves. `walferry erase` cannot help there."""
+        if names := " and ".join(f'"{name}"' for name in hidden):
+            message = f"Earlier events in {state.topic} still have the values of {names}. To remove them, delete it"
+            self._journal.note("hidden_values_remain", state.table, message)
 
     def _cancel_backfills(self, capture: Capture) -> None:
         for job in capture.state.jobs:

@@ -114,8 +114,9 @@ class BadRowHandler:
         enough = min(2 * size_bytes, self._record_bytes_max)
         raise_limit = ""
         if size_bytes <= room_in(enough):
-            raise_limit = f"kafka-configs.sh --alter --topic {topic} --add-config max.message.bytes={enough}; or "
-        return problem, f"{raise_limit}{other_fix}set `on_bad_row: dead_letter`."
+            change = f"--alter --topic {topic} --add-config max.message.bytes={enough}"
+            raise_limit = f"kafka-configs.sh --bootstrap-server HOST:PORT {change}; or "
+        return problem, f"{raise_limit}{other_fix}set `on_bad_row: dead_letter` at the config's top level."
 
     def _refuse(
         self, table: TableName | None, topic: str, key: str | None, details: dict[str, Any], problem: str, fix: str

@@ -10,7 +10,7 @@ import json
 from collections.abc import Mapping
 
 from connector.errors import Undeliverable
-from connector.events.plan import ColumnOptions, Field, RecordLayout
+from connector.events.plan import ColumnOptions, Field, Kind, RecordLayout
 from connector.model.field_types import FieldSchema, from_avro
 from connector.model.tables import RowType
 from connector.state.tables import CaptureState, FieldType
@@ -35,10 +35,11 @@ def next_types(
         accepted = _plain(column_options.get(field.column, ColumnOptions()).accept_type or "-")
         if was and not may_follow(was.field_schema, now) and accepted not in (_plain(type_.declared), type_.base):
             column = json.dumps(field.column)
+            beside = ", beside the column's other settings" if field.column in column_options else ""
             raise Undeliverable(
                 f"{_change(row_type, field, was)}. A consumer with the old schema would misread its values.",
                 f"once consumers are ready, set `columns: {{{column}: {{accept_type: {json.dumps(type_.declared)}}}}}` "
-                f"in the table's entry. Or {_fixes(field)}",
+                f"in the table's entry{beside}. Or {_fixes(field)}",
                 state.topic,
             )
         types[field.name] = FieldType(declared=type_.declared, field_schema=now)
@@ -82,7 +83,8 @@ def may_follow(was: FieldSchema, now: FieldSchema) -> bool:
 def _change(row_type: RowType, field: Field, was: FieldType) -> str:
     now = row_type.columns[field.at].type.declared
     before, after = (str(was.field_schema), str(from_avro(field.avro))) if was.declared == now else (was.declared, now)
-    return f'The column "{field.column}" of {row_type.name} changed from {before} to {after}'
+    why = ", since it is masked" if field.codec.kind is Kind.MASK else ""
+    return f'The column "{field.column}" of {row_type.name} changed from {before} to {after}{why}'
 
 
 def _fixes(field: Field) -> str:

@@ -5,7 +5,7 @@ After a migration is undone, the catalog looks as before, but the events for row
 Shown by tests/system/tables/test_undone_migrations.py.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from connector.model.tables import ReplicaIdentity, RowType, Table
 from connector.model.wal import xid_precedes
@@ -35,6 +35,24 @@ def rows_differ(
             if differs:
                 return True
     return False
+
+
+def has_passing_column(
+    row_type: RowType,
+    fields: Mapping[str, str],
+    numbers: Sequence[set[int]],
+    table: Table,
+    seen_numbers: Collection[int],
+) -> bool:
+    """Whether events have a column that was added and dropped between two discoveries.
+
+    Without a key, their `before` then matches no earlier event's row, if the column came with values.
+    """
+    known = {*table.streamed_names, *seen_numbers}
+    return any(
+        fields.get(name) and not candidates <= known
+        for name, candidates in zip(row_type.column_names, numbers, strict=True)
+    )
 
 
 def unseen_fields(

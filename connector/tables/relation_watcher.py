@@ -44,7 +44,11 @@ class RelationWatcher:
         fields = catalog_changes.field_names(layout)
         earlier = relation_changes.columns_before(state, row_type.oid, transaction.commit_lsn)
         numbers = numbers or column_numbers.likely_numbers(row_type.column_names, table, earlier, transaction.xid or 0)
-        if relation_changes.rows_differ(row_type, fields, numbers, table, catalog_changes.field_names(present)):
+        differs = relation_changes.rows_differ(row_type, fields, numbers, table, catalog_changes.field_names(present))
+        if not (differs or state.key):
+            seen = {number for each in state.column_history if each.oid == table.oid for number in each.columns}
+            differs = relation_changes.has_passing_column(row_type, fields, numbers, table, seen)
+        if differs:
             message = f"Changes of {state.table} came with other columns than it has now"
             self._repair(capture, "columns_changed", message, BACKFILL)
         elif state.seen and (unseen := relation_changes.unseen_fields(row_type, fields, numbers, table, state.seen)):

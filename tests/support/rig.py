@@ -133,7 +133,7 @@ class Rig:
         connector = self.spawn(fresh=fresh)
         self.wait_for_log(connector, "Streaming")
         if backfilled and "sweeps to do" in connector.output():
-            self.wait_for_log(connector, "No backfill or sweep is left")
+            self.wait_for_log(connector, "No backfill or sweep")
         return connector
 
     def run(self, until="now", *, exit_code=0):

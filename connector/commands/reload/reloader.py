@@ -43,6 +43,7 @@ class Reloader:
         self._earlier: _Config | None = None
         self._judged = settings.file.content
         self._retry_at = float("inf")
+        self._logged: str | None = None
 
     def start(self) -> None:
         threading.Thread(target=self._work, name="reloader", daemon=True).start()
@@ -83,6 +84,8 @@ class Reloader:
         while True:
             is_requested = self.requested.wait(POLL_S)
             self.requested.clear()
+            if is_requested:
+                self._logged = None  # a SIGHUP always gets an answer
             try:
                 content = read_config(self._settings.file.path)
             except Fatal as error:  # it may be away for a moment while it is replaced
@@ -114,7 +117,7 @@ class Reloader:
             log.exception("This is a bug in Walferry; please report it")
             self._reject(error)
             return
-        self._metrics.config_error = None
+        self._metrics.config_error = self._logged = None
         self._metrics.changed.set()
         if not is_new:
             log.info("The config is unchanged")
@@ -125,7 +128,8 @@ class Reloader:
 
     def _reject(self, error: Exception) -> None:
         message = f"The new config is not in use, and the old one runs on. {error}"
-        if message != self._metrics.config_error:
+        if message != self._logged:
             log.error("%s", message)
+        self._logged = message
         self._metrics.config_error = message
         self._metrics.changed.set()

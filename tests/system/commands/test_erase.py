@@ -104,3 +104,17 @@ def test_a_topic_that_is_made_again_meanwhile_keeps_its_rows(rig):
         rig.wait_for_events("t", 20)
     assert "was deleted meanwhile" in rig.finish(eraser, exit_code=1)
     assert len(rig.events("t")) == 20
+
+
+@pytest.mark.long
+def test_it_names_what_else_goes_and_fails_while_a_former_topic_has_the_values(rig):
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY, email text); INSERT INTO t VALUES (1, 'a@example')")
+    rig.configure(on_bad_row="dead_letter")
+    connector = rig.start()
+    rig.reload(connector, tables=[{"table": "t", "topic": rig.topic("t2"), "exclude": ["email"]}])
+    rig.wait_for_log(connector, f'Earlier events in {rig.topic("t")} still have the values of "email"')
+    said = rig.command("erase", "t", "--yes", exit_code=1)
+    assert "set aside as a dead letter" in said
+    assert f"Earlier events are still in {rig.topic('t')}," in said
+    rig.delete_topic(rig.topic("t"))
+    rig.command("erase", "t", "--yes")

@@ -50,3 +50,17 @@ def test_a_request_that_the_last_release_queued_finds_its_table_by_its_topic(rig
     producer.flush()
     rig.run()
     assert rig.ops("t") == [("r", {"id": 2})] * 2
+
+
+@pytest.mark.long
+def test_resume_and_discard_say_what_they_cannot_do(rig):
+    fill(rig, 1)
+    rig.configure(on_truncate="ignore")
+    rig.start()
+    assert "public.t (it was not paused)" in rig.command("resume", "t")
+    assert "No change of t is held" in rig.command("discard", "t", "--yes")
+    rig.sql("TRUNCATE t; INSERT INTO t (id) VALUES (7)")
+    rig.command("pause", "t")
+    rig.sql("DELETE FROM t")
+    rig.wait_for_slot()
+    assert "the deletes among those, for good" in rig.command("discard", "t", "--yes")

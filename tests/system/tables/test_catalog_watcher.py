@@ -87,7 +87,7 @@ def test_a_table_that_loses_its_identity_is_unpublished_until_it_has_one(rig):
     rig.sql("ALTER TABLE t DROP CONSTRAINT t_pkey")
     rig.wait_for_log(connector, "out of the publication for now")
     rig.sql("DELETE FROM t WHERE id = 2; ALTER TABLE t ADD PRIMARY KEY (id)")
-    rig.wait_for_log(connector, "1 rows deleted")
+    rig.wait_for_log(connector, "1 row deleted")
     rig.stop(connector)
     rig.assert_topic_equals_table("t")
 

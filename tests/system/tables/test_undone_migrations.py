@@ -265,3 +265,12 @@ def test_a_commit_under_an_origin_without_a_time_claims_no_false_one(rig):
     rig.run()
     for event, earliest_us in zip(rig.events("t"), began_us, strict=True):
         assert earliest_us < event.value["source"]["ts_us"] < rig.value(NOW_US)
+
+
+def test_a_table_without_a_key_is_sent_again_after_changes_that_had_a_column_which_is_gone(rig):
+    rig.sql("CREATE TABLE t (v int); ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1), (2)")
+    rig.run()
+    rig.sql("ALTER TABLE t ADD w int DEFAULT 7; DELETE FROM t WHERE v = 1")  # its `before` matches no published row
+    rig.sql("ALTER TABLE t DROP w")
+    rig.run()
+    assert rig.ops("t")[-2:] == [("t", None), ("r", None)]

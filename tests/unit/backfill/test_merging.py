@@ -10,6 +10,7 @@ import pytest
 from connector.backfill import window
 from connector.backfill.chunk_merger import ChunkMerger
 from connector.backfill.chunk_reader import ChunkReader
+from connector.backfill.failures import JobFailures
 from connector.backfill.scheduler import BackfillScheduler
 from connector.backfill.task_factory import TaskFactory
 from connector.backfill.workers import Worker
@@ -89,6 +90,7 @@ class Bench:
             table_reader=self,
             writer=writer,
             clock=time,
+            failures=JobFailures(SimpleNamespace(holds_tables=False, on_bad_row=None), journal, time),
         )
         changes = ChangeHandler(
             **shared,
