@@ -59,6 +59,7 @@ def test_a_large_transaction_that_waits_for_a_lock_names_it_and_stalls_no_consum
         CREATE TABLE wide (id int PRIMARY KEY, v text); CREATE TABLE t (id int PRIMARY KEY, n int, large text);
         ALTER TABLE t ALTER large SET STORAGE EXTERNAL; INSERT INTO t VALUES (1, 0, repeat('x', 9000))
     """)
+    rig.configure(on_table_error="stop")  # or the lock would hold its table before the stream counts as stuck
     rig.run()
     rig.sql("INSERT INTO wide SELECT generate_series(1, 60), repeat('x', 100000); UPDATE t SET n = 1")
     locker = rig.connect()

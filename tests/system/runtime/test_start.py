@@ -132,6 +132,7 @@ def test_a_second_instance_is_not_ready_with_a_wrong_config_and_does_not_undo_a_
     rig.sql("CREATE TABLE t (id int PRIMARY KEY, ssn text); INSERT INTO t VALUES (1, 'old')")
     first, stale = rig.start(), rig.spawn()
     rig.wait_for_log(stale, "Waiting for the instance")
+    rig.config_path = rig.config_path.with_stem(f"{rig.name}-newer")  # so that those two have nothing to reload
     rig.configure(tables=["typo"])
     assert "no table public.typo" in rig.run(exit_code=2)
 

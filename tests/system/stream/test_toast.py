@@ -87,7 +87,12 @@ def test_many_are_fetched_in_batches_of_bounded_size(rig):
     commits = f"SELECT xact_commit FROM pg_stat_database WHERE datname = '{rig.name}'"
     before = rig.value(commits)
     rig.sql("UPDATE t SET n = 1")
-    wait_for(lambda: rig.checkpoints(settled=False)[-1]["position"], "the update's delivery")
+
+    def is_delivered():
+        last = rig.checkpoints(settled=False)[-1]
+        return last["position"] and not last["cut"]
+
+    wait_for(is_delivered, "all of the update")
     assert peak_memory_mb(connector) < 200
     rig.stop(connector)
     assert rig.value(commits) - before < 500
