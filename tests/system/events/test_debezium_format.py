@@ -168,3 +168,17 @@ def test_a_topic_whose_records_were_all_aborted_is_not_taken_for_whole(rig):
     assert "are backfilled unless" in rig.command("recover", "--keep-slot", "--no-backfill")
     rig.run()
     assert len(read(rig, "t")) == 50
+
+
+@pytest.mark.any_postgres
+def test_a_transaction_whose_changes_are_all_held_ends_with_no_events(rig):
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY)")
+    rig.configure(transaction_events=True, on_table_error="hold")
+    rig.run()
+    rig.command("pause", "t")
+    rig.sql("INSERT INTO t VALUES (1)")
+    assert "1 change held" in rig.run(exit_code=1)
+    ends = [
+        (event["status"], event["event_count"], event["data_collections"]) for event in rig.own_events("transaction")
+    ]
+    assert ends == [("BEGIN", None, None), ("END", 0, [])]

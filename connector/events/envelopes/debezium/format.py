@@ -186,12 +186,13 @@ _WIDE = kafka_connect.wire_type("long")
 
 
 def _transaction(event: dict[str, Any]) -> dict[str, Any]:
-    counts = event["event_counts"]
+    counts = event["event_counts"]  # empty if all of the transaction's changes are held
+    collections = [{"data_collection": _unquoted(table), "event_count": n} for table, n in (counts or {}).items()]
     return {
         "status": event["status"],
         "id": f"{event['txId']}:{event['lsn']}",
-        "event_count": counts and sum(counts.values()),
-        "data_collections": counts and [{"data_collection": _unquoted(t), "event_count": n} for t, n in counts.items()],
+        "event_count": None if counts is None else sum(counts.values()),
+        "data_collections": None if counts is None else collections,
         "ts_ms": event["ts_us"] // 1000,
     }
 
