@@ -21,6 +21,13 @@ IN_THEIR_FORMAT = Walferry("Walferry, format: debezium", {"format": "debezium"})
 WITHOUT_HEADERS = Walferry(
     "The same without extended headers", {"format": "debezium", "debezium": {"extended.headers.enabled": False}}
 )
+IN_JSON: list[Contender] = [
+    Walferry("Walferry, encoding: json", {"encoding": "json", "schema_registry": None}),
+    *(
+        Walferry(f"format: debezium, {name}", {"format": "debezium", "encoding": name, "schema_registry": None})
+        for name in ("json", "json-with-schema")
+    ),
+]
 PEEKERS: list[Contender] = [Peeker(f"By SQL, {size:,} messages at a time", {}, size) for size in (30_000, 300_000)]
 BACKLOG: list[Contender] = [FASTEST, EXACT, RawForwarder()]
 LIVE: list[Contender] = [replace(EXACT, low_latency=True), replace(FASTEST, low_latency=True)]
@@ -29,7 +36,7 @@ LIVE: list[Contender] = [replace(EXACT, low_latency=True), replace(FASTEST, low_
 Workload = Callable[[Sandbox, Sequence[Contender], float], workloads.Results]
 WORKLOADS: dict[str, tuple[Workload, list[Contender]]] = {
     "drain": (workloads.drain, BACKLOG),
-    "formats": (workloads.drain, [IN_THEIR_FORMAT, WITHOUT_HEADERS]),
+    "formats": (workloads.drain, [IN_THEIR_FORMAT, WITHOUT_HEADERS, *IN_JSON]),
     "peek": (workloads.drain, PEEKERS),
     "oltp": (workloads.oltp, BACKLOG),
     "snapshot": (workloads.snapshot, [FASTEST, EXACT]),

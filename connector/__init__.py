@@ -1,1 +1,1 @@
-"""Walferry carries PostgreSQL changes to Kafka as Avro, exactly once."""
+"""Walferry carries PostgreSQL changes to Kafka as Avro or JSON, exactly once."""

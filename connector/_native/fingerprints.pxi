@@ -1,4 +1,4 @@
-# Part of _native/transcoder.pyx: hashes each column of an event to four bytes.
+# Part of _native/transcoder.pyx: hashes each column of an Avro event to four bytes.
 # events/encodings/avro/_fingerprints.py is its specification.
 
 cdef enum Step:
@@ -20,7 +20,7 @@ cdef class Node:
 
 
 @cython.final
-cdef class Fingerprinter:
+cdef class AvroFingerprinter:
     cdef Node root
     cdef uint32_t seed
     cdef dict slots

@@ -1,12 +1,9 @@
-# Part of _native/transcoder.pyx: PostgreSQL's text for one value, written as Avro.
+# Part of _native/transcoder.pyx: reads PostgreSQL's text for one value, and hands it to writers.pxi.
 # events/pg_text.py is its specification.
-
-from libc.math cimport isinf
-from libc.stdlib cimport strtod, strtof
 
 cdef enum Kind:
     BOOLEAN, INT, LONG, FLOAT, DOUBLE, DECIMAL, MONEY, DATE, TIME, TIMESTAMP, TIMESTAMPTZ
-    BYTES, STRING, VECTOR, ARRAY, MASK, ZONED, CONVERTED, ALWAYS_NULL
+    BYTES, STRING, VECTOR, ARRAY, MASK, ZONED, CONVERTED, ALWAYS_NULL, NUMBER, ISO, EMBEDDED
 
 cdef enum Outcome:
     EXACT, APPROXIMATE, UNREADABLE, NO_VALUE
@@ -24,34 +21,42 @@ cdef int64_t DAY_US = 86_400_000_000
 
 @cython.final
 cdef class Codec:
-    cdef int kind, precision, scale
+    """A writer of events/program.py, with its codec."""
+
+    cdef int kind, precision, scale, notation
+    cdef bint is_count, keeps_dimensions, decimals_are_numbers
     cdef unsigned char delimiter
     cdef int64_t unit_us
     cdef bytes secret
     cdef Codec element
-    cdef object conversion
-    cdef Buffer unquoted
+    cdef object conversion, encode
+    cdef Buffer scratch
 
-    def __cinit__(self, codec):
+    def __cinit__(self, writer):
+        codec = writer.codec
         self.kind, self.precision, self.scale = codec.kind, codec.precision, codec.scale
+        self.is_count, self.keeps_dimensions = codec.is_count, codec.keeps_dimensions
         self.delimiter = ord(codec.delimiter)
         self.unit_us, self.secret = max(codec.unit_us, 1), codec.secret
         self.conversion = codec.conversion
-        if self.kind == ARRAY:
-            self.element = Codec(codec.element)
+        self.notation, self.decimals_are_numbers = writer.notation, writer.decimals_are_numbers
+        self.encode = writer.encode
+        if self.kind in (ARRAY, VECTOR):
+            self.element = Codec(writer.element)
 
     def __dealloc__(self):
-        PyMem_Free(self.unquoted.data)
+        PyMem_Free(self.scratch.data)
 
 
 cdef inline int write_nullable(Buffer* out, Codec codec, Text text) except -1:
     cdef Py_ssize_t start = out.size
-    put_long(out, 1)
+    if codec.notation == AVRO:
+        put_long(out, 1)
     cdef int outcome = write_value(out, codec, text)
     if outcome != NO_VALUE:
         return outcome
     out.size = start
-    put_long(out, 0)
+    put_null_item(out, codec.notation)
     return APPROXIMATE
 
 
@@ -65,7 +70,7 @@ cdef inline int write_value(Buffer* out, Codec codec, Text text) except -1:
 
 
 cdef int write_converted(Buffer* out, Codec codec, Text text) except -1:
-    value = converted_bytes(codec.conversion, bytes_of(text))
+    value = converted_bytes(codec.conversion, codec.encode, bytes_of(text))
     if value is None or value.datum is None:
         return UNREADABLE if value is None else NO_VALUE
     cdef bytes encoded = value.datum
@@ -76,62 +81,67 @@ cdef int write_converted(Buffer* out, Codec codec, Text text) except -1:
 cdef int write_by_kind(Buffer* out, Codec codec, Text text) except -1:
     cdef int64_t number
     cdef bytes replaced
+    cdef int notation = codec.notation
     if codec.kind == STRING:
         if is_utf8(text):
-            put_bytes(out, text)
+            put_text(out, notation, text)
             return EXACT
         replaced = bytes_of(text).decode(errors="replace").encode()
-        put_bytes(out, text_of(replaced))
+        put_text(out, notation, text_of(replaced))
         return APPROXIMATE
+    if codec.is_count:
+        return write_count(out, codec, text)
     if codec.kind == DECIMAL:
         return NO_VALUE if equals(text, b"NaN", 3) else write_decimal(out, codec, text)
     if codec.kind == MONEY:
-        if not read_money(text, &number):
-            return UNREADABLE
-        put_twos_complement(out, number)
-        return EXACT
+        return put_unscaled(out, codec, number) if read_money(text, &number) else UNREADABLE
     if codec.kind == DATE:
-        return put_clamped(out, number, FIRST_DAY, LAST_DAY) if read_date(text, &number) else UNREADABLE
+        return put_clamped(out, notation, number, FIRST_DAY, LAST_DAY) if read_date(text, &number) else UNREADABLE
     if codec.kind == TIME:
-        return put_clamped(out, number, 0, DAY_US - 1) if read_time(text, &number) else UNREADABLE
+        return put_clamped(out, notation, number, 0, DAY_US - 1) if read_time(text, &number) else UNREADABLE
     if codec.kind == TIMESTAMP or codec.kind == TIMESTAMPTZ:
         if not (read_infinite(text, &number) or read_timestamp(codec, text, &number)):
             return UNREADABLE
-        return put_timestamp(out, number, codec.unit_us)
+        return put_timestamp(out, notation, number, codec.unit_us)
     if codec.kind == ZONED:
         return write_zoned(out, codec, text)
+    if codec.kind == ISO:
+        return write_iso(out, notation, text)
+    if codec.kind == EMBEDDED:
+        if not (is_utf8(text) and is_json(text, EMBEDDED_DEPTH_MAX)) or is_json_null(text):
+            return NO_VALUE
+        put_raw(out, text)
+        return EXACT
     if codec.kind == MASK:
         replaced = hmac.digest(codec.secret, bytes_of(text), "sha256").hex().encode()
-        put_bytes(out, text_of(replaced))
+        put_text(out, notation, text_of(replaced))
         return EXACT
     if codec.kind == VECTOR:
-        return write_vector(out, text)
+        return write_vector(out, codec.element, text)
     if codec.kind == ARRAY:
         return write_array(out, codec, text)
     return write_plain(out, codec, text)
 
 
-cdef int write_key(Buffer* out, Codec codec, Text text) except -1:
+cdef int write_count(Buffer* out, Codec codec, Text text) except -1:
     cdef int64_t number
     cdef bint readable
+    cdef int outcome = EXACT
     if codec.kind == MONEY:
         readable = read_money(text, &number)
     elif codec.kind == DATE:
         readable = read_date(text, &number)
     elif codec.kind == TIME:
         readable = read_time(text, &number)
-    elif codec.kind == TIMESTAMP or codec.kind == TIMESTAMPTZ:
+    else:
         readable = read_infinite(text, &number)
         if not readable:
             readable = read_timestamp(codec, text, &number)
-            if readable and number == INT64_MAX:
-                return APPROXIMATE
-    else:
-        return write_value(out, codec, text)
+            outcome = APPROXIMATE if number == INT64_MAX else EXACT
     if not readable:
         return UNREADABLE
-    put_long(out, number)
-    return EXACT
+    put_integer(out, codec.notation, number)
+    return outcome
 
 
 cdef int write_plain(Buffer* out, Codec codec, Text text) except -1:
@@ -139,28 +149,30 @@ cdef int write_plain(Buffer* out, Codec codec, Text text) except -1:
     if codec.kind == LONG or codec.kind == INT:
         if not read_integer(text, &number) or codec.kind == INT and not INT32_MIN <= number <= INT32_MAX:
             return UNREADABLE
-        put_long(out, number)
+        put_integer(out, codec.notation, number)
         return EXACT
     if codec.kind == BOOLEAN:
         if length(text) != 1 or text.at[0] not in b"tf":
             return UNREADABLE
-        put_little_endian(out, text.at[0] == b"t", 1)
+        put_boolean(out, codec.notation, text.at[0] == b"t")
         return EXACT
     if codec.kind == BYTES:
-        return write_hex(out, text)
-    return write_float(out, text, codec.kind == FLOAT)
+        return write_hex(out, codec, text)
+    if codec.kind == NUMBER:
+        return write_number(out, codec.notation, text)
+    return write_float(out, codec.notation, text, codec.kind == FLOAT)
 
 
-cdef inline int put_clamped(Buffer* out, int64_t number, int64_t low, int64_t high) except -1:
-    put_long(out, min(max(number, low), high))
+cdef inline int put_clamped(Buffer* out, int notation, int64_t number, int64_t low, int64_t high) except -1:
+    put_integer(out, notation, min(max(number, low), high))
     return EXACT if low <= number <= high else APPROXIMATE
 
 
-cdef inline int put_timestamp(Buffer* out, int64_t micros, int64_t unit_us) except -1:
+cdef inline int put_timestamp(Buffer* out, int notation, int64_t micros, int64_t unit_us) except -1:
     cdef int64_t first = FIRST_DAY * DAY_US
     cdef int64_t since_first = min(max(micros, first), (LAST_DAY + 1) * DAY_US - 1) - first  # so it rounds down
     cdef int64_t units = first + since_first if unit_us == 1 else first // unit_us + since_first // unit_us
-    put_long(out, units)
+    put_integer(out, notation, units)
     return EXACT if units * unit_us == micros else APPROXIMATE
 
 
@@ -257,28 +269,46 @@ cdef bint is_finite_float(Text text) noexcept:
     return not length(text)
 
 
-cdef int write_float(Buffer* out, Text text, bint single) except -1:
+cdef inline bint is_special_float(Text text) noexcept:
+    return equals(text, b"NaN", 3) or equals(text, b"Infinity", 8) or equals(text, b"-Infinity", 9)
+
+
+cdef int write_float(Buffer* out, int notation, Text text, bint single) except -1:
     cdef char terminated[FLOAT_TEXT_MAX + 1]
     cdef char* stop
-    cdef double number
-    cdef float narrow
-    cdef uint64_t bits
-    cdef uint32_t narrow_bits
     cdef bint finite = length(text) <= FLOAT_TEXT_MAX and is_finite_float(text)
-    if not (finite or equals(text, b"NaN", 3) or equals(text, b"Infinity", 8) or equals(text, b"-Infinity", 9)):
+    if not (finite or is_special_float(text)):
         return UNREADABLE
     memcpy(terminated, text.at, length(text))
     terminated[length(text)] = 0
-    if single:
-        number = narrow = strtof(terminated, &stop)
-        memcpy(&narrow_bits, &narrow, 4)
-        put_little_endian(out, narrow_bits, 4)
-    else:
-        number = strtod(terminated, &stop)
-        memcpy(&bits, &number, 8)
-        put_little_endian(out, bits, 8)
+    cdef double number = strtof(terminated, &stop) if single else strtod(terminated, &stop)
     # It stops short if something in this process chose a locale with a decimal comma.
-    return UNREADABLE if stop[0] or finite and isinf(number) else EXACT
+    if stop[0] or finite and isinf(number):
+        return UNREADABLE
+    put_float(out, notation, number, single)
+    return EXACT
+
+
+cdef int write_number(Buffer* out, int notation, Text text) except -1:
+    if is_special_float(text):
+        put_text(out, notation, text)
+    elif is_finite_float(text) and is_json(text, 0):
+        put_raw(out, literal("-0.0") if equals(text, b"-0", 2) else text)
+    else:
+        return UNREADABLE
+    return EXACT
+
+
+cdef int put_unscaled(Buffer* out, Codec codec, int64_t number) except -1:
+    if not codec.decimals_are_numbers:
+        put_twos_complement(out, codec.notation, number)
+        return EXACT
+    codec.scratch.size = 0
+    put_integer(&codec.scratch, JSON, number)
+    cdef Text unscaled = written(&codec.scratch)
+    cdef bint negative = skip(&unscaled, b"-")
+    put_java_decimal(out, negative, unscaled, codec.scale)
+    return EXACT
 
 
 cdef int write_decimal(Buffer* out, Codec codec, Text text) except -1:
@@ -300,13 +330,14 @@ cdef int write_decimal(Buffer* out, Codec codec, Text text) except -1:
     if whole + codec.scale <= LONG_DIGITS:
         for _ in range(codec.scale - fraction):
             magnitude *= 10
-        put_twos_complement(out, -<int64_t>magnitude if negative else <int64_t>magnitude)
+        return put_unscaled(out, codec, -<int64_t>magnitude if negative else <int64_t>magnitude)
+    cdef bytes unscaled = (bytes_of(significant).replace(b".", b"") + b"0" * (codec.scale - fraction)).lstrip(b"0")
+    if codec.decimals_are_numbers:
+        put_java_decimal(out, negative, text_of(unscaled), codec.scale)
         return EXACT
-    large = int(b"0" + bytes_of(significant).replace(b".", b"") + b"0" * (codec.scale - fraction))
-    if negative:
-        large = -large
+    large = -int(b"0" + unscaled) if negative else int(b"0" + unscaled)
     cdef bytes packed = large.to_bytes((~large if large < 0 else large).bit_length() // 8 + 1, signed=True)
-    put_bytes(out, text_of(packed))
+    put_binary(out, codec.notation, text_of(packed))
     return EXACT
 
 
@@ -314,19 +345,24 @@ cdef inline int nibble(unsigned char digit) noexcept:
     return digit - 48 if 48 <= digit <= 57 else digit - 87 if 97 <= digit <= 102 else 256
 
 
-cdef int write_hex(Buffer* out, Text text) except -1:
+cdef int write_hex(Buffer* out, Codec codec, Text text) except -1:
     if not (skip(&text, b"\\") and skip(&text, b"x")) or length(text) % 2:
         return UNREADABLE
     cdef Py_ssize_t at, count = length(text) // 2
     cdef int byte
-    put_long(out, count)
-    cdef unsigned char* room = reserve(out, count)
+    if codec.notation == AVRO:
+        put_long(out, count)
+    cdef unsigned char* room = reserve(out if codec.notation == AVRO else &codec.scratch, count)
     for at in range(count):
         byte = nibble(text.at[2 * at]) << 4 | nibble(text.at[2 * at + 1])
         if byte > 255:
             return UNREADABLE
         room[at] = byte
-    out.size += count
+    if codec.notation == AVRO:
+        out.size += count
+    else:
+        put_binary(out, codec.notation, Text(room, room + count))
+        empty(&codec.scratch)
     return EXACT
 
 
@@ -409,35 +445,56 @@ cdef int write_zoned(Buffer* out, Codec codec, Text text) except -1:
     if not read_timestamp(codec, text, &micros) or text.at[4] != b"-" or (text.end - 1)[0] != b"0":
         return UNREADABLE
     cdef Py_ssize_t given = length(text) - 3, size = 19 + (codec.precision + 1 if codec.precision else 0)
-    if given > size:
+    if given > size or size >= DIGITS_MAX:
         return UNREADABLE
-    put_long(out, size + 1)
-    cdef unsigned char* room = reserve(out, size + 1)
+    cdef unsigned char room[DIGITS_MAX]
     memset(room, 48, size)
     memcpy(room, text.at, given)
     room[10], room[19], room[size] = b"T", b".", b"Z"
-    out.size += size + 1
+    put_text(out, codec.notation, Text(&room[0], &room[size + 1]))
+    return EXACT
+
+
+cdef int write_iso(Buffer* out, int notation, Text text) except -1:
+    """Only for the years 1 to 9999, in which PostgreSQL's text is nearly that of ISO 8601."""
+    cdef unsigned char room[35]
+    cdef uint64_t year = 0
+    cdef Text rest = text
+    cdef Py_ssize_t at, size = length(text)
+    if not (10 <= size <= 35 and digits(&rest, &year) == 4 and skip(&rest, b"-")):
+        return UNREADABLE
+    for at in range(size):
+        if text.at[at] not in b"0123456789- :.+":
+            return UNREADABLE
+        room[at] = ord("T") if text.at[at] == b" " else text.at[at]
+    if memcmp(text.end - 3, b"+00", 3) == 0:
+        size -= 2
+        room[size - 1] = b"Z"
+    put_text(out, notation, Text(&room[0], &room[size]))
     return EXACT
 
 
 # Collections
 
 
-cdef int write_vector(Buffer* out, Text text) except -1:
+cdef int write_vector(Buffer* out, Codec element, Text text) except -1:
     cdef Py_ssize_t start = out.size, items = 0
     cdef Text item
     if not skip(&text, b"[") or not length(text) or (text.end - 1)[0] != b"]":
         return UNREADABLE
     text.end -= 1
+    open_list(out, element.notation)
     while not items or skip(&text, b","):
+        if items:
+            separate_items(out, element.notation)
         item.at = text.at
         while text.at < text.end and text.at[0] != b",":
             text.at += 1
         item.end = text.at
-        if write_float(out, item, True) == UNREADABLE:
+        if write_plain(out, element, item) == UNREADABLE:
             return UNREADABLE
         items += 1
-    close_array(out, start, items)
+    close_list(out, element.notation, start, items)
     return EXACT
 
 
@@ -451,22 +508,31 @@ cdef int write_array(Buffer* out, Codec codec, Text text) except -1:
         skip(&text, b"=")
     if not length(text) or text.at[0] != b"{":
         return UNREADABLE
+    open_list(out, codec.notation)
     while items or not equals(text, b"{}", 2):
+        if items:
+            separate_items(out, codec.notation)
         while skip(&text, b"{"):
             depth += 1
+            if depth > 1 and codec.keeps_dimensions:
+                put_byte(out, b"[")
         if depth > DIMENSIONS_MAX:
             return UNREADABLE
-        outcome = max(outcome, write_element(out, codec, &text), <int>(APPROXIMATE if depth > 1 else EXACT))
+        if depth > 1 and not codec.keeps_dimensions:
+            outcome = APPROXIMATE
+        outcome = max(outcome, write_element(out, codec, &text))
         if outcome == UNREADABLE:
             return UNREADABLE
         items += 1
         while skip(&text, b"}"):
             depth -= 1
+            if depth > 0 and codec.keeps_dimensions:
+                put_byte(out, b"]")
         if depth == 0 and not length(text):
             break
         if depth <= 0 or not skip(&text, codec.delimiter):
             return UNREADABLE
-    close_array(out, start, items)
+    close_list(out, codec.notation, start, items)
     return outcome
 
 
@@ -479,10 +545,10 @@ cdef int write_element(Buffer* out, Codec codec, Text* text) except -1:
             text.at += 1
         element.end = text.at
         if equals(element, b"NULL", 4):
-            put_long(out, 0)
+            put_null_item(out, codec.notation)
             return EXACT
         return write_nullable(out, codec.element, element) if length(element) else UNREADABLE
-    element.at = room = reserve(&codec.unquoted, length(text[0]))
+    element.at = room = reserve(&codec.scratch, length(text[0]))
     while not skip(text, b'"'):
         skip(text, b"\\")
         if not length(text[0]):
@@ -493,5 +559,5 @@ cdef int write_element(Buffer* out, Codec codec, Text* text) except -1:
     element.end = room
     outcome = write_nullable(out, codec.element, element)
     if length(text[0]) <= DIMENSIONS_MAX:  # the array ends here
-        empty(&codec.unquoted)
+        empty(&codec.scratch)
     return outcome

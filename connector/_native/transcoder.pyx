@@ -8,19 +8,22 @@ written to space that `reserve` returned.
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Realloc
 from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN, int64_t, uint32_t, uint64_t
-from libc.string cimport memchr, memcmp, memcpy, memmove, memset
+from libc.string cimport memchr, memcmp, memcpy, memmove, memset, strlen
 
 import hmac
 
 from connector.events.pg_text import converted_bytes, remark_text
 from connector.events.envelopes.debezium.envelope import NEW_KEY, OLD_KEY, headers
-from connector.events.encodings.avro.wire import encode, frame
+from connector.events.program import key_program, value_program
 from connector.errors import BadKey, MalformedMessage
 from connector.model.records import header_bytes
 
+include "buffer.pxi"
 include "avro.pxi"
+include "json.pxi"
+include "writers.pxi"
 include "pg_text.pxi"
-include "debezium.pxi"
+include "program.pxi"
 include "fingerprints.pxi"
 include "libpq.pxi"
 
@@ -31,77 +34,40 @@ cdef enum:
     OID_AT = 26
     TUPLES_AT = 30
 
-cdef enum Presence:
-    ABSENT, UNCHANGED, PRESENT
-
-cdef struct Cell:
-    Presence presence
-    Text text
-
-cdef enum Nulls:
-    NULL_FIRST, NULL_LAST, NOWHERE
-
-
-@cython.final
-cdef class Field:
-    cdef Py_ssize_t at
-    cdef str column, name
-    cdef bytes null
-    cdef Codec codec
-    cdef int nulls
-
-    def __cinit__(self, field, Py_ssize_t width):
-        if not 0 <= field.at < width:
-            raise ValueError(f"{field} is outside the row")
-        self.at = field.at
-        self.column = field.column
-        self.name = field.name
-        self.codec = Codec(field.codec)
-        self.nulls = field.nulls
-        self.null = encode(field.avro, field.filler) if self.nulls == NOWHERE else bytes([2 * self.nulls])
-
-    cdef inline int write(self, Buffer* out, Text text) except -1:
-        cdef Py_ssize_t start = out.size
-        if self.nulls != NOWHERE:
-            put_long(out, self.nulls == NULL_FIRST)
-        cdef int outcome = write_value(out, self.codec, text)
-        if outcome == NO_VALUE:
-            out.size = start
-            put_raw(out, text_of(self.null))
-        return outcome
-
-    cdef unreadable(self):
-        return MalformedMessage(f'the column "{self.column}" does not hold a value of its type')
-
 
 @cython.final
 cdef class Transcoder:
+    cdef object plan
     cdef str topic
     cdef uint32_t partitions
     cdef Py_ssize_t width
-    cdef tuple value_fields, key_fields
-    cdef bytes value_frame, key_frame, source_names
+    cdef Program key_program, value_program
+    cdef tuple read_places  # of the columns whose values an event needs
+    cdef Transaction transaction
     cdef Cell* old
     cdef Cell* new
-    cdef bint doubts_old_nulls
-    cdef Buffer buffer, unescaped
-    cdef list remarks  # of the last event; None if it has none
-    cdef DebeziumEnvelope debezium
+    cdef Buffer unescaped
+    cdef bint has_tombstones
+    cdef list headers  # of every record; None in a format without any
+    cdef Py_ssize_t header_bytes
 
     def __cinit__(self, plan):
         if plan.partitions < 1:
             raise ValueError("a topic has at least one partition")
+        self.plan = plan
         self.topic = plan.topic
         self.partitions = plan.partitions
         self.width = plan.width
-        self.doubts_old_nulls = plan.doubts_old_nulls
-        self.value_fields = tuple([Field(field, self.width) for field in plan.value.fields])
-        self.value_frame = frame(plan.value_schema_id)
+        self.value_program = Program(value_program(plan), plan.value, plan)
         if plan.key:
-            self.key_fields = tuple([Field(field, self.width) for field in plan.key.fields])
-            self.key_frame = frame(plan.key_schema_id)
-        self.source_names = strings(plan.database, *plan.table)
-        self.debezium = DebeziumEnvelope(plan) if plan.value.debezium else None
+            self.key_program = Program(key_program(plan), plan.key, plan)
+        self.read_places = tuple([field.at for field in plan.value.read_fields])
+        self.transaction = Transaction()
+        debezium = plan.value.debezium
+        self.has_tombstones = debezium.tombstones if debezium else plan.key is not None
+        if debezium:
+            self.headers = debezium.headers
+            self.header_bytes = header_bytes(debezium.headers)
         self.old = <Cell*>PyMem_Calloc(2 * self.width + 1, sizeof(Cell))
         if not self.old:
             raise MemoryError
@@ -109,7 +75,6 @@ cdef class Transcoder:
 
     def __dealloc__(self):
         PyMem_Free(self.old)
-        PyMem_Free(self.buffer.data)
         PyMem_Free(self.unescaped.data)
 
     def change(
@@ -150,7 +115,6 @@ cdef class Transcoder:
     cdef Py_ssize_t one_change(
         self, bytes message, transaction, int64_t lsn, int64_t ordinal, int64_t now_ms, list out, dict fetched
     ) except -2:
-        cdef Field field
         cdef EventPosition position = EventPosition(lsn, ordinal, now_ms, 0)
         cdef Text rest = text_of(message)
         cdef Cell* old = NULL
@@ -179,8 +143,8 @@ cdef class Transcoder:
                     new[at] = old[at]
         cdef bytes old_key = self.key(old), new_key = self.key(new)
         if new and fetched is None:
-            for field in self.value_fields:
-                if new[field.at].presence == UNCHANGED and field.codec.kind != ALWAYS_NULL:
+            for at in self.read_places:
+                if new[at].presence == UNCHANGED:
                     return NEEDS_TOAST
 
         cdef bytes gone = None, present = None
@@ -188,7 +152,7 @@ cdef class Transcoder:
         cdef bint moved = old != NULL and new != NULL and old_key != new_key
         if not new or moved:
             gone = self.event(b"d", old, whole, NULL, transaction, position, None)
-            gone_remarks, position.earlier_events = self.remarks, 1
+            gone_remarks, position.earlier_events = self.value_program.remarks, 1
         if moved or tag == b"I":
             present = self.event(b"c", NULL, True, new, transaction, position, fetched)
         elif new:
@@ -198,10 +162,10 @@ cdef class Transcoder:
         if gone is not None:
             other_key = (NEW_KEY, new_key) if moved else None
             size += self.append(old_key, gone, gone_remarks, other_key, out)
-            if old_key is not None if self.debezium is None else self.debezium.tombstones:
+            if self.has_tombstones:
                 size += self.append(old_key, None, None, other_key, out)
         if present is not None:
-            size += self.append(new_key, present, self.remarks, (OLD_KEY, old_key) if moved else None, out)
+            size += self.append(new_key, present, self.value_program.remarks, (OLD_KEY, old_key) if moved else None, out)
         return size
 
     def truncate(self, transaction, int64_t lsn, int64_t ordinal, int64_t now_ms, list out not None):
@@ -220,7 +184,7 @@ cdef class Transcoder:
             key = self.key(self.new)
             if key is None or key not in skipped:
                 value = self.event(b"r", NULL, True, self.new, transaction, position, None)
-                size += self.append(key, value, self.remarks, None, records)
+                size += self.append(key, value, self.value_program.remarks, None, records)
         empty(&self.unescaped)
         out.extend(records)
         return size
@@ -281,110 +245,25 @@ cdef class Transcoder:
             size += len(key)
             partition = (murmur2(text_of(key), 0x9747B28CU) & 0x7FFFFFFFU) % self.partitions
         cdef list added = None
-        if self.debezium is None:
+        if self.headers is None:
             pass
         elif remarks is None and other_key is None:
-            added, size = self.debezium.headers, size + self.debezium.header_bytes
+            added, size = self.headers, size + self.header_bytes
         else:
-            added = headers(self.debezium.plan, remarks, other_key)
+            added = headers(self.plan, remarks, other_key)
             size += header_bytes(added)
         out.append((self.topic, value, key, partition, None, None, 0, added) if added else (self.topic, value, key, partition))
         return size
 
-    cdef bytes key(self, Cell* row):
-        cdef Field field
-        cdef int outcome
-        if not row or self.key_fields is None:
-            return None
-        self.buffer.size = 0
-        put_raw(&self.buffer, text_of(self.key_frame))
-        for field in self.key_fields:
-            if row[field.at].presence != PRESENT:
-                raise BadKey(field.column, "PostgreSQL sent no value for it")
-            if self.debezium is None:
-                outcome = write_key(&self.buffer, field.codec, row[field.at].text)
-            else:
-                outcome = write_value(&self.buffer, field.codec, row[field.at].text)
-            if outcome == UNREADABLE:
-                raise field.unreadable()
-            if outcome != EXACT:
-                raise BadKey(field.column, "Avro cannot hold its value exactly")
-        return finish(&self.buffer)
+    cdef inline bytes key(self, Cell* row):
+        return self.key_program.key(row) if row and self.key_program is not None else None
 
-    cdef bytes event(self, unsigned char op, Cell* before, bint whole, Cell* after, transaction, EventPosition position, dict fetched):
-        cdef Buffer* out = &self.buffer
-        out.size, self.remarks = 0, None
-        put_raw(out, text_of(self.value_frame))
-        self.image("before", before, None, whole, self.doubts_old_nulls)
-        self.image("after", after, fetched, True, False)
-        if not isinstance(transaction, tuple):
-            raise TypeError("the transaction must be a TransactionInfo")
-        if self.debezium is None:
-            self.write_native_rest(op, <tuple>transaction, position)
-        else:
-            self.debezium.write_rest(out, op, <tuple>transaction, position)
-        return finish(out)
-
-    cdef int write_native_rest(self, unsigned char op, tuple transaction, EventPosition position) except -1:
-        cdef Buffer* out = &self.buffer
-        xid, ts_us, epoch, commit_lsn, _, _, _ = transaction
-        put_raw(out, text_of(self.source_names))
-        put_optional_long(out, xid)
-        put_long(out, ts_us)
-        put_long(out, epoch)
-        put_long(out, commit_lsn)
-        put_long(out, position.lsn)
-        put_long(out, position.ordinal)
-        put_bytes(out, Text(&op, &op + 1))
-        put_long(out, position.now_ms)
-        if self.remarks is not None:
-            put_long(out, len(self.remarks))
-            for remark in self.remarks:
-                for name in ("row", "column", "kind"):
-                    put_string(out, remark[name])
-                put_long(out, remark["text"] is not None)
-                if remark["text"] is not None:
-                    put_string(out, remark["text"])
-        return put_long(out, 0)
-
-    cdef int image(self, str which, Cell* row, dict fetched, bint whole, bint doubts_nulls) except -1:
-        cdef Field field
-        cdef Cell found
-        cdef Cell* cell
-        cdef bytes owner
-        cdef int outcome
-        put_long(&self.buffer, row != NULL)
-        if not row:
-            return 0
-        for field in self.value_fields:
-            if field.codec.kind == ALWAYS_NULL:
-                put_raw(&self.buffer, text_of(field.null))
-                continue
-            cell = &row[field.at]
-            if cell.presence == UNCHANGED and fetched is not None and field.at in fetched:
-                owner = fetched[field.at]
-                cell = &found
-                found.presence = ABSENT if owner is None else PRESENT
-                if owner is not None:
-                    found.text = text_of(owner)
-                self.remark(which, field, "fetched", None)
-            if cell.presence != PRESENT:
-                put_raw(&self.buffer, text_of(field.null))
-                if cell.presence == UNCHANGED or doubts_nulls:
-                    self.remark(which, field, "unchanged", None)
-                elif whole and field.nulls == NOWHERE:
-                    self.remark(which, field, "approximate", None)
-                continue
-            outcome = field.write(&self.buffer, cell.text)
-            if outcome == UNREADABLE:
-                raise field.unreadable()
-            if outcome != EXACT:
-                self.remark(which, field, "approximate", remark_text(bytes_of(cell.text)))
-        return 0
-
-    cdef remark(self, str which, Field field, str kind, str text):
-        self.remarks = self.remarks or []
-        self.remarks.append({"row": which, "column": field.name, "kind": kind, "text": text})
+    cdef inline bytes event(
+        self, unsigned char op, Cell* before, bint whole, Cell* after, transaction, EventPosition position, dict fetched
+    ):
+        cdef Event event = Event(op, before, whole, after, position)
+        self.transaction.take(transaction)
+        return self.value_program.value(&event, self.transaction, fetched)
 
 
 cdef inline int64_t big_endian(const unsigned char* at) noexcept:

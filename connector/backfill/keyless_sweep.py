@@ -24,7 +24,7 @@ from connector.backfill.workers import Chunk, Steps
 from connector.errors import TableBusy
 from connector.events.copy_rows import comparison_plan, encode_rows
 from connector.events.encodings.avro import wire
-from connector.events.encodings.avro.summary import DELETE, INSERT, READ, TRUNCATE, UPDATE
+from connector.events.encodings.summary import DELETE, INSERT, READ, TRUNCATE, UPDATE
 from connector.events.transcoder import Transcoder
 from connector.model.records import RECORDS_PER_CALL, FetchedRecords
 from connector.tables.jobs import BACKFILL
@@ -82,8 +82,8 @@ class KeylessSweep(Sweep):
         transcoder = Transcoder(comparison_plan(table.row_type, layout))
         self._files.close()  # those of an earlier try
         self._counts = self._files.enter_context(closing(RowCounts(self.directory)))
-        hashes = RowHashes([field.name for field in layout.fields])
-        read_rows = hashes.reader(lambda _: layout.schema)
+        hashes = RowHashes(layout.encoding, [field.name for field in layout.fields])
+        read_rows = hashes.reader(lambda _: layout.schema_text)
         self._read_events = hashes.reader(self.registry.schema)
         for lines in self.reader.all_rows(reading, self._row_query(table)):
             if lines:
@@ -96,6 +96,7 @@ class KeylessSweep(Sweep):
         """Returns the offsets that count: from about the last `t` on."""
         start = span.start
         self._has_all_events = span.start == 0
+        has_truncate = False
         for fetched, events in self._events(span):
             changes: list[tuple[bytes, int, int]] = []
             for value, event in events:
@@ -103,9 +104,10 @@ class KeylessSweep(Sweep):
                     self._counts.clear_topic()
                     changes = []
                     start = fetched.offsets.start
+                    has_truncate = True
                     self._has_all_events = True
                     self._is_comparable = True
-                self._is_comparable &= wire.schema_id_of(value) in self.capture.state.value_schemas
+                self._is_comparable &= self._is_ours(value, event, after_truncate=has_truncate)
                 if event.op in (UPDATE, DELETE):
                     changes.append((event.before, 0, -1))
                 if event.op in (INSERT, UPDATE, READ):
@@ -114,6 +116,12 @@ class KeylessSweep(Sweep):
             yield bool(events)
         self._is_comparable &= not self.capture.state.lacks_rows
         return range(start, span.stop)
+
+    def _is_ours(self, value: bytes, event: Event, *, after_truncate: bool) -> bool:
+        state = self.capture.state
+        if self.format.encodings.value.uses_registry:
+            return wire.schema_id_of(value) in state.value_schemas
+        return event.is_readable and (after_truncate or not state.is_adopted)
 
     def _events(self, span: range) -> Iterator[tuple[FetchedRecords, list[tuple[bytes, Event]]]]:
         """The events that the snapshot saw."""
@@ -149,17 +157,19 @@ class KeylessSweep(Sweep):
         encoder = self.merger.encoder(self.capture, self._table)
         # A `t` event has all that a delete needs, except for the row.
         topic, template, *rest = self.merger.truncate_event(encoder, read_at)
-        schema = encoder.plan.value.schema
-        fields = [field.name for field in encoder.plan.value.fields]
-        envelope = wire.decode(schema, template or b"") | {"op": "d"}
+        layout = encoder.plan.value
+        fields = [field.name for field in layout.fields]
+        envelope = layout.encoding.read_event(template or b"", lambda _: layout.schema_text) | {"op": "d"}
         records = []
         for value in values:
-            event = wire.decode(self.registry.schema(wire.schema_id_of(value)) or schema, value)
+            event = layout.encoding.read_event(
+                value, lambda id_: self.registry.schema(id_) or layout.schema_text, fields
+            )
             envelope["before"] = {name: event["after"].get(name) for name in fields}
             if "remarks" in envelope:
                 remarks = (each for each in event["remarks"] if each["row"] == "after" and each["column"] in fields)
                 envelope["remarks"] = [each | {"row": "before"} for each in remarks]
-            records.append((topic, wire.frame(encoder.plan.value_schema_id) + wire.encode(schema, envelope), *rest))
+            records.append((topic, layout.encode(envelope, encoder.plan.value_schema_id), *rest))
         self.merger.send(records)  # type: ignore[arg-type]
         self._count(len(records))
 

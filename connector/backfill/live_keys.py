@@ -18,8 +18,7 @@ from contextlib import closing
 from connector import ports
 from connector.backfill.spill import LiveKeys
 from connector.backfill.workers import Steps
-from connector.events.encodings.avro.summary import DELETE, EventSummarizer
-from connector.events.encodings.avro.wire import schema_id_of
+from connector.events.encodings.summary import DELETE, EventSummarizer
 from connector.model.records import FetchedRecords
 
 LiveOffsets = dict[int, tuple[int, ...]]
@@ -35,14 +34,14 @@ class TopicScan:
         summarizer: EventSummarizer,
         topic: str,
         partitions: int,
-        key_schema_id: int,
+        key_head: bytes,
         live: LiveKeys,
     ) -> None:
         self._reader = reader
         self._summarizer = summarizer
         self._topic = topic
         self._partitions = partitions
-        self._key_schema_id = key_schema_id
+        self._key_head = key_head  # what each of our keys begins with
         self._live = live
         self._ends: dict[int, int] = {}
         self.log_shrank = False
@@ -119,7 +118,7 @@ class TopicScan:
         self.records_read += len(batch.keys)
         records = []
         for key, value, summary in zip(batch.keys, batch.values, self._summarizer.of(batch.values), strict=True):
-            if key and schema_id_of(key) == self._key_schema_id:
+            if key and key.startswith(self._key_head):
                 # A value that cannot be read counts as a row: a second delete does less harm than a key that stays.
                 records.append((key, value is not None and summary[0] != DELETE))
         return records

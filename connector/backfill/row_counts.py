@@ -5,7 +5,8 @@ import secrets
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from connector.events.encodings.avro.summary import EventSummarizer
+from connector.events.encodings import Encoding, SchemaOf
+from connector.events.encodings.summary import UNREADABLE
 from connector.tempfiles import on_disk, temporary_database
 
 
@@ -14,6 +15,7 @@ class Event(NamedTuple):
     xid: int | None
     before: bytes  # a hash of the row
     after: bytes
+    is_readable: bool
 
 
 class RowHashes:
@@ -22,16 +24,17 @@ class RowHashes:
     A summary has four bytes for each column, too few to tell millions of rows apart. So events are read with two seeds.
     """
 
-    def __init__(self, fields: Sequence[str]) -> None:
+    def __init__(self, encoding: Encoding, fields: Sequence[str]) -> None:
+        self._encoding = encoding
         self._fields = fields
         self._seeds = secrets.randbits(32), secrets.randbits(32)
 
-    def reader(self, schema_of: Callable[[int], str | None]) -> Callable[[Sequence[bytes | None]], list[Event]]:
-        first, second = (EventSummarizer(schema_of, self._fields, seed) for seed in self._seeds)
+    def reader(self, schema_of: SchemaOf) -> Callable[[Sequence[bytes | None]], list[Event]]:
+        first, second = (self._encoding.summarizer(schema_of, self._fields, seed) for seed in self._seeds)
 
         def read(values: Sequence[bytes | None]) -> list[Event]:
             return [
-                Event(op, xid, _hash(before + other[2]), _hash(after + other[3]))
+                Event(op, xid, _hash(before + other[2]), _hash(after + other[3]), other is not UNREADABLE)
                 for (op, xid, before, after), other in zip(first.of(values), second.of(values), strict=True)
             ]
 

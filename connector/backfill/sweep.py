@@ -29,9 +29,8 @@ from connector.backfill.workers import Chunk, Steps
 from connector.delivery.journal import Journal
 from connector.errors import BadKey, MalformedMessage
 from connector.events.copy_rows import comparison_plan, encode_rows
-from connector.events.encodings.avro.decode import KeyReader
-from connector.events.encodings.avro.summary import EventSummarizer
 from connector.events.formats import Format
+from connector.events.key_reader import KeyReader
 from connector.events.transcoder import Transcoder
 from connector.model.names import counted
 from connector.model.reads import Cursor, Page, RowQuery
@@ -71,8 +70,9 @@ class KeyedSweep(Sweep):
         yield from self._wait_for_commit(commit)
         yield from self.barrier.wait()
         with closing(LiveKeys(self.directory)) as live:
-            summarizer = EventSummarizer(self.registry.schema)
-            scan = TopicScan(self.topic_reader, summarizer, self.topic, state.partitions, state.key.schema_id, live)
+            summarizer = self.format.encodings.value.summarizer(self.registry.schema)
+            key_head, _ = self.format.encodings.key.framing(state.key.schema_text, state.key.schema_id)
+            scan = TopicScan(self.topic_reader, summarizer, self.topic, state.partitions, key_head, live)
             # A repair follows damage, which may lie anywhere in the topic.
             yield from scan.read({} if self.job.requested else state.live_offsets)
             table, snapshot, stale_count = yield from self._subtract_table(live)
@@ -147,7 +147,7 @@ class KeyedSweep(Sweep):
         assert self._touched is not None
         encoder = self.merger.encoder(self.capture, table)
         assert encoder.plan.key
-        key_reader = KeyReader(encoder.plan.key)
+        key_reader = KeyReader(encoder.plan.key, encoder.plan.key_schema_id)
         transaction, ordinal, now_ms = self.merger.next_position(read_at)
         records: list[Record] = []
         deleted = 0

@@ -15,7 +15,8 @@ from connector.backfill.task import BackfillTask
 from connector.backfill.waiting_changes import WaitingChanges
 from connector.backfill.window import DedupWindow
 from connector.delivery.journal import Journal
-from connector.events.formats import Format, Native
+from connector.events.envelopes.native.format import Native
+from connector.events.formats import Format
 from connector.model.timing import Clock
 from connector.state.tables import Job
 from connector.tables.captures import Capture, Captures

@@ -45,7 +45,7 @@ def _print_version(wanted: bool) -> None:
 def walferry(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Carries PostgreSQL changes to Kafka as Avro, exactly once.
+    """Carries PostgreSQL changes to Kafka as Avro or JSON, exactly once.
 
     Exit codes: 0 fine; 1 stopped by a problem; 2 bad usage or config; 3 a gap, so changes may be lost.
     """

@@ -2,7 +2,7 @@ import json
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -42,8 +42,7 @@ def _lines(report: "Report") -> Iterator[str]:
     yield "Topics"
     for table in report.tables:
         yield f"  {table.table} -> {table.topic}, " + (f"key ({', '.join(table.key)})" if table.key else "no key")
-        fields = table.value_schema["fields"][0]["type"][1]["fields"]
-        yield "      " + ", ".join(f"{field['name']} {_type(field['type'])}" for field in fields)
+        yield "      " + ", ".join(f"{name} {type_}" for name, type_ in table.field_types.items())
     if not report.tables:
         yield "  (none could be previewed)"
     if report.sql:
@@ -60,17 +59,3 @@ def _lines(report: "Report") -> Iterator[str]:
         yield f"  {number}. {problem.problem}"
         if number == count or report.problems[number].fix != problem.fix:
             yield f"     Fix: {problem.fix}"
-
-
-def _type(avro: Any) -> str:
-    if isinstance(avro, str):
-        return avro
-    if isinstance(avro, list):
-        return _type(next(branch for branch in avro if branch != "null"))
-    if avro["type"] == "array":
-        return f"{_type(avro['items'])}[]"
-    return (
-        f"decimal({avro['precision']},{avro['scale']})"
-        if "precision" in avro
-        else avro.get("logicalType") or avro.get("connect.name", avro["type"]).rpartition(".")[2]
-    )

@@ -9,13 +9,15 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from connector import ports
 from connector.commands.offline import Offline
 from connector.config import Settings
 from connector.delivery import resume
 from connector.delivery.slot_checks import check_features, check_free, check_two_phase, check_usable
 from connector.errors import Fatal, OnlyStandby, ServerIsStandby, Transient, collecting
+from connector.events.schema import Schema, stored_type
 from connector.kafka.cluster import Kafka, open_kafka
-from connector.kafka.schema_registry import SchemaRegistry
+from connector.kafka.schema_registry import open_registry
 from connector.kafka.topics import Topics
 from connector.model.names import sql_name
 from connector.model.records import WantedTopic
@@ -49,6 +51,7 @@ class Preview:
     key: list[str]
     key_schema: Any
     value_schema: Any
+    field_types: dict[str, str]
 
 
 @dataclass
@@ -68,7 +71,7 @@ class Check:
         self._opened = ExitStack()
         # These stay None if their servers do not answer.
         self._kafka: Kafka | None = None
-        self._registry: SchemaRegistry | None = None
+        self._registry: ports.SchemaRegistry | None = None
         self._checkpoint: Checkpoint | None = None
         self._states: dict[str, CaptureState] = {}
         self._wanted: list[WantedTopic] = internal_topics(settings)
@@ -110,7 +113,7 @@ class Check:
         self._kafka = kafka
 
     def _open_registry(self) -> None:
-        registry = self._opened.enter_context(closing(SchemaRegistry(self._settings.schema_registry)))
+        registry = self._opened.enter_context(closing(open_registry(self._settings)))
         registry.reach()
         self._registry = registry
 
@@ -267,15 +270,17 @@ class Check:
         if discovered.table and mapping:
             key = [column.name for column in mapping.key]
             key_schema = json.loads(discovered.key_schema or "null")
-            preview = Preview(str(match.name), match.topic, key, key_schema, json.loads(mapping.layout.schema))
-            self._report.tables.append(preview)
+            types = {each.name: _type_in_short(each.schema) for each in mapping.layout.fields}
+            value_schema = json.loads(mapping.layout.schema_text)
+            self._report.tables.append(Preview(str(match.name), match.topic, key, key_schema, value_schema, types))
 
     def _sequences(self, discovery: Discovery) -> Sequence[str]:
         if not self._settings.sequences:
             return []
         with closing(SequenceReader(self._settings.postgres, {}, pooler_safe=True)) as reader:
             sequences = SequenceSelection(self._settings.sequences, reader)
-            published = published_values(self._kafka.store.sequences(to_log_end=False) if self._kafka else ())
+            stored = self._kafka.store.sequences(to_log_end=False) if self._kafka else []
+            published = published_values(self._settings, stored)
             has_run = self._checkpoint and self._checkpoint.config_fingerprint == resume.config_fingerprint(
                 self._settings
             )
@@ -332,3 +337,12 @@ def _acls(settings: Settings) -> list[str]:
         f"{add} --operation Delete --topic {prefix}held",
         *(f"{rights} --topic {topic}" for topic in named),
     ]
+
+
+def _type_in_short(schema: Schema) -> str:
+    if schema.type == "array" and schema.items and not schema.name:
+        return f"{_type_in_short(schema.items)}[]"
+    if "precision" in (limits := stored_type(schema).parameters):
+        return f"decimal({limits['precision']},{limits['scale']})"
+    words = {"int32": "int", "int64": "long", "float32": "float", "float64": "double"}
+    return schema.name.rpartition(".")[2] if schema.name else words.get(schema.type, schema.type)

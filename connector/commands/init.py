@@ -25,7 +25,9 @@ LISTED_MAX = 8  # tables listed by name for one schema; a schema with more gets 
 _PARTITIONED = "partitioned: dropping a partition deletes its rows downstream, unless it has `on_truncate: ignore`"
 
 
-def first_config(dsn: str, name: str | None, brokers: str, registry: str) -> str:
+def first_config(dsn: str, name: str | None, brokers: str, registry: str | None, format_: str, encoding: str) -> str:
+    if registry and encoding != "avro":
+        raise BadUsage("--registry is only for Avro.", "leave it out, or choose other --readers.")
     if not dsn.strip():
         raise BadUsage("The DSN is empty.", "write it as postgresql://user@host:5432/database.")
     if name is not None and not re.fullmatch(NAME, name):
@@ -41,7 +43,7 @@ def first_config(dsn: str, name: str | None, brokers: str, registry: str) -> str
         ) from None
     with closing(connect(settings, pooler_safe=True)) as connection:
         name = name or re.sub(r"[^A-Za-z0-9_-]", "_", connection.info.dbname).lstrip("_-") or "walferry"
-        discovered = _discover(Catalog(connection), name, settings)
+        discovered = _discover(Catalog(connection), name, settings, {"format": format_, "encoding": encoding})
         may_create = connection.value("SELECT has_database_privilege(current_database(), 'CREATE')")
     tables = [table for table, _ in discovered]
     unfit = {table.oid: problems[0] for table, problems in discovered if problems}
@@ -68,13 +70,21 @@ def first_config(dsn: str, name: str | None, brokers: str, registry: str) -> str
     if unfit:
         config["exclude_tables"] = _excluded(tables, unfit)
         add_comment(config, "exclude_tables", "these cannot be captured as they are")
+    if format_ != "native":
+        config["format"] = format_
+    if encoding != "avro":
+        config["encoding"] = encoding
+        add_comment(config, "encoding", "it cannot change later")
     config["kafka"] = {"bootstrap_servers": brokers}
     config.yaml_set_comment_before_after_key("kafka", before="sequences: [owned]")
-    config["schema_registry"] = {"url": registry}
+    if encoding == "avro":
+        config["schema_registry"] = {"url": registry or "http://localhost:8081"}
     return dump(config).removesuffix("\n")
 
 
-def _discover(catalog: Catalog, name: str, postgres: PostgresSettings) -> list[tuple[Table, list[Fatal]]]:
+def _discover(
+    catalog: Catalog, name: str, postgres: PostgresSettings, events: dict[str, str]
+) -> list[tuple[Table, list[Fatal]]]:
     """Each table with what a first start would hold against it, as far as the catalog alone can tell."""
     settings = Settings.model_validate(
         {
@@ -83,7 +93,8 @@ def _discover(catalog: Catalog, name: str, postgres: PostgresSettings) -> list[t
             "tables": [{"table": "*.*", "backfill": False}],
             "include_descendants": False,
             "kafka": {"bootstrap_servers": "offline"},
-            "schema_registry": {"url": "http://offline"},
+            "schema_registry": {"url": "http://offline"} if events["encoding"] == "avro" else None,
+            **events,
         }
     )
     offline = Offline()

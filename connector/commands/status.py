@@ -18,7 +18,7 @@ WATCH_INTERVAL_S = 1.0
 def read_sequences(settings: Settings) -> dict[TableName, Published]:
     with open_kafka(settings) as kafka:
         _require(kafka.topics, kafka.store.names.sequences, "list sequences under `sequences`, and run the connector.")
-        return published_values(kafka.store.sequences(to_log_end=False))
+        return published_values(settings, kafka.store.sequences(to_log_end=False))
 
 
 def watch_statuses(settings: Settings, *, all_tables: bool) -> Iterator[list[Status]]:

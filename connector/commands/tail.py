@@ -7,11 +7,12 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from connector.config import Settings
+from connector.delivery import resume
 from connector.errors import Fatal
-from connector.events.encodings.avro import wire
-from connector.events.encodings.avro.wire import schema_id_of
+from connector.events.encodings import Encoding
+from connector.events.formats import format_of
 from connector.kafka.cluster import open_kafka
-from connector.kafka.schema_registry import SchemaRegistry
+from connector.kafka.schema_registry import open_registry
 from connector.state.tables import CaptureState
 from connector.tables import selection
 
@@ -30,7 +31,7 @@ def events(
     settings: Settings, table: str | None, *, from_beginning: bool, dead_letters: bool
 ) -> Iterator[Event | None]:
     """Yields None whenever no event is available at the moment."""
-    with open_kafka(settings) as kafka, closing(SchemaRegistry(settings.schema_registry)) as registry:
+    with open_kafka(settings) as kafka, closing(open_registry(settings)) as registry:
 
         @cache
         def schema(schema_id: int) -> str:
@@ -38,13 +39,13 @@ def events(
                 raise Fatal(f"The registry has no schema {schema_id}.", "check `schema_registry.url`.")
             return text
 
-        def decode(framed: bytes | None) -> Any:
-            if not framed:
-                return None
-            if not (schema_id := schema_id_of(framed)):
-                raise ValueError("it has no frame")
-            return wire.decode(schema(schema_id), framed, logical_types=True)
+        def decode(encoding: Encoding, record: bytes | None) -> Any:
+            return encoding.read(record, schema) if record else None
 
+        if checkpoint := kafka.store.checkpoint(to_log_end=False):
+            resume.check_format(checkpoint, settings)
+        format_ = format_of(settings)
+        encodings = format_.own_encodings if dead_letters else format_.encodings
         if dead_letters:
             names = [kafka.store.names.dead_letters]
         else:
@@ -61,9 +62,11 @@ def events(
             else:
                 place = message.topic() or "", message.partition() or 0, message.offset() or 0
                 try:
-                    event = Event(*place, decode(message.key()), decode(message.value()))
-                except (ValueError, EOFError, IndexError):
-                    log.warning("%s, partition %d, offset %d is not Avro, so another producer wrote it", *place)
+                    event = Event(
+                        *place, decode(encodings.key, message.key()), decode(encodings.value, message.value())
+                    )
+                except ValueError:
+                    log.warning("%s, partition %d, offset %d cannot be decoded, so another producer wrote it", *place)
                 else:
                     yield event
 

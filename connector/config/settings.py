@@ -150,7 +150,7 @@ class ColumnSettings(Section):
     rename: Annotated[str, _matching("[A-Za-z_][A-Za-z0-9_]*", "a letter or _, then letters, digits and _")] | None = (
         None
     )
-    """The name of the Avro field."""
+    """The name of its field."""
     as_: Literal["text", "millis"] | None = Field(None, alias="as")
     """`text` carries PostgreSQL's text as a string. `millis` carries a timestamp in milliseconds."""
     mask: Literal["hash", "nullify"] | None = None
@@ -238,6 +238,19 @@ class SpoolSettings(Section):
 NameMode = Literal["none", "avro", "avro_unicode"]
 
 
+DecimalFormat = Literal["base64", "numeric"]
+EncodingName = Literal["avro", "json", "json-with-schema", "string"]
+
+
+class EncodingSettings(Section):
+    key: EncodingName = "avro"
+    value: EncodingName = "avro"
+
+    @property
+    def uses_registry(self) -> bool:
+        return "avro" in (self.key, self.value)
+
+
 class DebeziumSettings(Section):
     """Debezium's properties of these names."""
 
@@ -253,6 +266,8 @@ class DebeziumSettings(Section):
     field_names: NameMode = Field("none", alias="field.name.adjustment.mode")
     tombstones: bool = Field(True, alias="tombstones.on.delete")
     extended_headers: bool = Field(True, alias="extended.headers.enabled")
+    key_decimals: DecimalFormat = Field("base64", alias="key.converter.decimal.format")
+    value_decimals: DecimalFormat = Field("base64", alias="value.converter.decimal.format")
 
 
 class HttpSettings(Section):
@@ -286,6 +301,10 @@ class Settings(Section):
     """Publish where each transaction begins and ends, with its counts of events."""
     format: Literal["native", "debezium"] = "native"
     """`debezium` writes what Debezium's consumers expect. It cannot change later."""
+    encoding: Annotated[
+        EncodingSettings, _wrapped_string(lambda name: {"key": name, "value": name}, EncodingName | EncodingSettings)
+    ] = Field(default_factory=EncodingSettings)
+    """One name, or one each for `key` and `value`. The native format has `avro` and `json`. It cannot change later."""
     debezium: DebeziumSettings = Field(default_factory=DebeziumSettings)
     """With that format: how values and names are mapped."""
     on_truncate: Literal["delete", "ignore"] = "delete"
@@ -299,7 +318,8 @@ class Settings(Section):
     backfill: BackfillSettings = Field(default_factory=BackfillSettings)
     spool: SpoolSettings = Field(default_factory=SpoolSettings)
     kafka: KafkaSettings
-    schema_registry: RegistrySettings
+    schema_registry: RegistrySettings | None = None
+    """Needed for Avro alone."""
     http: HttpSettings = Field(default_factory=HttpSettings)
 
     @model_validator(mode="before")
@@ -348,6 +368,7 @@ class Settings(Section):
             )
         if self.debezium.model_fields_set and self.format != "debezium":
             raise BadSetting(("debezium",), "has no effect on the native format.", "add `format: debezium`.")
+        self._check_encoding()
         seen = set()
         for at, entry in enumerate(self.tables):
             path = ("tables", at)
@@ -373,6 +394,24 @@ class Settings(Section):
             for name, column in entry.columns.items():
                 self._check_column((*path, "columns", name), column, excluded=name in excluded)
         return self
+
+    def _check_encoding(self) -> None:
+        encoding, modes = self.encoding, self.debezium
+        if encoding.uses_registry and not self.schema_registry:
+            raise BadSetting(("schema_registry",), "is required for Avro.", "add it, or set `encoding: json`.")
+        if self.schema_registry and not encoding.uses_registry:
+            raise BadSetting(("schema_registry",), "has no effect without Avro.", "remove it.")
+        for side, name in (("key", encoding.key), ("value", encoding.value)):
+            if self.format == "native" and name not in ("avro", "json"):
+                raise BadSetting(("encoding",), f"{name} is for `format: debezium`.", "add that, or choose `json`.")
+            if f"{side}_decimals" in modes.model_fields_set and not name.startswith("json"):
+                raise BadSetting(("debezium", f"{side}.converter.decimal.format"), "is for JSON.", "remove it.")
+        if encoding.value == "string" and modes.time == "connect":
+            raise BadSetting(
+                ("debezium", "time.precision.mode"),
+                "cannot be `connect` with values as strings: Java would print times without their milliseconds.",
+                "choose another mode, or another `encoding`.",
+            )
 
     def _check_column(self, path: SettingPath, column: ColumnSettings, *, excluded: bool) -> None:
         if excluded:

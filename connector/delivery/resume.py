@@ -89,7 +89,7 @@ def assess(
     with finding(Fault.OTHER_CONNECTOR):
         _check_name(checkpoint, settings)
     with finding(Fault.OTHER_FORMAT):
-        _check_format(checkpoint, settings)
+        check_format(checkpoint, settings)
     if checkpoint.recovering:
         faults[Fault.UNFINISHED_RECOVERY] = Gap("`walferry recover` was begun, and did not finish.")
     with finding(Fault.OTHER_DATABASE):
@@ -115,7 +115,7 @@ def assess(
 
 def check_settings(checkpoint: Checkpoint, settings: Settings) -> None:
     """The part of `assess` that needs no server."""
-    for check in (_check_name, _check_format, _check_slot_and_publication, with_mask):
+    for check in (_check_name, check_format, _check_slot_and_publication, with_mask):
         check(checkpoint, settings)
 
 
@@ -128,17 +128,28 @@ def _check_name(checkpoint: Checkpoint, settings: Settings) -> None:
         )
 
 
-def _check_format(checkpoint: Checkpoint, settings: Settings) -> None:
+def check_format(checkpoint: Checkpoint, settings: Settings) -> None:
     for path, stored, configured in (
         (("format",), checkpoint.format, settings.format),
+        (("encoding",), checkpoint.encoding, _encoding(settings)),
         (("debezium", "binary.handling.mode"), checkpoint.binary_mode, settings.debezium.binary),
     ):
         if stored != configured:
             raise BadSetting(
                 path,
                 f"was {stored} for the events so far. With {configured}, keys would move and values be misread.",
-                f"set it to {stored}. Another needs a new `name`, and so new topics.",
+                f"set it to {stored}. To change it on purpose, start a connector with a new `name`, and so new "
+                "topics. Then move the consumers, and tear this one down.",
             )
+
+
+def _encoding(settings: Settings) -> str:
+    sides = (
+        (settings.encoding.key, settings.debezium.key_decimals),
+        (settings.encoding.value, settings.debezium.value_decimals),
+    )
+    key, value = (f"{name} with numeric decimals" if decimals == "numeric" else name for name, decimals in sides)
+    return key if key == value else f"{{key: {key}, value: {value}}}"
 
 
 def _check_database(checkpoint: Checkpoint, server: ServerIdentity) -> None:
@@ -172,6 +183,7 @@ def first_checkpoint(settings: Settings, server: ServerIdentity, start_lsn: int,
         slot=settings.slot,
         publication=settings.publication,
         format=settings.format,
+        encoding=_encoding(settings),
         binary_mode=settings.debezium.binary,
         epoch=epoch,
         position=None,

@@ -1,20 +1,20 @@
-"""The reference transcoder, written in Python with fastavro. It is the specification of the compiled one.
+"""The reference transcoder, which builds each event as a datum and has its encoding write that. It is the
+specification of the compiled one.
 
 Both turn a pgoutput row message, or the lines of a COPY, into Kafka records by a plan, and they agree on every
 byte and every error (tests/unit/events/test_twins.py). A message that fails adds no record.
 """
 
 from collections.abc import Container
-from typing import Any, NamedTuple
+from typing import Any
 
 from connector import pgoutput
 from connector.errors import BadKey, MalformedMessage
 from connector.events import pg_text
-from connector.events.encodings.avro.wire import encode, frame
-from connector.events.envelopes.debezium.envelope import NEW_KEY, OLD_KEY, OtherKey, Remark, around_rows, headers
-from connector.events.envelopes.native.schema import native_source
+from connector.events.envelopes.debezium.envelope import NEW_KEY, OLD_KEY, OtherKey, Remark, headers
 from connector.events.partitioner import partition_of
-from connector.events.plan import EncodingPlan, Field, Kind, Nulls
+from connector.events.plan import EncodingPlan, Field, Kind
+from connector.events.template import EventPosition, Fact, Image, event_facts, filled, table_facts
 from connector.model.records import Record, record_bytes, with_headers
 from connector.model.wal import TransactionInfo
 from connector.pgoutput import Row, Toast
@@ -24,13 +24,6 @@ _OID = slice(pgoutput.TAG_AT + 1, pgoutput.TUPLES_AT)
 
 
 _Event = tuple[bytes | None, list[Remark]]
-
-
-class _EventPosition(NamedTuple):
-    lsn: int
-    ordinal: int
-    now_ms: int
-    earlier_events: int = 0  # how many events the same change has already produced
 
 
 class Transcoder:
@@ -61,7 +54,7 @@ class Transcoder:
 
         def event(op: str, before: Row | None, after: Row | None, earlier: int = 0) -> _Event:
             return self._event(
-                op, before, after, transaction, _EventPosition(lsn, ordinal, now_ms, earlier), fetched, whole=whole
+                op, before, after, transaction, EventPosition(lsn, ordinal, now_ms, earlier), fetched, whole=whole
             )
 
         records: list[Record] = []
@@ -126,7 +119,7 @@ class Transcoder:
     def truncate(self, transaction: TransactionInfo, lsn: int, ordinal: int, now_ms: int, out: list[Record]) -> int:
         """Appends the `t` event of a keyless table."""
         return _append(
-            [self._record(None, self._event("t", None, None, transaction, _EventPosition(lsn, ordinal, now_ms)))], out
+            [self._record(None, self._event("t", None, None, transaction, EventPosition(lsn, ordinal, now_ms)))], out
         )
 
     def rows(
@@ -144,7 +137,7 @@ class Transcoder:
             row = pgoutput.copy_row(line, self._plan.width)
             if (key := self._key(row)) is None or key not in skipped:
                 records.append(
-                    self._record(key, self._event("r", None, row, transaction, _EventPosition(0, ordinal, now_ms)))
+                    self._record(key, self._event("r", None, row, transaction, EventPosition(0, ordinal, now_ms)))
                 )
         return _append(records, out)
 
@@ -163,12 +156,12 @@ class Transcoder:
             if not isinstance(text, bytes):
                 raise BadKey(field.column, "PostgreSQL sent no value for it")
             try:
-                key[field.name] = (pg_text.read_exactly if self._debezium else pg_text.read_key)(field.codec, text)
+                key[field.name], exact = pg_text.read_value(field.codec, text)
             except pg_text.Unreadable:
                 raise _unreadable(field) from None
-            except pg_text.Unwritable:
-                raise BadKey(field.column, "Avro cannot hold its value exactly") from None
-        return frame(self._plan.key_schema_id) + encode(self._plan.key.schema, key)
+            if not exact:
+                raise BadKey(field.column, "the key's encoding cannot hold its value exactly")
+        return self._plan.key.encode(key, self._plan.key_schema_id)
 
     def _event(
         self,
@@ -176,24 +169,18 @@ class Transcoder:
         before: Row | None,
         after: Row | None,
         transaction: TransactionInfo,
-        position: _EventPosition,
+        position: EventPosition,
         fetched: dict[int, bytes | None] | None = None,
         *,
         whole: bool = True,
     ) -> _Event:
         plan = self._plan
         remarks: list[Remark] = []
-        event: dict[str, Any] = {
-            "before": self._image("before", before, {}, remarks, whole=whole),
-            "after": self._image("after", after, fetched or {}, remarks, whole=True),
-        }
-        if self._debezium:
-            where = self._debezium, plan.database, plan.table
-            event |= around_rows(*where, op, transaction, position.lsn, position.now_ms, position.earlier_events)
-        else:
-            source = native_source(plan.database, plan.table, transaction, position.lsn, position.ordinal)
-            event |= {"source": source, "op": op, "ts_ms": position.now_ms, "remarks": remarks}
-        return frame(plan.value_schema_id) + encode(plan.value.schema, event), remarks
+        values = table_facts(plan.database, plan.table) | event_facts(op, transaction, position)
+        values[Image.BEFORE] = self._image("before", before, {}, remarks, whole=whole)
+        values[Image.AFTER] = self._image("after", after, fetched or {}, remarks, whole=True)
+        values[Fact.REMARKS] = remarks
+        return plan.value.encode(filled(plan.value.template, values), plan.value_schema_id), remarks
 
     def _image(
         self, which: str, row: Row | None, fetched: dict[int, bytes | None], remarks: list[Remark], *, whole: bool
@@ -220,7 +207,7 @@ class Transcoder:
                     raise _unreadable(field) from None
                 if not exact:
                     remarks.append({**remark, "kind": "approximate", "text": pg_text.remark_text(text)})
-            elif whole and field.nulls is Nulls.NOWHERE:
+            elif whole and not field.schema.optional:
                 remarks.append({**remark, "kind": "approximate", "text": None})
             image[field.name] = field.filler if datum is None else datum
         return image

@@ -1,72 +1,67 @@
-"""Avro schemas and an encoder for what is not a table's row: sequences, transactions, messages and dead letters."""
+"""Schemas and an encoder for what is not a table's row: sequences, transactions, messages and dead letters."""
 
-import json
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from connector.events.encodings.avro.wire import encode, frame
-from connector.events.envelopes.native.schema import SOURCE
+from connector.events.encodings import Encoding, Encodings
+from connector.events.envelopes.native.envelope import SOURCE
 from connector.events.partitioner import partition_of
+from connector.events.plan import RecordLayout
+from connector.events.schema import BOOLEAN, BYTES, INT64, STRING, Schema, array, map_of, optional, struct
 from connector.model.records import Record
 
 
 class Schemas(NamedTuple):
-    key: dict[str, Any]
-    value: dict[str, Any]
+    key: Schema
+    value: Schema
     translate: Callable[[dict[str, Any]], dict[str, Any]] = dict  # maps the native format's fields to these
 
 
-def _record(name: str, /, **fields: Any) -> dict[str, Any]:
-    listed = [
-        {"name": field, "type": kind, **({"default": None} if isinstance(kind, list) else {})}
-        for field, kind in fields.items()
-    ]
-    return {"type": "record", "name": name, "namespace": "walferry", "fields": listed}
+def _struct(name: str, /, **fields: Schema) -> Schema:
+    return struct(f"walferry.{name}", fields)
 
 
 SEQUENCE = Schemas(
-    _record("SequenceKey", schema="string", name="string"),
-    _record("Sequence", schema="string", name="string", last_value="long", increment="long", reset="boolean"),
+    _struct("SequenceKey", schema=STRING, name=STRING),
+    _struct("Sequence", schema=STRING, name=STRING, last_value=INT64, increment=INT64, reset=BOOLEAN),
 )
 TRANSACTION = Schemas(
-    _record("TransactionKey", txId="long"),
-    _record(
+    _struct("TransactionKey", txId=INT64),
+    _struct(
         "Transaction",
-        status="string",
-        txId="long",
-        gid=["null", "string"],
-        commit_lsn=["null", "long"],
-        ts_us="long",
-        event_counts=["null", {"type": "map", "values": "long"}],
+        status=STRING,
+        txId=INT64,
+        gid=optional(STRING),
+        commit_lsn=optional(INT64),
+        ts_us=INT64,
+        event_counts=optional(map_of(INT64)),
     ),
 )
 # A table can be held only where the config asks for that, so other connectors keep the schema above.
-_HELD = {"name": "held", "type": {"type": "array", "items": "string"}, "default": []}
 TRANSACTION_WITH_HOLDS = TRANSACTION._replace(
-    value=TRANSACTION.value | {"fields": [*TRANSACTION.value["fields"], _HELD]}
+    value=_struct("Transaction", **TRANSACTION.value.fields, held=replace(array(STRING), default=[]))
 )
 MESSAGE = Schemas(
-    _record("MessageKey", prefix="string"),
-    _record("Message", prefix="string", content="bytes", transactional="boolean", source=SOURCE),
+    _struct("MessageKey", prefix=STRING),
+    _struct("Message", prefix=STRING, content=BYTES, transactional=BOOLEAN, source=SOURCE),
 )
-
-
 DEAD_LETTER = Schemas(
-    _record("DeadLetterKey", table="string", key=["null", "string"]),
-    _record(
+    _struct("DeadLetterKey", table=STRING, key=optional(STRING)),
+    _struct(
         "DeadLetter",
-        table="string",
-        key=["null", "string"],
-        topic="string",
-        epoch="long",
-        commit_lsn="long",
-        lsn="long",
-        ordinal="long",
-        reason="string",
-        size_bytes=["null", "long"],
-        limit_bytes=["null", "long"],
-        largest_column=["null", "string"],
-        largest_column_bytes=["null", "long"],
+        table=STRING,
+        key=optional(STRING),
+        topic=STRING,
+        epoch=INT64,
+        commit_lsn=INT64,
+        lsn=INT64,
+        ordinal=INT64,
+        reason=STRING,
+        size_bytes=optional(INT64),
+        limit_bytes=optional(INT64),
+        largest_column=optional(STRING),
+        largest_column_bytes=optional(INT64),
     ),
 )
 
@@ -74,21 +69,29 @@ DEAD_LETTER = Schemas(
 class MetadataEncoder:
     """Encodes the records of one such topic. It takes the key's fields from the value's."""
 
-    def __init__(self, topic: str, schemas: Schemas, key_id: int, value_id: int, partitions: int = 1) -> None:
+    def __init__(
+        self, topic: str, schemas: Schemas, encodings: Encodings, key_id: int, value_id: int, partitions: int = 1
+    ) -> None:
         self._topic = topic
         self._partitions = partitions
         self._translate = schemas.translate
-        self._parts = (frame(value_id), json.dumps(schemas.value)), (frame(key_id), json.dumps(schemas.key))
+        self._key = _layout(schemas.key, encodings.key)
+        self._value = _layout(schemas.value, encodings.value)
+        self._key_id = key_id
+        self._value_id = value_id
 
     def record(self, **fields: Any) -> Record:
         fields = self._translate(fields)
-        value, key = (head + encode(schema, fields) for head, schema in self._parts)
-        return self._topic, value, key, self._partition(key)
+        key = self._key.encode(fields, self._key_id)
+        return self._topic, self._value.encode(fields, self._value_id), key, self._partition(key)
 
     def tombstone(self, **key_fields: Any) -> Record:
-        _, (head, schema) = self._parts
-        key = head + encode(schema, key_fields)
+        key = self._key.encode(key_fields, self._key_id)
         return self._topic, None, key, self._partition(key)
 
     def _partition(self, key: bytes) -> int:
         return partition_of(key, self._partitions) if self._partitions > 1 else 0
+
+
+def _layout(schema: Schema, encoding: Encoding) -> RecordLayout:
+    return RecordLayout((), schema, encoding.describe(schema), encoding)

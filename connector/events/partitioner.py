@@ -19,3 +19,9 @@ def murmur2(data: bytes, seed: int) -> int:
         digest = (digest ^ int.from_bytes(tail, "little")) * MULTIPLIER & MASK
     digest = (digest ^ digest >> 13) * MULTIPLIER & MASK
     return digest ^ digest >> 15
+
+
+def mixed(digest: int, part: int) -> int:
+    """Joins two hashes into one, for the fingerprints of rows."""
+    digest = (digest * MULTIPLIER + part + 1) & MASK
+    return digest ^ digest >> 15

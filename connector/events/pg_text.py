@@ -1,4 +1,4 @@
-"""Parses PostgreSQL's text for one value into what fastavro writes, and prints such values as text again.
+"""Parses PostgreSQL's text for one value into a datum, and prints such values as text again.
 _native/pg_text.pxi is the compiled version of the parsers.
 
 Sessions pin DateStyle, TimeZone, bytea_output and lc_monetary, so each type has one text form.
@@ -9,14 +9,15 @@ import hmac
 import math
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import date, timedelta
-from decimal import Decimal
+from decimal import Context, Decimal
 from typing import Any
 
-from connector.events.encodings.avro.wire import encode
+from connector.events.encodings.json.text import EMBEDDED_DEPTH_MAX, is_valid
 from connector.events.plan import Codec, Conversion, Kind, Value
+from connector.events.schema import Verbatim
 
 LONG_MIN = -(2**63)
 LONG_MAX = 2**63 - 1
@@ -26,6 +27,7 @@ LAST_DAY = 2_932_896  # 9999-12-31
 FIRST_YEAR_BC = 4714
 DIMENSIONS_MAX = 6
 FLOAT_TEXT_MAX = 40
+EXACTLY = Context(prec=200_000)  # more digits than a numeric has
 
 _DATE = rb"(\d{4,7})-(\d\d)-(\d\d)"
 _TIME = rb"(\d\d):([0-5]\d):([0-5]\d)(?:\.(\d{1,6}))?"
@@ -34,10 +36,6 @@ _INFINITE = {b"infinity": LONG_MAX, b"-infinity": LONG_MIN}
 
 class Unreadable(Exception):
     """The text is not one that PostgreSQL writes for this type."""
-
-
-class Unwritable(Exception):
-    """The key's Avro type cannot hold this value exactly."""
 
 
 def read_value(codec: Codec, text: bytes) -> Value:
@@ -53,13 +51,13 @@ def masked(secret: bytes, text: bytes) -> str:
     return hmac.digest(secret, text, "sha256").hex()
 
 
-def converted_bytes(conversion: Conversion, text: bytes) -> Value | None:
-    """Converts for the compiled transcoder, so the datum comes encoded as Avro. Returns None for unreadable text."""
+def converted_bytes(conversion: Conversion, encode: Callable[[Any], bytes], text: bytes) -> Value | None:
+    """Converts for the compiled transcoder, so the datum comes encoded. Returns None for unreadable text."""
     try:
         datum, exact = _converted(conversion, text)
     except Unreadable:
         return None
-    return Value(None if datum is None else encode(conversion.avro, datum), exact)
+    return Value(None if datum is None else encode(datum), exact)
 
 
 def _converted(conversion: Conversion, text: bytes) -> Value:
@@ -71,6 +69,8 @@ def _converted(conversion: Conversion, text: bytes) -> Value:
 
 
 def _by_kind(codec: Codec, text: bytes) -> Value:
+    if codec.is_count:
+        return _count(codec, text)
     match codec.kind:
         case Kind.DECIMAL if text == b"NaN":
             return Value(None, exact=False)
@@ -95,40 +95,32 @@ def _by_kind(codec: Codec, text: bytes) -> Value:
             return Value(masked(codec.secret, text))
         case Kind.STRING:
             return Value(text.decode(errors="replace"), exact=_is_utf8(text))
+        case Kind.ISO:
+            return Value(re.sub(r"\+00\Z", "Z", _match(rb"\d{4}-[-\d :.+]{5,30}", text)[0].decode().replace(" ", "T")))
+        case Kind.EMBEDDED:
+            # A JSON null would look like SQL's, so it gets a remark too.
+            fits = _is_utf8(text) and text.strip() != b"null" and is_valid(text.decode(), EMBEDDED_DEPTH_MAX)
+            return Value(Verbatim(text.decode())) if fits else Value(None, exact=False)
         case Kind.VECTOR:
-            return Value([_float(item) for item in _match(rb"\[(.*)\]", text)[1].split(b",")])
+            assert codec.element
+            return Value([_plain(codec.element, item) for item in _match(rb"\[(.*)\]", text)[1].split(b",")])
         case Kind.ARRAY:
             return _array(codec, text)
     return Value(_plain(codec, text))
 
 
-def read_key(codec: Codec, text: bytes) -> Any:
+def _count(codec: Codec, text: bytes) -> Value:
     match codec.kind:
         case Kind.MONEY:
-            return units_of_money(text)
+            return Value(units_of_money(text))
         case Kind.DATE:
-            return days_of_date(text)
+            return Value(days_of_date(text))
         case Kind.TIME:
-            return micros_of_time(text)
-        case Kind.TIMESTAMP | Kind.TIMESTAMPTZ if text in _INFINITE:
-            return _INFINITE[text]
-        case Kind.TIMESTAMP | Kind.TIMESTAMPTZ:
-            if (micros := micros_of_timestamp(text, zoned=codec.kind is Kind.TIMESTAMPTZ)) >= LONG_MAX:
-                raise Unwritable
-            return micros
-        case Kind.STRING:
-            if not _is_utf8(text):
-                raise Unwritable
-            return text.decode()
-    return _plain(codec, text)
-
-
-def read_exactly(codec: Codec, text: bytes) -> Any:
-    """Reads a key column for Debezium's format, which encodes it as it does a value. The result must be exact."""
-    datum, exact = read_value(codec, text)
-    if not exact:
-        raise Unwritable
-    return datum
+            return Value(micros_of_time(text))
+    if text in _INFINITE:
+        return Value(_INFINITE[text])
+    micros = micros_of_timestamp(text, zoned=codec.kind is Kind.TIMESTAMPTZ)
+    return Value(min(micros, LONG_MAX), exact=micros < LONG_MAX)
 
 
 def remark_text(text: bytes) -> str:
@@ -144,9 +136,14 @@ def _plain(codec: Codec, text: bytes) -> Any:
         case Kind.LONG:
             return _integer(text, bits=64)
         case Kind.FLOAT:
-            return _float(text)
+            return float32(text)
         case Kind.DOUBLE:
             return _double(text)
+        case Kind.NUMBER if text in (b"NaN", b"Infinity", b"-Infinity"):
+            return text.decode()
+        case Kind.NUMBER:
+            number = _match(rb"-?(0|[1-9]\d*)(\.\d+)?(e[+-]\d{1,3})?", text)[0].decode()
+            return Verbatim("-0.0" if number == "-0" else number)  # or a parser would make it an integer's 0
         case Kind.BYTES:
             digits = _match(rb"\\x([0-9a-f]*)", text)[1]
             _require(len(digits) % 2 == 0)
@@ -192,7 +189,7 @@ def _double(text: bytes) -> float:
     return number
 
 
-def _float(text: bytes) -> float:
+def float32(text: bytes) -> float:
     number = _double(text)
     if not math.isfinite(number):
         return number
@@ -224,6 +221,10 @@ def units_of_money(text: bytes) -> int:
 def twos_complement(number: int) -> bytes:
     magnitude = ~number if number < 0 else number
     return number.to_bytes(magnitude.bit_length() // 8 + 1, signed=True)
+
+
+def unscaled_bytes(number: Decimal, scale: int) -> bytes:
+    return twos_complement(int(number.scaleb(scale, EXACTLY)))
 
 
 def days_of_date(text: bytes) -> int:
@@ -259,17 +260,24 @@ def _micros(hours: bytes, minutes: bytes, seconds: bytes, fraction: bytes) -> in
 def _array(codec: Codec, text: bytes) -> Value:
     assert codec.element
     bounds, body = _match(rb"(\[[^=]*=)?(\{.*)", text).groups()
-    items: list[Any] = []
+    outermost: list[Any] = []
+    lists = [outermost]  # those that are open
+    flat = []
     exact = not bounds
-    for depth, element in _elements(body, codec.delimiter.encode()):
+    for opened, element, closed in list(_elements(body, codec.delimiter.encode())):
+        for _ in range(opened):
+            lists[-1].append([])
+            lists.append(lists[-1][-1])
         value = Value(None) if element is None else read_value(codec.element, element)
-        items.append(value.datum)
-        exact = exact and value.exact and depth == 1
-    return Value(items, exact)
+        lists[-1].append(value.datum)
+        flat.append(value.datum)
+        exact = exact and value.exact and (codec.keeps_dimensions or len(lists) == 2)
+        del lists[len(lists) - closed :]
+    return Value(outermost[0] if flat and codec.keeps_dimensions else flat, exact)
 
 
-def _elements(body: bytes, delimiter: bytes) -> Iterator[tuple[int, bytes | None]]:
-    """Each element in order, with the number of braces that are open around it."""
+def _elements(body: bytes, delimiter: bytes) -> Iterator[tuple[int, bytes | None, int]]:
+    """Each element in order, between the numbers of braces that open before it and that close after it."""
     if body == b"{}":
         return
     bare = rb'[^{}"\\%s]+' % re.escape(delimiter)
@@ -282,9 +290,9 @@ def _elements(body: bytes, delimiter: bytes) -> Iterator[tuple[int, bytes | None
         depth += len(opened)
         _require(depth <= DIMENSIONS_MAX)
         if quoted is not None:
-            yield depth, re.sub(rb"\\(.)", rb"\1", quoted, flags=re.DOTALL)
+            yield len(opened), re.sub(rb"\\(.)", rb"\1", quoted, flags=re.DOTALL), len(closed)
         else:
-            yield depth, None if word == b"NULL" else word
+            yield len(opened), None if word == b"NULL" else word, len(closed)
         depth -= len(closed)
         at = match.end()
         if depth <= 0:
@@ -318,3 +326,21 @@ def date_text(days: int, time: str = "") -> str:
 def time_text(micros: int) -> str:
     seconds, fraction = divmod(micros, 1_000_000)
     return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}" + f".{fraction:06}".rstrip("0").rstrip(".")
+
+
+def iso_text(text: str) -> str:
+    """A date, a time or a timestamp in ISO 8601, where the year before 1 is 0, and one outside 0 to 9999 has a sign."""
+    year, dash, rest = text.removesuffix(" BC").replace(" ", "T").partition("-")
+    if dash:
+        number = 1 - int(year) if text.endswith(" BC") else int(year)
+        year = f"{number:04}" if 0 <= number <= 9999 else f"{number:+05}"
+    return f"{year}{dash}{rest}"
+
+
+def text_of_iso(iso: str, zone: str) -> str:
+    """The way back. `zone` takes the place of a Z."""
+    text = iso.removesuffix("Z").replace("T", " ")
+    if not (dated := re.fullmatch(r"([+-]?\d+)(-.*)", text)):
+        return text
+    year = int(dated[1])
+    return f"{year:04}{dated[2]}{zone}" if year > 0 else f"{1 - year:04}{dated[2]}{zone} BC"

@@ -3,8 +3,13 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property
 from typing import Any, NamedTuple
 
+from connector.events.encodings import Encoding
+from connector.events.schema import Schema, required, stored_type
+from connector.events.template import Template
+from connector.model.field_types import FieldSchema
 from connector.model.names import TableName
 from connector.model.records import Headers
 
@@ -31,18 +36,14 @@ class Kind(IntEnum):
     ZONED = 16  # a timestamptz as ISO 8601's text
     CONVERTED = 17  # read only by the codec's `conversion`
     NULL = 18  # not read at all: the field is always null
-
-
-class Nulls(IntEnum):
-    """Where a field's union has its null."""
-
-    FIRST = 0
-    LAST = 1
-    NOWHERE = 2
+    # These are for the native JSON:
+    NUMBER = 19  # a float with PostgreSQL's own digits
+    ISO = 20  # a date or a timestamp as ISO 8601's text
+    EMBEDDED = 21  # JSON as it is
 
 
 class Value(NamedTuple):
-    datum: Any  # as fastavro takes it; None if the type holds nothing near the value
+    datum: Any  # None if the type holds nothing near the value
     exact: bool = True
 
 
@@ -50,7 +51,6 @@ class Conversion(NamedTuple):
     """Reads a value in Python: for a rare type, or when the codec's kind cannot give the value exactly."""
 
     read: Callable[[str], Value]
-    avro: str  # the type, as JSON
     text: Callable[[Any], str] | None = None  # turns a datum back into PostgreSQL's text, which a key needs
 
 
@@ -63,6 +63,8 @@ class Codec:
     delimiter: str = ","
     unit_us: int = 1  # of a timestamp
     secret: bytes = field(default=b"", repr=False)  # of a mask
+    is_count: bool = False  # for a key: money, a date or a time as its true count of units, with no limits
+    keeps_dimensions: bool = False  # of an array
     conversion: Conversion | None = None
 
 
@@ -72,24 +74,29 @@ class Field:
     column: str
     name: str
     codec: Codec
-    avro: str = ""  # the type of a row's field, as JSON
-    nulls: Nulls = Nulls.FIRST
-    filler: Any = None  # stands in for a null that the field cannot hold
+    schema: Schema
+    filler: Any = None  # stands in for a null, if the schema is not optional
+
+    @property
+    def stored_type(self) -> FieldSchema:
+        return stored_type(required(self.schema))
 
 
 @dataclass(frozen=True, slots=True)
 class DebeziumEnvelope:
-    source: tuple[str, str, str]  # its version, connector and name
     tombstones: bool
     headers: Headers  # of every record
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class RecordLayout:
-    """A record's fields and its schema, as the text that is registered."""
+    """Of a key, which is a struct of `fields`, or of a value, whose `template` has rows of them."""
 
     fields: tuple[Field, ...]
-    schema: str
+    schema: Schema
+    schema_text: str  # as it is registered or frozen
+    encoding: Encoding
+    template: Template = field(default_factory=dict)
     debezium: DebeziumEnvelope | None = None
     left_out: tuple[str, ...] = ()  # columns whose types the format does not support
 
@@ -97,6 +104,19 @@ class RecordLayout:
     def read_fields(self) -> list[Field]:
         """Those that need their columns' values."""
         return [each for each in self.fields if each.codec.kind is not Kind.NULL]
+
+    def encode(self, datum: Any, schema_id: int) -> bytes:
+        head, tail = self.encoding.framing(self.schema_text, schema_id)
+        return head + self._encoder(datum) + tail
+
+    @cached_property
+    def decode(self) -> Callable[[bytes], Any]:
+        """For a key. Raises ValueError for one that does not fit."""
+        return self.encoding.decoder(self.schema)
+
+    @cached_property
+    def _encoder(self) -> Callable[[Any], bytes]:
+        return self.encoding.encoder(self.schema)
 
 
 @dataclass(frozen=True, slots=True)

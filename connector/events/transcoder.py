@@ -1,21 +1,17 @@
 """Picks the compiled module, or the Python reference implementations if it cannot be imported."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from connector.events._reference import NEEDS_TOAST, Transcoder
-    from connector.events.encodings.avro._fingerprints import Fingerprinter
+from connector.events._reference import NEEDS_TOAST, Transcoder
+from connector.events.encodings.avro._fingerprints import Fingerprinter as AvroFingerprinter
+from connector.events.encodings.json._fingerprints import Fingerprinter as JsonFingerprinter
 
-    COMPILED: bool
-else:
-    try:
-        from connector._native.transcoder import NEEDS_TOAST, Fingerprinter, Transcoder
+COMPILED = False
+if not TYPE_CHECKING:
+    with suppress(ImportError):
+        from connector._native.transcoder import AvroFingerprinter, JsonFingerprinter, Transcoder
 
         COMPILED = True
-    except ImportError:
-        from connector.events._reference import NEEDS_TOAST, Transcoder
-        from connector.events.encodings.avro._fingerprints import Fingerprinter
 
-        COMPILED = False
-
-__all__ = ["COMPILED", "NEEDS_TOAST", "Fingerprinter", "Transcoder"]
+__all__ = ["COMPILED", "NEEDS_TOAST", "AvroFingerprinter", "JsonFingerprinter", "Transcoder"]

@@ -13,7 +13,7 @@ from connector.kafka.client import check_properties
 from connector.kafka.cluster import Kafka, open_kafka
 from connector.kafka.commands import CommandConsumer
 from connector.kafka.reader import Reader
-from connector.kafka.schema_registry import SchemaRegistry
+from connector.kafka.schema_registry import open_registry
 from connector.model.timing import Clock
 from connector.postgres import instance_lock
 from connector.postgres.catalog import Catalog
@@ -65,8 +65,8 @@ class Connections:
     def start(self, part: Threaded) -> None:
         part.start()
 
-    def registry(self) -> SchemaRegistry:
-        return self.closing(SchemaRegistry(self._settings.schema_registry))
+    def registry(self) -> ports.SchemaRegistry:
+        return self.closing(open_registry(self._settings))
 
     def postgres(self) -> Postgres:
         settings = self._settings

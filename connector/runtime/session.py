@@ -284,7 +284,7 @@ class Session:
         if not self._settings.sequences:
             return None
         reader = self._connections.sequence_reader(self._postgres)
-        published = published_values(self._kafka.store.sequences(to_log_end=True))
+        published = published_values(self._settings, self._kafka.store.sequences(to_log_end=True))
         selection = SequenceSelection(
             self._settings.sequences, reader, may_be_late=bool(checkpoint) and self._settings.holds_tables
         )

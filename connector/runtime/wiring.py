@@ -18,6 +18,7 @@ from connector.delivery.batcher import Batcher, Flush
 from connector.delivery.journal import Journal
 from connector.delivery.position import PositionTracker
 from connector.events import metadata
+from connector.events.encodings import Encodings
 from connector.events.formats import format_of
 from connector.kafka.cluster import Kafka
 from connector.kafka.writer import Writer
@@ -160,7 +161,7 @@ class Wiring:
             captures=self.captures,
             batcher=self.batcher,
             tracker=self.tracker,
-            encoder=self._encoder(self._topic_names.sequences, metadata.SEQUENCE),
+            encoder=self._encoder(self._topic_names.sequences, metadata.SEQUENCE, self._format.own_encodings),
         )
 
     def assembler(
@@ -242,7 +243,7 @@ class Wiring:
     def _bad_rows(self) -> BadRowHandler:
         encoder = None
         if self._settings.on_bad_row == "dead_letter":
-            encoder = self._encoder(self._topic_names.dead_letters, metadata.DEAD_LETTER)
+            encoder = self._encoder(self._topic_names.dead_letters, metadata.DEAD_LETTER, self._format.own_encodings)
         return BadRowHandler(encoder, self.batcher, self.journal, self._kafka.topics, self._writer, self._clock)
 
     def _backfills(self, encoders: EncoderCache, bad_rows: BadRowHandler) -> BackfillScheduler:
@@ -337,7 +338,7 @@ class Wiring:
             return None
         names_held_tables = self._settings.holds_tables and self._settings.format == "native"
         schemas = metadata.TRANSACTION_WITH_HOLDS if names_held_tables else self._format.transaction
-        encoder = self._encoder(self._topic_names.transaction, schemas)
+        encoder = self._encoder(self._topic_names.transaction, schemas, self._format.encodings)
         return TransactionEvents(encoder, self.batcher, self.tracker, shows_prepared=self._settings.format == "native")
 
     def _logical_messages(self, bad_rows: BadRowHandler) -> LogicalMessages | None:
@@ -346,7 +347,7 @@ class Wiring:
             return None
         # Debezium's topic may have several partitions, among which its keys are spread.
         partitions = {} if settings.format == "native" else self._kafka.topics.partition_counts()
-        encoder = self._encoder(self._topic_names.message, self._format.message, partitions)
+        encoder = self._encoder(self._topic_names.message, self._format.message, self._format.encodings, partitions)
         return LogicalMessages(encoder, settings.messages, self._database, self.tracker, bad_rows)
 
     def _catalog_poller(self) -> CatalogPoller:
@@ -361,6 +362,8 @@ class Wiring:
         return watcher
 
     def _encoder(
-        self, topic: str, schemas: metadata.Schemas, partitions: Mapping[str, int] = {}
+        self, topic: str, schemas: metadata.Schemas, encodings: Encodings, partitions: Mapping[str, int] = {}
     ) -> metadata.MetadataEncoder:
-        return self._metadata_schemas.encoder(self._settings, self._registry, topic, schemas, partitions.get(topic, 1))
+        return self._metadata_schemas.encoder(
+            self._settings, self._registry, topic, schemas, encodings, partitions.get(topic, 1)
+        )

@@ -9,23 +9,25 @@ If we die here: values and rows commit together or not at all, and the next star
 Shown by tests/system/sequences/test_sequences.py.
 """
 
-import json
 import logging
 from collections.abc import Iterable, Mapping
 
 from connector import ports
+from connector.config import Settings
 from connector.delivery.batcher import Batcher
 from connector.delivery.position import PositionTracker
 from connector.errors import Fatal
 from connector.events import metadata
-from connector.events.encodings.avro.wire import decode
+from connector.events.formats import format_of
 from connector.model.names import TableName
 from connector.model.records import Record
 from connector.model.sequences import SequenceValue
 from connector.model.timing import Interval
 from connector.sequences.high_water import HighWaterMarks, Published
 from connector.sequences.selection import SequenceSelection
+from connector.state.base import own_record
 from connector.state.status import TableProblem
+from connector.state.topics import InternalTopics
 from connector.tables.captures import Captures
 
 log = logging.getLogger(__name__)
@@ -35,10 +37,11 @@ LISTING_INTERVAL_S = 3.0
 TRIES = 3
 
 
-def published_values(contents: Iterable[bytes]) -> dict[TableName, Published]:
+def published_values(settings: Settings, contents: Iterable[bytes]) -> dict[TableName, Published]:
     """Needs no registry: a later release may add fields to this schema only at its end."""
-    schema = json.dumps(metadata.SEQUENCE.value)
-    events = (decode(schema, content) for content in contents)
+    decode = format_of(settings).own_encodings.value.decoder(metadata.SEQUENCE.value)
+    with own_record(InternalTopics.under(settings.topic_prefix).sequences):
+        events = list(map(decode, contents))
     return {TableName(e["schema"], e["name"]): Published(e["last_value"], e["increment"], e["reset"]) for e in events}
 
 

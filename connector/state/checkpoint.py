@@ -54,6 +54,8 @@ class Checkpoint(Stored):
     state_count: int = 0
     """How many captures have their state in the tables topic, so that its loss is noticed."""
     format: str = "native"
+    encoding: str = "avro"
+    """Of keys and values: one name for both, or each as in the config."""
     binary_mode: str = "bytes"
     """Of Debezium's format. No schema tells hex from base64, so it is kept here."""
     mask_fingerprint: str | None = None

@@ -30,6 +30,7 @@ class FrozenKey(Frozen):
 
     schema_text: str
     schema_id: int
+    """0 if the encoding needs no registry."""
 
 
 class FieldType(Frozen):
@@ -253,6 +254,8 @@ class TopicState(Stored):
     """The last type of each field that an event ever had."""
     written: bool = False
     """Whether it may have events."""
+    is_adopted: bool = False
+    """Whether it had records before it had this state, such as Debezium's."""
     topic_id: str | None = None
     """Kafka's own, which tells a topic that was made again from one that never got an event."""
     starts: int = 0

@@ -9,9 +9,8 @@ Shown by tests/system/stream/test_messages.py.
 from collections.abc import Collection
 
 from connector.delivery.position import PositionTracker
-from connector.events.envelopes.native.schema import native_source
+from connector.events.envelopes.native.envelope import message_source
 from connector.events.metadata import MetadataEncoder
-from connector.model.names import TableName
 from connector.model.records import Record
 from connector.model.wal import TransactionInfo
 from connector.pgoutput import Message
@@ -50,6 +49,6 @@ class LogicalMessages:
         if not message.transactional:
             transaction = TransactionInfo(None, now_ms * 1000, tracker.epoch, lsn, previous_lsn=lsn)
             lsn = 0
-        source = native_source(self._database, TableName("", ""), transaction, lsn, 0)
+        source = message_source(self._database, transaction, lsn)
         record = self._encoder.record(source=source, transaction=transaction, now_ms=now_ms, **message._asdict())
         return [record] if self._bad_rows.admits_message(record, message.prefix, transaction, lsn) else []

@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from connector.events.plan import Field, Kind, RecordLayout
-from connector.model.field_types import from_avro
 from connector.model.publication import PublicationMember
 from connector.model.tables import ALTERED, LABEL, Attribute, Table
 from connector.state.journal import JournalEvent
@@ -154,7 +153,7 @@ def _column_snapshot(attribute: Attribute, field_name: str | None, field: Field 
         version=attribute.version,
         labels=attribute.labels,
         field=field_name,
-        field_schema=from_avro(field.avro) if field and not mask else None,
+        field_schema=field.stored_type if field and not mask else None,
         mask=mask,
         type=attribute.type.spelling,
         type_parts=attribute.type_parts,

@@ -16,7 +16,6 @@ from connector.delivery.batcher import Batcher
 from connector.delivery.journal import Journal
 from connector.errors import BadKey, Undeliverable
 from connector.events import metadata
-from connector.events.encodings.avro.wire import decode
 from connector.model.names import TableName
 from connector.model.records import Record, record_bytes
 from connector.model.timing import Clock
@@ -96,8 +95,10 @@ class BadRowHandler:
     def _too_large(self, encoder: TableEncoder, record: Record, position: dict[str, Any], limit_bytes: int) -> None:
         value, raw_key = record[1], record[2]
         size_bytes = record_bytes(record)
-        envelope = decode(encoder.plan.value.schema, value or b"")
-        key = _key_text(decode(encoder.plan.key.schema, raw_key)) if encoder.plan.key and raw_key else None
+        layout = encoder.plan.value
+        names = [field.name for field in layout.fields]
+        envelope = layout.encoding.read_event(value or b"", lambda _: layout.schema_text, names)
+        key = _key_text(encoder.plan.key.decode(raw_key)) if encoder.plan.key and raw_key else None
         sizes = {
             field.column: max(_size((envelope[image] or {}).get(field.name)) for image in ("before", "after"))
             for field in encoder.plan.value.fields

@@ -258,8 +258,10 @@ class Discoverer:
         topic, table, mapping, state = discovered.match.topic, discovered.table, discovered.mapping, discovered.state
         if not (table and mapping):
             return
-        for part, text in {"value": mapping.layout.schema, "key": discovered.key_schema}.items():
-            if not text or self._registry.would_take(f"{topic}-{part}", text):
+        encodings = self._format.encodings
+        parts = ("value", encodings.value, mapping.layout.schema_text), ("key", encodings.key, discovered.key_schema)
+        for part, encoding, text in parts:
+            if not (text and encoding.uses_registry) or self._registry.would_take(f"{topic}-{part}", text):
                 continue
             if part == "value" and state and state.types:
                 raise evolution.refused(state, table.row_type, mapping.layout)

@@ -62,19 +62,12 @@ class EncoderFactory:
         types = self._next_types(state, row_type, value, column_options)
         key_names = [column.name for column in key]
         key_layout = self.format.key_layout(state.key.schema_text, row_type, key_names) if state.key else None
-        schema_hash = hashlib.sha256(value.schema.encode()).hexdigest()[:16]
-        schema_id = state.value_schema_id
-        if schema_id is None or schema_hash != state.value_schema_hash:
-            schema_id = self._register(state, row_type, value)
-
         changes: dict[str, Any] = {"own_types": state.own_types | columns.user_defined_types(row_type)}
-        if schema_id not in state.value_schemas:
-            changes["value_schemas"] = state.value_schemas | {schema_id: fingerprint(value.schema)}
+        if value.encoding.uses_registry:
+            changes |= self._registered(state, row_type, value)
         if row_type.oid == state.oid:
             changes["key_columns"] = key
-        self.captures.update(
-            capture, types=types, written=True, value_schema_id=schema_id, value_schema_hash=schema_hash, **changes
-        )
+        self.captures.update(capture, types=types, written=True, **changes)
         plan = EncodingPlan(
             topic=state.topic,
             partitions=state.partitions,
@@ -82,7 +75,7 @@ class EncoderFactory:
             table=row_type.name,
             width=len(row_type.columns),
             value=_without_second_hash(value, column_options),
-            value_schema_id=schema_id,
+            value_schema_id=capture.state.value_schema_id or 0,
             key=key_layout,
             key_schema_id=state.key.schema_id if state.key else 0,
             doubts_old_nulls=doubts_old_nulls,
@@ -95,13 +88,24 @@ class EncoderFactory:
         try:
             return evolution.next_types(state, row_type, value, column_options)
         except Undeliverable:
-            if self.registry.would_take(f"{state.topic}-value", value.schema):
+            if not value.encoding.uses_registry or self.registry.would_take(f"{state.topic}-value", value.schema_text):
                 raise
             raise evolution.refused(state, row_type, value) from None  # `accept_type` would be no way on
 
+    def _registered(self, state: CaptureState, row_type: RowType, value: RecordLayout) -> dict[str, Any]:
+        """The state's fields once the schema has an id."""
+        schema_hash = hashlib.sha256(value.schema_text.encode()).hexdigest()[:16]
+        schema_id = state.value_schema_id
+        if schema_id is None or schema_hash != state.value_schema_hash:
+            schema_id = self._register(state, row_type, value)
+        known = state.value_schemas
+        if schema_id not in known:
+            known = known | {schema_id: fingerprint(value.schema_text)}
+        return {"value_schema_id": schema_id, "value_schema_hash": schema_hash, "value_schemas": known}
+
     def _register(self, state: CaptureState, row_type: RowType, value: RecordLayout) -> int:
         try:
-            schema_id = self.registry.register(f"{state.topic}-value", value.schema)
+            schema_id = self.registry.register(f"{state.topic}-value", value.schema_text)
         except Incompatible:
             raise evolution.refused(state, row_type, value) from None
         if schema_id != state.value_schema_id:

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 
 from connector.errors import Undeliverable
 from connector.events.plan import ColumnOptions, Field, Kind, RecordLayout
-from connector.model.field_types import FieldSchema, from_avro
+from connector.model.field_types import FieldSchema
 from connector.model.tables import RowType
 from connector.state.tables import CaptureState, FieldType
 
@@ -31,7 +31,7 @@ def next_types(
     for field in layout.fields:
         type_ = row_type.columns[field.at].type
         was = types.get(field.name)
-        now = from_avro(field.avro)
+        now = field.stored_type
         accepted = _plain(column_options.get(field.column, ColumnOptions()).accept_type or "-")
         if was and not may_follow(was.field_schema, now) and accepted not in (_plain(type_.declared), type_.base):
             column = json.dumps(field.column)
@@ -51,22 +51,21 @@ def refused(state: CaptureState, row_type: RowType, layout: RecordLayout) -> Und
     problem = f"The registry finds the schema of {row_type.name} incompatible with {state.topic}-value."
     fix = _NEW_TOPIC
     for field in layout.fields:
-        if (was := state.types.get(field.name)) and was.field_schema != from_avro(field.avro):
+        if (was := state.types.get(field.name)) and was.field_schema != field.stored_type:
             problem = (
                 f"{_change(row_type, field, was)}, and the registry finds that incompatible with {state.topic}-value."
             )
             fix = _fixes(field)
             break
-    return Undeliverable(problem, fix, state.topic, schema=layout.schema)
+    return Undeliverable(problem, fix, state.topic, schema=layout.schema_text)
 
 
 def is_outdated(state: CaptureState, layout: RecordLayout, present: RecordLayout) -> bool:
     """Whether a field would get a type that it has not had, and that its column no longer has."""
-    now = {field.name: from_avro(field.avro) for field in present.fields}
+    now = {field.name: field.stored_type for field in present.fields}
     had = {name: type_.field_schema for name, type_ in state.types.items()}
     return any(
-        from_avro(field.avro) not in (now.get(field.name), had.get(field.name))
-        and (field.name in now or field.name in had)
+        field.stored_type not in (now.get(field.name), had.get(field.name)) and (field.name in now or field.name in had)
         for field in layout.fields
     )
 
@@ -82,7 +81,7 @@ def may_follow(was: FieldSchema, now: FieldSchema) -> bool:
 
 def _change(row_type: RowType, field: Field, was: FieldType) -> str:
     now = row_type.columns[field.at].type.declared
-    before, after = (str(was.field_schema), str(from_avro(field.avro))) if was.declared == now else (was.declared, now)
+    before, after = (str(was.field_schema), str(field.stored_type)) if was.declared == now else (was.declared, now)
     why = ", since it is masked" if field.codec.kind is Kind.MASK else ""
     return f'The column "{field.column}" of {row_type.name} changed from {before} to {after}{why}'
 

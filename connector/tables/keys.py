@@ -10,7 +10,7 @@ Shown by tests/system/tables/test_keys.py.
 from collections.abc import Mapping, Sequence
 
 from connector.errors import TableError
-from connector.events.envelopes.native.types import key_mapping
+from connector.events.envelopes.native.types import key_family
 from connector.events.plan import ColumnOptions
 from connector.model.names import TableName, sql_name
 from connector.model.tables import ReplicaIdentity, RowType, Table
@@ -28,7 +28,7 @@ def key_columns(table: Table, chosen: Sequence[str] | None) -> tuple[KeyColumn, 
     if missing := [name for name in names if name not in by_name]:
         raise no_such_column(table, missing[0])
     attributes = [by_name[name] for name in names]
-    return tuple(KeyColumn(name=a.name, number=a.number, family=key_mapping(a.type).family) for a in attributes)
+    return tuple(KeyColumn(name=a.name, number=a.number, family=key_family(a.type)) for a in attributes)
 
 
 def check_key(table: Table, key: Sequence[KeyColumn]) -> None:
@@ -97,7 +97,7 @@ def follow_key(
             raise key_changed(state, f'has lost the column "{column.name}"')
         if identity and column.name not in identity:
             raise key_changed(state, f'has "{column.name}" outside the replica identity')
-        if key_mapping(types[column.name]).family != was.family:
+        if key_family(types[column.name]) != was.family:
             raise key_changed(state, f'now has "{column.name}" as {types[column.name].declared}, not {was.family}')
     return tuple(
         was.model_copy(update={"name": c.name, "number": c.number}) for was, c in zip(frozen, found, strict=True)

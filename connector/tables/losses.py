@@ -66,7 +66,8 @@ def in_registry(states: Iterable[CaptureState], registry: SchemaRegistry) -> lis
 
     found = []
     for state in states:
-        key = state.key is not None and is_lost(state.key.schema_id, fingerprint(state.key.schema_text))
+        frozen = state.key
+        key = bool(frozen and frozen.schema_id and is_lost(frozen.schema_id, fingerprint(frozen.schema_text)))
         # Format version 1 could have the last id alone.
         ids: dict[int, str | None] = {state.value_schema_id: None} if state.value_schema_id else {}
         ids |= state.value_schemas

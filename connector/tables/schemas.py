@@ -1,28 +1,33 @@
-"""Registers the schemas of keys and of metadata events."""
+"""Freezes the schemas of keys, and registers those and the schemas of metadata events where their encoding needs it."""
 
 import json
 
 from connector.config import Settings
 from connector.errors import Incompatible, TableError
 from connector.events import metadata
-from connector.events.encodings.avro.kafka_connect import wire_type
+from connector.events.encodings import Encoding, Encodings
+from connector.events.formats import format_of
+from connector.events.schema import Schema, meaning
 from connector.ports import SchemaRegistry
 from connector.state.tables import FrozenKey
 from connector.tables.mapping import TableMapping
 
 
-def are_equivalent(key_schema: str, other: str) -> bool:
-    """Whether both give equal keys the same bytes."""
+def are_equivalent(encoding: Encoding, key_schema: str, other: str) -> bool:
+    """Whether both give equal keys the same datum and meaning."""
     try:
-        return wire_type(json.loads(key_schema)) == wire_type(json.loads(other))
-    except (ValueError, KeyError, TypeError):
+        return meaning(encoding.parse(key_schema)) == meaning(encoding.parse(other))
+    except ValueError:
         return False
 
 
 def key_schema_to_freeze(settings: Settings, registry: SchemaRegistry, topic: str, ours: str) -> tuple[int, str]:
     """The schema's id is part of each key. So Debezium's equivalent schema is kept, even if its text differs."""
+    encoding = format_of(settings).encodings.key
+    if not encoding.uses_registry:
+        return 0, ours
     latest = registry.latest(f"{topic}-key") if settings.format == "debezium" else None
-    if latest and are_equivalent(ours, latest[1]):
+    if latest and are_equivalent(encoding, ours, latest[1]):
         return latest
     return register_key_schema(registry, topic, ours), ours
 
@@ -34,14 +39,26 @@ class MetadataSchemas:
         self._ids: dict[tuple[str, ...], tuple[int, int]] = {}
 
     def encoder(
-        self, settings: Settings, registry: SchemaRegistry, topic: str, schemas: metadata.Schemas, partitions: int
+        self,
+        settings: Settings,
+        registry: SchemaRegistry,
+        topic: str,
+        schemas: metadata.Schemas,
+        encodings: Encodings,
+        partitions: int,
     ) -> metadata.MetadataEncoder:
-        key, value = json.dumps(schemas.key), json.dumps(schemas.value)
-        known_as = str(settings.schema_registry.url), topic, key, value
+        key, value = _to_register(encodings.key, schemas.key), _to_register(encodings.value, schemas.value)
+        known_as = settings.schema_registry.url if settings.schema_registry else "", topic, key, value
         if known_as not in self._ids:
             key_id, _ = key_schema_to_freeze(settings, registry, topic, key)
-            self._ids[known_as] = key_id, registry.register(f"{topic}-value", value)
-        return metadata.MetadataEncoder(topic, schemas, *self._ids[known_as], partitions)
+            value_id = registry.register(f"{topic}-value", value) if encodings.value.uses_registry else 0
+            self._ids[known_as] = key_id, value_id
+        return metadata.MetadataEncoder(topic, schemas, encodings, *self._ids[known_as], partitions)
+
+
+def _to_register(encoding: Encoding, schema: Schema) -> str:
+    """With spaces, as these schemas have always had them. A registry may give another text another id."""
+    return json.dumps(json.loads(encoding.describe(schema)))
 
 
 def register_key_schema(registry: SchemaRegistry, topic: str, key_schema: str) -> int:

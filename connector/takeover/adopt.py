@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from connector import ports
 from connector.config import Settings
 from connector.errors import Fatal, collecting
-from connector.events.encodings.avro.wire import schema_id_of
+from connector.events.encodings.summary import UNREADABLE
+from connector.events.formats import format_of
+from connector.events.key_reader import KeyReader
 from connector.events.partitioner import partition_of
 from connector.model.records import FetchedRecords
 from connector.state.tables import CaptureState, FrozenKey
@@ -27,6 +29,7 @@ class TopicAdopter:
         registry: ports.SchemaRegistry,
     ) -> None:
         self._settings = settings
+        self._format = format_of(settings)
         self._server = server
         self._topics = topics
         self._reader = reader
@@ -50,29 +53,47 @@ class TopicAdopter:
         ends = self._reader.ends(topic)
         if self._settings.format == "native":
             key = schemas.frozen_key(self._settings, self._registry, topic, mapping)
-            state = _with_their_partitions(discovered.first_state(partitions, key), ends)
+            state = self._with_their_partitions(discovered.first_state(partitions, key), discovered, ends)
         else:
             # The key's schema is not registered: Debezium's takes its place.
             schema = mapping.key_schema
             key = FrozenKey(schema_text=schema, schema_id=0) if schema else None
-            key_id, _ = self._registry.latest(f"{topic}-key") or (None, None)
-            first = discovered.first_state(partitions, key)
-            state = debezium.adopted(first, ends, self._registry.schema, key_id, self._server.present_lsn())
+            encodings = self._format.encodings
+            registered = self._registry.latest(f"{topic}-key") if encodings.key.uses_registry else None
+            theirs = debezium.TheirTopic(ends, encodings, self._registry.schema, registered and registered[0])
+            state = debezium.adopted(discovered.first_state(partitions, key), theirs, self._server.present_lsn())
         starts = self._topics.logs([topic])[topic].starts  # records that have expired must not count as a purge
-        return state.model_copy(update={"written": True, "starts": starts, "keeps_rows": None})
+        return state.model_copy(update={"written": True, "is_adopted": True, "starts": starts, "keeps_rows": None})
 
+    def _with_their_partitions(
+        self, state: CaptureState, discovered: DiscoveredTable, ends: Sequence[FetchedRecords]
+    ) -> CaptureState:
+        """For a topic of our own. The keys, partitions and encoding of its last records must stay as they are."""
+        assert discovered.table
+        self._check_encoding(state, ends)
+        sample = [(end.partition, key) for end in ends for key in end.keys]
+        if not state.key:
+            if all(record == (0, None) for record in sample):
+                return state
+        else:
+            row_type = discovered.table.row_type
+            layout = self._format.key_layout(state.key.schema_text, row_type, state.key_names)
+            reader = KeyReader(layout, state.key.schema_id)
+            are_ours = all(key and reader.row(key, len(row_type.columns)) for _, key in sample)
+            for count in range(state.partitions if are_ours else 0, 0, -1):  # partitions may have been added since
+                if all(partition_of(key or b"", count) == partition for partition, key in sample):
+                    return state.model_copy(update={"partitions": count})
+        raise Fatal(
+            f"The records in {state.topic} have other keys or partitions than {state.table} would now get.",
+            "give the table a new `topic`.",
+        )
 
-def _with_their_partitions(state: CaptureState, ends: Sequence[FetchedRecords]) -> CaptureState:
-    """For a topic of our own. The keys and partitions of its last records must stay as they are."""
-    sample = [(end.partition, key) for end in ends for key in end.keys]
-    if not state.key:
-        if all(record == (0, None) for record in sample):
-            return state
-    elif all(schema_id_of(key) == state.key.schema_id for _, key in sample):
-        for count in range(state.partitions, 0, -1):  # partitions may have been added, and left empty
-            if all(partition_of(key or b"", count) == partition for partition, key in sample):
-                return state.model_copy(update={"partitions": count})
-    raise Fatal(
-        f"The records in {state.topic} have other keys or partitions than {state.table} would now get.",
-        "give the table a new `topic`.",
-    )
+    def _check_encoding(self, state: CaptureState, ends: Sequence[FetchedRecords]) -> None:
+        encoding = self._format.encodings.value
+        summarizer = encoding.summarizer(self._registry.schema)
+        summaries = summarizer.of(value for end in ends for value in end.values if value)
+        if summaries and all(each is UNREADABLE for each in summaries) and not summarizer.lost_ids:
+            raise Fatal(
+                f"The records in {state.topic} are not events in the encoding {encoding.name}.",
+                "set `encoding` as it was, or give the table a new `topic`.",
+            )

@@ -10,21 +10,32 @@ Shown by tests/unit/takeover/test_debezium.py and tests/slow/takeover/test_takeo
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from enum import Enum, auto
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from connector.errors import Fatal
-from connector.events.encodings.avro.wire import decode, schema_id_of
+from connector.events.encodings import Encodings, SchemaOf
+from connector.events.encodings.avro.wire import schema_id_of
+from connector.events.encodings.json.encoding import Json
 from connector.events.partitioner import partition_of
+from connector.events.schema import Schema
 from connector.model.records import FetchedRecords, Record
 from connector.model.wal import TransactionInfo
-from connector.state.tables import CaptureState, LastSent, Takeover
+from connector.state.tables import CaptureState, FrozenKey, LastSent, Takeover
 from connector.tables.schemas import are_equivalent
 
+_AS_THEY_WERE = "set `key`, `encoding` and the modes under `debezium` as Debezium had them"
 CLOCK_SLACK_US = 5_000_000  # a commit gets its timestamp before its LSN, so the two orders can differ
-SchemaOf = Callable[[int], str | None]
+
+
+class TheirTopic(NamedTuple):
+    ends: Sequence[FetchedRecords]  # the last records of each partition that has any
+    encodings: Encodings
+    schema_of: SchemaOf
+    registered_key_id: int | None  # all that is known of an Avro key, if all records have expired
 
 
 class DeliveryVerdict(Enum):
@@ -33,27 +44,19 @@ class DeliveryVerdict(Enum):
     NEW = auto()
 
 
-def adopted(
-    state: CaptureState,
-    ends: Sequence[FetchedRecords],
-    schema_of: SchemaOf,
-    registered_key_id: int | None,
-    until_lsn: int,
-) -> CaptureState:
-    """`state`, fitted to Debezium's topic.
-
-    `ends` has the last records of each partition that has any. If all have expired, the registry gives the key schema.
-    """
-    marks = {end.partition: mark for end in ends if (mark := _mark(state, end, schema_of))}
+def adopted(state: CaptureState, theirs: TheirTopic, until_lsn: int) -> CaptureState:
+    """`state`, fitted to Debezium's topic."""
+    ends = theirs.ends
+    marks = {end.partition: mark for end in ends if (mark := _mark(state, end, theirs))}
     if state.key:
-        state = _with_their_keys(state, ends, schema_of, registered_key_id)
+        state = _with_their_keys(state, theirs)
     else:
-        has_keys = any(key for end in ends for key in end.keys) if ends else bool(registered_key_id)
+        has_keys = any(key for end in ends for key in end.keys) if ends else bool(theirs.registered_key_id)
         if has_keys:
             raise _would_move(state, "has keys, and the table would be captured without", "name their columns in `key`")
         if marks and marks.keys() != {0}:  # records without a key went to any partition
             marks = {0: max(marks.values(), key=lambda mark: mark.ts_us).model_copy(update={"skips": False})}
-    takeover = Takeover(until_lsn=until_lsn, marks=marks, lacks_rows=_ends_within_a_snapshot(state, ends, schema_of))
+    takeover = Takeover(until_lsn=until_lsn, marks=marks, lacks_rows=_ends_within_a_snapshot(state, theirs))
     return state.model_copy(update={"takeover": takeover})
 
 
@@ -75,47 +78,74 @@ def delivery_verdict(
     return sent if _record_id(key, value) in mark.records else DeliveryVerdict.NEW
 
 
-def _ends_within_a_snapshot(state: CaptureState, ends: Sequence[FetchedRecords], schema_of: SchemaOf) -> bool:
+def _ends_within_a_snapshot(state: CaptureState, theirs: TheirTopic) -> bool:
     """Whether Debezium's snapshot of the table may be unfinished.
 
     The rows of one snapshot share their timestamp. A table's last row is marked, unless the snapshot is incremental.
     """
-    values = (next(filter(None, reversed(end.values)), None) for end in ends)
-    sources = [_event(state, value, schema_of)["source"] for value in values if value]
+    values = (next(filter(None, reversed(end.values)), None) for end in theirs.ends)
+    sources = [_event(state, value, theirs)["source"] for value in values if value]
     newest = {each.get("snapshot") for each in sources if each["ts_ms"] == max(other["ts_ms"] for other in sources)}
     return bool(newest) and newest <= {"first", "first_in_data_collection", "true", "incremental"}
 
 
-def _with_their_keys(
-    state: CaptureState, ends: Sequence[FetchedRecords], schema_of: SchemaOf, registered_id: int | None
-) -> CaptureState:
+def _with_their_keys(state: CaptureState, theirs: TheirTopic) -> CaptureState:
     assert state.key
-    last = [end.keys[-1] for end in ends]
-    if not (last or registered_id):
-        how = "has only expired records, and no key schema in the registry"
-        raise _would_move(state, how, "check `schema_registry.url`. If its records had no key, set `key: []`")
+    encoding = theirs.encodings.key
+    last = [end.keys[-1] or b"" for end in theirs.ends]
     if not all(last):
         raise _would_move(state, "has records without a key", "set `key: []`")
-    schema_id = max(map(schema_id_of, last), default=registered_id or 0)  # after a change of the key's type, the newer
-    if not (theirs := schema_of(schema_id)):
-        raise _would_move(state, "has keys that are not Avro of this registry", "check `schema_registry.url`")
-    if not are_equivalent(state.key.schema_text, theirs):
-        how = f"has the key ({_fields(theirs)}), and the table would get ({_fields(state.key.schema_text)})"
-        raise _would_move(state, how, "set `key` and the modes under `debezium` as Debezium had them")
-    for end in ends:
-        if (key := end.keys[-1]) and (home := partition_of(key, state.partitions)) != end.partition:
+    frozen = _their_frozen_key(state, theirs, last)
+    ours = encoding.parse(state.key.schema_text)
+    if not are_equivalent(encoding, state.key.schema_text, frozen.schema_text):
+        how = f"has the key ({_fields(encoding.parse(frozen.schema_text))}), and the table would get ({_fields(ours)})"
+        raise _would_move(state, how, _AS_THEY_WERE)
+    for key in () if encoding.carries_schema else last:
+        try:
+            is_as_ours = encoding.encoder(ours)(encoding.decoder(ours)(key)) == key
+        except ValueError:
+            is_as_ours = False
+        if not is_as_ours:
+            how = f"has keys such as {key[:200]!r}, and the table would get ({_fields(ours)}) as {encoding.name}"
+            raise _would_move(state, how, _AS_THEY_WERE)
+    for end, key in zip(theirs.ends, last, strict=True):
+        if (home := partition_of(key, state.partitions)) != end.partition:
             how = f"last got a key in partition {end.partition} that Java's partitioner now puts in {home}"
             raise _would_move(state, how, "if partitions were added, let Debezium write to each of them first")
-    frozen = state.key.model_copy(update={"schema_text": theirs, "schema_id": schema_id})
     return state.model_copy(update={"key": frozen})
 
 
-def _mark(state: CaptureState, end: FetchedRecords, schema_of: SchemaOf) -> LastSent | None:
+def _their_frozen_key(state: CaptureState, theirs: TheirTopic, last: list[bytes]) -> FrozenKey:
+    """A key's bytes have its schema's id or its text, so Debezium's must stay."""
+    assert state.key
+    encoding = theirs.encodings.key
+    if isinstance(encoding, Json) and encoding.carries_schema and last:
+        try:
+            (text,) = set(map(encoding.schema_text_of, last))
+            encoding.parse(text)
+        except ValueError:
+            raise _would_move(state, "has keys that are not JSON with one schema", "check `encoding`") from None
+        return FrozenKey(schema_text=text, schema_id=0)
+    if not encoding.uses_registry:
+        return state.key
+    if not (last or theirs.registered_key_id):
+        how = "has only expired records, and no key schema in the registry"
+        raise _would_move(state, how, "check `schema_registry.url`. If its records had no key, set `key: []`")
+    # After a change of the key's type, the newer.
+    schema_id = max(map(schema_id_of, last), default=theirs.registered_key_id or 0)
+    if not (registered := theirs.schema_of(schema_id)):
+        raise _would_move(
+            state, "has keys that are not Avro of this registry", "check `encoding` and `schema_registry.url`"
+        )
+    return FrozenKey(schema_text=registered, schema_id=schema_id)
+
+
+def _mark(state: CaptureState, end: FetchedRecords, theirs: TheirTopic) -> LastSent | None:
     streamed: list[tuple[dict[str, Any], str]] = []
     source = None
     for key, value in zip(end.keys, end.values, strict=True):
         if value is not None:  # a tombstone has the position of the delete before it
-            event = _event(state, value, schema_of)
+            event = _event(state, value, theirs)
             source = event["source"] if event["op"] in "cud" and event["source"].get("lsn") else None
         if source:
             streamed.append((source, _record_id(key, value)))
@@ -132,16 +162,16 @@ def _mark(state: CaptureState, end: FetchedRecords, schema_of: SchemaOf) -> Last
     )
 
 
-def _event(state: CaptureState, value: bytes, schema_of: SchemaOf) -> dict[str, Any]:
-    try:
-        event = decode(schema_of(schema_id_of(value)) or "", value)
+def _event(state: CaptureState, value: bytes, theirs: TheirTopic) -> dict[str, Any]:
+    encoding = theirs.encodings.value
+    with suppress(ValueError, LookupError, TypeError):
+        event = encoding.read_event(value, theirs.schema_of)
         if event["source"]["connector"] == "postgresql" and event["op"]:
-            return dict(event)
-    except (ValueError, LookupError, TypeError, EOFError):
-        pass
+            return event
+    registry = " and `schema_registry.url`" if encoding.uses_registry else ""
     raise Fatal(
-        f"The records in {state.topic} are not Debezium's envelopes, as Avro of this registry.",
-        "check `schema_registry.url`. JSON, and what a transform has changed, cannot be taken over.",
+        f"The records in {state.topic} are not Debezium's envelopes, in the encoding {encoding.name}.",
+        f"check `encoding`{registry}. What a transform has changed cannot be taken over.",
     )
 
 
@@ -150,13 +180,8 @@ def _record_id(key: bytes | None, value: bytes | None) -> str:
     return key_hex + "-" if value is None else key_hex
 
 
-def _fields(schema: str) -> str:
-    def type_name(avro: Any) -> str:
-        return str(avro.get("connect.name", avro["type"]) if isinstance(avro, dict) else avro)
-
-    record = json.loads(schema)
-    fields = record.get("fields", []) if isinstance(record, dict) else []
-    return ", ".join(f"{field['name']} {type_name(field['type'])}" for field in fields) or type_name(record)
+def _fields(key: Schema) -> str:
+    return ", ".join(f"{name} {each.name or each.type}" for name, each in key.fields.items()) or key.type
 
 
 def _would_move(state: CaptureState, how: str, fix: str) -> Fatal:

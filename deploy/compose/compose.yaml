@@ -1,4 +1,5 @@
 # A stack to try things on. It keeps nothing: `docker compose down --volumes` and `up` begin afresh.
+# For JSON with no registry, add `--file compose.yaml --file json.yaml`.
 name: walferry
 
 services:

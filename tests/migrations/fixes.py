@@ -17,7 +17,7 @@ _DOCUMENTED = re.compile(
             r"The registry finds the schema of \S+ incompatible",
             r"is not compatible with the registry's schema",
             r"The registry holds another key schema",
-            r"would both be the Avro field",
+            r"would both be the field",
             r"The key of \S+ .* began with the key",
             r"is captured without a key",
             r"is outside the replica identity",

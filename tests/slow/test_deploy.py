@@ -35,10 +35,13 @@ def tool(tools):
     return run
 
 
-def test_the_compose_file(tool, monkeypatch):
-    services = YAML(typ="safe").load(tool("docker-compose", "--file", "compose/compose.yaml", "config"))["services"]
+@pytest.mark.parametrize("more_files", [(), ("--file", "compose/json.yaml")], ids=["avro", "json"])
+def test_the_compose_file(tool, monkeypatch, more_files):
+    config = tool("docker-compose", "--file", "compose/compose.yaml", *more_files, "config")
+    services = YAML(typ="safe").load(config)["services"]
     monkeypatch.setenv("PGPASSWORD", services["walferry"]["environment"]["PGPASSWORD"])
     settings = ConfigFile(Path(services["walferry"]["volumes"][0]["source"])).settings()
+    assert ("registry" in services) == bool(settings.schema_registry) == (not more_files)
     assert settings.kafka.bootstrap_servers[0] in services["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
     assert Path(*map(services["walferry"]["build"].get, ("context", "dockerfile"))).exists()
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import threading
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -61,12 +62,24 @@ def _without_logical_types(origin, schema_id):
     return fastavro.parse_schema(json.loads(text))
 
 
+def from_text(record):
+    """A record in JSON. Or in Java's text, if its strings are plain words."""
+    text = record.decode()
+    if text.startswith("Struct{"):
+        text = re.sub(r"(\w+)=", r'"\1":', re.sub(r"(?<==)(?!Struct|-?\d+[,}]|\[)([^,}]*)", r'"\1"', text))
+        return {"after": None} | json.loads(text.replace("Struct", ""))
+    document = json.loads(text)
+    return document.get("payload", document)
+
+
 def read(rig, topic):
     origin = rig.sandbox.registry.origin
 
     def decoded(framed):
         if framed is None:
             return None, None
+        if framed[0]:
+            return from_text(framed), None
         schema_id = int.from_bytes(framed[1:5])
         datum = fastavro.schemaless_reader(
             body := io.BytesIO(framed[5:]), _without_logical_types(origin, schema_id), None
@@ -83,8 +96,14 @@ def read(rig, topic):
     return records
 
 
-def properties(rig, name, **changes):
-    return {**connect.debezium(rig.sandbox, rig.name, name), **connect.converters(rig.sandbox, avro=True), **changes}
+def properties(rig, name, encoding="avro", **changes):
+    converters = connect.converters(rig.sandbox, avro=True)
+    if encoding != "avro":
+        chosen = {"": "org.apache.kafka.connect.storage.StringConverter"}
+        if encoding != "string":
+            chosen = connect.JSON | {".schemas.enable": str(encoding == "json-with-schema").lower()}
+        converters = {f"{side}.converter{option}": chosen[option] for side in ("key", "value") for option in chosen}
+    return {**connect.debezium(rig.sandbox, rig.name, name), **converters, **changes}
 
 
 def wait_for_debezium(worker, name, condition, what):
@@ -115,7 +134,10 @@ def use_imported_config(rig, connector):
 @contextmanager
 def consuming(rig, topic):
     """One stock consumer in a group, which is never restarted. Gives the list that it fills."""
-    records, done, decode = [], threading.Event(), AvroDeserializer(rig.judge.registry)
+    records, done, from_avro = [], threading.Event(), AvroDeserializer(rig.judge.registry)
+
+    def decode(record, context):
+        return from_text(record) if record and record[0] else from_avro(record, context)
 
     def consume():
         properties = {"group.id": rig.name, "auto.offset.reset": "earliest", "log_level": 0}

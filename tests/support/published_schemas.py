@@ -7,7 +7,11 @@ from pydantic import TypeAdapter
 
 from connector.config import Settings
 from connector.events import metadata
-from connector.events.envelopes.native import schema
+from connector.events.encodings import Encodings
+from connector.events.encodings.avro.encoding import NATIVE_AVRO
+from connector.events.encodings.avro.schemas import native
+from connector.events.envelopes.native import envelope
+from connector.events.envelopes.native.format import Native
 from connector.model.names import TableName
 from connector.model.tables import Column, ColumnType, ReplicaIdentity, RowType
 from connector.state.checkpoint import Checkpoint
@@ -32,12 +36,27 @@ def with_text_allowed(node):
     return node | {"type": [node["type"], "string"], "pattern": text} if text else node
 
 
+def json_schema(schema):
+    """Of the native JSON. A row has a member for each of its table's columns, so any is allowed."""
+    kind = {"int64": "integer", "bytes": "string", "struct": "object", "map": "object"}.get(schema.type, schema.type)
+    node = {"type": [kind, "null"] if schema.optional else kind}
+    if schema.type == "bytes":
+        node["contentEncoding"] = "base64"
+    if schema.items:
+        node["items" if schema.type == "array" else "additionalProperties"] = json_schema(schema.items)
+    if schema.fields:
+        node["properties"] = {name: json_schema(each) for name, each in schema.fields.items()}
+        node["required"] = [name for name in schema.fields if name != "held"]  # which only `on_table_error` adds
+    return node
+
+
 def expected():
     columns = (
         Column("id", ColumnType("bigint", "int8"), in_identity=True),
         Column("total", ColumnType("numeric(10,2)", "numeric", (10 << 16 | 2) + 4)),
     )
     example = RowType(1, TableName("public", "orders"), ReplicaIdentity.DEFAULT, columns)
+    avro = Native(Encodings(NATIVE_AVRO, NATIVE_AVRO))
     documents = {
         "config.schema.json": DIALECT | with_text_allowed(Settings.model_json_schema()),
         "checkpoint.schema.json": DIALECT | Checkpoint.model_json_schema(),
@@ -46,7 +65,7 @@ def expected():
         "journal.schema.json": DIALECT | JournalEntry.model_json_schema(),
         "status.schema.json": DIALECT | Status.model_json_schema(),
         **{
-            f"{name}-{part}.avsc": document
+            f"{name}-{part}.avsc": native(document)
             for name, both in (
                 ("sequences", metadata.SEQUENCE),
                 ("transaction", metadata.TRANSACTION),
@@ -55,11 +74,23 @@ def expected():
             )
             for part, document in (("key", both.key), ("value", both.value))
         },
-        "transaction-value-with-holds.avsc": metadata.TRANSACTION_WITH_HOLDS.value,
-        "source.avsc": schema.SOURCE,
-        "remark.avsc": schema.REMARK,
-        "example-key.avsc": json.loads(schema.first_key_schema("shop.public.orders", example, ["id"], {})),
-        "example-value.avsc": json.loads(schema.value_layout("shop.public.orders", example, {}).schema),
+        "transaction-value-with-holds.avsc": native(metadata.TRANSACTION_WITH_HOLDS.value),
+        "source.avsc": native(envelope.SOURCE),
+        "remark.avsc": native(envelope.REMARK),
+        "example-key.avsc": json.loads(avro.first_key_schema("shop.public.orders", example, ["id"], {})),
+        "example-value.avsc": json.loads(avro.value_layout("shop.public.orders", example, {}).schema_text),
+        "event.schema.json": DIALECT
+        | {"title": "A change event under `encoding: json`"}
+        | json_schema(envelope.envelope("", {})),
+        **{
+            f"{name}.schema.json": DIALECT | json_schema(schemas.value)
+            for name, schemas in (
+                ("sequences", metadata.SEQUENCE),
+                ("message", metadata.MESSAGE),
+                ("dead-letters", metadata.DEAD_LETTER),
+                ("transaction", metadata.TRANSACTION_WITH_HOLDS),
+            )
+        },
     }
     return {name: json.dumps(document, indent=2) + "\n" for name, document in documents.items()}
 

@@ -113,6 +113,11 @@ class Rig:
         self.settings = merged(self.settings, changes)
         self.config_path.write_text(json.dumps(self.settings, indent=1))
 
+    def use_encoding(self, encoding):
+        self.settings.pop("schema_registry", None)
+        registry = {"schema_registry": {"url": self.sandbox.registry.url}} if "avro" in str(encoding) else {}
+        self.configure(encoding=encoding, **registry)
+
     def reload(self, connector, **changes):
         reloads = connector.output().count("The config is reloaded")
         self.configure(**changes)

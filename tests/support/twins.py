@@ -1,5 +1,6 @@
 """Plans and values for the compiled transcoder and its readable twin, and a way to call both."""
 
+import json
 from decimal import Decimal
 
 from hypothesis import strategies as st
@@ -7,17 +8,31 @@ from hypothesis import strategies as st
 from connector._native import transcoder as _compiled
 from connector.errors import Fatal
 from connector.events import _reference
-from connector.events.encodings.avro import _fingerprints
+from connector.events.encodings import Encodings
+from connector.events.encodings.avro import _fingerprints as avro_fingerprints
 from connector.events.encodings.avro.decode_plan import decode_plan
+from connector.events.encodings.avro.encoding import CONNECT_AVRO, NATIVE_AVRO
+from connector.events.encodings.json import _fingerprints as json_fingerprints
+from connector.events.encodings.json.encoding import Json
+from connector.events.encodings.json.text import quoted
+from connector.events.encodings.string import JavaText
 from connector.events.envelopes.debezium.format import Debezium
 from connector.events.envelopes.debezium.types import Modes
-from connector.events.envelopes.native import schema
+from connector.events.envelopes.native.format import Native
 from connector.events.plan import ColumnOptions, EncodingPlan
 from connector.model.names import TableName
 from connector.model.tables import Column, ColumnType, ReplicaIdentity, RowType
 from connector.model.wal import TransactionInfo
 from tests.support import wire
 
+NATIVE_ENCODINGS = {"avro": NATIVE_AVRO, "json": Json()}
+CONNECT_ENCODINGS = {
+    "avro": CONNECT_AVRO,
+    "json": Json(like_connect=True),
+    "numeric": Json(like_connect=True, decimals_are_numbers=True),
+    "json-with-schema": Json(like_connect=True, carries_schema=True),
+    "string": JavaText(),
+}
 LONGS = st.integers(-(2**63), 2**63 - 1)
 
 
@@ -45,6 +60,12 @@ def dated(template):
 
 TIMES = st.times().map(lambda time: f"{time:%H:%M:%S.%f}".rstrip("0").rstrip(".")) | st.just("24:00:00")
 MONEY = LONGS.map(lambda cents: f"{'-' * (cents < 0)}${abs(cents) // 100:,}.{abs(cents) % 100:02}")
+DOCUMENTS = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(max_size=4),
+    lambda parts: st.lists(parts, max_size=2) | st.dictionaries(st.text(max_size=2), parts, max_size=2),
+    max_leaves=4,
+)
+JSON_TEXTS = st.builds(json.dumps, DOCUMENTS, ensure_ascii=st.booleans(), indent=st.sampled_from([None, 1]))
 STRINGS = st.text(max_size=30).map(str.encode) | st.binary(max_size=12) | st.just(b"NULL")
 SCALARS = {
     ColumnType("boolean", "bool"): st.sampled_from("tf"),
@@ -58,11 +79,15 @@ SCALARS = {
     ColumnType("timestamp", "timestamp"): dated("{day} {time}{era}"),
     ColumnType("timestamptz", "timestamptz"): dated("{day} {time}+00{era}"),
     ColumnType("bytea", "bytea"): st.binary(max_size=20).map(lambda data: "\\x" + data.hex()),
+    ColumnType("json", "json"): JSON_TEXTS,
     ColumnType("uuid", "uuid"): st.uuids().map(str),
     ColumnType("vector", "vector"): st.lists(float_texts(32), min_size=1, max_size=4).map(
         lambda xs: f"[{','.join(xs)}]"
     ),
-    **{numeric(*limits): numeric_texts(*limits) for limits in [(10, 2), (18, 0), (19, 3), (50, 20), (3, -2), (2, 5)]},
+    **{
+        numeric(*limits): numeric_texts(*limits)
+        for limits in [(10, 2), (18, 0), (19, 3), (50, 20), (3, -2), (2, 5), (12, 10), (30, 25)]
+    },
 }
 SCALARS = {type_: texts.map(str.encode) for type_, texts in SCALARS.items()} | {
     ColumnType("text", "text"): STRINGS,
@@ -76,32 +101,38 @@ def texts(type_):
     if not type_.element:
         return SCALARS[type_]
 
-    def quoted(text):
+    def as_element(text):
         bare = text and text != b"NULL" and not set(text) & set(b'{}",; \\')
         return text if bare else b'"' + text.replace(b"\\", b"\\\\").replace(b'"', b'\\"') + b'"'
 
     def braces(items, least):
         return st.lists(items, min_size=least, max_size=3).map(lambda xs: b"{%s}" % delimiter.join(xs))
 
-    delimiter, elements = type_.element.delimiter.encode(), texts(type_.element).map(quoted) | st.just(b"NULL")
+    delimiter, elements = type_.element.delimiter.encode(), texts(type_.element).map(as_element) | st.just(b"NULL")
     return braces(elements, 0) | braces(braces(elements, 1), 1) | braces(elements, 1).map(b"[0:2]=".__add__)
 
 
-def plan_for(types, key_width=0, partitions=12, column_options=None, doubts=False):
+def plan_for(types, key_width=0, partitions=12, column_options=None, doubts=False, encoding="avro"):
     columns = tuple(Column(f"c{at}", type_) for at, type_ in enumerate(types))
     row_type = RowType(1, TableName("sché", "t"), ReplicaIdentity.DEFAULT, columns)
     key = row_type.column_names[:key_width][::-1]
-    key_layout = schema.key_layout(schema.first_key_schema("p.t", row_type, key, {}), row_type, key) if key else None
-    value = schema.value_layout("p.t", row_type, column_options or {})
+    format_ = Native(Encodings(*[NATIVE_ENCODINGS[encoding]] * 2))
+    key_layout = format_.key_layout(format_.first_key_schema("p.t", row_type, key, {}), row_type, key) if key else None
+    value = format_.value_layout("p.t", row_type, column_options or {})
     return EncodingPlan("p.t", partitions, "db", row_type.name, len(types), value, 70_000, key_layout, 3, doubts)
 
 
-def debezium_plan(types, modes=Modes(), rules=(), keyed=False, column_options=None):  # noqa: B008
+def debezium(encoding, modes=Modes()):  # noqa: B008
+    encodings = Encodings(*[CONNECT_ENCODINGS[encoding]] * 2)
+    return Debezium(modes, "p", encodings, encodings)
+
+
+def debezium_plan(types, modes=Modes(), rules=(), keyed=False, column_options=None, encoding="avro"):  # noqa: B008
     """`rules` has NOT NULL and the default of each column. A key is a further column, in front."""
     rules = [*[(True, None)] * keyed, *(rules or [(False, None)] * len(types))]
     types = [*[ColumnType("integer", "int4")] * keyed, *types]
     columns = tuple(Column(f"c{at}", type_, False, *rules[at]) for at, type_ in enumerate(types))
-    row_type, format_ = RowType(1, TableName("sché", "t"), ReplicaIdentity.DEFAULT, columns), Debezium(modes, "p")
+    row_type, format_ = RowType(1, TableName("sché", "t"), ReplicaIdentity.DEFAULT, columns), debezium(encoding, modes)
     key = format_.key_layout(format_.first_key_schema("p.t", row_type, ["c0"], {}), row_type, ["c0"]) if keyed else None
     value = format_.value_layout("p.t", row_type, column_options or {})
     return EncodingPlan("p.t", 12, "db", row_type.name, len(types), value, 70_000, key, 3)
@@ -118,7 +149,7 @@ MODES = st.builds(
 
 
 @st.composite
-def debezium_changes(draw):
+def debezium_changes(draw, encoding="avro"):
     types, keyed = draw(st.lists(st.sampled_from(TYPES), min_size=1, max_size=3)), draw(st.booleans())
     rules = [(draw(st.booleans()), draw(st.sampled_from([None, "now()"]))) for _ in types]
 
@@ -128,21 +159,21 @@ def debezium_changes(draw):
 
     new, old, kind = row(), row(), draw(st.sampled_from([b"K", b"O"]))
     payload = draw(st.sampled_from([wire.insert(1, new), wire.update(1, new, old, kind), wire.delete(1, old, kind)]))
-    return debezium_plan(types, draw(MODES), rules, keyed), wire.xlog(100, payload)
+    return debezium_plan(types, draw(MODES), rules, keyed, encoding=encoding), wire.xlog(100, payload)
 
 
 @st.composite
-def plans(draw, types, key_width):
+def plans(draw, types, key_width, encoding="avro"):
     column_options = {}
     for at, type_ in enumerate(types):
         special = [ColumnOptions(excluded=True), ColumnOptions(mask_secret=b"secret"), ColumnOptions(as_="text")]
         special += [ColumnOptions(as_="millis")] * 5 * type_.base.startswith("timestamp")
         column_options[f"c{at}"] = draw(st.sampled_from([ColumnOptions()] * 8 + special))
-    return plan_for(types, key_width, draw(st.integers(1, 50)), column_options, draw(st.booleans()))
+    return plan_for(types, key_width, draw(st.integers(1, 50)), column_options, draw(st.booleans()), encoding)
 
 
 @st.composite
-def changes(draw):
+def changes(draw, encoding="avro"):
     types = draw(st.lists(st.sampled_from(TYPES), min_size=1, max_size=4))
     key_width = draw(st.integers(0, min(2, len(types))))
 
@@ -162,7 +193,7 @@ def changes(draw):
             payload = wire.update(1, new, row(), old_kind)
         case "delete":
             payload = wire.delete(1, new, old_kind)
-    return draw(plans(types, key_width)), wire.xlog(100, payload)
+    return draw(plans(types, key_width, encoding)), wire.xlog(100, payload)
 
 
 class Twins:
@@ -201,11 +232,17 @@ class Twins:
 
 
 def agree_on_fingerprints(plan, value, seed):
-    """The gist, or None for what is no event."""
-    outcomes, fields = [], [field.name for field in plan.value.fields]
-    for module in (_compiled, _fingerprints):
+    """The summary, or None for what is no event."""
+    outcomes, fields, encoding = [], [field.name for field in plan.value.fields], plan.value.encoding
+    if encoding.name == "avro":
+        twins = _compiled.AvroFingerprinter, avro_fingerprints.Fingerprinter
+        arguments = decode_plan(plan.value.schema_text, fields), seed
+    else:
+        twins = _compiled.JsonFingerprinter, json_fingerprints.Fingerprinter
+        arguments = [quoted(name).encode() for name in fields], seed, encoding.carries_schema
+    for twin in twins:
         try:
-            outcomes.append(module.Fingerprinter(decode_plan(plan.value.schema, fields), seed).read(value))
+            outcomes.append(twin(*arguments).read(value))
         except ValueError:
             outcomes.append(None)
     assert outcomes[0] == outcomes[1]

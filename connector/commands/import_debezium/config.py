@@ -32,10 +32,16 @@ def imported(values: dict[str, str], brokers: str | None, registry: str | None) 
     tables = table_settings(properties, backfill=snapshot_mode not in ("no_data", "never"))
     tail = _events(properties)
     tail["format"] = "debezium"
+    encodings = {side: _encoding(properties, f"{side}.converter") for side in ("key", "value")}
+    if set(encodings.values()) != {"avro"}:
+        tail["encoding"] = encodings["key"] if encodings["key"] == encodings["value"] else encodings
     if modes := _modes(properties):
         tail["debezium"] = modes
     tail["kafka"] = _kafka(properties, prefix, brokers)
-    tail["schema_registry"] = _registry(properties, registry)
+    if "avro" in encodings.values():
+        tail["schema_registry"] = _registry(properties, registry)
+    elif registry:
+        raise BadUsage("--registry is only for Avro, which this connector does not write.", "leave it out.")
     text = dump(head) + tables + dump(tail)
 
     properties.name_the_rest()
@@ -128,19 +134,30 @@ def _kafka(properties: Properties, prefix: str, brokers: str | None) -> dict[str
     return kafka
 
 
+def _encoding(properties: Properties, side: str) -> str:
+    """A converter's options count only if the connector names that converter too."""
+    converter = properties.take(side)
+    has_schemas = properties.take(f"{side}.schemas.enable").lower() != "false"
+    if converter == "org.apache.kafka.connect.json.JsonConverter":
+        return "json-with-schema" if has_schemas else "json"
+    properties.take(f"{side}.decimal.format")
+    if converter == "org.apache.kafka.connect.storage.StringConverter":
+        return "string"
+    if not converter:
+        properties.remark(side, "the worker sets it. Unless that is Avro with Confluent's framing, set `encoding`")
+    elif not converter.endswith("AvroConverter"):
+        properties.refuse(side, "Walferry writes what the Avro, JSON and string converters do")
+    if "apicurio" in converter:
+        for name, value in _CONFLUENT_FRAMING.items():
+            if properties.take(f"{side}.apicurio.registry.{name}").lower() != value.lower():
+                properties.refuse(f"{side}.apicurio.registry.{name}", f"Walferry frames records as with `{value}`")
+    return "avro"
+
+
 def _registry(properties: Properties, chosen: str | None) -> dict[str, Any]:
     url = ""
     user_info = ""
     for side in ("key.converter", "value.converter"):
-        converter = properties.take(side)
-        if not converter:
-            properties.remark(side, "the worker sets it. It must be an Avro converter with Confluent's framing")
-        elif not converter.endswith("AvroConverter"):
-            properties.refuse(side, "Walferry writes only Avro")
-        if "apicurio" in converter:
-            for name, value in _CONFLUENT_FRAMING.items():
-                if properties.take(f"{side}.apicurio.registry.{name}").lower() != value.lower():
-                    properties.refuse(f"{side}.apicurio.registry.{name}", f"Walferry frames records as with `{value}`")
         apicurio = re.sub(
             r"/apis/registry/v\d/?$", "/apis/ccompat/v6", properties.take(f"{side}.apicurio.registry.url")
         )

@@ -29,7 +29,7 @@ _UNSEEN = {
     r"|retriable\..*|database\.(tcpKeepAlive|initial\.statements|query\.timeout\.ms)|schema\.refresh\.mode|query\..*"
     r"|snapshot\.(fetch\.size|max\.threads|delay\.ms|lock.*|isolation\.mode)"
     r"|schema\.history\..*|database\.history\..*|custom\.metric\.tags|include\.schema\.changes|config\.action\.reload"
-    r"|(key|value)\.converter\.(auto\.register\.schemas|schemas\.enable)"
+    r"|(key|value)\.converter\.auto\.register\.schemas"
     r"|(key|value)\.converter\.apicurio\.registry\.(auto-register|find-latest)": "Walferry has no need of it",
 }
 _SEEN = {

@@ -15,6 +15,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 
+from connector import ports
 from connector.commands.exclusive import check_nobody_runs_elsewhere, held_changes, lock_or_refuse
 from connector.commands.recover import remap
 from connector.config import Settings
@@ -23,7 +24,6 @@ from connector.delivery.resume import Fault
 from connector.delivery.slot_checks import check_features, check_free, check_two_phase
 from connector.errors import Fatal, Gap
 from connector.kafka.cluster import Kafka
-from connector.kafka.schema_registry import SchemaRegistry
 from connector.kafka.writer import Writer
 from connector.model.names import counted
 from connector.model.server import ServerIdentity, Slot
@@ -77,7 +77,7 @@ class _Recovery:
     connections: Connections
     postgres: Postgres
     kafka: Kafka
-    registry: SchemaRegistry
+    registry: ports.SchemaRegistry
     writer: Writer
     identity: ServerIdentity
     backfill: bool

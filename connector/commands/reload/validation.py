@@ -7,7 +7,7 @@ from connector.config import Settings
 from connector.delivery import resume
 from connector.errors import BadSetting, SettingPath, collecting, raise_all
 from connector.kafka.cluster import open_kafka
-from connector.kafka.schema_registry import SchemaRegistry
+from connector.kafka.schema_registry import open_registry
 from connector.postgres.catalog import Catalog
 from connector.postgres.connect import connect
 from connector.postgres.publication import Publication
@@ -27,6 +27,7 @@ from connector.tempfiles import check_directory
 NEED_A_RESTART: dict[SettingPath, Callable[[Settings], object]] = {
     ("name",): lambda settings: settings.name,
     ("format",): lambda settings: settings.format,
+    ("encoding",): lambda settings: settings.encoding,
     ("http",): lambda settings: settings.http.listen,
     ("kafka", "topic_prefix"): lambda settings: settings.topic_prefix,
     ("postgres", "slot"): lambda settings: settings.slot,
@@ -43,7 +44,7 @@ def validate(new: Settings, old: Settings, *, has_started: bool) -> None:
     check_directory(new.spool.directory)
     with ExitStack() as opened:
         kafka = opened.enter_context(open_kafka(new))
-        registry = opened.enter_context(closing(SchemaRegistry(new.schema_registry)))
+        registry = opened.enter_context(closing(open_registry(new)))
         connection = opened.enter_context(closing(connect(new.postgres, pooler_safe=True)))
         checkpoint = kafka.store.checkpoint(to_log_end=False)
         if has_started and not checkpoint:
@@ -75,7 +76,7 @@ def validate(new: Settings, old: Settings, *, has_started: bool) -> None:
             kafka.topics.check([*internal_topics(new), *(each.wanted_topic for each in affected if each.mapping)])
         if new.sequences and new.sequences != old.sequences:
             reader = opened.enter_context(closing(SequenceReader(new.postgres, {}, pooler_safe=True)))
-            published = published_values(kafka.store.sequences(to_log_end=False))
+            published = published_values(new, kafka.store.sequences(to_log_end=False))
             tables = [each.table for each in discovery.tables if each.table]
             with collecting(problems):
                 SequenceSelection(new.sequences, reader).check(tables, published, strictly=True)

@@ -24,8 +24,7 @@ from connector.commands.verify.diff import Differences, KeyedDiff, KeylessDiff
 from connector.commands.verify.wait import ConnectorWaiter, Inconclusive
 from connector.errors import TableBusy, TableDropped
 from connector.events.copy_rows import comparison_plan, encode_rows
-from connector.events.encodings.avro._fingerprints import EventSummary
-from connector.events.encodings.avro.summary import EventSummarizer
+from connector.events.encodings.summary import EventSummary
 from connector.events.formats import Format
 from connector.events.plan import EncodingPlan
 from connector.events.transcoder import Transcoder
@@ -134,7 +133,7 @@ class Comparison:
         estimate = reading.estimate(row_query, None)
         self._begin_diff(max(estimate, sum(map(len, self._before.values()))))
         transcoder = Transcoder(plan)
-        summarizer = EventSummarizer(lambda _: plan.value.schema, self._fields, self._seed)
+        summarizer = plan.value.encoding.summarizer(lambda _: plan.value.schema_text, self._fields, self._seed)
         progress = _Progress(self._show, f"read of {plan.table}", estimate)
         self.rows = self.unwritable_rows = 0
         for lines in reading.everything(row_query, READ_BYTES):
@@ -151,7 +150,7 @@ class Comparison:
     def _begin_diff(self, pairs: int) -> None:
         self._opened.close()  # frees the buckets of an earlier attempt
         self._fields = [field.name for field in self.plan.value.fields]
-        self._summarizer = EventSummarizer(self._schema, self._fields, self._seed)
+        self._summarizer = self.plan.value.encoding.summarizer(self._schema, self._fields, self._seed)
         size_bytes = pairs * (4 * len(self._fields) + 2 * PAIR_OVERHEAD_BYTES)
         count = size_bytes // BUCKET_BYTES // self.plan.partitions + 1
         kind = KeyedDiff if self.plan.key else KeylessDiff

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from connector.commands.verify.buckets import PAIR_OVERHEAD_BYTES, HashBuckets
-from connector.events.encodings.avro import summary
-from connector.events.encodings.avro._fingerprints import EventSummary
+from connector.events.encodings import summary
+from connector.events.encodings.summary import EventSummary
 from connector.tables.jobs import KEYS_MAX
 
 Keys = Sequence[bytes | None]

@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from connector.commands.verify.diff import Example, Faults
-from connector.events.encodings.avro.decode import KeyReader
-from connector.events.encodings.avro.wire import schema_id_of
+from connector.events.key_reader import KeyReader
 from connector.events.partitioner import partition_of
 from connector.events.plan import EncodingPlan
 
@@ -58,12 +57,12 @@ class Verdict:
 def named(faults: Faults, plan: EncodingPlan) -> Named:
     if not plan.key:
         return Named(faults.count)
-    reader = KeyReader(plan.key)
+    reader = KeyReader(plan.key, plan.key_schema_id)
     fields = plan.key.fields
 
     def name(example: Example) -> NamedKey:
         row = reader.row(example.key, plan.width)
-        if row is None or schema_id_of(example.key) != plan.key_schema_id:
+        if row is None:
             return NamedKey({"bytes": example.key.hex()}, foreign=True)
         return NamedKey(
             {each.column: (row[each.at] or b"").decode() for each in fields},

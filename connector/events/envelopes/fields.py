@@ -3,10 +3,10 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from connector.errors import TableError
 from connector.events.plan import ColumnOptions, Field, OptionsByColumn
+from connector.events.schema import Schema
 from connector.model.tables import Column, RowType
 
 
@@ -43,9 +43,9 @@ def key_columns(
 
 
 def frozen_key_fields(
-    frozen_schema: str, row_type: RowType, key: Sequence[str]
-) -> Iterator[tuple[int, Column, dict[str, Any]]]:
-    """Each field of the frozen key schema, with the column that `key` names for it and that column's index in a row."""
-    for name, frozen in zip(key, json.loads(frozen_schema)["fields"], strict=True):
-        at = row_type.column_names.index(name)
-        yield at, row_type.columns[at], frozen
+    frozen: Schema, row_type: RowType, key: Sequence[str]
+) -> Iterator[tuple[int, Column, str, Schema]]:
+    """For each field of the frozen key: its column's index in a row, that column, and the field's name and schema."""
+    for column, (name, schema) in zip(key, frozen.fields.items(), strict=True):
+        at = row_type.column_names.index(column)
+        yield at, row_type.columns[at], name, schema

@@ -5,7 +5,7 @@
 {{- $config := toYaml $settings }}
 {{- /* The connector reloads all other settings by itself. */}}
 {{- $ofPostgres := pick ($settings.postgres | default dict) "slot" "publication" "manage_publication" "two_phase" }}
-{{- $needRestart := list (pick $settings "name" "format") (pick ($settings.kafka | default dict) "topic_prefix") $ofPostgres | toJson }}
+{{- $needRestart := list (pick $settings "name" "format" "encoding") (pick ($settings.kafka | default dict) "topic_prefix") $ofPostgres | toJson }}
 {{- $fullName := regexReplaceAll "[^a-z0-9]+" (printf "%s-%s" $.Release.Name $name | lower) "-" | trunc 63 | trimSuffix "-" }}
 {{- $labels := dict "app.kubernetes.io/name" "walferry" "app.kubernetes.io/instance" $fullName }}
 ---

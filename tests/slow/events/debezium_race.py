@@ -1,4 +1,6 @@
-"""Real Debezium and Walferry read the same WAL, once for each set of modes."""
+"""Real Debezium and Walferry read the same WAL, once for each set of modes and converter."""
+
+from typing import NamedTuple
 
 from connector.sandbox.connect import Connect
 from tests.slow.events import debezium_tables
@@ -40,45 +42,66 @@ LEFT_OUT = {"nanos": ["public.times_not_null"]}  # in that mode, a delete there 
 TOPICS = [*(f"public.{table}" for table in debezium_tables.TABLES), "transaction", "message"]
 
 
-def race(rig):
-    """By modes and topic: Debezium's records, and ours. Their names differ in the first letter alone."""
+class Run(NamedTuple):
+    modes: str
+    encoding: str = "avro"
+    decimals: str | None = None
+
+    @property
+    def name(self):
+        return "".join(filter(None, self)).replace("-", "").removesuffix("avro")
+
+    @property
+    def properties(self):
+        formats = {f"{side}.converter.decimal.format": self.decimals for side in ("key", "value")}
+        return MODES[self.modes] | (formats if self.decimals else {})
+
+
+def race(rig, runs, read=debezium.read):
+    """By run and topic: Debezium's records, and ours. Their names differ in the first letter alone."""
     debezium_tables.create(rig)
-    for name in MODES:
-        rig.sql(f"SELECT pg_create_logical_replication_slot('d{name}', 'pgoutput')")
-        _run_walferry(rig, name)
-    worker = Connect(rig.sandbox, "worker", avro=True)
+    for run in runs:
+        rig.sql(f"SELECT pg_create_logical_replication_slot('d{run.name}', 'pgoutput')")
+        _run_walferry(rig, run)
+    worker = Connect(rig.sandbox, "worker", avro=any(run.encoding == "avro" for run in runs))
     debezium_tables.write(rig)
-    for name in MODES:
-        _run_walferry(rig, name)
-    for name in MODES:  # one at a time, since the registry fails those that register together
-        _run_debezium(rig, worker, name)
+    for run in runs:
+        _run_walferry(rig, run)
+    for run in runs:  # one at a time, since the registry fails those that register together
+        _run_debezium(rig, worker, run)
     return {
-        (name, topic): tuple(debezium.read(rig, f"{side}{name}.{topic}") for side in "dw")
-        for name in MODES
+        (run, topic): tuple(read(rig, f"{side}{run.name}.{topic}") for side in "dw")
+        for run in runs
         for topic in TOPICS
-        if topic not in LEFT_OUT.get(name, ())
+        if topic not in LEFT_OUT.get(run.modes, ())
     }
 
 
-def _run_walferry(rig, name):
+def _run_walferry(rig, run):
     rig.settings.pop("debezium", None)
     rig.configure(
-        name=f"w{name}",
+        name=f"w{run.name}",
         postgres={"publication": "shared", "manage_publication": False},
         tables=[{"table": "public.*", "backfill": False}],
-        exclude_tables=["spatial_ref_sys", *LEFT_OUT.get(name, ())],
+        exclude_tables=["spatial_ref_sys", *LEFT_OUT.get(run.modes, ())],
         format="debezium",
-        debezium=MODES[name],
+        debezium=run.properties,
         messages="*",
         transaction_events=True,
     )
+    rig.use_encoding(run.encoding)
     rig.run()
 
 
-def _run_debezium(rig, worker, name):
+def _run_debezium(rig, worker, run):
+    name = run.name
     shared = {"publication.name": "shared", "publication.autocreate.mode": "disabled", "snapshot.mode": "no_data"}
-    shared |= {"provide.transaction.metadata": "true", "table.exclude.list": ",".join(LEFT_OUT.get(name, ["none"]))}
-    worker.request("PUT", f"d{name}/config", debezium.properties(rig, f"d{name}", **shared, **MODES[name]))
+    shared |= {
+        "provide.transaction.metadata": "true",
+        "table.exclude.list": ",".join(LEFT_OUT.get(run.modes, ["none"])),
+    }
+    properties = debezium.properties(rig, f"d{name}", run.encoding, **shared, **run.properties)
+    worker.request("PUT", f"d{name}/config", properties)
     ours = sum(1 for _ in rig.judge.messages(f"w{name}.transaction"))
 
     def is_done():

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from connector.sandbox import Sandbox, programs
-from tests.slow.events.debezium_race import MODES, race
+from tests.slow.events.debezium_race import MODES, Run, race
 from tests.slow.events.debezium_tables import column_type
 from tests.support.rig import Rig
 
@@ -26,6 +26,10 @@ def default_of(record, field):
     return [default, default.encode("latin-1")] if isinstance(default, str) else [default]
 
 
+def as_map(hstore):
+    return json.loads(hstore) if isinstance(hstore, str) else hstore
+
+
 def listed_difference(name, topic, ours, path, their_value, our_value):
     """Its name, or None for one that is not meant."""
     part, field = (*path, None)[:2]
@@ -40,6 +44,7 @@ def listed_difference(name, topic, ours, path, their_value, our_value):
         "the first sequence is whole": lambda: field == "sequence" and their_value.startswith("[null,"),
         "a lone message has its own time": lambda: field in CLOCK and ours.value["source"]["txId"] is None,
         "a key's header is valid JSON": lambda: '"d":2020-01-02' in str(their_value) and '"d":18263' in str(our_value),
+        "an hstore keeps PostgreSQL's order": lambda: kind == "hstore" and as_map(their_value) == as_map(our_value),
         "a BEGIN has its LSN": lambda: path == ("id",) and their_value == our_value.split(":")[0] + ":0",
         "messages are counted as `message`": lambda: our_value == "message" and "Monitor$" in their_value,
     }
@@ -103,7 +108,7 @@ def test_each_type_in_each_mode(monkeypatch):
     with_postgis = programs.from_conda_forge("postgis-18", ["postgresql=18", "pgvector", "postgis"])
     monkeypatch.setattr(programs, "postgres", lambda _: with_postgis / "bin")
     with Sandbox() as sandbox:
-        raced = race(Rig(sandbox))
+        raced = {(run.name, topic): records for (run, topic), records in race(Rig(sandbox), [*map(Run, MODES)]).items()}
     assert {name for name, _ in raced} == MODES.keys()
     faults, unseen = judge(raced)
     assert (faults[:10], unseen) == ([], set())

@@ -34,9 +34,9 @@ def worker(rig):
     running.process.end()
 
 
-def start_debezium(rig, worker, **changes):
+def start_debezium(rig, worker, encoding="avro", **changes):
     """The rig gets the config that `import-debezium` makes of it."""
-    properties = debezium.properties(rig, rig.name, **{"table.include.list": r"public\.t", **changes})
+    properties = debezium.properties(rig, rig.name, encoding, **{"table.include.list": r"public\.t", **changes})
     worker.request("PUT", f"{rig.name}/config", properties)
     debezium.use_imported_config(rig, {"name": rig.name, "config": properties})
 
@@ -69,11 +69,12 @@ def assert_no_key_moved(records):
     assert {partition for _, partition in places.values()} == set(range(PARTITIONS))
 
 
-def test_a_live_takeover_and_the_way_back(rig, worker):
+@pytest.mark.parametrize("encoding", ["avro", "json", "json-with-schema", "string"])
+def test_a_live_takeover_and_the_way_back(rig, worker, encoding):
     topic = rig.topic("t")
     load.fill(rig, ROWS)
     rig.judge.admin.create_topics([NewTopic(topic, PARTITIONS, 1)])[topic].result()
-    start_debezium(rig, worker)
+    start_debezium(rig, worker, encoding)
     debezium.wait_for_debezium(worker, rig.name, lambda: rig.judge.log_size(topic) >= ROWS, "the snapshot")
     rig.sql(LEDGER)
 
@@ -109,12 +110,31 @@ def test_a_live_takeover_and_the_way_back(rig, worker):
         debezium.stop(again, rig, rig.name)
         rig.sql("UPDATE t SET v = v + 1 WHERE id < 0")
         again.request("DELETE", f"{rig.name}/offsets")
-        start_debezium(rig, again, **{"snapshot.mode": "no_data"})
+        start_debezium(rig, again, encoding, **{"snapshot.mode": "no_data"})
         again.request("PUT", f"{rig.name}/resume")
         wait_for(lambda: changes_by_key(debezium.read(rig, topic)) == committed(rig), "Debezium to go on")
     finally:
         again.process.end()
     assert_no_key_moved(debezium.read(rig, topic))
+
+
+def test_a_takeover_in_another_encoding_or_with_other_json_keys_is_refused(rig, worker):
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY, code int NOT NULL UNIQUE); ALTER TABLE t REPLICA IDENTITY FULL")
+    rig.sql("INSERT INTO t VALUES (1, 1)")
+    topic = rig.topic("t")
+    rig.judge.admin.create_topics([NewTopic(topic, 1, 1)])[topic].result()
+    start_debezium(rig, worker, "json")
+    debezium.wait_for_debezium(worker, rig.name, lambda: rig.judge.log_size(topic), "the snapshot")
+    debezium.stop(worker, rig, rig.name)
+    imported = rig.config_path.read_text()
+    for old, new, said in (
+        ("encoding: json", "encoding: json-with-schema", "are not Debezium's envelopes"),
+        ("encoding: json", "encoding: {key: json-with-schema, value: json}", "are not JSON with one schema"),
+        ("encoding: json", "encoding: {key: string, value: json}", "has keys such as"),
+        ("- public.t", "- {table: public.t, key: [code]}", "has keys such as"),
+    ):
+        rig.config_path.write_text(imported.replace(old, new))
+        assert said in rig.command("recover", "--keep-slot", "--no-backfill", exit_code=1)
 
 
 def test_a_takeover_that_would_move_keys_is_refused(rig, worker):

@@ -119,7 +119,7 @@ def test_what_init_prints_for_an_owner_passes_check_and_teardown_needs_no_kafka(
     sandbox = rig.sandbox
     servers = "--kafka", sandbox.kafka.address, "--registry", sandbox.registry.url
     config = rig.command("init", sandbox.postgres.dsn(rig.name), *servers)
-    assert "would both be the Avro field" in config
+    assert "would both be the field" in config
     rig.config_path.write_text(config.replace("${PGPASSWORD}", f'"{sandbox.postgres.password}"'))
     assert f"public.t -> {rig.topic('t')}, key (id)" in rig.command("check")
     rig.configure(tables=["t"])

@@ -231,4 +231,4 @@ def test_tail_names_another_producers_record_and_goes_on(rig):
     rig.run()
     tail = rig.spawn("--from-beginning", command="tail")
     rig.wait_for_log(tail, "id=42")
-    assert "partition 0, offset 0 is not Avro" in rig.stop(tail)
+    assert "partition 0, offset 0 cannot be decoded" in rig.stop(tail)

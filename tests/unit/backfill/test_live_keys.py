@@ -8,7 +8,7 @@ import pytest
 from connector.backfill import live_keys
 from connector.backfill.live_keys import TopicScan
 from connector.backfill.spill import LiveKeys
-from connector.events.encodings.avro.summary import EventSummarizer
+from connector.events.encodings.avro.encoding import NATIVE_AVRO
 from connector.model.records import FetchedRecords
 
 ROW = b"a row whose schema is lost"
@@ -62,7 +62,7 @@ def outcome(steps):
 def sweep(log, stored, deleted=()):
     """Returns the ids that it found live, and the offsets to store."""
     with closing(LiveKeys(None)) as live:
-        scan = TopicScan(log, EventSummarizer(lambda _: None), "t", 1, 1, live)
+        scan = TopicScan(log, NATIVE_AVRO.summarizer(lambda _: None), "t", 1, b"\0\0\0\0\1", live)
         outcome(scan.read(stored))
         found = {int(key[5:]) for keys in live.remaining(100) for key in keys}
         log.commit(sorted(found.intersection(deleted)), None)

@@ -18,8 +18,9 @@ from connector.config import TableSettings
 from connector.delivery.batcher import Batcher
 from connector.delivery.journal import Journal
 from connector.delivery.position import PositionTracker
-from connector.events.envelopes.native import schema
-from connector.events.formats import Native
+from connector.events.encodings import Encodings
+from connector.events.encodings.avro.encoding import NATIVE_AVRO
+from connector.events.envelopes.native.format import Native
 from connector.model.names import TableName
 from connector.model.reads import Page
 from connector.model.tables import Attribute, ColumnType, RelationInfo, ReplicaIdentity, Table, UniqueIndex
@@ -37,6 +38,7 @@ from connector.takeover.dedup import TakeoverDedup
 from tests.support import wire
 from tests.support.values import checkpoint
 
+FORMAT = Native(Encodings(NATIVE_AVRO, NATIVE_AVRO))
 NAME, INT = TableName("public", "t"), ColumnType("integer", "int4")
 ID = Attribute(1, "id", INT, True, "", True, "1", False, {})
 PRIMARY = UniqueIndex("t_pkey", ("id",), True, True, False)
@@ -54,7 +56,7 @@ class Bench:
         own, self.tracker = InternalTopics.under("p"), PositionTracker(checkpoint(confirm_lsn=100))
         self.batcher = Batcher(self.tracker, own, records_max=10**6, open_s_max=60)
         journal = Journal(self.batcher, self.tracker, own, time)
-        text = schema.first_key_schema("t", TABLE.row_type, ["id"], {})
+        text = FORMAT.first_key_schema("t", TABLE.row_type, ["id"], {})
         key = {"key": FrozenKey(schema_text=text, schema_id=1), "key_columns": keys.key_columns(TABLE, None)}
         state = CaptureState(
             id="1", topic="t", topic_chosen=True, table=NAME, oid=1, phase="streaming", partitions=1, **key
@@ -65,7 +67,7 @@ class Bench:
         self.capture = Capture(TableSettings(table="t"), {}, state, TABLE, True)
         captures.activate([self.capture])
         captures.plan_jobs(self.capture, job)
-        encoders = EncoderCache(captures, Native(), "db", self, self, self, journal, is_shared_publication=False)
+        encoders = EncoderCache(captures, FORMAT, "db", self, self, self, journal, is_shared_publication=False)
         bad_rows, writer = SimpleNamespace(harmless_bytes=10**6), SimpleNamespace(commits=0)
         worker, touched = Worker([], lambda: None), window.DedupWindow()
         shared = {"captures": captures, "journal": journal}
@@ -74,7 +76,7 @@ class Bench:
             reader=ChunkReader(self, self, worker, time, rows_per_second=None, records_max=100),
             merger=ChunkMerger(encoders, bad_rows, self.batcher, self.tracker, writer, time),
             window=touched,
-            format=Native(),
+            format=FORMAT,
             topic_reader=None,
             registry=self,
             clock=time,

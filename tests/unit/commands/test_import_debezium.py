@@ -119,7 +119,7 @@ def test_a_list_of_schemas_narrows_the_list_of_tables(load):
     ("name", "value", "consumers_notice"),
     [
         ("transforms", "unwrap", True),
-        ("value.converter", "org.apache.kafka.connect.json.JsonConverter", True),
+        ("value.converter", "io.confluent.connect.protobuf.ProtobufConverter", True),
         ("time.precision.mode", "structured", True),
         ("column.mask.with.12.chars", "public.orders.name", True),
         ("message.key.columns", r".*:id", True),
@@ -133,6 +133,27 @@ def test_a_list_of_schemas_narrows_the_list_of_tables(load):
 )
 def test_what_cannot_be_honoured_is_named(load, name, value, consumers_notice):
     assert load(**{name: value})[1] == {name: consumers_notice}
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "options", "encoding"),
+    [
+        ("json.JsonConverter", "json.JsonConverter", {}, ("json-with-schema", "json-with-schema")),
+        ("storage.StringConverter", "json.JsonConverter", {"schemas.enable": "false"}, ("string", "json")),
+    ],
+)
+def test_converters_become_the_encoding(load, key, value, options, encoding):
+    converters = {"key.converter": key, "value.converter": value}
+    properties = {name: "" for name in CONNECTOR if "converter" in name}
+    properties |= {name: f"org.apache.kafka.connect.{converter}" for name, converter in converters.items()}
+    properties |= {f"value.converter.{name}": text for name, text in (options | {"decimal.format": "NUMERIC"}).items()}
+    settings, findings = load(**properties)
+    assert (findings, settings.schema_registry, (settings.encoding.key, settings.encoding.value)) == (
+        {},
+        None,
+        encoding,
+    )
+    assert (settings.debezium.key_decimals, settings.debezium.value_decimals) == ("base64", "numeric")
 
 
 def test_an_imported_config_gains_no_descendants(load):

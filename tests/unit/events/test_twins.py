@@ -18,7 +18,9 @@ from connector.model.tables import ColumnType
 from connector.model.wal import TransactionInfo
 from tests.support import wire
 from tests.support.twins import (
+    CONNECT_ENCODINGS,
     LONGS,
+    NATIVE_ENCODINGS,
     TYPES,
     Twins,
     agree_on_fingerprints,
@@ -37,26 +39,29 @@ def test_the_compiled_transcoder_is_the_one_in_use():
     assert transcoder.Transcoder is _compiled.Transcoder
 
 
-def test_valid_messages():
+@pytest.mark.parametrize("encoding", NATIVE_ENCODINGS)
+def test_valid_messages(encoding):
     outcomes = Counter()
 
     @settings(max_examples=1000)
-    @given(changes(), st.builds(TransactionInfo, st.none() | st.integers(0, 2**32 - 1), LONGS, LONGS, LONGS), LONGS)
+    @given(changes(encoding), st.tuples(st.none() | st.integers(0, 2**32 - 1), LONGS, LONGS, LONGS), LONGS)
     def check(change, transaction, number):
         plan, message = change
-        outcomes[type(Twins(plan).agree(message, transaction, (number, number // 3, number // 7)))] += 1
+        outcome = Twins(plan).agree(message, TransactionInfo(*transaction), (number, number // 3, number // 7))
+        outcomes[type(outcome)] += 1
 
     check()
     assert outcomes[list] > 2 * outcomes[str] > 0, "most examples must give records, and some an error"
 
 
-def test_valid_and_garbled_messages_in_debeziums_format():
+@pytest.mark.parametrize("encoding", CONNECT_ENCODINGS)
+def test_valid_and_garbled_messages_in_debeziums_format(encoding):
     outcomes, counts, lsns = Counter(), st.integers(0, 2**32 - 1), st.integers(0, 2**63 - 1)
     origins, orders = st.none() | st.tuples(st.text("aé", max_size=3), lsns), st.none() | st.tuples(counts, counts)
     stamps = st.builds(TransactionInfo, counts, st.integers(0, 2**52), LONGS, LONGS, lsns, origins, orders)
 
-    @settings(max_examples=600)
-    @given(debezium_changes(), stamps, lsns, st.randoms(use_true_random=True))
+    @settings(max_examples=600 if encoding == "avro" else 300)
+    @given(debezium_changes(encoding), stamps, lsns, st.randoms(use_true_random=True))
     def check(change, transaction, lsn, random):
         plan, message = change
         twins = Twins(plan)
@@ -122,14 +127,14 @@ def test_garbled_messages(change, random):
 @given(data=st.data(), random=st.randoms(use_true_random=True))
 def test_garbled_values(type_, data, random):
     text = data.draw(texts(type_))
-    as_value, as_key = Twins(plan_for([type_])), Twins(plan_for([type_], key_width=1))
+    all_twins = [Twins(plan_for([type_], width, encoding=each)) for width in (0, 1) for each in NATIVE_ENCODINGS]
     for _ in range(40):
         garbled = bytearray(text)
         for _ in range(random.randint(1, 3)):
             at = random.randint(0, len(garbled))
             noise = bytes(random.choices(b'0019-+.,:;e {}[]="\\$xBCN\0\n\x80\xc3\xed\xf4', k=random.randint(0, 2)))
             garbled[at : at + random.randint(0, 2)] = noise
-        for twins in (as_value, as_key):
+        for twins in all_twins:
             twins.agree(wire.xlog(1, wire.insert(1, [bytes(garbled)])))
 
 
@@ -145,7 +150,7 @@ def test_utf8_is_judged_alike_at_every_boundary():
 def test_a_real_is_rounded_once():
     plan = plan_for([ColumnType("real", "float4")])
     ((_, value, _, _),) = Twins(plan).agree(wire.xlog(1, wire.insert(1, [b"7.038531e-26"])))
-    event = fastavro.schemaless_reader(io.BytesIO(value[5:]), json.loads(plan.value.schema))
+    event = fastavro.schemaless_reader(io.BytesIO(value[5:]), json.loads(plan.value.schema_text))
     assert struct.pack(">f", event["after"]["c0"]).hex() == "15ae43fd"  # through a double, it ends in fe
 
 
@@ -222,18 +227,24 @@ def test_a_nullified_column_is_null_whatever_it_holds(format_, data, type_, rule
     assert records(data.draw(texts(type_))) == of_null
     unchanged = twins.agree(wire.xlog(1, wire.update(1, [b"1", wire.UNCHANGED])))
     for (_, value, *_), *_ in (*of_null, unchanged):
-        event = fastavro.schemaless_reader(io.BytesIO(value[5:]), json.loads(plan.value.schema))
+        event = fastavro.schemaless_reader(io.BytesIO(value[5:]), json.loads(plan.value.schema_text))
         assert all(row.get("c1") is None for row in (event["before"], event["after"]) if row)
 
 
+@pytest.mark.parametrize(
+    "events", [changes(), changes("json"), debezium_changes("json-with-schema")], ids=["avro", "json", "with-schema"]
+)
 @settings(max_examples=300)
-@given(changes(), st.integers(0, 2**32 - 1), st.randoms(use_true_random=True))
-def test_fingerprints_of_whole_and_garbled_events(change, seed, random):
-    plan, message = change
+@given(data=st.data(), seed=st.integers(0, 2**32 - 1), random=st.randoms(use_true_random=True))
+def test_fingerprints_of_whole_and_garbled_events(events, data, seed, random):
+    plan, message = data.draw(events)
     records = Twins(plan).agree(message)
     for _, value, *_ in records if isinstance(records, list) else ():
         if value:
             assert chr(agree_on_fingerprints(plan, value, seed)[0]) in "cud"
             for _ in range(20):
                 at = random.randrange(len(value))
-                agree_on_fingerprints(plan, value[:at] + random.randbytes(random.randint(0, 2)) + value[at + 1 :], seed)
+                noise = random.choice(
+                    [random.randbytes(random.randint(0, 2)), bytes(random.choices(b'{}[]",: \\1', k=1))]
+                )
+                agree_on_fingerprints(plan, value[:at] + noise + value[at + 1 :], seed)

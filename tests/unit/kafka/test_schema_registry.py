@@ -7,11 +7,17 @@ import pytest
 from confluent_kafka.schema_registry import Schema, SchemaReference
 
 from connector.config.settings import RegistrySettings
-from connector.events.encodings.avro import kafka_connect, wire
+from connector.events.encodings.avro import wire
 from connector.kafka import schema_registry
 
 DECIMAL_NAME = "io.debezium.data.VariableScaleDecimal"
-DECIMAL = kafka_connect.record(DECIMAL_NAME, {"scale": "int", "value": "bytes"})
+DECIMAL = {
+    "type": "record",
+    "name": "VariableScaleDecimal",
+    "namespace": "io.debezium.data",
+    "fields": [{"name": "scale", "type": "int"}, {"name": "value", "type": "bytes"}],
+    "connect.name": DECIMAL_NAME,
+}
 
 
 class FakeClient:
@@ -41,7 +47,9 @@ def key_schema(monkeypatch):
 
 
 def registered(avro, *referenced):
-    return Schema(kafka_connect.as_text(avro), "AVRO", [SchemaReference(name, name, 1) for name in referenced])
+    return Schema(
+        json.dumps(avro, separators=(",", ":")), "AVRO", [SchemaReference(name, name, 1) for name in referenced]
+    )
 
 
 def test_a_schema_without_references_keeps_its_text(key_schema):
@@ -50,21 +58,30 @@ def test_a_schema_without_references_keeps_its_text(key_schema):
 
 
 def test_a_referenced_type_is_defined_once_and_keeps_its_properties(key_schema):
-    def key(decimal):
-        day = kafka_connect.named("int", "org.apache.kafka.connect.data.Date") | {"logicalType": "date"}
-        day_field = kafka_connect.field_with_default("day", day, 1, nullable=False)
-        return kafka_connect.record("shop.Key", {"a": kafka_connect.optional(decimal), "b": decimal, "day": day_field})
+    def key(first, second):
+        day = {"type": "int", "connect.name": "org.apache.kafka.connect.data.Date", "logicalType": "date"}
+        fields = [
+            {"name": "a", "type": ["null", first], "default": None},
+            {"name": "b", "type": second},
+            {"name": "day", "type": day | {"connect.default": 1}, "default": 1},
+        ]
+        return {"type": "record", "name": "Key", "namespace": "shop", "fields": fields, "connect.name": "shop.Key"}
 
-    text = key_schema({"key": registered(key(DECIMAL_NAME), DECIMAL_NAME), DECIMAL_NAME: registered(DECIMAL)})
-    assert text == kafka_connect.as_text(key(DECIMAL))
+    text = key_schema(
+        {"key": registered(key(DECIMAL_NAME, DECIMAL_NAME), DECIMAL_NAME), DECIMAL_NAME: registered(DECIMAL)}
+    )
+    assert text == json.dumps(key(DECIMAL, DECIMAL_NAME), separators=(",", ":"))
     assert wire.fingerprint(text)
 
 
 def test_a_reference_within_a_reference_is_inlined(key_schema):
+    def record(namespace, name, field, type_):
+        return {"type": "record", "name": name, "namespace": namespace, "fields": [{"name": field, "type": type_}]}
+
     subjects = {
-        "key": registered(kafka_connect.record("shop.Key", {"price": "money.Price"}), "money.Price"),
-        "money.Price": registered(kafka_connect.record("money.Price", {"amount": DECIMAL_NAME}), DECIMAL_NAME),
+        "key": registered(record("shop", "Key", "price", "money.Price"), "money.Price"),
+        "money.Price": registered(record("money", "Price", "amount", DECIMAL_NAME), DECIMAL_NAME),
         DECIMAL_NAME: registered(DECIMAL),
     }
-    whole = kafka_connect.record("shop.Key", {"price": kafka_connect.record("money.Price", {"amount": DECIMAL})})
-    assert key_schema(subjects) == kafka_connect.as_text(whole)
+    whole = record("shop", "Key", "price", record("money", "Price", "amount", DECIMAL))
+    assert key_schema(subjects) == json.dumps(whole, separators=(",", ":"))

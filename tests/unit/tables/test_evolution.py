@@ -2,13 +2,16 @@ import json
 
 import pytest
 
-from connector.events.encodings.avro.kafka_connect import named
 from connector.model.field_types import from_avro
 from connector.tables.evolution import may_follow
 
 
 def decimal(precision, scale):
     return {"type": "bytes", "logicalType": "decimal", "precision": precision, "scale": scale}
+
+
+def named(type_, name):
+    return {"type": type_, "connect.name": name}
 
 
 def array(items):

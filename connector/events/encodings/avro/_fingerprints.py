@@ -7,10 +7,8 @@ column that the event's schema lacks. So events of all of a table's schemas can 
 import struct
 
 from connector.events.encodings.avro.decode_plan import DecodePlan, Node, Step
-from connector.events.partitioner import MASK, MULTIPLIER, murmur2
-
-# op, txId, and the fingerprints of `before` and `after`
-EventSummary = tuple[int, int | None, bytes, bytes]
+from connector.events.encodings.summary import EventSummary
+from connector.events.partitioner import MASK, mixed, murmur2
 
 
 class Fingerprinter:
@@ -46,7 +44,7 @@ class Fingerprinter:
                 digest = murmur2(self._sized(), self._seed)
             case Step.RECORD:
                 for child in node.children:
-                    digest = _mixed(digest, self._walk(child))
+                    digest = mixed(digest, self._walk(child))
             case Step.UNION:
                 branch = self._number()
                 _require(0 <= branch < len(node.children))
@@ -73,9 +71,9 @@ class Fingerprinter:
             _require(abs(count) <= len(self._value) - self._at)
             for _ in range(abs(count)):
                 if node.step is Step.ARRAY:
-                    digest = _mixed(digest, self._walk(node.children[0]))
+                    digest = mixed(digest, self._walk(node.children[0]))
                 else:
-                    digest = digest + _mixed(murmur2(self._sized(), self._seed), self._walk(node.children[0])) & MASK
+                    digest = digest + mixed(murmur2(self._sized(), self._seed), self._walk(node.children[0])) & MASK
         return digest
 
     def _remark(self) -> None:
@@ -87,7 +85,7 @@ class Fingerprinter:
             text = self._sized()
             if column in self._slots:
                 slot = self._slots[column] + (len(self._slots) if row == b"after" else 0)
-                self._hashes[slot] = _mixed(self._hashes[slot], murmur2(text, self._seed))
+                self._hashes[slot] = mixed(self._hashes[slot], murmur2(text, self._seed))
 
     def _number(self) -> int:
         bits = 0
@@ -105,11 +103,6 @@ class Fingerprinter:
         _require(0 <= count <= len(self._value) - self._at)
         self._at += count
         return self._value[self._at - count : self._at]
-
-
-def _mixed(digest: int, part: int) -> int:
-    digest = (digest * MULTIPLIER + part + 1) & MASK
-    return digest ^ digest >> 15
 
 
 def _require(condition: bool) -> None:

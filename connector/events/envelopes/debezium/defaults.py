@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from connector.events import pg_text
-from connector.events.encodings.avro.kafka_connect import ConnectType
+from connector.events.envelopes.debezium.connect_type import ConnectType
 from connector.model.tables import Column
 
 # The types whose defaults Debezium reads, each with the value that it uses if the default is a function call.

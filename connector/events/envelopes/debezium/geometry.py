@@ -5,27 +5,40 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from connector.events.encodings.avro.kafka_connect import ConnectType, converted, named, optional, record
+from connector.events.envelopes.debezium.connect_type import ConnectType, converted
 from connector.events.plan import Value
+from connector.events.schema import (
+    BYTES,
+    FLOAT32,
+    FLOAT64,
+    INT16,
+    INT32,
+    STRING,
+    Schema,
+    array,
+    map_of,
+    named,
+    optional,
+)
 
 _DATA = "io.debezium.data."
-_INT16 = {"type": "int", "connect.type": "int16"}
 _WKB_POINT = 1
 _WKB_LINE = 2
 _WKB_POLYGON = 3
 _HAS_SRID = 0x20000000
-_POINT_FIELDS = {"x": "double", "y": "double", "wkb": optional("bytes"), "srid": optional("int")}
-_POINT = record(f"{_DATA}geometry.Point", _POINT_FIELDS, doc="Geometry (POINT)")
-_CIRCLE = record(f"{_DATA}geometry.Circle", {"center": _POINT, "radius": "double"}, doc="Geometry (CIRCLE)")
-_LINE = record(f"{_DATA}geometry.Line", dict.fromkeys("abc", "double"), doc="Geometry (LINE)")
-_WKB_FIELDS = {"wkb": "bytes", "srid": optional("int")}
-_EXTENSIONS = {"extensions": optional({"type": "map", "values": "string"})}
-_GEOMETRY = record(f"{_DATA}geometry.Geometry", _WKB_FIELDS | _EXTENSIONS, version=2, doc="Geometry")
-_GEOGRAPHY = record(f"{_DATA}geometry.Geography", _WKB_FIELDS, doc="Geography")
-_ENTRY = record("io.confluent.connect.avro.MapEntry", {"key": _INT16, "value": "double"}, version=None)
-del _ENTRY["connect.name"]
-_SPARSE_FIELDS = {"dimensions": _INT16, "vector": {"type": "array", "items": _ENTRY}}
-_SPARSE = record(f"{_DATA}SparseDoubleVector", _SPARSE_FIELDS, doc="Sparse double vector")
+
+
+def _struct(name: str, doc: str, version: int = 1, **fields: Schema) -> Schema:
+    return Schema("struct", name=f"{_DATA}{name}", version=version, doc=doc, fields=fields)
+
+
+_SRID = optional(INT32)
+_POINT = _struct("geometry.Point", "Geometry (POINT)", x=FLOAT64, y=FLOAT64, wkb=optional(BYTES), srid=_SRID)
+_CIRCLE = _struct("geometry.Circle", "Geometry (CIRCLE)", center=_POINT, radius=FLOAT64)
+_LINE = _struct("geometry.Line", "Geometry (LINE)", a=FLOAT64, b=FLOAT64, c=FLOAT64)
+_GEOMETRY = _struct("geometry.Geometry", "Geometry", 2, wkb=BYTES, srid=_SRID, extensions=optional(map_of(STRING)))
+_GEOGRAPHY = _struct("geometry.Geography", "Geography", wkb=BYTES, srid=_SRID)
+_SPARSE = _struct("SparseDoubleVector", "Sparse double vector", dimensions=INT16, vector=map_of(FLOAT64, keys=INT16))
 
 
 def _numbers(text: str) -> list[float]:
@@ -57,7 +70,7 @@ def _figure(kind: str, text: str) -> dict[str, Any]:
         right, top, left, bottom = numbers
         numbers = [right, top, right, bottom, left, bottom, left, top]
     if kind == "path":
-        extensions = {"closed": str(text.startswith("(")).lower(), **extensions}
+        extensions["closed"] = str(text.startswith("(")).lower()
     if kind in ("box", "polygon"):
         if numbers[:2] != numbers[-2:]:
             numbers += numbers[:2]  # a ring in WKB ends at its first point
@@ -66,6 +79,12 @@ def _figure(kind: str, text: str) -> dict[str, Any]:
         head = struct.pack("<BI", 1, _WKB_LINE)
     wkb = head + struct.pack(f"<I{len(numbers)}d", len(numbers) // 2, *numbers)
     return {"wkb": wkb, "srid": None, "extensions": extensions}
+
+
+def _path_in_avro(text: str) -> dict[str, Any]:
+    """An Avro converter copies the map, and so reorders it."""
+    path = _figure("path", text)
+    return path | {"extensions": dict(sorted(path["extensions"].items()))}
 
 
 def _postgis(text: str) -> dict[str, Any]:
@@ -80,11 +99,12 @@ def _sparse(text: str) -> dict[str, Any]:
     return {"dimensions": int(dimensions), "vector": entries}
 
 
-def _mapping(avro: Any, read: Callable[[str], Any], zero_text: str | None = None) -> ConnectType:
-    return converted(avro, lambda text: Value(read(text)), zero_text and read(zero_text))
+def _mapping(schema: Schema, read: Callable[[str], Any], zero_text: str | None = None) -> ConnectType:
+    return converted(schema, lambda text: Value(read(text)), zero_text and read(zero_text))
 
 
 _EMPTY_WKB = "010700000000000000"
+PATH_IN_AVRO = _mapping(_GEOMETRY, _path_in_avro)
 GEOMETRY = {
     "point": _mapping(_POINT, _lone_point, "(0,0)"),
     "circle": _mapping(_CIRCLE, _circle),
@@ -95,7 +115,7 @@ GEOMETRY = {
     "polygon": _mapping(_GEOMETRY, lambda text: _figure("polygon", text)),
     "geometry": _mapping(_GEOMETRY, _postgis),
     "geography": _mapping(_GEOGRAPHY, _postgis, _EMPTY_WKB),
-    "vector": _mapping(named("array", f"{_DATA}DoubleVector") | {"items": "double"}, _numbers, "[]"),
-    "halfvec": _mapping(named("array", f"{_DATA}FloatVector") | {"items": "float"}, _numbers, "[]"),
+    "vector": _mapping(named(array(FLOAT64), f"{_DATA}DoubleVector"), _numbers, "[]"),
+    "halfvec": _mapping(named(array(FLOAT32), f"{_DATA}FloatVector"), _numbers, "[]"),
     "sparsevec": _mapping(_SPARSE, _sparse, "{}/0"),
 }

@@ -5,12 +5,28 @@ from decimal import Decimal
 from typing import Any
 
 from connector.events import pg_text
-from connector.events.encodings.avro.kafka_connect import ConnectType, converted, named
-from connector.events.pg_text import DAY_US, LONG_MAX, LONG_MIN, clamped, date_text, time_text, timestamp_text
+from connector.events.envelopes.debezium.connect_type import ConnectType, converted
+from connector.events.pg_text import (
+    DAY_US,
+    LONG_MAX,
+    LONG_MIN,
+    clamped,
+    date_text,
+    iso_text,
+    text_of_iso,
+    time_text,
+    timestamp_text,
+)
 from connector.events.plan import Kind, Value
+from connector.events.schema import (
+    CONNECT,
+    INT32,
+    INT64,
+    STRING,
+    named,
+)
 
 _TIME = "io.debezium.time."
-_CONNECT = "org.apache.kafka.connect.data."
 _MONTH_US = 2_629_800_000_000
 # The values that Debezium writes for infinity. No finite PostgreSQL value maps to them.
 _INFINITE_DAYS = {"infinity": 2146033979, "-infinity": -2147472691}
@@ -27,11 +43,9 @@ def date(mode: str) -> ConnectType:
 
     if mode == "isostring":
         return _iso("IsoDate", _INFINITE_ISO_DAYS, "1970-01-01Z")
-    avro = (
-        named("int", f"{_CONNECT}Date") | {"logicalType": "date"} if mode == "connect" else named("int", f"{_TIME}Date")
-    )
+    schema = named(INT32, f"{CONNECT if mode == 'connect' else _TIME}Date")
     return converted(
-        avro, read, 0, lambda days: _infinity_text(_INFINITE_DAYS, days) or date_text(days), kind=Kind.DATE
+        schema, read, 0, lambda days: _infinity_text(_INFINITE_DAYS, days) or date_text(days), kind=Kind.DATE
     )
 
 
@@ -39,15 +53,14 @@ def time(mode: str, precision: int) -> ConnectType:
     if mode == "isostring":
         return _iso("IsoTime", {}, "00:00:00Z")
     unit_ns, prefix = _unit(mode, in_millis=mode == "adaptive" and precision <= 3)
-    avro = named("int" if unit_ns > 1000 else "long", f"{prefix}Time")
+    schema = named(INT32 if unit_ns > 1000 else INT64, f"{prefix}Time")
 
     def read(text: str) -> Value:
         units, rest = divmod(1000 * pg_text.micros_of_time(text.encode()), unit_ns)
         return Value(units, not rest)
 
-    avro |= {"logicalType": "time-millis"} if mode == "connect" else {}
     fast = {"kind": Kind.TIME} if unit_ns == 1000 else {}
-    return converted(avro, read, 0, lambda units: time_text(units * unit_ns // 1000), **fast)
+    return converted(schema, read, 0, lambda units: time_text(units * unit_ns // 1000), **fast)
 
 
 def timestamp(mode: str, precision: int) -> ConnectType:
@@ -65,9 +78,9 @@ def timestamp(mode: str, precision: int) -> ConnectType:
     def text(units: int) -> str:
         return _infinity_text(infinite, units) or timestamp_text(units * unit_ns // 1000, "")
 
-    avro = named("long", f"{prefix}Timestamp") | ({"logicalType": "timestamp-millis"} if mode == "connect" else {})
+    schema = named(INT64, f"{prefix}Timestamp")
     return converted(
-        avro, read, 0, text, **({"kind": Kind.TIMESTAMP, "unit_us": unit_ns // 1000} if unit_ns > 1 else {})
+        schema, read, 0, text, **({"kind": Kind.TIMESTAMP, "unit_us": unit_ns // 1000} if unit_ns > 1 else {})
     )
 
 
@@ -76,14 +89,14 @@ def timestamptz(precision: int) -> ConnectType:
         if text in _INFINITE_LONGS:
             return Value(text)
         pg_text.micros_of_timestamp(text.encode(), zoned=True)
-        whole, _, fraction = _iso_text(text.replace("+00", ""))[:-1].partition(".")
+        whole, _, fraction = iso_text(text.replace("+00", "")).partition(".")
         return Value(f"{whole}.{fraction:0<{precision}}".rstrip(".") + "Z")
 
     def text(iso: str) -> str:
-        return iso if iso in _INFINITE_LONGS else _postgres_text(iso, "+00")
+        return iso if iso in _INFINITE_LONGS else text_of_iso(iso, "+00")
 
-    avro = named("string", f"{_TIME}ZonedTimestamp")
-    return converted(avro, read, "1970-01-01T00:00:00Z", text, kind=Kind.ZONED, precision=precision)
+    schema = named(STRING, f"{_TIME}ZonedTimestamp")
+    return converted(schema, read, "1970-01-01T00:00:00Z", text, kind=Kind.ZONED, precision=precision)
 
 
 def timetz() -> ConnectType:
@@ -93,7 +106,7 @@ def timetz() -> ConnectType:
         micros = pg_text.micros_of_time(local.encode()) - int(f"{sign}{east_s}") * 1_000_000
         return Value(time_text(micros % DAY_US if east_s else micros) + "Z")
 
-    return converted(named("string", f"{_TIME}ZonedTime"), read, "00:00:00Z")
+    return converted(named(STRING, f"{_TIME}ZonedTime"), read, "00:00:00Z")
 
 
 def interval(mode: str) -> ConnectType:
@@ -110,14 +123,14 @@ def interval(mode: str) -> ConnectType:
         micros = sum(Decimal(count) * unit for count, unit in zip(parts.groups("0"), units_us, strict=True))
         return clamped(int(micros), LONG_MIN, LONG_MAX)
 
-    avro = named("string", f"{_TIME}Interval") if mode == "string" else named("long", f"{_TIME}MicroDuration")
-    return converted(avro, read, zero)
+    schema = named(STRING, f"{_TIME}Interval") if mode == "string" else named(INT64, f"{_TIME}MicroDuration")
+    return converted(schema, read, zero)
 
 
 def _unit(mode: str, *, in_millis: bool) -> tuple[int, str]:
     """Returns the unit in nanoseconds, and the prefix of the type's name."""
     if mode == "connect" or in_millis:
-        return 1_000_000, _CONNECT if mode == "connect" else _TIME
+        return 1_000_000, CONNECT if mode == "connect" else _TIME
     return (1, f"{_TIME}Nano") if mode == "nanoseconds" else (1000, f"{_TIME}Micro")
 
 
@@ -127,23 +140,10 @@ def _infinity_text(marks: dict[str, Any], datum: Any) -> str | None:
 
 def _iso(name: str, infinite: dict[str, str], zero: str) -> ConnectType:
     return converted(
-        named("string", f"{_TIME}{name}"),
-        lambda text: Value(zero, exact=False) if text == "24:00:00" else Value(infinite.get(text) or _iso_text(text)),
+        named(STRING, f"{_TIME}{name}"),
+        lambda text: (
+            Value(zero, exact=False) if text == "24:00:00" else Value(infinite.get(text) or f"{iso_text(text)}Z")
+        ),
         zero,
-        lambda iso: _infinity_text(infinite, iso) or _postgres_text(iso, ""),
+        lambda iso: _infinity_text(infinite, iso) or text_of_iso(iso, ""),
     )
-
-
-def _iso_text(text: str) -> str:
-    year, dash, rest = text.removesuffix(" BC").replace(" ", "T").partition("-")
-    if dash:
-        number = 1 - int(year) if text.endswith(" BC") else int(year)
-        year = f"{number:04}" if 0 <= number <= 9999 else f"{number:+05}"
-    return f"{year}{dash}{rest}Z"
-
-
-def _postgres_text(iso: str, zone: str) -> str:
-    if not (dated := re.fullmatch(r"([+-]?\d+)(-.*)Z", iso.replace("T", " "))):
-        return iso.removesuffix("Z")
-    year = int(dated[1])
-    return f"{year:04}{dated[2]}{zone}" if year > 0 else f"{1 - year:04}{dated[2]}{zone} BC"

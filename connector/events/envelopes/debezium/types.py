@@ -8,13 +8,32 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from connector.events import pg_text
-from connector.events.encodings.avro.kafka_connect import ConnectType, converted, named, optional, record
+from connector.events.encodings import java
 from connector.events.envelopes.debezium import times
-from connector.events.envelopes.debezium.envelope import EXACTLY, compact, decimal_text
-from connector.events.envelopes.debezium.geometry import GEOMETRY
+from connector.events.envelopes.debezium.connect_type import ConnectType, converted
+from connector.events.envelopes.debezium.envelope import compact, decimal_text
+from connector.events.envelopes.debezium.geometry import GEOMETRY, PATH_IN_AVRO
 from connector.events.envelopes.native.types import avro_limits, numeric_limits
-from connector.events.pg_text import money_text
+from connector.events.pg_text import EXACTLY, money_text
 from connector.events.plan import Codec, Kind, Value
+from connector.events.schema import (
+    BOOLEAN,
+    BYTES,
+    DECIMAL,
+    DECIMAL_PRECISION,
+    FLOAT32,
+    FLOAT64,
+    INT16,
+    INT32,
+    INT64,
+    STRING,
+    UNSTATED_PRECISION,
+    array,
+    map_of,
+    named,
+    optional,
+    struct,
+)
 from connector.model.tables import ColumnType
 
 
@@ -29,23 +48,24 @@ class Modes(NamedTuple):
     field_names: str = "none"
     tombstones: bool = True
     extended_headers: bool = True
+    in_avro: bool = True  # whose released bytes have other orders of maps than Connect's data, and messages as bytes
 
 
 _DATA = "io.debezium.data."
 _DOUBLE_DIGITS = 15  # the decimal digits that a double always preserves
-TEXT = ConnectType("string", Codec(Kind.STRING), "")
+TEXT = ConnectType(STRING, Codec(Kind.STRING), "")
 _NAMED_TEXTS = {"json": "Json", "jsonb": "Json", "xml": "Xml", "uuid": "Uuid", "ltree": "Ltree", "tsvector": "Tsvector"}
 _TEXTS = ("text", "varchar", "bpchar", "char", "name", "citext", "inet", "cidr", "macaddr", "macaddr8", "isbn")
 _RANGES = ("int4range", "int8range", "numrange", "daterange", "tsrange", "tstzrange")
 _FIXED = {
-    "bool": ConnectType("boolean", Codec(Kind.BOOLEAN), False),
-    "int2": ConnectType({"type": "int", "connect.type": "int16"}, Codec(Kind.INT), 0),
-    "int4": ConnectType("int", Codec(Kind.INT), 0),
-    **dict.fromkeys(("int8", "oid"), ConnectType("long", Codec(Kind.LONG), 0)),
-    "float4": ConnectType("float", Codec(Kind.FLOAT), 0.0),
-    "float8": ConnectType("double", Codec(Kind.DOUBLE), 0.0),
+    "bool": ConnectType(BOOLEAN, Codec(Kind.BOOLEAN), False),
+    "int2": ConnectType(INT16, Codec(Kind.INT), 0),
+    "int4": ConnectType(INT32, Codec(Kind.INT), 0),
+    **dict.fromkeys(("int8", "oid"), ConnectType(INT64, Codec(Kind.LONG), 0)),
+    "float4": ConnectType(FLOAT32, Codec(Kind.FLOAT), 0.0),
+    "float8": ConnectType(FLOAT64, Codec(Kind.DOUBLE), 0.0),
     **dict.fromkeys((*_TEXTS, *_RANGES), TEXT),
-    **{base: TEXT._replace(avro=named("string", f"{_DATA}{name}")) for base, name in _NAMED_TEXTS.items()},
+    **{base: TEXT._replace(schema=named(STRING, f"{_DATA}{name}")) for base, name in _NAMED_TEXTS.items()},
     "timetz": times.timetz(),
     **GEOMETRY,
 }
@@ -96,9 +116,11 @@ def _known(type_: ColumnType, labels: tuple[str, ...], modes: Modes) -> ConnectT
         case "bytea":
             return _binary(modes.binary)
         case "hstore":
-            return _hstore(modes.hstore)
+            return _hstore(modes)
+        case "path" if modes.in_avro:
+            return PATH_IN_AVRO
         case "enum":
-            return TEXT._replace(avro=named("string", f"{_DATA}Enum", allowed=",".join(labels)))
+            return TEXT._replace(schema=named(STRING, f"{_DATA}Enum", allowed=",".join(labels)))
     return _FIXED.get(base)
 
 
@@ -106,11 +128,9 @@ def _unknown(modes: Modes) -> ConnectType | None:
     if not modes.unknown_types:
         return None
     if modes.binary == "bytes":
-        return converted("bytes", lambda text: Value(text.encode()), b"", bytes.decode)
+        return converted(BYTES, lambda text: Value(text.encode()), b"", bytes.decode)
     encode, decode = _ENCODINGS[modes.binary]
-    return converted(
-        "string", lambda text: Value(encode(text.encode()).decode()), "", lambda text: decode(text).decode()
-    )
+    return converted(STRING, lambda text: Value(encode(text.encode()).decode()), "", lambda text: decode(text).decode())
 
 
 def _array(element: ColumnType, labels: tuple[str, ...], modes: Modes) -> ConnectType | None:
@@ -119,19 +139,19 @@ def _array(element: ColumnType, labels: tuple[str, ...], modes: Modes) -> Connec
         return None
     if base == "bit":  # Debezium gives it the type of one element, which holds no array
         scalar = _bits(element)
-        return scalar._replace(codec=converted(scalar.avro, lambda _: Value(None), None).codec)
+        return scalar._replace(codec=converted(scalar.schema, lambda _: Value(None), None).codec)
     items = _known(element, labels, modes) if base in _IN_ARRAYS else _unknown(modes)
     if not items:
         return None
     codec = Codec(Kind.ARRAY, element=items.codec, delimiter=element.delimiter)
     if base in _IN_ARRAYS - {"enum"}:
-        return ConnectType({"type": "array", "items": optional(items.avro)}, codec, [])
+        return ConnectType(array(optional(items.schema)), codec, [])
 
     def without_nulls(text: str) -> Value:
         found, exact = pg_text.read_value(codec, text.encode())
         return Value(None if None in found else found, exact)
 
-    return converted({"type": "array", "items": items.avro}, without_nulls, [])
+    return converted(array(items.schema), without_nulls, [])
 
 
 def _number(type_: ColumnType, mode: str) -> ConnectType:
@@ -153,36 +173,33 @@ def _number(type_: ColumnType, mode: str) -> ConnectType:
         places = f".{max(limits[1], 0)}" if limits else ""
         return Value(_SPECIAL_NUMBERS.get(text) or format(Decimal(plain(text)), f"{places}f"))
 
-    limits = (64, type_.modifier) if is_money else numeric_limits(type_)
+    limits = (UNSTATED_PRECISION, type_.modifier) if is_money else numeric_limits(type_)
     if mode == "double":
         back_from_double = f"{{:.{max(limits[1], 0)}f}}" if limits and limits[0] <= _DOUBLE_DIGITS else None
         fast_kind = Kind.CONVERTED if is_money else Kind.DOUBLE
-        return converted(
-            "double", as_double, 0.0, back_from_double.format if back_from_double else None, kind=fast_kind
-        )
+        return converted(FLOAT64, as_double, 0.0, back_from_double.format if back_from_double else None, kind=fast_kind)
     if mode == "string":
-        return converted("string", as_string, as_string("$0.00" if is_money else "0").datum, back)
+        return converted(STRING, as_string, as_string("$0.00" if is_money else "0").datum, back)
     if not limits:
-        avro = record(f"{_DATA}VariableScaleDecimal", {"scale": "int", "value": "bytes"}, doc="Variable scaled decimal")
-        return converted(avro, _variable_decimal, {"scale": 0, "value": b"\0"}, lambda it: decimal_text(**it))
+        schema = struct(f"{_DATA}VariableScaleDecimal", {"scale": INT32, "value": BYTES}, 1, "Variable scaled decimal")
+        return converted(schema, _variable_decimal, {"scale": 0, "value": b"\0"}, lambda it: decimal_text(**it))
     precision, scale = avro_limits(*limits)
-    parameters = {"scale": scale} | ({} if is_money else {"connect.decimal.precision": precision})
-    avro = named("bytes", "org.apache.kafka.connect.data.Decimal", **parameters)
-    avro |= {"scale": scale, "precision": precision, "logicalType": "decimal"}
+    parameters = {"scale": scale} | ({} if is_money else {DECIMAL_PRECISION: precision})
+    schema = named(BYTES, DECIMAL, **parameters)
 
     def read(text: str) -> Value:
-        number = Decimal(plain(text)).scaleb(scale, EXACTLY)
-        return Value(pg_text.twos_complement(int(number)) if number.is_finite() else None)
+        number = Decimal(plain(text))
+        return Value(pg_text.unscaled_bytes(number, scale) if number.is_finite() else None)
 
     fast = {"kind": Kind.MONEY if is_money else Kind.DECIMAL, "precision": precision, "scale": scale}
-    return converted(avro, read, b"\0", lambda value: back(decimal_text(scale, value)), **fast)
+    return converted(schema, read, b"\0", lambda value: back(decimal_text(scale, value)), **fast)
 
 
 def _variable_decimal(text: str) -> Value:
     if not (number := Decimal(text).normalize(EXACTLY)).is_finite():
         return Value(None)
     scale = max(0, -int(number.as_tuple().exponent))
-    return Value({"scale": scale, "value": pg_text.twos_complement(int(number.scaleb(scale, EXACTLY)))})
+    return Value({"scale": scale, "value": pg_text.unscaled_bytes(number, scale)})
 
 
 def _bits(type_: ColumnType) -> ConnectType:
@@ -192,26 +209,27 @@ def _bits(type_: ColumnType) -> ConnectType:
         return Value(number.to_bytes((number.bit_length() + 7) // 8, "little"), keeps_its_length)
 
     if (type_.base, type_.modifier) == ("bit", 1):
-        return converted("boolean", lambda text: Value(text == "1"), False, lambda bit: str(int(bit)))
-    return converted(named("bytes", f"{_DATA}Bits", length=type_.modifier % 2**31), read, b"")
+        return converted(BOOLEAN, lambda text: Value(text == "1"), False, lambda bit: str(int(bit)))
+    return converted(named(BYTES, f"{_DATA}Bits", length=type_.modifier % 2**31), read, b"")
 
 
 def _binary(mode: str) -> ConnectType:
     if mode == "bytes":
-        return ConnectType("bytes", Codec(Kind.BYTES), b"")
+        return ConnectType(BYTES, Codec(Kind.BYTES), b"")
     encode, decode = _ENCODINGS[mode]
     return converted(
-        "string", lambda text: Value(encode(bytes.fromhex(text[2:])).decode()), "", lambda it: f"\\x{decode(it).hex()}"
+        STRING, lambda text: Value(encode(bytes.fromhex(text[2:])).decode()), "", lambda it: f"\\x{decode(it).hex()}"
     )
 
 
-def _hstore(mode: str) -> ConnectType:
+def _hstore(modes: Modes) -> ConnectType:
     def unescaped(part: str | None) -> str | None:
         return part and re.sub(r"(?s)\\(.)", r"\1", part)
 
-    def pairs(text: str) -> dict[str | None, str | None]:
-        return {unescaped(pair[1]): unescaped(pair[2]) for pair in _HSTORE_PAIR.finditer(text)}
+    def pairs(text: str) -> dict[str, str | None]:
+        found = {unescaped(pair[1]) or "": unescaped(pair[2]) for pair in _HSTORE_PAIR.finditer(text)}
+        return found if modes.in_avro else {name: found[name] for name in java.in_hash_map_order(found)}
 
-    if mode == "map":
-        return converted({"type": "map", "values": optional("string")}, lambda text: Value(pairs(text)), {})
-    return converted(named("string", f"{_DATA}Json"), lambda text: Value(compact(pairs(text))), "{}")
+    if modes.hstore == "map":
+        return converted(map_of(optional(STRING)), lambda text: Value(pairs(text)), {})
+    return converted(named(STRING, f"{_DATA}Json"), lambda text: Value(compact(pairs(text))), "{}")

@@ -1,67 +1,80 @@
-"""Maps PostgreSQL types to the native format's Avro types and codecs, for values and for keys."""
+"""Maps PostgreSQL types to the native format's schemas and codecs in Avro, for values and for keys."""
 
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 from connector.events.plan import Codec, Kind
+from connector.events.schema import (
+    BOOLEAN,
+    BYTES,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    STRING,
+    Schema,
+    array,
+    named,
+    optional,
+)
 from connector.model.tables import ColumnType
 
 MONEY_DIGITS = 19
 
 
 class TypeMapping(NamedTuple):
-    avro: Any
+    schema: Schema
     codec: Codec
 
 
-class KeyMapping(NamedTuple):
-    avro: str
-    codec: Codec
-    family: str  # types of one family give equal keys the same bytes
+def logical(base: Schema, name: str, **parameters: int) -> Schema:
+    return named(base, name, None, **parameters)
 
 
-def _logical(physical: str, logical: str) -> dict[str, Any]:
-    return {"type": physical, "logicalType": logical}
-
-
-TEXT = TypeMapping("string", Codec(Kind.STRING))
+TEXT = TypeMapping(STRING, Codec(Kind.STRING))
+_VECTOR = TypeMapping(array(FLOAT32), Codec(Kind.VECTOR, element=Codec(Kind.FLOAT)))
 
 _VALUES = {
-    "bool": TypeMapping("boolean", Codec(Kind.BOOLEAN)),
-    "int2": TypeMapping("int", Codec(Kind.INT)),
-    "int4": TypeMapping("int", Codec(Kind.INT)),
-    "int8": TypeMapping("long", Codec(Kind.LONG)),
-    "oid": TypeMapping("long", Codec(Kind.LONG)),
-    "float4": TypeMapping("float", Codec(Kind.FLOAT)),
-    "float8": TypeMapping("double", Codec(Kind.DOUBLE)),
-    "date": TypeMapping(_logical("int", "date"), Codec(Kind.DATE)),
-    "time": TypeMapping(_logical("long", "time-micros"), Codec(Kind.TIME)),
-    "timestamp": TypeMapping(_logical("long", "local-timestamp-micros"), Codec(Kind.TIMESTAMP)),
-    "timestamptz": TypeMapping(_logical("long", "timestamp-micros"), Codec(Kind.TIMESTAMPTZ)),
-    "uuid": TypeMapping(_logical("string", "uuid"), Codec(Kind.STRING)),
-    "bytea": TypeMapping("bytes", Codec(Kind.BYTES)),
-    "vector": TypeMapping({"type": "array", "items": "float"}, Codec(Kind.VECTOR)),
-    "halfvec": TypeMapping({"type": "array", "items": "float"}, Codec(Kind.VECTOR)),
+    "bool": TypeMapping(BOOLEAN, Codec(Kind.BOOLEAN)),
+    "int2": TypeMapping(INT32, Codec(Kind.INT)),
+    "int4": TypeMapping(INT32, Codec(Kind.INT)),
+    "int8": TypeMapping(INT64, Codec(Kind.LONG)),
+    "oid": TypeMapping(INT64, Codec(Kind.LONG)),
+    "float4": TypeMapping(FLOAT32, Codec(Kind.FLOAT)),
+    "float8": TypeMapping(FLOAT64, Codec(Kind.DOUBLE)),
+    "date": TypeMapping(logical(INT32, "date"), Codec(Kind.DATE)),
+    "time": TypeMapping(logical(INT64, "time-micros"), Codec(Kind.TIME)),
+    "timestamp": TypeMapping(logical(INT64, "local-timestamp-micros"), Codec(Kind.TIMESTAMP)),
+    "timestamptz": TypeMapping(logical(INT64, "timestamp-micros"), Codec(Kind.TIMESTAMPTZ)),
+    "uuid": TypeMapping(logical(STRING, "uuid"), Codec(Kind.STRING)),
+    "bytea": TypeMapping(BYTES, Codec(Kind.BYTES)),
+    "vector": _VECTOR,
+    "halfvec": _VECTOR,
 }
 
+_COUNTS = {
+    "money": Kind.MONEY,
+    "date": Kind.DATE,
+    "time": Kind.TIME,
+    "timestamp": Kind.TIMESTAMP,
+    "timestamptz": Kind.TIMESTAMPTZ,
+}
 _KEYS = {
-    "bool": KeyMapping("boolean", Codec(Kind.BOOLEAN), "boolean"),
-    **dict.fromkeys(("int2", "int4", "int8", "oid"), KeyMapping("long", Codec(Kind.LONG), "integer")),
-    "float4": KeyMapping("float", Codec(Kind.FLOAT), "real"),
-    "float8": KeyMapping("double", Codec(Kind.DOUBLE), "double precision"),
-    "money": KeyMapping("long", Codec(Kind.MONEY), "money"),
-    "date": KeyMapping("long", Codec(Kind.DATE), "date"),
-    "time": KeyMapping("long", Codec(Kind.TIME), "time"),
-    "timestamp": KeyMapping("long", Codec(Kind.TIMESTAMP), "timestamp"),
-    "timestamptz": KeyMapping("long", Codec(Kind.TIMESTAMPTZ), "timestamptz"),
-    "bytea": KeyMapping("bytes", Codec(Kind.BYTES), "bytea"),
+    **{base: _VALUES[base] for base in ("bool", "float4", "float8", "bytea")},
+    **dict.fromkeys(("int2", "int4", "int8", "oid"), _VALUES["int8"]),
+    **{base: TypeMapping(INT64, Codec(kind, is_count=True)) for base, kind in _COUNTS.items()},
+}
+_FAMILIES = {
+    "bool": "boolean",
+    **dict.fromkeys(("int2", "int4", "int8", "oid"), "integer"),
+    "float4": "real",
+    "float8": "double precision",
 }
 
 
 def value_mapping(type_: ColumnType) -> TypeMapping:
     if type_.element:
-        element = value_mapping(type_.element)
-        codec = Codec(Kind.ARRAY, element=element.codec, delimiter=type_.element.delimiter)
-        return TypeMapping({"type": "array", "items": ["null", element.avro]}, codec)
+        return array_mapping(type_.element, value_mapping(type_.element))
     if type_.base == "money":
         return _decimal(Kind.MONEY, MONEY_DIGITS, type_.modifier)
     if limits := numeric_limits(type_):
@@ -69,33 +82,38 @@ def value_mapping(type_: ColumnType) -> TypeMapping:
     return _VALUES.get(type_.base, TEXT)
 
 
+def array_mapping(element: ColumnType, items: TypeMapping, *, keeps_dimensions: bool = False) -> TypeMapping:
+    codec = Codec(Kind.ARRAY, element=items.codec, delimiter=element.delimiter, keeps_dimensions=keeps_dimensions)
+    return TypeMapping(array(optional(items.schema)), codec)
+
+
 def millis_mapping(type_: ColumnType) -> TypeMapping | None:
     """None for anything but a timestamp."""
     if type_.base not in ("timestamp", "timestamptz"):
         return None
-    avro, codec = _VALUES[type_.base]
-    return TypeMapping(
-        _logical("long", avro["logicalType"].replace("micros", "millis")), Codec(codec.kind, unit_us=1000)
-    )
+    schema, codec = _VALUES[type_.base]
+    name = (schema.name or "").replace("micros", "millis")
+    return TypeMapping(replace(schema, name=name), Codec(codec.kind, unit_us=1000))
 
 
 def mask_mapping(secret: bytes) -> TypeMapping:
-    return TypeMapping("string", Codec(Kind.MASK, secret=secret))
+    return TypeMapping(STRING, Codec(Kind.MASK, secret=secret))
 
 
-def key_mapping(type_: ColumnType) -> KeyMapping:
+def key_mapping(type_: ColumnType) -> TypeMapping:
     """A key has no logical types, so a type that would need one is written as a long or as PostgreSQL's text."""
-    if type_.base in _KEYS:
-        return _KEYS[type_.base]
+    return _KEYS.get(type_.base, TEXT)
+
+
+def key_family(type_: ColumnType) -> str:
+    """Types of one family give equal keys the same bytes."""
     if limits := numeric_limits(type_):
-        family = f"numeric with scale {max(limits[1], 0)}"
-    elif type_.base == "bpchar":
-        family = f"character({type_.modifier - 4})"  # the padding is part of the key
-    elif type_.base in ("", "text", "varchar") and not type_.element:
-        family = "text"
-    else:
-        family = type_.base or type_.declared
-    return KeyMapping("string", TEXT.codec, family)
+        return f"numeric with scale {max(limits[1], 0)}"
+    if type_.base == "bpchar":
+        return f"character({type_.modifier - 4})"  # the padding is part of the key
+    if type_.base in ("", "text", "varchar") and not type_.element:
+        return "text"
+    return _FAMILIES.get(type_.base) or type_.base or type_.declared
 
 
 def numeric_limits(type_: ColumnType) -> tuple[int, int] | None:
@@ -112,5 +130,4 @@ def avro_limits(precision: int, scale: int) -> tuple[int, int]:
 
 
 def _decimal(kind: Kind, precision: int, scale: int) -> TypeMapping:
-    avro = {**_logical("bytes", "decimal"), "precision": precision, "scale": scale}
-    return TypeMapping(avro, Codec(kind, precision, scale))
+    return TypeMapping(logical(BYTES, "decimal", precision=precision, scale=scale), Codec(kind, precision, scale))

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-from connector.events.encodings.avro.wire import FRAME_BYTES, decode, encode
 from connector.events.pg_text import date_text, money_text, time_text, timestamp_text
 from connector.events.plan import Kind, RecordLayout
 
@@ -11,22 +10,22 @@ _INFINITE = {2**63 - 1: "infinity", -(2**63): "-infinity"}
 
 
 class KeyReader:
-    def __init__(self, layout: RecordLayout) -> None:
-        self._fields = layout.fields
-        self._schema = layout.schema
+    def __init__(self, layout: RecordLayout, schema_id: int) -> None:
+        self._layout = layout
+        self._schema_id = schema_id
 
     def row(self, key: bytes, width: int) -> list[bytes | None] | None:
         """Returns a row with only the key's columns set, or None for bytes that we would not have written."""
         row: list[bytes | None] = [None] * width
         try:
-            values = decode(self._schema, key)
-            for field in self._fields:
+            values = self._layout.decode(key)
+            for field in self._layout.fields:
                 value = values[field.name]
                 conversion = field.codec.conversion
                 text = conversion.text(value) if conversion and conversion.text else _text(field.codec.kind, value)
                 row[field.at] = text.encode()
-            return row if key[FRAME_BYTES:] == encode(self._schema, values) else None
-        except (ValueError, EOFError, IndexError, ArithmeticError, MemoryError):
+            return row if key == self._layout.encode(values, self._schema_id) else None
+        except (ValueError, ArithmeticError):
             return None
 
 

@@ -1,0 +1,1 @@
+"""JSON: Walferry's own, and that of Kafka Connect's JsonConverter."""

@@ -1,0 +1,139 @@
+"""Compiles a record's layout into a program: a flat list of steps, which _native/program.pxi runs for each event.
+
+A step writes constant bytes, one column or one fact. So the compiled code knows no envelope, and of an encoding only
+how it writes single values. _reference.py needs no program, and so the tests of the twins cover this module too.
+"""
+
+from collections.abc import Callable, Mapping
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from connector.events.encodings import Encoding, Notation, Punctuation
+from connector.events.plan import Codec, EncodingPlan, Field, Kind, RecordLayout
+from connector.events.schema import Schema, required
+from connector.events.template import Constant, Fact, Image, Provided, Template, table_facts
+
+
+class Action(IntEnum):
+    """_native/program.pxi has the same numbers."""
+
+    CONSTANT = 0
+    COLUMN = 1  # of the row that the last ROW has chosen, or of a key's row
+    FACT = 2
+    ROW = 3  # chooses `before` or `after`. If that is null, it skips steps.
+    PROVIDED = 4  # skips steps if its fact is null
+    TAKE_BACK_COMMA = 5
+
+
+class Writer(NamedTuple):
+    """How one type's values are read and written."""
+
+    codec: Codec
+    notation: Notation
+    decimals_are_numbers: bool
+    encode: Callable[[Any], bytes]  # for the data that Python makes: a conversion's, or the remarks
+    element: "Writer | None"
+
+
+class Step(NamedTuple):
+    action: Action
+    around: Punctuation
+    operand: int = 0  # a fact; or for a ROW, whether it is `after`
+    skipped: int = 0  # the steps that a null leaves out
+    field: Field | None = None
+    writer: Writer | None = None
+
+
+def key_program(plan: EncodingPlan) -> list[Step]:
+    assert plan.key
+    program = _Program(plan.key, {})
+    head, tail = plan.key.encoding.framing(plan.key.schema_text, plan.key_schema_id)
+    program.constant(head)
+    program.columns()
+    program.constant(tail)
+    return program.steps
+
+
+def value_program(plan: EncodingPlan) -> list[Step]:
+    value = plan.value
+    program = _Program(value, table_facts(plan.database, plan.table))
+    head, tail = value.encoding.framing(value.schema_text, plan.value_schema_id)
+    program.constant(head)
+    program.struct(value.schema, value.template)
+    program.constant(tail)
+    return program.steps
+
+
+class _Program:
+    def __init__(self, layout: RecordLayout, known: Mapping[Fact | Image, Any]) -> None:
+        self._fields = layout.fields
+        self._encoding = layout.encoding
+        self._known = known
+        self.steps: list[Step] = []
+        self._joinable_from = 0  # a constant after steps that may be skipped must be a step of its own
+
+    def constant(self, text: bytes) -> None:
+        if len(self.steps) > self._joinable_from and self.steps[-1].action is Action.CONSTANT:
+            text = self.steps.pop().around.before + text
+        if text:
+            self.steps.append(Step(Action.CONSTANT, Punctuation(text, b"", b"")))
+
+    def columns(self) -> None:
+        self.constant(self._encoding.brackets[0])
+        for at, field in enumerate(self._fields):
+            around = self._encoding.punctuation(field.name, field.schema, is_first=not at)
+            if field.filler is not None:
+                around = around._replace(null=self._whole(around, field.schema, field.filler))
+            writer = _writer(self._encoding, field.codec, field.schema)
+            self.steps.append(Step(Action.COLUMN, around, field=field, writer=writer))
+        self._end_struct()
+
+    def struct(self, schema: Schema, template: Template) -> None:
+        self.constant(self._encoding.brackets[0])
+        for at, (name, its_schema) in enumerate(schema.fields.items()):
+            self._member(self._encoding.punctuation(name, its_schema, is_first=not at), its_schema, template[name])
+        self._end_struct()
+
+    def _member(self, around: Punctuation, schema: Schema, source: Any) -> None:
+        if isinstance(source, Fact) and source in self._known:
+            source = Constant(self._known[source])
+        match source:
+            case Constant():
+                self.constant(self._whole(around, schema, source.datum))
+            case Fact.REMARKS:
+                around = around._replace(null=self._whole(around, schema, []))
+                writer = _writer(self._encoding, Codec(Kind.CONVERTED), schema)
+                self.steps.append(Step(Action.FACT, around, source, writer=writer))
+            case Fact():
+                self.steps.append(Step(Action.FACT, around, source))
+            case Image():
+                self._nullable(Step(Action.ROW, around, source is Image.AFTER), self.columns)
+            case Provided():
+                self._nullable(Step(Action.PROVIDED, around, source.fact), lambda: self.struct(schema, source.template))
+            case _:
+                self.constant(around.before)
+                self.struct(schema, source)
+                self.constant(around.after)
+
+    def _nullable(self, first: Step, add_steps: Callable[[], None]) -> None:
+        at = len(self.steps)
+        self.steps.append(first)
+        add_steps()
+        self.constant(first.around.after)
+        self.steps[at] = first._replace(skipped=len(self.steps) - at - 1)
+        self._joinable_from = len(self.steps)
+
+    def _end_struct(self) -> None:
+        if self._encoding.notation is Notation.JAVA_TEXT:
+            self.steps.append(Step(Action.TAKE_BACK_COMMA, Punctuation(b"", b"", b"")))
+        self.constant(self._encoding.brackets[1])
+
+    def _whole(self, around: Punctuation, schema: Schema, datum: Any) -> bytes:
+        if datum is None:
+            return around.null
+        return around.before + self._encoding.encoder(required(schema))(datum) + around.after
+
+
+def _writer(encoding: Encoding, codec: Codec, schema: Schema) -> Writer:
+    element = _writer(encoding, codec.element, schema.items) if codec.element and schema.items else None
+    return Writer(codec, encoding.notation, encoding.decimals_are_numbers, encoding.encoder(required(schema)), element)
