@@ -2,9 +2,11 @@ import argparse
 import json
 import os
 import platform
+import statistics
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from rich import box
@@ -12,31 +14,36 @@ from rich.console import Console
 from rich.table import Table
 
 from benchmarks import shapes, workloads
-from benchmarks.contenders import Contender, Debezium, Peeker, RawForwarder, Walferry
+from benchmarks.contenders import TABLE, Backfilling, Contender, Debezium, Discarder, Peeker, Release, Walferry
 from connector.sandbox import Sandbox
 
 POSTGRES_VERSION = 18
+LAST_RELEASE = "ba96952"
 FASTEST, EXACT = Debezium(avro=False, exactly_once=False), Debezium(avro=True, exactly_once=True)
 IN_THEIR_FORMAT = Walferry("Walferry, format: debezium", {"format": "debezium"})
-WITHOUT_HEADERS = Walferry(
-    "The same without extended headers", {"format": "debezium", "debezium": {"extended.headers.enabled": False}}
+IN_JSON = Walferry("Walferry, encoding: json", {"encoding": "json", "schema_registry": None})
+THEIR_JSON, WITH_SCHEMAS = (
+    Walferry(f"Walferry, format: debezium, {name}", {"format": "debezium", "encoding": name, "schema_registry": None})
+    for name in ("json", "json-with-schema")
 )
-IN_JSON: list[Contender] = [
-    Walferry("Walferry, encoding: json", {"encoding": "json", "schema_registry": None}),
-    *(
-        Walferry(f"format: debezium, {name}", {"format": "debezium", "encoding": name, "schema_registry": None})
-        for name in ("json", "json-with-schema")
+FEATURES: list[Contender] = [
+    Walferry("With transaction events", {"transaction_events": True}),
+    Backfilling("While the table is backfilled"),
+    Walferry(
+        "With a masked column",
+        {"mask_secret": "s" * 32, "tables": [{"table": TABLE, "columns": {"email": {"mask": "hash"}}}]},
     ),
 ]
+CEILING = Discarder("A reader that discards the stream", 64 << 10, 0.02)
 PEEKERS: list[Contender] = [Peeker(f"By SQL, {size:,} messages at a time", {}, size) for size in (30_000, 300_000)]
-BACKLOG: list[Contender] = [FASTEST, EXACT, RawForwarder()]
+BACKLOG: list[Contender] = [FASTEST, CEILING, IN_JSON, Release(LAST_RELEASE)]
 LIVE: list[Contender] = [replace(EXACT, low_latency=True), replace(FASTEST, low_latency=True)]
 
-# The first peer is the one that ratios are taken to.
 Workload = Callable[[Sandbox, Sequence[Contender], float], workloads.Results]
 WORKLOADS: dict[str, tuple[Workload, list[Contender]]] = {
     "drain": (workloads.drain, BACKLOG),
-    "formats": (workloads.drain, [IN_THEIR_FORMAT, WITHOUT_HEADERS, *IN_JSON]),
+    "formats": (workloads.drain, [replace(FASTEST, with_schemas=True), WITH_SCHEMAS, THEIR_JSON, IN_THEIR_FORMAT]),
+    "features": (workloads.drain, FEATURES),
     "peek": (workloads.drain, PEEKERS),
     "oltp": (workloads.oltp, BACKLOG),
     "snapshot": (workloads.snapshot, [FASTEST, EXACT]),
@@ -55,8 +62,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description="Runs Walferry beside Debezium.")
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; default: all")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies each workload's size")
+    parser.add_argument("--runs", type=int, default=3, help="how often each contender runs")
     parser.add_argument("--alone", action="store_true", help="run no peer, as when tuning")
-    parser.add_argument("--json", type=Path, help="also write the figures to this file, for benchmarks.pictures")
+    parser.add_argument("--json", type=Path, help="also write the medians to this file, for benchmarks.pictures")
     arguments, everything = parser.parse_args(), {}
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"there is no workload {unknown.pop()}")
@@ -71,25 +79,48 @@ def main() -> None:
         for name in arguments.workloads or WORKLOADS:
             print(name, file=sys.stderr)
             workload, peers = WORKLOADS[name]
-            results = workload(sandbox, [Walferry(), *([] if arguments.alone else peers)], arguments.scale)
-            console.print(f"\n{name}: {workload.__doc__}", _table(results), highlight=False)
+            contenders = [Walferry(), *([] if arguments.alone else peers)]
+            runs = _alternating(partial(workload, sandbox), contenders, arguments.runs, arguments.scale)
+            console.print(f"\n{name}: {workload.__doc__}", _table(runs), highlight=False)
             if arguments.json:
-                everything[name] = dict(results)
+                everything[name] = {title: _medians(figures) for title, figures in runs.items()}
                 arguments.json.write_text(json.dumps(everything, indent=1) + "\n")
 
 
-def _table(results: workloads.Results) -> Table:
-    peer = results[1][1] if len(results) > 1 else {}
-    table = Table("", *results[0][1], box=box.MARKDOWN)
-    for title, figures in results:
+def _alternating(
+    workload: Callable[[Sequence[Contender], float], workloads.Results],
+    contenders: list[Contender],
+    count: int,
+    scale: float,
+) -> dict[str, list[workloads.Figures]]:
+    """Each round runs all contenders, every other one backwards, so that a slow minute is nobody's alone."""
+    runs: dict[str, list[workloads.Figures]] = {}
+    for round_ in range(count):
+        for title, figures in workload(contenders[:: -1 if round_ % 2 else 1], scale):
+            runs.setdefault(title, []).append(figures)
+    return runs
+
+
+def _medians(runs: list[workloads.Figures]) -> workloads.Figures:
+    return {unit: statistics.median(run[unit] for run in runs) for unit in runs[0]}
+
+
+def _table(runs: dict[str, list[workloads.Figures]]) -> Table:
+    """Each cell has the median, its ratio to the first row's, and the range."""
+    first = _medians(next(iter(runs.values())))
+    table = Table("", *first, box=box.MARKDOWN)
+    for title, its_runs in runs.items():
         cells = []
-        for unit, figure in figures.items():
-            ratio = f" ({figure / peer[unit]:.2f}x)" if peer.get(unit) else ""
-            cells.append(
-                f"{figure:,.{0 if figure >= 100 or unit == workloads.DOUBLED else 1 if figure >= 1 else 2}f}{ratio}"
-            )
+        for unit, median in _medians(its_runs).items():
+            figures = [run[unit] for run in its_runs]
+            ratio = f" = {median / first[unit]:.2f}x" if first.get(unit) else ""
+            cells.append(f"{_number(median)}{ratio} ({_number(min(figures))} to {_number(max(figures))})")
         table.add_row(title, *cells)
     return table
+
+
+def _number(figure: float) -> str:
+    return f"{figure:,.{0 if figure >= 100 or not figure else 1 if figure >= 10 else 2}f}"
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The programs that race. Each has a slot, a publication and a topic of its own."""
 
 import json
+import subprocess
 import sys
 import time
 from collections.abc import Mapping
@@ -70,7 +71,10 @@ class Walferry:
 
     def spawn(self, track: Track, command: str, *options: str) -> Process:
         words = [sys.executable, "-m", "connector", command, "-c", str(self._config(track)), *options]
-        return track.sandbox.supervisor.spawn("walferry", words)
+        return track.sandbox.supervisor.spawn("walferry", words, env=self._environment(track))
+
+    def _environment(self, track: Track) -> dict[str, str]:
+        return {}
 
     @staticmethod
     def _config(track: Track) -> Path:
@@ -86,16 +90,44 @@ class Peeker(Walferry):
         return track.sandbox.supervisor.spawn("peeking", words, env={"BATCH_MESSAGES": str(self.batch_messages)})
 
 
-class RawForwarder:
-    title = "Raw bytes from Python (no decoding)"
+class Release(Walferry):
+    """An earlier commit's code. It is built in a folder of its own."""
+
+    def __init__(self, commit: str) -> None:
+        super().__init__(f"Walferry at {commit}")
+        self._commit = commit
+
+    def _environment(self, track: Track) -> dict[str, str]:
+        folder = track.sandbox.supervisor.folder / self._commit
+        if not folder.exists():
+            subprocess.run(["git", "clone", "--quiet", "--no-checkout", Path(__file__).parents[1], folder], check=True)
+            subprocess.run(["git", "checkout", "--quiet", self._commit], cwd=folder, check=True)
+            subprocess.run([sys.executable, "setup.py", "-q", "build_ext", "--inplace"], cwd=folder, check=True)
+        return {"PYTHONPATH": str(folder)}
+
+
+class Backfilling(Walferry):
+    """Its backfill notes the keys of all changes. It sends its first chunk only when the backlog is done."""
+
+    def prepare(self, track: Track) -> None:
+        super().prepare(track)
+        self.spawn(track, "backfill", TABLE).finish("ask for a backfill")
+
+
+@dataclass(frozen=True)
+class Discarder:
+    title: str
+    buffer_bytes: int
+    sleep_s: float
 
     def prepare(self, track: Track) -> None:
         track.make_slot()
 
     def start(self, track: Track) -> Process:
-        sandbox = track.sandbox
-        arguments = [sandbox.postgres.dsn(track.database), sandbox.kafka.address, track.name, track.topic]
-        return sandbox.supervisor.spawn("raw", [sys.executable, Path(__file__).with_name("forward_raw.py"), *arguments])
+        arguments = [track.sandbox.postgres.dsn(track.database), track.name, str(self.buffer_bytes), str(self.sleep_s)]
+        return track.sandbox.supervisor.spawn(
+            "discard", [sys.executable, Path(__file__).with_name("discard.py"), *arguments]
+        )
 
 
 @dataclass(frozen=True)
@@ -103,10 +135,12 @@ class Debezium:
     avro: bool
     exactly_once: bool
     low_latency: bool = False
+    with_schemas: bool = False
 
     @property
     def title(self) -> str:
-        return f"Debezium, {'Avro' if self.avro else 'JSON'}, {'exactly' if self.exactly_once else 'at least'} once"
+        encoding = "Avro" if self.avro else "JSON with schemas" if self.with_schemas else "JSON"
+        return f"Debezium, {encoding}, {'exactly' if self.exactly_once else 'at least'} once"
 
     def prepare(self, track: Track) -> None:
         connect.jars()
@@ -120,6 +154,8 @@ class Debezium:
             "producer.linger.ms": 0 if self.low_latency else 20,
             "producer.compression.type": "lz4",
         }
+        if self.with_schemas:
+            tuning |= {f"{side}.converter.schemas.enable": "true" for side in ("key", "value")}
         worker = connect.Connect(track.sandbox, track.name, avro=self.avro, settings=tuning)
         if not restarted:
             worker.request("PUT", f"{track.name}/config", self._connector(track))
@@ -137,4 +173,4 @@ class Debezium:
         }
 
 
-Contender = Walferry | RawForwarder | Debezium
+Contender = Walferry | Discarder | Debezium

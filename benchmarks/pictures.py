@@ -21,6 +21,7 @@ PANELS = [
     ("The first load of a table, rows a second", "snapshot", RATE),
     ("Memory in that backlog of inserts, MB", "drain", MEMORY),
 ]
+CHARTED = "Walferry, exactly once", "Walferry, encoding: json", "Debezium, JSON, at least once"
 LINE_PX, LABEL_PX, BAR_PX = 22, 240, 400
 
 
@@ -36,7 +37,7 @@ def demo() -> str:
 def chart(file: str) -> str:
     results, shapes, y = json.loads(Path(file).read_text()), [], 0
     for title, workload, unit in PANELS:
-        figures = {name: each[unit] for name, each in results[workload].items() if not name.startswith("Raw")}
+        figures = {name: each[unit] for name, each in results[workload].items() if name in CHARTED}
         shapes.append(f'<text x="10" y="{(y := y + LINE_PX + 8)}" font-weight="bold">{title}</text>')
         for name, figure in figures.items():
             y, width = y + LINE_PX, round(BAR_PX * figure / max(figures.values()))

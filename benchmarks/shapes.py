@@ -9,6 +9,7 @@ from confluent_kafka.admin import AdminClient
 from benchmarks.contenders import TABLE, Contender, Track, Walferry
 from benchmarks.usage import core_percents
 from benchmarks.workloads import CREATE, DRAIN, MEMORY, RATE, Figures, Results, open_tracks, race
+from connector.model.names import counted
 from connector.sandbox import Sandbox
 
 UNTIL_NOW = "run", "--until", "now"
@@ -20,7 +21,7 @@ _NOISE = """CREATE TABLE noise (pool bytea); ALTER TABLE noise ALTER pool SET ST
 
 def tables(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
     """Many tables: a first and a later run with one change in each, a backlog across all, and rest."""
-    return [(f"{count:,} tables", _tables(sandbox, count, int(15_000 * scale))) for count in (100, 1000)]
+    return [(counted(count, "table"), _tables(sandbox, count, int(15_000 * scale))) for count in (1, 1000)]
 
 
 def columns(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from connector.sandbox.processes import Process
@@ -12,13 +13,18 @@ def peak_memory_mb(process: Process) -> float:
     return int(status.split("VmHWM:")[1].split()[0]) / 1024
 
 
+def processor_s(*pids: int) -> float:
+    """The time that all their present threads have had."""
+    files = (file for pid in pids for file in Path(f"/proc/{pid}/task").glob("*/schedstat"))
+    total_ns = 0
+    for file in files:
+        with suppress(OSError):  # the thread has just ended
+            total_ns += int(file.read_text().split()[0])
+    return total_ns / 1e9
+
+
 def core_percents(groups: Sequence[Sequence[int]], seconds: float) -> list[float]:
     """The share of one core that each group of processes uses during so many seconds from now."""
-
-    def used_s(pids: Sequence[int]) -> float:
-        files = (file for pid in pids for file in Path(f"/proc/{pid}/task").glob("*/schedstat"))
-        return sum(int(file.read_text().split()[0]) for file in files) / 1e9
-
-    before = list(map(used_s, groups))
+    before = [processor_s(*pids) for pids in groups]
     time.sleep(seconds)
-    return [100 * (used_s(pids) - earlier) / seconds for pids, earlier in zip(groups, before, strict=True)]
+    return [100 * (processor_s(*pids) - earlier) / seconds for pids, earlier in zip(groups, before, strict=True)]

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import takewhile
 
-from benchmarks.contenders import TABLE, Contender, Track, Walferry
-from benchmarks.usage import peak_memory_mb
+from benchmarks.contenders import TABLE, Backfilling, Contender, Discarder, Track, Walferry
+from benchmarks.usage import peak_memory_mb, processor_s
 from benchmarks.watching import PATIENCE_S, TopicWatch
 from connector.sandbox import Sandbox
 from connector.sandbox.processes import Process
@@ -20,6 +20,7 @@ Results = list[tuple[str, Figures]]
 RATE, WHOLE_RUN, MEMORY = "records/s", "s from start to end", "MB at the peak"
 P50, P99, BACK_AFTER, DOUBLED = "ms, p50", "ms, p99", "s from SIGKILL to the next event", "records doubled"
 ROWS = "rows/s"
+PROCESSOR = "µs of CPU a record"
 COMMITS_PER_S = 1000
 KILLS = 3
 
@@ -210,25 +211,36 @@ def _backlog(
 
 def race(contender: Contender, track: Track, records: int) -> Figures:
     print(f"  {contender.title}", file=sys.stderr)
+    if isinstance(contender, Discarder):
+        process = contender.start(track)
+        process.finish("discard the stream", None)
+        return {RATE: records / 2 / float(process.output())}
     watch = TopicWatch(track)
     began = time.monotonic()
     process = contender.start(track)
-    samples = [(time.monotonic(), 0)]
+    samples = [(time.monotonic(), 0, 0.0)]
     while samples[-1][1] < records:
         time.sleep(0.02)
         if (offset := watch.committed_offset()) > samples[-1][1]:
-            samples.append((time.monotonic(), offset))
+            samples.append((time.monotonic(), offset, processor_s(process.pid)))
         elif process.exit_code is not None or time.monotonic() - samples[-1][0] > PATIENCE_S:
             raise SystemExit(f"{contender.title} stalled:\n{process.output()[-4000:]}")
-    if (count := watch.count(records)) != records:
+    peak_mb = peak_memory_mb(process)
+    if isinstance(contender, Backfilling):  # its own rows follow now
+        process.end()
+    if (count := watch.count(records)) != records and not isinstance(contender, Backfilling):
         raise SystemExit(f"{contender.title} wrote {count} records, not {records}")
     # The second half, when a JVM is warm.
-    half_at, half = max(sample for sample in samples if sample[1] <= records / 2)
-    ended_at, end = samples[-1]
-    figures = {RATE: (end - half) / (ended_at - half_at), WHOLE_RUN: ended_at - began, MEMORY: peak_memory_mb(process)}
+    half_at, half, half_used_s = max(sample for sample in samples if sample[1] <= records / 2)
+    ended_at, end, used_s = samples[-1]
     process.end()
     watch.delete()
-    return figures
+    return {
+        RATE: (end - half) / (ended_at - half_at),
+        PROCESSOR: (used_s - half_used_s) / (end - half) * 1e6,
+        WHOLE_RUN: ended_at - began,
+        MEMORY: peak_mb,
+    }
 
 
 @contextmanager

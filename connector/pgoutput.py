@@ -1,6 +1,6 @@
 """Parses and builds the messages of the replication protocol and of pgoutput, with the manual's field names.
 
-Every function takes a whole CopyData payload. The compiled transcoder has its own versions of `rows` and `copy_row`.
+Every function takes a whole CopyData payload. The compiled module has its own versions of those that run for each row.
 """
 
 import io
@@ -20,6 +20,7 @@ XLOG_DATA, KEEPALIVE = b"wk"
 BEGIN, COMMIT, ORIGIN, RELATION, TYPE, INSERT, UPDATE, DELETE, TRUNCATE, MESSAGE = b"BCORYIUDTM"
 STREAM_START, STREAM_STOP, STREAM_COMMIT, STREAM_ABORT, STREAM_PREPARE = b"SEcAp"
 BEGIN_PREPARE, PREPARE, COMMIT_PREPARED, ROLLBACK_PREPARED = b"bPKr"
+ROW_TAGS = b"IUD"
 
 # XLogData is 'w', WALStart, the end of WAL and the send time. pgoutput's tag follows.
 TAG_AT = 25
@@ -103,6 +104,20 @@ class Message(NamedTuple):
 
 def tag(message: bytes) -> int | None:
     return message[TAG_AT] if len(message) > TAG_AT and message[0] == XLOG_DATA else None
+
+
+def is_row(message: bytes) -> bool:
+    return len(message) >= TUPLES_AT and message[0] == XLOG_DATA and message[TAG_AT] in ROW_TAGS
+
+
+def tags(messages: list[bytes]) -> bytes:
+    """One byte for each: its tag, or KEEPALIVE if it has none."""
+    return bytes(KEEPALIVE if (its_tag := tag(message)) is None else its_tag for message in messages)
+
+
+def without_xids(messages: list[bytes]) -> list[bytes]:
+    """Messages from a streamed block, as they would be outside of one."""
+    return [message[:XID_AT] + message[XID_END:] for message in messages]
 
 
 def begin(message: bytes) -> tuple[int, int, int, int]:

@@ -59,8 +59,20 @@ cdef inline bytes finish(Buffer* out):
 
 
 cdef inline int put_raw(Buffer* out, Text text) except -1:
-    memcpy(reserve(out, length(text)), text.at, length(text))
-    out.size += length(text)
+    cdef Py_ssize_t count = length(text)
+    cdef unsigned char* room = reserve(out, count)
+    # Most texts are short, and a copy of a fixed size needs no call. Two that overlap cover the sizes between.
+    if count > 16:
+        memcpy(room, text.at, count)
+    elif count >= 8:
+        memcpy(room, text.at, 8)
+        memcpy(room + count - 8, text.end - 8, 8)
+    elif count >= 4:
+        memcpy(room, text.at, 4)
+        memcpy(room + count - 4, text.end - 4, 4)
+    elif count:
+        room[0], room[count >> 1], room[count - 1] = text.at[0], text.at[count >> 1], text.at[count - 1]
+    out.size += count
     return 0
 
 

@@ -1,6 +1,10 @@
 # Part of _native/transcoder.pyx: reads PostgreSQL's text for one value, and hands it to writers.pxi.
 # events/pg_text.py is its specification.
 
+cdef extern from *:
+    ctypedef unsigned long long uint128_t "__uint128_t"
+    int leading_zeros "__builtin_clzll"(unsigned long long bits)
+
 cdef enum Kind:
     BOOLEAN, INT, LONG, FLOAT, DOUBLE, DECIMAL, MONEY, DATE, TIME, TIMESTAMP, TIMESTAMPTZ
     BYTES, STRING, VECTOR, ARRAY, MASK, ZONED, CONVERTED, ALWAYS_NULL, NUMBER, ISO, EMBEDDED
@@ -27,7 +31,7 @@ cdef class Codec:
     cdef bint is_count, keeps_dimensions, decimals_are_numbers
     cdef unsigned char delimiter
     cdef int64_t unit_us
-    cdef bytes secret
+    cdef object inner_hash, outer_hash  # of a mask: HMAC's two, as they stand after their keys
     cdef Codec element
     cdef object conversion, encode
     cdef Buffer scratch
@@ -37,7 +41,11 @@ cdef class Codec:
         self.kind, self.precision, self.scale = codec.kind, codec.precision, codec.scale
         self.is_count, self.keeps_dimensions = codec.is_count, codec.keeps_dimensions
         self.delimiter = ord(codec.delimiter)
-        self.unit_us, self.secret = max(codec.unit_us, 1), codec.secret
+        self.unit_us = max(codec.unit_us, 1)
+        if self.kind == MASK:
+            key = (sha256(codec.secret).digest() if len(codec.secret) > 64 else codec.secret).ljust(64, b"\0")
+            self.inner_hash = sha256(bytes([byte ^ 0x36 for byte in key]))
+            self.outer_hash = sha256(bytes([byte ^ 0x5C for byte in key]))
         self.conversion = codec.conversion
         self.notation, self.decimals_are_numbers = writer.notation, writer.decimals_are_numbers
         self.encode = writer.encode
@@ -113,14 +121,22 @@ cdef int write_by_kind(Buffer* out, Codec codec, Text text) except -1:
         put_raw(out, text)
         return EXACT
     if codec.kind == MASK:
-        replaced = hmac.digest(codec.secret, bytes_of(text), "sha256").hex().encode()
-        put_text(out, notation, text_of(replaced))
-        return EXACT
+        return write_masked(out, codec, text)
     if codec.kind == VECTOR:
         return write_vector(out, codec.element, text)
     if codec.kind == ARRAY:
         return write_array(out, codec, text)
     return write_plain(out, codec, text)
+
+
+cdef int write_masked(Buffer* out, Codec codec, Text text) except -1:
+    """`hmac.digest` would run Python and set the key up again for each value."""
+    inner, outer = codec.inner_hash.copy(), codec.outer_hash.copy()
+    inner.update(bytes_of(text))
+    outer.update(inner.digest())
+    cdef bytes digest = (<str>outer.hexdigest()).encode()
+    put_text(out, codec.notation, text_of(digest))
+    return EXACT
 
 
 cdef int write_count(Buffer* out, Codec codec, Text text) except -1:
@@ -273,15 +289,38 @@ cdef inline bint is_special_float(Text text) noexcept:
     return equals(text, b"NaN", 3) or equals(text, b"Infinity", 8) or equals(text, b"-Infinity", 9)
 
 
+cdef bint read_plain_double(Text text, double* number) noexcept:
+    """For up to 19 digits without an exponent, for which `strtod` takes as long as several other columns."""
+    cdef uint64_t magnitude = 0, divisor = 1
+    cdef bint negative = skip(&text, b"-")
+    cdef Py_ssize_t whole = digits(&text, &magnitude)
+    cdef Py_ssize_t places = digits(&text, &magnitude) if skip(&text, b".") else 0
+    if not whole or length(text) or whole + places > LONG_DIGITS + 1 or not magnitude or (text.end - 1)[0] == b".":
+        return False
+    for _ in range(places):
+        divisor *= 10
+    # The quotient gets 63 or 64 bits, and its last is set if anything remains. So the conversion rounds it rightly.
+    cdef int shift = 63 + leading_zeros(magnitude) - leading_zeros(divisor)
+    cdef uint128_t dividend = <uint128_t>magnitude << shift
+    cdef uint64_t quotient = <uint64_t>(dividend // divisor)
+    quotient |= <uint128_t>quotient * divisor != dividend
+    number[0] = ldexp(-<double>quotient if negative else <double>quotient, -shift)
+    return True
+
+
 cdef int write_float(Buffer* out, int notation, Text text, bint single) except -1:
     cdef char terminated[FLOAT_TEXT_MAX + 1]
     cdef char* stop
+    cdef double number
+    if not single and read_plain_double(text, &number):
+        put_float(out, notation, number, False)
+        return EXACT
     cdef bint finite = length(text) <= FLOAT_TEXT_MAX and is_finite_float(text)
     if not (finite or is_special_float(text)):
         return UNREADABLE
     memcpy(terminated, text.at, length(text))
     terminated[length(text)] = 0
-    cdef double number = strtof(terminated, &stop) if single else strtod(terminated, &stop)
+    number = strtof(terminated, &stop) if single else strtod(terminated, &stop)
     # It stops short if something in this process chose a locale with a decimal comma.
     if stop[0] or finite and isinf(number):
         return UNREADABLE

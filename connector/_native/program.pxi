@@ -7,6 +7,7 @@ cdef enum Action:
 cdef enum Fact:
     OP, XID, EPOCH, COMMIT_LSN, LSN, ORDINAL, COMMIT_MS, COMMIT_US, COMMIT_NS, NOW_MS, NOW_US, NOW_NS
     STREAMED_LSN, SNAPSHOT, SEQUENCE, ORIGIN, ORIGIN_LSN, EVENT_ID, TOTAL_ORDER, TABLE_ORDER, REMARKS, SNAPSHOT_OR_NULL
+    EVENT_COUNT, TABLE_COUNTS
 
 cdef enum Presence:
     ABSENT, UNCHANGED, PRESENT
@@ -38,6 +39,7 @@ cdef class Transaction:
     cdef int64_t xid, ts_us, epoch, commit_lsn, origin_lsn, total_order, table_order
     cdef uint64_t previous_lsn
     cdef bytes origin
+    cdef Text table_counts  # encoded, while its END is written
 
     cdef int take(self, info) except -1:
         if info is self.info and info is not None:
@@ -103,10 +105,10 @@ cdef class Program:
     cdef Buffer buffer
     cdef list remarks  # of the last event; None if it has none
 
-    def __cinit__(self, steps, layout, plan):
-        self.steps = tuple([Instruction(step, plan.width) for step in steps])
+    def __cinit__(self, steps, layout, Py_ssize_t width, bint doubts_old_nulls):
+        self.steps = tuple([Instruction(step, width) for step in steps])
         self.notation = layout.encoding.notation
-        self.doubts_old_nulls = plan.doubts_old_nulls
+        self.doubts_old_nulls = doubts_old_nulls
 
     def __dealloc__(self):
         PyMem_Free(self.buffer.data)
@@ -221,17 +223,18 @@ cdef class Program:
         elif fact == ORIGIN:
             put_text(out, self.notation, text_of(transaction.origin))
         elif fact == EVENT_ID:
-            made = f"{transaction.info[0]}:{event.position.lsn}".encode()
-            put_text(out, self.notation, text_of(made))
+            put_event_id(out, self.notation, transaction.xid, event.position.lsn)
+        elif fact == TABLE_COUNTS:
+            put_raw(out, transaction.table_counts)
         elif fact == REMARKS:
             made = step.codec.encode(self.remarks)
             put_raw(out, text_of(made))
         else:
-            put_integer(out, self.notation, number_of(fact, event.position, transaction))
+            put_integer(out, self.notation, number_of(fact, &event.position, transaction))
         return put_raw(out, step.after) if length(step.after) else 0
 
 
-cdef inline int64_t number_of(int fact, EventPosition position, Transaction transaction) noexcept:
+cdef inline int64_t number_of(int fact, EventPosition* position, Transaction transaction) noexcept:
     if fact == XID:
         return transaction.xid
     if fact == EPOCH:
@@ -254,6 +257,8 @@ cdef inline int64_t number_of(int fact, EventPosition position, Transaction tran
         return position.now_ms * 1000
     if fact == NOW_NS:
         return position.now_ms * 1_000_000
+    if fact == EVENT_COUNT:
+        return transaction.total_order
     if fact == ORIGIN_LSN:
         return transaction.origin_lsn
     return (transaction.total_order if fact == TOTAL_ORDER else transaction.table_order) + position.earlier_events + 1
@@ -271,15 +276,18 @@ cdef int put_sequence(Buffer* out, int notation, uint64_t previous_lsn, uint64_t
     return put_text(out, notation, Text(at, end + 1))
 
 
+cdef int put_event_id(Buffer* out, int notation, uint64_t xid, uint64_t lsn) except -1:
+    cdef unsigned char room[42]
+    cdef unsigned char* at = digits_before(&room[41], lsn) - 1
+    at[0] = b":"
+    return put_text(out, notation, Text(digits_before(at, xid), &room[41]))
+
+
 cdef inline unsigned char* quoted_before(unsigned char* at, uint64_t number) noexcept:
     if not number:
         memcpy(at - 4, b"null", 4)
         return at - 4
-    at -= 1
-    at[0] = b'"'
-    while number:
-        at -= 1
-        at[0] = 48 + number % 10
-        number //= 10
+    (at - 1)[0] = b'"'
+    at = digits_before(at - 1, number)
     (at - 1)[0] = b'"'
     return at - 1

@@ -5,18 +5,20 @@ Input is only ever read through a Text, whose functions check `at` against `end`
 written to space that `reserve` returned.
 """
 
-from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Realloc
 from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN, int64_t, uint32_t, uint64_t
 from libc.string cimport memchr, memcmp, memcpy, memmove, memset, strlen
 
-import hmac
+from hashlib import sha256
 
 from connector.events.pg_text import converted_bytes, remark_text
 from connector.events.envelopes.debezium.envelope import NEW_KEY, OLD_KEY, headers
-from connector.events.program import key_program, value_program
+from connector.events.program import count_bytes, key_program, transaction_programs, value_program
+from connector.events.runs import Run
 from connector.errors import BadKey, MalformedMessage
 from connector.model.records import header_bytes
+from connector.model.wal import EndedTransaction
 
 include "buffer.pxi"
 include "avro.pxi"
@@ -24,21 +26,17 @@ include "json.pxi"
 include "writers.pxi"
 include "pg_text.pxi"
 include "program.pxi"
+include "stream_encoder.pxi"
 include "fingerprints.pxi"
 include "libpq.pxi"
 
 NEEDS_TOAST = -1
 
-cdef enum:
-    TAG_AT = 25
-    OID_AT = 26
-    TUPLES_AT = 30
-
 
 @cython.final
 cdef class Transcoder:
     cdef object plan
-    cdef str topic
+    cdef str topic, table
     cdef uint32_t partitions
     cdef Py_ssize_t width
     cdef Program key_program, value_program
@@ -56,11 +54,12 @@ cdef class Transcoder:
             raise ValueError("a topic has at least one partition")
         self.plan = plan
         self.topic = plan.topic
+        self.table = str(plan.table)
         self.partitions = plan.partitions
         self.width = plan.width
-        self.value_program = Program(value_program(plan), plan.value, plan)
+        self.value_program = Program(value_program(plan), plan.value, plan.width, plan.doubts_old_nulls)
         if plan.key:
-            self.key_program = Program(key_program(plan), plan.key, plan)
+            self.key_program = Program(key_program(plan), plan.key, plan.width, False)
         self.read_places = tuple([field.at for field in plan.value.read_fields])
         self.transaction = Transaction()
         debezium = plan.value.debezium
@@ -81,39 +80,12 @@ cdef class Transcoder:
         self, bytes message not None, transaction, int64_t lsn, int64_t ordinal, int64_t now_ms, list out not None,
         dict fetched=None,
     ):
-        return self.one_change(message, transaction, lsn, ordinal, now_ms, out, fetched)
-
-    def encode_run(
-        self, list messages not None, Py_ssize_t start, transaction, int64_t ordinal, int64_t now_ms, list out not None,
-        Py_ssize_t records_max, Py_ssize_t bytes_max,
-    ):
-        cdef Py_ssize_t count, size, total = 0, at = max(start, 0)
-        cdef int64_t lsn, last_lsn = 0, last_ordinal = 0
-        cdef const unsigned char* head
-        cdef const unsigned char* first = NULL
-        cdef bytes message
-        while at < len(messages) and (not first or len(out) < records_max):
-            message, count = messages[at], len(out)
-            if message is None or not TUPLES_AT <= len(message) <= bytes_max:
-                break
-            head = message
-            lsn = big_endian(head + 1)
-            if lsn < last_lsn or first and (head[0] != b"w" or memcmp(head + OID_AT, first + OID_AT, 4)):
-                break
-            if first:
-                ordinal = last_ordinal + 1 if lsn == last_lsn else 0
-            try:
-                size = self.one_change(message, transaction, lsn, ordinal, now_ms, out, None)
-            except (BadKey, MalformedMessage):
-                break
-            if not 0 <= size <= bytes_max:
-                del out[count:]
-                break
-            first, at, total, last_lsn, last_ordinal = first if first else head, at + 1, total + size, lsn, ordinal
-        return at, total, last_lsn, last_ordinal
+        self.transaction.take(transaction)
+        return self.one_change(message, self.transaction, lsn, ordinal, now_ms, out, fetched)
 
     cdef Py_ssize_t one_change(
-        self, bytes message, transaction, int64_t lsn, int64_t ordinal, int64_t now_ms, list out, dict fetched
+        self, bytes message, Transaction transaction, int64_t lsn, int64_t ordinal, int64_t now_ms, list out,
+        dict fetched,
     ) except -2:
         cdef EventPosition position = EventPosition(lsn, ordinal, now_ms, 0)
         cdef Text rest = text_of(message)
@@ -169,7 +141,9 @@ cdef class Transcoder:
         return size
 
     def truncate(self, transaction, int64_t lsn, int64_t ordinal, int64_t now_ms, list out not None):
-        cdef bytes value = self.event(b"t", NULL, True, NULL, transaction, EventPosition(lsn, ordinal, now_ms, 0), None)
+        cdef EventPosition position = EventPosition(lsn, ordinal, now_ms, 0)
+        self.transaction.take(transaction)
+        cdef bytes value = self.event(b"t", NULL, True, NULL, self.transaction, position, None)
         return self.append(None, value, None, None, out)
 
     def rows(self, list lines not None, transaction, int64_t ordinal, int64_t now_ms, list out not None, skipped):
@@ -177,13 +151,14 @@ cdef class Transcoder:
         cdef Py_ssize_t size = 0
         cdef bytes line, key, value
         cdef list records = []
+        self.transaction.take(transaction)
         for line in lines:
             if line is None:
                 raise TypeError("a line must be bytes")
             self.read_copy_row(text_of(line))
             key = self.key(self.new)
             if key is None or key not in skipped:
-                value = self.event(b"r", NULL, True, self.new, transaction, position, None)
+                value = self.event(b"r", NULL, True, self.new, self.transaction, position, None)
                 size += self.append(key, value, self.value_program.remarks, None, records)
         empty(&self.unescaped)
         out.extend(records)
@@ -259,19 +234,11 @@ cdef class Transcoder:
         return self.key_program.key(row) if row and self.key_program is not None else None
 
     cdef inline bytes event(
-        self, unsigned char op, Cell* before, bint whole, Cell* after, transaction, EventPosition position, dict fetched
+        self, unsigned char op, Cell* before, bint whole, Cell* after, Transaction transaction, EventPosition position,
+        dict fetched,
     ):
         cdef Event event = Event(op, before, whole, after, position)
-        self.transaction.take(transaction)
-        return self.value_program.value(&event, self.transaction, fetched)
-
-
-cdef inline int64_t big_endian(const unsigned char* at) noexcept:
-    cdef uint64_t bits = 0
-    cdef int place
-    for place in range(8):
-        bits = bits << 8 | at[place]
-    return <int64_t>bits
+        return self.value_program.value(&event, transaction, fetched)
 
 
 cdef inline const unsigned char* take(Text* rest, uint32_t count) except NULL:

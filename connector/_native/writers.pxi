@@ -1,7 +1,7 @@
 # Part of _native/transcoder.pyx: writes a single value in each notation.
 # The encoders in events/encodings are its specification.
 
-from libc.math cimport fabs, isinf, isnan, signbit
+from libc.math cimport fabs, isinf, isnan, ldexp, signbit
 from libc.stdlib cimport atoi, strtod, strtof
 
 cdef extern from "Python.h":
@@ -27,12 +27,17 @@ cdef inline int put_integer(Buffer* out, int notation, int64_t number) except -1
 
 cdef inline int put_digits(Buffer* out, uint64_t number) except -1:
     cdef unsigned char room[DIGITS_MAX]
-    cdef unsigned char* at = room + DIGITS_MAX
-    while number or at == room + DIGITS_MAX:
+    return put_raw(out, Text(digits_before(&room[DIGITS_MAX], number), &room[DIGITS_MAX]))
+
+
+cdef inline unsigned char* digits_before(unsigned char* at, uint64_t number) noexcept:
+    """Writes up to 20 digits that end just before `at`, and returns where they begin."""
+    while True:
         at -= 1
         at[0] = 48 + number % 10
         number //= 10
-    return put_raw(out, Text(at, &room[DIGITS_MAX]))
+        if not number:
+            return at
 
 
 cdef inline int put_boolean(Buffer* out, int notation, bint truth) except -1:

@@ -18,9 +18,8 @@ from connector.backfill.task import BackfillTask
 from connector.backfill.window import DedupWindow
 from connector.backfill.workers import Chunk, Steps
 from connector.model.reads import Cursor, Page, RowQuery
-from connector.model.records import Record
 from connector.model.tables import RowType, Table
-from connector.model.wal import Snapshot
+from connector.model.wal import KeysByXid, Snapshot
 from connector.tables.encoder_factory import TableEncoder
 
 
@@ -60,9 +59,9 @@ class KeyedBackfill(BackfillTask):
 
     # In the pipeline's thread
 
-    def observe(self, encoder: TableEncoder, xid: int, records: list[Record]) -> None:
+    def observe(self, encoder: TableEncoder, keys: KeysByXid) -> None:
         self._streamed_row_type = encoder.row_type
-        if not self.cancelled and not self.window.note(self.topic, xid, (record[2] or b"" for record in records)):
+        if not self.cancelled and not self.window.note(self.topic, keys):
             self.cancel()
 
     def _merge(self, table: Table, query: RowQuery, snapshot: Snapshot, page: Page, read_at: float) -> None:

@@ -21,7 +21,8 @@ from connector.backfill.window import DedupWindow
 from connector.backfill.workers import Chunk, Steps
 from connector.model.records import Record
 from connector.model.tables import Table
-from connector.model.wal import Snapshot, TransactionInfo
+from connector.model.wal import KeysByXid, Snapshot, TransactionInfo
+from connector.pgoutput import INSERT, ROW_TAGS
 
 
 @dataclass(eq=False, kw_only=True)
@@ -78,8 +79,15 @@ class KeylessBackfill(BackfillTask):
             self.waiting.add(transaction, records, is_insert=is_insert)
             self._make_mandatory()
             return True
-        self._note_sent(xid)
+        self.note_sent({xid: [b""]})
         return False
+
+    @property
+    def tags_that_pass(self) -> bytes:
+        """The kinds of change that `keeps_back` lets pass, whatever their transaction."""
+        if self.waiting.since or (self._is_reading and not self._has_begun):
+            return b""
+        return ROW_TAGS if self.capture.state.is_whole else bytes([INSERT])
 
     @property
     def may_release(self) -> bool:
@@ -92,14 +100,14 @@ class KeylessBackfill(BackfillTask):
         for xid, record in self.waiting.take():
             if not (self._has_begun and self._snapshot and self._snapshot.sees(xid)):
                 self.merger.send([record])
-                self._note_sent(xid)
+                self.note_sent({xid: [b""]})
         if self._has_all_rows and not (self.waiting.since or self.cancelled):
             self._has_all_rows = False
             self.captures.finish_job(self.capture, self.job)
 
-    def _note_sent(self, xid: int) -> None:
-        """A later snapshot must see this change, or its `t` would take the change away."""
-        if not self.window.note(self.topic, xid, [b""]) and not self._has_begun:
+    def note_sent(self, keys: KeysByXid) -> None:
+        """A later snapshot must see these changes, or its `t` would take them away."""
+        if not self.window.note(self.topic, keys) and not self._has_begun:
             self.cancel()
 
     def _make_mandatory(self) -> None:

@@ -121,6 +121,10 @@ class KeylessSweep(Sweep):
         state = self.capture.state
         if self.format.encodings.value.uses_registry:
             return wire.schema_id_of(value) in state.value_schemas
+        # In a string, a field that the table has lost would be taken for a part of the value before it.
+        lost = state.seen.former_fields if state.seen and self.format.encodings.value.name == "string" else ()
+        if any(f"{name}=".encode() in value for name in lost):
+            return False
         return event.is_readable and (after_truncate or not state.is_adopted)
 
     def _events(self, span: range) -> Iterator[tuple[FetchedRecords, list[tuple[bytes, Event]]]]:

@@ -26,7 +26,8 @@ from connector.errors import BadCondition, TableError
 from connector.model.reads import JobProgress
 from connector.model.records import Record
 from connector.model.timing import Clock
-from connector.model.wal import TransactionInfo
+from connector.model.wal import KeysByXid, TransactionInfo
+from connector.pgoutput import ROW_TAGS
 from connector.state.tables import Job
 from connector.tables.captures import Capture, Captures
 from connector.tables.encoder_factory import TableEncoder
@@ -104,9 +105,9 @@ class BackfillScheduler:
     ) -> bool:
         """Shows a streamed change to the tasks of its table. False if the change now waits."""
         topic = encoder.topic
-        for task in self.tasks.get(topic, ()):
-            task.observe(encoder, transaction.xid or 0, records)
-            self._restart_if_cancelled(task)
+        if topic not in self.tasks:
+            return True
+        self._show(encoder, {transaction.xid or 0: [record[2] or b"" for record in records]})
         if backfill := self._keyless_backfill(topic):
             waits = backfill.keeps_back(transaction, records, is_insert=is_insert)
             self._restart_if_cancelled(backfill)
@@ -114,6 +115,22 @@ class BackfillScheduler:
         if waiting := self._waiting.get(topic):
             waiting.add(transaction, records, is_insert=is_insert)
         return not waiting
+
+    def tags_that_pass(self, topic: str) -> bytes:
+        """The kinds of change that `admit` lets pass. The fast path sends those, and then calls `note_sent`."""
+        if backfill := self._keyless_backfill(topic):
+            return backfill.tags_that_pass
+        return b"" if topic in self._waiting else ROW_TAGS
+
+    def note_sent(self, encoder: TableEncoder, keys: KeysByXid) -> None:
+        if backfill := self._keyless_backfill(encoder.topic):
+            backfill.note_sent(keys)
+        self._show(encoder, keys)
+
+    def _show(self, encoder: TableEncoder, keys: KeysByXid) -> None:
+        for task in self.tasks[encoder.topic]:
+            task.observe(encoder, keys)
+            self._restart_if_cancelled(task)
 
     def discard_reads(self, topic: str) -> list[int]:
         """Returns the serials of running sweeps. Those go on, or a table that is often truncated would see none end."""

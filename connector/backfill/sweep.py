@@ -19,6 +19,7 @@ from collections.abc import Generator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 from connector import pgoutput, ports
 from connector.backfill.chunk_reader import PAGE_BYTES_MAX, PAGE_ROWS_FIRST, next_page_rows
@@ -36,7 +37,7 @@ from connector.model.names import counted
 from connector.model.reads import Cursor, Page, RowQuery
 from connector.model.records import Record, record_bytes
 from connector.model.tables import Table
-from connector.model.wal import Snapshot
+from connector.model.wal import KeysByXid, Snapshot
 from connector.state.tables import CaptureState
 from connector.tables.encoder_factory import TableEncoder
 
@@ -130,9 +131,9 @@ class KeyedSweep(Sweep):
 
     # In the pipeline's thread
 
-    def observe(self, encoder: TableEncoder, xid: int, records: list[Record]) -> None:
+    def observe(self, encoder: TableEncoder, keys: KeysByXid) -> None:
         if self._touched is not None:
-            self._touched.add(record[2] or b"" for record in records)
+            self._touched.add(chain.from_iterable(keys.values()))
 
     def close(self) -> None:
         super().close()

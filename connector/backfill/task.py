@@ -17,10 +17,9 @@ from connector.backfill.chunk_reader import ChunkReader
 from connector.backfill.workers import Cancellable, Chunk, Steps
 from connector.errors import MalformedMessage, TableBusy, TableDropped, TableError
 from connector.model.reads import JobProgress, ProgressMeter, RowQuery
-from connector.model.records import Record
 from connector.model.tables import Table
 from connector.model.timing import Clock
-from connector.model.wal import Snapshot
+from connector.model.wal import KeysByXid, Snapshot
 from connector.state.tables import Job
 from connector.tables import jobs
 from connector.tables.captures import Capture, Captures
@@ -55,8 +54,8 @@ class BackfillTask(Cancellable, ABC):
     @abstractmethod
     def steps(self) -> Steps: ...
 
-    def observe(self, encoder: TableEncoder, xid: int, records: list[Record]) -> None:
-        """Sees the records of each streamed change of its table."""
+    def observe(self, encoder: TableEncoder, keys: KeysByXid) -> None:
+        """Sees the keys of the streamed changes of its table."""
 
     def cancel(self) -> None:
         """If its job still stands, the scheduler starts a new task, which goes on from what is stored."""

@@ -12,44 +12,55 @@ first waits for the end of each transaction that was running then.
 Shown by tests/unit/backfill/test_window.py and tests/system/backfill/test_under_load.py.
 """
 
-from collections.abc import Iterable
+from itertools import chain
 
-from connector.model.wal import Snapshot
+from connector.model.wal import KeysByXid, Snapshot
 
 KEYS_MAX = 200_000
 
 
 class DedupWindow:
     def __init__(self) -> None:
-        self._by_topic: dict[str, dict[int, list[bytes]]] = {}
+        self._by_topic: dict[str, KeysByXid] = {}
         self._low_watermark: Snapshot | None = None
         self._count = 0
 
-    def note(self, topic: str, xid: int, keys: Iterable[bytes]) -> bool:
+    def note(self, topic: str, keys: KeysByXid) -> bool:
         """Remembers the keys. False once there are too many to keep: the topic's reads must then start again."""
-        if not (self._low_watermark and self._low_watermark.sees(xid)):
-            touched = self._by_topic.setdefault(topic, {}).setdefault(xid, [])
-            self._count -= len(touched)
-            touched.extend(keys)
-            self._count += len(touched)
+        if self._low_watermark:
+            keys = _unseen(keys, self._low_watermark)
+        noted = self._by_topic.setdefault(topic, {})
+        continued = {xid: noted[xid] for xid in keys.keys() & noted.keys()}
+        for xid, earlier in continued.items():
+            earlier += keys[xid]
+        noted.update(zip(keys, map(list, keys.values()), strict=True))  # copies, since other tasks get the same lists
+        noted.update(continued)
+        self._count += _count(keys)
         return self._count <= KEYS_MAX
 
     def unseen_by(self, snapshot: Snapshot, topic: str) -> set[bytes]:
-        by_xid = self._by_topic.get(topic, {})
-        return {key for xid, keys in by_xid.items() if not snapshot.sees(xid) for key in keys}
+        return set(chain.from_iterable(_unseen(self._by_topic.get(topic, {}), snapshot).values()))
 
     def advance(self, oldest: Snapshot) -> None:
         """Forgets the transactions that `oldest` sees. No chunk that is still to come may have an older snapshot."""
         if oldest == self._low_watermark:
             return
         self._low_watermark = oldest
-        for by_xid in self._by_topic.values():
-            for xid in [xid for xid in by_xid if oldest.sees(xid)]:
-                self._count -= len(by_xid.pop(xid))
+        self._by_topic = {topic: _unseen(noted, oldest) for topic, noted in self._by_topic.items() if noted}
+        self._count = sum(map(_count, self._by_topic.values()))
 
     def forget(self, topic: str) -> None:
-        self._count -= sum(map(len, self._by_topic.pop(topic, {}).values()))
+        self._count -= _count(self._by_topic.pop(topic, {}))
 
     def reset(self) -> None:
         """Call between backfills. After billions of transactions, ids wrap around an old low watermark."""
         self._low_watermark = None
+
+
+def _count(keys: KeysByXid) -> int:
+    return sum(map(len, keys.values()))
+
+
+def _unseen(keys: KeysByXid, snapshot: Snapshot) -> KeysByXid:
+    unseen = snapshot.unseen(keys)
+    return dict(zip(unseen, map(keys.__getitem__, unseen), strict=True))

@@ -342,6 +342,18 @@ class Settings(Section):
         return self.kafka.topic_prefix or self.name
 
     @property
+    def format_settings(self) -> dict[str, str]:
+        """Those that decide the bytes of events and that no schema shows, each with its value as in the config."""
+        key, value = self.encoding.key, self.encoding.value
+        return {
+            "format": self.format,
+            "encoding": key if key == value else f"{{key: {key}, value: {value}}}",
+            "binary.handling.mode": self.debezium.binary,
+            "key.converter.decimal.format": self.debezium.key_decimals,
+            "value.converter.decimal.format": self.debezium.value_decimals,
+        }
+
+    @property
     def holds_tables(self) -> bool:
         """The consumers of transaction events count on whole transactions, so they get no hold unless they ask."""
         return self.on_table_error == "hold" if self.on_table_error else not self.transaction_events

@@ -42,7 +42,7 @@ class Batcher:
         self._topics = topics
         self._records_max = records_max
         self._open_s_max = open_s_max
-        self.records: list[Record] = []  # always the same list, since transcoders append to it
+        self.records: list[Record] = []  # always the same list, since the fast path appends to it
         self._bytes = 0
         self.full = False
         # The first so many of those records belong to transactions that have ended.
@@ -61,6 +61,10 @@ class Batcher:
         return self._records_max - self._ahead_count
 
     @property
+    def room_bytes(self) -> int:
+        return BATCH_BYTES_MAX - self._bytes - len(self.records) * RECORD_OVERHEAD_BYTES
+
+    @property
     def has_whole_transactions(self) -> bool:
         return self._whole_count > 0
 
@@ -74,13 +78,9 @@ class Batcher:
         return not (self._ahead_count and self._tracker.in_transaction)
 
     def grew(self, size_bytes: int) -> None:
-        """Accounts for the records that a transcoder has appended."""
+        """Accounts for the records that the fast path has appended."""
         self._bytes += size_bytes
-        count = len(self.records)
-        self.full = (
-            self._bytes + count * RECORD_OVERHEAD_BYTES >= BATCH_BYTES_MAX
-            or self._ahead_count + count >= self._records_max
-        )
+        self.full = self.room_bytes <= 0 or len(self.records) >= self.records_max
 
     def add(self, records: Sequence[Record], size_bytes: int | None = None) -> None:
         """They commit with the open source transaction, or else with those that have ended."""
@@ -90,10 +90,10 @@ class Batcher:
             self._whole_count = len(self.records)
             self._whole_bytes = self._bytes
 
-    def end_transaction(self) -> None:
-        """If part of it was sent ahead, a commit is due before the next one begins."""
-        self._whole_count = len(self.records)
-        self._whole_bytes = self._bytes
+    def end_transaction(self, later_records: int = 0, later_bytes: int = 0) -> None:
+        """The later records are the next one's. If part of it was sent ahead, a commit is due before that begins."""
+        self._whole_count = len(self.records) - later_records
+        self._whole_bytes = self._bytes - later_bytes
         if self._ahead_count:
             self.commit_is_due = True
 

@@ -22,7 +22,7 @@ tests/system/stream/test_prepared.py.
 """
 
 from connector.errors import Gap, MalformedMessage
-from connector.model.wal import Lsn, Position
+from connector.model.wal import EndedTransaction, Lsn, Position
 from connector.state.checkpoint import Checkpoint, Cut
 
 ALREADY_DELIVERED = -1
@@ -97,8 +97,19 @@ class PositionTracker:
         return ordinal
 
     def advance_to(self, lsn: int, ordinal: int) -> None:
-        """Moves on to the last row that the transcoder counted, as `change` would. Call it only after a new change."""
+        """Moves on to the last row that the fast path has counted, as `change` would. All those rows must be new."""
         self._lsn, self._ordinal = lsn, ordinal
+
+    @property
+    def is_resuming(self) -> bool:
+        """Whether a transaction that is partly delivered is yet to come."""
+        return self._cut is not None
+
+    def advance_over(self, transaction: EndedTransaction) -> None:
+        """Moves past a whole transaction that the fast path has counted."""
+        self.begin(transaction.commit_lsn, transaction.commit_us)
+        self.advance_to(transaction.lsn, transaction.ordinal)
+        self.commit(transaction.end_lsn)
 
     def message(self, lsn: int) -> bool:
         """Whether a transactional message is new. Messages are tracked apart, so they shift no row's position."""

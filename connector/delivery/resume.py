@@ -14,7 +14,7 @@ tests/system/delivery/test_failover.py.
 
 import hashlib
 import hmac
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -129,27 +129,25 @@ def _check_name(checkpoint: Checkpoint, settings: Settings) -> None:
 
 
 def check_format(checkpoint: Checkpoint, settings: Settings) -> None:
-    for path, stored, configured in (
-        (("format",), checkpoint.format, settings.format),
-        (("encoding",), checkpoint.encoding, _encoding(settings)),
-        (("debezium", "binary.handling.mode"), checkpoint.binary_mode, settings.debezium.binary),
-    ):
-        if stored != configured:
+    stored = {
+        "format": checkpoint.format,
+        "encoding": checkpoint.encoding,
+        "binary.handling.mode": checkpoint.binary_mode,
+        "key.converter.decimal.format": checkpoint.key_decimals,
+        "value.converter.decimal.format": checkpoint.value_decimals,
+    }
+    check_format_settings(stored, settings)
+
+
+def check_format_settings(stored: Mapping[str, str], settings: Settings) -> None:
+    for name, was in stored.items():
+        if was != (configured := settings.format_settings[name]):
             raise BadSetting(
-                path,
-                f"was {stored} for the events so far. With {configured}, keys would move and values be misread.",
-                f"set it to {stored}. To change it on purpose, start a connector with a new `name`, and so new "
+                ("debezium", name) if "." in name else (name,),
+                f"was {was} for the events so far. With {configured}, keys would move and values be misread.",
+                f"set it to {was}. To change it on purpose, start a connector with a new `name`, and so new "
                 "topics. Then move the consumers, and tear this one down.",
             )
-
-
-def _encoding(settings: Settings) -> str:
-    sides = (
-        (settings.encoding.key, settings.debezium.key_decimals),
-        (settings.encoding.value, settings.debezium.value_decimals),
-    )
-    key, value = (f"{name} with numeric decimals" if decimals == "numeric" else name for name, decimals in sides)
-    return key if key == value else f"{{key: {key}, value: {value}}}"
 
 
 def _check_database(checkpoint: Checkpoint, server: ServerIdentity) -> None:
@@ -183,7 +181,9 @@ def first_checkpoint(settings: Settings, server: ServerIdentity, start_lsn: int,
         slot=settings.slot,
         publication=settings.publication,
         format=settings.format,
-        encoding=_encoding(settings),
+        encoding=settings.format_settings["encoding"],
+        key_decimals=settings.debezium.key_decimals,
+        value_decimals=settings.debezium.value_decimals,
         binary_mode=settings.debezium.binary,
         epoch=epoch,
         position=None,

@@ -20,7 +20,6 @@ from connector.model.wal import TransactionInfo
 from connector.pgoutput import Row, Toast
 
 NEEDS_TOAST = -1
-_OID = slice(pgoutput.TAG_AT + 1, pgoutput.TUPLES_AT)
 
 
 _Event = tuple[bytes | None, list[Remark]]
@@ -70,51 +69,6 @@ class Transcoder:
         elif new is not None:
             records.append(self._record(new_key, event("u", old if whole else None, new)))
         return _append(records, out)
-
-    def encode_run(
-        self,
-        messages: list[bytes],
-        start: int,
-        transaction: TransactionInfo,
-        ordinal: int,
-        now_ms: int,
-        out: list[Record],
-        records_max: int,
-        bytes_max: int,
-    ) -> tuple[int, int, int, int]:
-        """Calls `change` for the messages from `start` on, for as long as they are row changes of the same relation.
-
-        It stops before a row that fails, lacks a TOAST value or exceeds `bytes_max`, and once `out` has `records_max`
-        records. `ordinal` is that of the first row. Returns the index of the first message that it did not encode,
-        the size of the added records in bytes, and the last encoded row's LSN and ordinal.
-        """
-        at = start
-        total = 0
-        last_lsn = 0
-        last_ordinal = 0
-        for message in messages[start:]:
-            if not pgoutput.TUPLES_AT <= len(message) <= bytes_max:
-                break
-            if (lsn := int.from_bytes(message[1:9], signed=True)) < last_lsn:
-                break
-            if at > start:
-                same_relation = message[0] == pgoutput.XLOG_DATA and message[_OID] == messages[start][_OID]
-                if not same_relation or len(out) >= records_max:
-                    break
-                ordinal = last_ordinal + 1 if lsn == last_lsn else 0
-            records: list[Record] = []
-            try:
-                size = self.change(message, transaction, lsn, ordinal, now_ms, records)
-            except (BadKey, MalformedMessage):
-                break
-            if not 0 <= size <= bytes_max:
-                break
-            out += records
-            at += 1
-            total += size
-            last_lsn = lsn
-            last_ordinal = ordinal
-        return at, total, last_lsn, last_ordinal
 
     def truncate(self, transaction: TransactionInfo, lsn: int, ordinal: int, now_ms: int, out: list[Record]) -> int:
         """Appends the `t` event of a keyless table."""

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from connector.events.pg_text import date_text, money_text, time_text, timestamp_text
+from connector.events.pg_text import Unreadable, date_text, money_text, read_value, time_text, timestamp_text
 from connector.events.plan import Kind, RecordLayout
 
 _INFINITE = {2**63 - 1: "infinity", -(2**63): "-infinity"}
@@ -27,6 +27,17 @@ class KeyReader:
             return row if key == self._layout.encode(values, self._schema_id) else None
         except (ValueError, ArithmeticError):
             return None
+
+    def gives_again(self, key: bytes, width: int) -> bool:
+        """Whether the row that this key names would get this very key."""
+        if not (row := self.row(key, width)):
+            return False
+        try:
+            values = {field.name: read_value(field.codec, row[field.at] or b"") for field in self._layout.fields}
+        except Unreadable:
+            return False
+        data = {name: value.datum for name, value in values.items() if value.exact}
+        return len(data) == len(values) and key == self._layout.encode(data, self._schema_id)
 
 
 def _text(kind: Kind, value: Any) -> str:

@@ -1,6 +1,6 @@
 """Schemas and an encoder for what is not a table's row: sequences, transactions, messages and dead letters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,13 +9,16 @@ from connector.events.envelopes.native.envelope import SOURCE
 from connector.events.partitioner import partition_of
 from connector.events.plan import RecordLayout
 from connector.events.schema import BOOLEAN, BYTES, INT64, STRING, Schema, array, map_of, optional, struct
+from connector.events.template import Fact
 from connector.model.records import Record
+from connector.model.wal import TransactionInfo
 
 
 class Schemas(NamedTuple):
     key: Schema
     value: Schema
     translate: Callable[[dict[str, Any]], dict[str, Any]] = dict  # maps the native format's fields to these
+    facts: Mapping[str, Fact] = {}  # of a BEGIN or an END: the fields that are not the same in each
 
 
 def _struct(name: str, /, **fields: Schema) -> Schema:
@@ -37,6 +40,7 @@ TRANSACTION = Schemas(
         ts_us=INT64,
         event_counts=optional(map_of(INT64)),
     ),
+    facts={"txId": Fact.XID, "commit_lsn": Fact.COMMIT_LSN, "ts_us": Fact.COMMIT_US, "event_counts": Fact.TABLE_COUNTS},
 )
 # A table can be held only where the config asks for that, so other connectors keep the schema above.
 TRANSACTION_WITH_HOLDS = TRANSACTION._replace(
@@ -66,28 +70,44 @@ DEAD_LETTER = Schemas(
 )
 
 
+def transaction_fields(
+    status: str, transaction: TransactionInfo, lsn: int, counts: dict[str, int] | None
+) -> dict[str, Any]:
+    """Of the BEGIN or the END of a transaction that was not prepared, and has no held changes."""
+    return {
+        "status": status,
+        "txId": transaction.xid,
+        "gid": None,
+        "commit_lsn": transaction.commit_lsn,
+        "ts_us": transaction.ts_us,
+        "event_counts": counts,
+        "lsn": lsn,
+        "held": (),
+    }
+
+
 class MetadataEncoder:
     """Encodes the records of one such topic. It takes the key's fields from the value's."""
 
     def __init__(
         self, topic: str, schemas: Schemas, encodings: Encodings, key_id: int, value_id: int, partitions: int = 1
     ) -> None:
-        self._topic = topic
+        self.topic = topic
         self._partitions = partitions
-        self._translate = schemas.translate
-        self._key = _layout(schemas.key, encodings.key)
-        self._value = _layout(schemas.value, encodings.value)
-        self._key_id = key_id
-        self._value_id = value_id
+        self.schemas = schemas
+        self.key = _layout(schemas.key, encodings.key)
+        self.value = _layout(schemas.value, encodings.value)
+        self.key_id = key_id
+        self.value_id = value_id
 
     def record(self, **fields: Any) -> Record:
-        fields = self._translate(fields)
-        key = self._key.encode(fields, self._key_id)
-        return self._topic, self._value.encode(fields, self._value_id), key, self._partition(key)
+        fields = self.schemas.translate(fields)
+        key = self.key.encode(fields, self.key_id)
+        return self.topic, self.value.encode(fields, self.value_id), key, self._partition(key)
 
     def tombstone(self, **key_fields: Any) -> Record:
-        key = self._key.encode(key_fields, self._key_id)
-        return self._topic, None, key, self._partition(key)
+        key = self.key.encode(key_fields, self.key_id)
+        return self.topic, None, key, self._partition(key)
 
     def _partition(self, key: bytes) -> int:
         return partition_of(key, self._partitions) if self._partitions > 1 else 0

@@ -9,9 +9,11 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from connector.events.encodings import Encoding, Notation, Punctuation
+from connector.events.metadata import MetadataEncoder, transaction_fields
 from connector.events.plan import Codec, EncodingPlan, Field, Kind, RecordLayout
 from connector.events.schema import Schema, required
 from connector.events.template import Constant, Fact, Image, Provided, Template, table_facts
+from connector.model.wal import TransactionInfo
 
 
 class Action(IntEnum):
@@ -55,11 +57,52 @@ def key_program(plan: EncodingPlan) -> list[Step]:
 
 
 def value_program(plan: EncodingPlan) -> list[Step]:
-    value = plan.value
-    program = _Program(value, table_facts(plan.database, plan.table))
-    head, tail = value.encoding.framing(value.schema_text, plan.value_schema_id)
+    return _struct_program(
+        plan.value, plan.value_schema_id, plan.value.template, table_facts(plan.database, plan.table)
+    )
+
+
+def transaction_programs(events: MetadataEncoder, status: str) -> tuple[list[Step], list[Step]]:
+    """For the key and the value of a BEGIN or an END."""
+    example = _example(events, status, {} if status == "END" else None)
+    template: Template = {
+        name: events.schemas.facts[name] if name in events.schemas.facts and datum is not None else Constant(datum)
+        for name, datum in example.items()
+    }
+    return _struct_program(events.key, events.key_id, template, {}), _struct_program(
+        events.value, events.value_id, template, {}
+    )
+
+
+class CountBytes(NamedTuple):
+    """What stands around one table's count in an END, and around the list of all counts."""
+
+    before: bytes
+    after: bytes
+    opening: bytes
+    closing: bytes
+
+
+def count_bytes(events: MetadataEncoder, table: str) -> CountBytes:
+    """In each encoding, a list of one count begins and ends with a single byte, and a count of 0 or 1 takes one."""
+    (name,) = (name for name, fact in events.schemas.facts.items() if fact is Fact.TABLE_COUNTS)
+    encode = events.value.encoding.encoder(required(events.value.schema.fields[name]))
+    zero, one = (encode(_example(events, "END", {table: count})[name]) for count in (0, 1))
+    at = next(at for at in range(len(zero)) if zero[at] != one[at])
+    return CountBytes(zero[1:at], zero[at + 1 : -1], zero[:1], zero[-1:])
+
+
+def _example(events: MetadataEncoder, status: str, counts: dict[str, int] | None) -> dict[str, Any]:
+    return events.schemas.translate(transaction_fields(status, TransactionInfo(0, 0, 0, 0), 0, counts))
+
+
+def _struct_program(
+    layout: RecordLayout, schema_id: int, template: Template, known: Mapping[Fact | Image, Any]
+) -> list[Step]:
+    program = _Program(layout, known)
+    head, tail = layout.encoding.framing(layout.schema_text, schema_id)
     program.constant(head)
-    program.struct(value.schema, value.template)
+    program.struct(layout.schema, template)
     program.constant(tail)
     return program.steps
 

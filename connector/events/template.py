@@ -34,10 +34,13 @@ class Fact(IntEnum):
     TABLE_ORDER = 19
     REMARKS = 20
     SNAPSHOT_OR_NULL = 21
+    # Only a transaction's END has these:
+    EVENT_COUNT = 22
+    TABLE_COUNTS = 23
     # These are the same for all events of a plan:
-    DATABASE = 22
-    SCHEMA = 23
-    TABLE = 24
+    DATABASE = 24
+    SCHEMA = 25
+    TABLE = 26
 
 
 class Image(Enum):

@@ -1,8 +1,14 @@
 """Places in the WAL, transactions, and which of them a snapshot sees."""
 
 import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple, Self
+
+LSN_END = 2**63 - 1  # no server gets this far, so an LSN fits a long
+
+KeysByXid = dict[int, list[bytes]]  # the Kafka keys that transactions changed
 
 
 class Lsn(int):
@@ -40,6 +46,14 @@ class TransactionInfo(NamedTuple):
     orders: tuple[int, int] | None = None  # the transaction's events so far: of all tables, and of this one
 
 
+class EndedTransaction(NamedTuple):
+    commit_lsn: int
+    commit_us: int
+    lsn: int  # of its last row; 0 if it had none
+    ordinal: int
+    end_lsn: int
+
+
 class Wal(NamedTuple):
     insert_lsn: int
     flush_lsn: int
@@ -69,6 +83,14 @@ class Snapshot:
         """Whether the snapshot sees a committed transaction. `xid` is the stream's 32-bit id."""
         full_xid = self.xmax - (self.xmax - xid) % 2**32
         return xid_precedes(xid, self.xmax) and full_xid not in self.running
+
+    def unseen(self, xids: Collection[int]) -> list[int]:
+        """Those that `sees` denies. It runs no Python for each of the others."""
+        ordered = sorted(xids)
+        unseen = [xid % 2**32 for xid in self.running if xid % 2**32 in xids]
+        for first in (self.xmax % 2**32, self.xmax % 2**32 - 2**32):
+            unseen += ordered[bisect_left(ordered, first) : bisect_right(ordered, first + 2**31)]
+        return unseen
 
     def sees_however_old(self, xid: int) -> bool:
         """For a fresh snapshot. A held change can be so old that its id seems to lie far in the future."""

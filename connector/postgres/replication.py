@@ -25,11 +25,12 @@ from connector.config.settings import PostgresSettings
 from connector.errors import Gap, StreamingFailed, Transient
 from connector.model.server import FAILOVER_SINCE, ServerIdentity, StreamOptions, Timeline
 from connector.model.wal import Lsn
-from connector.postgres import instance_lock
+from connector.postgres import instance_lock, receive_buffer
 from connector.postgres.connect import classified, connect
 from connector.postgres.copy_data import take_copy_data
 
 RECEIVE_BYTES_MAX = 256 << 10
+TRICKLE_BYTES = 32 << 10
 STATUS_INTERVAL_S_MAX = 1.0
 DEFAULT_TIMEOUT_MS = 60_000
 STOP_S = 1.0
@@ -53,6 +54,7 @@ class Replication:
         self._heard_at = 0.0
         self._timeout_s = 0.0
         self._skipped: str | None = None
+        self.is_trickling = False  # the last `receive` found little
 
     def try_lock(self, name: str, *, has_reserved: bool = False) -> bool:
         return instance_lock.try_lock(self.connection, name, has_reserved=has_reserved)
@@ -108,9 +110,11 @@ class Replication:
         if connection.info.parameter_status("server_encoding") == "SQL_ASCII":
             # The server would end a UTF-8 stream at the first byte that is not UTF-8.
             connection.rows("SET client_encoding = 'SQL_ASCII'")
+        connection.widen_buffer()
         connection.add_notice_handler(self._notice)
         self._heard_at = time.monotonic()
         with classified():
+            receive_buffer.shrink_if_near(self._pgconn.socket)
             result = self._command(
                 command.format(sql.Identifier(slot), sql.SQL(str(Lsn(lsn))), sql.SQL(f"'{names}'")),
                 self._check_silence,
@@ -124,7 +128,7 @@ class Replication:
         """The messages that have arrived, without waiting."""
         messages: list[bytes] = []
         free_bytes = RECEIVE_BYTES_MAX
-        refilled = False
+        read_bytes = None
         with self._lock, classified():
             while True:
                 size_bytes, ended = take_copy_data(self._pgconn, messages, free_bytes)
@@ -132,10 +136,14 @@ class Replication:
                     self._streaming = False
                     raise self._stream_error(self.connection.next_result(self._check_silence))
                 free_bytes -= size_bytes
-                if free_bytes <= 0 or (refilled and not size_bytes):
+                if free_bytes <= 0:
+                    break
+                waiting_bytes = receive_buffer.waiting_bytes(self._pgconn.socket)
+                if read_bytes is not None and waiting_bytes < TRICKLE_BYTES:
                     break
                 self._pgconn.consume_input()
-                refilled = True
+                read_bytes = (read_bytes or 0) + waiting_bytes
+        self.is_trickling = free_bytes > 0 and (read_bytes or 0) < TRICKLE_BYTES
         if self._skipped:
             raise _publication_missing(self._skipped)
         if messages:

@@ -41,7 +41,7 @@ from connector.takeover.dedup import TakeoverDedup
 QUEUED_BYTES_MAX = 4 * BATCH_BYTES_MAX
 QUEUED_IN_REPLAY_BYTES_MAX = BATCH_BYTES_MAX  # which leaves memory for what is read from the held topic
 COMMIT_INTERVAL_S = 0.1
-BACKLOG_SLEEP_S = 0.01
+BACKLOG_SLEEP_S = 0.03  # see postgres/receive_buffer.py
 RETRY_S = 0.05  # of a change that waits
 OPEN_WHILE_WAITING_S = 2.0
 TICK_S = 0.25
@@ -117,7 +117,7 @@ class Pipeline:
             self._wait_for_writer()
             return
 
-        self.dispatcher.load(self._receive(), self.clock.time())
+        self.dispatcher.load(self.assembler.receive(), self.clock.time())
         while not self._has_ended:
             match self.dispatcher.run():
                 case StopReason.DONE:
@@ -138,8 +138,8 @@ class Pipeline:
                     self.dispatcher.go_past_until()
 
         self._commit_if_it_is_time()
-        if self.assembler.drained and not (self.backfills.has_work or self.replay.has_work):
-            self.stream.wait(TICK_S, for_messages=True)
+        if not (self.backfills.has_work or self.replay.has_work):
+            self._wait_for_messages()
 
     def _housekeeping(self) -> None:
         """All work that may only happen between two source transactions."""
@@ -195,13 +195,12 @@ class Pipeline:
         if flush := self.batcher.flush_for_time(now):
             self._flush(flush)
 
-    def _receive(self) -> list[bytes]:
-        messages = self.assembler.receive()
-        if self.assembler.drained and (self.dispatcher.in_backlog or self.assembler.in_block):
-            # Waking for each message costs the server and us more than letting some pile up.
+    def _wait_for_messages(self) -> None:
+        if self.assembler.is_trickling and (self.dispatcher.in_backlog or self.assembler.in_block):
+            # Reading each message as it comes costs the server and us far more than letting them pile up.
             self.stream.wait(BACKLOG_SLEEP_S, for_messages=False)
-            messages = self.assembler.receive()
-        return messages
+        if self.assembler.drained:
+            self.stream.wait(TICK_S, for_messages=True)
 
     def _may_end(self) -> bool:
         """`--until` also waits for backfills, replays, tables that are yet to be published, and locked sequences."""

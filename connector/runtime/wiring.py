@@ -36,6 +36,7 @@ from connector.state.stored_tables import StoredTables
 from connector.state.topics import internal_topics
 from connector.stream.changes import ChangeHandler
 from connector.stream.dispatcher import Dispatcher
+from connector.stream.fast_path import FastPath
 from connector.stream.hold_mover import HoldMover
 from connector.stream.hold_writer import HoldWriter
 from connector.stream.logical_messages import LogicalMessages
@@ -210,7 +211,7 @@ class Wiring:
         return Pipeline(
             stream=self._postgres.stream,
             assembler=assembler,
-            dispatcher=self._dispatcher(changes, hold_writer, until_lsn),
+            dispatcher=self._dispatcher(changes, backfills, hold_writer, until_lsn),
             batcher=self.batcher,
             writer=self._writer,
             catalog_poller=self._catalog_poller(),
@@ -227,7 +228,7 @@ class Wiring:
                 self.journal,
             ),
             holds=self.holds,
-            replay=self._replay(changes, hold_writer),
+            replay=self._replay(changes, backfills, hold_writer),
             backfills=backfills,
             sequences=sequences,
             show_jobs=show_jobs,
@@ -303,7 +304,9 @@ class Wiring:
             transaction_events=self._transaction_events(),
         )
 
-    def _dispatcher(self, changes: ChangeHandler, hold_writer: HoldWriter, until_lsn: int | None) -> Dispatcher:
+    def _dispatcher(
+        self, changes: ChangeHandler, backfills: BackfillScheduler, hold_writer: HoldWriter, until_lsn: int | None
+    ) -> Dispatcher:
         return Dispatcher(
             stream=self._postgres.stream,
             tracker=self.tracker,
@@ -313,11 +316,22 @@ class Wiring:
             hold_writer=hold_writer,
             transaction_events=changes.transaction_events,
             logical_messages=self._logical_messages(changes.bad_rows),
-            harmless_bytes=changes.bad_rows.harmless_bytes,
+            fast_path=self._fast_path(changes, backfills),
             until_lsn=until_lsn,
         )
 
-    def _replay(self, changes: ChangeHandler, hold_writer: HoldWriter) -> Replay:
+    def _fast_path(self, changes: ChangeHandler, backfills: BackfillScheduler) -> FastPath:
+        return FastPath(
+            batcher=self.batcher,
+            backfills=backfills,
+            dedup=changes.dedup,
+            events=changes.transaction_events.encoder if changes.transaction_events else None,
+            epoch=self.tracker.epoch,
+            harmless_bytes=changes.bad_rows.harmless_bytes,
+        )
+
+    def _replay(self, changes: ChangeHandler, backfills: BackfillScheduler, hold_writer: HoldWriter) -> Replay:
+        changes = replace(changes, transaction_events=None)  # their transactions have had their END
         harmless_bytes = changes.bad_rows.harmless_bytes
         replay = Replay(
             mover=HoldMover(self.holds, hold_writer.recent, self._kafka.reader, self.batcher, harmless_bytes),
@@ -325,10 +339,10 @@ class Wiring:
             recent=hold_writer.recent,
             reader=self._kafka.reader,
             encoders=changes.encoders,
-            changes=replace(changes, transaction_events=None),  # their transactions have had their END
+            changes=changes,
             batcher=self.batcher,
             tracker=self.tracker,
-            harmless_bytes=harmless_bytes,
+            fast_path=self._fast_path(changes, backfills),
             clock=self._clock,
         )
         return self._connections.closing(replay)

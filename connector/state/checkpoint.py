@@ -58,6 +58,9 @@ class Checkpoint(Stored):
     """Of keys and values: one name for both, or each as in the config."""
     binary_mode: str = "bytes"
     """Of Debezium's format. No schema tells hex from base64, so it is kept here."""
+    key_decimals: str = "base64"
+    """Of Debezium's format in JSON, and so is the next."""
+    value_decimals: str = "base64"
     mask_fingerprint: str | None = None
     config_fingerprint: str | None = None
     """Of the settings that decide what is published."""

@@ -252,6 +252,8 @@ class TopicState(Stored):
     key: FrozenKey | None
     types: dict[str, FieldType] = {}
     """The last type of each field that an event ever had."""
+    format_settings: dict[str, str] = {"encoding": "avro"}
+    """Those that decide its bytes. The checkpoint has them too, but can be lost."""
     written: bool = False
     """Whether it may have events."""
     is_adopted: bool = False

@@ -1,7 +1,7 @@
-"""The slow path, one change at a time: a TRUNCATE, and each row that the transcoder cannot take in a run.
+"""The slow path, one change at a time: a TRUNCATE, and each row that the fast path cannot take.
 
-Those are rows that lack TOAST values or may be bad, and all rows that someone else must see: a backfill of their
-table, the dedup after a takeover, or the transaction events.
+Those are rows that lack TOAST values, may be bad, or must wait for the backfill of a table without a key, and all
+rows while the dedup after a takeover goes on.
 
 A TRUNCATE has no rows. A table without a key gets one `t` event. For a table with a key, a sweep is planned, which
 sends a delete for each key that is gone (backfill/sweep.py).
@@ -9,7 +9,7 @@ sends a delete for each key that is gone (backfill/sweep.py).
 Shown by tests/system/stream/test_toast.py and tests/system/backfill/test_sweep.py.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -34,9 +34,6 @@ from connector.tables.jobs import SWEEP
 
 class Backfills(Protocol):
     """backfill/scheduler.py"""
-
-    @property
-    def tasks(self) -> Mapping[str, object]: ...
 
     def admit(
         self, encoder: TableEncoder, transaction: TransactionInfo, records: list[Record], *, is_insert: bool
@@ -73,9 +70,6 @@ class ChangeHandler:
     backfills: Backfills
     dedup: Dedup
     transaction_events: TransactionEvents | None
-
-    def must_see_each_row(self, topic: str) -> bool:
-        return bool(self.transaction_events or self.dedup.is_possible or topic in self.backfills.tasks)
 
     def row(self, encoder: TableEncoder, message: bytes, later: Iterator[bytes], position: ChangePosition) -> None:
         """Raises TableBusy, having added nothing, while a TOAST value cannot be read. `later` are fetched with it."""

@@ -1,4 +1,6 @@
-"""Turns the stream's messages into records in the batcher. This is the hot loop.
+"""Turns the stream's messages into records in the batcher.
+
+It hands rows and whole transactions to the fast path, and handles each message at which that stops.
 
 `run` goes through the messages until it needs the pipeline, and returns the reason. The pipeline acts on that, and
 calls `run` again, which goes on at the same message.
@@ -22,10 +24,12 @@ from connector import pgoutput, ports
 from connector.delivery.batcher import Batcher
 from connector.delivery.position import ALREADY_DELIVERED, PositionTracker
 from connector.errors import MalformedMessage, TableBusy, TableError
-from connector.model.wal import TransactionInfo
+from connector.events.runs import Encoders, Run, RunStart
+from connector.model.wal import LSN_END, TransactionInfo
 from connector.pgoutput import BEGIN, COMMIT, DELETE, INSERT, ROW_HEAD, TAG_AT, TUPLES_AT, UPDATE, XLOG_DATA
 from connector.state.holds import HeldRelation
 from connector.stream.changes import ChangeHandler, ChangePosition
+from connector.stream.fast_path import FastPath
 from connector.stream.hold_writer import HoldWriter
 from connector.stream.logical_messages import SOURCE, LogicalMessages
 from connector.stream.toast import QUIET_TRIES
@@ -37,7 +41,6 @@ from connector.tables.encoders import EncoderCache
 log = logging.getLogger(__name__)
 
 BACKLOG_US = 250_000
-_NO_END = 1 << 64
 
 
 class StopReason(Enum):
@@ -56,24 +59,23 @@ class Dispatcher:
         tracker: PositionTracker,
         batcher: Batcher,
         encoders: EncoderCache,
+        fast_path: FastPath,
         changes: ChangeHandler,
         hold_writer: HoldWriter,
         transaction_events: TransactionEvents | None,
         logical_messages: LogicalMessages | None,
-        harmless_bytes: int,
         until_lsn: int | None,
     ) -> None:
-        """A row of up to `harmless_bytes` fits any topic."""
         self._stream = stream
         self._tracker = tracker
         self._batcher = batcher
         self._encoders = encoders
+        self._fast_path = fast_path
         self._changes = changes
         self._hold_writer = hold_writer
         self._transaction_events = transaction_events
         self._logical_messages = logical_messages
-        self._harmless_bytes = harmless_bytes
-        self._until_lsn = _NO_END if until_lsn is None else until_lsn
+        self._until_lsn = LSN_END if until_lsn is None else min(until_lsn, LSN_END)
 
         self._messages: list[bytes] = []
         self._at = 0
@@ -113,7 +115,7 @@ class Dispatcher:
             if tag in (INSERT, UPDATE, DELETE):
                 reason = self._rows(message)
             elif tag == BEGIN:
-                reason = self._begin(message)
+                reason = None if self._whole_transactions() else self._begin(message)
             elif tag == COMMIT:
                 reason = self._commit(message)
             else:
@@ -140,20 +142,49 @@ class Dispatcher:
 
     # Each handler moves `_at` past the messages that it has finished with.
 
+    def _whole_transactions(self) -> bool:
+        """The fast path, from a Begin on. It is open only while no Commit would be a reason to stop."""
+        tracker, batcher = self._tracker, self._batcher
+        must_stop = batcher.commit_is_due or batcher.has_sent_ahead or not self._was_between_transactions
+        if must_stop or self._prepared or tracker.is_resuming or tracker.in_transaction:
+            return False
+        start = RunStart(None, confirm_lsn=tracker.confirm_lsn, previous_lsn=tracker.previous_lsn)
+        if not (run := self._run(start, self._encoders.by_oid)):
+            return False
+        for transaction in run.ended:
+            tracker.advance_over(transaction)
+        if run.ended:
+            batcher.end_transaction(run.open_records, run.open_bytes)
+        if run.is_open:
+            self._open(self._messages[run.begin_at])
+            tracker.advance_to(run.lsn, run.ordinal)
+            tracker.counts = run.counts
+        else:
+            self._note_begin(self._messages[run.begin_at])
+        self._at = run.stop
+        return True
+
     def _begin(self, message: bytes) -> StopReason | None:
-        sent_us, commit_lsn, commit_us, xid = pgoutput.begin(message)
+        _, commit_lsn, _, _ = pgoutput.begin(message)
         if commit_lsn >= self._until_lsn and self._at != self._past_until_at:
             return StopReason.UNTIL
-        tracker = self._tracker
-        is_new = tracker.begin(commit_lsn, commit_us)
-        self._transaction = TransactionInfo(xid, commit_us, tracker.epoch, commit_lsn, tracker.previous_lsn)
-        if self._transaction_events:
-            gid = self._prepared.gid if self._prepared else None
-            self._transaction_events.begin(self._transaction, gid, is_new=is_new)
-        self._begin_sent_us = sent_us
-        self.in_backlog = sent_us - commit_us > BACKLOG_US  # both by the server's clock
+        self._open(message)
         self._at += 1
         return None
+
+    def _open(self, begin: bytes) -> None:
+        transaction = self._note_begin(begin)
+        is_new = self._tracker.begin(transaction.commit_lsn, transaction.ts_us)
+        if self._transaction_events:
+            gid = self._prepared.gid if self._prepared else None
+            self._transaction_events.begin(transaction, gid, is_new=is_new)
+
+    def _note_begin(self, begin: bytes) -> TransactionInfo:
+        sent_us, commit_lsn, commit_us, xid = pgoutput.begin(begin)
+        self._transaction = TransactionInfo(xid, commit_us, self._tracker.epoch, commit_lsn, self._tracker.previous_lsn)
+        self._begin_sent_us = sent_us
+        self.in_backlog = sent_us - commit_us > BACKLOG_US  # both by the server's clock
+        return self._transaction
 
     def _commit(self, message: bytes) -> StopReason | None:
         end_lsn = pgoutput.commit_end_lsn(message)
@@ -171,7 +202,7 @@ class Dispatcher:
         return StopReason.BETWEEN_TRANSACTIONS
 
     def _rows(self, message: bytes) -> StopReason | None:
-        """Takes one row, and with it those of its table that follow, as far as the transcoder can in one run."""
+        """Takes one row, and with it those that follow, as far as the fast path goes."""
         lsn, oid = ROW_HEAD.unpack_from(message)
         ordinal = self._count(lsn)
         if ordinal is None:
@@ -181,10 +212,12 @@ class Dispatcher:
             return None
         try:
             encoder = self._encoders.by_oid.get(oid) or self._find_encoder(oid)
-            if encoder and not self._encode_run(encoder, ordinal):
+            if self._encode_rows(oid, encoder, lsn, ordinal):
+                return None
+            if encoder:
                 later = _later_updates(self._messages, self._at, oid)
                 self._changes.row(encoder, message, later, self._position(lsn, ordinal))
-            elif not encoder and (capture := self._hold_writer.held_capture(oid)):
+            elif capture := self._hold_writer.held_capture(oid):
                 self._hold_run(capture, oid, self._position(lsn, ordinal))
         except TableBusy as busy:
             if not self._hold_writer.hold_if_locked_for_long(oid, busy, self._position(lsn, ordinal)):
@@ -203,7 +236,7 @@ class Dispatcher:
             return
         messages = self._messages
         stop = self._at + 1
-        while stop < len(messages) and _is_row(messages[stop]):
+        while stop < len(messages) and pgoutput.is_row(messages[stop]):
             lsn, its_oid = ROW_HEAD.unpack_from(messages[stop])
             if its_oid != oid:
                 break
@@ -212,28 +245,23 @@ class Dispatcher:
         self._hold_writer.add_rows(capture, relation, messages[self._at : stop], position)
         self._at = stop - 1
 
-    def _encode_run(self, encoder: TableEncoder, ordinal: int) -> bool:
-        """The fast path. It leaves `_at` on the run's last row. False if the first row needs the slow path."""
-        if self._changes.must_see_each_row(encoder.topic):
+    def _encode_rows(self, oid: int, encoder: TableEncoder | None, lsn: int, ordinal: int) -> bool:
+        """The fast path, from a row that is counted already. False if that row needs the slow path."""
+        counts = self._tracker.counts if self._transaction_events else None
+        if self._transaction_events and counts is None:  # BEGIN is yet to be added
             return False
-        batcher = self._batcher
-        stop, size_bytes, last_lsn, last_ordinal = encoder.transcoder.encode_run(
-            self._messages,
-            self._at,
-            self._transaction,
-            ordinal,
-            self._now_ms,
-            batcher.records,
-            batcher.records_max,
-            self._harmless_bytes,
-        )
-        if stop == self._at:
+        encoders = self._encoders.by_oid
+        if encoder and oid not in encoders:  # it serves this transaction alone
+            encoders = {oid: encoder}
+        if not (run := self._run(RunStart(self._transaction, lsn, ordinal, counts), encoders)):
             return False
-        self._tracker.advance_to(last_lsn, last_ordinal)
-        batcher.grew(size_bytes)
-        encoder.capture.counts.add_run(self._messages, self._at, stop, size_bytes, self._transaction.ts_us)
-        self._at = stop - 1
+        self._tracker.advance_to(run.lsn, run.ordinal)
+        self._at = run.stop
         return True
+
+    def _run(self, start: RunStart, encoders: Encoders) -> Run | None:
+        uncaptured = self._encoders.uncaptured
+        return self._fast_path.run(self._messages, self._at, start, self._now_ms, encoders, uncaptured, self._until_lsn)
 
     def _count(self, lsn: int) -> int | None:
         """The change's ordinal, or None if room must be made first. A change that has waited is counted only once."""
@@ -377,10 +405,6 @@ class Dispatcher:
             self._tracker.retime(self._begin_sent_us)
             if self._transaction_events:
                 self._transaction_events.retime(self._begin_sent_us)
-
-
-def _is_row(message: bytes) -> bool:
-    return len(message) >= TUPLES_AT and message[0] == XLOG_DATA and message[TAG_AT] in (INSERT, UPDATE, DELETE)
 
 
 def _later_updates(messages: list[bytes], at: int, oid: int) -> Iterator[bytes]:

@@ -20,11 +20,13 @@ from connector import pgoutput, ports
 from connector.delivery.batcher import Batcher
 from connector.delivery.position import PositionTracker
 from connector.errors import TableBusy, TableError, TableLocked
+from connector.events.runs import RunStart
 from connector.model.timing import Clock
-from connector.pgoutput import TAG_AT, TRUNCATE, UPDATE
+from connector.pgoutput import ROW_HEAD, TAG_AT, TRUNCATE, UPDATE
 from connector.state.held_records import EntryReader, HeldChanges
 from connector.state.holds import HeldRelation
 from connector.stream.changes import ChangeHandler, ChangePosition
+from connector.stream.fast_path import FastPath
 from connector.stream.hold_mover import HoldMover
 from connector.stream.hold_writer import RecentChanges
 from connector.tables.captures import Capture
@@ -70,7 +72,7 @@ class Replay:
         changes: ChangeHandler,
         batcher: Batcher,
         tracker: PositionTracker,
-        harmless_bytes: int,
+        fast_path: FastPath,
         clock: Clock,
     ) -> None:
         self._holds = holds
@@ -82,7 +84,7 @@ class Replay:
         self._changes = changes
         self._batcher = batcher
         self._tracker = tracker
-        self._harmless_bytes = harmless_bytes
+        self._fast_path = fast_path
         self._clock = clock
         self._round: Generator[None] | None = None  # it yields wherever the pipeline may have a turn
         self._next_round_at = float("-inf")
@@ -240,19 +242,14 @@ class Replay:
         self, encoder: TableEncoder, messages: list[bytes], at: int, position: ChangePosition
     ) -> tuple[int, int]:
         """Publishes one change or more. Returns the index after the last of them, and that one's ordinal."""
-        transaction, _, ordinal, now_ms = position
+        transaction, lsn, ordinal, now_ms = position
         if messages[at][TAG_AT] == TRUNCATE:
             self._changes.replay_truncate(encoder, position)
             return at + 1, ordinal
-        if not self._changes.must_see_each_row(encoder.topic):
-            batcher = self._batcher
-            stop, size_bytes, _, last_ordinal = encoder.transcoder.encode_run(
-                messages, at, transaction, ordinal, now_ms, batcher.records, batcher.records_max, self._harmless_bytes
-            )
-            if stop > at:
-                batcher.add((), size_bytes)
-                encoder.capture.counts.add_run(messages, at, stop, size_bytes, transaction.ts_us)
-                return stop, last_ordinal
+        _, oid = ROW_HEAD.unpack_from(messages[at])
+        if run := self._fast_path.run(messages, at, RunStart(transaction, lsn, ordinal), now_ms, {oid: encoder}):
+            self._batcher.end_transaction()
+            return run.stop, run.ordinal
         later = (message for message in islice(messages, at + 1, None) if message[TAG_AT] == UPDATE)
         self._changes.row(encoder, messages[at], later, position)
         return at + 1, ordinal

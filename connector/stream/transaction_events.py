@@ -1,5 +1,7 @@
 """Transaction events: where each source transaction begins and ends, and how many events it had.
 
+The fast path makes those of ordinary transactions itself, with the same bytes.
+
 They go through the batcher like rows. When a transaction is cut, its counts so far go into the checkpoint.
 
 Shown by tests/system/stream/test_messages.py.
@@ -9,7 +11,7 @@ import json
 
 from connector.delivery.batcher import Batcher
 from connector.delivery.position import PositionTracker
-from connector.events.metadata import MetadataEncoder
+from connector.events.metadata import MetadataEncoder, transaction_fields
 from connector.model.records import with_headers
 from connector.model.wal import TransactionInfo
 from connector.pgoutput import TransactionEnd
@@ -21,19 +23,19 @@ class TransactionEvents:
     def __init__(
         self, encoder: MetadataEncoder, batcher: Batcher, tracker: PositionTracker, *, shows_prepared: bool
     ) -> None:
-        self._encoder = encoder
+        self.encoder = encoder
         self._batcher = batcher
         self._tracker = tracker
         self._shows_prepared = shows_prepared
         self._transaction = TransactionInfo(None, 0, 0, 0)
         self._gid: str | None = None
-        self._begin_is_due = False
+        self._is_new = False
 
     def begin(self, transaction: TransactionInfo, gid: str | None, *, is_new: bool) -> None:
         """BEGIN waits for the first event, so that a transaction on other tables leaves no trace."""
         self._transaction = transaction
         self._gid = gid if self._shows_prepared else None
-        self._begin_is_due = is_new
+        self._is_new = is_new
 
     def retime(self, ts_us: int) -> None:
         self._transaction = self._transaction._replace(ts_us=ts_us)
@@ -64,28 +66,18 @@ class TransactionEvents:
 
     def outside_transaction(self, status: str, end: TransactionEnd) -> None:
         if self._shows_prepared and self._tracker.published_alone(end.end_lsn):
-            record = self._encoder.record(status=status, txId=end.xid, gid=end.gid, ts_us=end.time_us)
+            record = self.encoder.record(status=status, txId=end.xid, gid=end.gid, ts_us=end.time_us)
             self._batcher.add([record])
 
     def _begin(self, lsn: int) -> None:
-        if self._begin_is_due:
-            self._begin_is_due = False
+        if self._is_new and self._tracker.counts is None:
             self._tracker.counts = {}
             self._add_event("BEGIN", None, lsn)
 
     def _add_event(self, status: str, counts: dict[str, int] | None, lsn: int) -> None:
-        xid, ts_us, _, commit_lsn, *_ = self._transaction
         held = self._tracker.held_tables if status == "END" else ()
-        record = self._encoder.record(
-            status=status,
-            txId=xid,
-            gid=self._gid,
-            commit_lsn=commit_lsn,
-            ts_us=ts_us,
-            event_counts=counts,
-            lsn=lsn,
-            held=held,
-        )
+        fields = transaction_fields(status, self._transaction, lsn, counts) | {"gid": self._gid, "held": held}
+        record = self.encoder.record(**fields)
         if held:  # Debezium's schema has no field for them
             record = with_headers(record, [(HELD_HEADER, json.dumps(held).encode())])
         self._batcher.add([record])

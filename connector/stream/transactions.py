@@ -20,6 +20,7 @@ Shown by tests/unit/stream/test_transactions.py, tests/system/stream/test_stream
 tests/system/stream/test_prepared.py.
 """
 
+import re
 from collections.abc import Iterator
 from itertools import count, groupby, islice
 from operator import itemgetter
@@ -27,20 +28,20 @@ from typing import NamedTuple
 
 from connector import pgoutput, ports
 from connector.errors import Gap, MalformedMessage, Reconnect, Transient
+from connector.events.transcoder import tags, without_xids
 from connector.model.wal import Lsn
-from connector.pgoutput import RELATION, TAG_AT, XID_AT, XID_END
+from connector.pgoutput import RELATION, ROW_TAGS, TAG_AT, XID_AT, XID_END
 from connector.stream.spool import Spool, SpoolQuota
 
 REPLAY_BYTES_MAX = 256 << 10
 SUBXIDS_AT_ONCE = 10_000
 
-_tag_of = itemgetter(slice(TAG_AT, TAG_AT + 1))  # empty for a keepalive
 _xid_of = itemgetter(slice(XID_AT, XID_END))
 _oid_of = _xid_of  # of a row or a Relation outside a block
 _NUMBER = pgoutput.SPARE_FIELD
-_ROWS = {b"I", b"U", b"D"}
-_CHANGES = _ROWS | {b"T", b"M"}
-_PLAIN = _CHANGES | {b"B", b"C", b"Y", b"O", b""}
+_CHANGES = ROW_TAGS + b"TM"
+_PLAIN = _CHANGES + b"BCYOk"
+_ALIKE = re.compile(rb"B[BCIUD]*|[IUD]+|.", re.DOTALL)  # tags whose messages are spooled or passed on together
 
 
 class NonStreamingRetry(NamedTuple):
@@ -88,6 +89,7 @@ class TransactionAssembler:
         self._numbers = count(1)
         self._batches: Iterator[list[bytes]] = iter(())
         self.drained = True
+        self.is_trickling = False
 
     @property
     def in_block(self) -> bool:
@@ -96,10 +98,12 @@ class TransactionAssembler:
     def receive(self) -> list[bytes]:
         """Never waits. An empty result may also mean that the messages went to a spool: `drained` tells which."""
         if (batch := next(self._batches, None)) is not None:
+            self.is_trickling = False
             return batch
         messages = self._stream.receive()
+        self.is_trickling = self._stream.is_trickling
         self.drained = not messages
-        if not self.in_block and set(map(_tag_of, messages)) <= _PLAIN:
+        if not self.in_block and not tags(messages).translate(None, _PLAIN):
             return messages
         self._batches = self._assemble(messages)
         return next(self._batches, [])
@@ -124,8 +128,8 @@ class TransactionAssembler:
         batch: list[bytes] = []
         size_bytes = 0
         try:
-            for kind, run in groupby(messages, _tag_of):
-                for part in self._take(kind, list(run)):
+            for run in _ALIKE.finditer(tags(messages)):
+                for part in self._take(run[0][:1], messages[run.start() : run.end()]):
                     batch += part
                     size_bytes += sum(map(len, part))
                     if size_bytes >= REPLAY_BYTES_MAX:
@@ -140,16 +144,16 @@ class TransactionAssembler:
         yield batch
 
     def _take(self, kind: bytes, run: list[bytes]) -> Iterator[list[bytes]]:
-        """Spools or passes on `run`, which is consecutive messages of one kind."""
+        """Spools or passes on `run`, whose first message has the tag `kind`."""
         if kind in _CHANGES and self._block:
             for xid, changes in groupby(run, _xid_of):
-                self._block.write(int.from_bytes(xid), [change[:XID_AT] + change[XID_END:] for change in changes])
+                self._block.write(int.from_bytes(xid), without_xids(list(changes)))
         elif kind in _CHANGES and self._preparing:
             self._spool_prepared(kind, run, *self._preparing)
         elif kind == b"O" and (spool := self._block or (self._preparing[1] if self._preparing else None)):
             spool.write(spool.xid, run)
         elif kind == b"Y" and self._block:
-            yield [message[:XID_AT] + message[XID_END:] for message in run]
+            yield without_xids(run)
         elif kind in _PLAIN:
             yield run
         else:
@@ -186,7 +190,7 @@ class TransactionAssembler:
     def _describe(self, message: bytes) -> list[bytes]:
         message = message[: _NUMBER.start] + next(self._numbers).to_bytes(8) + message[_NUMBER.stop :]
         if self._block:
-            self._block.write(int.from_bytes(_xid_of(message)), [message[:XID_AT] + message[XID_END:]])
+            self._block.write(int.from_bytes(_xid_of(message)), without_xids([message]))
             return []
         if self._preparing:
             xid, spool, described = self._preparing
@@ -204,7 +208,7 @@ class TransactionAssembler:
         return []
 
     def _spool_prepared(self, kind: bytes, run: list[bytes], xid: int, spool: Spool, described: set[bytes]) -> None:
-        oids = set(map(_oid_of, run)) if kind in _ROWS else set()
+        oids = set(map(_oid_of, run)) if kind in ROW_TAGS else set()
         if kind == b"T":
             oids = {oid.to_bytes(4) for message in run for oid in pgoutput.truncate(message).oids}
         for oid in (oids - described) & self._relations.keys():

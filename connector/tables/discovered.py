@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from connector.config import Settings
 from connector.errors import BadSetting, Fatal, raise_all
 from connector.model.names import TableName
 from connector.model.publication import PublicationMember
@@ -73,7 +74,7 @@ class DiscoveredTable:
         where = self.match.entry.where
         return catalog_changes.snapshot(self.table, self.mapping.layout, key, member, where, state, lsn)
 
-    def first_state(self, partitions: int, key: FrozenKey | None) -> CaptureState:
+    def first_state(self, partitions: int, key: FrozenKey | None, settings: Settings) -> CaptureState:
         assert self.table and self.mapping
         particulars = f"{self.match.topic} {self.table.oid}"
         return CaptureState(
@@ -87,6 +88,7 @@ class DiscoveredTable:
             key=key,
             key_columns=self.mapping.key,
             keeps_rows=False,
+            format_settings=settings.format_settings,
         )
 
 

@@ -81,6 +81,7 @@ class EncoderCache:
         self._held: dict[int, _HeldDescription] = {}
         self._replays: dict[str, _ReplayEncoder] = {}  # by topic
         self.by_oid: dict[int, TableEncoder] = {}
+        self.uncaptured: dict[int, None] = {}  # the OIDs of tables that are published, and not in `tables`
 
     def clear(self, kept: Container[str] = ()) -> None:
         """Forgets all encoders but those of the `kept` topics. A table that has a hold must have none."""
@@ -88,7 +89,7 @@ class EncoderCache:
             is_still_its_own = self._captures.find(self._relations[oid].name, oid) is encoder.capture
             if encoder.topic not in kept or encoder.capture.state.hold or not is_still_its_own:
                 del self.by_oid[oid]
-        for cache in (self._reads, self._left_out, self._uncertain, self._held, self._replays):
+        for cache in (self._reads, self._left_out, self._uncertain, self._held, self._replays, self.uncaptured):
             cache.clear()
 
     def forget_held_tables(self) -> None:
@@ -107,11 +108,13 @@ class EncoderCache:
             self._relations[relation.oid] = relation
             self._message_numbers[relation.oid] = number
             self._unchecked.add(relation.oid)
-            for cache in (self.by_oid, self._left_out, self._uncertain, self._held, self._leaves):
+            for cache in (self.by_oid, self._left_out, self._uncertain, self._held, self._leaves, self.uncaptured):
                 cache.pop(relation.oid, None)
         root = self._just_announced
         self._just_announced = relation
-        if not (root and self._may_be_partition(relation, root)):
+        # A replay can put the Relation messages of unrelated tables next to each other.
+        came_next = root and int.from_bytes(number) == int.from_bytes(self._message_numbers[root.oid]) + 1
+        if not (root and came_next and self._may_be_partition(relation, root)):
             return
         self._leaves[root.oid] = relation
         for cache in (self.by_oid, self._uncertain, self._held):
@@ -253,7 +256,6 @@ class EncoderCache:
         return encoder
 
     def _may_be_partition(self, relation: pgoutput.Relation, root: pgoutput.Relation) -> bool:
-        """Order alone does not tell: a replay can put the Relation messages of unrelated tables next to each other."""
         above = self._captures.find(root.name, root.oid)
         if above and above.table and above.table.oid == root.oid and above.table.info.kind != "p":
             return False
@@ -262,7 +264,7 @@ class EncoderCache:
         return relation.oid != root.oid and names == root_names
 
     def _leave_out(self, oid: int) -> None:
-        self._left_out[oid] = float("inf")
+        self.uncaptured[oid] = None
         if not self._is_shared_publication and oid not in self._reported:
             self._reported.add(oid)
             name = self._relations[oid].name

@@ -98,7 +98,7 @@ class Provisioner:
         assert discovered.mapping
         if not state:
             key = schemas.frozen_key(self._settings, self._registry, topic, discovered.mapping)
-            discovered.state = discovered.first_state(self.known_topics[topic], key)
+            discovered.state = discovered.first_state(self.known_topics[topic], key, self._settings)
         elif topic in self._lost_keys:
             self._registry.forget()
             if any(lost.key for lost in losses.in_registry([state], self._registry)):

@@ -53,7 +53,9 @@ class TopicAdopter:
         ends = self._reader.ends(topic)
         if self._settings.format == "native":
             key = schemas.frozen_key(self._settings, self._registry, topic, mapping)
-            state = self._with_their_partitions(discovered.first_state(partitions, key), discovered, ends)
+            state = self._with_their_partitions(
+                discovered.first_state(partitions, key, self._settings), discovered, ends
+            )
         else:
             # The key's schema is not registered: Debezium's takes its place.
             schema = mapping.key_schema
@@ -61,7 +63,11 @@ class TopicAdopter:
             encodings = self._format.encodings
             registered = self._registry.latest(f"{topic}-key") if encodings.key.uses_registry else None
             theirs = debezium.TheirTopic(ends, encodings, self._registry.schema, registered and registered[0])
-            state = debezium.adopted(discovered.first_state(partitions, key), theirs, self._server.present_lsn())
+            state = debezium.adopted(
+                discovered.first_state(partitions, key, self._settings), theirs, self._server.present_lsn()
+            )
+            if state.key and not encodings.key.carries_schema:
+                self._check_keys(state, discovered, ends)
         starts = self._topics.logs([topic])[topic].starts  # records that have expired must not count as a purge
         return state.model_copy(update={"written": True, "is_adopted": True, "starts": starts, "keeps_rows": None})
 
@@ -88,6 +94,16 @@ class TopicAdopter:
             "give the table a new `topic`.",
         )
 
+    def _check_keys(self, state: CaptureState, discovered: DiscoveredTable, ends: Sequence[FetchedRecords]) -> None:
+        """Debezium's keys that have no schema show their types only by their values."""
+        assert discovered.table
+        assert state.key
+        row_type = discovered.table.row_type
+        reader = KeyReader(self._format.key_layout(state.key.schema_text, row_type, state.key_names), 0)
+        for key in (end.keys[-1] or b"" for end in ends):
+            if not reader.gives_again(key, len(row_type.columns)):
+                raise debezium.other_keys(state, key, self._format.encodings.key)
+
     def _check_encoding(self, state: CaptureState, ends: Sequence[FetchedRecords]) -> None:
         encoding = self._format.encodings.value
         summarizer = encoding.summarizer(self._registry.schema)
@@ -96,4 +112,11 @@ class TopicAdopter:
             raise Fatal(
                 f"The records in {state.topic} are not events in the encoding {encoding.name}.",
                 "set `encoding` as it was, or give the table a new `topic`.",
+            )
+        values = (value for end in ends for value in end.values if value)
+        readable = [value for value, summary in zip(values, summaries, strict=True) if summary is not UNREADABLE]
+        if readable and not any("remarks" in encoding.read_event(value, self._registry.schema) for value in readable):
+            raise Fatal(
+                f"The records in {state.topic} are not events in the native format.",
+                "set `format: debezium`, or give the table a new `topic`.",
             )

@@ -17,7 +17,7 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from connector.errors import Fatal
-from connector.events.encodings import Encodings, SchemaOf
+from connector.events.encodings import Encoding, Encodings, SchemaOf
 from connector.events.encodings.avro.wire import schema_id_of
 from connector.events.encodings.json.encoding import Json
 from connector.events.partitioner import partition_of
@@ -100,19 +100,18 @@ def _with_their_keys(state: CaptureState, theirs: TheirTopic) -> CaptureState:
     if not are_equivalent(encoding, state.key.schema_text, frozen.schema_text):
         how = f"has the key ({_fields(encoding.parse(frozen.schema_text))}), and the table would get ({_fields(ours)})"
         raise _would_move(state, how, _AS_THEY_WERE)
-    for key in () if encoding.carries_schema else last:
-        try:
-            is_as_ours = encoding.encoder(ours)(encoding.decoder(ours)(key)) == key
-        except ValueError:
-            is_as_ours = False
-        if not is_as_ours:
-            how = f"has keys such as {key[:200]!r}, and the table would get ({_fields(ours)}) as {encoding.name}"
-            raise _would_move(state, how, _AS_THEY_WERE)
     for end, key in zip(theirs.ends, last, strict=True):
         if (home := partition_of(key, state.partitions)) != end.partition:
             how = f"last got a key in partition {end.partition} that Java's partitioner now puts in {home}"
             raise _would_move(state, how, "if partitions were added, let Debezium write to each of them first")
     return state.model_copy(update={"key": frozen})
+
+
+def other_keys(state: CaptureState, key: bytes, encoding: Encoding) -> Fatal:
+    assert state.key
+    ours = _fields(encoding.parse(state.key.schema_text))
+    how = f"has keys such as {key[:200]!r}, and the table would get ({ours}) as {encoding.name}"
+    return _would_move(state, how, _AS_THEY_WERE)
 
 
 def _their_frozen_key(state: CaptureState, theirs: TheirTopic, last: list[bytes]) -> FrozenKey:

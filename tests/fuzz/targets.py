@@ -49,7 +49,9 @@ def main(module_path, target, corpus, *options):
         match target:
             case "pgoutput":
                 pairs[at].agree(body)
-                pairs[at].agree_on_plain([body, body[:1] + body[2:], body])
+                pairs[at].agree_on_stream(
+                    [wire.xlog(1, wire.begin(9)), body, body, wire.xlog(9, wire.commit(9, 10)), body]
+                )
             case "copy":
                 pairs[at].agree_on_rows([body])
             case "array":

@@ -111,6 +111,7 @@ class Stream(Adapter):
             if not self._sender.out:
                 break
             messages.append(self._sender.out.pop(0))
+        self.is_trickling = len(messages) < wanted
         return messages
 
     def wait(self, timeout_s, *, for_messages):

@@ -2,12 +2,14 @@
 
 import json
 from decimal import Decimal
+from types import SimpleNamespace
 
 from hypothesis import strategies as st
 
+from connector import pgoutput
 from connector._native import transcoder as _compiled
 from connector.errors import Fatal
-from connector.events import _reference
+from connector.events import _reference, _stream_encoder
 from connector.events.encodings import Encodings
 from connector.events.encodings.avro import _fingerprints as avro_fingerprints
 from connector.events.encodings.avro.decode_plan import decode_plan
@@ -20,9 +22,11 @@ from connector.events.envelopes.debezium.format import Debezium
 from connector.events.envelopes.debezium.types import Modes
 from connector.events.envelopes.native.format import Native
 from connector.events.plan import ColumnOptions, EncodingPlan
+from connector.events.runs import RunStart
 from connector.model.names import TableName
 from connector.model.tables import Column, ColumnType, ReplicaIdentity, RowType
-from connector.model.wal import TransactionInfo
+from connector.model.wal import LSN_END, TransactionInfo
+from connector.tables.counts import TableCounts
 from tests.support import wire
 
 NATIVE_ENCODINGS = {"avro": NATIVE_AVRO, "json": Json()}
@@ -33,6 +37,7 @@ CONNECT_ENCODINGS = {
     "json-with-schema": Json(like_connect=True, carries_schema=True),
     "string": JavaText(),
 }
+STREAM_ENCODERS = _compiled.StreamEncoder, _stream_encoder.StreamEncoder
 LONGS = st.integers(-(2**63), 2**63 - 1)
 
 
@@ -198,6 +203,7 @@ def changes(draw, encoding="avro"):
 
 class Twins:
     def __init__(self, plan):
+        self._plan = plan
         self._transcoders = _compiled.Transcoder(plan), _reference.Transcoder(plan)
 
     def agree(self, message, transaction=TransactionInfo(7, 1, 2, 3), numbers=(4, 5, 6), fetched=None):  # noqa: B008
@@ -205,14 +211,20 @@ class Twins:
         outcome = self._both(lambda twin, out: twin.change(message, transaction, *numbers, out, fetched))
         return self.agree(message, transaction, numbers, {}) if outcome == [] else outcome
 
-    def agree_on_plain(self, messages, ordinal=0, records_max=10**6, bytes_max=10**6):
-        """Where they stop, the size, the last LSN and ordinal, and the records."""
+    def agree_on_stream(self, messages, events=None):
+        """The run and its records, for messages that start with a Begin. The table's OID is 1."""
         outcomes = []
-        for twin in self._transcoders:
-            records = []
-            arguments = messages, 0, TransactionInfo(7, 1, 2, 3), ordinal, 6, records, records_max, bytes_max
-            outcomes.append((*twin.encode_run(*arguments), records))
+        for transcoder, stream_encoder in zip(self._transcoders, STREAM_ENCODERS, strict=True):
+            batch = SimpleNamespace(records=[], records_max=100, room_bytes=10**6)
+            capture = SimpleNamespace(counts=TableCounts())
+            encoder = SimpleNamespace(topic="p.t", transcoder=transcoder, plan=self._plan, capture=capture)
+            twin = stream_encoder(batch, SimpleNamespace(tasks=()), events, 2, 10**5)
+            outcomes.append((twin.run(messages, 0, RunStart(None), {1: encoder}, {2}, LSN_END, 6), batch.records))
         assert outcomes[0] == outcomes[1]
+        assert (_compiled.tags(messages), _compiled.without_xids(messages)) == (
+            pgoutput.tags(messages),
+            pgoutput.without_xids(messages),
+        )
         return outcomes[0]
 
     def agree_on_rows(self, lines, skipped=()):

@@ -91,6 +91,8 @@ class _Recovery:
         slot = postgres.server.slot(settings.slot)
         tables = kafka.store.tables(to_log_end=True)
         states = tables.states
+        for state in states.values():
+            resume.check_format_settings(state.format_settings, settings)
         facts = resume.StreamFacts(slot, postgres.publication.read(), len(states))
         assessment = resume.assess(stored, settings, self.identity, facts) if stored else None
         continued = assessment.continued if assessment else None

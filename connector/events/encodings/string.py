@@ -59,15 +59,22 @@ class JavaText:
         rows, source, rest = record.decode().rpartition(_SOURCE)
         if not (rows.startswith("Struct{") and (parts := _AFTER_ROWS.fullmatch(source + rest))):
             raise ValueError("it is not an event")
-        before, has_after, after = f",{rows.removeprefix('Struct{')}".partition(",after=Struct{")
-        if not has_after:
-            before = before.removesuffix(",")
+        rest_of_event = _with_numbers(f"Struct{{{parts[3]}}}")
+        rows = rows.removeprefix("Struct{").removesuffix(",")
+        before = after = ""
+        if rows.startswith("after="):
+            after = rows.removeprefix("after=")
+        elif rows and rest_of_event["op"] == "u":
+            before, _, after = rows.partition("},after=Struct{")
+            before, after = f"{before}}}", f"Struct{{{after}"
+        else:
+            before = rows
         return {
-            "before": _fields(before.removeprefix(",before="), fields) if before else None,
-            "after": _fields(f"Struct{{{after.removesuffix(',')}", fields) if has_after else None,
+            "before": _fields(before.removeprefix("before="), fields) if before else None,
+            "after": _fields(after, fields) if after else None,
             "source": _with_numbers(parts[1]),
             "transaction": parts[2] and _with_numbers(parts[2]),
-            **_with_numbers(f"Struct{{{parts[3]}}}"),
+            **rest_of_event,
         }
 
     def summarizer(self, schema_of: SchemaOf, fields: Sequence[str] = (), seed: int = 0) -> EventSummarizer:

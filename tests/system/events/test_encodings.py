@@ -114,6 +114,48 @@ def test_a_topic_keeps_its_encoding_even_when_all_state_is_lost(rig):
     assert ops(rig, "log") == "trtr"
 
 
+def test_recover_refuses_settings_that_would_move_keys_or_change_the_format(rig):
+    rig.sql("CREATE TABLE t (price numeric(6,2) PRIMARY KEY); INSERT INTO t VALUES (12.5)")
+    rig.sql("CREATE TABLE log (n int); ALTER TABLE log REPLICA IDENTITY FULL; INSERT INTO log VALUES (1)")
+    rig.configure(format="debezium")
+    rig.use_encoding("json")
+    rig.run()
+    rig.configure(debezium={"key.converter.decimal.format": "numeric"})
+    assert "key.converter.decimal.format: was base64" in rig.run(exit_code=2).replace('"', "")
+    rig.delete_topic(f"{rig.name}.checkpoint")
+    assert "was base64" in rig.command("recover", exit_code=2)
+
+    rig.delete_topic(f"{rig.name}.tables")
+    rig.settings["debezium"] = {"decimal.handling.mode": "string"}
+    rig.configure()
+    assert "has keys such as" in rig.command("recover", exit_code=1)
+    del rig.settings["debezium"]
+    rig.configure(format="native", tables=["log"])
+    assert "not events in the native format" in rig.command("recover", exit_code=1)
+    rig.configure(format="debezium", tables=["t", "log"])
+    rig.command("recover")
+
+
+def test_a_sweep_of_strings_deletes_no_live_row_after_a_column_was_dropped(rig):
+    rig.sql("""
+        CREATE TABLE log (n int, old text) PARTITION BY LIST (n); ALTER TABLE log REPLICA IDENTITY FULL;
+        CREATE TABLE log1 PARTITION OF log FOR VALUES IN (1); ALTER TABLE log1 REPLICA IDENTITY FULL;
+        CREATE TABLE log2 PARTITION OF log DEFAULT; ALTER TABLE log2 REPLICA IDENTITY FULL
+    """)
+    rig.configure(format="debezium", tables=[{"table": "log", "backfill": False}])
+    rig.use_encoding("string")
+    for statement in (
+        "SELECT",
+        "INSERT INTO log VALUES (1, 'a'), (2, 'b')",
+        "ALTER TABLE log DROP old",
+        "DROP TABLE log1",
+    ):
+        rig.sql(statement)
+        rig.run()
+    assert not any(b"before=Struct{n=2" in message.value() for message in rig.judge.messages(rig.topic("log")))
+    assert ops(rig, "log").startswith("cc")
+
+
 def test_init_asks_who_reads_and_json_needs_no_registry(rig):
     rig.sql("CREATE TABLE t (id int PRIMARY KEY)")
     dsn, brokers = rig.settings["postgres"]["dsn"], rig.sandbox.kafka.address

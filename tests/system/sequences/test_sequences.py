@@ -1,6 +1,7 @@
+import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
@@ -102,6 +103,9 @@ def test_a_value_that_a_crash_undid_is_neither_a_reset_nor_taken_back(rig):
         rig.connect().execute("BEGIN; SELECT nextval('t_id_seq') FROM generate_series(1, 1000)")
         wait_for_value(rig, 1001)
         postgres.process.send(signal.SIGQUIT)
+        for pid in pids:  # or they could thaw, and write, before the postmaster has passed the signal on
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGQUIT)
     postgres.crash()
     postgres.start()
     rig.reconnect()

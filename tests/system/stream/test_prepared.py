@@ -170,3 +170,21 @@ def test_a_first_start_on_a_two_phase_slot_waits_for_the_undecided(rig):
     rig.wait_for_log(connector, "No backfill or sweep is left")
     rig.sql("INSERT INTO t VALUES (2)")
     wait_for(lambda: rig.ids("t") == [1, 2], "both rows")
+
+
+@two_phase
+def test_a_table_with_a_partitioned_ones_columns_is_not_taken_for_its_partition(rig):
+    rig.sql("""
+        CREATE TABLE alike (id int PRIMARY KEY);
+        CREATE TABLE root (id int PRIMARY KEY) PARTITION BY RANGE (id); CREATE TABLE leaf PARTITION OF root DEFAULT
+    """)
+    rig.configure(tables=["alike", "root"], postgres={"two_phase": True})
+    rig.run()
+    rig.sql("INSERT INTO alike VALUES (0); INSERT INTO root VALUES (0)")
+    for number in (1, 2):
+        rig.sql(
+            f"BEGIN; INSERT INTO root VALUES ({number}); INSERT INTO alike VALUES ({number}); PREPARE TRANSACTION '{rig.name}'"
+        )
+        rig.sql(f"COMMIT PREPARED '{rig.name}'")
+    assert "was a partition" not in rig.run()
+    assert [event.value["op"] for table in ("alike", "root") for event in rig.events(table)] == ["c"] * 6

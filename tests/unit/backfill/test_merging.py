@@ -30,6 +30,7 @@ from connector.state.tables import CaptureState, FrozenKey
 from connector.state.topics import InternalTopics
 from connector.stream.changes import ChangeHandler
 from connector.stream.dispatcher import Dispatcher, StopReason
+from connector.stream.fast_path import FastPath
 from connector.tables import keys
 from connector.tables.captures import Capture, Captures
 from connector.tables.encoders import EncoderCache
@@ -113,7 +114,14 @@ class Bench:
             hold_writer=None,
             transaction_events=None,
             logical_messages=None,
-            harmless_bytes=10**6,
+            fast_path=FastPath(
+                batcher=self.batcher,
+                backfills=self.backfills,
+                dedup=changes.dedup,
+                events=None,
+                epoch=self.tracker.epoch,
+                harmless_bytes=10**6,
+            ),
             until_lsn=None,
         )
         self.backfills.advance()

@@ -1,18 +1,21 @@
 """What the encodings write, by example, and that both twins' JSON is valid whatever PostgreSQL's text holds."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from connector.errors import TableError
-from connector.events.encodings import java
+from connector.events.encodings import Encodings, java
+from connector.events.envelopes.native.format import Native
 from connector.events.key_reader import KeyReader
 from connector.events.plan import EncodingPlan
 from connector.model.field_types import from_avro
 from connector.model.names import TableName
 from connector.model.tables import Column, ColumnType, ReplicaIdentity, RowType
+from connector.tables.evolution import may_follow
 from tests.support import wire
 from tests.support.twins import (
     CONNECT_ENCODINGS,
@@ -137,3 +140,49 @@ def test_a_stored_type_equals_the_one_that_the_first_format_version_kept_as_avro
         row = json.loads(plan.value.schema_text)["fields"][0]["type"][1]["fields"]
         for field, avro in zip(plan.value.fields, row, strict=True):
             assert field.stored_type == from_avro(json.dumps(avro["type"][1]))
+
+
+def test_dimensions_of_json_values_are_not_taken_for_lists_in_them():
+    plan = plan_for([ColumnType("json[]", "", element=JSON)], encoding="json")
+    lists, dimensions = (strictly(inserted(plan, text)[0][1]) for text in (b'{"[1]","[2]"}', b"{{1},{2}}"))
+    assert (lists["after"], lists["remarks"]) == ({"c0": [[1], [2]]}, [])
+    assert (dimensions["after"], dimensions["remarks"][0]["text"]) == ({"c0": [1, 2]}, "{{1},{2}}")
+
+
+@pytest.mark.parametrize("number", ["1e99999999999999999999", "1" * 5000, "0.1234567890123456789012"], ids=len)
+def test_a_number_that_python_would_refuse_or_round_is_shown_as_it_is(number):
+    plan = plan_for([JSON], encoding="json")
+    ((_, value, *_),) = inserted(plan, number.encode())
+    assert plan.value.encoding.read(value, None)["after"] == {"c0": number}
+
+
+def one_column(type_, name="c0"):
+    return RowType(1, TableName("s", "t"), ReplicaIdentity.DEFAULT, (Column(name, type_),))
+
+
+def test_another_lc_monetary_moves_no_key_and_is_a_breaking_change_of_values():
+    was, now = (plan_for([ColumnType("money", "money", places)], 1, encoding="json") for places in (2, 0))
+    key = Native(Encodings(*[was.key.encoding] * 2)).key_layout(
+        was.key.schema_text, one_column(ColumnType("money", "money", 0)), ["c0"]
+    )
+    assert inserted(replace(now, key=key), b"$12.50")[0][2] == inserted(was, b"$12.50")[0][2] == b'{"c0":"12.50"}'
+    assert not may_follow(was.value.fields[0].stored_type, now.value.fields[0].stored_type)
+
+
+@pytest.mark.parametrize("wider", [ColumnType("integer", "int4"), ColumnType("bigint", "int8")])
+def test_a_widened_smallint_key_must_fit_the_schema_that_it_carries(wider):
+    was, now = (keyed_plan("json-with-schema", type_) for type_ in (ColumnType("smallint", "int2"), wider))
+    key = debezium("json-with-schema").key_layout(was.key.schema_text, one_column(wider, "a"), ["a"])
+    assert inserted(replace(now, key=key), b"32767")[0][2] == inserted(was, b"32767")[0][2]
+    assert "cannot be written" in inserted(replace(now, key=key), b"32768")
+
+
+@pytest.mark.parametrize("op", "cud")
+def test_a_string_event_is_read_although_a_column_has_the_name_of_a_row(op):
+    row = "Struct{id=1,after=Struct{scale=1,value=Dw==},big=x}"
+    rows = {"before": row if op != "c" else None, "after": row if op != "d" else None}
+    text = "".join(f"{name}={each}," for name, each in rows.items() if each)
+    record = f"Struct{{{text}source=Struct{{version=3}},op={op}}}".encode()
+    event = CONNECT_ENCODINGS["string"].read_event(record, None, ["id", "after", "big"])
+    fields = {"id": "1", "after": "Struct{scale=1,value=Dw==}", "big": "x"}
+    assert [event[name] for name in rows] == [each and fields for each in rows.values()]

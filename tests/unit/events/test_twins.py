@@ -4,6 +4,8 @@ import io
 import json
 import struct
 from collections import Counter
+from decimal import Decimal
+from random import Random
 
 import fastavro
 import pytest
@@ -11,7 +13,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from connector._native import transcoder as _compiled
-from connector.delivery.position import PositionTracker
 from connector.events import _reference, transcoder
 from connector.events.plan import ColumnOptions
 from connector.model.tables import ColumnType
@@ -31,7 +32,6 @@ from tests.support.twins import (
     plans,
     texts,
 )
-from tests.support.values import checkpoint
 
 
 def test_the_compiled_transcoder_is_the_one_in_use():
@@ -73,31 +73,6 @@ def test_valid_and_garbled_messages_in_debeziums_format(encoding):
 
     check()
     assert outcomes[list] > 2 * outcomes[str]
-
-
-def test_a_run_of_plain_rows_is_counted_as_progress_counts_and_ends_before_any_other_message():
-    twins, tracker = Twins(plan_for([ColumnType("text", "text")] * 2, key_width=1)), PositionTracker(checkpoint())
-    lsns = [10, 10, 20, 30, 30, 30]
-    plain = [wire.xlog(lsn, wire.insert(1, [b"k", b"v"])) for lsn in lsns]
-    tracker.begin(99)
-    one_by_one = [
-        record
-        for message, lsn in zip(plain, lsns, strict=True)
-        for record in twins.agree(message, numbers=(lsn, tracker.change(lsn), 6))
-    ]
-    others = [
-        *(wire.insert(2, [b"k", b"v"]), wire.insert(1, [None, b"v"]), wire.insert(1, [b"k"]), wire.begin(1)),
-        *(
-            wire.update(1, [b"k", wire.UNCHANGED]),
-            wire.insert(1, [b"k", b"v" * 999]),
-            wire.insert(1, [b"k" * 150, None]),
-        ),
-    ]
-    for other in (*(wire.xlog(40, each) for each in others), plain[0], b"k" + plain[-1][1:], b""):
-        stop, _, lsn, ordinal, records = twins.agree_on_plain([*plain, other, plain[-1]], bytes_max=300)
-        assert (stop, lsn, ordinal, records) == (6, 30, 2, one_by_one)
-    assert twins.agree_on_plain([wire.xlog(2**63, wire.insert(1, [b"k", b"v"]))]) == (0, 0, 0, 0, [])
-    assert twins.agree_on_plain(plain, ordinal=7, records_max=2)[::3] == (2, 8)
 
 
 @settings(max_examples=100)
@@ -152,6 +127,19 @@ def test_a_real_is_rounded_once():
     ((_, value, _, _),) = Twins(plan).agree(wire.xlog(1, wire.insert(1, [b"7.038531e-26"])))
     event = fastavro.schemaless_reader(io.BytesIO(value[5:]), json.loads(plan.value.schema_text))
     assert struct.pack(">f", event["after"]["c0"]).hex() == "15ae43fd"  # through a double, it ends in fe
+
+
+def test_a_double_is_the_nearest_also_at_and_beside_a_tie():
+    twins, random = Twins(plan_for([ColumnType("double precision", "float8")])), Random(1)
+    for _ in range(5000):
+        # An odd number of 54 bits lies halfway between two doubles, and so does its product with a power of two.
+        tie = Decimal(random.getrandbits(53) | 2**53 | 1) * Decimal(2) ** random.randint(-3, 9)
+        last_place = Decimal(1).scaleb(tie.adjusted() - 18)
+        any_number = Decimal(random.randrange(10 ** random.randint(1, 20))).scaleb(-random.randint(0, 19))
+        for number in (tie, tie - last_place, tie + last_place, any_number, -any_number):
+            text = f"{number:f}"
+            ((_, value, _, _),) = twins.agree(wire.xlog(1, wire.insert(1, [text.encode()])))
+            assert struct.pack("<d", float(text)) in value, text
 
 
 def test_large_values_and_truncates():

@@ -22,12 +22,12 @@ class Bench:
             stream=None,
             tracker=self.tracker,
             batcher=self.batcher,
-            encoders=SimpleNamespace(by_oid={1: SimpleNamespace(topic="t")}),
+            encoders=SimpleNamespace(by_oid={1: SimpleNamespace(topic="t")}, uncaptured=()),
             changes=self,
             hold_writer=SimpleNamespace(hold_if_locked_for_long=lambda *_: False),
             transaction_events=None,
             logical_messages=None,
-            harmless_bytes=1000,
+            fast_path=SimpleNamespace(run=lambda *_: None),
             until_lsn=until_lsn,
         )
         payloads = []
@@ -38,9 +38,6 @@ class Bench:
                 wire.commit(commit_lsn, commit_lsn + 10),
             )
         self.dispatcher.load([wire.xlog(7, payload) for payload in payloads], 0)
-
-    def must_see_each_row(self, topic):
-        return True
 
     def row(self, encoder, message, later, position):
         if position.ordinal in self.busy_at:

@@ -15,6 +15,8 @@ from tests.support import wire
 
 
 class Script:
+    is_trickling = False
+
     def __init__(self, payloads, batch, aborted):
         self.aborted = aborted.intersection
         messages = [wire.xlog(1, payload) for payload in payloads]

@@ -3,7 +3,9 @@
 import base64
 import json
 import math
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -73,7 +75,7 @@ class Json:
         return partial(self._decode, schema)
 
     def read(self, record: bytes, schema_of: SchemaOf) -> Any:
-        return json.loads(self._payload(record), parse_float=_exact_number)
+        return json.loads(self._payload(record), parse_float=_exact_float, parse_int=_exact_integer)
 
     def read_event(self, record: bytes, schema_of: SchemaOf, fields: Sequence[str] = ()) -> dict[str, Any]:
         event = {}
@@ -182,5 +184,13 @@ def _verbatim(text: str) -> Verbatim | None:
     return None if text == "null" else Verbatim(text)
 
 
-def _exact_number(text: str) -> float | Decimal:
-    return float(text) if Decimal(repr(float(text))) == Decimal(text) else Decimal(text)
+def _exact_float(text: str) -> float | str:
+    """A number that Python would round or refuse stays text, here and in the next."""
+    with suppress(ArithmeticError):
+        if Decimal(repr(float(text))) == Decimal(text):
+            return float(text)
+    return text
+
+
+def _exact_integer(text: str) -> int | str:
+    return int(text) if len(text) < sys.int_info.default_max_str_digits else text

@@ -4,6 +4,7 @@ import re
 import uuid
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from connector.errors import TableError
@@ -28,6 +29,7 @@ from connector.events.schema import (
     BYTES,
     CONNECT,
     DECIMAL,
+    INT16,
     INT32,
     INT64,
     STRING,
@@ -38,7 +40,7 @@ from connector.events.schema import (
     stored_type,
     struct,
 )
-from connector.events.template import EventPosition, Image, event_facts, filled, table_facts
+from connector.events.template import EventPosition, Fact, Image, event_facts, filled, table_facts
 from connector.model.names import TableName
 from connector.model.tables import Column, RowType
 
@@ -69,6 +71,12 @@ class Debezium:
             struct(f"{_COMMON}TransactionMetadataKey", {"id": STRING}, 1),
             struct(f"{_COMMON}TransactionMetadataValue", _TRANSACTION, 1),
             _transaction,
+            {
+                "id": Fact.EVENT_ID,
+                "event_count": Fact.EVENT_COUNT,
+                "data_collections": Fact.TABLE_COUNTS,
+                "ts_ms": Fact.COMMIT_MS,
+            },
         )
         self._content = BYTES if modes.binary == "bytes" or self._modes.in_avro else STRING
         content = struct(f"{POSTGRESQL}Message", {"prefix": optional(STRING), "content": optional(self._content)}, 1)
@@ -122,7 +130,10 @@ class Debezium:
             mapping = self._key_mapping(column, row_type.name)
             was = meaning(schema)
             now = meaning(mapping.schema)
-            if (was, now) == (meaning(INT32), meaning(INT64)):
+            is_widened = mapping.schema.type in ("int32", "int64") and not mapping.schema.name
+            if is_widened and schema.type == "int16" and encoding.name == "json-with-schema":
+                mapping = converted(INT16, partial(_narrowed, 16), 0, str)
+            elif (was, now) == (meaning(INT32), meaning(INT64)):
                 mapping = _NARROWED if encoding.carries_schema else mapping
             elif was != now and (was, mapping.codec.kind) != (meaning(INT64), Kind.INT):
                 raise TableError(
@@ -175,13 +186,13 @@ class Debezium:
         return filled(self._template, facts) | content | {"message": content}
 
 
-def _narrowed(text: str) -> Value:
+def _narrowed(bits: int, text: str) -> Value:
     number = int(text)
-    return Value(number if -(2**31) <= number < 2**31 else None)
+    return Value(number if -(2 ** (bits - 1)) <= number < 2 ** (bits - 1) else None)
 
 
 # A key that was widened to bigint keeps its bytes, for as long as its values fit.
-_NARROWED = converted(INT32, _narrowed, 0, str, kind=Kind.INT)
+_NARROWED = converted(INT32, partial(_narrowed, 32), 0, str, kind=Kind.INT)
 
 
 def _has_its_own_text(schema: Schema) -> bool:

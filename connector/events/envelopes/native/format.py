@@ -10,7 +10,7 @@ from connector.events.envelopes.fields import avro_name, check_unused, frozen_ke
 from connector.events.envelopes.native import json_types, types
 from connector.events.envelopes.native.envelope import TEMPLATE, envelope
 from connector.events.plan import Codec, ColumnOptions, Field, Kind, OptionsByColumn, RecordLayout
-from connector.events.schema import optional, struct
+from connector.events.schema import Schema, optional, struct
 from connector.model.tables import Column, ColumnType, RowType
 
 
@@ -54,10 +54,15 @@ class Native:
         """Maps the fields of the frozen key schema to the columns that `key` names in this row type."""
         frozen = self.encodings.key.parse(frozen_schema)
         fields = (
-            Field(at, column.name, name, self._key_mapping(column.type).codec, schema)
+            Field(at, column.name, name, self._key_codec(column.type, schema), schema)
             for at, column, name, schema in frozen_key_fields(frozen, row_type, key)
         )
         return RecordLayout(tuple(fields), frozen, frozen_schema, self.encodings.key)
+
+    def _key_codec(self, type_: ColumnType, frozen: Schema) -> Codec:
+        if type_.base == "money" and "scale" in frozen.parameters:  # a change of lc_monetary must move no key
+            return json_types.money(int(frozen.parameters["scale"])).codec
+        return self._key_mapping(type_).codec
 
     def _key_mapping(self, type_: ColumnType) -> types.TypeMapping:
         return types.key_mapping(type_) if self.encodings.key.name == "avro" else json_types.key_mapping(type_)

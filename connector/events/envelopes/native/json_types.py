@@ -30,14 +30,16 @@ def _iso(base: str, zone: str) -> TypeMapping:
     return TypeMapping(logical(STRING, base), Codec(Kind.ISO, conversion=Conversion(read, text)))
 
 
-def _money(places: int) -> TypeMapping:
+def money(places: int) -> TypeMapping:
     def read(text: str) -> Value:
         return Value(f"{Decimal(pg_text.units_of_money(text.encode())).scaleb(-places):f}")
 
     def text(amount: str) -> str:
         return pg_text.money_text(int(Decimal(amount).scaleb(places)))
 
-    return TypeMapping(_NUMERIC, Codec(Kind.CONVERTED, conversion=Conversion(read, text)))
+    return TypeMapping(
+        logical(STRING, "numeric", scale=places), Codec(Kind.CONVERTED, conversion=Conversion(read, text))
+    )
 
 
 _SCALARS = {
@@ -57,11 +59,13 @@ _NEVER_IN_KEYS = {
 
 def value_mapping(type_: ColumnType) -> TypeMapping:
     if type_.element:
-        return types.array_mapping(type_.element, value_mapping(type_.element), keeps_dimensions=True)
+        items = value_mapping(type_.element)
+        # A further dimension of JSON values would look like values that are lists.
+        return types.array_mapping(type_.element, items, keeps_dimensions=items.codec.kind is not Kind.EMBEDDED)
     if type_.base in _AS_IN_AVRO:
         return types.value_mapping(type_)
     if type_.base == "money":
-        return _money(type_.modifier)
+        return money(type_.modifier)
     return _SCALARS.get(type_.base) or _NEVER_IN_KEYS.get(type_.base, TEXT)
 
 

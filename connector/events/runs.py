@@ -1,0 +1,63 @@
+"""What a stream encoder is given, and what it gives back.
+
+A run is a stretch of the stream's messages that one call encodes: rows of any tables, and whole transactions.
+"""
+
+from collections.abc import Container, Mapping
+from typing import Any, NamedTuple, Protocol
+
+from connector.model.records import Record
+from connector.model.wal import EndedTransaction, KeysByXid, TransactionInfo
+
+
+class Batch(Protocol):
+    """delivery/batcher.py"""
+
+    records: list[Record]
+
+    @property
+    def records_max(self) -> int: ...
+
+    @property
+    def room_bytes(self) -> int: ...
+
+
+class Observer(Protocol):
+    """backfill/scheduler.py"""
+
+    @property
+    def tasks(self) -> Container[str]:
+        """The topics whose keys it must be shown."""
+
+    def tags_that_pass(self, topic: str) -> bytes:
+        """Those of pgoutput's tags for rows that need not wait."""
+
+
+class RunStart(NamedTuple):
+    """With a `transaction`, a run takes only rows of that one. Without, it starts at a Begin."""
+
+    transaction: TransactionInfo | None
+    lsn: int = 0  # of the first row, which is counted already
+    ordinal: int = 0
+    counts: dict[str, int] | None = None  # of the transaction's events, if they are kept. The run adds to them.
+    confirm_lsn: int = 0
+    previous_lsn: int = 0
+
+
+class Run(NamedTuple):
+    stop: int  # the index of the first message that it did not take
+    size_bytes: int  # of the records that it added
+    observed: list[tuple[Any, KeysByXid]]  # each with its table's encoder
+    ended: list[EndedTransaction]  # the last transaction that had rows, and then the last if it had none
+    begin_at: int  # the index of the last Begin that it took, or -1
+    # Of the transaction that is still open, if one is:
+    is_open: bool
+    lsn: int  # of its last row
+    ordinal: int
+    counts: dict[str, int] | None
+    open_records: int
+    open_bytes: int
+
+
+# By OID. The values are the TableEncoders of tables/encoder_factory.py.
+Encoders = Mapping[int, Any]
