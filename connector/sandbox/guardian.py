@@ -9,6 +9,7 @@ import shutil
 import signal
 import sys
 import time
+from pathlib import Path
 
 PATIENCE_S = 3
 
@@ -34,7 +35,10 @@ def main(folder: str) -> None:
         running = [pid for pid in running if send(pid, signal.SIGCONT)]
     for pid in running:
         send(pid, signal.SIGKILL)
-    shutil.rmtree(folder, ignore_errors=True)
+    # The owner's threads may still be writing a server's files, until they find the folder gone.
+    deadline = time.monotonic() + PATIENCE_S
+    while Path(folder).exists() and time.monotonic() < deadline:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 if __name__ == "__main__":
