@@ -93,10 +93,11 @@ def _alternating(
     count: int,
     scale: float,
 ) -> dict[str, list[workloads.Figures]]:
-    """Each round runs all contenders, every other one backwards, so that a slow minute is nobody's alone."""
+    """Each round runs all contenders, and another begins, so that a slow minute or a cold cache is nobody's alone."""
     runs: dict[str, list[workloads.Figures]] = {}
     for round_ in range(count):
-        for title, figures in workload(contenders[:: -1 if round_ % 2 else 1], scale):
+        first = round_ * len(contenders) // count
+        for title, figures in workload(contenders[first:] + contenders[:first], scale):
             runs.setdefault(title, []).append(figures)
     return runs
 

@@ -1,5 +1,6 @@
 """The workloads. Each returns one contender's figures after another's, by their units."""
 
+import os
 import secrets
 import statistics
 import sys
@@ -202,6 +203,7 @@ def _backlog(
         with sandbox.postgres.connect(tracks[0].database) as connection:
             for statement in (load, "VACUUM ANALYZE", "CHECKPOINT"):
                 connection.execute(statement)
+        os.sync()  # or the first contender would share the cores with the kernel's write-back
         for contender, track in zip(contenders, tracks, strict=True):
             if snapshots:
                 contender.prepare(track)
