@@ -22,7 +22,7 @@ def check_unused(name: str, column: Column, row_type: RowType, fields: Mapping[s
     if name in fields:
         raise TableError(
             f'The columns "{fields[name].column}" and "{column.name}" of {row_type.name} would both be the '
-            f"Avro field {name}.",
+            f"field {name}.",
             f"in the table's entry, add `columns: {{{json.dumps(column.name)}: {{rename: other_name}}}}`.",
         )
 

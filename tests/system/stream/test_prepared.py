@@ -182,9 +182,8 @@ def test_a_table_with_a_partitioned_ones_columns_is_not_taken_for_its_partition(
     rig.run()
     rig.sql("INSERT INTO alike VALUES (0); INSERT INTO root VALUES (0)")
     for number in (1, 2):
-        rig.sql(
-            f"BEGIN; INSERT INTO root VALUES ({number}); INSERT INTO alike VALUES ({number}); PREPARE TRANSACTION '{rig.name}'"
-        )
+        inserts = f"INSERT INTO root VALUES ({number}); INSERT INTO alike VALUES ({number})"
+        rig.sql(f"BEGIN; {inserts}; PREPARE TRANSACTION '{rig.name}'")
         rig.sql(f"COMMIT PREPARED '{rig.name}'")
     assert "was a partition" not in rig.run()
     assert [event.value["op"] for table in ("alike", "root") for event in rig.events(table)] == ["c"] * 6

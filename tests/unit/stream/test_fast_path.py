@@ -1,5 +1,6 @@
 """The same messages go through the slow path, the reference stream encoder and the compiled one."""
 
+import gc
 import random
 import sys
 from dataclasses import replace
@@ -219,11 +220,13 @@ def test_the_twins_stop_at_the_same_garbled_message(garbled_at):
 
 def python_calls(action):
     calls = []
+    gc.disable()  # a collection calls Hypothesis, and the finalizers of other tests' objects
     sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
     try:
         action()
     finally:
         sys.setprofile(None)
+        gc.enable()
     return calls
 
 
