@@ -7,14 +7,23 @@ import typer
 
 from connector.cli.common import leaving_at_once
 from connector.cli.logs import printable
+from connector.errors import BadUsage
 
 log = logging.getLogger(__name__)
 
+_WORKER_HELP = "The Connect worker's properties or KafkaConnect resource, for its converters and brokers."
+_CONVERTER_HELP = (
+    "What the worker's converters write: avro, json-with-schema (JsonConverter's default), json or string. "
+    "Two, as string,json, are for keys and values."
+)
+
 
 def import_debezium(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The connector's JSON, or its properties.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The connector's JSON, properties or YAML.")],
     kafka: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Kafka's bootstrap servers.")] = None,
     registry: Annotated[str | None, typer.Option(metavar="URL", help="The schema registry.")] = None,
+    worker: Annotated[Path | None, typer.Option(metavar="FILE", help=_WORKER_HELP)] = None,
+    converter: Annotated[str | None, typer.Option(metavar="ENCODING", help=_CONVERTER_HELP)] = None,
 ) -> None:
     """Print a config that takes a Debezium connector's place: walferry import-debezium FILE > walferry.yaml
 
@@ -22,9 +31,13 @@ def import_debezium(
     """
     with leaving_at_once():
         from connector.commands.import_debezium.config import imported
-        from connector.commands.import_debezium.file import read_properties
+        from connector.commands.import_debezium.converters import worker_with
+        from connector.commands.import_debezium.file import read_properties, read_worker
 
-        config, unhonoured = imported(read_properties(file), kafka, registry)
+        if worker and converter:
+            raise BadUsage("--worker and --converter both give the worker's converters.", "leave one out.")
+        inherited = read_worker(worker) if worker else worker_with(converter) if converter else {}
+        config, unhonoured = imported(read_properties(file), kafka, registry, inherited)
         print(config)
         for name, reason, is_visible in unhonoured:
             consequence = ", and consumers would notice" if is_visible else ""

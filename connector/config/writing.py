@@ -28,7 +28,8 @@ def name_part(name: str) -> str:
 def scalar(text: str) -> str:
     """One value, for a list that is too long for `dump`: the library takes 0.1 ms for each value."""
     is_plain = re.fullmatch(r"(?!null$|true$|false$)[a-z_/][\w./\\]*", text, re.ASCII | re.IGNORECASE)
-    return text if is_plain else dump([_Quoted(text)]).removeprefix("  - ").removesuffix("\n")
+    quoted = text if isinstance(text, WithReferences) else _Quoted(text)
+    return text if is_plain else dump([quoted]).removeprefix("  - ").removesuffix("\n")
 
 
 def flow_list(items: Iterable[str]) -> CommentedSeq:

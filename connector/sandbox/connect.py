@@ -83,8 +83,15 @@ class Connect:
         self.process: Process = sandbox.supervisor.spawn("connect", [*command, worker])
 
     def request(self, method: str, path: str, body: Mapping[str, str] | None = None) -> Any:
+        return self._request(method, f"connectors/{path}", body)
+
+    def property_names(self) -> list[str]:
+        """Those that Debezium's connector declares."""
+        return [each["name"] for each in self._request("GET", "connector-plugins/PostgresConnector/config", None)]
+
+    def _request(self, method: str, path: str, body: Mapping[str, str] | None) -> Any:
         self.process.wait_until(lambda: answers(f"{self._url}/health"), "Kafka Connect to start")
         content, headers = json.dumps(body).encode() if body else None, {"Content-Type": "application/json"}
-        request = urllib.request.Request(f"{self._url}/connectors/{path}", content, headers, method=method)
+        request = urllib.request.Request(f"{self._url}/{path}", content, headers, method=method)
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=120) as answer:
             return json.loads(answer.read() or "null")

@@ -72,8 +72,13 @@ def hidden(properties: Properties) -> Iterator[tuple[TableName, str]]:
 def _transform_types(properties: Properties) -> list[str]:
     """A transform's own settings may end in `.type` too, as `transforms.time.target.type` does."""
     aliases = properties.take_list("transforms")
+    starts = tuple(f"transforms.{alias}." for alias in aliases)
     if aliases:
         properties.refuse("transforms", "Walferry has no transforms")
+    for name in properties.names(r"(transforms|predicates)\..*"):
+        if not (aliases and name.startswith("predicates.")) and not name.startswith(starts):
+            properties.take(name)
+            properties.remark(name, "Connect ignores a step that `transforms` does not list")
     names = {f"transforms.{alias}.type" for alias in aliases}
     return [name for name in properties.names(r"transforms\..*") if name in names]
 

@@ -5,20 +5,30 @@ from typing import Any, get_args
 
 from ruamel.yaml.comments import CommentedMap
 
-from connector.commands.import_debezium.properties import Properties, Unhonoured
+from connector.commands.import_debezium import converters
+from connector.commands.import_debezium.properties import ENVIRONMENT, Properties, Unhonoured
 from connector.commands.import_debezium.tables import table_settings
+from connector.commands.import_debezium.topic_creation import TopicCreation
 from connector.config.settings import DebeziumSettings
 from connector.config.writing import WithReferences, add_comment, dump, flow_list
 from connector.errors import BadUsage
 
 _LIBPQ = {"hostname": "host", "port": "port", "dbname": "dbname", "user": "user"}
 _LIBPQ |= {name: name for name in ("sslmode", "sslrootcert", "sslcert", "sslkey")}
-_CONFLUENT_FRAMING = {"as-confluent": "true", "use-id": "contentId", "headers.enabled": "false"}
+_USUAL_BLOCKS = {
+    "source.struct.version": "v2",
+    "sourceinfo.struct.maker": "io.debezium.connector.postgresql.PostgresSourceInfoStructMaker",
+    "transaction.metadata.factory": "io.debezium.pipeline.txmetadata.DefaultTransactionMetadataFactory",
+}
 _BOOLEANS = {"true": True, "false": False}
 
 
-def imported(values: dict[str, str], brokers: str | None, registry: str | None) -> tuple[str, list[Unhonoured]]:
+def imported(
+    values: dict[str, str], brokers: str | None, registry: str | None, worker: dict[str, str]
+) -> tuple[str, list[Unhonoured]]:
+    """`worker` has the properties of Connect's worker, as far as they are known."""
     properties = Properties(values)
+    _inherit(properties, worker)
     properties.take("connector.class", "tasks.max")
     if not (prefix := properties.take("topic.prefix", "database.server.name")):
         raise BadUsage("The connector has no `topic.prefix`.", "add the one that its topics begin with.")
@@ -29,17 +39,20 @@ def imported(values: dict[str, str], brokers: str | None, registry: str | None) 
 
     head = CommentedMap(name=name, postgres=_postgres(properties))
     head.yaml_set_start_comment("Try it with `walferry check`. docs/debezium.md has the steps of a takeover.")
-    tables = table_settings(properties, backfill=snapshot_mode not in ("no_data", "never"))
+    topics = TopicCreation(properties, prefix)
+    tables = table_settings(properties, topics, backfill=snapshot_mode not in ("no_data", "never"))
     tail = _events(properties)
     tail["format"] = "debezium"
-    encodings = {side: _encoding(properties, f"{side}.converter") for side in ("key", "value")}
+    encodings = converters.encodings(properties, guess="avro" if registry else "json-with-schema")
     if set(encodings.values()) != {"avro"}:
         tail["encoding"] = encodings["key"] if encodings["key"] == encodings["value"] else encodings
     if modes := _modes(properties):
         tail["debezium"] = modes
-    tail["kafka"] = _kafka(properties, prefix, brokers)
+    tail["kafka"] = _kafka(properties, prefix, brokers, worker)
+    if topics.for_all:
+        tail["kafka"]["topics"] = topics.for_all
     if "avro" in encodings.values():
-        tail["schema_registry"] = _registry(properties, registry)
+        tail["schema_registry"] = converters.registry(properties, registry)
     elif registry:
         raise BadUsage("--registry is only for Avro, which this connector does not write.", "leave it out.")
     text = dump(head) + tables + dump(tail)
@@ -52,13 +65,13 @@ def imported(values: dict[str, str], brokers: str | None, registry: str | None) 
 def _dsn(properties: Properties) -> WithReferences:
     options = []
     for theirs, ours in _LIBPQ.items():
-        if value := properties.take(f"database.{theirs}"):
+        if value := properties.take(f"database.{theirs}", f"driver.{theirs}"):
             value = re.sub(r"\$\{[^{}:]*+:[^{}:]*+:[^{}]*+\}", f"${{DATABASE_{theirs.upper()}}}", value)
             quoted = "'" + re.sub(r"(['\\])", r"\\\1", value) + "'"
             options.append(f"{ours}={value if re.fullmatch(r'[A-Za-z0-9_./:-]+', value) else quoted}")
         elif theirs in ("hostname", "dbname"):
             raise BadUsage(f"The connector has no `database.{theirs}`.", "add it.")
-    if properties.take("database.sslpassword"):
+    if properties.take("database.sslpassword", "driver.sslpassword"):
         options.append("sslpassword='${SSL_PASSWORD}'")
     return properties.with_our_references("database.hostname", " ".join(options))
 
@@ -66,7 +79,7 @@ def _dsn(properties: Properties) -> WithReferences:
 def _postgres(properties: Properties) -> CommentedMap:
     postgres = CommentedMap(dsn=_dsn(properties))
     if password := properties.take("database.password"):
-        variable = re.fullmatch(r"\$\{env:(\w+)\}", password)
+        variable = ENVIRONMENT.fullmatch(password)
         postgres["password"] = WithReferences(f"${{{variable[1]}}}" if variable else "${PGPASSWORD}")
     if properties.take("plugin.name", default="decoderbufs") != "pgoutput":
         properties.refuse("plugin.name", "only a pgoutput slot can be taken over. Move Debezium to one first")
@@ -75,7 +88,8 @@ def _postgres(properties: Properties) -> CommentedMap:
         ("publication.name", "publication", "dbz_publication"),
     ):
         postgres[ours] = properties.with_our_references(theirs, properties.take(theirs, default=default))
-    properties.insist("slot.drop.on.stop", "false", "stopping Debezium would drop the slot. Set it to false first")
+    for name in ("slot.drop.on.stop", "slot.drop_on_stop"):
+        properties.insist(name, "false", "stopping Debezium would drop the slot. Set it to false first")
     # `walferry check` examines the publication itself, so these two do not matter.
     properties.take("publication.autocreate.mode", "publish.via.partition.root")
     postgres["manage_publication"] = False
@@ -104,6 +118,12 @@ def _events(properties: Properties) -> CommentedMap:
     )
     properties.insist("skip.messages.without.change", "false", "Walferry sends each update")
     properties.insist("money.fraction.digits", "2", "Walferry follows the database's lc_monetary")
+    properties.insist("truncate.handling.mode", "skip", "Walferry sends no keyed `t` event")
+    properties.insist("snapshot.query.mode", "select_all", "see `where` in a table's entry")
+    properties.insist("sanitize.field.names", "false", "see `field.name.adjustment.mode` under `debezium`")
+    properties.insist("include.schema.comments", "false", "Walferry's schemas have no comments")
+    for name, usual in _USUAL_BLOCKS.items():
+        properties.insist(name, usual, "Walferry writes the usual `source` and `transaction` blocks")
     return events
 
 
@@ -119,53 +139,19 @@ def _modes(properties: Properties) -> dict[str, str | bool]:
     return modes
 
 
-def _kafka(properties: Properties, prefix: str, brokers: str | None) -> dict[str, Any]:
-    theirs = properties.take("producer.override.bootstrap.servers", "schema.history.internal.kafka.bootstrap.servers")
-    brokers = brokers or theirs or "${KAFKA_BOOTSTRAP_SERVERS}"
-    kafka: dict[str, Any] = {
+def _kafka(properties: Properties, prefix: str, brokers: str | None, worker: dict[str, str]) -> dict[str, Any]:
+    own = properties.take("producer.override.bootstrap.servers")
+    history = properties.take("schema.history.internal.kafka.bootstrap.servers")
+    brokers = brokers or own or worker.get("bootstrap.servers") or history or "${KAFKA_BOOTSTRAP_SERVERS}"
+    return {
         "bootstrap_servers": properties.with_our_references("bootstrap.servers", brokers),
         "topic_prefix": properties.with_our_references("topic.prefix", prefix),
     }
-    for name, ours in (("partitions", "partitions"), ("replication.factor", "replication_factor")):
-        count = properties.take(f"topic.creation.default.{name}")
-        if count.isdecimal():
-            # int() refuses thousands of digits, so an unusual count stays text. Loading the config validates it.
-            kafka.setdefault("topics", {})[ours] = int(count) if re.fullmatch("[0-9]{1,10}", count) else count
-    return kafka
 
 
-def _encoding(properties: Properties, side: str) -> str:
-    """A converter's options count only if the connector names that converter too."""
-    converter = properties.take(side)
-    has_schemas = properties.take(f"{side}.schemas.enable").lower() != "false"
-    if converter == "org.apache.kafka.connect.json.JsonConverter":
-        return "json-with-schema" if has_schemas else "json"
-    properties.take(f"{side}.decimal.format")
-    if converter == "org.apache.kafka.connect.storage.StringConverter":
-        return "string"
-    if not converter:
-        properties.remark(side, "the worker sets it. Unless that is Avro with Confluent's framing, set `encoding`")
-    elif not converter.endswith("AvroConverter"):
-        properties.refuse(side, "Walferry writes what the Avro, JSON and string converters do")
-    if "apicurio" in converter:
-        for name, value in _CONFLUENT_FRAMING.items():
-            if properties.take(f"{side}.apicurio.registry.{name}").lower() != value.lower():
-                properties.refuse(f"{side}.apicurio.registry.{name}", f"Walferry frames records as with `{value}`")
-    return "avro"
-
-
-def _registry(properties: Properties, chosen: str | None) -> dict[str, Any]:
-    url = ""
-    user_info = ""
-    for side in ("key.converter", "value.converter"):
-        apicurio = re.sub(
-            r"/apis/registry/v\d/?$", "/apis/ccompat/v6", properties.take(f"{side}.apicurio.registry.url")
-        )
-        url = properties.take(f"{side}.schema.registry.url") or apicurio or url
-        user_info += properties.take(f"{side}.basic.auth.user.info", f"{side}.schema.registry.basic.auth.user.info")
-        properties.take(f"{side}.basic.auth.credentials.source")
-    url = chosen or (url if url and "@" not in url else "${SCHEMA_REGISTRY_URL}")
-    registry: dict[str, Any] = {"url": properties.with_our_references("schema.registry.url", url)}
-    if user_info:
-        registry["client"] = {"basic.auth.user.info": WithReferences("${SCHEMA_REGISTRY_USER_INFO}")}
-    return registry
+def _inherit(properties: Properties, worker: dict[str, str]) -> None:
+    converters.inherit(properties, worker)
+    producer = {name.removeprefix("producer."): value for name, value in worker.items() if name.startswith("producer.")}
+    properties.add({f"producer.override.{name}": value for name, value in producer.items()})
+    if worker.get("topic.creation.enable", "").lower() == "false":
+        properties.remark_on(r"topic\.creation\..*", "the worker ignores it, since `topic.creation.enable` is false")

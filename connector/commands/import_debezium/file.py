@@ -1,13 +1,15 @@
-"""Reads Connect's JSON, bare or wrapped in `config`, or a Java properties file."""
+"""Reads the properties of a connector or of its worker, from JSON, a Java properties file or Strimzi's YAML."""
 
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import javaproperties
 import rapidjson
 
+from connector.commands.import_debezium import server, strimzi
 from connector.errors import BadUsage
 
 FILE_BYTES_MAX = 1 << 20  # Connect keeps a config in one Kafka record, which by default is no larger
@@ -15,21 +17,45 @@ PROPERTIES_MAX = 10_000
 # javaproperties scans all that it has of a value again for each line that continues it.
 CONTINUATIONS_TIMES_CHARACTERS_MAX = 200_000_000
 
-_WHAT = "give it the connector's JSON, as GET /connectors/NAME shows it, or its properties file."
+_WHAT = "give it the connector's JSON, as GET /connectors/NAME shows it, its properties file or its KafkaConnector."
+_WHAT_WORKER = "give --worker the worker's properties file, or its KafkaConnect resource."
 _COMMENT_LINES = re.compile(r"(?:\s++|(?:[#!]|//)[^\r\n]*+)*+")
 _UNDECODABLE = "\N{REPLACEMENT CHARACTER}"
 
 
 def read_properties(path: Path) -> dict[str, str]:
+    properties = _read_any(path, strimzi.CONNECTOR, strimzi.connector_properties)
+    if server.is_debezium_server(properties):
+        properties = server.connector_properties(properties)
+    if "PostgresConnector" not in properties.get("connector.class", ""):
+        raise BadUsage(f"{path} has no `connector.class` that names Debezium's PostgresConnector.", _WHAT)
+    return properties
+
+
+def read_worker(path: Path) -> dict[str, str]:
+    properties = _read_any(path, strimzi.WORKER, strimzi.worker_properties)
+    for name in ("key.converter", "value.converter"):
+        if not properties.get(name):
+            raise BadUsage(f"{path} has no `{name}`, which each worker needs.", _WHAT_WORKER)
+    return properties
+
+
+def _read_any(path: Path, kind: str, from_resource: Callable[[dict[str, Any]], dict[str, Any]]) -> dict[str, str]:
+    """`kind` is that of Strimzi's resource, which may be YAML or JSON."""
     text = _read(path)
     start = len(_COMMENT_LINES.match(text)[0])  # type: ignore[index]  # it always matches
-    is_json = text.startswith(("{", "[", "/*"), start)
-    properties = _from_json(path, text, start) if is_json else _from_lines(path, text)
-    if "PostgresConnector" not in properties.get("connector.class", ""):
-        if not is_json and '"connector.class"' in text:
-            line = text.count("\n", 0, start) + 1
-            raise BadUsage(f"{path}:{line}: this looks like JSON, but does not begin with `{{`.", _WHAT)
-        raise BadUsage(f"{path} has no `connector.class` that names Debezium's PostgresConnector.", _WHAT)
+    if text.startswith(("{", "[", "/*"), start):
+        document = _from_json(path, text, start)
+    elif strimzi.has_resource(text, kind):
+        document = strimzi.resource(path, text, kind)
+    elif re.search(r'"connector\.class"\s*+:', text):
+        line = text.count("\n", 0, start) + 1
+        raise BadUsage(f"{path}:{line}: this looks like JSON, but does not begin with `{{`.", _WHAT)
+    else:
+        document = _from_lines(path, text)
+    if document.get("kind") == kind:
+        document = from_resource(document)
+    properties = {name: _as_text(path, name, value) for name, value in document.items() if value is not None}
     if len(properties) > PROPERTIES_MAX:
         raise BadUsage(f"{path} has more than {PROPERTIES_MAX:,} properties.", _WHAT)
     # Bytes that are not UTF-8 are harmless in a comment, but in a name they could make an exclusion match nothing.
@@ -50,7 +76,7 @@ def _read(path: Path) -> str:
     return content.decode(json.detect_encoding(content), errors="replace")
 
 
-def _from_json(path: Path, text: str, start: int) -> dict[str, str]:
+def _from_json(path: Path, text: str, start: int) -> dict[str, Any]:
     try:
         # JSON5 would not do: it drops the backslash of `\d`, which silently changes a regular expression.
         document = rapidjson.loads(
@@ -65,8 +91,8 @@ def _from_json(path: Path, text: str, start: int) -> dict[str, str]:
     if not isinstance(document, dict):
         raise BadUsage(f"{path} does not hold one connector.", _WHAT)
     if isinstance(document.get("config"), dict):
-        document = {"name": document.get("name")} | document["config"]
-    return {name: _as_text(path, name, value) for name, value in document.items() if value is not None}
+        return {"name": document.get("name"), **document["config"]}
+    return document
 
 
 def _invalid_json(path: Path, text: str, start: int, error: ValueError) -> BadUsage:
@@ -104,7 +130,7 @@ def _from_lines(path: Path, text: str) -> dict[str, str]:
     stripped = {name: value.strip() for name, value in properties.items()}
     for name, value in stripped.items():
         # Java keeps the quotes, so an exclusion in them would match nothing.
-        if name.endswith((".class", "list")) and value.startswith(('"', "'")):
+        if name.lower().endswith(("class", "list")) and value.startswith(('"', "'")):
             problem = f"{path}: `{name[:100]}` has quotes, which a properties file takes as a part of the value."
             raise BadUsage(problem, "remove the quotes around each value.")
     return stripped

@@ -7,6 +7,8 @@ from connector.config.limits import PATTERNS_MAX
 from connector.config.writing import WithReferences
 from connector.errors import BadUsage
 
+ENVIRONMENT = re.compile(r"\$\{(?:(?:strimzi)?env:)?([A-Za-z_]\w*+)\}")  # a reference to a variable
+
 
 class Unhonoured(NamedTuple):
     name: str
@@ -14,28 +16,39 @@ class Unhonoured(NamedTuple):
     is_visible: bool  # whether consumers would notice the difference
 
 
-# Reasons for the properties that the importer did not read. Consumers notice only those in _SEEN, or in neither.
-# A note never shows a value, since any value may be a secret.
+# Reasons for the properties that the importer did not read. A note never shows a value, since any may be a secret.
+# Between them, the importer and these tables know each property of Debezium 3.7 and of Connect 4.3.
+_SEEN = {
+    r"(transforms|predicates)(\..*)?": "Walferry has no transforms",
+    r"snapshot\.(select\..*|query\.mode\.custom\.name)": "see `where` in a table's entry, which filters changes too",
+    r"snapshot\.include\.collection\.list": "give the other tables' entries `backfill: false`",
+    r"slot\.stream\.params": "Walferry chooses pgoutput's options itself",
+    r"transaction\.topic": "that topic's name is fixed",
+    r"(column|datatype)\.propagate\.source\.type": "Walferry's schemas do not have these parameters",
+    r"converters|post\.processors|producer\.override\.(partitioner|interceptor)\..*": "Walferry runs no plug-ins",
+    r"(key|value)\.converter\.(?!auto\.register\.schemas$|apicurio\.registry\.(auto-register|find-latest)$"
+    r"|plugin\.version$|schema\.registry\.ssl\.).*": "it may change what the converter writes",
+}
 _UNSEEN = {
-    r"heartbeat\..*|topic\.heartbeat\.prefix": "an idle slot advances by itself, and there is no heartbeat topic",
+    r"heartbeat\..*|topic\.heartbeat\..*": "an idle slot advances by itself, and there is no heartbeat topic",
     r"signal\..*|incremental\.snapshot\..*|read\.only|notification\..*": "`walferry backfill` needs no signals",
-    r"(producer|admin|consumer)\.override\.(?!partitioner).*": "put what Kafka needs of it under `kafka.client`",
-    r"topic\.creation\..*": "see `kafka.topics`",
+    r"(producer|admin|consumer)\.override\..*": "put what Kafka needs of it under `kafka.client`",
+    r"(key|value)\.converter\.schema\.registry\.ssl\..*": "put what the registry needs under `schema_registry.client`",
+    r"driver\..*|database\.sslfactory": "put what libpq needs of it in `postgres.dsn`",
+    r"replica\.identity\.autoset\.values": "the tables keep the identity that they have. Set a new table's yourself",
+    r"topic\.creation\..*": "Connect ignores a group that `topic.creation.groups` does not list",
     r"errors\..*|event\.(processing|converting)\.failure\..*": "see `on_bad_row`",
     r"unavailable\.value\.placeholder|toasted\.value\.placeholder": "large values are fetched instead",
-    r"(key|value)\.converter\.(ignore\.default\.for\.nullables|replace\.null\.with\.default)": "a NULL stays NULL",
-    r"slot\..*|status\.update\..*|offset\..*|offsets\..*|lsn\.flush\..*|flush\.lsn\.source|xmin\..*"
-    r"|max\..*|poll\..*|exactly\.once\.support|transaction\.boundary.*"
-    r"|retriable\..*|database\.(tcpKeepAlive|initial\.statements|query\.timeout\.ms)|schema\.refresh\.mode|query\..*"
-    r"|snapshot\.(fetch\.size|max\.threads|delay\.ms|lock.*|isolation\.mode)"
-    r"|schema\.history\..*|database\.history\..*|custom\.metric\.tags|include\.schema\.changes|config\.action\.reload"
-    r"|(key|value)\.converter\.auto\.register\.schemas"
-    r"|(key|value)\.converter\.apicurio\.registry\.(auto-register|find-latest)": "Walferry has no need of it",
+    r"(slot|status\.update|offsets?|lsn\.flush|xmin|max|poll|retriable|query|queue|snapshot|streaming|connection"
+    r"|executor|guardrail|internal|legacy|memory|openlineage|statistics|custom|schema\.history|database\.history"
+    r"|(key|value)\.converter)\..*"
+    r"|flush\.lsn\.source|exactly\.once\.support|transaction\.boundary.*|tasks\.max\.enforce|connector\.plugin\.version"
+    r"|database\.(tcpKeepAlive|initial\.statements|query\.timeout\.ms|(in|ex)clude\.list)|schema\.refresh\.mode"
+    r"|include\.schema\.changes|config\.action\.reload|table\.ignore\.builtin|topic\.cache\.size": (
+        "Walferry has no need of it"
+    ),
 }
-_SEEN = {
-    r"transforms.*|predicates.*": "Walferry has no transforms",
-    r"snapshot\.select\..*": "see `where` in a table's entry, which filters changes too",
-}
+UNKNOWN = "Debezium 3.7 has no such property, and ignores it"
 
 
 class Properties:
@@ -47,6 +60,13 @@ class Properties:
     def names(self, regex: str) -> list[str]:
         """The names of the unread properties that match."""
         return [name for name in self._left if re.fullmatch(regex, name, re.DOTALL)]
+
+    def has(self, name: str) -> bool:
+        return name in self._left
+
+    def add(self, values: dict[str, str]) -> None:
+        """The connector's own properties win."""
+        self._left = {name: value for name, value in values.items() if value != ""} | self._left
 
     def take(self, *names: str, default: str = "") -> str:
         """Removes a property and returns its value. Any further names are its aliases."""
@@ -74,6 +94,12 @@ class Properties:
     def remark(self, name: str, reason: str) -> None:
         self.unhonoured.append(Unhonoured(name, reason, is_visible=False))
 
+    def remark_on(self, regex: str, reason: str) -> None:
+        """Removes each property that matches."""
+        for name in self.names(regex):
+            del self._left[name]
+            self.remark(name, reason)
+
     def with_our_references(self, name: str, value: str) -> WithReferences:
         """Rewrites Kafka Connect's references as Walferry's, and escapes each `${` that begins no reference."""
 
@@ -86,18 +112,18 @@ class Properties:
                 self.remark(name, f"Walferry cannot follow its reference, so set ${{{variable}}}")
             return f"${{{variable}}}"
 
-        return WithReferences(re.sub(r"\$\{(?:(?:env:)?(\w++)|[^{}]*+)\}|\$\{", rewritten, value))
+        return WithReferences(re.sub(ENVIRONMENT.pattern + r"|\$\{[^{}]*+\}|\$\{", rewritten, value))
 
     def name_the_rest(self) -> None:
         for name in self._left:
-            if reason := _reason(_UNSEEN, name):
-                self.remark(name, reason)
+            if reason := _reason(_SEEN, name):
+                self.refuse(name, reason)
             else:
-                self.refuse(name, _reason(_SEEN, name) or "Walferry has nothing like it")
+                self.remark(name, _reason(_UNSEEN, name) or UNKNOWN)
 
 
 def _reason(reasons: dict[str, str], name: str) -> str | None:
-    return next((reason for regex, reason in reasons.items() if re.fullmatch(regex, name)), None)
+    return next((reason for regex, reason in reasons.items() if re.fullmatch(regex, name, re.DOTALL)), None)
 
 
 def _variable(name: str) -> str:

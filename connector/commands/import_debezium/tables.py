@@ -9,16 +9,18 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from ruamel.yaml.comments import CommentedMap
 
 from connector.commands.import_debezium import columns
 from connector.commands.import_debezium.columns import TABLE, WORD, plain_name
-from connector.commands.import_debezium.properties import Properties
+from connector.commands.import_debezium.properties import ENVIRONMENT, Properties
+from connector.commands.import_debezium.topic_creation import TopicCreation
 from connector.config.limits import COMPARISONS_MAX
 from connector.config.patterns import PatternBudget, pattern
 from connector.config.regex import BadRegex
-from connector.config.writing import add_comment, dump, scalar
+from connector.config.writing import WithReferences, add_comment, dump, scalar
 from connector.errors import BadUsage
 from connector.model.names import TableName
 
@@ -29,11 +31,14 @@ class _Columns:
     exclude: list[str] = field(default_factory=list)
 
 
-def table_settings(properties: Properties, *, backfill: bool) -> str:
+def table_settings(properties: Properties, topics: TopicCreation, *, backfill: bool) -> str:
     """`tables`, `exclude_tables` and `include_descendants`, as YAML."""
-    included, excluded = _lists(properties)
-    columns_by_table = _entries(properties, included, excluded)
-    entries = (_entry(table, settings, backfill=backfill) for table, settings in columns_by_table.items())
+    included, placeholders, excluded = _lists(properties)
+    entries = [
+        _entry(scalar(table), settings, topics.for_entry(pattern(table).name), backfill=backfill)
+        for table, settings in _entries(properties, included, excluded, has_placeholders=bool(placeholders)).items()
+    ]
+    entries += (_entry(scalar(each), _Columns(), topics.for_entry(None), backfill=backfill) for each in placeholders)
     tables = "tables:\n" + "".join(entries)
     if properties.exposing:
         tables = _commented_out(tables, sorted(properties.exposing))
@@ -56,8 +61,8 @@ def _commented_out(tables: str, exposing: list[str]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _lists(properties: Properties) -> tuple[list[str], list[str]]:
-    """The patterns to include, and those to exclude."""
+def _lists(properties: Properties) -> tuple[list[str], list[WithReferences], list[str]]:
+    """The patterns to include, the names to include that have a reference, and the patterns to exclude."""
     budget = PatternBudget()
 
     def converted(name: str, regexes: list[str], convert: Callable[[str], str]) -> list[str]:
@@ -77,8 +82,11 @@ def _lists(properties: Properties) -> tuple[list[str], list[str]]:
     tables = properties.take_list("table.include.list", "table.whitelist")
     unwanted_tables = properties.take_list("table.exclude.list", "table.blacklist")
     unwanted_schemas = properties.take_list("schema.exclude.list", "schema.blacklist")
+    placeholders = _placeholders(properties, tables)
     if tables:
-        included = converted("table.include.list", tables, _name_or_regex)
+        included = converted(
+            "table.include.list", [each for each in tables if each not in placeholders], _name_or_regex
+        )
     elif schemas:
         included = converted("schema.include.list", schemas, _whole_schema)
     else:
@@ -87,10 +95,27 @@ def _lists(properties: Properties) -> tuple[list[str], list[str]]:
     excluded += converted("schema.exclude.list", unwanted_schemas, _whole_schema)
     if schemas and tables:
         excluded += converted("schema.include.list", ["|".join(map(_unanchored, schemas))], _other_schemas)
-    return included, excluded
+    return included, list(dict.fromkeys(placeholders.values())), excluded
 
 
-def _entries(properties: Properties, included: list[str], excluded: list[str]) -> dict[str, _Columns]:
+def _placeholders(properties: Properties, entries: list[str]) -> dict[str, WithReferences]:
+    """Each entry that is a plain name but for references to the environment.
+
+    It becomes a name and no regular expression, so that a variable which holds a whole list is refused at the start.
+    """
+    found = {
+        entry: WithReferences(ENVIRONMENT.sub(r"${\1}", entry).replace("\\.", "."))
+        for entry in entries
+        if ENVIRONMENT.search(entry) and re.fullmatch(r"(?:\w++|\\?\.|-)++", ENVIRONMENT.sub("_", entry))
+    }
+    if found:
+        properties.remark("table.include.list", "its references stay, and each entry must give one table's plain name")
+    return found
+
+
+def _entries(
+    properties: Properties, included: list[str], excluded: list[str], *, has_placeholders: bool
+) -> dict[str, _Columns]:
     """Debezium ignores case, so a table's column settings go into each entry that could capture it."""
     spellings: dict[TableName, TableName] = {}
     settings: dict[TableName, _Columns] = defaultdict(_Columns)
@@ -100,6 +125,9 @@ def _entries(properties: Properties, included: list[str], excluded: list[str]) -
     for name, column in columns.hidden(properties):
         spellings.setdefault(_folded(name), name)
         settings[_folded(name)].exclude.append(column)
+    if settings and has_placeholders:
+        reason = "a reference hides which table it names, so write the columns' settings in that entry"
+        properties.refuse_as_exposing("table.include.list", reason)
 
     names = [exact for text in included if (exact := pattern(text).name)]
     wildcards = [text for text in included if not pattern(text).name]
@@ -125,16 +153,17 @@ def _entries(properties: Properties, included: list[str], excluded: list[str]) -
     return entries
 
 
-def _entry(table: str, settings: _Columns, *, backfill: bool) -> str:
+def _entry(table: str, settings: _Columns, topic_settings: dict[str, Any], *, backfill: bool) -> str:
     """Its lines of YAML. A connector can have 100,000 entries, which is too many for `dump`."""
     options = [
         f"    {setting}: {json.dumps(list(dict.fromkeys(names)), ensure_ascii=False)}\n"
         for setting, names in (("key", settings.key), ("exclude", settings.exclude))
         if names
     ]
+    options += (f"    {setting}: {json.dumps(value)}\n" for setting, value in topic_settings.items())
     if not backfill:
         options.append("    backfill: false\n")
-    return f"  - table: {scalar(table)}\n{''.join(options)}" if options else f"  - {scalar(table)}\n"
+    return f"  - table: {table}\n{''.join(options)}" if options else f"  - {table}\n"
 
 
 def _any_matches(patterns: list[str], name: TableName) -> bool:

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from connector.commands.import_debezium.config import imported
-from connector.commands.import_debezium.file import read_properties
+from connector.commands.import_debezium.converters import JSON, STRING, worker_with
+from connector.commands.import_debezium.file import read_properties, read_worker
 from connector.config import ConfigFile
 from connector.config.patterns import pattern
 from connector.errors import BadUsage, Fatal
@@ -28,6 +29,7 @@ CONNECTOR = {
     **{f"{side}.converter": AVRO for side in ("key", "value")},
     **{f"{side}.converter.schema.registry.url": "http://registry:8081" for side in ("key", "value")},
 }
+BARE = {name: value for name, value in CONNECTOR.items() if "converter" not in name}
 AS_PROPERTIES = "".join(f"{name} = {value}\r\n" for name, value in CONNECTOR.items()).replace("\\", "\\\\")
 
 
@@ -35,8 +37,8 @@ AS_PROPERTIES = "".join(f"{name} = {value}\r\n" for name, value in CONNECTOR.ite
 def load(tmp_path, monkeypatch):
     monkeypatch.setenv("PGPASSWORD", "from the environment")
 
-    def settings_and_findings(**changes):
-        text, findings = imported(CONNECTOR | changes, "kafka:9092", None)
+    def settings_and_findings(worker=(), connector=CONNECTOR, **changes):
+        text, findings = imported(connector | changes, "kafka:9092", None, dict(worker))
         assert "hunter2" not in text + str(findings)
         (tmp_path / "w.yaml").write_text(text)
         return ConfigFile(tmp_path / "w.yaml").settings(), {each.name: each.is_visible for each in findings}
@@ -125,7 +127,17 @@ def test_a_list_of_schemas_narrows_the_list_of_tables(load):
         ("message.key.columns", r".*:id", True),
         ("slot.drop.on.stop", "true", True),
         ("skipped.operations", "none", True),
-        ("a.property.of.next.year", "hunter2", True),
+        ("slot.stream.params", "origin=none", True),
+        ("header.converter", "org.apache.kafka.connect.json.JsonConverter", True),
+        ("value.converter.value.subject.name.strategy", "io.confluent.RecordNameStrategy", True),
+        ("producer.override.partitioner.class", "com.example.Own", True),
+        ("post.processors", "reselect", True),
+        ("datatype.propagate.source.type", ".*", True),
+        ("include.schema.comments", "true", True),
+        ("snapshot.include.collection.list", "public.orders", True),
+        ("database.server.id", "hunter2", False),
+        ("transforms.unlisted.type", "com.example.Scrub", False),
+        ("value.converter.apicurio.registry.as-confluent", "true", False),
         ("heartbeat.interval.ms", "1000", False),
         ("max.batch.size", "1", False),
         ("producer.override.sasl.jaas.config", "password=hunter2", False),
@@ -190,6 +202,7 @@ def test_a_column_that_debezium_masks_is_excluded(load, name):
         {"table.exclude.list": r"audit\.log_\d{1,3}"},
         {"table.exclude.list": r"sales\.[a-z&&a-f]+"},
         {"table.include.list": r"((?!secret).)*"},
+        {"table.include.list": "${env:TABLE}"},  # it may name the table that has a hidden column
         {"schema.exclude.list": "^audit$|^sales$"},
         {"schema.include.list": "(public"},
         {"transforms.a.type": "org.apache.kafka.connect.transforms.MaskField$Value", "transforms": "a"},
@@ -198,7 +211,7 @@ def test_a_column_that_debezium_masks_is_excluded(load, name):
     ids=str,
 )
 def test_a_config_that_could_publish_what_debezium_hides_does_not_load(load, changes):
-    text, findings = imported(CONNECTOR | changes, "kafka:9092", None)
+    text, findings = imported(CONNECTOR | changes, "kafka:9092", None, {})
     name = next(iter(changes))
     assert (name, True) in [(each.name, each.is_visible) for each in findings]
     assert f"#   {name}\n" in text
@@ -218,6 +231,168 @@ def test_a_long_list_of_tables_keeps_each_entry_in_its_order(load):
 
 
 def test_only_a_whole_reference_becomes_one_of_ours():
-    text, _ = imported(CONNECTOR | {"slot.name": "${env:SLOT}_${a", "publication.name": "\0{HOME}"}, "kafka:9092", None)
+    text, _ = imported(
+        CONNECTOR | {"slot.name": "${env:SLOT}_${a", "publication.name": "\0{HOME}"}, "kafka:9092", None, {}
+    )
     assert "  slot: ${SLOT}_$${a\n" in text
     assert "${HOME}" not in text
+
+
+def encodings(settings):
+    return settings.encoding.key, settings.encoding.value
+
+
+def test_a_converter_that_is_not_known_is_no_yes(load):
+    settings, findings = load(connector=BARE)
+    assert findings == {"key.converter": True, "value.converter": True}
+    assert encodings(settings) == ("json-with-schema", "json-with-schema")
+
+
+@pytest.mark.parametrize(
+    ("flag", "expected"), [("json", ("json", "json")), ("string, json-with-schema", ("string", "json-with-schema"))]
+)
+def test_the_flag_names_the_workers_converters(load, flag, expected):
+    settings, findings = load(worker_with(flag), BARE)
+    assert (encodings(settings), findings) == (expected, {})
+
+
+@pytest.mark.parametrize("flag", ["protobuf", "json,json,json", "json,"])
+def test_another_flag_is_refused(flag):
+    with pytest.raises(BadUsage, match="write one of avro, json"):
+        worker_with(flag)
+
+
+def test_each_side_has_either_the_connectors_converter_and_options_or_the_workers(load):
+    worker = worker_with("json") | {"value.converter.decimal.format": "NUMERIC"}
+    own = {"key.converter.schemas.enable": "true", "value.converter": "JsonConverter"}
+    settings, findings = load(worker, BARE, **own)
+    assert (encodings(settings), settings.debezium.value_decimals) == (("json", "json-with-schema"), "base64")
+    assert findings == {"key.converter.schemas.enable": False}
+
+
+def test_the_workers_partitioner_and_header_converter_count(load):
+    worker = {"producer.partitioner.class": "com.example.Own", "header.converter": JSON, "group.id": "connect"}
+    assert load(worker)[1] == {"producer.override.partitioner.class": True, "header.converter": True}
+
+
+SERVER = "debezium.source.connector.class=PostgresConnector\n"
+STRIMZI = """\
+apiVersion: kafka.strimzi.io/v1
+kind: KafkaConnect
+metadata: {name: connect}
+spec:
+  bootstrapServers: brokers:9092
+  config:
+    value.converter.schemas.enable: false
+---
+apiVersion: kafka.strimzi.io/v1
+kind: KafkaConnector
+metadata:
+  name: shop
+spec:
+  class: io.debezium.connector.postgresql.PostgresConnector
+  tasksMax: 1
+  config:
+    database.hostname: ${strimzienv:DB_HOST}
+    database.port: 5433
+    database.dbname: shop
+    database.password: ${secrets:cdc/login:password}
+    plugin.name: pgoutput
+    topic.prefix: shop
+    tombstones.on.delete: false
+"""
+
+
+def test_strimzis_resources_give_the_connector_and_its_worker(tmp_path, monkeypatch):
+    (file := tmp_path / "file").write_text(STRIMZI)
+    text, findings = imported(read_properties(file), None, None, read_worker(file))
+    file.write_text(text)
+    monkeypatch.setenv("DB_HOST", "db")
+    monkeypatch.setenv("PGPASSWORD", "secret")
+    settings = ConfigFile(file).settings()
+    assert (findings, settings.name, settings.debezium.tombstones) == ([], "shop", False)
+    assert settings.postgres.dsn.get_secret_value() == "host='db' port=5433 dbname=shop"
+    assert (encodings(settings), settings.kafka.bootstrap_servers) == (("json-with-schema", "json"), ["brokers:9092"])
+
+
+def test_a_resource_as_json_gives_the_same(tmp_path):
+    spec = {"class": CONNECTOR["connector.class"], "config": CONNECTOR | {"connector.class": None}}
+    (file := tmp_path / "file").write_text(json.dumps({"kind": "KafkaConnector", "spec": spec}))
+    assert read_properties(file) == CONNECTOR
+
+
+@pytest.mark.parametrize(
+    ("content", "read", "said"),
+    [
+        (f"{STRIMZI}---\n{STRIMZI}", read_properties, "has 2 KafkaConnector resources"),
+        (f"{STRIMZI}    topic.prefix: other\n", read_properties, ":24: spec.config.topic.prefix is set twice"),
+        (STRIMZI.partition("---")[2], read_worker, "has no `key.converter`"),
+        (f"{SERVER}debezium.sink.type=redis", read_properties, "not `kafka`"),
+        (f"{SERVER}%prod.debezium.source.table.exclude.list=a.b", read_properties, "Quarkus's profiles"),
+        (f'{SERVER}DEBEZIUM_SOURCE_TABLE_EXCLUDE_LIST="a.b"', read_properties, "has quotes"),
+    ],
+    ids=range(6),
+)
+def test_a_file_with_no_one_connector_or_worker_is_refused(content, read, said, tmp_path):
+    (tmp_path / "file").write_text(content)
+    with pytest.raises(BadUsage, match=said):
+        read(tmp_path / "file")
+
+
+def test_debezium_servers_properties_are_read_as_connects(load, tmp_path):
+    lines = [f"debezium.source.{name}={value}".replace("\\", "\\\\") for name, value in BARE.items()]
+    lines += ["DEBEZIUM_SOURCE_SLOT_NAME=other", "debezium.sink.type=kafka", "quarkus.log.level=INFO"]
+    lines += ["debezium.format.key=simplestring", "debezium.format.schemas.enable=false"]
+    lines += ["debezium.sink.kafka.producer.key.serializer=org.apache.kafka.common.serialization.StringSerializer"]
+    (tmp_path / "file").write_text("\n".join(reversed(lines)))
+    properties = read_properties(tmp_path / "file")
+    settings, findings = load(connector=properties)
+    assert (properties["key.converter"], encodings(settings), settings.slot) == (STRING, ("string", "json"), "other")
+    assert findings == {"header.converter": True}
+
+
+def test_a_reference_in_the_list_of_tables_stays_one(load, monkeypatch):
+    lists = {"table.include.list": r"${env:SCHEMA}\.orders,${ONE},a.b", "message.key.columns": ""}
+    lists["column.exclude.list"] = ""
+    monkeypatch.setenv("SCHEMA", "sales")
+    monkeypatch.setenv("ONE", "public.t")
+    settings, findings = load(**lists)
+    assert [each.table for each in settings.tables] == ["a.b", "sales.orders", "public.t"]
+    assert findings == {"table.include.list": False}
+    monkeypatch.setenv("ONE", "public.t,public.u")
+    with pytest.raises(Fatal, match="is not a table name"):
+        load(**lists)
+
+
+def creation(**groups):
+    return {f"topic.creation.{group}.{name}": text for group in groups for name, text in groups[group].items()}
+
+
+def test_the_default_group_becomes_the_settings_of_all_topics(load):
+    settings, findings = load(**creation(default={"partitions": "6", "replication.factor": "-1", "retention.ms": "9"}))
+    topics = settings.kafka.topics
+    assert (topics.partitions, topics.replication_factor, findings) == (6, None, {})
+    assert topics.config == {"retention.ms": "9", "cleanup.policy": "delete"}
+
+
+def test_a_topic_is_in_the_first_group_that_matches_it_with_its_case(load):
+    properties = creation(
+        default={"partitions": "2", "compression.type": "lz4"},
+        big={"include": r"shop\.public\.o.*, shop.public.items", "exclude": ".*old", "partitions": "12"},
+        rest={"include": r".*\.[a-z]+", "cleanup.policy": "compact"},
+    )
+    properties["table.include.list"] = "public.orders,public.items,public.old,public.Orders2,public.Items"
+    settings, findings = load(**properties, **{"topic.creation.groups": "big,rest"})
+    assert (findings, settings.kafka.topics.partitions, settings.kafka.topics.config) == ({}, 2, {})
+    assert [(each.partitions, each.topic_config) for each in settings.tables] == [
+        (12, {}),
+        (12, {}),
+        (None, {"cleanup.policy": "compact"}),
+        (None, {"compression.type": "lz4"}),
+        (None, {"compression.type": "lz4"}),
+    ]
+
+
+def test_groups_cannot_be_given_to_a_pattern_of_tables(load):
+    properties = creation(big={"include": ".*", "partitions": "12"}) | {"topic.creation.groups": "big"}
+    assert load(**properties)[1] == {"topic.creation.groups": True}
