@@ -149,7 +149,7 @@ def test_a_takeover_that_would_move_keys_is_refused(rig, worker):
 
     rig.config_path.write_text(imported.replace("- public.t", "- {table: public.t, key: [code]}"))
     refusal = rig.command("recover", "--keep-slot", "--no-backfill", exit_code=1)
-    assert "has the key (id int), and the table would get (code int)" in refusal
+    assert "has the key (id int32), and the table would get (code int32)" in refusal
 
     rig.config_path.write_text(imported)
     rig.judge.admin.create_partitions([NewPartitions(topic, 50)])[topic].result()
@@ -191,7 +191,7 @@ def test_partitions_unfit_tables_and_expired_topics_are_not_passed_over(rig, wor
     refusal = rig.command("recover", "--keep-slot", "--no-backfill", exit_code=1)
     assert "list each partition in `tables`: public.p1" in refusal
     assert "public.log has no replica identity" in refusal
-    assert "has the key (code int), and the table would get (id int)" in refusal
+    assert "has the key (code int32), and the table would get (id int32)" in refusal
 
     rig.config_path.write_text(imported.replace("tables:", "exclude_tables: [p, log]\ntables:\n  - public.p1"))
     rig.command("recover", "--keep-slot", "--no-backfill")
