@@ -34,9 +34,13 @@ FEATURES: list[Contender] = [
         {"mask_secret": "s" * 32, "tables": [{"table": TABLE, "columns": {"email": {"mask": "hash"}}}]},
     ),
 ]
-CEILING = Discarder("A reader that discards the stream", 64 << 10, 0.02)
+# How a reader reads changes the walsender's cost, and no one way always wins. The ceiling is the best of these.
+DISCARDERS = [
+    Discarder(f"Discarding, {buffer_kb} kB buffer, {sleep_ms} ms pauses", buffer_kb << 10, sleep_ms / 1000)
+    for buffer_kb, sleep_ms in ((64, 20), (128, 10), (128, 30))
+]
 PEEKERS: list[Contender] = [Peeker(f"By SQL, {size:,} messages at a time", {}, size) for size in (30_000, 300_000)]
-BACKLOG: list[Contender] = [FASTEST, CEILING, IN_JSON, Release(LAST_RELEASE)]
+BACKLOG: list[Contender] = [FASTEST, *DISCARDERS, IN_JSON, Release(LAST_RELEASE)]
 LIVE: list[Contender] = [replace(EXACT, low_latency=True), replace(FASTEST, low_latency=True)]
 
 Workload = Callable[[Sandbox, Sequence[Contender], float], workloads.Results]
