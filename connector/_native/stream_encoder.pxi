@@ -115,6 +115,32 @@ cdef class TransactionEvents:
 
 
 @cython.final
+cdef class Observation:
+    """What a backfill asks of one topic's rows in one run, and those of them that wait."""
+
+    cdef bytes tags
+    cdef bint all_wait, are_inserts
+    cdef int64_t xmax
+    cdef object running  # None if there is no snapshot
+    cdef object encoder
+    cdef dict records, keys  # by transaction
+
+    def __cinit__(self, admission):
+        self.tags, snapshot, self.all_wait = admission
+        if self.tags is None:
+            raise TypeError("an admission must have tags")
+        if snapshot is not None:
+            self.xmax, self.running = snapshot.xmax, snapshot.running
+        self.records, self.keys, self.are_inserts = {}, {}, True
+
+    cdef bint passes(self, unsigned char tag, int64_t xid) except -1:
+        cdef uint32_t behind = <uint32_t>self.xmax - <uint32_t>xid
+        if tag not in self.tags:
+            return False
+        return self.running is None or 0 < behind <= <uint32_t>INT32_MAX and self.xmax - behind not in self.running
+
+
+@cython.final
 cdef class StreamEncoder:
     cdef object batch, observer
     cdef TransactionEvents events
@@ -124,9 +150,10 @@ cdef class StreamEncoder:
     # Of the run:
     cdef list out
     cdef object encoders, uncaptured, observed_topics
-    cdef dict observed, passing_tags  # by OID
+    cdef dict observed  # by OID
+    cdef dict observations  # by topic
     cdef int64_t now_ms, confirm_lsn
-    cdef Py_ssize_t size_bytes
+    cdef Py_ssize_t size_bytes, waiting_bytes
     cdef Ended last, last_with_rows
 
     # Of the open transaction:
@@ -140,7 +167,7 @@ cdef class StreamEncoder:
     cdef int64_t oid
     cdef object encoder
     cdef Transcoder transcoder  # None if the table is not captured
-    cdef bytes tags_that_pass  # None if it is not observed
+    cdef Observation observation  # None if it is not observed
     cdef Py_ssize_t inserts, updates, deletes, table_bytes
     cdef int64_t table_us
 
@@ -167,7 +194,7 @@ cdef class StreamEncoder:
             elif tag == b"C":
                 if begin_at < 0 or not self.commit(text_of(message)):
                     break
-            elif at > first and (len(self.out) >= records_max or self.size_bytes >= room_bytes):
+            elif at > first and (len(self.out) >= records_max or self.size_bytes + self.waiting_bytes >= room_bytes):
                 break
             elif tag not in b"IUD" or not self.row(message, tag):
                 break
@@ -190,7 +217,7 @@ cdef class StreamEncoder:
         if self.out is None:
             raise TypeError("a batch must have a list of records")
         self.observed_topics = self.observer.tasks
-        self.observed, self.passing_tags = {}, {}
+        self.observed, self.observations, self.waiting_bytes = {}, {}, 0
         self.whole_records = len(self.out)
         self.size_bytes = self.whole_bytes = self.last.end_lsn = self.last_with_rows.end_lsn = 0
         self.oid = -1
@@ -203,7 +230,13 @@ cdef class StreamEncoder:
             ended.append(as_ended(self.last_with_rows))
         if self.last.end_lsn != self.last_with_rows.end_lsn:
             ended.append(as_ended(self.last))
-        so_far = stop, self.size_bytes, list(self.observed.values()), ended, begin_at
+        cdef Observation each
+        cdef list waiting = []
+        for each in self.observations.values():
+            if each.records:
+                waiting.append(WaitingRows(each.encoder, each.records, each.keys, each.are_inserts))
+        so_far = stop, self.size_bytes, list(self.observed.values()), waiting, ended, begin_at
+        self.observed = self.observations = self.observation = None  # so that those records are freed
         if not self.is_open:
             return Run(*so_far, False, 0, 0, None, 0, 0)
         open_records, open_bytes = len(self.out) - self.whole_records, self.size_bytes - self.whole_bytes
@@ -256,7 +289,10 @@ cdef class StreamEncoder:
 
     cdef bint encode(self, bytes message, unsigned char tag, int64_t lsn, int64_t ordinal) except -1:
         cdef Py_ssize_t size, first = len(self.out)
-        if len(message) > self.row_bytes_max or self.tags_that_pass is not None and tag not in self.tags_that_pass:
+        cdef bint waits = self.observation is not None and self.observation.all_wait
+        if len(message) > self.row_bytes_max:
+            return False
+        if self.observation is not None and not (waits or self.observation.passes(tag, self.transaction.xid)):
             return False
         if self.events is not None:
             self.transaction.table_order = self.counts.get(self.transcoder.table, 0) if self.counts else 0
@@ -267,22 +303,34 @@ cdef class StreamEncoder:
         if not 0 <= size <= self.row_bytes_max:
             del self.out[first:]
             return False
-        if self.tags_that_pass is not None:
-            self.note_keys(first)
-        if self.events is not None:
-            self.count_events(first, lsn)
         self.inserts += tag == b"I"
         self.updates += tag == b"U"
         self.deletes += tag == b"D"
         self.table_bytes += size
         self.table_us = self.transaction.ts_us
+        if waits:
+            self.keep_back(first, tag)
+            self.waiting_bytes += size
+            return True
+        if self.observation is not None:
+            if self.oid not in self.observed:
+                self.observed[self.oid] = self.encoder, {}
+            self.note_keys(first, self.observed[self.oid][1])
+        if self.events is not None:
+            self.count_events(first, lsn)
         self.size_bytes += size
         return True
 
-    cdef int note_keys(self, Py_ssize_t first) except -1:
-        if self.oid not in self.observed:
-            self.observed[self.oid] = self.encoder, {}
-        cdef list keys = (<dict>self.observed[self.oid][1]).setdefault(self.transaction.xid, [])
+    cdef int keep_back(self, Py_ssize_t first, unsigned char tag) except -1:
+        self.observation.encoder = self.encoder
+        self.observation.are_inserts &= tag == b"I"
+        self.note_keys(first, self.observation.keys)
+        (<list>self.observation.records.setdefault(self.transaction.xid, [])).extend(self.out[first:])
+        del self.out[first:]
+        return 0
+
+    cdef int note_keys(self, Py_ssize_t first, dict keys_by_xid) except -1:
+        cdef list keys = keys_by_xid.setdefault(self.transaction.xid, [])
         cdef Py_ssize_t at
         for at in range(first, len(self.out)):
             keys.append((<tuple>self.out[at])[2] or b"")
@@ -308,15 +356,16 @@ cdef class StreamEncoder:
         self.leave_table()
         cdef object key = oid
         self.encoder = self.encoders.get(key)
-        self.transcoder = self.tags_that_pass = None
+        self.transcoder = self.observation = None
         if self.encoder is None and key not in self.uncaptured:
             return False
         if self.encoder is not None:
             self.transcoder = <Transcoder?>self.encoder.transcoder
-            if self.transcoder.topic in self.observed_topics:
-                if key not in self.passing_tags:
-                    self.passing_tags[key] = self.observer.tags_that_pass(self.transcoder.topic)
-                self.tags_that_pass = self.passing_tags[key]
+            topic = self.transcoder.topic
+            if topic in self.observed_topics:
+                if topic not in self.observations:
+                    self.observations[topic] = Observation(self.observer.admission(topic))
+                self.observation = self.observations[topic]
         self.oid = oid
         return True
 

@@ -15,7 +15,7 @@ from hashlib import sha256
 from connector.events.pg_text import converted_bytes, remark_text
 from connector.events.envelopes.debezium.envelope import NEW_KEY, OLD_KEY, headers
 from connector.events.program import count_bytes, key_program, transaction_programs, value_program
-from connector.events.runs import Run
+from connector.events.runs import Run, WaitingRows
 from connector.errors import BadKey, MalformedMessage
 from connector.model.records import header_bytes
 from connector.model.wal import EndedTransaction

@@ -45,8 +45,8 @@ class ChunkMerger:
         )
         return ReadPosition(transaction, ordinal, int(self._clock.time() * 1000))
 
-    def send(self, records: Sequence[Record]) -> None:
-        self._batcher.add(records)
+    def send(self, records: Sequence[Record], size_bytes: int | None = None) -> None:
+        self._batcher.add(records, size_bytes)
 
     def send_rows(
         self, encoder: TableEncoder, lines: list[bytes], read_at: float, skipped_keys: Container[bytes]

@@ -13,16 +13,17 @@ Shown by tests/system/backfill/test_keyed.py and tests/system/backfill/test_keyl
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, repeat
 
 from connector import ports
 from connector.backfill.task import BackfillTask
 from connector.backfill.waiting_changes import WaitingChanges
 from connector.backfill.window import DedupWindow
 from connector.backfill.workers import Chunk, Steps
-from connector.model.records import Record
+from connector.events.runs import ALL_PASS, Admission
 from connector.model.tables import Table
-from connector.model.wal import KeysByXid, Snapshot, TransactionInfo
-from connector.pgoutput import INSERT, ROW_TAGS
+from connector.model.wal import KeysByXid, Snapshot
+from connector.pgoutput import INSERT
 
 
 @dataclass(eq=False, kw_only=True)
@@ -38,7 +39,7 @@ class KeylessBackfill(BackfillTask):
         self._has_begun = False  # that snapshot's `t` is merged
         self._has_all_rows = False
         if self.waiting.since:
-            self._make_mandatory()
+            self.make_mandatory()
 
     def steps(self) -> Steps:
         yield from self.barrier.wait()
@@ -70,24 +71,14 @@ class KeylessBackfill(BackfillTask):
 
     # In the pipeline's thread
 
-    def keeps_back(self, transaction: TransactionInfo, records: list[Record], *, is_insert: bool) -> bool:
-        """Whether this streamed change now waits."""
-        xid = transaction.xid or 0
-        may_follow_the_t = self._is_reading and not (self._snapshot and self._snapshot.sees(xid))
-        lacks_its_row = not (is_insert or self.capture.state.is_whole)
-        if self.waiting.since or lacks_its_row or (may_follow_the_t and not self._has_begun):
-            self.waiting.add(transaction, records, is_insert=is_insert)
-            self._make_mandatory()
-            return True
-        self.note_sent({xid: [b""]})
-        return False
-
     @property
-    def tags_that_pass(self) -> bytes:
-        """The kinds of change that `keeps_back` lets pass, whatever their transaction."""
-        if self.waiting.since or (self._is_reading and not self._has_begun):
-            return b""
-        return ROW_TAGS if self.capture.state.is_whole else bytes([INSERT])
+    def admission(self) -> Admission:
+        """The streamed changes that pass, as long as none waits."""
+        tags = ALL_PASS.tags if self.capture.state.is_whole else bytes([INSERT])
+        if self._has_begun or not self._is_reading:
+            return Admission(tags)
+        snapshot = self._snapshot  # what it did not see must follow the `t`
+        return Admission(tags, snapshot) if snapshot else Admission(b"")
 
     @property
     def may_release(self) -> bool:
@@ -97,10 +88,13 @@ class KeylessBackfill(BackfillTask):
 
     def release(self) -> None:
         """Sends a batch of the changes that need wait no longer."""
-        for xid, record in self.waiting.take():
-            if not (self._has_begun and self._snapshot and self._snapshot.sees(xid)):
-                self.merger.send([record])
-                self.note_sent({xid: [b""]})
+        for records, size_bytes in self.waiting.take():
+            xids = list(records)
+            if self._has_begun and self._snapshot:
+                xids = list(filter(set(self._snapshot.unseen(records)).__contains__, xids))
+            if xids:
+                self.merger.send(list(chain.from_iterable(map(records.__getitem__, xids))), size_bytes)
+                self.note_sent(dict(zip(xids, repeat([b""]))))
         if self._has_all_rows and not (self.waiting.since or self.cancelled):
             self._has_all_rows = False
             self.captures.finish_job(self.capture, self.job)
@@ -110,7 +104,7 @@ class KeylessBackfill(BackfillTask):
         if not self.window.note(self.topic, keys) and not self._has_begun:
             self.cancel()
 
-    def _make_mandatory(self) -> None:
+    def make_mandatory(self) -> None:
         """A requested job is kept even if `backfill` is turned off."""
         if not (self.job.requested or self.cancelled):
             self.job = self.job.model_copy(update={"requested": True})
@@ -122,7 +116,7 @@ class KeylessBackfill(BackfillTask):
             return
         self._has_begun = True
         self.job = self.job.model_copy(update={"rows": 0})
-        self._make_mandatory()
+        self.make_mandatory()
         self._begin_measuring(estimate)
         self.captures.update(self.capture, is_whole=False)
         if self.truncates_empty_topic or self.capture.state.written:

@@ -9,6 +9,7 @@ Shown by tests/unit/backfill/test_merging.py and tests/simulation.
 """
 
 import logging
+from itertools import chain
 
 from connector import ports
 from connector.backfill.barrier import TransactionBarrier
@@ -23,11 +24,12 @@ from connector.delivery.batcher import Batcher
 from connector.delivery.journal import Journal
 from connector.delivery.position import PositionTracker
 from connector.errors import BadCondition, TableError
+from connector.events.runs import ALL_PASS, ALL_WAIT, Admission, WaitingRows
 from connector.model.reads import JobProgress
 from connector.model.records import Record
 from connector.model.timing import Clock
 from connector.model.wal import KeysByXid, TransactionInfo
-from connector.pgoutput import ROW_TAGS
+from connector.pgoutput import INSERT
 from connector.state.tables import Job
 from connector.tables.captures import Capture, Captures
 from connector.tables.encoder_factory import TableEncoder
@@ -100,27 +102,33 @@ class BackfillScheduler:
     def progress(self) -> list[JobProgress]:
         return [task.progress() for topic, tasks in self.tasks.items() if not self._is_parked(topic) for task in tasks]
 
-    def admit(
-        self, encoder: TableEncoder, transaction: TransactionInfo, records: list[Record], *, is_insert: bool
-    ) -> bool:
+    def admit(self, encoder: TableEncoder, transaction: TransactionInfo, records: list[Record], tag: int) -> bool:
         """Shows a streamed change to the tasks of its table. False if the change now waits."""
-        topic = encoder.topic
+        topic, xid = encoder.topic, transaction.xid or 0
         if topic not in self.tasks:
             return True
-        self._show(encoder, {transaction.xid or 0: [record[2] or b"" for record in records]})
+        keys = {xid: [record[2] or b"" for record in records]}
+        if self.admission(topic).passes(tag, xid):
+            self.note_sent(encoder, keys)
+            return True
+        self._waiting[topic].begin(transaction)
         if backfill := self._keyless_backfill(topic):
-            waits = backfill.keeps_back(transaction, records, is_insert=is_insert)
-            self._restart_if_cancelled(backfill)
-            return not waits
-        if waiting := self._waiting.get(topic):
-            waiting.add(transaction, records, is_insert=is_insert)
-        return not waiting
+            backfill.make_mandatory()
+        self.keep_back(WaitingRows(encoder, {xid: records}, keys, are_inserts=tag == INSERT))
+        return False
 
-    def tags_that_pass(self, topic: str) -> bytes:
-        """The kinds of change that `admit` lets pass. The fast path sends those, and then calls `note_sent`."""
+    def admission(self, topic: str) -> Admission:
+        """The fast path goes by this too, and then calls `note_sent` or `keep_back`."""
+        waiting = self._waiting.get(topic)
+        if waiting and waiting.since:
+            return ALL_WAIT
         if backfill := self._keyless_backfill(topic):
-            return backfill.tags_that_pass
-        return b"" if topic in self._waiting else ROW_TAGS
+            return backfill.admission
+        return Admission(b"") if waiting else ALL_PASS
+
+    def keep_back(self, rows: WaitingRows) -> None:
+        self._waiting[rows.encoder.topic].add(rows.records, are_inserts=rows.are_inserts)
+        self._show(rows.encoder, rows.keys)
 
     def note_sent(self, encoder: TableEncoder, keys: KeysByXid) -> None:
         if backfill := self._keyless_backfill(encoder.topic):
@@ -211,7 +219,8 @@ class BackfillScheduler:
                 backfill.release()
                 self._restart_if_cancelled(backfill)
             else:
-                self._batcher.add([record for _, record in self._waiting[topic].take()])
+                for records, size_bytes in self._waiting[topic].take():
+                    self._batcher.add(list(chain.from_iterable(records.values())), size_bytes)
                 self._outdated[topic] = None
 
     def _restart_if_cancelled(self, task: BackfillTask) -> None:

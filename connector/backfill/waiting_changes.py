@@ -1,6 +1,6 @@
 """The streamed changes of a table without a key that wait for its backfill. They outlast a run that starts again."""
 
-from connector.model.records import Record
+from connector.model.records import RecordsByXid
 from connector.model.wal import TransactionInfo
 from connector.tempfiles import FrameFile, frame, on_disk
 
@@ -15,24 +15,26 @@ class WaitingChanges:
         self.since: TransactionInfo | None = None  # of the oldest change; None while there are none
         self.are_inserts = True
 
-    def add(self, transaction: TransactionInfo, records: list[Record], *, is_insert: bool) -> None:
+    def begin(self, transaction: TransactionInfo) -> None:
+        self.since = self.since or transaction
+
+    def add(self, records: RecordsByXid, *, are_inserts: bool) -> None:
+        """Call after `begin`."""
         self._file = self._file or FrameFile(self._directory)
         with on_disk():
-            for record in records:
-                self._file.append(frame(transaction.xid or 0, record))
-        self.since = self.since or transaction
-        self.are_inserts &= is_insert
+            self._file.append(frame(0, records))
+        self.are_inserts &= are_inserts
 
-    def take(self) -> list[tuple[int, Record]]:
-        """The oldest records, each with its transaction's id. Only one batch, so that Kafka's pace bounds memory."""
+    def take(self) -> list[tuple[RecordsByXid, int]]:
+        """The oldest records, with their size in the file. Only one batch, so that Kafka's pace bounds memory."""
         if not self._file:
             return []
         taken = []
         stop = min(self._file.size, self._taken_to + BATCH_BYTES)
         with on_disk():
-            while self._taken_to < stop:
-                xid, record, self._taken_to = self._file.read(self._taken_to)
-                taken.append((xid, record))
+            while (start := self._taken_to) < stop:
+                _, records, self._taken_to = self._file.read(start)
+                taken.append((records, self._taken_to - start))
         if self._taken_to == self._file.size:
             self.close()
         return taken

@@ -13,7 +13,7 @@ from typing import Any
 from connector import pgoutput
 from connector.errors import BadKey, MalformedMessage
 from connector.events.metadata import MetadataEncoder, transaction_fields
-from connector.events.runs import Batch, Encoders, Observer, Run, RunStart
+from connector.events.runs import ALL_PASS, Batch, Encoders, Observer, Run, RunStart, WaitingRows
 from connector.model.records import Record, record_bytes
 from connector.model.wal import LSN_END, EndedTransaction, KeysByXid, TransactionInfo
 
@@ -44,15 +44,17 @@ class StreamEncoder:
         """Adds records to the batch, and counts them for their tables. Rows of `uncaptured` tables give none."""
         self._transaction, self._lsn, self._ordinal, self._counts, self._confirm_lsn, self._previous_lsn = start
         self._ordinal -= 1
-        self._size_bytes = self._open_records = self._open_bytes = 0
+        self._size_bytes = self._waiting_bytes = self._open_records = self._open_bytes = 0
         self._observed: dict[int, tuple[Any, KeysByXid]] = {}
+        self._waiting: dict[str, WaitingRows] = {}
         self._ended: list[EndedTransaction] = []
         first, begin_at = at, -1
         room_bytes = self._batch.room_bytes
         while at < len(messages):
             message = messages[at]
             tag = pgoutput.tag(message)
-            is_full = len(self._batch.records) >= self._batch.records_max or self._size_bytes >= room_bytes
+            has_no_room = self._size_bytes + self._waiting_bytes >= room_bytes
+            is_full = has_no_room or len(self._batch.records) >= self._batch.records_max
             if not self._transaction:
                 if not (tag == pgoutput.BEGIN and self._begin(message, until_lsn)):
                     break
@@ -63,7 +65,8 @@ class StreamEncoder:
             elif (is_full and at > first) or not self._row(message, self._transaction, encoders, uncaptured, now_ms):
                 break
             at += 1
-        so_far = at, self._size_bytes, list(self._observed.values()), self._ended, begin_at
+        observed, waiting = list(self._observed.values()), list(self._waiting.values())
+        so_far = at, self._size_bytes, observed, waiting, self._ended, begin_at
         if not self._transaction:
             return Run(*so_far, False, 0, 0, None, 0, 0)
         return Run(*so_far, True, self._lsn, self._ordinal, self._counts, self._open_records, self._open_bytes)
@@ -118,9 +121,9 @@ class StreamEncoder:
     ) -> bool:
         tag = message[pgoutput.TAG_AT]
         is_observed = encoder.topic in self._observer.tasks
-        if len(message) > self._row_bytes_max or (
-            is_observed and tag not in self._observer.tags_that_pass(encoder.topic)
-        ):
+        admission = self._observer.admission(encoder.topic) if is_observed else ALL_PASS
+        xid = transaction.xid or 0
+        if len(message) > self._row_bytes_max or not (admission.all_wait or admission.passes(tag, xid)):
             return False
         table = str(encoder.plan.table)
         if self._events:
@@ -133,6 +136,16 @@ class StreamEncoder:
             return False
         if not 0 <= size_bytes <= self._row_bytes_max:
             return False
+        encoder.capture.counts.add(tag, 1, size_bytes, transaction.ts_us)
+        keys = [record[2] or b"" for record in records]
+        if admission.all_wait:
+            waiting = self._waiting.setdefault(encoder.topic, WaitingRows(encoder, {}, {}, are_inserts=True))
+            waiting.encoder = encoder
+            waiting.records.setdefault(xid, []).extend(records)
+            waiting.keys.setdefault(xid, []).extend(keys)
+            waiting.are_inserts &= tag == pgoutput.INSERT
+            self._waiting_bytes += size_bytes
+            return True
         if self._events:
             if self._counts is None:
                 self._add_event("BEGIN", transaction, lsn)
@@ -140,8 +153,7 @@ class StreamEncoder:
             self._counts[table] = self._counts.get(table, 0) + sum(record[1] is not None for record in records)
         if is_observed:
             _, keys_by_xid = self._observed.setdefault(oid, (encoder, {}))
-            keys_by_xid.setdefault(transaction.xid or 0, []).extend(record[2] or b"" for record in records)
-        encoder.capture.counts.add(tag, 1, size_bytes, transaction.ts_us)
+            keys_by_xid.setdefault(xid, []).extend(keys)
         self._add(records)
         return True
 

@@ -4,10 +4,11 @@ A run is a stretch of the stream's messages that one call encodes: rows of any t
 """
 
 from collections.abc import Container, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from connector.model.records import Record
-from connector.model.wal import EndedTransaction, KeysByXid, TransactionInfo
+from connector.model.records import Record, RecordsByXid
+from connector.model.wal import EndedTransaction, KeysByXid, Snapshot, TransactionInfo
 
 
 class Batch(Protocol):
@@ -22,6 +23,31 @@ class Batch(Protocol):
     def room_bytes(self) -> int: ...
 
 
+class Admission(NamedTuple):
+    """Which streamed changes of a table need not wait for its backfill. The first that must wait ends a run."""
+
+    tags: bytes  # pgoutput's, of those that pass
+    snapshot: Snapshot | None = None  # if there is one, they pass only if it sees their transaction
+    all_wait: bool = False  # an earlier change waits already
+
+    def passes(self, tag: int, xid: int) -> bool:
+        return tag in self.tags and (not self.snapshot or self.snapshot.sees(xid))
+
+
+ALL_PASS = Admission(b"IUDT")
+ALL_WAIT = Admission(b"", all_wait=True)
+
+
+@dataclass
+class WaitingRows:
+    """The changes of one topic that wait for its backfill."""
+
+    encoder: Any  # of the last one
+    records: RecordsByXid
+    keys: KeysByXid
+    are_inserts: bool
+
+
 class Observer(Protocol):
     """backfill/scheduler.py"""
 
@@ -29,8 +55,7 @@ class Observer(Protocol):
     def tasks(self) -> Container[str]:
         """The topics whose keys it must be shown."""
 
-    def tags_that_pass(self, topic: str) -> bytes:
-        """Those of pgoutput's tags for rows that need not wait."""
+    def admission(self, topic: str) -> Admission: ...
 
 
 class RunStart(NamedTuple):
@@ -48,6 +73,7 @@ class Run(NamedTuple):
     stop: int  # the index of the first message that it did not take
     size_bytes: int  # of the records that it added
     observed: list[tuple[Any, KeysByXid]]  # each with its table's encoder
+    waiting: list[WaitingRows]  # these records are not in the batch
     ended: list[EndedTransaction]  # the last transaction that had rows, and then the last if it had none
     begin_at: int  # the index of the last Begin that it took, or -1
     # Of the transaction that is still open, if one is:

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 # topic, value, key, partition: the order in which the producer takes them. `with_headers` adds its further arguments.
 Record = tuple[str, bytes | None, bytes | None, int, *tuple[Any, ...]]
 
+RecordsByXid = dict[int, list[Record]]  # in the order in which those transactions committed
+
 Headers = list[tuple[str, bytes]]
 
 # Compiled code holds the GIL until it returns. It gets this many records at a time, so that other threads can run.

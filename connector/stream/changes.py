@@ -1,7 +1,7 @@
 """The slow path, one change at a time: a TRUNCATE, and each row that the fast path cannot take.
 
-Those are rows that lack TOAST values, may be bad, or must wait for the backfill of a table without a key, and all
-rows while the dedup after a takeover goes on.
+Those are rows that lack TOAST values, may be bad, or are the first to wait for the backfill of a table without a key,
+and all rows while the dedup after a takeover goes on.
 
 A TRUNCATE has no rows. A table without a key gets one `t` event. For a table with a key, a sweep is planned, which
 sends a delete for each key that is gone (backfill/sweep.py).
@@ -21,7 +21,7 @@ from connector.events.transcoder import NEEDS_TOAST
 from connector.model import key_values
 from connector.model.records import Record, record_bytes
 from connector.model.wal import Lsn, TransactionInfo
-from connector.pgoutput import INSERT, TAG_AT, TRUNCATE
+from connector.pgoutput import TAG_AT, TRUNCATE
 from connector.state.tables import Job
 from connector.stream.toast import ToastFetcher, key_of
 from connector.stream.transaction_events import TransactionEvents
@@ -35,9 +35,7 @@ from connector.tables.jobs import SWEEP
 class Backfills(Protocol):
     """backfill/scheduler.py"""
 
-    def admit(
-        self, encoder: TableEncoder, transaction: TransactionInfo, records: list[Record], *, is_insert: bool
-    ) -> bool: ...
+    def admit(self, encoder: TableEncoder, transaction: TransactionInfo, records: list[Record], tag: int) -> bool: ...
 
     def discard_reads(self, topic: str) -> Collection[int]: ...
 
@@ -150,7 +148,7 @@ class ChangeHandler:
         transaction, lsn, ordinal, _ = position
         size_bytes = sum(map(record_bytes, records))
         encoder.capture.counts.add(tag, 1 if records else 0, size_bytes, transaction.ts_us)
-        if not self.backfills.admit(encoder, transaction, records, is_insert=tag == INSERT):
+        if not self.backfills.admit(encoder, transaction, records, tag):
             return
         if self.dedup.is_possible:
             records = self.dedup.unsent(encoder.capture, records, transaction, lsn, ordinal)

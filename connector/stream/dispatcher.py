@@ -247,15 +247,18 @@ class Dispatcher:
 
     def _encode_rows(self, oid: int, encoder: TableEncoder | None, lsn: int, ordinal: int) -> bool:
         """The fast path, from a row that is counted already. False if that row needs the slow path."""
-        counts = self._tracker.counts if self._transaction_events else None
-        if self._transaction_events and counts is None:  # BEGIN is yet to be added
+        events = self._transaction_events
+        if events and not events.are_ordinary:
             return False
+        counts = self._tracker.counts if events else None
         encoders = self._encoders.by_oid
         if encoder and oid not in encoders:  # it serves this transaction alone
             encoders = {oid: encoder}
         if not (run := self._run(RunStart(self._transaction, lsn, ordinal, counts), encoders)):
             return False
         self._tracker.advance_to(run.lsn, run.ordinal)
+        if events:
+            self._tracker.counts = run.counts
         self._at = run.stop
         return True
 

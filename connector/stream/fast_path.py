@@ -10,7 +10,7 @@ from typing import Protocol
 
 from connector.delivery.batcher import Batcher
 from connector.events.metadata import MetadataEncoder
-from connector.events.runs import Encoders, Observer, Run, RunStart
+from connector.events.runs import Encoders, Observer, Run, RunStart, WaitingRows
 from connector.events.transcoder import StreamEncoder
 from connector.model.wal import LSN_END, KeysByXid
 from connector.stream.changes import Dedup
@@ -21,6 +21,8 @@ class Backfills(Observer, Protocol):
     """backfill/scheduler.py"""
 
     def note_sent(self, encoder: TableEncoder, keys: KeysByXid) -> None: ...
+
+    def keep_back(self, rows: WaitingRows) -> None: ...
 
 
 class FastPath:
@@ -59,4 +61,6 @@ class FastPath:
         self._batcher.grew(run.size_bytes)
         for encoder, keys in run.observed:
             self._backfills.note_sent(encoder, keys)
+        for rows in run.waiting:
+            self._backfills.keep_back(rows)
         return run

@@ -37,6 +37,11 @@ class TransactionEvents:
         self._gid = gid if self._shows_prepared else None
         self._is_new = is_new
 
+    @property
+    def are_ordinary(self) -> bool:
+        """Whether the fast path would write the same for the open transaction."""
+        return self._tracker.counts is not None or (self._is_new and self._gid is None)
+
     def retime(self, ts_us: int) -> None:
         self._transaction = self._transaction._replace(ts_us=ts_us)
 

@@ -10,13 +10,19 @@ from unittest.mock import patch
 import pytest
 
 from connector._native import transcoder as compiled
+from connector.backfill.keyless import KeylessBackfill
+from connector.backfill.waiting_changes import WaitingChanges
+from connector.backfill.window import DedupWindow
 from connector.delivery.batcher import Batcher, Flush
 from connector.delivery.position import PositionTracker
 from connector.events import _reference, _stream_encoder, metadata
 from connector.events.encodings import Encodings
 from connector.events.plan import ColumnOptions
+from connector.events.runs import ALL_PASS, ALL_WAIT, Admission, WaitingRows
 from connector.model.names import TableName
 from connector.model.tables import ColumnType
+from connector.model.wal import Snapshot
+from connector.state.tables import Job
 from connector.state.topics import InternalTopics
 from connector.stream import fast_path
 from connector.stream.changes import ChangeHandler
@@ -35,16 +41,15 @@ FORMATS = [
     *(("debezium", name) for name in twins.CONNECT_ENCODINGS),
 ]
 TEXT = ColumnType("text", "text")
-PLAIN, MASKED, OBSERVED, INSERTS_PASS, UNCAPTURED = OIDS = 1, 2, 3, 4, 5
+PLAIN, MASKED, OBSERVED, KEYLESS, UNCAPTURED = OIDS = 1, 2, 3, 4, 5
+INSERTS_PASS = Admission(b"I")
 ROW_BYTES_MAX = 20_000
 
 
 def plan_of(oid, format_, encoding):
     options = {"c1": ColumnOptions(mask_secret=b"secret" * 20)} if oid == MASKED else {}
     if format_ == "native":
-        plan = twins.plan_for(
-            [ColumnType("integer", "int4"), TEXT], int(oid != INSERTS_PASS), 3, options, False, encoding
-        )
+        plan = twins.plan_for([ColumnType("integer", "int4"), TEXT], int(oid != KEYLESS), 3, options, False, encoding)
     else:
         plan = twins.debezium_plan([TEXT], keyed=True, column_options=options, encoding=encoding)
     return replace(plan, topic=f"t{oid}", table=TableName("sché", f'T"{oid}'))
@@ -59,11 +64,24 @@ def event_encoder(format_, encoding):
 
 
 class Bench:
-    """It is also the backfills: two tables are observed, and of one of them only inserts pass."""
+    """It is also the backfills: two tables are observed, and of one of them only what `passing` says passes."""
 
-    tasks = f"t{OBSERVED}", f"t{INSERTS_PASS}"
+    tasks = f"t{OBSERVED}", f"t{KEYLESS}"
 
-    def __init__(self, twin, format_, encoding, *, has_events, is_fast=True, records_max=10**6, start=None, until=None):
+    def __init__(
+        self,
+        twin,
+        format_,
+        encoding,
+        *,
+        has_events,
+        is_fast=True,
+        records_max=10**6,
+        start=None,
+        until=None,
+        passing=INSERTS_PASS,
+    ):
+        self.passing = passing
         transcoder, stream_encoder = twin
         self.tracker = PositionTracker(start or checkpoint())
         self.batcher = Batcher(self.tracker, InternalTopics.under("p"), records_max=records_max, open_s_max=60)
@@ -115,16 +133,22 @@ class Bench:
             until_lsn=until,
         )
 
-    def tags_that_pass(self, topic):
-        return b"I" if topic == f"t{INSERTS_PASS}" else b"IUD"
+    def admission(self, topic):
+        if topic != f"t{KEYLESS}":
+            return ALL_PASS
+        return ALL_WAIT if self.waiting else self.passing
 
-    def admit(self, encoder, transaction, records, *, is_insert):
-        if encoder.topic == f"t{INSERTS_PASS}" and not is_insert:
-            self.waiting += records
+    def admit(self, encoder, transaction, records, tag):
+        keys = {transaction.xid: [record[2] or b"" for record in records]}
+        if not self.admission(encoder.topic).passes(tag, transaction.xid):
+            self.keep_back(WaitingRows(encoder, {transaction.xid: records}, keys, tag == ord("I")))
             return False
         if encoder.topic in self.tasks:
-            self.note_sent(encoder, {transaction.xid: [record[2] or b"" for record in records]})
+            self.note_sent(encoder, keys)
         return True
+
+    def keep_back(self, rows):
+        self.waiting.append(rows)
 
     def note_sent(self, encoder, keys):
         self.sent_keys.append((encoder.topic, keys))
@@ -149,7 +173,13 @@ class Bench:
         self.batches.append(self.batcher.take(Flush.CUT, 0))
         counts = [(it.rows, it.size_bytes, it.last_us) for it in (each.capture.counts for each in self.by_oid.values())]
         keys = sorted((topic, xid, key) for topic, by_xid in self.sent_keys for xid in by_xid for key in by_xid[xid])
-        return self.batches, counts, keys, self.waiting
+        waiting = [
+            (xid, record, key)
+            for rows in self.waiting
+            for xid, records in rows.records.items()
+            for record, key in zip(records, rows.keys[xid], strict=True)
+        ]
+        return self.batches, counts, keys, waiting, all(rows.are_inserts for rows in self.waiting)
 
 
 def random_row(chance):
@@ -190,6 +220,8 @@ def test_all_paths_give_the_same_records_checkpoints_counts_and_keys(format_, en
         chance = random.Random(seed)
         loads = random_loads(chance)
         options = {"records_max": chance.choice([4, 15, 10**6]), "until": chance.choice([None, None, 1300])}
+        seen = Snapshot(2**32 + chance.randrange(25), frozenset({2**32 + chance.randrange(25)}), 0)
+        options["passing"] = chance.choice([INSERTS_PASS, Admission(b"IUD", seen), Admission(b"")])
         for _ in range(2):  # the second time from a checkpoint on the way
             slow, reference, fast = (
                 Bench(twin, format_, encoding, has_events=has_events, is_fast=is_fast, **options).outcome(loads)
@@ -244,6 +276,53 @@ def test_python_runs_no_more_for_more_transactions(format_, encoding):
         return len(calls)
 
     calls_for(10)  # fills the caches of schemas
+    assert calls_for(10) == calls_for(200)
+
+
+@pytest.mark.parametrize("rows_each", [1, 1000])
+@pytest.mark.parametrize("passing", [INSERTS_PASS, Admission(b"IUD", Snapshot(10**6, frozenset(), 0))])
+def test_python_runs_no_more_for_more_changes_of_a_keyless_table_in_its_backfill(rows_each, passing):
+    changes = [wire.update(KEYLESS, [b"1", b"new"], [b"1", b"old"]), wire.delete(KEYLESS, [b"1", b"new"])]
+
+    def calls_for(rows):
+        messages = []
+        for xid, first in enumerate(range(0, rows, rows_each), 1):
+            payloads = [changes[at % 2] for at in range(first, min(first + rows_each, rows))]
+            lsn = 1000 * xid
+            messages += (wire.xlog(lsn, each) for each in (wire.begin(lsn, xid), *payloads, wire.commit(lsn, lsn + 1)))
+        bench = Bench(COMPILED, "native", "avro", has_events=True, passing=passing)
+        calls = python_calls(lambda: bench.dispatch(messages))
+        waiting = [record for each in bench.waiting for records in each.records.values() for record in records]
+        sent = [record for record in bench.batcher.records if record[0] != "tx"]
+        assert (len(waiting), len(sent)) == ((0, rows) if passing.snapshot else (rows, 0))
+        return len(calls)
+
+    calls_for(10)
+    assert calls_for(10) == calls_for(200)
+
+
+def test_changes_that_waited_are_sent_in_order_with_no_python_for_each(tmp_path):
+    def calls_for(transactions):
+        waiting, sent = WaitingChanges(str(tmp_path)), []
+        state = SimpleNamespace(topic="t", oid=1, table="t")
+        backfill = KeylessBackfill(
+            **dict.fromkeys(["barrier", "reader", "captures", "clock"]),
+            capture=SimpleNamespace(state=state),
+            job=Job(),
+            merger=SimpleNamespace(send=lambda records, _: sent.extend(records)),
+            window=DedupWindow(),
+            waiting=waiting,
+            truncates_empty_topic=True,
+        )
+        backfill._has_begun, backfill._snapshot = True, Snapshot(5, frozenset({2}), 0)
+        xids = [*range(transactions, 0, -1), transactions]  # the last is another server's, with the same id
+        waiting.begin(None)
+        waiting.add({xid: [("t", b"%d" % xid, None, 0)] for xid in xids[:-1]}, are_inserts=False)
+        waiting.add({xids[-1]: [("t", b"%d" % xids[-1], None, 0)]}, are_inserts=False)
+        calls = python_calls(backfill.release)
+        assert [int(record[1]) for record in sent] == [xid for xid in xids if xid not in (1, 3, 4)]
+        return len(calls)
+
     assert calls_for(10) == calls_for(200)
 
 
