@@ -106,7 +106,9 @@ cdef class Program:
     cdef list remarks  # of the last event; None if it has none
 
     def __cinit__(self, steps, layout, Py_ssize_t width, bint doubts_old_nulls):
-        self.steps = tuple([Instruction(step, width) for step in steps])
+        distinct = {id(step): step for step in steps}
+        instructions = {key: Instruction(step, width) for key, step in distinct.items()}
+        self.steps = tuple([instructions[id(step)] for step in steps])
         self.notation = layout.encoding.notation
         self.doubts_old_nulls = doubts_old_nulls
 

@@ -17,7 +17,7 @@ from connector.delivery.slot_checks import check_features, check_free, check_two
 from connector.errors import Fatal, OnlyStandby, ServerIsStandby, Transient, collecting
 from connector.events.schema import Schema, stored_type
 from connector.kafka.cluster import Kafka, open_kafka
-from connector.kafka.schema_registry import open_registry
+from connector.kafka.optional_registry import open_registry
 from connector.kafka.topics import Topics
 from connector.model.names import sql_name
 from connector.model.records import WantedTopic

@@ -12,7 +12,7 @@ from connector.errors import Fatal
 from connector.events.encodings import Encoding
 from connector.events.formats import format_of
 from connector.kafka.cluster import open_kafka
-from connector.kafka.schema_registry import open_registry
+from connector.kafka.optional_registry import open_registry
 from connector.state.tables import CaptureState
 from connector.tables import selection
 

@@ -20,7 +20,8 @@ from connector.delivery.position import PositionTracker
 from connector.model.records import Record, RecordBatch, record_bytes
 from connector.state.topics import InternalTopics
 
-BATCH_BYTES_MAX = 4 << 20
+BATCH_BYTES = 1 << 20  # small, so that its records are still in the processor's cache when the writer takes them
+BATCH_BYTES_MAX = 4 << 20  # for one source transaction, which is sent ahead if it is larger
 RECORD_OVERHEAD_BYTES = 150  # what Python and librdkafka add to a record in memory
 IDLE_CHECKPOINT_INTERVAL_S = 10.0
 
@@ -44,7 +45,6 @@ class Batcher:
         self._open_s_max = open_s_max
         self.records: list[Record] = []  # always the same list, since the fast path appends to it
         self._bytes = 0
-        self.full = False
         # The first so many of those records belong to transactions that have ended.
         self._whole_count = 0
         self._whole_bytes = 0
@@ -62,7 +62,13 @@ class Batcher:
 
     @property
     def room_bytes(self) -> int:
-        return BATCH_BYTES_MAX - self._bytes - len(self.records) * RECORD_OVERHEAD_BYTES
+        used_bytes = self._bytes + len(self.records) * RECORD_OVERHEAD_BYTES
+        is_one_large_transaction = used_bytes >= BATCH_BYTES and not self._whole_count
+        return (BATCH_BYTES_MAX if is_one_large_transaction else BATCH_BYTES) - used_bytes
+
+    @property
+    def full(self) -> bool:
+        return self.room_bytes <= 0 or len(self.records) >= self.records_max
 
     @property
     def has_whole_transactions(self) -> bool:
@@ -80,7 +86,6 @@ class Batcher:
     def grew(self, size_bytes: int) -> None:
         """Accounts for the records that the fast path has appended."""
         self._bytes += size_bytes
-        self.full = self.room_bytes <= 0 or len(self.records) >= self.records_max
 
     def add(self, records: Sequence[Record], size_bytes: int | None = None) -> None:
         """They commit with the open source transaction, or else with those that have ended."""

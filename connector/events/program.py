@@ -6,6 +6,7 @@ how it writes single values. _reference.py needs no program, and so the tests of
 
 from collections.abc import Callable, Mapping
 from enum import IntEnum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from connector.events.encodings import Encoding, Notation, Punctuation
@@ -33,7 +34,7 @@ class Writer(NamedTuple):
     codec: Codec
     notation: Notation
     decimals_are_numbers: bool
-    encode: Callable[[Any], bytes]  # for the data that Python makes: a conversion's, or the remarks
+    encode: Callable[[Any], bytes] | None  # if Python makes the data: a conversion's, or the remarks
     element: "Writer | None"
 
 
@@ -123,13 +124,20 @@ class _Program:
 
     def columns(self) -> None:
         self.constant(self._encoding.brackets[0])
+        self.steps += self._column_steps
+        self._end_struct()
+
+    @cached_property
+    def _column_steps(self) -> list[Step]:
+        """`before` and `after` share them."""
+        steps = []
         for at, field in enumerate(self._fields):
             around = self._encoding.punctuation(field.name, field.schema, is_first=not at)
             if field.filler is not None:
                 around = around._replace(null=self._whole(around, field.schema, field.filler))
             writer = _writer(self._encoding, field.codec, field.schema)
-            self.steps.append(Step(Action.COLUMN, around, field=field, writer=writer))
-        self._end_struct()
+            steps.append(Step(Action.COLUMN, around, field=field, writer=writer))
+        return steps
 
     def struct(self, schema: Schema, template: Template) -> None:
         self.constant(self._encoding.brackets[0])
@@ -179,4 +187,5 @@ class _Program:
 
 def _writer(encoding: Encoding, codec: Codec, schema: Schema) -> Writer:
     element = _writer(encoding, codec.element, schema.items) if codec.element and schema.items else None
-    return Writer(codec, encoding.notation, encoding.decimals_are_numbers, encoding.encoder(required(schema)), element)
+    encode = encoding.encoder(required(schema)) if codec.conversion or codec.kind is Kind.CONVERTED else None
+    return Writer(codec, encoding.notation, encoding.decimals_are_numbers, encode, element)

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 from confluent_kafka.schema_registry.error import SchemaRegistryError
 
-from connector.config.settings import RegistrySettings, Settings
+from connector.config.settings import RegistrySettings
 from connector.errors import BadSetting, Fatal, Incompatible, TableError, Transient
 
 # The client retries only once, because the session does the retrying.
@@ -106,31 +106,6 @@ class SchemaRegistry:
 
     def close(self) -> None:
         self._client.__exit__()
-
-
-class NoRegistry:
-    """For a config without Avro. No schema is registered under it, so none can be refused or lost."""
-
-    def register(self, subject: str, schema: str) -> int:
-        raise AssertionError(f"{subject} is not Avro")
-
-    def would_take(self, subject: str, schema: str) -> bool:
-        raise AssertionError(f"{subject} is not Avro")
-
-    def schema(self, schema_id: int) -> None:
-        return None
-
-    def latest(self, subject: str) -> None:
-        return None
-
-    def reach(self) -> None:
-        pass
-
-    forget = close = reach
-
-
-def open_registry(settings: Settings) -> SchemaRegistry | NoRegistry:
-    return SchemaRegistry(settings.schema_registry) if settings.schema_registry else NoRegistry()
 
 
 def _avro(schema: str) -> Schema:

@@ -36,6 +36,7 @@ from connector.model.timing import Clock
 log = logging.getLogger(__name__)
 
 BATCH_BYTES = 250_000  # so that the broker works on one batch while the next is compressed
+BATCH_BYTES_WITH_SCHEMAS = 1_000_000  # those records are ten times as large, and mostly the same bytes
 RECORD_BYTES_MAX = 100_000_000  # a broker hangs up on a request over 100 MiB
 TRANSACTION_TIMEOUT_MS = 120_000
 SHARED_S_MAX = 0.5
@@ -46,7 +47,8 @@ MANY_TOPICS = 50
 TOPIC_SAMPLE_STEP = 20
 OPENING_KEY = b"opening"
 POLL_S = 0.005
-LINGER_MS = 200  # never waited for, since each commit flushes
+IN_FLIGHT_BYTES = 6 << 20  # left with librdkafka, so that the broker has work while the next batch is handed over
+LINGER_MS = 10  # with many topics no batch fills up, and the broker would idle. A commit does not wait for it.
 RETRY_PAUSE_MS = 300
 RETRIED_S = 0.75 * RETRY_PAUSE_MS / 1000  # the pause varies by a fifth
 _PURGED = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)
@@ -65,10 +67,11 @@ class Writer:
         self._stored_checkpoint = stored_checkpoint
         self._clock = clock
         self._on_progress = on_progress
+        has_schemas = clients.settings.encoding.value == "json-with-schema"
         defaults = {
             "transaction.timeout.ms": TRANSACTION_TIMEOUT_MS,
             "compression.type": "lz4",
-            "batch.size": BATCH_BYTES,
+            "batch.size": BATCH_BYTES_WITH_SCHEMAS if has_schemas else BATCH_BYTES,
             "linger.ms": LINGER_MS,
             "message.max.bytes": RECORD_BYTES_MAX,
             "queue.buffering.max.messages": 0,
@@ -183,11 +186,15 @@ class Writer:
                     # Adds the checkpoint's partition to the transaction with the others, which saves a round trip.
                     self._producer.produce(batch.checkpoint[0], None, OPENING_KEY, 0)
             self._produce(batch)
-            self._open_records += len(batch.records)
+            count = len(batch.records)
+            batch.records.clear()  # librdkafka has copies
+            self._open_records += count
             if batch.checkpoint:
                 self._open_checkpoints += 1
+                # The next batch may still come while these records are on their way.
+                self._flush(unless=self._next_may_share_transaction)
             if not batch.checkpoint or self._next_may_share_transaction():
-                self._flush(leaving=2 * len(batch.records))  # so that the broker has work meanwhile
+                self._flush(leaving=count * IN_FLIGHT_BYTES // max(batch.size_bytes, 1))
                 return
             # Records go first, so that even a stray commit cannot store a checkpoint without them.
             self._flush()
@@ -245,12 +252,12 @@ class Writer:
             self._flush()  # an earlier record's failure is the better explanation
             raise
 
-    def _flush(self, leaving: int = 0) -> None:
-        """Waits until at most `leaving` records are in the producer's queue.
+    def _flush(self, leaving: int = 0, unless: Callable[[], bool] = lambda: False) -> None:
+        """Waits until at most `leaving` records are in the producer's queue, or `unless` is true.
 
         librdkafka spins while it flushes. It sends full batches without a flush, so with much queued we poll first.
         """
-        while len(self._producer) > leaving:
+        while len(self._producer) > leaving and not unless():
             try:
                 if self.queued_bytes < 2 * self.batch_bytes or not self._producer.poll(POLL_S):
                     self._producer.flush(POLL_S)

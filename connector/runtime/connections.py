@@ -12,8 +12,8 @@ from connector.config import Settings
 from connector.kafka.client import check_properties
 from connector.kafka.cluster import Kafka, open_kafka
 from connector.kafka.commands import CommandConsumer
+from connector.kafka.optional_registry import open_registry
 from connector.kafka.reader import Reader
-from connector.kafka.schema_registry import open_registry
 from connector.model.timing import Clock
 from connector.postgres import instance_lock
 from connector.postgres.catalog import Catalog

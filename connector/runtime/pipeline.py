@@ -38,7 +38,7 @@ from connector.tables.holds import Holds
 from connector.tables.topic_watcher import TopicWatcher
 from connector.takeover.dedup import TakeoverDedup
 
-QUEUED_BYTES_MAX = 2 * BATCH_BYTES_MAX  # a longer queue is faster, but takes a drain past 130 MB
+QUEUED_BYTES_MAX = 2 * BATCH_BYTES_MAX
 QUEUED_IN_REPLAY_BYTES_MAX = BATCH_BYTES_MAX  # which leaves memory for what is read from the held topic
 COMMIT_INTERVAL_S = 0.1
 BACKLOG_SLEEP_S = 0.03  # see postgres/receive_buffer.py

@@ -7,7 +7,7 @@ from connector.config import Settings
 from connector.delivery import resume
 from connector.errors import BadSetting, SettingPath, collecting, raise_all
 from connector.kafka.cluster import open_kafka
-from connector.kafka.schema_registry import open_registry
+from connector.kafka.optional_registry import open_registry
 from connector.postgres.catalog import Catalog
 from connector.postgres.connect import connect
 from connector.postgres.publication import Publication

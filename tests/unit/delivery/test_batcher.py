@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from connector.delivery.batcher import BATCH_BYTES_MAX, Batcher, Flush
+from connector.delivery.batcher import BATCH_BYTES, BATCH_BYTES_MAX, Batcher, Flush
 from connector.delivery.position import ALREADY_DELIVERED, PositionTracker
 from connector.state.checkpoint import Checkpoint
 from connector.state.topics import InternalTopics
@@ -54,7 +54,7 @@ class Bench:
         return done
 
 
-CHANGES = st.tuples(st.integers(1, 4), st.integers(1, 3), st.sampled_from([10, 10, BATCH_BYTES_MAX // 2]))
+CHANGES = st.tuples(st.integers(1, 4), st.integers(1, 3), st.sampled_from([10, 10, BATCH_BYTES, BATCH_BYTES_MAX // 2]))
 
 
 @settings(max_examples=300)
@@ -79,6 +79,15 @@ def test_a_restart_from_any_checkpoint_gives_each_record_once(transactions, reco
         if reached.position and reached.position.commit_lsn >= reached.confirm_lsn:
             cut = transactions[reached.position.commit_lsn // 100 - 1]
             assert sum(change[1] for change in cut) > records_max, "a transaction within the limit was cut"
+
+
+def test_whole_transactions_leave_in_small_batches_and_one_that_is_a_few_times_as_large_leaves_whole():
+    bench = Bench()
+    bench.transaction(100, [(1, 1, BATCH_BYTES // 2)])
+    bench.transaction(200, [(1, 1, BATCH_BYTES // 2)])
+    bench.transaction(300, [(lsn, 1, BATCH_BYTES) for lsn in (1, 2, 3)])
+    bench.transaction(400, [(1,)])
+    assert [(len(batch.records), bool(batch.checkpoint)) for batch in bench.batches] == [(2, True), (3, True)]
 
 
 def test_a_transaction_of_many_bytes_goes_ahead_uncommitted():

@@ -1,0 +1,69 @@
+"""Which batches share a Kafka transaction."""
+
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import pytest
+
+from connector.kafka.writer import Writer
+from connector.model.records import RecordBatch
+
+
+class Producer:
+    """Each flush delivers one record."""
+
+    def __init__(self):
+        self.queue, self.open, self.committed, self.on_flush = [], [], [], []
+
+    def __len__(self):
+        return len(self.queue)
+
+    def produce(self, topic, value, *_):
+        self.queue.append(value)
+
+    def flush(self, timeout):
+        self.open.append(self.queue.pop(0))
+        if self.on_flush:
+            self.on_flush.pop()()
+
+    def commit_transaction(self):
+        assert not self.queue
+        self.committed.append(list(filter(None, self.open)))
+        self.open = []
+
+    def __getattr__(self, name):
+        return lambda *_, **__: None
+
+
+def batch(name, lsn, *, has_checkpoint=True):
+    records = [("t", name + number, None, 0) for number in (b"1", b"2")]
+    return RecordBatch(records, 400, ("state", name.upper(), b"", 0) if has_checkpoint else None, lsn, lsn)
+
+
+@pytest.mark.parametrize(
+    ("has_checkpoint", "records_max", "committed", "lsn"),
+    [
+        (True, 4, [[b"a1", b"a2", b"b1", b"b2", b"B"]], 20),
+        (True, 3, [[b"a1", b"a2", b"A"], [b"b1", b"b2", b"B"]], 20),
+        (False, 4, [[b"a1", b"a2", b"A"]], 10),
+    ],
+)
+def test_a_batch_that_comes_while_records_are_on_their_way_joins_them(has_checkpoint, records_max, committed, lsn):
+    producer = Producer()
+    clients = SimpleNamespace(
+        settings=SimpleNamespace(
+            name="p", encoding=SimpleNamespace(value="avro"), kafka=SimpleNamespace(max_transaction_records=records_max)
+        ),
+        properties=lambda defaults, fixed: defaults | fixed,
+        classified=lambda _: nullcontext(),
+        producer=lambda _: producer,
+    )
+    writer = Writer(clients, None, lambda: None, lambda: None, SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: 0))
+    writer.fence()
+    writer.send(batch(b"a", 10))
+    producer.on_flush.append(lambda: writer.send(batch(b"b", 20, has_checkpoint=has_checkpoint)))
+    assert writer.step()
+    assert writer.committed_lsn == (0 if len(committed[0]) == 5 else 10)
+    assert writer.step()
+    writer.check()
+    assert (producer.committed, writer.committed_lsn, writer.queued_bytes) == (committed, lsn, 0)
