@@ -145,6 +145,7 @@ class Pipeline:
         """All work that may only happen between two source transactions."""
         if self.batcher.commit_is_due:
             self._commit()
+        self._make_room()  # or in a backlog of large transactions, backfills and replays would never find any
         now = self.clock.monotonic()
         unchanged_topics = self.catalog_watcher.tick(now, self.catalog_poller.take())
         if unchanged_topics is not None:
