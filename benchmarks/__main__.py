@@ -28,6 +28,7 @@ THEIR_JSON, WITH_SCHEMAS = (
 )
 FEATURES: list[Contender] = [
     Walferry("With transaction events", {"transaction_events": True}),
+    Walferry("As flat rows", {"flatten": True}),
     Backfilling("While the table is backfilled"),
     Walferry(
         "With a masked column",

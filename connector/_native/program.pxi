@@ -7,7 +7,10 @@ cdef enum Action:
 cdef enum Fact:
     OP, XID, EPOCH, COMMIT_LSN, LSN, ORDINAL, COMMIT_MS, COMMIT_US, COMMIT_NS, NOW_MS, NOW_US, NOW_NS
     STREAMED_LSN, SNAPSHOT, SEQUENCE, ORIGIN, ORIGIN_LSN, EVENT_ID, TOTAL_ORDER, TABLE_ORDER, REMARKS, SNAPSHOT_OR_NULL
-    EVENT_COUNT, TABLE_COUNTS
+    EVENT_COUNT, TABLE_COUNTS, DELETED
+
+cdef enum Image:
+    BEFORE, AFTER, FLAT
 
 cdef enum Presence:
     ABSENT, UNCHANGED, PRESENT
@@ -149,7 +152,7 @@ cdef class Program:
                 self.fact(step, event, transaction)
             elif step.action == ROW or step.action == PROVIDED:
                 if step.action == ROW:
-                    is_after = step.operand
+                    is_after = step.operand == AFTER or step.operand == FLAT and event.after != NULL
                     row = event.after if is_after else event.before
                 is_present = row != NULL if step.action == ROW else self.has(step.operand, event, transaction)
                 put_raw(out, step.before if is_present else step.null)
@@ -220,6 +223,8 @@ cdef class Program:
             put_text(out, self.notation, Text(&event.op, &event.op + 1))
         elif fact in (SNAPSHOT, SNAPSHOT_OR_NULL):
             put_text(out, self.notation, literal("incremental") if event.op == b"r" else literal("false"))
+        elif fact == DELETED:
+            put_text(out, self.notation, literal("true") if event.op == b"d" else literal("false"))
         elif fact == SEQUENCE:
             put_sequence(out, self.notation, transaction.previous_lsn, event.position.lsn)
         elif fact == ORIGIN:

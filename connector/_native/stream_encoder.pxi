@@ -303,6 +303,8 @@ cdef class StreamEncoder:
         if not 0 <= size <= self.row_bytes_max:
             del self.out[first:]
             return False
+        if len(self.out) == first:  # a delete that is dropped
+            return True
         self.inserts += tag == b"I"
         self.updates += tag == b"U"
         self.deletes += tag == b"D"
@@ -337,9 +339,7 @@ cdef class StreamEncoder:
         return 0
 
     cdef int count_events(self, Py_ssize_t first, int64_t lsn) except -1:
-        cdef Py_ssize_t at, events = 0
-        for at in range(first, len(self.out)):
-            events += (<tuple>self.out[at])[1] is not None
+        cdef Py_ssize_t events = self.transcoder.event_count
         if self.counts is None:
             self.counts = {}
             self.add_event(first, self.events.begin(self.transaction, lsn))

@@ -14,7 +14,7 @@ from hashlib import sha256
 
 from connector.events.pg_text import converted_bytes, remark_text
 from connector.events.envelopes.debezium.envelope import NEW_KEY, OLD_KEY, headers
-from connector.events.program import count_bytes, key_program, transaction_programs, value_program
+from connector.events.program import count_bytes, header_program, key_program, transaction_programs, value_program
 from connector.events.runs import Run, WaitingRows
 from connector.errors import BadKey, MalformedMessage
 from connector.model.records import header_bytes
@@ -48,6 +48,12 @@ cdef class Transcoder:
     cdef bint has_tombstones
     cdef list headers  # of every record; None in a format without any
     cdef Py_ssize_t header_bytes
+    cdef Py_ssize_t event_count  # of the last change
+    # Of flat rows:
+    cdef bint sends_deletes, rewrites_deletes
+    cdef bytes delete_value
+    cdef list header_programs  # each with its name; None with an envelope
+    cdef list tombstone_headers
 
     def __cinit__(self, plan):
         if plan.partitions < 1:
@@ -63,10 +69,18 @@ cdef class Transcoder:
         self.read_places = tuple([field.at for field in plan.value.read_fields])
         self.transaction = Transaction()
         debezium = plan.value.debezium
-        self.has_tombstones = debezium.tombstones if debezium else plan.key is not None
-        if debezium:
-            self.headers = debezium.headers
-            self.header_bytes = header_bytes(debezium.headers)
+        flat = plan.value.flat
+        self.has_tombstones = plan.has_tombstones
+        if debezium or flat:
+            self.headers = debezium.headers if debezium else []
+            self.header_bytes = header_bytes(self.headers)
+        self.sends_deletes = flat.sends_deletes if flat else True
+        self.rewrites_deletes = flat.rewrites_deletes if flat else True
+        if flat:
+            self.delete_value, self.tombstone_headers = flat.delete_value, flat.tombstone_headers
+            self.header_programs = [
+                (each.name, Program(header_program(plan, each), each, 0, False)) for each in flat.headers
+            ]
         self.old = <Cell*>PyMem_Calloc(2 * self.width + 1, sizeof(Cell))
         if not self.old:
             raise MemoryError
@@ -119,32 +133,42 @@ cdef class Transcoder:
                 if new[at].presence == UNCHANGED:
                     return NEEDS_TOAST
 
-        cdef bytes gone = None, present = None
-        cdef list gone_remarks = None
+        cdef bytes gone = self.delete_value, present = None
+        cdef list gone_remarks = None, gone_headers = None, added = None
         cdef bint moved = old != NULL and new != NULL and old_key != new_key
-        if not new or moved:
-            gone = self.event(b"d", old, whole, NULL, transaction, position, None)
-            gone_remarks, position.earlier_events = self.value_program.remarks, 1
+        cdef bint is_gone = (not new or moved) and self.sends_deletes
+        if is_gone:
+            if self.rewrites_deletes:
+                gone = self.event(b"d", old, whole, NULL, transaction, position, None)
+                gone_remarks = self.value_program.remarks
+            gone_headers = self.added_headers(b"d", transaction, position)
+            position.earlier_events = 1
         if moved or tag == b"I":
             present = self.event(b"c", NULL, True, new, transaction, position, fetched)
+            added = self.added_headers(b"c", transaction, position)
         elif new:
             present = self.event(b"u", old if whole else NULL, True, new, transaction, position, fetched)
+            added = self.added_headers(b"u", transaction, position)
 
         cdef Py_ssize_t size = 0
-        if gone is not None:
+        self.event_count = is_gone + (present is not None)
+        if is_gone:
             other_key = (NEW_KEY, new_key) if moved else None
-            size += self.append(old_key, gone, gone_remarks, other_key, out)
+            size += self.append(old_key, gone, gone_remarks, other_key, gone_headers, out)
             if self.has_tombstones:
-                size += self.append(old_key, None, None, other_key, out)
+                if gone_headers is not None:
+                    gone_headers = gone_headers[: len(gone_headers) - 1] + self.tombstone_headers
+                size += self.append(old_key, None, None, other_key, gone_headers, out)
         if present is not None:
-            size += self.append(new_key, present, self.value_program.remarks, (OLD_KEY, old_key) if moved else None, out)
+            other_key = (OLD_KEY, old_key) if moved else None
+            size += self.append(new_key, present, self.value_program.remarks, other_key, added, out)
         return size
 
     def truncate(self, transaction, int64_t lsn, int64_t ordinal, int64_t now_ms, list out not None):
         cdef EventPosition position = EventPosition(lsn, ordinal, now_ms, 0)
         self.transaction.take(transaction)
         cdef bytes value = self.event(b"t", NULL, True, NULL, self.transaction, position, None)
-        return self.append(None, value, None, None, out)
+        return self.append(None, value, None, None, None, out)
 
     def rows(self, list lines not None, transaction, int64_t ordinal, int64_t now_ms, list out not None, skipped):
         cdef EventPosition position = EventPosition(0, ordinal, now_ms, 0)
@@ -159,7 +183,8 @@ cdef class Transcoder:
             key = self.key(self.new)
             if key is None or key not in skipped:
                 value = self.event(b"r", NULL, True, self.new, self.transaction, position, None)
-                size += self.append(key, value, self.value_program.remarks, None, records)
+                added = self.added_headers(b"r", self.transaction, position)
+                size += self.append(key, value, self.value_program.remarks, None, added, records)
         empty(&self.unescaped)
         out.extend(records)
         return size
@@ -213,7 +238,18 @@ cdef class Transcoder:
                 raise MalformedMessage("a value has an unknown tag")
         return 0
 
-    cdef Py_ssize_t append(self, bytes key, bytes value, list remarks, tuple other_key, list out) except -1:
+    cdef inline list added_headers(self, unsigned char op, Transaction transaction, EventPosition position):
+        if self.header_programs is None:
+            return None
+        cdef Event event = Event(op, NULL, True, NULL, position)
+        cdef list added = []
+        for name, program in self.header_programs:
+            added.append((name, (<Program>program).value(&event, transaction, None) or None))
+        return added
+
+    cdef Py_ssize_t append(
+        self, bytes key, bytes value, list remarks, tuple other_key, list flat_headers, list out
+    ) except -1:
         cdef Py_ssize_t size = 0 if value is None else len(value)
         cdef uint32_t partition = 0
         if key is not None:
@@ -227,6 +263,10 @@ cdef class Transcoder:
         else:
             added = headers(self.plan, remarks, other_key)
             size += header_bytes(added)
+        if flat_headers:
+            added = added + flat_headers if added else flat_headers
+            for name, text in flat_headers:
+                size += len(name) + (0 if text is None else len(text)) + 4
         out.append((self.topic, value, key, partition, None, None, 0, added) if added else (self.topic, value, key, partition))
         return size
 

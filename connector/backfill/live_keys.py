@@ -18,7 +18,8 @@ from contextlib import closing
 from connector import ports
 from connector.backfill.spill import LiveKeys
 from connector.backfill.workers import Steps
-from connector.events.encodings.summary import DELETE, EventSummarizer
+from connector.events.encodings.summary import DELETE, TOMBSTONE
+from connector.events.flat_summary import Summarizer
 from connector.model.records import FetchedRecords
 
 LiveOffsets = dict[int, tuple[int, ...]]
@@ -31,7 +32,7 @@ class TopicScan:
     def __init__(
         self,
         reader: ports.Reader,
-        summarizer: EventSummarizer,
+        summarizer: Summarizer,
         topic: str,
         partitions: int,
         key_head: bytes,
@@ -117,10 +118,10 @@ class TopicScan:
         """For each record with our key schema: its key, and whether it leaves that key live."""
         self.records_read += len(batch.keys)
         records = []
-        for key, value, summary in zip(batch.keys, batch.values, self._summarizer.of(batch.values), strict=True):
+        for key, summary in zip(batch.keys, self._summarizer.of_records(batch), strict=True):
             if key and key.startswith(self._key_head):
                 # A value that cannot be read counts as a row: a second delete does less harm than a key that stays.
-                records.append((key, value is not None and summary[0] != DELETE))
+                records.append((key, summary is not TOMBSTONE and summary[0] != DELETE))
         return records
 
 

@@ -30,6 +30,7 @@ from connector.backfill.workers import Chunk, Steps
 from connector.delivery.journal import Journal
 from connector.errors import BadKey, MalformedMessage
 from connector.events.copy_rows import comparison_plan, encode_rows
+from connector.events.flat_summary import FlatSummarizer
 from connector.events.formats import Format
 from connector.events.key_reader import KeyReader
 from connector.events.transcoder import Transcoder
@@ -71,7 +72,8 @@ class KeyedSweep(Sweep):
         yield from self._wait_for_commit(commit)
         yield from self.barrier.wait()
         with closing(LiveKeys(self.directory)) as live:
-            summarizer = self.format.encodings.value.summarizer(self.registry.schema)
+            encoding, schema_of = self.format.encodings.value, self.registry.schema
+            summarizer = FlatSummarizer(encoding, schema_of) if state.is_flat else encoding.summarizer(schema_of)
             key_head, _ = self.format.encodings.key.framing(state.key.schema_text, state.key.schema_id)
             scan = TopicScan(self.topic_reader, summarizer, self.topic, state.partitions, key_head, live)
             # A repair follows damage, which may lie anywhere in the topic.

@@ -10,9 +10,10 @@ import typer
 from connector.cli.common import DEFAULT_CONFIG, ConfigOption, command
 from connector.cli.logs import printable
 from connector.errors import BadUsage
+from connector.model.names import TableName
 
 VALUE_CHARACTERS_MAX = 60
-_OPS = {"c": "insert", "u": "update", "d": "delete", "r": "backfill", "t": "truncate"}
+_OPS = {"c": "insert", "u": "update", "d": "delete", "r": "backfill", "t": "truncate", "?": "row"}
 
 
 def tail(
@@ -33,11 +34,27 @@ def tail(
             if event is None:
                 sys.stdout.flush()
             elif as_json:
-                print(json.dumps(_plain(event._asdict())))
+                record = event._asdict()
+                if flat := record.pop("flat"):
+                    record["headers"] = flat.headers
+                print(json.dumps(_plain(record)))
             elif dead_letters:
                 print(printable(" ".join(filter(None, map(event.value.get, ("table", "key", "reason"))))))
+            elif event.flat:
+                if envelope := _envelope(event.key, event.value, *event.flat):
+                    print(printable(_line(event.key, envelope)))
             elif event.value:
                 print(printable(_line(event.key, event.value)))
+
+
+def _envelope(key: Any, row: Any, table: TableName, time_ms: int, headers: dict[str, Any]) -> dict[str, Any] | None:
+    """For a flat row. None for a tombstone that only follows its delete."""
+    event = headers.get("walferry.event") or (row and {"op": "?", "ts_ms": time_ms})  # Debezium's rows do not say
+    if not event:
+        return None
+    rows = {"before": row or key, "after": None} if event["op"] == "d" else {"before": None, "after": row}
+    remarks = headers.get("walferry.remarks", ())
+    return rows | {"op": event["op"], "source": event | table._asdict(), "remarks": remarks}
 
 
 def _line(key: dict[str, Any] | None, envelope: dict[str, Any]) -> str:

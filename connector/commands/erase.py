@@ -66,6 +66,8 @@ def _losses(settings: Settings, state: CaptureState) -> Iterator[str]:
     yield f"all events so far in {state.topic}, with the deletes that a consumer has not read yet"
     if may_keep_rows(settings, state):
         yield f"the rows that `on_truncate: ignore` has kept in {state.topic}"
+    if state.is_flat and any(entry.drops_deletes for entry in settings.tables):
+        yield f"the deleted rows that `deletes: drop` has kept in {state.topic}"
     if settings.on_bad_row == "dead_letter":
         yield f"each row of {state.table} that is now set aside as a dead letter, though an earlier version was sent"
 

@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from connector.config import added_fields
 from connector.config.patterns import Pattern, pattern
 from connector.errors import BadSetting, SettingPath
 
@@ -161,6 +162,32 @@ class ColumnSettings(Section):
     """Lets the column change to this type, though its values then mean something else to a reader."""
 
 
+DeleteMode = Literal[
+    "tombstone", "null-value", "null-value-with-tombstone", "rewrite", "rewrite-with-tombstone", "drop"
+]
+
+
+class FlattenSettings(Section):
+    deletes: DeleteMode = "tombstone"
+    """How a delete is shown. With `rewrite`, it is the old row with `__deleted`."""
+    fields: Names = []
+    """Parts of the envelope to add to each row, such as `op`, `source.ts_us` or `source.table:name`."""
+    headers: Names = []
+    """The same, as headers."""
+
+
+def _switch(value: Any) -> Any:
+    if isinstance(value, dict | FlattenSettings):
+        return value
+    try:
+        return {} if TypeAdapter(bool).validate_python(value) else None
+    except ValueError:
+        raise ValueError("this is not allowed. Write true, false, or settings such as `{deletes: rewrite}`") from None
+
+
+Flatten = Annotated[FlattenSettings | None, BeforeValidator(_switch, json_schema_input_type=bool | FlattenSettings)]
+
+
 class TableSettings(Section):
     table: TablePattern
     """`schema.table`, where `*` stands for any characters."""
@@ -176,6 +203,8 @@ class TableSettings(Section):
     """False: rows are read from the table only on request."""
     on_truncate: Literal["delete", "ignore"] | None = None
     """Default: the top level's. It also covers partitions that are dropped or detached."""
+    flatten: Flatten = None
+    """Default: the top level's."""
     partitions: Count | None = None
     """Of its topic, when that is created. Default: `kafka.topics.partitions`."""
     replication_factor: Replicas | None = None
@@ -188,6 +217,10 @@ class TableSettings(Section):
     @property
     def pattern(self) -> Pattern:
         return pattern(self.table)
+
+    @property
+    def drops_deletes(self) -> bool:
+        return self.flatten is not None and self.flatten.deletes == "drop"
 
 
 class TopicSettings(Section):
@@ -307,6 +340,8 @@ class Settings(Section):
     """One name, or one each for `key` and `value`. The native format has `avro` and `json`. It cannot change later."""
     debezium: DebeziumSettings = Field(default_factory=DebeziumSettings)
     """With that format: how values and names are mapped."""
+    flatten: Flatten = None
+    """Write each row by itself, with no envelope. A topic cannot change to that or back."""
     on_truncate: Literal["delete", "ignore"] = "delete"
     """Whether rows that a TRUNCATE or a detached partition takes away are deleted from the topic."""
     on_table_error: Literal["hold", "stop"] | None = None
@@ -381,6 +416,7 @@ class Settings(Section):
         if self.debezium.model_fields_set and self.format != "debezium":
             raise BadSetting(("debezium",), "has no effect on the native format.", "add `format: debezium`.")
         self._check_encoding()
+        self._check_flatten((), self)
         seen = set()
         for at, entry in enumerate(self.tables):
             path = ("tables", at)
@@ -402,6 +438,12 @@ class Settings(Section):
                     "needs `postgres.manage_publication`.",
                     "have the publication's owner put the filter there. Backfills then follow it.",
                 )
+            if "flatten" in entry.model_fields_set:
+                self._check_flatten(path, entry)
+            elif self.flatten:
+                self.tables[at] = entry.model_copy(update={"flatten": self.flatten})
+            if self.tables[at].drops_deletes and entry.on_truncate == "delete":
+                raise BadSetting((*path, "on_truncate"), "has no effect with `deletes: drop`.", "remove it.")
             excluded = set(entry.exclude)
             for name, column in entry.columns.items():
                 self._check_column((*path, "columns", name), column, excluded=name in excluded)
@@ -424,6 +466,29 @@ class Settings(Section):
                 "cannot be `connect` with values as strings: Java would print times without their milliseconds.",
                 "choose another mode, or another `encoding`.",
             )
+
+    def _check_flatten(self, path: SettingPath, owner: "Settings | TableSettings") -> None:
+        if not (flatten := owner.flatten):
+            return
+        path = (*path, "flatten")
+        if flatten.deletes.startswith("null-value") and self.format == "native":
+            raise BadSetting(
+                (*path, "deletes"), f"`{flatten.deletes}` is for `format: debezium`.", "choose `tombstone`."
+            )
+        for setting, texts in (("fields", flatten.fields), ("headers", flatten.headers)):
+            names = {added_fields.DELETED} if setting == "fields" else set()
+            for at, text in enumerate(texts):
+                name, part = added_fields.added_field(text, self.format)
+                place = (*path, setting, at)
+                if not part:
+                    known = ", ".join(added_fields.PATHS[self.format])
+                    raise BadSetting(place, f"{text[:300]!r} is not a part of an event.", f"choose from {known}.")
+                if name in names or name.startswith("walferry."):
+                    raise BadSetting(place, f"the name {name[:300]} is taken.", f"give another, as `{part}:name`.")
+                if setting == "fields" and not added_fields.FIELD_NAME.fullmatch(name):
+                    fix = "use a letter or _, then letters, digits and _."
+                    raise BadSetting(place, f"{name[:300]!r} cannot be a field's name.", fix)
+                names.add(name)
 
     def _check_column(self, path: SettingPath, column: ColumnSettings, *, excluded: bool) -> None:
         if excluded:

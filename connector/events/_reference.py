@@ -6,29 +6,32 @@ byte and every error (tests/unit/events/test_twins.py). A message that fails add
 """
 
 from collections.abc import Container
-from typing import Any
+from typing import Any, NamedTuple
 
 from connector import pgoutput
 from connector.errors import BadKey, MalformedMessage
 from connector.events import pg_text
 from connector.events.envelopes.debezium.envelope import NEW_KEY, OLD_KEY, OtherKey, Remark, headers
 from connector.events.partitioner import partition_of
-from connector.events.plan import EncodingPlan, Field, Kind
+from connector.events.plan import AddedHeader, EncodingPlan, Field, Kind
 from connector.events.template import EventPosition, Fact, Image, event_facts, filled, table_facts
-from connector.model.records import Record, record_bytes, with_headers
+from connector.model.records import Headers, Record, record_bytes, with_headers
 from connector.model.wal import TransactionInfo
 from connector.pgoutput import Row, Toast
 
 NEEDS_TOAST = -1
 
 
-_Event = tuple[bytes | None, list[Remark]]
+class _Event(NamedTuple):
+    value: bytes | None
+    remarks: list[Remark]
+    added_headers: Headers
 
 
 class Transcoder:
     def __init__(self, plan: EncodingPlan) -> None:
         self._plan = plan
-        self._debezium = plan.value.debezium
+        self._flat = plan.value.flat
 
     def change(
         self,
@@ -58,14 +61,16 @@ class Transcoder:
 
         records: list[Record] = []
         moved = old is not None and new is not None and old_key != new_key
-        if new is None or moved:
+        if (new is None or moved) and (not self._flat or self._flat.sends_deletes):
             other = (NEW_KEY, new_key) if moved else None
-            records.append(self._record(old_key, event("d", old, None), other))
-            needs_tombstone = self._debezium.tombstones if self._debezium else old_key is not None
-            if needs_tombstone:
-                records.append(self._record(old_key, (None, []), other))
+            deleted = event("d", old, None)
+            records.append(self._record(old_key, deleted, other))
+            if self._plan.has_tombstones:
+                added = deleted.added_headers[:-1] + self._flat.tombstone_headers if self._flat else []
+                records.append(self._record(old_key, _Event(None, [], added), other))
         if moved or message[pgoutput.TAG_AT] == pgoutput.INSERT:
-            records.append(self._record(new_key, event("c", None, new, moved), (OLD_KEY, old_key) if moved else None))
+            created = event("c", None, new, earlier=min(len(records), 1))
+            records.append(self._record(new_key, created, (OLD_KEY, old_key) if moved else None))
         elif new is not None:
             records.append(self._record(new_key, event("u", old if whole else None, new)))
         return _append(records, out)
@@ -96,10 +101,11 @@ class Transcoder:
         return _append(records, out)
 
     def _record(self, key: bytes | None, event: _Event, other_key: OtherKey = None) -> Record:
-        value, remarks = event
         plan = self._plan
-        record = plan.topic, value, key, partition_of(key, plan.partitions) if key else 0
-        return with_headers(record, headers(plan, remarks, other_key)) if self._debezium else record
+        record = plan.topic, event.value, key, partition_of(key, plan.partitions) if key else 0
+        if not (plan.value.debezium or self._flat):
+            return record
+        return with_headers(record, headers(plan, event.remarks, other_key) + event.added_headers)
 
     def _key(self, row: Row | None) -> bytes | None:
         if row is None or self._plan.key is None:
@@ -131,10 +137,16 @@ class Transcoder:
         plan = self._plan
         remarks: list[Remark] = []
         values = table_facts(plan.database, plan.table) | event_facts(op, transaction, position)
+        added = [(each.name, _header_value(each, values)) for each in self._flat.headers] if self._flat else []
+        if self._flat and op == "d" and not self._flat.rewrites_deletes:
+            return _Event(self._flat.delete_value, [], added)
+        if self._flat and after is not None:
+            before = None
         values[Image.BEFORE] = self._image("before", before, {}, remarks, whole=whole)
         values[Image.AFTER] = self._image("after", after, fetched or {}, remarks, whole=True)
+        values[Image.FLAT] = values[Image.BEFORE if after is None else Image.AFTER]
         values[Fact.REMARKS] = remarks
-        return plan.value.encode(filled(plan.value.template, values), plan.value_schema_id), remarks
+        return _Event(plan.value.encode(filled(plan.value.template, values), plan.value_schema_id), remarks, added)
 
     def _image(
         self, which: str, row: Row | None, fetched: dict[int, bytes | None], remarks: list[Remark], *, whole: bool
@@ -165,6 +177,11 @@ class Transcoder:
                 remarks.append({**remark, "kind": "approximate", "text": None})
             image[field.name] = field.filler if datum is None else datum
         return image
+
+
+def _header_value(header: AddedHeader, values: dict[Fact | Image, Any]) -> bytes | None:
+    datum = filled({"": header.source}, values)[""]
+    return None if datum is None else header.encoding.encoder(header.schema)(datum) or None
 
 
 def _append(records: list[Record], out: list[Record]) -> int:

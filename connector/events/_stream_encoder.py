@@ -136,6 +136,8 @@ class StreamEncoder:
             return False
         if not 0 <= size_bytes <= self._row_bytes_max:
             return False
+        if not records:  # a delete that is dropped
+            return True
         encoder.capture.counts.add(tag, 1, size_bytes, transaction.ts_us)
         keys = [record[2] or b"" for record in records]
         if admission.all_wait:
@@ -150,7 +152,7 @@ class StreamEncoder:
             if self._counts is None:
                 self._add_event("BEGIN", transaction, lsn)
                 self._counts = {}
-            self._counts[table] = self._counts.get(table, 0) + sum(record[1] is not None for record in records)
+            self._counts[table] = self._counts.get(table, 0) + encoder.plan.value.event_count(records)
         if is_observed:
             _, keys_by_xid = self._observed.setdefault(oid, (encoder, {}))
             keys_by_xid.setdefault(xid, []).extend(keys)

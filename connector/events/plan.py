@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from connector.events.encodings import Encoding
 from connector.events.schema import Schema, required, stored_type
-from connector.events.template import Template
+from connector.events.template import Constant, Fact, Template
 from connector.model.field_types import FieldSchema
 from connector.model.names import TableName
-from connector.model.records import Headers
+from connector.model.records import Headers, Record, headers_of
 
 
 class Kind(IntEnum):
@@ -88,6 +88,25 @@ class DebeziumEnvelope:
     headers: Headers  # of every record
 
 
+class AddedHeader(NamedTuple):
+    name: str
+    schema: Schema
+    source: Fact | Constant | Template
+    encoding: Encoding
+
+
+@dataclass(frozen=True, slots=True)
+class FlatRows:
+    """What stands in for the envelope."""
+
+    headers: tuple[AddedHeader, ...]  # of each event. A tombstone repeats those of its delete, but for the last.
+    sends_deletes: bool
+    rewrites_deletes: bool  # as rows
+    delete_value: bytes | None  # otherwise
+    tombstones: bool  # after either
+    tombstone_headers: Headers  # after those: Debezium gives it the operation a second time
+
+
 @dataclass(frozen=True)
 class RecordLayout:
     """Of a key, which is a struct of `fields`, or of a value, whose `template` has rows of them."""
@@ -99,6 +118,19 @@ class RecordLayout:
     template: Template = field(default_factory=dict)
     debezium: DebeziumEnvelope | None = None
     left_out: tuple[str, ...] = ()  # columns whose types the format does not support
+    flat: FlatRows | None = None
+
+    @property
+    def added_fields(self) -> list[str]:
+        """Those of a flat row that follow its columns."""
+        return list(self.schema.fields)[len(self.fields) :]
+
+    def event_count(self, records: list[Record]) -> int:
+        """A tombstone that only follows its delete is no event."""
+        if not self.flat:
+            return sum(record[1] is not None for record in records)
+        last_header = self.flat.headers[-1].name
+        return sum(name == last_header for record in records for name, _ in headers_of(record)[-1:])
 
     @property
     def read_fields(self) -> list[Field]:
@@ -131,6 +163,12 @@ class EncodingPlan:
     key: RecordLayout | None
     key_schema_id: int
     doubts_old_nulls: bool = False  # a partition's replica identity is narrower, so an old null may be a value not sent
+
+    @property
+    def has_tombstones(self) -> bool:
+        """Whether one follows each delete."""
+        flat, debezium = self.value.flat, self.value.debezium
+        return (not flat or flat.tombstones) and (debezium.tombstones if debezium else self.key is not None)
 
 
 class ColumnOptions(NamedTuple):

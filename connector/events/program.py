@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from connector.events.encodings import Encoding, Notation, Punctuation
 from connector.events.metadata import MetadataEncoder, transaction_fields
-from connector.events.plan import Codec, EncodingPlan, Field, Kind, RecordLayout
+from connector.events.plan import AddedHeader, Codec, EncodingPlan, Field, Kind, RecordLayout
 from connector.events.schema import Schema, required
 from connector.events.template import Constant, Fact, Image, Provided, Template, table_facts
 from connector.model.wal import TransactionInfo
@@ -28,6 +28,9 @@ class Action(IntEnum):
     TAKE_BACK_COMMA = 5
 
 
+_IMAGES = Image.BEFORE, Image.AFTER, Image.FLAT
+
+
 class Writer(NamedTuple):
     """How one type's values are read and written."""
 
@@ -41,7 +44,7 @@ class Writer(NamedTuple):
 class Step(NamedTuple):
     action: Action
     around: Punctuation
-    operand: int = 0  # a fact; or for a ROW, whether it is `after`
+    operand: int = 0  # a fact; or for a ROW, its image's place in _IMAGES
     skipped: int = 0  # the steps that a null leaves out
     field: Field | None = None
     writer: Writer | None = None
@@ -61,6 +64,13 @@ def value_program(plan: EncodingPlan) -> list[Step]:
     return _struct_program(
         plan.value, plan.value_schema_id, plan.value.template, table_facts(plan.database, plan.table)
     )
+
+
+def header_program(plan: EncodingPlan, header: AddedHeader) -> list[Step]:
+    """It writes nothing for a null."""
+    program = _Program(RecordLayout((), header.schema, "", header.encoding), table_facts(plan.database, plan.table))
+    program.member(Punctuation(b"", b"", b""), header.schema, header.source)
+    return program.steps
 
 
 def transaction_programs(events: MetadataEncoder, status: str) -> tuple[list[Step], list[Step]]:
@@ -141,11 +151,15 @@ class _Program:
 
     def struct(self, schema: Schema, template: Template) -> None:
         self.constant(self._encoding.brackets[0])
+        is_flat = Image.FLAT in template.values()
+        if is_flat:
+            self.steps += [Step(Action.ROW, Punctuation(b"", b"", b""), _IMAGES.index(Image.FLAT)), *self._column_steps]
         for at, (name, its_schema) in enumerate(schema.fields.items()):
-            self._member(self._encoding.punctuation(name, its_schema, is_first=not at), its_schema, template[name])
+            if not (is_flat and at < len(self._fields)):
+                self.member(self._encoding.punctuation(name, its_schema, is_first=not at), its_schema, template[name])
         self._end_struct()
 
-    def _member(self, around: Punctuation, schema: Schema, source: Any) -> None:
+    def member(self, around: Punctuation, schema: Schema, source: Any) -> None:
         if isinstance(source, Fact) and source in self._known:
             source = Constant(self._known[source])
         match source:
@@ -158,7 +172,7 @@ class _Program:
             case Fact():
                 self.steps.append(Step(Action.FACT, around, source))
             case Image():
-                self._nullable(Step(Action.ROW, around, source is Image.AFTER), self.columns)
+                self._nullable(Step(Action.ROW, around, _IMAGES.index(source)), self.columns)
             case Provided():
                 self._nullable(Step(Action.PROVIDED, around, source.fact), lambda: self.struct(schema, source.template))
             case _:

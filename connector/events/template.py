@@ -37,15 +37,17 @@ class Fact(IntEnum):
     # Only a transaction's END has these:
     EVENT_COUNT = 22
     TABLE_COUNTS = 23
+    DELETED = 24  # of a flat row
     # These are the same for all events of a plan:
-    DATABASE = 24
-    SCHEMA = 25
-    TABLE = 26
+    DATABASE = 25
+    SCHEMA = 26
+    TABLE = 27
 
 
 class Image(Enum):
     BEFORE = "before"
     AFTER = "after"
+    FLAT = "flat"  # `after`, or `before` in a delete. Its columns are the first fields of the struct itself.
 
 
 class Constant(NamedTuple):
@@ -80,6 +82,7 @@ def event_facts(op: str, transaction: TransactionInfo, position: EventPosition) 
     sequence = [str(each) if each else None for each in (transaction.previous_lsn, lsn)]
     return {
         Fact.OP: op,
+        Fact.DELETED: "true" if op == "d" else "false",
         Fact.XID: transaction.xid,
         Fact.EPOCH: transaction.epoch,
         Fact.COMMIT_LSN: transaction.commit_lsn,
@@ -107,6 +110,8 @@ def filled(template: Template, values: Mapping[Fact | Image, Any]) -> dict[str, 
     datum: dict[str, Any] = {}
     for name, source in template.items():
         match source:
+            case Image.FLAT:
+                datum |= values[source]
             case Fact() | Image():
                 datum[name] = values[source]
             case Constant():

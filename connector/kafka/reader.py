@@ -87,9 +87,7 @@ class Reader:
             window = END_RECORDS
             while not (messages := list(self._read(topic, number, span[-window:]))) and window < len(span):
                 window *= 4
-            found.append(
-                FetchedRecords(number, span[-window:], [m.key() for m in messages], [m.value() for m in messages])
-            )
+            found.append(_fetched(number, span[-window:], messages))
         return [batch for batch in found if batch.keys]
 
     def latest_in(self, topic: str, span: range) -> dict[bytes, bytes]:
@@ -225,10 +223,7 @@ class _Cursor:
                 pass
             stop = max(at, min(self._fetched_to, span.stop))
             first, end = (bisect_left(self._fetched, offset, key=_offset) for offset in (at, stop))
-            messages = self._fetched[first:end]
-            keys = list(map(Message.key, messages))
-            values = list(map(Message.value, messages))
-            yield FetchedRecords(self._partition, range(at, stop), keys, values)
+            yield _fetched(self._partition, range(at, stop), self._fetched[first:end])
             self._given_to = at = stop
 
     def _fetch(self) -> bool:
@@ -247,6 +242,12 @@ class _Cursor:
             self._count = max(1, min(BATCH_RECORDS_MAX, len(messages) * BATCH_BYTES // size_bytes))
         self._fetched = messages
         return self._fetched_to > fetched_to
+
+
+def _fetched(partition: int, offsets: range, messages: list[Message]) -> FetchedRecords:
+    keys = list(map(Message.key, messages))
+    values = list(map(Message.value, messages))
+    return FetchedRecords(partition, offsets, keys, values, lambda: map(Message.headers, messages))
 
 
 def _offset(message: Message) -> int:

@@ -1,6 +1,6 @@
 """Kafka's records and topics."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ Record = tuple[str, bytes | None, bytes | None, int, *tuple[Any, ...]]
 
 RecordsByXid = dict[int, list[Record]]  # in the order in which those transactions committed
 
-Headers = list[tuple[str, bytes]]
+Headers = list[tuple[str, bytes | None]]
 
 # Compiled code holds the GIL until it returns. It gets this many records at a time, so that other threads can run.
 RECORDS_PER_CALL = 250
@@ -20,13 +20,17 @@ def with_headers(record: Record, headers: Headers) -> Record:
     return (*record[:4], None, None, 0, headers) if headers else record
 
 
-def record_bytes(record: Record) -> int:
+def headers_of(record: Record) -> Headers:
     headers: Any = record[-1] if len(record) > 4 else []
-    return len(record[1] or b"") + len(record[2] or b"") + header_bytes(headers)
+    return list(headers)
+
+
+def record_bytes(record: Record) -> int:
+    return len(record[1] or b"") + len(record[2] or b"") + header_bytes(headers_of(record))
 
 
 def header_bytes(headers: Headers) -> int:
-    return sum(len(name) + len(value) + 4 for name, value in headers)
+    return sum(len(name) + len(value or b"") + 4 for name, value in headers)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +51,7 @@ class FetchedRecords(NamedTuple):
     offsets: range
     keys: list[bytes | None]
     values: list[bytes | None]
+    headers: Callable[[], Iterable[Any]] = tuple  # each record's Headers or None. Only flat rows pay for them.
 
 
 class TopicKind(Enum):

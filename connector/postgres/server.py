@@ -110,6 +110,14 @@ class ServerQueries:
     def slot(self, name: str) -> Slot | None:
         return next((Slot(*row) for row in self._connection.rows(_SLOT, name)), None)
 
+    def has_streamed(self, slot: str) -> bool:
+        """Whether the slot has sent a transaction. After a crash, the server no longer knows."""
+        return bool(
+            self._connection.rows(
+                "SELECT 1 FROM pg_stat_replication_slots WHERE slot_name = %s AND total_txns > 0", slot
+            )
+        )
+
     def wal(self) -> Wal:
         return Wal(
             *self._connection.rows(

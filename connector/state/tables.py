@@ -152,6 +152,8 @@ class Takeover(Frozen):
     marks: dict[int, LastSent]
     lacks_rows: bool = False
     """Debezium's snapshot of the table may be unfinished."""
+    has_positions: bool = True
+    """False for flat rows, which do not show which changes Debezium has sent."""
 
 
 class Hold(Frozen):
@@ -254,6 +256,8 @@ class TopicState(Stored):
     """The last type of each field that an event ever had."""
     format_settings: dict[str, str] = {"encoding": "avro"}
     """Those that decide its bytes. The checkpoint has them too, but can be lost."""
+    is_flat: bool = False
+    """Whether its events have no envelope."""
     written: bool = False
     """Whether it may have events."""
     is_adopted: bool = False

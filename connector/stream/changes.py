@@ -86,6 +86,8 @@ class ChangeHandler:
             return
         if size_bytes > self.bad_rows.harmless_bytes:
             records = self.bad_rows.without_large(encoder, records, transaction, lsn, ordinal)
+        elif not records:  # a delete that is dropped
+            return
         self._add(encoder, records, position, message[TAG_AT])
 
     def end_of_messages(self) -> None:
@@ -114,7 +116,8 @@ class ChangeHandler:
         state = capture.state
         message = f"{state.table} was truncated"
         if self.captures.ignores_truncate(capture):
-            message += f", and {state.topic} keeps its rows, since `on_truncate` is `ignore`"
+            why = "`deletes` is `drop`" if capture.entry.drops_deletes else "`on_truncate` is `ignore`"
+            message += f", and {state.topic} keeps its rows, since {why}"
         self.journal.note("truncate", state.table, message)
 
     def replay_truncate(self, encoder: TableEncoder, position: ChangePosition) -> None:
@@ -154,7 +157,7 @@ class ChangeHandler:
             records = self.dedup.unsent(encoder.capture, records, transaction, lsn, ordinal)
             size_bytes = sum(map(record_bytes, records))
         if self.transaction_events:
-            events = sum(record[1] is not None for record in records)
+            events = encoder.plan.value.event_count(records)
             self.transaction_events.count(str(encoder.row_type.name), events, lsn)
         self.batcher.add(records, size_bytes)
 

@@ -204,7 +204,7 @@ class Captures:
             self.truncated(capture)
 
     def ignores_truncate(self, capture: Capture) -> bool:
-        own = capture.entry.on_truncate
+        own = "ignore" if capture.entry.drops_deletes else capture.entry.on_truncate
         return own == "ignore" if own else self._keeps_truncated_rows
 
     def reschedule(self, capture: Capture) -> None:
@@ -246,6 +246,8 @@ class Captures:
         state = capture.state
         keeps_rows = self.ignores_truncate(capture) and state.keeps_rows is not False
         if job.sweep:
+            if capture.entry.drops_deletes:
+                return False
             if keeps_rows:
                 self._say_sweep_is_skipped(state)
             return not keeps_rows

@@ -97,12 +97,13 @@ class BadRowHandler:
         size_bytes = record_bytes(record)
         layout = encoder.plan.value
         names = [field.name for field in layout.fields]
-        envelope = layout.encoding.read_event(value or b"", lambda _: layout.schema_text, names)
+        if layout.flat:
+            rows = [layout.encoding.read_row(value, lambda _: layout.schema_text, names) if value else None]
+        else:
+            envelope = layout.encoding.read_event(value or b"", lambda _: layout.schema_text, names)
+            rows = [envelope["before"], envelope["after"]]
         key = _key_text(encoder.plan.key.decode(raw_key)) if encoder.plan.key and raw_key else None
-        sizes = {
-            field.column: max(_size((envelope[image] or {}).get(field.name)) for image in ("before", "after"))
-            for field in encoder.plan.value.fields
-        }
+        sizes = {field.column: max(_size((row or {}).get(field.name)) for row in rows) for field in layout.fields}
         column = max(sizes, key=sizes.__getitem__, default="")
         problem, fix = self._size_problem_and_fix(encoder.topic, size_bytes, limit_bytes, "`exclude` that column; or ")
         problem += f' Its largest column is "{column}", with {sizes.get(column, 0):,} bytes.'

@@ -88,6 +88,7 @@ class DiscoveredTable:
             key=key,
             key_columns=self.mapping.key,
             keeps_rows=False,
+            is_flat=bool(self.match.entry.flatten),
             format_settings=settings.format_settings,
         )
 

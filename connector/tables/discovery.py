@@ -201,6 +201,8 @@ class Discoverer:
             keeps_its_filter = not is_managed or discovered.is_published_as_configured(member)
             if member and keeps_its_filter:
                 check_filter(table, member.filter_columns)
+            if discovered.state:
+                evolution.check_flatness(discovered.state, entry)
             discovered.mapping = self._mapping(discovered, table, context.unchanged.get(table.oid), discovery)
         # A stop would leave an unsafe table published, and the application's writes failing.
         suspending = (UnsafeToPublish, Unlogged) if is_managed else Unlogged

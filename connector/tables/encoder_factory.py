@@ -15,6 +15,7 @@ from connector import ports
 from connector.delivery.journal import Journal
 from connector.errors import Incompatible, Undeliverable
 from connector.events.encodings.avro.wire import fingerprint
+from connector.events.envelopes.flat import flattened
 from connector.events.formats import Format
 from connector.events.plan import Codec, ColumnOptions, EncodingPlan, Kind, RecordLayout
 from connector.events.transcoder import Transcoder
@@ -59,6 +60,9 @@ class EncoderFactory:
         key = capture.key(row_type, table)
         keys.check_shown(state.table, key, column_options)
         value = self.format.value_layout(state.topic, row_type, column_options)
+        evolution.check_flatness(state, capture.entry)
+        if capture.entry.flatten:
+            value = flattened(value, capture.entry.flatten, row_type.name)
         types = self._next_types(state, row_type, value, column_options)
         key_names = [column.name for column in key]
         key_layout = self.format.key_layout(state.key.schema_text, row_type, key_names) if state.key else None

@@ -9,7 +9,8 @@ Shown by tests/unit/tables/test_evolution.py and tests/system/tables/test_migrat
 import json
 from collections.abc import Mapping
 
-from connector.errors import Undeliverable
+from connector.config import TableSettings
+from connector.errors import TableError, Undeliverable
 from connector.events.plan import ColumnOptions, Field, Kind, RecordLayout
 from connector.model.field_types import FieldSchema
 from connector.model.tables import RowType
@@ -22,6 +23,15 @@ _WIDER = {
     "int64": {"float32", "float64"},
     "float32": {"float64"},
 }
+
+
+def check_flatness(state: CaptureState, entry: TableSettings) -> None:
+    if state.is_flat != bool(entry.flatten):
+        had, wanted = ("flat rows", "envelopes") if state.is_flat else ("envelopes", "flat rows")
+        raise TableError(
+            f"{state.topic} has {had}, and its consumers could not read the {wanted} that {state.table} would now get.",
+            f"set `flatten` back, or {_NEW_TOPIC}",
+        )
 
 
 def next_types(

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from connector.config import Settings
-from connector.errors import Fatal
+from connector.errors import Fatal, TableError
+from connector.events.envelopes.flat import flattened
 from connector.events.formats import Format
 from connector.events.plan import ColumnOptions, RecordLayout
 from connector.state.tables import KeyColumn
@@ -36,5 +37,12 @@ def map_table(
     keys.check_key(table, key)
     keys.check_shown(table.name, key, column_options)
     layout = format_.value_layout(match.topic, table.row_type, column_options)
+    if flatten := match.entry.flatten:
+        if not key:
+            raise TableError(
+                f"{table.name} has no key, so a flat row could not say which row an update replaces.",
+                "name its `key`, or give its entry `flatten: false`.",
+            )
+        layout = flattened(layout, flatten, table.name)
     key_schema = format_.first_key_schema(match.topic, table.row_type, key_names, column_options) if key else None
     return TableMapping(binding, column_options, layout, key, key_schema, narrow_partition)

@@ -9,6 +9,7 @@ from connector import ports
 from connector.config import Settings
 from connector.errors import Fatal, collecting
 from connector.events.encodings.summary import UNREADABLE
+from connector.events.flat_summary import event_of
 from connector.events.formats import format_of
 from connector.events.key_reader import KeyReader
 from connector.events.partitioner import partition_of
@@ -16,7 +17,7 @@ from connector.model.records import FetchedRecords
 from connector.state.tables import CaptureState, FrozenKey
 from connector.tables import problem_groups, schemas
 from connector.tables.discovered import DiscoveredTable, Discovery
-from connector.takeover import debezium
+from connector.takeover import debezium, flat_rows
 
 
 class TopicAdopter:
@@ -63,9 +64,13 @@ class TopicAdopter:
             encodings = self._format.encodings
             registered = self._registry.latest(f"{topic}-key") if encodings.key.uses_registry else None
             theirs = debezium.TheirTopic(ends, encodings, self._registry.schema, registered and registered[0])
-            state = debezium.adopted(
-                discovered.first_state(partitions, key, self._settings), theirs, self._server.present_lsn()
-            )
+            state = discovered.first_state(partitions, key, self._settings)
+            if state.is_flat:
+                flat_rows.check(topic, ends, mapping.layout, self._registry.schema)
+                has_streamed = self._server.has_streamed(self._settings.slot)
+                state = debezium.adopted_flat(state, theirs, self._server.present_lsn(), has_streamed=has_streamed)
+            else:
+                state = debezium.adopted(state, theirs, self._server.present_lsn())
             if state.key and not encodings.key.carries_schema:
                 self._check_keys(state, discovered, ends)
         starts = self._topics.logs([topic])[topic].starts  # records that have expired must not count as a purge
@@ -106,13 +111,20 @@ class TopicAdopter:
 
     def _check_encoding(self, state: CaptureState, ends: Sequence[FetchedRecords]) -> None:
         encoding = self._format.encodings.value
-        summarizer = encoding.summarizer(self._registry.schema)
+        if ends and state.is_flat != any(event_of(headers) for end in ends for headers in end.headers()):
+            raise Fatal(
+                f"The records in {state.topic} are {'no ' if state.is_flat else ''}flat rows of Walferry's.",
+                "set `flatten` as it was, or give the table a new `topic`.",
+            )
+        summarizer = encoding.summarizer(self._registry.schema, added=() if state.is_flat else None)
         summaries = summarizer.of(value for end in ends for value in end.values if value)
         if summaries and all(each is UNREADABLE for each in summaries) and not summarizer.lost_ids:
             raise Fatal(
                 f"The records in {state.topic} are not events in the encoding {encoding.name}.",
                 "set `encoding` as it was, or give the table a new `topic`.",
             )
+        if state.is_flat:
+            return
         values = (value for end in ends for value in end.values if value)
         readable = [value for value, summary in zip(values, summaries, strict=True) if summary is not UNREADABLE]
         if readable and not any("remarks" in encoding.read_event(value, self._registry.schema) for value in readable):

@@ -60,6 +60,12 @@ def adopted(state: CaptureState, theirs: TheirTopic, until_lsn: int) -> CaptureS
     return state.model_copy(update={"takeover": takeover})
 
 
+def adopted_flat(state: CaptureState, theirs: TheirTopic, until_lsn: int, *, has_streamed: bool) -> CaptureState:
+    """Flat rows show neither a position nor a snapshot's end. But Debezium streams only after its snapshot."""
+    takeover = Takeover(until_lsn=until_lsn, marks={}, lacks_rows=not has_streamed, has_positions=False)
+    return _with_their_keys(state, theirs).model_copy(update={"takeover": takeover})
+
+
 def delivery_verdict(
     mark: LastSent | None, record: Record, transaction: TransactionInfo, lsn: int, ordinal: int
 ) -> DeliveryVerdict:
@@ -170,7 +176,7 @@ def _event(state: CaptureState, value: bytes, theirs: TheirTopic) -> dict[str, A
     registry = " and `schema_registry.url`" if encoding.uses_registry else ""
     raise Fatal(
         f"The records in {state.topic} are not Debezium's envelopes, in the encoding {encoding.name}.",
-        f"check `encoding`{registry}. What a transform has changed cannot be taken over.",
+        f"check `encoding`{registry}. Flat rows need `flatten`.",
     )
 
 

@@ -30,6 +30,8 @@ class TakeoverDedup:
                 return records
             mark = state.takeover.marks.get(partition)
             verdict = delivery_verdict(mark, record, transaction, lsn, ordinal)
+            if not state.takeover.has_positions:
+                verdict = DeliveryVerdict.DOUBTFUL
             self._counts[state.topic, verdict] += 1
             if verdict is DeliveryVerdict.SENT:
                 continue

@@ -69,7 +69,7 @@ def from_text(record):
         text = re.sub(r"(\w+)=", r'"\1":', re.sub(r"(?<==)(?!Struct|-?\d+[,}]|\[)([^,}]*)", r'"\1"', text))
         return {"after": None} | json.loads(text.replace("Struct", ""))
     document = json.loads(text)
-    return document.get("payload", document)
+    return document and document.get("payload", document)
 
 
 def read(rig, topic):
@@ -123,10 +123,10 @@ def stop(worker, rig, name):
     wait_for(lambda: not rig.value(active) and not worker.request("GET", f"{name}/status")["tasks"], "Debezium to stop")
 
 
-def use_imported_config(rig, connector):
+def use_imported_config(rig, connector, *options):
     theirs = rig.config_path.with_suffix(".json")
     theirs.write_text(json.dumps(connector))
-    output = rig.command("import-debezium", theirs, "--kafka", rig.sandbox.kafka.address)
+    output = rig.command("import-debezium", theirs, "--kafka", rig.sandbox.kafka.address, *options)
     config = "\n".join(line for line in output.splitlines() if not line[:4].isdecimal())  # without the log
     rig.config_path.write_text(config.replace("${PGPASSWORD}", rig.sandbox.postgres.password) + "\nhttp: null\n")
 

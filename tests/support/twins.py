@@ -1,13 +1,17 @@
 """Plans and values for the compiled transcoder and its readable twin, and a way to call both."""
 
 import json
+from dataclasses import replace
 from decimal import Decimal
 from types import SimpleNamespace
+from typing import get_args
 
 from hypothesis import strategies as st
 
 from connector import pgoutput
 from connector._native import transcoder as _compiled
+from connector.config.added_fields import PATHS
+from connector.config.settings import DeleteMode, FlattenSettings
 from connector.errors import Fatal
 from connector.events import _reference, _stream_encoder
 from connector.events.encodings import Encodings
@@ -20,6 +24,7 @@ from connector.events.encodings.json.text import quoted
 from connector.events.encodings.string import JavaText
 from connector.events.envelopes.debezium.format import Debezium
 from connector.events.envelopes.debezium.types import Modes
+from connector.events.envelopes.flat import flattened
 from connector.events.envelopes.native.format import Native
 from connector.events.plan import ColumnOptions, EncodingPlan
 from connector.events.runs import RunStart
@@ -201,6 +206,15 @@ def changes(draw, encoding="avro"):
     return draw(plans(types, key_width, encoding)), wire.xlog(100, payload)
 
 
+@st.composite
+def flat_changes(draw, format_, encoding):
+    plan, message = draw((changes if format_ == "native" else debezium_changes)(encoding))
+    paths = st.lists(st.sampled_from(PATHS[format_]), max_size=4, unique=True)
+    modes = [mode for mode in get_args(DeleteMode) if format_ == "debezium" or "null" not in mode]
+    flatten = FlattenSettings(deletes=draw(st.sampled_from(modes)), fields=draw(paths), headers=draw(paths))
+    return replace(plan, value=flattened(plan.value, flatten, plan.table)), message
+
+
 class Twins:
     def __init__(self, plan):
         self._plan = plan
@@ -209,7 +223,7 @@ class Twins:
     def agree(self, message, transaction=TransactionInfo(7, 1, 2, 3), numbers=(4, 5, 6), fetched=None):  # noqa: B008
         """The records, or the error's text."""
         outcome = self._both(lambda twin, out: twin.change(message, transaction, *numbers, out, fetched))
-        return self.agree(message, transaction, numbers, {}) if outcome == [] else outcome
+        return self.agree(message, transaction, numbers, {}) if outcome == [] and fetched is None else outcome
 
     def agree_on_stream(self, messages, events=None):
         """The run and its records, for messages that start with a Begin. The table's OID is 1."""

@@ -11,23 +11,6 @@ WORD = r"(?:\w|\\\$|-)++"
 TABLE = rf"({WORD})\\?\.({WORD})"
 
 _BY_HAND = "it has a regular expression. Write `{}` in each table's entry instead"
-# Any other transform, such as a user's own, may be there to hide something.
-_TRANSFORMS_THAT_HIDE_NOTHING = {
-    "ByLogicalTableRouter",
-    "ExtractChangedRecordState",
-    "ExtractField$Key",
-    "ExtractNewRecordState",
-    "Flatten",
-    "InsertField",
-    "InsertHeader",
-    "PartitionRouting",
-    "RegexRouter",
-    "SetSchemaMetadata",
-    "TimestampRouter",
-    "TimezoneConverter",
-    "ToLogicalTopicRouter",
-    "ValueToKey",
-}
 
 
 def plain_name(match: re.Match[str]) -> TableName:
@@ -58,29 +41,9 @@ def hidden(properties: Properties) -> Iterator[tuple[TableName, str]]:
         yield from _listed(properties, shown, name)
     if properties.take("column.include.list", "column.whitelist"):
         properties.refuse_as_exposing("column.include.list", "list the other columns under each table's `exclude`")
-    for name in _transform_types(properties):
-        transform = properties.take(name).rpartition(".")[2]
-        if {transform, transform.partition("$")[0]} & _TRANSFORMS_THAT_HIDE_NOTHING:
-            properties.refuse(name, "Walferry has no transforms")
-        else:
-            properties.refuse_as_exposing(name, "it may hide values. See `exclude`, `mask` and `where`")
     for name in properties.names(r"(?i).*(column|table|schema)s?[._](exclude|include|mask|truncate|black|white).*"):
         properties.take(name)
         properties.refuse_as_exposing(_without_salt(name), "it looks meant to hide something. Check its spelling")
-
-
-def _transform_types(properties: Properties) -> list[str]:
-    """A transform's own settings may end in `.type` too, as `transforms.time.target.type` does."""
-    aliases = properties.take_list("transforms")
-    starts = tuple(f"transforms.{alias}." for alias in aliases)
-    if aliases:
-        properties.refuse("transforms", "Walferry has no transforms")
-    for name in properties.names(r"(transforms|predicates)\..*"):
-        if not (aliases and name.startswith("predicates.")) and not name.startswith(starts):
-            properties.take(name)
-            properties.remark(name, "Connect ignores a step that `transforms` does not list")
-    names = {f"transforms.{alias}.type" for alias in aliases}
-    return [name for name in properties.names(r"transforms\..*") if name in names]
 
 
 def _without_salt(name: str) -> str:

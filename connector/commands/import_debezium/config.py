@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from ruamel.yaml.comments import CommentedMap
 
-from connector.commands.import_debezium import converters
+from connector.commands.import_debezium import converters, transforms
 from connector.commands.import_debezium.properties import ENVIRONMENT, Properties, Unhonoured
 from connector.commands.import_debezium.tables import table_settings
 from connector.commands.import_debezium.topic_creation import TopicCreation
@@ -24,7 +24,11 @@ _BOOLEANS = {"true": True, "false": False}
 
 
 def imported(
-    values: dict[str, str], brokers: str | None, registry: str | None, worker: dict[str, str]
+    values: dict[str, str],
+    brokers: str | None,
+    registry: str | None,
+    worker: dict[str, str],
+    version: transforms.Version | None = None,
 ) -> tuple[str, list[Unhonoured]]:
     """`worker` has the properties of Connect's worker, as far as they are known."""
     properties = Properties(values)
@@ -40,13 +44,18 @@ def imported(
     head = CommentedMap(name=name, postgres=_postgres(properties))
     head.yaml_set_start_comment("Try it with `walferry check`. docs/debezium.md has the steps of a takeover.")
     topics = TopicCreation(properties, prefix)
+    modes = _modes(properties)
+    of_transforms = transforms.settings(
+        properties, version, has_tombstones=modes.get("tombstones.on.delete", True) is True
+    )
     tables = table_settings(properties, topics, backfill=snapshot_mode not in ("no_data", "never"))
     tail = _events(properties)
     tail["format"] = "debezium"
     encodings = converters.encodings(properties, guess="avro" if registry else "json-with-schema")
     if set(encodings.values()) != {"avro"}:
         tail["encoding"] = encodings["key"] if encodings["key"] == encodings["value"] else encodings
-    if modes := _modes(properties):
+    tail.update(of_transforms)
+    if modes:
         tail["debezium"] = modes
     tail["kafka"] = _kafka(properties, prefix, brokers, worker)
     if topics.for_all:

@@ -14,12 +14,13 @@ class Unhonoured(NamedTuple):
     name: str
     reason: str
     is_visible: bool  # whether consumers would notice the difference
+    is_assumption: bool = False  # it is honoured, if that holds
 
 
 # Reasons for the properties that the importer did not read. A note never shows a value, since any may be a secret.
 # Between them, the importer and these tables know each property of Debezium 3.7 and of Connect 4.3.
 _SEEN = {
-    r"(transforms|predicates)(\..*)?": "Walferry has no transforms",
+    r"(transforms|predicates)(\..*)?": "its step is not honoured",
     r"snapshot\.(select\..*|query\.mode\.custom\.name)": "see `where` in a table's entry, which filters changes too",
     r"snapshot\.include\.collection\.list": "give the other tables' entries `backfill: false`",
     r"slot\.stream\.params": "Walferry chooses pgoutput's options itself",
@@ -54,6 +55,7 @@ UNKNOWN = "Debezium 3.7 has no such property, and ignores it"
 class Properties:
     def __init__(self, values: dict[str, str]) -> None:
         self._left = {name: value for name, value in values.items() if value != ""}
+        self._empty = values.keys() - self._left.keys()
         self.unhonoured: list[Unhonoured] = []
         self.exposing: set[str] = set()  # properties that hide data which the imported config would publish
 
@@ -71,6 +73,9 @@ class Properties:
     def take(self, *names: str, default: str = "") -> str:
         """Removes a property and returns its value. Any further names are its aliases."""
         return next(filter(None, [self._left.pop(name, "") for name in names]), default)
+
+    def take_even_if_empty(self, name: str, *, default: str) -> str:
+        return self.take(name, default="" if name in self._empty else default)
 
     def take_list(self, *names: str) -> list[str]:
         """Debezium splits a list of regular expressions at each comma that is not escaped."""
@@ -93,6 +98,9 @@ class Properties:
 
     def remark(self, name: str, reason: str) -> None:
         self.unhonoured.append(Unhonoured(name, reason, is_visible=False))
+
+    def assume(self, name: str, assumption: str) -> None:
+        self.unhonoured.append(Unhonoured(name, assumption, is_visible=False, is_assumption=True))
 
     def remark_on(self, regex: str, reason: str) -> None:
         """Removes each property that matches."""

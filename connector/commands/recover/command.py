@@ -229,6 +229,10 @@ class _Recovery:
             self.say(f"These are not known to be whole in Kafka, and are backfilled unless `backfill` is off: {names}.")
         if any(each.state and each.state.takeover for each in discovery.tables):
             self.say("Changes that Debezium has sent are skipped where its last records prove that.")
+            if any(each.state and each.state.takeover and each.state.is_flat for each in discovery.tables):
+                self.say(
+                    "Flat rows prove nothing, so their changes since the slot's position may come again, in order."
+                )
             if self.settings.messages or self.settings.transaction_events:
                 self.say("Messages since the slot's position are sent again, and so may a BEGIN or an END be.")
         if stored and stored.slot != name and self.postgres.server.slot(stored.slot):

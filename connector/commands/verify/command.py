@@ -142,6 +142,7 @@ def _unreadable(registry: ports.SchemaRegistry, state: CaptureState, comparison:
 def _notes(settings: Settings, verdict: Verdict, comparison: Comparison) -> Iterator[str]:
     lacks = verdict.missing.count or verdict.differing.count
     has_dead_letters = settings.on_bad_row == "dead_letter"
+    keeper = "deletes: drop" if comparison.entry.drops_deletes else "on_truncate: ignore"
     causes = {
         f"{counted(verdict.overtaken, 'key')} changed meanwhile, and could not be judged.": verdict.overtaken,
         "The table has no key, so rows are counted and not named.": verdict.faults and not comparison.plan.key,
@@ -150,7 +151,7 @@ def _notes(settings: Settings, verdict: Verdict, comparison: Comparison) -> Iter
         "Kafka has removed the topic's oldest records.": verdict.faults and comparison.has_lost_its_start,
         "`backfill` is off, so rows that never changed were not sent.": lacks and not comparison.entry.backfill,
         "Rows may have been set aside: see `walferry tail --dead-letters`.": lacks and has_dead_letters,
-        f"The topic has {counted(verdict.kept, 'more row')}, as `on_truncate: ignore` allows.": verdict.kept,
+        f"The topic has {counted(verdict.kept, 'more row')}, as `{keeper}` allows.": verdict.kept,
         "The topic is gone. The connector makes it again when it runs.": comparison.topic_is_gone,
         "Another producer has written to the topic, and no repair can reach its keys.": any(
             each.foreign for each in verdict.extra.keys
@@ -182,7 +183,8 @@ def _after_repair(verdict: Verdict, outcome: Inconclusive | Verdict) -> Verdict:
 
 
 def _keeps_rows(settings: Settings, entry: TableSettings, state: CaptureState) -> bool:
-    return (entry.on_truncate or settings.on_truncate) == "ignore" and state.keeps_rows is not False
+    ignores_truncate = (entry.on_truncate or settings.on_truncate) == "ignore"
+    return entry.drops_deletes or (ignores_truncate and state.keeps_rows is not False)
 
 
 def _repair(verdict: Verdict, capture_id: str) -> Command:

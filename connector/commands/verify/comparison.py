@@ -24,7 +24,9 @@ from connector.commands.verify.diff import Differences, KeyedDiff, KeylessDiff
 from connector.commands.verify.wait import ConnectorWaiter, Inconclusive
 from connector.errors import TableBusy, TableDropped
 from connector.events.copy_rows import comparison_plan, encode_rows
+from connector.events.encodings import SchemaOf
 from connector.events.encodings.summary import EventSummary
+from connector.events.flat_summary import FlatSummarizer, Summarizer
 from connector.events.formats import Format
 from connector.events.plan import EncodingPlan
 from connector.events.transcoder import Transcoder
@@ -133,7 +135,7 @@ class Comparison:
         estimate = reading.estimate(row_query, None)
         self._begin_diff(max(estimate, sum(map(len, self._before.values()))))
         transcoder = Transcoder(plan)
-        summarizer = plan.value.encoding.summarizer(lambda _: plan.value.schema_text, self._fields, self._seed)
+        summarizer = self._new_summarizer(lambda _: plan.value.schema_text)
         progress = _Progress(self._show, f"read of {plan.table}", estimate)
         self.rows = self.unwritable_rows = 0
         for lines in reading.everything(row_query, READ_BYTES):
@@ -150,11 +152,17 @@ class Comparison:
     def _begin_diff(self, pairs: int) -> None:
         self._opened.close()  # frees the buckets of an earlier attempt
         self._fields = [field.name for field in self.plan.value.fields]
-        self._summarizer = self.plan.value.encoding.summarizer(self._schema, self._fields, self._seed)
+        self._summarizer = self._new_summarizer(self._schema)
         size_bytes = pairs * (4 * len(self._fields) + 2 * PAIR_OVERHEAD_BYTES)
         count = size_bytes // BUCKET_BYTES // self.plan.partitions + 1
         kind = KeyedDiff if self.plan.key else KeylessDiff
         self._diff = kind(lambda: self._opened.enter_context(closing(HashBuckets(self._directory, count))))
+
+    def _new_summarizer(self, schema_of: SchemaOf) -> Summarizer:
+        layout = self.plan.value
+        if layout.flat:
+            return FlatSummarizer(layout.encoding, schema_of, self._fields, self._seed, layout.added_fields)
+        return layout.encoding.summarizer(schema_of, self._fields, self._seed)
 
     def _schema(self, schema_id: int) -> str | None:
         """Returns None if the registry lacks the id, or now has another schema under it."""
@@ -173,7 +181,7 @@ class Comparison:
                     heard_at = time.monotonic()
                 elif time.monotonic() - heard_at > SILENCE_S_MAX:
                     raise Inconclusive("a Kafka transaction stays open in its topic")
-                seen += self._add(batch, self._summarizer.of(batch.values))
+                seen += self._add(batch, self._summarizer.of_records(batch))
                 progress.advance(len(batch.offsets))
         return seen
 

@@ -59,8 +59,16 @@ class Encoding(Protocol):
     def read_event(self, record: bytes, schema_of: SchemaOf, fields: Sequence[str] = ()) -> dict[str, Any]:
         """From an event of any schema. Its columns, `fields` among them, can be encoded again as they are."""
 
-    def summarizer(self, schema_of: SchemaOf, fields: Sequence[str] = (), seed: int = 0) -> EventSummarizer:
-        """Its fingerprints cover these fields, with four bytes for each."""
+    def read_row(self, record: bytes, schema_of: SchemaOf, fields: Sequence[str] = ()) -> dict[str, Any] | None:
+        """A flat row, with its columns as `read_event` gives them. None for JSON's null."""
+
+    def summarizer(
+        self, schema_of: SchemaOf, fields: Sequence[str] = (), seed: int = 0, added: Sequence[str] | None = None
+    ) -> EventSummarizer:
+        """Its fingerprints cover these fields, with four bytes for each.
+
+        For flat rows, `added` has the fields that follow the columns. Such a row counts as the `after` of a read.
+        """
 
 
 class Encodings(NamedTuple):

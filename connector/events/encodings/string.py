@@ -7,14 +7,14 @@ may misplace a value which holds such a name, but equal texts give equal parts, 
 import base64
 import re
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from functools import partial
 from typing import Any
 
 from connector.events.encodings import Notation, Punctuation, SchemaOf, java
 from connector.events.encodings.json.encoding import Json
-from connector.events.encodings.summary import EventSummarizer, EventSummary
+from connector.events.encodings.summary import READ, EventSummarizer, EventSummary
 from connector.events.partitioner import murmur2
 from connector.events.pg_text import unscaled_bytes
 from connector.events.schema import DECIMAL, Schema, Verbatim
@@ -77,12 +77,19 @@ class JavaText:
             **rest_of_event,
         }
 
-    def summarizer(self, schema_of: SchemaOf, fields: Sequence[str] = (), seed: int = 0) -> EventSummarizer:
-        def fingerprint(row: dict[str, str] | None) -> bytes:
+    def read_row(self, record: bytes, schema_of: SchemaOf, fields: Sequence[str] = ()) -> dict[str, Any] | None:
+        return _fields(record.decode(), fields)
+
+    def summarizer(
+        self, schema_of: SchemaOf, fields: Sequence[str] = (), seed: int = 0, added: Sequence[str] | None = None
+    ) -> EventSummarizer:
+        def fingerprint(row: Mapping[str, str] | None) -> bytes:
             hashes = (murmur2(row[name].encode(), seed) if row and name in row else 0 for name in fields)
             return struct.pack(f"={len(fields)}I", *hashes)
 
         def summarize(value: bytes) -> EventSummary:
+            if added is not None:
+                return READ, None, fingerprint(None), fingerprint(_fields(value.decode(), [*fields, *added]))
             event = self.read_event(value, schema_of, fields)
             if len(event["op"]) != 1:
                 raise ValueError("it has no op")

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
+from connector.model.records import FetchedRecords
+
 # op, txId, and the fingerprints of `before` and `after`
 EventSummary = tuple[int, int | None, bytes, bytes]
 Summarize = Callable[[bytes], EventSummary]  # raises ValueError for what is no event
@@ -18,6 +20,9 @@ class EventSummarizer:
         self._frame_bytes = frame_bytes
         self._by_frame: dict[bytes, Summarize] = {}
         self.lost_ids: set[int] = set()  # schema ids that events carry and the registry lacks
+
+    def of_records(self, records: FetchedRecords) -> list[EventSummary]:
+        return self.of(records.values)
 
     def of(self, values: Iterable[bytes | None]) -> list[EventSummary]:
         summaries = []

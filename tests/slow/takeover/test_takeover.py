@@ -1,5 +1,6 @@
 """Real Debezium hands its topics over under writes, and takes them back."""
 
+import re
 from collections import defaultdict
 
 import pytest
@@ -116,6 +117,53 @@ def test_a_live_takeover_and_the_way_back(rig, worker, encoding):
     finally:
         again.process.end()
     assert_no_key_moved(debezium.read(rig, topic))
+
+
+@pytest.mark.parametrize("deletes", ["rewrite", "tombstone"])
+def test_a_live_takeover_of_flat_rows(rig, worker, deletes):
+    def change(record):
+        is_delete = not record.value or record.value.get("__deleted") == "true"
+        return None if is_delete else record.value["v"]
+
+    topic = rig.topic("t")
+    load.fill(rig, ROWS)
+    first = {row["id"]: row["v"] for row in rig.rows("t")}
+    rig.judge.admin.create_topics([NewTopic(topic, PARTITIONS, 1)])[topic].result()
+    unwrap = {"type": "io.debezium.transforms.ExtractNewRecordState", "delete.tombstone.handling.mode": deletes}
+    chain = {"transforms": "flat"} | {f"transforms.flat.{name}": value for name, value in unwrap.items()}
+    start_debezium(rig, worker, "json", **chain)
+    debezium.wait_for_debezium(worker, rig.name, lambda: rig.judge.log_size(topic) >= ROWS, "the snapshot")
+    rig.sql(LEDGER)
+
+    with debezium.consuming(rig, topic) as consumed:
+        with load.churn(rig, ROWS):
+            wait_for_more(rig, 800)
+            worker.process.end()
+            rig.wait_for_free_slot()
+            imported = rig.config_path.read_text()
+            rig.config_path.write_text(re.sub("deletes: .*", "deletes: drop", imported))
+            assert "unlike what `deletes`" in rig.command("recover", "--keep-slot", "--no-backfill", exit_code=1)
+            rig.config_path.write_text(imported)
+            assert "may come again" in rig.command("recover", "--keep-slot", "--no-backfill")
+            connector = rig.start()
+            rig.wait_for_log(connector, "is taken over")
+            wait_for_more(rig)
+            assert rig.verify()["public.t"]["outcome"] == "equal"
+        rig.stop(connector)
+        rig.run()
+        records = debezium.read(rig, topic)
+        wait_for(lambda: len(consumed) == len(records), "the consumer")
+
+    assert not rig.journal("backfill_planned")
+    assert_no_key_moved(records)
+    theirs, ours = defaultdict(list), defaultdict(list)
+    for record in consumed:
+        (ours if "walferry.event" in dict(record.headers) else theirs)[record.key["id"]].append(change(record))
+    for id_, changes in committed(rig).items():  # Debezium has sent a start of them, and Walferry an end
+        history = ([first[id_]] if id_ in first else []) + [v for _, v in changes]
+        assert theirs[id_] == history[: len(theirs[id_])]
+        assert ours[id_] == history[len(history) - len(ours[id_]) :]
+        assert len(theirs[id_]) + len(ours[id_]) >= len(history)
 
 
 def test_a_takeover_in_another_encoding_or_with_other_json_keys_is_refused(rig, worker):

@@ -5,6 +5,7 @@ import pytest
 from connector.commands.import_debezium.config import imported
 from connector.commands.import_debezium.converters import JSON, STRING, worker_with
 from connector.commands.import_debezium.file import read_properties, read_worker
+from connector.commands.import_debezium.transforms import version_of
 from connector.config import ConfigFile
 from connector.config.patterns import pattern
 from connector.errors import BadUsage, Fatal
@@ -120,7 +121,6 @@ def test_a_list_of_schemas_narrows_the_list_of_tables(load):
 @pytest.mark.parametrize(
     ("name", "value", "consumers_notice"),
     [
-        ("transforms", "unwrap", True),
         ("value.converter", "io.confluent.connect.protobuf.ProtobufConverter", True),
         ("time.precision.mode", "structured", True),
         ("column.mask.with.12.chars", "public.orders.name", True),
@@ -220,8 +220,64 @@ def test_a_config_that_could_publish_what_debezium_hides_does_not_load(load, cha
 
 
 def test_a_transform_that_hides_nothing_is_named_and_the_config_loads(load):
-    transform = {"transforms": "a", "transforms.a.type": "io.debezium.transforms.ExtractNewRecordState"}
-    assert load(**transform)[1] == dict.fromkeys(transform, True)
+    transform = {"transforms": "a", "transforms.a.type": "org.apache.kafka.connect.transforms.TimestampRouter"}
+    assert load(**transform)[1] == {"transforms.a.type": True}
+
+
+def unwrap(**options):
+    options = {"type": "io.debezium.transforms.ExtractNewRecordState"} | options
+    return {"transforms": "u"} | {f"transforms.u.{name.replace('_', '.')}": value for name, value in options.items()}
+
+
+@pytest.mark.parametrize(
+    ("options", "version", "deletes", "assumed"),
+    [
+        ({}, None, "null-value", "3.2 or newer"),
+        ({}, "3.2.0.Final", "null-value", None),
+        ({}, "3.1", "drop", None),
+        ({"drop_tombstones": "false"}, None, "tombstone", "3.1 or older"),
+        ({"drop_tombstones": "false"}, "3.7", "null-value", None),
+        ({"delete_handling_mode": "none"}, "2.7", "null-value", None),
+        ({"delete_handling_mode": "none", "drop_tombstones": "false"}, "2.7", "null-value-with-tombstone", None),
+        ({"delete_handling_mode": "rewrite"}, "1.9", "rewrite", None),
+        ({"delete_handling_mode": "Rewrite", "drop_tombstones": "false"}, "1.9", "rewrite-with-tombstone", None),
+        ({"delete_tombstone_handling_mode": "delete-to-tombstone"}, None, "tombstone", None),
+        ({"delete_tombstone_handling_mode": "rewrite", "drop_tombstones": "false"}, "2.5", "rewrite", None),
+        ({"delete_tombstone_handling_mode": "rewrite"}, "2.4", "drop", None),
+    ],
+)
+def test_flat_rows_show_deletes_as_that_version_of_debezium_does(options, version, deletes, assumed):
+    connector = CONNECTOR | {"tombstones.on.delete": "true"} | unwrap(**options)
+    text, findings = imported(connector, "kafka:9092", None, {}, version_of(version))
+    assert f"flatten:\n  deletes: {deletes}\n" in text
+    assert not any(each.is_visible for each in findings)
+    assert [assumed in each.reason for each in findings if each.is_assumption] == [True] * bool(assumed)
+
+
+def test_added_fields_and_headers_keep_their_names(load):
+    added = {"add_fields": "op, source.ts_ms,table:name", "add_headers": "db,lsn:at", "add_headers_prefix": ""}
+    settings, findings = load(**unwrap(**added, drop_tombstones="false"))
+    assert not any(findings.values())
+    assert settings.tables[0].flatten.model_dump() == {
+        "deletes": "drop",  # the connector makes no tombstones that could be kept
+        "fields": ["op", "source.ts_ms", "table:__name"],
+        "headers": ["db:db", "lsn:at"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("options", "refused"),
+    [
+        ({"predicate": "p"}, "type"),
+        ({"route_by_field": "kind"}, "route.by.field"),
+        ({"add_fields": "op,nothing"}, "add.fields"),
+        ({"add_fields": "op:a-b"}, "add.fields"),
+        ({"add_headers": "op,db:op"}, "add.headers"),
+        ({"delete_tombstone_handling_mode": "other"}, "delete.tombstone.handling.mode"),
+    ],
+)
+def test_what_flat_rows_cannot_honour_is_named(load, options, refused):
+    assert load(**unwrap(**options))[1][f"transforms.u.{refused}"]
 
 
 def test_a_long_list_of_tables_keeps_each_entry_in_its_order(load):

@@ -65,6 +65,30 @@ def test_files_as_people_save_them(load, content):
     assert load(content) == load(GOOD)
 
 
+def test_a_table_is_flat_as_the_top_level_unless_it_says_otherwise(load):
+    for own, deletes in (("false", None), ("true", "tombstone"), ("{deletes: drop}", "drop"), ("~", "rewrite")):
+        settings = load(GOOD.replace("key: [id, line]", f"flatten: {own}") + "flatten: {deletes: rewrite}\n")
+        assert [entry.flatten and entry.flatten.deletes for entry in settings.tables] == ["rewrite", deletes]
+
+
+@pytest.mark.parametrize(
+    ("flatten", "said"),
+    [
+        ("rows", "flatten: this is not allowed"),
+        ("{delete: drop}", "did you mean `deletes`"),
+        ("{deletes: null-value}", "is for `format: debezium`"),
+        ("{fields: [op, source.ts_ms]}", r"fields\[1\]: 'source.ts_ms' is not a part of an event"),
+        ("{fields: [op, 'db:__op']}", "the name __op is taken"),
+        ("{fields: ['op:__deleted']}", "the name __deleted is taken"),
+        ("{headers: ['op:walferry.event']}", "the name walferry.event is taken"),
+        ("{fields: ['op:a b']}", "cannot be a field's name"),
+    ],
+)
+def test_a_mistake_under_flatten_is_explained(load, flatten, said):
+    with pytest.raises(Fatal, match=said):
+        load(f"{GOOD}flatten: {flatten}\n")
+
+
 def test_brokers_as_a_list_or_with_commas(load):
     for written in ("a:1, b:2,", "[a:1, b:2]", '\n    - "a:1"\n    - b:2'):
         assert load(GOOD.replace("servers: 127.0.0.1:1", f"servers: {written}")).kafka.bootstrap_servers == [

@@ -28,6 +28,7 @@ from tests.support.twins import (
     changes,
     debezium_changes,
     debezium_plan,
+    flat_changes,
     plan_for,
     plans,
     texts,
@@ -73,6 +74,27 @@ def test_valid_and_garbled_messages_in_debeziums_format(encoding):
 
     check()
     assert outcomes[list] > 2 * outcomes[str]
+
+
+@pytest.mark.parametrize(
+    ("format_", "encoding"),
+    [*(("native", name) for name in NATIVE_ENCODINGS), *(("debezium", name) for name in CONNECT_ENCODINGS)],
+)
+def test_flat_rows(format_, encoding):
+    outcomes, counts = Counter(), st.integers(0, 2**32 - 1)
+    origins, orders = st.none() | st.tuples(st.text("aé", max_size=3), counts), st.none() | st.tuples(counts, counts)
+    stamps = st.builds(TransactionInfo, st.none() | counts, counts, counts, counts, counts, origins, orders)
+
+    @settings(max_examples=150)
+    @given(flat_changes(format_, encoding), stamps.filter(lambda it: it.xid is not None or not it.orders), counts)
+    def check(change, transaction, lsn):
+        plan, message = change
+        twins = Twins(plan)
+        outcomes[type(twins.agree(message, transaction, (lsn, 1, 2)))] += 1
+        twins.agree_on_rows([b"\t".join([b"1"] * plan.width) + b"\n"])
+
+    check()
+    assert outcomes[list] > outcomes[str]
 
 
 @settings(max_examples=100)

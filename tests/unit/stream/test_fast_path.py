@@ -13,10 +13,12 @@ from connector._native import transcoder as compiled
 from connector.backfill.keyless import KeylessBackfill
 from connector.backfill.waiting_changes import WaitingChanges
 from connector.backfill.window import DedupWindow
+from connector.config.settings import FlattenSettings
 from connector.delivery.batcher import Batcher, Flush
 from connector.delivery.position import PositionTracker
 from connector.events import _reference, _stream_encoder, metadata
 from connector.events.encodings import Encodings
+from connector.events.envelopes.flat import flattened
 from connector.events.plan import ColumnOptions
 from connector.events.runs import ALL_PASS, ALL_WAIT, Admission, WaitingRows
 from connector.model.names import TableName
@@ -41,7 +43,9 @@ FORMATS = [
     *(("debezium", name) for name in twins.CONNECT_ENCODINGS),
 ]
 TEXT = ColumnType("text", "text")
-PLAIN, MASKED, OBSERVED, KEYLESS, UNCAPTURED = OIDS = 1, 2, 3, 4, 5
+PLAIN, MASKED, OBSERVED, KEYLESS, UNCAPTURED = 1, 2, 3, 4, 5
+FLAT = {6: "tombstone", 7: "rewrite-with-tombstone", 8: "drop"}
+OIDS = PLAIN, MASKED, OBSERVED, KEYLESS, UNCAPTURED, *FLAT
 INSERTS_PASS = Admission(b"I")
 ROW_BYTES_MAX = 20_000
 
@@ -52,6 +56,8 @@ def plan_of(oid, format_, encoding):
         plan = twins.plan_for([ColumnType("integer", "int4"), TEXT], int(oid != KEYLESS), 3, options, False, encoding)
     else:
         plan = twins.debezium_plan([TEXT], keyed=True, column_options=options, encoding=encoding)
+    if deletes := FLAT.get(oid):
+        plan = replace(plan, value=flattened(plan.value, FlattenSettings(deletes=deletes, headers=["op"]), plan.table))
     return replace(plan, topic=f"t{oid}", table=TableName("sché", f'T"{oid}'))
 
 
@@ -272,11 +278,11 @@ def test_python_runs_no_more_for_more_transactions(format_, encoding):
             messages += (wire.xlog(lsn, each) for each in (wire.begin(lsn, xid), row, wire.commit(lsn, lsn + 1)))
         bench = Bench(COMPILED, format_, encoding, has_events=True)
         calls = python_calls(lambda: bench.dispatch(messages))
-        assert len(bench.batcher.records) == transactions // 5 * 4 * 3
+        assert len(bench.batcher.records) == transactions // 8 * 7 * 3
         return len(calls)
 
-    calls_for(10)  # fills the caches of schemas
-    assert calls_for(10) == calls_for(200)
+    calls_for(16)  # fills the caches of schemas
+    assert calls_for(16) == calls_for(200)
 
 
 @pytest.mark.parametrize("rows_each", [1, 1000])

@@ -50,10 +50,7 @@ _PLAIN = {
 
 def decode_plan(schema: str, fields: Sequence[str]) -> DecodePlan:
     """Raises ValueError unless the schema is that of a change event."""
-    try:
-        envelope = _node(json.loads(schema), "", {})
-    except (KeyError, TypeError, AttributeError) as error:
-        raise ValueError(f"{error} is not a type") from None
+    envelope = _root(schema)
     if not {"before", "after", "op"} <= set(envelope.names):
         raise ValueError("it is not an envelope")
     slots = {name: at for at, name in enumerate(fields)}
@@ -78,6 +75,23 @@ def decode_plan(schema: str, fields: Sequence[str]) -> DecodePlan:
         return node
 
     return DecodePlan(replace(envelope, children=tuple(map(marked, envelope.names, envelope.children))), tuple(fields))
+
+
+def flat_decode_plan(schema: str, fields: Sequence[str]) -> DecodePlan:
+    """The record's own fields count as `after`. Raises ValueError."""
+    row = _root(schema)
+    if row.step is not Step.RECORD:
+        raise ValueError("it is not a row")
+    slots = {name: len(fields) + at for at, name in enumerate(fields)}
+    columns = (replace(each, slot=slots.get(name, -1)) for name, each in zip(row.names, row.children, strict=True))
+    return DecodePlan(replace(row, children=tuple(columns)), tuple(fields))
+
+
+def _root(schema: str) -> Node:
+    try:
+        return _node(json.loads(schema), "", {})
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"{error} is not a type") from None
 
 
 def _node(avro: Any, namespace: str, named: dict[str, Node]) -> Node:

@@ -8,8 +8,8 @@ from typing import Any
 
 from connector.events.encodings import Notation, Punctuation, SchemaOf
 from connector.events.encodings.avro import schemas, wire
-from connector.events.encodings.avro.decode_plan import decode_plan
-from connector.events.encodings.summary import UNREADABLE, EventSummarizer, Summarize
+from connector.events.encodings.avro.decode_plan import decode_plan, flat_decode_plan
+from connector.events.encodings.summary import READ, UNREADABLE, EventSummarizer, Summarize
 from connector.events.schema import Schema
 from connector.events.transcoder import AvroFingerprinter
 
@@ -61,16 +61,24 @@ class Avro:
         with _as_value_error():
             return dict(wire.decode(_schema_text(record, schema_of), record))
 
-    def summarizer(self, schema_of: SchemaOf, fields: Sequence[str] = (), seed: int = 0) -> EventSummarizer:
+    def read_row(self, record: bytes, schema_of: SchemaOf, fields: Sequence[str] = ()) -> dict[str, Any] | None:
+        return self.read_event(record, schema_of)
+
+    def summarizer(
+        self, schema_of: SchemaOf, fields: Sequence[str] = (), seed: int = 0, added: Sequence[str] | None = None
+    ) -> EventSummarizer:
+        flat = added is not None
+
         def for_frame(frame: bytes) -> Summarize:
             if len(frame) < wire.FRAME_BYTES or frame[0]:
                 raise ValueError("it has no frame")
             if not (text := schema_of(wire.schema_id_of(frame))):
                 summarizer.lost_ids.add(wire.schema_id_of(frame))
             try:
-                return AvroFingerprinter(decode_plan(text or "", fields), seed).read
+                read = AvroFingerprinter((flat_decode_plan if flat else decode_plan)(text or "", fields), seed).read
             except ValueError:
                 return lambda _: UNREADABLE
+            return (lambda value: (READ, *read(value)[1:])) if flat else read
 
         summarizer = EventSummarizer(for_frame, wire.FRAME_BYTES)
         return summarizer

@@ -12,7 +12,7 @@ from typing import Any
 
 from connector.events.encodings import Notation, Punctuation, SchemaOf, java
 from connector.events.encodings.json.text import EVENT_DEPTH_MAX, is_valid, members, quoted
-from connector.events.encodings.summary import EventSummarizer
+from connector.events.encodings.summary import TOMBSTONE, EventSummarizer, EventSummary
 from connector.events.pg_text import unscaled_bytes
 from connector.events.schema import DECIMAL, STRING, Schema, Verbatim
 from connector.events.transcoder import JsonFingerprinter
@@ -86,9 +86,24 @@ class Json:
                 event[json.loads(name)] = json.loads(text)
         return event
 
-    def summarizer(self, schema_of: SchemaOf, fields: Sequence[str] = (), seed: int = 0) -> EventSummarizer:
+    def read_row(self, record: bytes, schema_of: SchemaOf, fields: Sequence[str] = ()) -> dict[str, Any] | None:
+        text = self._payload(record)
+        return None if text == "null" else {json.loads(name): _verbatim(value) for name, value in members(text)}
+
+    def summarizer(
+        self, schema_of: SchemaOf, fields: Sequence[str] = (), seed: int = 0, added: Sequence[str] | None = None
+    ) -> EventSummarizer:
         names = [self._quoted(name).encode() for name in fields]
-        return EventSummarizer(lambda _: JsonFingerprinter(names, seed, self.carries_schema).read)
+        if added is None:
+            return EventSummarizer(lambda _: JsonFingerprinter(names, seed, self.carries_schema).read)
+        read = JsonFingerprinter(names, seed, False).read
+
+        def summarize(value: bytes) -> EventSummary:
+            # No schema has a member of that name, and a string would have its quotes escaped.
+            row = value.partition(b',"payload":')[2][:-1] if self.carries_schema else value
+            return TOMBSTONE if row == b"null" else read(b'{"op":"r","after":%s}' % row)
+
+        return EventSummarizer(lambda _: summarize)
 
     def schema_text_of(self, record: bytes) -> str:
         """For an encoding that `carries_schema`."""

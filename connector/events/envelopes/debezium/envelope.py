@@ -72,11 +72,15 @@ def template(prefix: str, *, shows_defaults: bool) -> Template:
 
 
 def headers(plan: EncodingPlan, remarks: list[Remark] | None, other_key: OtherKey) -> Headers:
-    assert plan.value.debezium
+    """Flat rows of the native format have only the remarks."""
     added: Headers = []
-    if other_key and other_key[1] and plan.key:
-        added.append((other_key[0], _key_as_json(plan.key, other_key[1]).encode()))
-    return [*added, *plan.value.debezium.headers, *([(REMARKS, compact(remarks).encode())] if remarks else [])]
+    if debezium := plan.value.debezium:
+        if other_key and other_key[1] and plan.key:
+            added.append((other_key[0], _key_as_json(plan.key, other_key[1]).encode()))
+        added += debezium.headers
+    if remarks:
+        added.append((REMARKS, compact(remarks).encode()))
+    return added
 
 
 def _key_as_json(layout: RecordLayout, key: bytes) -> str:

@@ -42,6 +42,7 @@ from connector.events.schema import (
 )
 from connector.events.template import EventPosition, Fact, Image, event_facts, filled, table_facts
 from connector.model.names import TableName
+from connector.model.records import Headers
 from connector.model.tables import Column, RowType
 
 _RUN_ID = str(uuid.uuid4())
@@ -64,7 +65,7 @@ class Debezium:
         self.encodings = encodings
         self.own_encodings = own_encodings
         context = {"connectorLogicalName": prefix, "taskId": "0", "connectorName": "postgresql", "runId": _RUN_ID}
-        headers = [(f"__debezium.context.{name}", text.encode()) for name, text in context.items()]
+        headers: Headers = [(f"__debezium.context.{name}", text.encode()) for name, text in context.items()]
         self._envelope = DebeziumEnvelope(modes.tombstones, headers if modes.extended_headers else [])
         self._template = template(prefix, shows_defaults=encodings.value.name != "string")
         self.transaction = metadata.Schemas(
