@@ -36,11 +36,12 @@ from connector.sequences.selection import SequenceSelection
 from connector.state.checkpoint import Checkpoint
 from connector.state.status import Stop
 from connector.state.tables import CaptureState
-from connector.state.topics import internal_topics
+from connector.state.topics import InternalTopics, internal_topics
 from connector.tables import losses, problem_groups
 from connector.tables.dead_letters import room_in
 from connector.tables.discovered import DiscoveredTable, Discovery, Purpose
 from connector.tables.discovery import Discoverer
+from connector.tables.selection import with_topic
 from connector.takeover.adopt import TopicAdopter
 
 
@@ -330,12 +331,19 @@ def _acls(settings: Settings) -> list[str]:
     user = shlex.quote(f"User:{settings.kafka.client.get('sasl.username', 'walferry')}")
     add, prefix = f"--add --allow-principal {user}", f"{settings.topic_prefix}."
     rights = f"{add} --operation Create --operation DescribeConfigs --operation Read --operation Write"
-    named = sorted({entry.topic for entry in settings.tables if entry.topic and not entry.topic.startswith(prefix)})
+    exact = (with_topic(settings, name, entry).topic for entry in settings.tables if (name := entry.pattern.name))
+    named = sorted({topic for topic in (*exact, *InternalTopics.of(settings)) if not topic.startswith(prefix)})
+    # What a pattern's topics begin with, as far as the config shows it.
+    patterns = [entry for entry in settings.tables if not entry.pattern.name]
+    templates = [(entry.topic or "").replace("{prefix}", settings.topic_prefix) for entry in patterns]
+    templates += [route.topic for route in settings.topic_routes if patterns]
+    starts = sorted({start for each in templates if (start := each.partition("{")[0]) and not start.startswith(prefix)})
     return [
         f"{add} --operation Write --transactional-id {settings.name}",
         f"{rights} --resource-pattern-type prefixed --topic {prefix}",
         f"{add} --operation Delete --topic {prefix}held",
         *(f"{rights} --topic {topic}" for topic in named),
+        *(f"{rights} --resource-pattern-type prefixed --topic {start}" for start in starts),
     ]
 
 

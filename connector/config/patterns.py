@@ -25,6 +25,10 @@ class Pattern:
             return name == self.name
         return self._regex.matches(self._separator.join(name))
 
+    def matches_text(self, text: str) -> bool:
+        """For a regular expression that is about something else than tables."""
+        return self._regex is not None and self._regex.matches(text)
+
     @property
     def size(self) -> int:
         return self._regex.size if self._regex else 0

@@ -14,10 +14,12 @@ from pydantic import (
     Field,
     SecretStr,
     TypeAdapter,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 
-from connector.config import added_fields
+from connector.config import added_fields, topic_names
 from connector.config.patterns import Pattern, pattern
 from connector.errors import BadSetting, SettingPath
 
@@ -54,6 +56,15 @@ def _matching(regex: str, rule: str) -> AfterValidator:
 def _valid_pattern(text: str) -> str:
     pattern(text)
     return text
+
+
+def _table_topic(template: str) -> str:
+    return topic_names.check_template(template, topic_names.TABLE_PLACEHOLDERS)
+
+
+def _route_regex(regex: str) -> str:
+    topic_names.compiled(regex)
+    return regex
 
 
 def _comma_separated(value: Any) -> Any:
@@ -191,8 +202,8 @@ Flatten = Annotated[FlattenSettings | None, BeforeValidator(_switch, json_schema
 class TableSettings(Section):
     table: TablePattern
     """`schema.table`, where `*` stands for any characters."""
-    topic: Annotated[str, _matching(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}", _TOPIC_RULE.format(249))] | None = None
-    """The topic's whole name. Default: `<topic_prefix>.<schema>.<table>`."""
+    topic: Annotated[str, AfterValidator(_table_topic)] | None = None
+    """The topic's whole name, or a template. Default: `{prefix}.{schema}.{table}`."""
     key: Names | None = None
     """The key's columns, or `[]` for none. Default: the replica identity index, or the primary key."""
     exclude: Names = []
@@ -219,8 +230,25 @@ class TableSettings(Section):
         return pattern(self.table)
 
     @property
+    def has_topic_for_each(self) -> bool:
+        return any(name in (self.topic or "") for name in ("{schema}", "{table}"))
+
+    @property
     def drops_deletes(self) -> bool:
         return self.flatten is not None and self.flatten.deletes == "drop"
+
+
+class TopicRoute(Section):
+    regex: Annotated[Text, AfterValidator(_route_regex)]
+    """It must match a topic's whole name. Case counts."""
+    topic: Text
+    """The new name, with `{1}` or `{name}` for a group."""
+
+    @field_validator("topic")
+    @classmethod
+    def _has_those_groups(cls, template: str, info: ValidationInfo) -> str:
+        regex = info.data.get("regex")
+        return topic_names.check_template(template, topic_names.groups(regex)) if regex else template
 
 
 class TopicSettings(Section):
@@ -324,6 +352,8 @@ class Settings(Section):
     """Names or patterns to leave out of the patterns in `tables`, and of their descendants."""
     include_descendants: bool = True
     """Also capture the tables that inherit from a captured one, each in a topic of its own."""
+    topic_routes: list[TopicRoute] = []
+    """Each in turn renames the topics that it matches, unless a table's entry names its topic."""
     mask_secret: Annotated[SecretStr, Field(min_length=1)] | None = None
     """The key of `mask: hash`. It cannot change later."""
     sequences: Annotated[list[TablePattern], _wrapped_string(lambda text: [text], str | list[str])] = []
@@ -417,6 +447,8 @@ class Settings(Section):
             raise BadSetting(("debezium",), "has no effect on the native format.", "add `format: debezium`.")
         self._check_encoding()
         self._check_flatten((), self)
+        if len(self.topic_routes) > topic_names.ROUTES_MAX:
+            raise BadSetting(("topic_routes",), f"has more than {topic_names.ROUTES_MAX} entries.", "join some.")
         seen = set()
         for at, entry in enumerate(self.tables):
             path = ("tables", at)
@@ -424,9 +456,11 @@ class Settings(Section):
             if entry.pattern in seen:
                 raise BadSetting(path, f"{entry.table} is listed twice.", "keep one entry.")
             seen.add(entry.pattern)
-            if entry.topic and not exact:
+            if entry.topic and not (exact or entry.has_topic_for_each):
                 raise BadSetting(
-                    (*path, "topic"), "tables cannot share a topic.", "give the table an entry of its own."
+                    (*path, "topic"),
+                    "tables cannot share a topic.",
+                    "put `{table}` in the name, or give each its own entry.",
                 )
             if exact and any(pattern(text).matches(exact) for text in self.exclude_tables):
                 raise BadSetting(path, f"{exact} is also in `exclude_tables`.", "remove it from one of them.")

@@ -35,4 +35,4 @@ def open_kafka(settings: Settings, *, must_answer_at_once: bool = True) -> Itera
             raise
         log.warning("%s", error)  # otherwise nothing is logged until the first request times out
     with closing(Reader(clients, topics)) as reader:
-        yield Kafka(clients, topics, reader, StateStore(topics, reader, InternalTopics.under(settings.topic_prefix)))
+        yield Kafka(clients, topics, reader, StateStore(topics, reader, InternalTopics.of(settings)))

@@ -56,6 +56,7 @@ from connector.tables.held_topic import HeldTopic
 from connector.tables.holds import Holds
 from connector.tables.provisioning import Provisioner
 from connector.tables.schemas import MetadataSchemas
+from connector.tables.selection import match_tables
 from connector.tables.topic_watcher import TopicWatcher
 from connector.takeover.dedup import TakeoverDedup
 
@@ -71,7 +72,10 @@ def discoverer(settings: Settings, postgres: Postgres, kafka: Kafka, registry: p
 def fenced_writer(settings: Settings, connections: Connections, postgres: Postgres, kafka: Kafka) -> Writer:
     """From here on, Kafka refuses every earlier instance, and has settled its last transaction."""
     existing = kafka.topics.partition_counts()
-    ours = {*kafka.store.states(to_log_end=False), *(entry.topic for entry in settings.tables if entry.topic)}
+    states = kafka.store.states(to_log_end=False)
+    ours = {*states, *kafka.store.names}
+    if settings.topic_routes or any(entry.topic for entry in settings.tables):
+        ours |= {match.topic for match in match_tables(settings, postgres.catalog.listing(), states.values())}
     if kafka.store.names.checkpoint not in existing:
         kafka.topics.check_transaction_log(existing)
     prefix = f"{settings.topic_prefix}."

@@ -179,7 +179,7 @@ class TableState(Stored):
     oid: int
     topic: str
     topic_chosen: bool
-    """Whether the config named the topic."""
+    """Whether the config named or routed the topic."""
     phase: Phase
     reason: str | None = None
     """Why it is held, suspended or dropped."""
@@ -256,6 +256,8 @@ class TopicState(Stored):
     """The last type of each field that an event ever had."""
     format_settings: dict[str, str] = {"encoding": "avro"}
     """Those that decide its bytes. The checkpoint has them too, but can be lost."""
+    unrouted: str | None = None
+    """Its name before `topic_routes`, from which its schemas have their names."""
     is_flat: bool = False
     """Whether its events have no envelope."""
     written: bool = False

@@ -3,6 +3,8 @@
 from typing import NamedTuple, Self
 
 from connector.config import Settings
+from connector.config.topic_names import is_legal, routed
+from connector.errors import BadSetting
 from connector.model.records import TopicKind, WantedTopic
 
 
@@ -22,9 +24,22 @@ class InternalTopics(NamedTuple):
     def under(cls, prefix: str) -> Self:
         return cls(*(f"{prefix}.{suffix.replace('_', '-')}" for suffix in cls._fields))
 
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        """Routes also rename the topics of transactions and messages, if those are on."""
+        names = cls.under(settings.topic_prefix)
+        for field, is_on in (("transaction", settings.transaction_events), ("message", settings.messages)):
+            was = getattr(names, field)
+            if is_on and (topic := routed(was, settings.topic_routes)) != was:
+                if not is_legal(topic) or topic.replace(".", "_") in (name.replace(".", "_") for name in names):
+                    problem = f"renames {was} to {topic[:300]!r}, which is taken or is no topic's name."
+                    raise BadSetting(("topic_routes",), problem, "change that route.")
+                names = names._replace(**{field: topic})
+        return names
+
 
 def internal_topics(settings: Settings) -> list[WantedTopic]:
-    own = InternalTopics.under(settings.topic_prefix)
+    own = InternalTopics.of(settings)
     kinds = {
         **dict.fromkeys((own.checkpoint, own.tables, own.commands), TopicKind.STATE),
         own.journal: TopicKind.JOURNAL,

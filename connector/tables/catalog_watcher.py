@@ -260,7 +260,7 @@ class CatalogWatcher:
         self._captures.update(
             capture,
             table=was.table,
-            topic_chosen=bool(entry.topic),
+            topic_chosen=match.is_topic_chosen,
             oid=table.oid,
             phase=was.phase if was.hold else "streaming",
             hold=was.hold and was.hold.model_copy(update={"absence": None}),

@@ -80,7 +80,8 @@ class DiscoveredTable:
         return CaptureState(
             id=hashlib.sha256(particulars.encode()).hexdigest()[:12],
             topic=self.match.topic,
-            topic_chosen=bool(self.match.entry.topic),
+            topic_chosen=self.match.is_topic_chosen,
+            unrouted=self.match.unrouted,
             table=self.match.name,
             oid=self.table.oid,
             phase="pending",

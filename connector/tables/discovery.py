@@ -7,10 +7,11 @@ Shown by tests/system/runtime/test_start.py and tests/system/commands/test_check
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from connector import ports
 from connector.config import Settings
+from connector.config.topic_names import default_topic, routed
 from connector.errors import Fatal, Gap, Unlogged, UnsafeToPublish, collecting
 from connector.events.formats import format_of
 from connector.model.names import TableName
@@ -109,7 +110,7 @@ class Discoverer:
             discovery.warnings.append(f"No table matches {text} yet")
 
         found = with_their_states(matches, tables, states)
-        claims = selection.TopicClaims(self._settings.topic_prefix, counts)
+        claims = selection.TopicClaims(InternalTopics.of(self._settings), counts)
         context = _Context(names, counts, set(used_topics), is_takeover, claims, CopyDetector(found, states), unchanged)
         for discovered in found:
             self._judge(discovered, context, discovery)
@@ -135,7 +136,7 @@ class Discoverer:
     def _used(self, topics: list[str], purpose: Purpose, *, is_takeover: bool) -> list[str]:
         used = self._reader.ever_written(topics) if is_takeover else self._reader.with_records(topics)
         if purpose is Purpose.FIRST_START:
-            messages = InternalTopics.under(self._settings.topic_prefix).message
+            messages = InternalTopics.of(self._settings).message
             if written := used or self._reader.with_records([messages]):
                 fix = _TAKE_OVER if self._settings.format == "debezium" else None
                 raise Gap(f"There is no checkpoint, but the topic {written[0]} has records.", fix)
@@ -231,6 +232,8 @@ class Discoverer:
             discovered.is_unchanged = True
             mapping = earlier.mapping
         else:
+            if state := discovered.state:  # its schemas keep their names
+                match = replace(match, unrouted=state.unrouted)
             mapping = map_table(self._settings, self._format, match, binding, is_captured=discovered.is_captured)
         _note_left_out_columns(discovery, match.name, mapping)
         return mapping
@@ -238,8 +241,8 @@ class Discoverer:
     def _leaf_topic_problems(self, discovered: DiscoveredTable) -> list[Fatal]:
         problems: list[Fatal] = []
         if (table := discovered.table) and not self._publication.goes_via_root:
-            prefix = self._settings.topic_prefix
-            leaves = {selection.default_topic(prefix, leaf.name): leaf.name for leaf in table.partitions}
+            prefix, routes = self._settings.topic_prefix, self._settings.topic_routes
+            leaves = {routed(default_topic(prefix, leaf.name), routes): leaf.name for leaf in table.partitions}
             with collecting(problems):
                 eligibility.check_no_leaf_topics(table, [*leaves.values()] if self._reader.ever_written(leaves) else [])
         return problems

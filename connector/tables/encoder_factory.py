@@ -59,7 +59,7 @@ class EncoderFactory:
         state = capture.state
         key = capture.key(row_type, table)
         keys.check_shown(state.table, key, column_options)
-        value = self.format.value_layout(state.topic, row_type, column_options)
+        value = self.format.value_layout(state.unrouted or state.topic, row_type, column_options)
         evolution.check_flatness(state, capture.entry)
         if capture.entry.flatten:
             value = flattened(value, capture.entry.flatten, row_type.name)

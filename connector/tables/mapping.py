@@ -36,7 +36,8 @@ def map_table(
         raise narrow_partition
     keys.check_key(table, key)
     keys.check_shown(table.name, key, column_options)
-    layout = format_.value_layout(match.topic, table.row_type, column_options)
+    namespace = match.unrouted or match.topic
+    layout = format_.value_layout(namespace, table.row_type, column_options)
     if flatten := match.entry.flatten:
         if not key:
             raise TableError(
@@ -44,5 +45,5 @@ def map_table(
                 "name its `key`, or give its entry `flatten: false`.",
             )
         layout = flattened(layout, flatten, table.name)
-    key_schema = format_.first_key_schema(match.topic, table.row_type, key_names, column_options) if key else None
+    key_schema = format_.first_key_schema(namespace, table.row_type, key_names, column_options) if key else None
     return TableMapping(binding, column_options, layout, key, key_schema, narrow_partition)

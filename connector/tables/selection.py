@@ -4,19 +4,18 @@ A table is followed by OID and keeps its topic through a rename, unless another 
 configured name. Then the name wins. A table that inherits from a captured one is captured too.
 """
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from connector.config import Settings, TableSettings
 from connector.config.patterns import pattern
+from connector.config.topic_names import TOPIC_LENGTH_MAX, default_topic, from_template, is_legal, routed
 from connector.errors import BadSetting, BadUsage, Fatal
 from connector.model.names import TableName, nearest
 from connector.model.tables import RelationInfo
 from connector.state.tables import CaptureState
 from connector.state.topics import InternalTopics
 
-TOPIC_LENGTH_MAX = 249
 TABLES_MAX = 10_000
 _KINDS = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
 
@@ -30,6 +29,11 @@ class TableMatch:
     has_left: bool = False  # it is now a partition, or no descendant, and is matched only for its held changes
     is_descendant: bool = False  # no entry matches it, and it is captured with a table that it inherits from
     inherits: tuple[TableName, ...] = ()  # the tables whose hidden columns it has too
+    unrouted: str | None = None  # the topic's name before a route changed it
+
+    @property
+    def is_topic_chosen(self) -> bool:
+        return bool(self.entry.topic or self.unrouted)
 
     @property
     def is_named(self) -> bool:
@@ -89,15 +93,12 @@ def _matched(
                 name = renamed.name
                 entry = own_entry
         if entry:
-            kept = None if state.topic_chosen else state.topic
-            matches[name] = TableMatch(
-                name, entry.topic or kept or default_topic(settings.topic_prefix, name), entry, info
-            )
+            matches[name] = with_topic(settings, name, entry, info, state)
 
     taken = {match.info.oid for match in matches.values() if match.info}
     for name, info in by_name.items():
         if info.oid not in taken and (entry := entries.get(name)):
-            matches[name] = TableMatch(name, entry.topic or default_topic(settings.topic_prefix, name), entry, info)
+            matches[name] = with_topic(settings, name, entry, info)
     return list(matches.values())
 
 
@@ -152,9 +153,24 @@ def _descendant(
 ) -> TableMatch:
     name = state.table if state else info.name if info else None
     assert name
-    topic = state.topic if state and not state.topic_chosen else default_topic(settings.topic_prefix, name)
     # Indexes are not inherited, so neither is the key.
-    return TableMatch(name, topic, above.model_copy(update={"topic": None, "key": None}), info, is_descendant=True)
+    entry = above.model_copy(update={"topic": above.topic if "{table}" in (above.topic or "") else None, "key": None})
+    return replace(with_topic(settings, name, entry, info, state), is_descendant=True)
+
+
+def with_topic(
+    settings: Settings,
+    name: TableName,
+    entry: TableSettings,
+    info: RelationInfo | None = None,
+    state: CaptureState | None = None,
+) -> TableMatch:
+    if entry.topic:
+        return TableMatch(name, from_template(entry.topic, settings.topic_prefix, name), entry, info)
+    default = default_topic(settings.topic_prefix, name)
+    if (topic := routed(default, settings.topic_routes)) != default:
+        return TableMatch(name, topic, entry, info, unrouted=default)
+    return TableMatch(name, state.topic if state and not state.topic_chosen else default, entry, info)
 
 
 def _ancestors(listing: Sequence[RelationInfo]) -> dict[int, list[int]]:
@@ -192,10 +208,6 @@ def _with_hidden_columns(
         columns = {name: column for name, column in entry.columns.items() if name not in excluded}
         entry = entry.model_copy(update={"exclude": [*entry.exclude, *excluded], "columns": columns | masked})
     return replace(match, entry=entry, inherits=tuple(inherits)) if inherits else match
-
-
-def default_topic(prefix: str, name: TableName) -> str:
-    return re.sub(r"[^A-Za-z0-9._-]", "_", f"{prefix}.{name.schema}.{name.table}")
 
 
 def captured(table: str, states: Iterable[CaptureState], *, absent_too: bool = False) -> list[CaptureState]:
@@ -257,14 +269,16 @@ def idle_patterns(settings: Settings, listing: Sequence[RelationInfo]) -> list[s
 class TopicClaims:
     """Refuses topics that would collide. To Kafka, `.` and `_` in a name are the same."""
 
-    def __init__(self, prefix: str, existing: Iterable[str]) -> None:
+    def __init__(self, own: InternalTopics, existing: Iterable[str]) -> None:
         self._existing = {self._folded(topic): topic for topic in existing}
-        self._owners = {self._folded(topic): "Walferry's own" for topic in InternalTopics.under(prefix)}
+        self._owners = {self._folded(topic): "Walferry's own" for topic in own}
 
     def claim(self, topic: str, table: TableName) -> None:
         folded = self._folded(topic)
         if len(topic) > TOPIC_LENGTH_MAX:
             fault = f"is longer than Kafka's {TOPIC_LENGTH_MAX} characters"
+        elif not is_legal(topic):
+            fault = "is not a name that Kafka allows"
         elif folded in self._owners:
             fault = f"collides with {self._owners[folded]} topic"
         elif self._existing.get(folded, topic) != topic:

@@ -27,7 +27,7 @@ def test_the_reference_lists_every_setting_and_no_other():
     listed = set(re.findall(r"^\| `([^`]+)`", table, re.MULTILINE))
     paths = set(known_paths(Settings, ()))
     leaves = paths - {path[:-1] for path in paths}
-    assert listed == {".".join(path).replace("tables.*", "tables[]") for path in leaves}
+    assert listed == {".".join(path).replace("tables.*", "tables[]").replace("routes.*", "routes[]") for path in leaves}
 
 
 def test_links_lead_somewhere():

@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from ruamel.yaml.comments import CommentedMap
 
-from connector.commands.import_debezium import converters, transforms
+from connector.commands.import_debezium import converters, routes, transforms
 from connector.commands.import_debezium.properties import ENVIRONMENT, Properties, Unhonoured
 from connector.commands.import_debezium.tables import table_settings
 from connector.commands.import_debezium.topic_creation import TopicCreation
@@ -43,18 +43,22 @@ def imported(
 
     head = CommentedMap(name=name, postgres=_postgres(properties))
     head.yaml_set_start_comment("Try it with `walferry check`. docs/debezium.md has the steps of a takeover.")
-    topics = TopicCreation(properties, prefix)
     modes = _modes(properties)
-    of_transforms = transforms.settings(
-        properties, version, has_tombstones=modes.get("tombstones.on.delete", True) is True
-    )
-    tables = table_settings(properties, topics, backfill=snapshot_mode not in ("no_data", "never"))
+    chain = transforms.chain(properties, version, has_tombstones=modes.get("tombstones.on.delete", True) is True)
+    topic_routes = routes.of_transaction_topic(properties, prefix) + chain.routes
+    topics = TopicCreation(properties, prefix, topic_routes)
+    tables, names = table_settings(properties, topics, backfill=snapshot_mode not in ("no_data", "never"))
+    if chain.routes:
+        routes.check_nothing_is_shared(properties, topic_routes, prefix, names)
     tail = _events(properties)
     tail["format"] = "debezium"
     encodings = converters.encodings(properties, guess="avro" if registry else "json-with-schema")
     if set(encodings.values()) != {"avro"}:
         tail["encoding"] = encodings["key"] if encodings["key"] == encodings["value"] else encodings
-    tail.update(of_transforms)
+    if chain.flatten:
+        tail["flatten"] = chain.flatten
+    if topic_routes:
+        tail["topic_routes"] = [route.model_dump() for route in topic_routes]
     if modes:
         tail["debezium"] = modes
     tail["kafka"] = _kafka(properties, prefix, brokers, worker)
@@ -121,7 +125,6 @@ def _events(properties: Properties) -> CommentedMap:
         events["messages"] = flow_list(prefix.replace(".*", "*") for prefix in prefixes or ["*"])
         add_comment(events, "messages", "remove it if nothing calls pg_logical_emit_message")
     properties.insist("topic.delimiter", ".", "name each table's `topic` instead")
-    properties.insist("topic.transaction", "transaction", "that topic's name is fixed")
     properties.insist(
         "topic.naming.strategy", "io.debezium.schema.SchemaTopicNamingStrategy", "name each table's `topic`"
     )

@@ -24,7 +24,7 @@ _SEEN = {
     r"snapshot\.(select\..*|query\.mode\.custom\.name)": "see `where` in a table's entry, which filters changes too",
     r"snapshot\.include\.collection\.list": "give the other tables' entries `backfill: false`",
     r"slot\.stream\.params": "Walferry chooses pgoutput's options itself",
-    r"transaction\.topic": "that topic's name is fixed",
+    r"transaction\.topic": "write that topic's name under `topic_routes`",
     r"(column|datatype)\.propagate\.source\.type": "Walferry's schemas do not have these parameters",
     r"converters|post\.processors|producer\.override\.(partitioner|interceptor)\..*": "Walferry runs no plug-ins",
     r"(key|value)\.converter\.(?!auto\.register\.schemas$|apicurio\.registry\.(auto-register|find-latest)$"

@@ -31,12 +31,15 @@ class _Columns:
     exclude: list[str] = field(default_factory=list)
 
 
-def table_settings(properties: Properties, topics: TopicCreation, *, backfill: bool) -> str:
-    """`tables`, `exclude_tables` and `include_descendants`, as YAML."""
+def table_settings(
+    properties: Properties, topics: TopicCreation, *, backfill: bool
+) -> tuple[str, list[TableName | None]]:
+    """`tables`, `exclude_tables` and `include_descendants`, as YAML. And each entry's table, unless it is a pattern."""
     included, placeholders, excluded = _lists(properties)
+    listed = _entries(properties, included, excluded, has_placeholders=bool(placeholders))
     entries = [
         _entry(scalar(table), settings, topics.for_entry(pattern(table).name), backfill=backfill)
-        for table, settings in _entries(properties, included, excluded, has_placeholders=bool(placeholders)).items()
+        for table, settings in listed.items()
     ]
     entries += (_entry(scalar(each), _Columns(), topics.for_entry(None), backfill=backfill) for each in placeholders)
     tables = "tables:\n" + "".join(entries)
@@ -48,7 +51,7 @@ def table_settings(properties: Properties, topics: TopicCreation, *, backfill: b
         rest["exclude_tables"] = excluded
     rest["include_descendants"] = False
     add_comment(rest, "include_descendants", "Debezium captures only the tables that it lists")
-    return tables + dump(rest)
+    return tables + dump(rest), [pattern(table).name for table in listed] + [None] * len(placeholders)
 
 
 def _commented_out(tables: str, exposing: list[str]) -> str:

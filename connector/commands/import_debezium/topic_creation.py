@@ -7,10 +7,11 @@ from typing import Any
 from connector.commands.import_debezium.properties import Properties
 from connector.config.patterns import PatternBudget, pattern
 from connector.config.regex import BadRegex
+from connector.config.settings import TopicRoute
+from connector.config.topic_names import default_topic, routed
 from connector.config.writing import WithReferences
 from connector.errors import BadUsage
 from connector.model.names import TableName
-from connector.tables.selection import default_topic
 
 GROUPS_MAX = 30  # each table is compared with each
 
@@ -30,7 +31,8 @@ class _Group:
 class TopicCreation:
     """A topic is in the first group that matches it. It gets the default's counts, but not the default's config."""
 
-    def __init__(self, properties: Properties, prefix: str) -> None:
+    def __init__(self, properties: Properties, prefix: str, routes: list[TopicRoute]) -> None:
+        self._routes = routes
         self._properties = properties
         self._prefix = prefix
         names = [name for name in dict.fromkeys(properties.take_list(_GROUPS)) if name != "default"]
@@ -61,7 +63,7 @@ class TopicCreation:
         if table is None:
             self._properties.refuse(_GROUPS, "a pattern's tables may be in any of them. See `topic_config`")
             return {}
-        topic = default_topic(self._prefix, table)
+        topic = routed(default_topic(self._prefix, table), self._routes)
         group = next((each for each in self._groups if _is_in(topic, each)), self._default)
         counts = {} if group is self._default else group.counts
         return counts | ({"topic_config": group.config} if group.config else {})
@@ -98,5 +100,4 @@ def _any_of(regexes: list[str]) -> str:
 
 
 def _is_in(topic: str, group: _Group) -> bool:
-    name = TableName(*topic.split(".", 1))  # a pattern joins the two with a dot again
-    return pattern(group.include).matches(name) and not pattern(group.exclude).matches(name)
+    return pattern(group.include).matches_text(topic) and not pattern(group.exclude).matches_text(topic)

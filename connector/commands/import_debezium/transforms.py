@@ -1,10 +1,13 @@
 """A chain of transforms becomes settings. Each step that cannot gets a note of its own."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
+from connector.commands.import_debezium import routes
 from connector.commands.import_debezium.properties import Properties
 from connector.config.added_fields import FIELD_NAME, added_field
+from connector.config.settings import TopicRoute
+from connector.config.topic_names import ROUTES_MAX
 from connector.config.writing import flow_list
 from connector.errors import BadUsage
 
@@ -28,6 +31,7 @@ _TRANSFORMS_THAT_HIDE_NOTHING = {
     "ValueToKey",
 }
 _UNWRAP = "io.debezium.transforms.ExtractNewRecordState"
+_ROUTER = "org.apache.kafka.connect.transforms.RegexRouter"
 _NEW_OPTION_SINCE = 2, 5
 _OLD_OPTIONS_UNTIL = 3, 1
 _DELETES = {
@@ -48,6 +52,11 @@ _OLD_DELETES = {
 }
 
 
+class Chain(NamedTuple):
+    flatten: dict[str, Any]
+    routes: list[TopicRoute]
+
+
 def version_of(text: str | None) -> Version | None:
     if text is None:
         return None
@@ -56,7 +65,7 @@ def version_of(text: str | None) -> Version | None:
     return int(parts[1]), int(parts[2])
 
 
-def settings(properties: Properties, version: Version | None, *, has_tombstones: bool) -> dict[str, Any]:
+def chain(properties: Properties, version: Version | None, *, has_tombstones: bool) -> Chain:
     """`has_tombstones` is whether the connector itself makes them."""
     aliases = list(dict.fromkeys(properties.take_list("transforms")))
     starts = tuple(f"transforms.{alias}." for alias in aliases)
@@ -64,12 +73,17 @@ def settings(properties: Properties, version: Version | None, *, has_tombstones:
         if not (aliases and name.startswith("predicates.")) and not name.startswith(starts):
             properties.take(name)
             properties.remark(name, "Connect ignores a step that `transforms` does not list")
-    found: dict[str, Any] = {}
+    found = Chain({}, [])
     for start in starts:
         class_name = properties.take(f"{start}type").strip()
         transform = class_name.rpartition(".")[2]
-        if class_name == _UNWRAP and not (found or properties.has(f"{start}predicate")):
-            found["flatten"] = _flatten(properties, start, version, has_tombstones=has_tombstones)
+        is_for_all = not properties.has(f"{start}predicate")
+        if class_name == _UNWRAP and is_for_all and not found.flatten:
+            found.flatten.update(_flatten(properties, start, version, has_tombstones=has_tombstones))
+        elif class_name == _ROUTER and is_for_all and len(found.routes) < ROUTES_MAX - 1:
+            found.routes.extend(routes.of_router(properties, start))
+        elif class_name == _ROUTER:
+            properties.refuse(f"{start}type", "write the topics that this step is for under `topic_routes`")
         elif class_name == _UNWRAP:
             properties.refuse(f"{start}type", "write `flatten` in the entries of the tables that this step is for")
         elif {transform, transform.partition("$")[0]} & _TRANSFORMS_THAT_HIDE_NOTHING:

@@ -1,4 +1,4 @@
-"""Real Debezium with ExtractNewRecordState, and the config that is imported from it, read the same WAL."""
+"""Real Debezium with ExtractNewRecordState and RegexRouter, and its imported config, read the same WAL."""
 
 import json
 import re
@@ -28,6 +28,12 @@ ADDED = {
     "add.headers": "op,db,source.txId,source.snapshot,xmin,schema:where",
 }
 PREFIXES = {"add.fields": "op,table:name", "add.fields.prefix": "", "add.headers": "op", "add.headers.prefix": "x-"}
+# Each connector's topics are renamed too. Their schemas are not.
+ROUTER = {
+    "type": "org.apache.kafka.connect.transforms.RegexRouter",
+    "regex": r"([^.]+)\.public\.(?<name>.*)",
+    "replacement": "$1-${name}",
+}
 OPTIONS = [
     {},
     ADDED,
@@ -49,7 +55,8 @@ def worker(rig):
 def properties(rig, name, encoding, options):
     unwrap = {"type": "io.debezium.transforms.ExtractNewRecordState"} | options
     shared = {"publication.name": "shared", "publication.autocreate.mode": "disabled", "snapshot.mode": "no_data"}
-    chain = {"transforms": "unwrap"} | {f"transforms.unwrap.{option}": value for option, value in unwrap.items()}
+    chain = {"transforms": "unwrap,route"} | {f"transforms.route.{option}": value for option, value in ROUTER.items()}
+    chain |= {f"transforms.unwrap.{option}": value for option, value in unwrap.items()}
     return debezium.properties(rig, name, encoding, **shared, **chain)
 
 
@@ -63,7 +70,7 @@ def comparable(rig, name, table, encoding):
         kept = (each for each in record or () if not each[0].startswith(("walferry.", "__debezium.context.runId")))
         return [(header, value and alike(value.decode())) for header, value in kept]
 
-    topic = f"{name}.public.{table}"
+    topic = f"{name}-{table}"
     if encoding == "avro":
         return [
             (
@@ -106,7 +113,7 @@ def test_each_way_to_show_a_delete_with_added_fields_and_headers(rig, worker, en
         name = f"{rig.name}_d{at}"
         worker.request("PUT", f"{name}/config", properties(rig, name, encoding, options))
 
-        def has_last_row(topic=f"{name}.public.whole"):
+        def has_last_row(topic=f"{name}-whole"):
             return topic in rig.judge.topics() and any(each.key["id"] == 999 for each in debezium.read(rig, topic))
 
         debezium.wait_for_debezium(worker, name, has_last_row, "Debezium's last record")

@@ -254,6 +254,44 @@ def test_flat_rows_show_deletes_as_that_version_of_debezium_does(options, versio
     assert [assumed in each.reason for each in findings if each.is_assumption] == [True] * bool(assumed)
 
 
+def router(regex, replacement, tables="public.orders,sales.orders", **more):
+    options = {"type": "org.apache.kafka.connect.transforms.RegexRouter", "regex": regex, "replacement": replacement}
+    chain = {f"transforms.r.{name}": value for name, value in (options | more).items()}
+    return {"transforms": "r", "table.include.list": tables} | chain
+
+
+@pytest.mark.parametrize(
+    ("regex", "replacement", "topic"),
+    [
+        ("(.*)", "a.$1", "a.{1}"),
+        ("(.*)", "$10", "{1}0"),
+        ("(?<n>.*)", r"${n}\.b", "{n}.b"),
+        ("shop.public.orders", "o", "o"),
+    ],
+)
+def test_a_regex_router_becomes_a_route(load, regex, replacement, topic):
+    settings, findings = load(**router(regex, replacement), **{"topic.transaction": "tx"})
+    assert not any(findings.values())
+    routes = [(route.regex, route.topic) for route in settings.topic_routes]
+    assert routes == [(r"shop\.transaction", "shop.tx"), (regex, topic)]
+
+
+@pytest.mark.parametrize(
+    ("changes", "refused"),
+    [
+        (router(r".*\.(.*)", "$1"), "transforms"),
+        (router(r"shop\.tenant_.*", "all", tables=r"tenant_.*\.orders"), "transforms"),
+        (router("(?!a)(.*)", "$1"), "transforms.r.regex"),
+        (router("([a-z&&b].*)", "$1"), "transforms.r.regex"),
+        (router("(.*)", "$2"), "transforms.r.replacement"),
+        (router("(.*)", "{1}"), "transforms.r.replacement"),
+        (router("(.*)", "x$1", predicate="p"), "transforms.r.type"),
+    ],
+)
+def test_what_a_route_cannot_honour_is_named(load, changes, refused):
+    assert load(**changes)[1][refused]
+
+
 def test_added_fields_and_headers_keep_their_names(load):
     added = {"add_fields": "op, source.ts_ms,table:name", "add_headers": "db,lsn:at", "add_headers_prefix": ""}
     settings, findings = load(**unwrap(**added, drop_tombstones="false"))

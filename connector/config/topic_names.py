@@ -1,0 +1,87 @@
+"""Topic names from templates, and routes that rename topics by regular expressions."""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, Protocol
+
+import re2
+
+from connector.config.limits import PATTERN_CHARACTERS_MAX
+from connector.model.names import TableName
+
+TOPIC_LENGTH_MAX = 249
+ROUTES_MAX = 100
+PLACEHOLDER = re.compile(r"\{(\w+)\}", re.ASCII)
+TABLE_PLACEHOLDERS = "prefix", "schema", "table"
+_MEMORY_BYTES_MAX = 1 << 20
+
+
+class Route(Protocol):
+    @property
+    def regex(self) -> str: ...
+    @property
+    def topic(self) -> str: ...
+
+
+def is_legal(topic: str) -> bool:
+    return bool(re.fullmatch(rf"(?!\.\.?$)[A-Za-z0-9._-]{{1,{TOPIC_LENGTH_MAX}}}", topic))
+
+
+def from_template(template: str, prefix: str, name: TableName) -> str:
+    """A character that Kafka does not allow becomes an underscore."""
+    values = dict(zip(TABLE_PLACEHOLDERS, (prefix, *name), strict=True))
+    return re.sub(r"[^A-Za-z0-9._-]", "_", PLACEHOLDER.sub(lambda it: values[it[1]], template))
+
+
+def default_topic(prefix: str, name: TableName) -> str:
+    return from_template("{prefix}.{schema}.{table}", prefix, name)
+
+
+def check_template(template: str, placeholders: Iterable[str]) -> str:
+    """Raises ValueError."""
+    known = list(placeholders)
+    if not is_legal(PLACEHOLDER.sub("x", template)):
+        rule = f"up to {TOPIC_LENGTH_MAX} letters, digits, dots, hyphens and underscores"
+        raise ValueError(f"{template[:300]!r} is not allowed. Use {rule}")
+    if unknown := [name for name in PLACEHOLDER.findall(template) if name not in known]:
+        raise ValueError(f"{{{unknown[0]}}} is not known. Use {', '.join(f'{{{name}}}' for name in known[:20])}")
+    return template
+
+
+@cache
+def compiled(regex: str) -> Any:
+    """Raises ValueError. Topic names are ASCII, so RE2 needs none of the rewriting in regex.py."""
+    if len(regex) > PATTERN_CHARACTERS_MAX:
+        raise ValueError(f"it is longer than {PATTERN_CHARACTERS_MAX:,} characters. Split it into several routes")
+    options = re2.Options()
+    options.log_errors = False
+    options.max_mem = _MEMORY_BYTES_MAX
+    try:
+        return re2.compile(regex.encode(errors="replace"), options)
+    except re2.error as error:
+        reason = error.args[0].partition(b":")[0].decode()
+        raise ValueError(f"it is not a regular expression: {reason}. Write it in RE2's syntax") from None
+
+
+def groups(regex: str) -> dict[str, int]:
+    """The number of each group, by each placeholder that stands for it."""
+    expression = compiled(regex)
+    named = {name.decode(): number for name, number in expression.groupindex.items()}
+    return {str(number): number for number in range(expression.groups + 1)} | named
+
+
+def routed(topic: str, routes: Iterable[Route]) -> str:
+    for route in routes:
+        topic = _through(topic, route)
+    return topic
+
+
+def _through(topic: str, route: Route) -> str:
+    """As Connect's RegexRouter: if all of the name matches, its first match is replaced, which may be shorter."""
+    expression, name = compiled(route.regex), topic.encode()
+    if len(name) > TOPIC_LENGTH_MAX or not expression.fullmatch(name):  # a longer one could grow with each route
+        return topic
+    match, numbers = expression.match(name), groups(route.regex)
+    replacement = PLACEHOLDER.sub(lambda it: (match.group(numbers[it[1]]) or b"").decode(), route.topic)
+    return replacement + topic[match.end() :]

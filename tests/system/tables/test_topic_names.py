@@ -1,0 +1,33 @@
+import pytest
+
+pytestmark = [pytest.mark.long, pytest.mark.any_postgres]
+
+
+def test_templates_and_routes_name_topics_and_a_new_route_moves_a_table(rig):
+    def ops(suffix):
+        return "".join(event.op for event in rig.judge.events(f"{rig.name}-{suffix}"))
+
+    rig.sql("CREATE SCHEMA s; CREATE TABLE s.a (id int PRIMARY KEY); CREATE TABLE b (LIKE s.a INCLUDING ALL)")
+    rig.sql("INSERT INTO s.a VALUES (1); INSERT INTO b VALUES (1)")
+    tables = [{"table": "s.*", "topic": "{prefix}-{schema}-{table}"}, "public.*"]
+    routes = [{"regex": r"(\w+)\.(?:public\.)?(\w+)", "topic": "{1}-{2}"}]
+    rig.configure(tables=tables, topic_routes=routes, transaction_events=True)
+    assert f"{rig.name}-s-a" in rig.command("check")
+    connector = rig.start()
+    rig.sql("ALTER TABLE b RENAME TO c; INSERT INTO c VALUES (2); CREATE TABLE s.later (LIKE s.a INCLUDING ALL)")
+    rig.wait_for_log(connector, f"{rig.name}-s-later")
+    assert {verdict["outcome"] for verdict in rig.verify().values()} == {"equal"}
+    assert (ops("s-a"), ops("b")) == ("r", "rc")
+    assert rig.judge.schema(f"{rig.name}-b-value")["namespace"] == f"{rig.name}.public.b"
+    assert [event.value["status"] for event in rig.judge.events(f"{rig.name}-transaction")] == ["BEGIN", "END"]
+
+    rig.reload(connector, topic_routes=[*routes, {"regex": "(.*-b)", "topic": "{1}2"}])
+    assert {verdict["outcome"] for verdict in rig.verify().values()} == {"equal"}
+    assert (ops("b"), ops("b2")) == ("rc", "rr")
+
+
+def test_a_route_that_sends_two_tables_to_one_topic_is_refused_before_anything_is_made(rig):
+    rig.sql("CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY)")
+    rig.configure(topic_routes=[{"regex": r"(\w+)\..*", "topic": "{1}.all"}])
+    assert "collides with public.a's topic" in rig.run(exit_code=1)
+    assert rig.value("SELECT count(*) FROM pg_publication") == 0
