@@ -26,7 +26,10 @@ class InternalTopics(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        """Routes also rename the topics of transactions and messages, if those are on."""
+        """Routes also rename the topics of transactions and messages, if those are on.
+
+        They must stay under the prefix, since no state records that they are ours.
+        """
         names = cls.under(settings.topic_prefix)
         for field, is_on in (("transaction", settings.transaction_events), ("message", settings.messages)):
             was = getattr(names, field)
@@ -34,6 +37,9 @@ class InternalTopics(NamedTuple):
                 if not is_legal(topic) or topic.replace(".", "_") in (name.replace(".", "_") for name in names):
                     problem = f"renames {was} to {topic[:300]!r}, which is taken or is no topic's name."
                     raise BadSetting(("topic_routes",), problem, "change that route.")
+                if not topic.startswith(f"{settings.topic_prefix}."):
+                    problem = f"renames {was} to {topic}, and that topic must stay under `kafka.topic_prefix`."
+                    raise BadSetting(("topic_routes",), problem, "make the route's `regex` match only tables' topics.")
                 names = names._replace(**{field: topic})
         return names
 

@@ -1,7 +1,7 @@
 """What a discovery finds: each table that the config asks for, tied to its stored state and its hidden columns."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -131,16 +131,19 @@ class Discovery:
 
 
 def with_their_states(
-    matches: Iterable[TableMatch], tables: Mapping[int, Table], states: Mapping[str, CaptureState]
+    matches: Sequence[TableMatch], tables: Mapping[int, Table], states: Mapping[str, CaptureState]
 ) -> list[DiscoveredTable]:
     captured_by_oid = {state.oid: state for state in states.values() if state.captured}
     captured_by_name = {state.table: state for state in captured_by_oid.values()}
     last_by_oid = {state.oid: state for state in states.values()} | captured_by_oid
     bindings: dict[TableName, Binding] = {}
+    # Where tables would get the same topic, its state stays with the one that has had it.
+    owners = {match.topic: match for match in reversed(matches)}
+    owners |= {each.topic: each for each in matches if each.topic in states and states[each.topic].table == each.name}
     found = []
     for match in matches:
         table = tables[match.info.oid] if match.info else None
-        discovered = DiscoveredTable(match, table, states.get(match.topic))
+        discovered = DiscoveredTable(match, table, states.get(match.topic) if owners[match.topic] is match else None)
         found.append(discovered)
         if not table:
             continue

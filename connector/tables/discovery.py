@@ -110,7 +110,8 @@ class Discoverer:
             discovery.warnings.append(f"No table matches {text} yet")
 
         found = with_their_states(matches, tables, states)
-        claims = selection.TopicClaims(InternalTopics.of(self._settings), counts)
+        captured = {each.match.topic: each.match.name for each in found if each.is_captured}
+        claims = selection.TopicClaims(InternalTopics.of(self._settings), counts, captured)
         context = _Context(names, counts, set(used_topics), is_takeover, claims, CopyDetector(found, states), unchanged)
         for discovered in found:
             self._judge(discovered, context, discovery)
@@ -183,7 +184,10 @@ class Discoverer:
         # A table that someone else adds later must not stop those that are captured already.
         is_first_config = discovery.purpose is Purpose.FIRST_START or context.is_takeover
         is_asked_for = (match.is_named and not may_hold) or (is_first_config and not (match.inherits or copy))
-        if is_asked_for or is_adopted or discovered.is_captured:
+        # To skip a table that the config moves to a topic which it cannot have would end its capture.
+        was = discovered.previous_state
+        is_moved = bool(topic_problems and was and was.table == match.name)
+        if is_asked_for or is_adopted or is_moved or discovered.is_captured:
             discovery.problems += discovered.problems
         else:
             discovery.skip(discovered, discovered.problems)

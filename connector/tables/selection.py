@@ -269,7 +269,9 @@ def idle_patterns(settings: Settings, listing: Sequence[RelationInfo]) -> list[s
 class TopicClaims:
     """Refuses topics that would collide. To Kafka, `.` and `_` in a name are the same."""
 
-    def __init__(self, own: InternalTopics, existing: Iterable[str]) -> None:
+    def __init__(self, own: InternalTopics, existing: Iterable[str], captured: Mapping[str, TableName]) -> None:
+        """The `captured` tables keep their topics, whoever claims first."""
+        self._captured = {self._folded(topic): table for topic, table in captured.items()}
         self._existing = {self._folded(topic): topic for topic in existing}
         self._owners = {self._folded(topic): "Walferry's own" for topic in own}
 
@@ -281,6 +283,8 @@ class TopicClaims:
             fault = "is not a name that Kafka allows"
         elif folded in self._owners:
             fault = f"collides with {self._owners[folded]} topic"
+        elif self._captured.get(folded, table) != table:
+            fault = f"collides with {self._captured[folded]}'s topic"
         elif self._existing.get(folded, topic) != topic:
             fault = f"collides with the topic {self._existing[folded]}"
         else:

@@ -48,9 +48,11 @@ def imported(
     topic_routes = routes.of_transaction_topic(properties, prefix) + chain.routes
     topics = TopicCreation(properties, prefix, topic_routes)
     tables, names = table_settings(properties, topics, backfill=snapshot_mode not in ("no_data", "never"))
-    if chain.routes:
-        routes.check_nothing_is_shared(properties, topic_routes, prefix, names)
     tail = _events(properties)
+    if chain.routes:
+        suffixes = {"transaction_events": "transaction", "messages": "message"}
+        own = [f"{prefix}.{suffix}" for setting, suffix in suffixes.items() if setting in tail]
+        routes.check_topics(properties, topic_routes, prefix, names, own)
     tail["format"] = "debezium"
     encodings = converters.encodings(properties, guess="avro" if registry else "json-with-schema")
     if set(encodings.values()) != {"avro"}:

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
 
 from pydantic import ValidationError
 
@@ -13,6 +12,7 @@ from connector.model.names import TableName
 
 # Java's replacement text: an escaped character, a group by its name or its number, or a character.
 _REPLACEMENT = re.compile(r"\\(.)|\$\{([A-Za-z][A-Za-z0-9]*+)\}|\$([0-9]++)|(.)", re.DOTALL)
+_ANY_TWO_TABLES = TableName("public", "oneexample"), TableName("public", "otherexample")
 _OTHER_IN_JAVA = re.compile(r"&&|\[:|\{,|\$\{")
 
 
@@ -47,16 +47,20 @@ def of_transaction_topic(properties: Properties, prefix: str) -> list[TopicRoute
     return [route] if suffix != "transaction" else []
 
 
-def check_nothing_is_shared(
-    properties: Properties, routes: list[TopicRoute], prefix: str, tables: Iterable[TableName | None]
+def check_topics(
+    properties: Properties, routes: list[TopicRoute], prefix: str, tables: list[TableName | None], own: list[str]
 ) -> None:
-    """None stands for a pattern."""
-    names = list(tables)
-    topics = Counter(routed(default_topic(prefix, name), routes) for name in names if name)
+    """None stands for a pattern. `own` are the topics of transactions and messages, as far as they are on."""
+    has_patterns = None in tables
+    names = [*filter(None, tables), *(_ANY_TWO_TABLES if has_patterns else ())]
+    own_routed = [routed(topic, routes) for topic in own]
+    topics = Counter([*own_routed, *(routed(default_topic(prefix, name), routes) for name in names)])
     merges = any("{" not in route.topic and re.search(r"[*+?|\[]|\\[dwsS]", route.regex) for route in routes)
-    if any(count > 1 for count in topics.values()) or (merges and None in names):
-        properties.refuse("transforms", "its routes send several tables to one topic, and tables cannot share one")
-    elif None in names or "${" in prefix:
+    if any(count > 1 for count in topics.values()) or (merges and has_patterns):
+        properties.refuse("transforms", "its routes give one topic to several sources, and they cannot share one")
+    elif not all(topic.startswith(f"{prefix}.") for topic in own_routed):
+        properties.refuse("transforms", "the topics of transactions and messages must stay under the prefix")
+    elif has_patterns or "${" in prefix:
         properties.assume("transforms", "no two tables are taken to get the same topic. `walferry check` shows that")
 
 

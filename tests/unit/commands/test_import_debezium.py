@@ -263,7 +263,7 @@ def router(regex, replacement, tables="public.orders,sales.orders", **more):
 @pytest.mark.parametrize(
     ("regex", "replacement", "topic"),
     [
-        ("(.*)", "a.$1", "a.{1}"),
+        (r"(.*\..*\..*)", "a.$1", "a.{1}"),
         ("(.*)", "$10", "{1}0"),
         ("(?<n>.*)", r"${n}\.b", "{n}.b"),
         ("shop.public.orders", "o", "o"),
@@ -281,6 +281,9 @@ def test_a_regex_router_becomes_a_route(load, regex, replacement, topic):
     [
         (router(r".*\.(.*)", "$1"), "transforms"),
         (router(r"shop\.tenant_.*", "all", tables=r"tenant_.*\.orders"), "transforms"),
+        (router(r"(.*)\.public\..*", "$1.all", tables=r"public\..*"), "transforms"),
+        (router(r".*\.sales\..*", "shop.message"), "transforms"),
+        (router("(.*)", "cdc.$1"), "transforms"),
         (router("(?!a)(.*)", "$1"), "transforms.r.regex"),
         (router("([a-z&&b].*)", "$1"), "transforms.r.regex"),
         (router("(.*)", "$2"), "transforms.r.replacement"),

@@ -55,12 +55,14 @@ def test_mistakes(changes, said):
 
 
 def test_routes_rename_only_the_own_topics_that_carry_events_and_are_on():
-    routes = [(r"p\.(.*)", "q.{1}")]
+    routes = [(r"p\.(.*)", "p.q.{1}")]
     plain = InternalTopics.under("p")
     assert InternalTopics.of(settings(routes=routes)) == plain
-    assert InternalTopics.of(settings(routes=routes, messages="*")) == plain._replace(message="q.message")
+    assert InternalTopics.of(settings(routes=routes, messages="*")) == plain._replace(message="p.q.message")
     with pytest.raises(Fatal, match="is taken"):
         InternalTopics.of(settings(routes=[(".*", "p_checkpoint")], transaction_events=True))
+    with pytest.raises(Fatal, match="must stay under"):
+        InternalTopics.of(settings(routes=[(".*", "theirs")], transaction_events=True))
 
 
 @pytest.mark.parametrize(("topic", "said"), [("{1}", "not a name that Kafka allows"), ("p.held", "Walferry's own")])
@@ -68,4 +70,4 @@ def test_a_route_gives_a_table_neither_a_bad_name_nor_one_of_ours(topic, said):
     chosen = settings(routes=[("(x)?.*", topic)])
     match = with_topic(chosen, TableName("s", "t"), chosen.tables[0])
     with pytest.raises(Fatal, match=said):
-        TopicClaims(InternalTopics.of(chosen), []).claim(match.topic, match.name)
+        TopicClaims(InternalTopics.of(chosen), [], {}).claim(match.topic, match.name)
