@@ -148,7 +148,7 @@ def test_import_debezium_exits_1_if_consumers_would_notice(rig):
     assert "No problems" in rig.command("check")
 
     (file := rig.config_path.with_suffix(".json")).write_text(json.dumps(properties | {"transforms": "unwrap"}))
-    assert "transforms is not honoured, and consumers" in rig.command("import-debezium", file, exit_code=1)
+    assert "transforms.unwrap.type is not honoured, and consumers" in rig.command("import-debezium", file, exit_code=1)
 
 
 @pytest.mark.any_postgres
