@@ -72,6 +72,21 @@ def test_the_chart(tool, tmp_path, monkeypatch):
     assert "both list public.orders" in tool("helm", "template", "cdc", *example, *overlap, fails=True)
 
 
+def test_the_chart_needs_no_registry_for_json(tool, tmp_path, monkeypatch):
+    values = YAML(typ="safe").load(DEPLOY / "chart/example-values.yaml")
+    del values["shared"]["schema_registry"]
+    values["shared"]["encoding"] = "json"
+    (tmp_path / "values.json").write_text(json.dumps(values))
+    rendered = YAML(typ="safe").load_all(tool("helm", "template", "cdc", "chart", "--values", tmp_path / "values.json"))
+    monkeypatch.setattr(references, "_read", lambda *_: "secret")
+    found = []
+    for document in (each for each in rendered if each and each["kind"] == "ConfigMap"):
+        (tmp_path / "walferry.yaml").write_text(document["data"]["walferry.yaml"])
+        settings = ConfigFile(tmp_path / "walferry.yaml").settings()
+        found.append((settings.encoding.value, settings.schema_registry))
+    assert found == [("json", None)] * 2
+
+
 def test_prometheus_runs_the_alert_rules_and_the_dashboards_queries_on_a_connector(tools, rig):
     """conda-forge's Prometheus comes without promtool."""
     ours, theirs, supervisor = f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}", rig.sandbox.supervisor
