@@ -28,6 +28,12 @@ class StreamingFailed(Reconnect):
         )
 
 
+class SmallTopic(Reconnect):
+    def __init__(self, topic: str, limit_bytes: int) -> None:
+        super().__init__(f"The topic {topic} takes at most {limit_bytes} bytes at once, so batches must be smaller")
+        self.topic = topic
+
+
 class SchemasLost(Transient):
     """The registry no longer has a schema that events were written with. The next start looks at all topics."""
 
@@ -152,12 +158,23 @@ class MalformedMessage(Fatal):
         )
 
 
-class BadKey(TableError):
+class BadRow(TableError):
+    """One row cannot be published, so `on_bad_row` applies."""
+
+
+class BadKey(BadRow):
     def __init__(self, column: str, reason: str) -> None:
         super().__init__(
             f'The key column "{column}" cannot be written: {reason}.',
             "set such rows aside with `on_bad_row: dead_letter`, or give the table another `key` and a new `topic`.",
         )
+
+
+class BadEvent(BadRow):
+    """Of an outbox."""
+
+    def __init__(self, problem: str, fix: str = "") -> None:
+        super().__init__(problem, f"{fix}{'; or ' if fix else ''}set such events aside with `on_bad_row: dead_letter`.")
 
 
 class Incompatible(Exception):

@@ -7,7 +7,7 @@ cdef extern from *:
 
 cdef enum Kind:
     BOOLEAN, INT, LONG, FLOAT, DOUBLE, DECIMAL, MONEY, DATE, TIME, TIMESTAMP, TIMESTAMPTZ
-    BYTES, STRING, VECTOR, ARRAY, MASK, ZONED, CONVERTED, ALWAYS_NULL, NUMBER, ISO, EMBEDDED
+    BYTES, STRING, VECTOR, ARRAY, MASK, ZONED, CONVERTED, ALWAYS_NULL, NUMBER, ISO, EMBEDDED, EXPANDED
 
 cdef enum Outcome:
     EXACT, APPROXIMATE, UNREADABLE, NO_VALUE
@@ -120,6 +120,8 @@ cdef int write_by_kind(Buffer* out, Codec codec, Text text) except -1:
             return NO_VALUE
         put_raw(out, text)
         return EXACT
+    if codec.kind == EXPANDED:
+        return EXACT if is_utf8(text) and put_expanded(out, &codec.scratch, text) else UNREADABLE
     if codec.kind == MASK:
         return write_masked(out, codec, text)
     if codec.kind == VECTOR:

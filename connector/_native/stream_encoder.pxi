@@ -116,7 +116,7 @@ cdef class TransactionEvents:
 
 @cython.final
 cdef class Observation:
-    """What a backfill asks of one topic's rows in one run, and those of them that wait."""
+    """What a backfill asks of one table's rows in one run, and those of them that wait."""
 
     cdef bytes tags
     cdef bint all_wait, are_inserts
@@ -149,9 +149,9 @@ cdef class StreamEncoder:
 
     # Of the run:
     cdef list out
-    cdef object encoders, uncaptured, observed_topics
+    cdef object encoders, uncaptured, observed_destinations
     cdef dict observed  # by OID
-    cdef dict observations  # by topic
+    cdef dict observations  # by destination
     cdef int64_t now_ms, confirm_lsn
     cdef Py_ssize_t size_bytes, waiting_bytes
     cdef Ended last, last_with_rows
@@ -216,7 +216,7 @@ cdef class StreamEncoder:
         self.out = self.batch.records
         if self.out is None:
             raise TypeError("a batch must have a list of records")
-        self.observed_topics = self.observer.tasks
+        self.observed_destinations = self.observer.tasks
         self.observed, self.observations, self.waiting_bytes = {}, {}, 0
         self.whole_records = len(self.out)
         self.size_bytes = self.whole_bytes = self.last.end_lsn = self.last_with_rows.end_lsn = 0
@@ -298,12 +298,12 @@ cdef class StreamEncoder:
             self.transaction.table_order = self.counts.get(self.transcoder.table, 0) if self.counts else 0
         try:
             size = self.transcoder.one_change(message, self.transaction, lsn, ordinal, self.now_ms, self.out, None)
-        except (BadKey, MalformedMessage):
+        except (BadRow, MalformedMessage):
             size = -1
         if not 0 <= size <= self.row_bytes_max:
             del self.out[first:]
             return False
-        if len(self.out) == first:  # a delete that is dropped
+        if len(self.out) == first:  # an operation that is skipped
             return True
         self.inserts += tag == b"I"
         self.updates += tag == b"U"
@@ -333,9 +333,7 @@ cdef class StreamEncoder:
 
     cdef int note_keys(self, Py_ssize_t first, dict keys_by_xid) except -1:
         cdef list keys = keys_by_xid.setdefault(self.transaction.xid, [])
-        cdef Py_ssize_t at
-        for at in range(first, len(self.out)):
-            keys.append((<tuple>self.out[at])[2] or b"")
+        keys.extend(self.transcoder.row_keys(self.out[first:]))
         return 0
 
     cdef int count_events(self, Py_ssize_t first, int64_t lsn) except -1:
@@ -361,11 +359,11 @@ cdef class StreamEncoder:
             return False
         if self.encoder is not None:
             self.transcoder = <Transcoder?>self.encoder.transcoder
-            topic = self.transcoder.topic
-            if topic in self.observed_topics:
-                if topic not in self.observations:
-                    self.observations[topic] = Observation(self.observer.admission(topic))
-                self.observation = self.observations[topic]
+            destination = self.encoder.destination
+            if destination in self.observed_destinations:
+                if destination not in self.observations:
+                    self.observations[destination] = Observation(self.observer.admission(destination))
+                self.observation = self.observations[destination]
         self.oid = oid
         return True
 

@@ -14,10 +14,13 @@ from hashlib import sha256
 
 from connector.events.pg_text import converted_bytes, remark_text
 from connector.events.envelopes.debezium.envelope import NEW_KEY, OLD_KEY, headers
-from connector.events.program import count_bytes, header_program, key_program, transaction_programs, value_program
+from connector.events.column_partitioner import partition_of_values
+from connector.events.outbox_values import NO_TOPIC, stated_partition, stated_time_ms
+from connector.events.program import (
+    columns_program, count_bytes, header_program, key_program, transaction_programs, value_program,
+)
 from connector.events.runs import Run, WaitingRows
-from connector.errors import BadKey, MalformedMessage
-from connector.model.records import header_bytes
+from connector.errors import BadEvent, BadKey, BadRow, MalformedMessage
 from connector.model.wal import EndedTransaction
 
 include "buffer.pxi"
@@ -25,7 +28,9 @@ include "avro.pxi"
 include "json.pxi"
 include "writers.pxi"
 include "pg_text.pxi"
+include "expanded_json.pxi"
 include "program.pxi"
+include "outbox.pxi"
 include "stream_encoder.pxi"
 include "fingerprints.pxi"
 include "libpq.pxi"
@@ -46,11 +51,17 @@ cdef class Transcoder:
     cdef Cell* new
     cdef Buffer unescaped
     cdef bint has_tombstones
+    cdef bint sends_inserts, sends_updates, sends_deletes
+    cdef Outbox outbox
+    cdef ColumnsRecord record_key
+    cdef tuple record_key_frame
+    cdef list last_row_keys  # kept only beside a `record_key`
+    cdef list partition_by  # each column's place and kind
     cdef list headers  # of every record; None in a format without any
     cdef Py_ssize_t header_bytes
     cdef Py_ssize_t event_count  # of the last change
     # Of flat rows:
-    cdef bint sends_deletes, rewrites_deletes
+    cdef bint rewrites_deletes
     cdef bytes delete_value
     cdef list header_programs  # each with its name; None with an envelope
     cdef list tombstone_headers
@@ -71,10 +82,17 @@ cdef class Transcoder:
         debezium = plan.value.debezium
         flat = plan.value.flat
         self.has_tombstones = plan.has_tombstones
-        if debezium or flat:
-            self.headers = debezium.headers if debezium else []
-            self.header_bytes = header_bytes(self.headers)
-        self.sends_deletes = flat.sends_deletes if flat else True
+        if debezium or flat or plan.headers:
+            self.headers = plan.headers
+            self.header_bytes = size_of_headers(self.headers)
+        self.sends_inserts, self.sends_updates, self.sends_deletes = plan.sends("c"), plan.sends("u"), plan.sends("d")
+        if plan.outbox:
+            self.outbox = Outbox(plan)
+        if layout := plan.record_key:
+            self.record_key = ColumnsRecord(layout, plan.width)
+            self.record_key_frame = layout.encoding.framing(layout.schema_text, plan.record_key_schema_id)
+            self.last_row_keys = []
+        self.partition_by = [(place_of(field, plan.width), field.codec.kind) for field in plan.partition_by]
         self.rewrites_deletes = flat.rewrites_deletes if flat else True
         if flat:
             self.delete_value, self.tombstone_headers = flat.delete_value, flat.tombstone_headers
@@ -123,19 +141,24 @@ cdef class Transcoder:
         if length(rest):
             raise MalformedMessage("a row has bytes left over")
 
+        if self.outbox is not None:
+            self.event_count = tag == b"I"
+            return self.outbox.append(new, now_ms, out) if tag == b"I" else 0
         if old and new:
             for at in range(self.width):
                 if new[at].presence == UNCHANGED and old[at].presence != ABSENT:
                     new[at] = old[at]
         cdef bytes old_key = self.key(old), new_key = self.key(new)
-        if new and fetched is None:
+        cdef bint moved = old != NULL and new != NULL and old_key != new_key
+        cdef bint is_created = moved or tag == b"I"
+        cdef bint is_present = new != NULL and (self.sends_inserts if is_created else self.sends_updates)
+        if is_present and fetched is None:
             for at in self.read_places:
                 if new[at].presence == UNCHANGED:
                     return NEEDS_TOAST
 
         cdef bytes gone = self.delete_value, present = None
         cdef list gone_remarks = None, gone_headers = None, added = None
-        cdef bint moved = old != NULL and new != NULL and old_key != new_key
         cdef bint is_gone = (not new or moved) and self.sends_deletes
         if is_gone:
             if self.rewrites_deletes:
@@ -143,48 +166,65 @@ cdef class Transcoder:
                 gone_remarks = self.value_program.remarks
             gone_headers = self.added_headers(b"d", transaction, position)
             position.earlier_events = 1
-        if moved or tag == b"I":
+        if is_present and is_created:
             present = self.event(b"c", NULL, True, new, transaction, position, fetched)
             added = self.added_headers(b"c", transaction, position)
-        elif new:
+        elif is_present:
             present = self.event(b"u", old if whole else NULL, True, new, transaction, position, fetched)
             added = self.added_headers(b"u", transaction, position)
 
         cdef Py_ssize_t size = 0
-        self.event_count = is_gone + (present is not None)
+        self.event_count = is_gone + is_present
+        cdef bytes gone_key = self.key_of_record(old, old_key) if is_gone else None
+        cdef bytes present_key = self.key_of_record(new, new_key) if is_present else None
+        cdef uint32_t gone_partition = self.partition(old, gone_key) if is_gone else 0
+        cdef uint32_t present_partition = self.partition(new, present_key) if is_present else 0
+        if self.record_key is not None:
+            self.last_row_keys = [old_key or b"", new_key or b""]
         if is_gone:
             other_key = (NEW_KEY, new_key) if moved else None
-            size += self.append(old_key, gone, gone_remarks, other_key, gone_headers, out)
+            size += self.append(gone_key, gone_partition, gone, gone_remarks, other_key, gone_headers, out)
             if self.has_tombstones:
                 if gone_headers is not None:
                     gone_headers = gone_headers[: len(gone_headers) - 1] + self.tombstone_headers
-                size += self.append(old_key, None, None, other_key, gone_headers, out)
-        if present is not None:
+                size += self.append(gone_key, gone_partition, None, None, other_key, gone_headers, out)
+        if is_present:
             other_key = (OLD_KEY, old_key) if moved else None
-            size += self.append(new_key, present, self.value_program.remarks, other_key, added, out)
+            size += self.append(present_key, present_partition, present, self.value_program.remarks, other_key, added, out)
         return size
+
+    cpdef list row_keys(self, list records):
+        if self.record_key is not None:
+            return self.last_row_keys
+        return [(<tuple?>record)[2] or b"" for record in records]
 
     def truncate(self, transaction, int64_t lsn, int64_t ordinal, int64_t now_ms, list out not None):
         cdef EventPosition position = EventPosition(lsn, ordinal, now_ms, 0)
         self.transaction.take(transaction)
         cdef bytes value = self.event(b"t", NULL, True, NULL, self.transaction, position, None)
-        return self.append(None, value, None, None, None, out)
+        return self.append(None, 0, value, None, None, None, out)
 
     def rows(self, list lines not None, transaction, int64_t ordinal, int64_t now_ms, list out not None, skipped):
         cdef EventPosition position = EventPosition(0, ordinal, now_ms, 0)
         cdef Py_ssize_t size = 0
         cdef bytes line, key, value
+        cdef uint32_t partition
         cdef list records = []
         self.transaction.take(transaction)
         for line in lines:
             if line is None:
                 raise TypeError("a line must be bytes")
             self.read_copy_row(text_of(line))
+            if self.outbox is not None:
+                size += self.outbox.append(self.new, now_ms, records)
+                continue
             key = self.key(self.new)
             if key is None or key not in skipped:
                 value = self.event(b"r", NULL, True, self.new, self.transaction, position, None)
                 added = self.added_headers(b"r", self.transaction, position)
-                size += self.append(key, value, self.value_program.remarks, None, added, records)
+                key = self.key_of_record(self.new, key)
+                partition = self.partition(self.new, key)
+                size += self.append(key, partition, value, self.value_program.remarks, None, added, records)
         empty(&self.unescaped)
         out.extend(records)
         return size
@@ -248,13 +288,9 @@ cdef class Transcoder:
         return added
 
     cdef Py_ssize_t append(
-        self, bytes key, bytes value, list remarks, tuple other_key, list flat_headers, list out
+        self, bytes key, uint32_t partition, bytes value, list remarks, tuple other_key, list flat_headers, list out
     ) except -1:
-        cdef Py_ssize_t size = 0 if value is None else len(value)
-        cdef uint32_t partition = 0
-        if key is not None:
-            size += len(key)
-            partition = (murmur2(text_of(key), 0x9747B28CU) & 0x7FFFFFFFU) % self.partitions
+        cdef Py_ssize_t size = size_of(key) + size_of(value)
         cdef list added = None
         if self.headers is None:
             pass
@@ -262,13 +298,26 @@ cdef class Transcoder:
             added, size = self.headers, size + self.header_bytes
         else:
             added = headers(self.plan, remarks, other_key)
-            size += header_bytes(added)
+            size += size_of_headers(added)
         if flat_headers:
             added = added + flat_headers if added else flat_headers
-            for name, text in flat_headers:
-                size += len(name) + (0 if text is None else len(text)) + 4
+            size += size_of_headers(flat_headers)
         out.append((self.topic, value, key, partition, None, None, 0, added) if added else (self.topic, value, key, partition))
         return size
+
+    cdef inline bytes key_of_record(self, Cell* row, bytes key):
+        return key if self.record_key is None else self.record_key.write(row, self.record_key_frame)
+
+    cdef inline int64_t partition(self, Cell* row, bytes key) except -1:
+        cdef Py_ssize_t at
+        if self.partition_by:
+            values = []
+            for at, kind in self.partition_by:
+                if row[at].presence == PRESENT:
+                    values.append((kind, bytes_of(row[at].text)))
+            if values:
+                return partition_of_values(values, self.partitions)
+        return 0 if key is None else partition_of(key, self.partitions)
 
     cdef inline bytes key(self, Cell* row):
         return self.key_program.key(row) if row and self.key_program is not None else None

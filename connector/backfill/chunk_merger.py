@@ -5,6 +5,7 @@ from collections.abc import Container, Sequence
 from connector import pgoutput, ports
 from connector.delivery.batcher import Batcher
 from connector.delivery.position import PositionTracker
+from connector.errors import BadRow
 from connector.events.copy_rows import ReadPosition, encode_rows
 from connector.model.records import RECORDS_PER_CALL, Record, record_bytes
 from connector.model.tables import Table
@@ -15,6 +16,7 @@ from connector.tables.counts import READ
 from connector.tables.dead_letters import BadRowHandler
 from connector.tables.encoder_factory import TableEncoder
 from connector.tables.encoders import EncoderCache
+from connector.tables.outbox_topics import OutboxTopics
 
 
 class ChunkMerger:
@@ -22,6 +24,7 @@ class ChunkMerger:
         self,
         encoders: EncoderCache,
         bad_rows: BadRowHandler,
+        outbox_topics: OutboxTopics,
         batcher: Batcher,
         tracker: PositionTracker,
         writer: ports.Writer,
@@ -29,6 +32,7 @@ class ChunkMerger:
     ) -> None:
         self._encoders = encoders
         self._bad_rows = bad_rows
+        self._outbox_topics = outbox_topics
         self._batcher = batcher
         self._tracker = tracker
         self._writer = writer
@@ -58,10 +62,13 @@ class ChunkMerger:
         size_bytes = 0
         # In slices, since the records of a slice that is small enough need not be measured one by one.
         for at in range(0, len(lines), RECORDS_PER_CALL):
-            encoded = encode_rows(encoder.transcoder, lines[at : at + RECORDS_PER_CALL], position, skipped_keys)
-            for line, error in encoded.bad_keys:
+            some = lines[at : at + RECORDS_PER_CALL]
+            if encoder.outbox:
+                some = [line for line in some if self._has_topic(encoder, line, position)]
+            encoded = encode_rows(encoder.transcoder, some, position, skipped_keys)
+            for line, error in encoded.bad_rows:
                 row = pgoutput.copy_row(line, encoder.plan.width)
-                self._bad_rows.bad_key(encoder, row, error, transaction, 0, ordinal)
+                self._bad_rows.bad_row(encoder, row, error, transaction, 0, ordinal)
             if encoded.size_bytes > self._bad_rows.harmless_bytes:
                 kept = self._bad_rows.without_large(encoder, encoded.records, transaction, 0, ordinal)
                 if len(kept) < len(encoded.records):
@@ -72,6 +79,15 @@ class ChunkMerger:
         self._batcher.add(records, size_bytes)
         encoder.capture.counts.add(READ, len(records), size_bytes, transaction.ts_us)
         return len(records)
+
+    def _has_topic(self, encoder: TableEncoder, line: bytes, position: ReadPosition) -> bool:
+        row = pgoutput.copy_row(line, encoder.plan.width)
+        try:
+            self._outbox_topics.open_for(encoder, row)
+        except BadRow as error:
+            self._bad_rows.bad_row(encoder, row, error, position.transaction, 0, position.ordinal)
+            return False
+        return True
 
     def truncate_event(self, encoder: TableEncoder, read_at: float) -> Record:
         transaction, ordinal, now_ms = self.next_position(read_at)

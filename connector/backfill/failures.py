@@ -69,18 +69,18 @@ class JobFailures:
         self._journal.note_once("backfill_failed", capture.state.table, failure.message)
 
     def take_due(self) -> list[str]:
-        """The topics with a job to try again. DDL on its table, such as a grant, makes a job due at once."""
+        """The destinations with a job to try again. DDL on its table, such as a grant, makes a job due at once."""
         now = self._clock.monotonic()
-        topics = []
+        destinations = []
         for serial, failure in list(self._by_serial.items()):
             capture = failure.capture
             job = next((job for job in capture.state.jobs if job.serial == serial), None)
             if not job or job.cursor != failure.job.cursor or not capture.published:
                 del self._by_serial[serial]
-                topics.append(capture.state.topic)
+                destinations.append(capture.state.destination)
             elif failure.retry_at is not None and (
                 now >= failure.retry_at or capture.discovered_lsn != failure.discovered_lsn
             ):
                 failure.retry_at = None
-                topics.append(capture.state.topic)
-        return topics
+                destinations.append(capture.state.destination)
+        return destinations

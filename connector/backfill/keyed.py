@@ -61,11 +61,11 @@ class KeyedBackfill(BackfillTask):
 
     def observe(self, encoder: TableEncoder, keys: KeysByXid) -> None:
         self._streamed_row_type = encoder.row_type
-        if not self.cancelled and not self.window.note(self.topic, keys):
+        if not self.cancelled and not self.window.note(self.destination, keys):
             self.cancel()
 
     def _merge(self, table: Table, query: RowQuery, snapshot: Snapshot, page: Page, read_at: float) -> None:
-        stale_keys = self.window.unseen_by(snapshot, self.topic)
+        stale_keys = self.window.unseen_by(snapshot, self.destination)
         if stale_keys and self._streamed_row_type not in (None, table.row_type):
             self.cancel()  # the stream may have a later schema already
             return

@@ -8,6 +8,8 @@ If we die here: the job still stands, and begins again with a `t` and a snapshot
 first change that waits, or the `t`, the job can no longer be cancelled. If it ends all the same, as when the table is
 dropped, the scheduler sends what waited.
 
+A log gets no `t`, and none of its changes waits or is dropped. So its backfill may repeat rows.
+
 Shown by tests/system/backfill/test_keyed.py and tests/system/backfill/test_keyless.py.
 """
 
@@ -74,6 +76,8 @@ class KeylessBackfill(BackfillTask):
     @property
     def admission(self) -> Admission:
         """The streamed changes that pass, as long as none waits."""
+        if self.capture.state.log_reason:
+            return ALL_PASS
         tags = ALL_PASS.tags if self.capture.state.is_whole else bytes([INSERT])
         if self._has_begun or not self._is_reading:
             return Admission(tags)
@@ -101,7 +105,7 @@ class KeylessBackfill(BackfillTask):
 
     def note_sent(self, keys: KeysByXid) -> None:
         """A later snapshot must see these changes, or its `t` would take them away."""
-        if not self.window.note(self.topic, keys) and not self._has_begun:
+        if not (self.capture.state.log_reason or self.window.note(self.destination, keys) or self._has_begun):
             self.cancel()
 
     def make_mandatory(self) -> None:
@@ -111,7 +115,7 @@ class KeylessBackfill(BackfillTask):
             self.captures.advance_job(self.capture, self.job)
 
     def _begin(self, table: Table, snapshot: Snapshot, read_at: float, estimate: int) -> None:
-        if self.window.unseen_by(snapshot, self.topic):
+        if self.window.unseen_by(snapshot, self.destination):
             self.cancel()  # the next task waits for those transactions
             return
         self._has_begun = True
@@ -119,7 +123,7 @@ class KeylessBackfill(BackfillTask):
         self.make_mandatory()
         self._begin_measuring(estimate)
         self.captures.update(self.capture, is_whole=False)
-        if self.truncates_empty_topic or self.capture.state.written:
+        if (self.truncates_empty_topic or self.capture.state.written) and not self.capture.state.log_reason:
             encoder = self.merger.encoder(self.capture, table)
             self.merger.send([self.merger.truncate_event(encoder, read_at)])
 

@@ -31,7 +31,7 @@ PARTS_MAX = 4096  # that a batch is split into at once; in a compacted log, a ba
 class TopicScan:
     def __init__(
         self,
-        reader: ports.Reader,
+        reader: ports.RecordReader,
         summarizer: Summarizer,
         topic: str,
         partitions: int,
@@ -119,7 +119,7 @@ class TopicScan:
         self.records_read += len(batch.keys)
         records = []
         for key, summary in zip(batch.keys, self._summarizer.of_records(batch), strict=True):
-            if key and key.startswith(self._key_head):
+            if key is not None and key.startswith(self._key_head):
                 # A value that cannot be read counts as a row: a second delete does less harm than a key that stays.
                 records.append((key, summary is not TOMBSTONE and summary[0] != DELETE))
         return records

@@ -68,27 +68,27 @@ class BackfillScheduler:
         self._table_reader = table_reader
         self._writer = writer
         self._clock = clock
-        self._outdated: dict[str, None] = {}  # the topics whose tasks no longer fit their jobs, in order
+        self._outdated: dict[str, None] = {}  # the destinations whose tasks no longer fit their jobs, in order
         self._last_commit = 0  # the number of the commit that ends the last job
         self._watermarks: Cancellable | None = None
-        self._ready_sweeps: dict[int, str] = {}  # those that may run: their topics, by their serials
+        self._ready_sweeps: dict[int, str] = {}  # those that may run: their destinations, by their serials
         self._running_sweep: int | None = None
-        self._waiting: dict[str, WaitingChanges] = {}  # by topic, which is then in `tasks` too
-        self.tasks: dict[str, list[BackfillTask]] = {}  # by topic
+        self._waiting: dict[str, WaitingChanges] = {}  # by destination, which is then in `tasks` too
+        self.tasks: dict[str, list[BackfillTask]] = {}  # by destination
 
     @property
     def pending(self) -> int:
-        return sum(len(self._jobs(topic)) for topic in self._captures.active)
+        return sum(len(self._jobs(destination)) for destination in self._captures.active)
 
     @property
     def is_done(self) -> bool:
-        return not (self.pending or any(not self._is_parked(topic) for topic in self.tasks))
+        return not (self.pending or any(not self._is_parked(destination) for destination in self.tasks))
 
     @property
     def oldest_waiting(self) -> TransactionInfo | None:
         """The transaction of the oldest change that waits for its table's backfill. Any thread may ask."""
         transactions = filter(
-            None, (each.since for topic, each in list(self._waiting.items()) if not self._is_held(topic))
+            None, (each.since for destination, each in list(self._waiting.items()) if not self._is_held(destination))
         )
         return min(transactions, key=lambda transaction: transaction.commit_lsn, default=None)
 
@@ -100,49 +100,54 @@ class BackfillScheduler:
         return bool(is_ready and not self._tracker.in_transaction)
 
     def progress(self) -> list[JobProgress]:
-        return [task.progress() for topic, tasks in self.tasks.items() if not self._is_parked(topic) for task in tasks]
+        return [
+            task.progress()
+            for destination, tasks in self.tasks.items()
+            if not self._is_parked(destination)
+            for task in tasks
+        ]
 
     def admit(self, encoder: TableEncoder, transaction: TransactionInfo, records: list[Record], tag: int) -> bool:
         """Shows a streamed change to the tasks of its table. False if the change now waits."""
-        topic, xid = encoder.topic, transaction.xid or 0
-        if topic not in self.tasks:
+        destination, xid = encoder.destination, transaction.xid or 0
+        if destination not in self.tasks:
             return True
-        keys = {xid: [record[2] or b"" for record in records]}
-        if self.admission(topic).passes(tag, xid):
+        keys = {xid: encoder.transcoder.row_keys(records)}
+        if self.admission(destination).passes(tag, xid):
             self.note_sent(encoder, keys)
             return True
-        self._waiting[topic].begin(transaction)
-        if backfill := self._keyless_backfill(topic):
+        self._waiting[destination].begin(transaction)
+        if backfill := self._keyless_backfill(destination):
             backfill.make_mandatory()
         self.keep_back(WaitingRows(encoder, {xid: records}, keys, are_inserts=tag == INSERT))
         return False
 
-    def admission(self, topic: str) -> Admission:
+    def admission(self, destination: str) -> Admission:
         """The fast path goes by this too, and then calls `note_sent` or `keep_back`."""
-        waiting = self._waiting.get(topic)
+        waiting = self._waiting.get(destination)
         if waiting and waiting.since:
             return ALL_WAIT
-        if backfill := self._keyless_backfill(topic):
+        if backfill := self._keyless_backfill(destination):
             return backfill.admission
         return Admission(b"") if waiting else ALL_PASS
 
     def keep_back(self, rows: WaitingRows) -> None:
-        self._waiting[rows.encoder.topic].add(rows.records, are_inserts=rows.are_inserts)
+        self._waiting[rows.encoder.destination].add(rows.records, are_inserts=rows.are_inserts)
         self._show(rows.encoder, rows.keys)
 
     def note_sent(self, encoder: TableEncoder, keys: KeysByXid) -> None:
-        if backfill := self._keyless_backfill(encoder.topic):
+        if backfill := self._keyless_backfill(encoder.destination):
             backfill.note_sent(keys)
         self._show(encoder, keys)
 
     def _show(self, encoder: TableEncoder, keys: KeysByXid) -> None:
-        for task in self.tasks[encoder.topic]:
+        for task in self.tasks[encoder.destination]:
             task.observe(encoder, keys)
             self._restart_if_cancelled(task)
 
-    def discard_reads(self, topic: str) -> list[int]:
+    def discard_reads(self, destination: str) -> list[int]:
         """Returns the serials of running sweeps. Those go on, or a table that is often truncated would see none end."""
-        tasks = self.tasks.get(topic, ())
+        tasks = self.tasks.get(destination, ())
         for task in tasks:
             if not task.job.sweep:
                 task.cancel()
@@ -203,40 +208,48 @@ class BackfillScheduler:
         if isinstance(task, BackfillTask):
             self._restart_if_cancelled(task)
 
-    def _keyless_backfill(self, topic: str) -> KeylessBackfill | None:
-        return next((task for task in self.tasks.get(topic, ()) if isinstance(task, KeylessBackfill)), None)
+    def _keyless_backfill(self, destination: str) -> KeylessBackfill | None:
+        return next((task for task in self.tasks.get(destination, ()) if isinstance(task, KeylessBackfill)), None)
 
     def _releasable(self) -> list[str]:
-        """The topics whose changes need wait no longer."""
-        backfills = {topic: self._keyless_backfill(topic) for topic, each in self._waiting.items() if each.since}
-        return [topic for topic, task in backfills.items() if not task or (task.may_release and not task.cancelled)]
+        """The destinations whose changes need wait no longer."""
+        backfills = {
+            destination: self._keyless_backfill(destination)
+            for destination, each in self._waiting.items()
+            if each.since
+        }
+        return [
+            destination
+            for destination, task in backfills.items()
+            if not task or (task.may_release and not task.cancelled)
+        ]
 
     def _release_waiting_changes(self) -> None:
-        for topic in self._releasable():
+        for destination in self._releasable():
             if self._batcher.full:
                 break
-            if backfill := self._keyless_backfill(topic):
+            if backfill := self._keyless_backfill(destination):
                 backfill.release()
                 self._restart_if_cancelled(backfill)
             else:
-                for records, size_bytes in self._waiting[topic].take():
+                for records, size_bytes in self._waiting[destination].take():
                     self._batcher.add(list(chain.from_iterable(records.values())), size_bytes)
-                self._outdated[topic] = None
+                self._outdated[destination] = None
 
     def _restart_if_cancelled(self, task: BackfillTask) -> None:
         if task.cancelled:
-            self._outdated[task.topic] = None
+            self._outdated[task.destination] = None
 
     def update_tasks(self) -> None:
         """Ends the tasks whose jobs are gone, and starts one for each job that may run."""
-        topics = self._outdated | self._captures.take_topics_with_changed_jobs()
-        if not topics:
+        destinations = self._outdated | self._captures.take_changed_destinations()
+        if not destinations:
             return
         self._outdated = {}
         had_tasks = bool(self.tasks)
         barrier = self._new_barrier()
-        for topic in topics | self._choose_sweep(topics):
-            self._update_tasks_of(topic, barrier)
+        for destination in destinations | self._choose_sweep(destinations):
+            self._update_tasks_of(destination, barrier)
         if self.tasks and not self._watermarks:
             self._watermarks = Cancellable()
             self._worker.add(self._watermarks, self._send_watermarks(self._watermarks))
@@ -248,73 +261,75 @@ class BackfillScheduler:
             self._last_commit = self._batcher.commits + 1
 
     def _choose_sweep(self, changed: dict[str, None]) -> dict[str, None]:
-        """Returns the topic of the one sweep that runs. A sweep waits for its table's backfills, to see their rows."""
-        self._ready_sweeps = {serial: topic for serial, topic in self._ready_sweeps.items() if topic not in changed}
-        for topic in changed:
-            waiting = self._waiting.get(topic)
-            if all(job.sweep for job in self._jobs(topic)) and not (waiting and waiting.since):
-                self._ready_sweeps |= {job.serial: topic for job in self._jobs(topic)}
+        """Returns the destination of the one sweep that runs. A sweep waits for its table's backfills."""
+        self._ready_sweeps = {
+            serial: destination for serial, destination in self._ready_sweeps.items() if destination not in changed
+        }
+        for destination in changed:
+            waiting = self._waiting.get(destination)
+            if all(job.sweep for job in self._jobs(destination)) and not (waiting and waiting.since):
+                self._ready_sweeps |= {job.serial: destination for job in self._jobs(destination)}
         if self._running_sweep not in self._ready_sweeps:
             self._running_sweep = min(self._ready_sweeps, default=None)
         return {} if self._running_sweep is None else {self._ready_sweeps[self._running_sweep]: None}
 
-    def _update_tasks_of(self, topic: str, barrier: TransactionBarrier) -> None:
-        unwanted = {task.job.serial: task for task in self.tasks.pop(topic, ())}
-        is_parked = self._is_parked(topic)
-        for job in self._parked_jobs(topic) if is_parked else self._jobs(topic):
+    def _update_tasks_of(self, destination: str, barrier: TransactionBarrier) -> None:
+        unwanted = {task.job.serial: task for task in self.tasks.pop(destination, ())}
+        is_parked = self._is_parked(destination)
+        for job in self._parked_jobs(destination) if is_parked else self._jobs(destination):
             if job.sweep and job.serial != self._running_sweep:
                 continue
             task = unwanted.get(job.serial)
             if task and not task.cancelled and task.is_started != is_parked:
                 del unwanted[job.serial]
             else:
-                task = self._new_task(self._captures.active[topic], job, barrier)
+                task = self._new_task(self._captures.active[destination], job, barrier)
                 if not is_parked:
                     task.is_started = True
                     self._worker.add(task, task.steps())
-            self.tasks.setdefault(topic, []).append(task)
+            self.tasks.setdefault(destination, []).append(task)
         for task in unwanted.values():
             task.close()
         # Backfills that all begin behind the new barrier need none of the keys that were noted before it.
-        if unwanted and all(task.barrier is barrier or task.job.sweep for task in self.tasks.get(topic, ())):
-            self._window.forget(topic)
-        waiting = self._waiting.get(topic)
+        if unwanted and all(task.barrier is barrier or task.job.sweep for task in self.tasks.get(destination, ())):
+            self._window.forget(destination)
+        waiting = self._waiting.get(destination)
         if waiting and waiting.since:
-            self.tasks.setdefault(topic, [])
-        elif not self._keyless_backfill(topic):
-            self._waiting.pop(topic, None)
+            self.tasks.setdefault(destination, [])
+        elif not self._keyless_backfill(destination):
+            self._waiting.pop(destination, None)
 
     def _new_task(self, capture: Capture, job: Job, barrier: TransactionBarrier) -> BackfillTask:
         if job.sweep:  # it notes changes only from a later moment on, so it needs a later barrier
             return self._factory.sweep(capture, job, self._new_barrier())
         if capture.state.key:
             return self._factory.keyed_backfill(capture, job, barrier)
-        waiting = self._waiting.setdefault(capture.state.topic, self._factory.waiting_changes())
+        waiting = self._waiting.setdefault(capture.state.destination, self._factory.waiting_changes())
         return self._factory.keyless_backfill(capture, job, barrier, waiting)
 
     def _new_barrier(self) -> TransactionBarrier:
         return TransactionBarrier(self._table_reader, self._clock)
 
-    def _jobs(self, topic: str) -> tuple[Job, ...]:
+    def _jobs(self, destination: str) -> tuple[Job, ...]:
         """Those that may run."""
-        capture = self._captures.active.get(topic)
+        capture = self._captures.active.get(destination)
         if not capture or not capture.published or capture.state.hold:
             return ()
         return tuple(job for job in capture.state.jobs if not self._failures.is_resting(job))
 
-    def _is_held(self, topic: str) -> bool:
-        capture = self._captures.active.get(topic)
+    def _is_held(self, destination: str) -> bool:
+        capture = self._captures.active.get(destination)
         return bool(capture and capture.state.hold)
 
-    def _is_parked(self, topic: str) -> bool:
+    def _is_parked(self, destination: str) -> bool:
         """Whether the table has a hold, or has no key and a backfill that has failed."""
-        if not (capture := self._captures.active.get(topic)):
+        if not (capture := self._captures.active.get(destination)):
             return False
-        return bool(capture.state.hold) or any(map(self._failures.is_resting, self._parked_jobs(topic)))
+        return bool(capture.state.hold) or any(map(self._failures.is_resting, self._parked_jobs(destination)))
 
-    def _parked_jobs(self, topic: str) -> tuple[Job, ...]:
+    def _parked_jobs(self, destination: str) -> tuple[Job, ...]:
         """A keyless backfill keeps a task that never starts, to keep back changes of rows that the topic lacks."""
-        state = self._captures.active[topic].state
+        state = self._captures.active[destination].state
         return () if state.key else tuple(job for job in state.jobs if not job.sweep)
 
     def _send_watermarks(self, owner: Cancellable) -> Steps:

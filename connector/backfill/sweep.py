@@ -41,6 +41,7 @@ from connector.model.tables import Table
 from connector.model.wal import KeysByXid, Snapshot
 from connector.state.tables import CaptureState
 from connector.tables.encoder_factory import TableEncoder
+from connector.tables.layouts import Layouts
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ DELETE_BYTES = 200  # about what a key's delete and tombstone take besides the k
 class Sweep(BackfillTask):
     """Unlike a backfill, it reads the topic too."""
 
-    topic_reader: ports.Reader
+    topic_reader: ports.RecordReader
     registry: ports.SchemaRegistry
     format: Format
     journal: Journal
@@ -127,7 +128,7 @@ class KeyedSweep(Sweep):
         by_name = {column.name: column for column in table.row_type.columns}
         row_type = replace(table.row_type, columns=tuple(by_name[name] for name in names))
         no_value = self.format.value_layout(self.topic, replace(row_type, columns=()), {})
-        key = self.format.key_layout(frozen.schema_text, row_type, names)
+        key = Layouts.of(self.format, self.capture.entry, self.capture.state).key(frozen.schema_text, row_type, names)
         transcoder = Transcoder(comparison_plan(row_type, no_value, key, frozen.schema_id))
         return [record[2] or b"" for record in encode_rows(transcoder, lines).records]
 

@@ -45,6 +45,7 @@ class BackfillTask(Cancellable, ABC):
     def __post_init__(self) -> None:
         state = self.capture.state
         self.topic = state.topic
+        self.destination = state.destination
         self.oid = state.oid
         self.description = jobs.description(self.job, state.table)
         self.is_started = False

@@ -20,6 +20,7 @@ from connector.events.formats import Format
 from connector.model.timing import Clock
 from connector.state.tables import Job
 from connector.tables.captures import Capture, Captures
+from connector.tables.shares import ShareReader
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +53,7 @@ class TaskFactory:
         kind = KeyedSweep if capture.state.key else KeylessSweep
         return kind(
             **self._common(capture, job, barrier),
-            topic_reader=self.topic_reader,
+            topic_reader=ShareReader(self.topic_reader, capture.state, self.format.encodings.key),
             registry=self.registry,
             format=self.format,
             journal=self.journal,

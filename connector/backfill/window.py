@@ -21,15 +21,15 @@ KEYS_MAX = 200_000
 
 class DedupWindow:
     def __init__(self) -> None:
-        self._by_topic: dict[str, KeysByXid] = {}
+        self._by_destination: dict[str, KeysByXid] = {}
         self._low_watermark: Snapshot | None = None
         self._count = 0
 
-    def note(self, topic: str, keys: KeysByXid) -> bool:
-        """Remembers the keys. False once there are too many to keep: the topic's reads must then start again."""
+    def note(self, destination: str, keys: KeysByXid) -> bool:
+        """Remembers the keys. False once there are too many to keep: the table's reads must then start again."""
         if self._low_watermark:
             keys = _unseen(keys, self._low_watermark)
-        noted = self._by_topic.setdefault(topic, {})
+        noted = self._by_destination.setdefault(destination, {})
         continued = {xid: noted[xid] for xid in keys.keys() & noted.keys()}
         for xid, earlier in continued.items():
             earlier += keys[xid]
@@ -38,19 +38,21 @@ class DedupWindow:
         self._count += _count(keys)
         return self._count <= KEYS_MAX
 
-    def unseen_by(self, snapshot: Snapshot, topic: str) -> set[bytes]:
-        return set(chain.from_iterable(_unseen(self._by_topic.get(topic, {}), snapshot).values()))
+    def unseen_by(self, snapshot: Snapshot, destination: str) -> set[bytes]:
+        return set(chain.from_iterable(_unseen(self._by_destination.get(destination, {}), snapshot).values()))
 
     def advance(self, oldest: Snapshot) -> None:
         """Forgets the transactions that `oldest` sees. No chunk that is still to come may have an older snapshot."""
         if oldest == self._low_watermark:
             return
         self._low_watermark = oldest
-        self._by_topic = {topic: _unseen(noted, oldest) for topic, noted in self._by_topic.items() if noted}
-        self._count = sum(map(_count, self._by_topic.values()))
+        self._by_destination = {
+            destination: _unseen(noted, oldest) for destination, noted in self._by_destination.items() if noted
+        }
+        self._count = sum(map(_count, self._by_destination.values()))
 
-    def forget(self, topic: str) -> None:
-        self._count -= _count(self._by_topic.pop(topic, {}))
+    def forget(self, destination: str) -> None:
+        self._count -= _count(self._by_destination.pop(destination, {}))
 
     def reset(self) -> None:
         """Call between backfills. After billions of transactions, ids wrap around an old low watermark."""

@@ -6,6 +6,7 @@ import typer
 
 from connector.cli import (
     check,
+    create_slot,
     demo,
     import_debezium,
     init,
@@ -26,7 +27,7 @@ for each in (
     *(demo.demo, init.init, check.check, run.run, status.status, tail.tail),
     *(requests.backfill, requests.pause, requests.resume, requests.discard, requests.erase),
     *(verify.verify, recover.recover, sequences.sequences, teardown.teardown),
-    import_debezium.import_debezium,
+    *(import_debezium.import_debezium, create_slot.create_slot),
 ):
     app.command()(each)
 

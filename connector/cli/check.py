@@ -31,7 +31,8 @@ def check(
         if as_json:
             problems = [{"problem": each.problem, "fix": each.fix, "tables": each.tables} for each in report.problems]
             tables = [asdict(table) for table in report.tables]
-            print(json.dumps(vars(report) | {"problems": problems, "tables": tables}, indent=2))
+            takeover = [asdict(each) for each in report.takeover]
+            print(json.dumps(vars(report) | {"problems": problems, "tables": tables, "takeover": takeover}, indent=2))
         else:
             print("\n".join(map(printable, _lines(report))))
         sys.exit(1 if report.problems else 0)
@@ -41,7 +42,10 @@ def _lines(report: "Report") -> Iterator[str]:
     """The problems come last, where a terminal still shows them."""
     yield "Topics"
     for table in report.tables:
-        yield f"  {table.table} -> {table.topic}, " + (f"key ({', '.join(table.key)})" if table.key else "no key")
+        key = f"key ({', '.join(table.key)})" if table.key else "no key"
+        share = f", shared as {table.share}" if table.share else ""
+        log = f". A log, since {table.log_reason}" if table.log_reason else ""
+        yield f"  {table.table} -> {table.topic}, {key}{share}{log}"
         yield "      " + ", ".join(f"{name} {type_}" for name, type_ in table.field_types.items())
     if not report.tables:
         yield "  (none could be previewed)"
@@ -49,6 +53,12 @@ def _lines(report: "Report") -> Iterator[str]:
         yield from ("", "The least that the role needs, for an administrator")
         yield from (f"  {line}" for statement in report.sql for line in statement.split("\n    "))
     yield from ("", "Kafka ACLs, as arguments of kafka-acls.sh", *(f"  {acl}" for acl in report.acls))
+    if report.takeover:
+        yield from ("", "The topics' latest records, beside what Walferry would write for their rows as they are now")
+    for each in report.takeover:
+        outcome = "with these differences:" if each.differences else "with no difference." if each.compared else ""
+        yield f"  {each.table} -> {each.topic}: {counted(each.compared, 'record')} compared {outcome}".rstrip()
+        yield from (f"    - {difference}" for difference in each.differences)
     if report.notes:
         yield from ("", "Notes", *(f"  - {note}" for note in report.notes))
     yield ""

@@ -35,7 +35,7 @@ def import_debezium(
         from connector.commands.import_debezium.config import imported
         from connector.commands.import_debezium.converters import worker_with
         from connector.commands.import_debezium.file import read_properties, read_worker
-        from connector.commands.import_debezium.transforms import version_of
+        from connector.commands.import_debezium.unwrap import version_of
 
         if worker and converter:
             raise BadUsage("--worker and --converter both give the worker's converters.", "leave one out.")

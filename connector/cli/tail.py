@@ -35,13 +35,16 @@ def tail(
                 sys.stdout.flush()
             elif as_json:
                 record = event._asdict()
-                if flat := record.pop("flat"):
-                    record["headers"] = flat.headers
+                if bare := record.pop("bare"):
+                    record["headers"] = bare.headers
                 print(json.dumps(_plain(record)))
             elif dead_letters:
                 print(printable(" ".join(filter(None, map(event.value.get, ("table", "key", "reason"))))))
-            elif event.flat:
-                if envelope := _envelope(event.key, event.value, *event.flat):
+            elif event.bare and not event.bare.table:
+                moment = datetime.fromtimestamp(event.bare.time_ms / 1e3, UTC)
+                print(printable(f"{moment:%H:%M:%S} event    {event.topic} {_short(event.key)} {_short(event.value)}"))
+            elif event.bare and (name := event.bare.table):
+                if envelope := _envelope(event.key, event.value, name, event.bare.time_ms, event.bare.headers):
                     print(printable(_line(event.key, envelope)))
             elif event.value:
                 print(printable(_line(event.key, event.value)))
@@ -52,6 +55,7 @@ def _envelope(key: Any, row: Any, table: TableName, time_ms: int, headers: dict[
     event = headers.get("walferry.event") or (row and {"op": "?", "ts_ms": time_ms})  # Debezium's rows do not say
     if not event:
         return None
+    key = key if isinstance(key, dict) else {"key": key}
     rows = {"before": row or key, "after": None} if event["op"] == "d" else {"before": None, "after": row}
     remarks = headers.get("walferry.remarks", ())
     return rows | {"op": event["op"], "source": event | table._asdict(), "remarks": remarks}
@@ -60,7 +64,7 @@ def _envelope(key: Any, row: Any, table: TableName, time_ms: int, headers: dict[
 def _line(key: dict[str, Any] | None, envelope: dict[str, Any]) -> str:
     source = envelope["source"]
     before = envelope["before"] or {}
-    row = envelope["after"] or {name: value for name, value in before.items() if not key or value is not None}
+    row = envelope["after"] or {name: value for name, value in before.items() if key is None or value is not None}
     values = " ".join(f"{name}={_short(value)}" for name, value in row.items())
     remarks = "".join(f" ({remark['column']}: {remark['kind']})" for remark in envelope.get("remarks", ()))
     moment = datetime.fromtimestamp(source["ts_ms"] / 1e3 if "ts_ms" in source else source["ts_us"] / 1e6, UTC)

@@ -31,18 +31,21 @@ from connector.postgres.publication import Publication
 from connector.postgres.replication import Replication
 from connector.postgres.sequences import SequenceReader
 from connector.postgres.server import ServerQueries
+from connector.postgres.table_reader import TableReader
 from connector.sequences.publisher import published_values
 from connector.sequences.selection import SequenceSelection
 from connector.state.checkpoint import Checkpoint
 from connector.state.status import Stop
 from connector.state.tables import CaptureState
-from connector.state.topics import InternalTopics, internal_topics
+from connector.state.topics import heartbeat_topic, internal_topics
 from connector.tables import losses, problem_groups
 from connector.tables.dead_letters import room_in
+from connector.tables.destinations import DestinationChooser
 from connector.tables.discovered import DiscoveredTable, Discovery, Purpose
 from connector.tables.discovery import Discoverer
-from connector.tables.selection import with_topic
+from connector.takeover import other_plugin
 from connector.takeover.adopt import TopicAdopter
+from connector.takeover.preview import Comparison, TakeoverPreview
 
 
 @dataclass
@@ -53,6 +56,8 @@ class Preview:
     key_schema: Any
     value_schema: Any
     field_types: dict[str, str]
+    share: str | None
+    log_reason: str | None
 
 
 @dataclass
@@ -63,6 +68,7 @@ class Report:
     sql: list[str] = field(default_factory=list)
     acls: list[str] = field(default_factory=list)
     takes_over: bool = False
+    takeover: list[Comparison] = field(default_factory=list)
 
 
 class Check:
@@ -223,7 +229,13 @@ class Check:
             is_running = slot and slot.active_pid
             stream_facts = None if is_running else resume.StreamFacts(slot, publication.read(), len(self._states))
             resume.assess(checkpoint, settings, identity, stream_facts).raise_first()
-        elif slot and settings.format == "debezium" and self._kafka and self._registry:
+        elif their_name := settings.postgres.debezium_slot:
+            self._report.takes_over = True
+            other_plugin.checked(their_name, server.slot(their_name), identity.database)
+            if slot:
+                check_usable(settings.slot, slot, identity.database)
+            self._report.notes.append(f"This was checked as a takeover. To go on, {other_plugin.TAKE_OVER_PLUGIN}")
+        elif slot and (settings.format == "debezium" or settings.has_outbox) and self._kafka and self._registry:
             check_usable(settings.slot, slot, identity.database)
             self._report.takes_over = True
             self._report.notes.append(
@@ -252,7 +264,10 @@ class Check:
         purpose = Purpose.RUNNING if self._checkpoint else Purpose.FIRST_START
         discovery = discoverer.discover(self._states, Purpose.RECOVERY if report.takes_over else purpose)
         if kafka and self._registry:
-            TopicAdopter(self._settings, server, kafka.topics, kafka.reader, self._registry).adopt(discovery)
+            adopter = TopicAdopter(self._settings, server, kafka.topics, kafka.reader, self._registry)
+            adopter.adopt(discovery)
+            with self._collecting():
+                report.takeover += self._takeover_preview(discovery, adopter, kafka, self._registry)
         report.problems += [*discovery.problems, *(problem for each in discovery.skipped.values() for problem in each)]
         report.problems += [problem for each in discovery.tables for problem in each.problems]
         left_out = (message for _, message in (*discovery.doubtful, *discovery.left_out))
@@ -263,17 +278,43 @@ class Check:
                 self._preview(discovered)
                 discoverer.check_next_change(discovered)
             report.problems += problem_groups.about(discovered.match.name, problems)
-        self._wanted += [each.wanted_topic for each in discovery.tables]
+        self._wanted += [topic for each in discovery.tables for topic in each.wanted_topics]
         report.sql = list(self._sql(discovery, server, publication, self._sequences(discovery)))
+
+    def _takeover_preview(
+        self, discovery: Discovery, adopter: TopicAdopter, kafka: Kafka, registry: ports.SchemaRegistry
+    ) -> Iterator[Comparison]:
+        taken_over = [(each, each.state) for each in discovery.tables if each.state and each.state.takeover]
+        if not (taken_over and self._report.takes_over):
+            return
+        with closing(TableReader(self._settings, {})) as table_reader:
+            preview = TakeoverPreview(self._settings, table_reader, kafka.reader, registry.schema)
+            for discovered, state in taken_over:
+                if state.is_outbox:
+                    yield preview.of_outbox(discovered, kafka.topics.partition_counts())
+                else:
+                    yield preview.of_table(discovered, adopter.own_ends(discovered, state))
 
     def _preview(self, discovered: DiscoveredTable) -> None:
         match, mapping = discovered.match, discovered.mapping
         if discovered.table and mapping:
-            key = [column.name for column in mapping.key]
+            outbox = match.entry.outbox
+            key = [outbox.key] if outbox else match.entry.record_key or [column.name for column in mapping.key]
             key_schema = json.loads(discovered.key_schema or "null")
             types = {each.name: _type_in_short(each.schema) for each in mapping.layout.fields}
             value_schema = json.loads(mapping.layout.schema_text)
-            self._report.tables.append(Preview(str(match.name), match.topic, key, key_schema, value_schema, types))
+            self._report.tables.append(
+                Preview(
+                    str(match.name),
+                    match.topic,
+                    key,
+                    key_schema,
+                    value_schema,
+                    types,
+                    match.to.key_field and match.to.share,
+                    discovered.log_reason,
+                )
+            )
 
     def _sequences(self, discovery: Discovery) -> Sequence[str]:
         if not self._settings.sequences:
@@ -331,12 +372,18 @@ def _acls(settings: Settings) -> list[str]:
     user = shlex.quote(f"User:{settings.kafka.client.get('sasl.username', 'walferry')}")
     add, prefix = f"--add --allow-principal {user}", f"{settings.topic_prefix}."
     rights = f"{add} --operation Create --operation DescribeConfigs --operation Read --operation Write"
-    exact = (with_topic(settings, name, entry).topic for entry in settings.tables if (name := entry.pattern.name))
-    named = sorted({topic for topic in (*exact, *InternalTopics.of(settings)) if not topic.startswith(prefix)})
-    # What a pattern's topics begin with, as far as the config shows it.
-    patterns = [entry for entry in settings.tables if not entry.pattern.name]
-    templates = [(entry.topic or "").replace("{prefix}", settings.topic_prefix) for entry in patterns]
-    templates += [route.topic for route in settings.topic_routes if patterns]
+    chooser = DestinationChooser(settings)
+    entries = [entry for entry in settings.tables if not entry.outbox]
+    exact = [chooser.choose(name, entry).topic for entry in entries if (name := entry.pattern.name)]
+    named = sorted({topic for topic in (*exact, heartbeat_topic(settings)) if topic and not topic.startswith(prefix)})
+    # What the topics of a pattern or an outbox begin with, as far as the config shows it.
+    outboxes = filter(None, [settings.outbox_messages, *(entry.outbox for entry in settings.tables)])
+    templates = [
+        *(entry.topic or "" for entry in entries if not entry.pattern.name),
+        *(each.topic for each in outboxes),
+    ]
+    templates += [route.topic for route in settings.topic_routes if templates]
+    templates = [each.replace("{prefix}", settings.topic_prefix) for each in templates]
     starts = sorted({start for each in templates if (start := each.partition("{")[0]) and not start.startswith(prefix)})
     return [
         f"{add} --operation Write --transactional-id {settings.name}",

@@ -45,16 +45,19 @@ def erase(settings: Settings, table: str, agree: Callable[[list[str]], None], sa
             )
         for state in states:
             _check_flows(kafka, state)
-        agree([loss for state in states for loss in _losses(settings, state)])
+        by_topic = _by_topic(states, stored)
+        agree(list(dict.fromkeys(loss for state in states for loss in _losses(settings, state, stored))))
         for state in states:
-            _erase_topic(kafka, state, say)
+            if state is by_topic[state.topic][0]:
+                _erase_topic(kafka, by_topic[state.topic], say)
             _erase_held_records(kafka, stored, state, say)
             _request(kafka, Command(command="erased", captures=(state.id,), columns=state.hidden_values))
-            if left := kafka.store.states(to_log_end=True)[state.topic].hidden_values:
+            if left := kafka.store.states(to_log_end=True)[state.destination].hidden_values:
                 problem = f'The column "{left[0]}" of {state.table} was hidden meanwhile, and its values remain.'
                 raise Fatal(problem, "run `walferry erase` again.")
             say(f"{state.topic} no longer has the earlier events of {state.table}.")
-        former = {each.topic for state in states for each in _captures_of(stored, state) if not each.captured}
+        earlier = (each for state in states for each in _captures_of(stored, state) if not each.captured)
+        former = {topic for each in earlier for topic in each.topics} - by_topic.keys()
         if left_in := kafka.reader.with_records(sorted(former)):
             raise Fatal(
                 f"Earlier events are still in {', '.join(left_in)}, which Walferry no longer writes.",
@@ -62,32 +65,51 @@ def erase(settings: Settings, table: str, agree: Callable[[list[str]], None], sa
             )
 
 
-def _losses(settings: Settings, state: CaptureState) -> Iterator[str]:
+def _by_topic(states: list[CaptureState], stored: StoredTables) -> dict[str, list[CaptureState]]:
+    """All earlier records of a topic are deleted, so all of its tables must send their rows again."""
+    by_topic: dict[str, list[CaptureState]] = {}
+    for state in states:
+        if state.is_outbox:
+            raise Fatal(
+                f"{state.table} is an outbox, whose events cannot be sent again in place of the earlier ones.",
+                "delete those with Kafka's own tools.",
+            )
+        by_topic.setdefault(state.topic, []).append(state)
+    chosen = {state.id for state in states}
+    for other in stored.states.values():
+        if other.topic in by_topic and other.captured and other.phase != "dropped" and other.id not in chosen:
+            raise Fatal(
+                f"{other.table} shares {other.topic}, and would lose its rows there.",
+                "name all tables of that topic with one pattern.",
+            )
+    return by_topic
+
+
+def _losses(settings: Settings, state: CaptureState, stored: StoredTables) -> Iterator[str]:
     yield f"all events so far in {state.topic}, with the deletes that a consumer has not read yet"
+    for other in stored.states.values():
+        if other.topic == state.topic and (not other.captured or other.absence):
+            yield f"the rows of {other.table} in {state.topic}, which is no longer captured"
     if may_keep_rows(settings, state):
         yield f"the rows that `on_truncate: ignore` has kept in {state.topic}"
-    if state.is_flat and any(entry.drops_deletes for entry in settings.tables):
-        yield f"the deleted rows that `deletes: drop` has kept in {state.topic}"
+    if state.log_reason or any(entry.drops_deletes for entry in settings.tables):
+        yield f"any rows in {state.topic} that were deleted, and got no record for that"
     if settings.on_bad_row == "dead_letter":
         yield f"each row of {state.table} that is now set aside as a dead letter, though an earlier version was sent"
 
 
-def _erase_topic(kafka: Kafka, state: CaptureState, say: Callable[[str], None]) -> None:
-    topic = state.topic
+def _erase_topic(kafka: Kafka, states: list[CaptureState], say: Callable[[str], None]) -> None:
+    topic = states[0].topic
     topic_id = _topic_id(kafka, topic)
     ends = {number: span.stop for number, span in kafka.reader.spans(topic, to_log_end=True).items()}
-    own = state.config_before_erasure
+    own = next((each.config_before_erasure for each in states if each.config_before_erasure is not None), None)
     if own is None:
         own = kafka.topics.own_config(topic, _DELETABLE) if kafka.topics.only_compacted([topic]) else {}
-    _request(kafka, Command(command="erase", captures=(state.id,), starts=sum(ends.values()), topic_config=own))
-    say(f"Waiting for a backfill of {state.table}, which `walferry status` shows.")
-    # To the log's end, since the answer in the journal can become visible before the job does.
-    while (state := kafka.store.states(to_log_end=True)[topic]).jobs:
-        _check_flows(kafka, state)
-        time.sleep(POLL_S)
-    _check_flows(kafka, state)
-    if state.lacks_rows:
-        raise Fatal(state.lacks_rows, "nothing was deleted. Run `walferry erase` again.")
+    ids = tuple(state.id for state in states)
+    _request(kafka, Command(command="erase", captures=ids, starts=sum(ends.values()), topic_config=own))
+    for state in states:
+        say(f"Waiting for a backfill of {state.table}, which `walferry status` shows.")
+        _wait_for_backfill(kafka, state.destination)
     if _topic_id(kafka, topic) != topic_id:  # then `ends` would cut off its new rows
         raise Fatal(f"{topic} was deleted meanwhile.", "nothing was erased. Run `walferry erase` again.")
     kafka.topics.set_config(topic, _DELETABLE if own else {})
@@ -95,6 +117,16 @@ def _erase_topic(kafka: Kafka, state: CaptureState, say: Callable[[str], None]) 
         _delete_records(kafka, topic, ends)
     finally:
         kafka.topics.set_config(topic, own)
+
+
+def _wait_for_backfill(kafka: Kafka, destination: str) -> None:
+    # To the log's end, since the answer in the journal can become visible before the job does.
+    while (state := kafka.store.states(to_log_end=True)[destination]).jobs:
+        _check_flows(kafka, state)
+        time.sleep(POLL_S)
+    _check_flows(kafka, state)
+    if state.lacks_rows:
+        raise Fatal(state.lacks_rows, "nothing was deleted. Run `walferry erase` again.")
 
 
 def _topic_id(kafka: Kafka, topic: str) -> str | None:
@@ -125,7 +157,7 @@ def _check_flows(kafka: Kafka, state: CaptureState) -> None:
 
 def _request(kafka: Kafka, command: Command) -> None:
     answer = ask(kafka, command)
-    if not answer.accepted:
+    if answer.refused or not answer.accepted:
         raise Fatal(f"{answer.refused or 'The connector does not answer'}.", f"see `walferry status`. {_AGAIN}")
 
 

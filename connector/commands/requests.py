@@ -63,12 +63,16 @@ def request_discard(settings: Settings, table: str, agree: Callable[[list[str]],
 def may_keep_rows(settings: Settings, state: CaptureState) -> bool:
     """Whether the topic may have rows that `on_truncate: ignore` has kept."""
     choices = {settings.on_truncate, *(entry.on_truncate for entry in settings.tables)}
-    return state.keeps_rows is not False and "ignore" in choices
+    return state.keeps_rows is not False and not choices.isdisjoint(("ignore", "event"))
 
 
 def _losses_of_discard(settings: Settings, state: CaptureState, count: int) -> Iterator[str]:
     yield f"{counted(count, 'held change')} of {state.table}, and any that come meanwhile"
-    if may_keep_rows(settings, state) and state.key:
+    if state.is_outbox:
+        yield f"those events for good, since {state.table} is an outbox, and is not backfilled"
+    elif state.log_reason:
+        yield f"those changes for good: {state.topic} is a log, since {state.log_reason}"
+    elif may_keep_rows(settings, state) and state.key:
         yield f"the deletes among those, for good: under `on_truncate: ignore`, {state.topic} is not swept"
     elif may_keep_rows(settings, state):
         yield f"the rows that `on_truncate: ignore` has kept in {state.topic}, since its backfill starts afresh"

@@ -40,6 +40,8 @@ def _with_all_tables(kafka: Kafka, status: Status) -> Status:
     """A record has room for only some tables, so the others are taken from the records before it."""
     if len(status.by_table) >= sum(status.phase_counts.values()):
         return status
-    captured = {topic for topic, state in kafka.store.states(to_log_end=False).items() if state.captured}
-    tables = [each for topic, each in kafka.store.table_statuses(status.instance).items() if topic in captured]
+    captured = {
+        (str(each.table), each.topic) for each in kafka.store.states(to_log_end=False).values() if each.captured
+    }
+    tables = [each for name, each in kafka.store.table_statuses(status.instance).items() if name in captured]
     return status.model_copy(update={"by_table": tuple(sorted(tables, key=lambda each: each.table))})

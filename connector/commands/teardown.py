@@ -15,6 +15,7 @@ from connector.kafka.cluster import Kafka, open_kafka
 from connector.model.server import ServerIdentity
 from connector.runtime.connections import Connections
 from connector.state.stored_tables import StoredTables
+from connector.state.topics import own_topics
 
 log = logging.getLogger(__name__)
 
@@ -73,5 +74,6 @@ def _topics(settings: Settings, kafka: Kafka, identity: ServerIdentity) -> tuple
                 "correct `postgres.dsn`, or delete the topics with Kafka's own tools.",
             )
     existing = kafka.topics.partition_counts()
-    table_topics = sorted(topic for topic in kafka.store.states(to_log_end=False) if topic in existing)
-    return table_topics, [topic for topic in kafka.store.names if topic in existing]
+    states = kafka.store.states(to_log_end=False).values()  # an outbox's topics are the application's, and stay
+    table_topics = sorted({state.topic for state in states if not state.is_outbox} & existing.keys())
+    return table_topics, [topic for topic in own_topics(settings) if topic in existing]

@@ -1,6 +1,5 @@
 """The parts of an envelope that a flat row can carry as fields or headers, and the names that they get."""
 
-import re
 from typing import NamedTuple
 
 _COMMON = ("op", "ts_ms", *(f"source.{name}" for name in ("db", "schema", "table", "txId", "ts_us", "lsn")))
@@ -16,7 +15,6 @@ PATHS = {
     ),
 }
 DELETED = "__deleted"
-FIELD_NAME = re.compile("[A-Za-z_][A-Za-z0-9_]*")
 
 
 class AddedField(NamedTuple):

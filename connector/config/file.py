@@ -9,7 +9,8 @@ from pydantic_core import ErrorDetails
 
 from connector.config import patterns, references
 from connector.config.limits import FILE_BYTES_MAX
-from connector.config.settings import Section, Settings
+from connector.config.section import Section
+from connector.config.settings import Settings
 from connector.config.yaml import BadYaml, Document
 from connector.errors import BadSetting, BadUsage, Fatal, Problems, SettingPath
 from connector.model.names import counted, nearest

@@ -19,6 +19,7 @@ class Pattern:
     _source: str | tuple[str, ...] = ""  # equal for equal patterns, however they are quoted
     _regex: Regex | None = field(default=None, compare=False)
     _separator: str = "."  # between the schema and the table
+    wild_parts: tuple[str, ...] = ()  # "schema" and "table", as far as they have a `*`
 
     def matches(self, name: TableName) -> bool:
         if self._regex is None:
@@ -59,7 +60,8 @@ def _parsed(text: str) -> Pattern:
     if len(schema) == len(table) == 1:
         return Pattern(TableName(schema[0], table[0]))
     runs = [*schema[:-1], schema[-1] + _GLOB_SEPARATOR + table[0], *table[1:]]
-    return Pattern(None, tuple(runs), glob(runs), _GLOB_SEPARATOR)
+    wild_parts = tuple(name for name, part in (("schema", schema), ("table", table)) if len(part) > 1)
+    return Pattern(None, tuple(runs), glob(runs), _GLOB_SEPARATOR, wild_parts)
 
 
 def _literal_runs(part: str) -> list[str]:

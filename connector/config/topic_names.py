@@ -22,10 +22,19 @@ class Route(Protocol):
     def regex(self) -> str: ...
     @property
     def topic(self) -> str: ...
+    @property
+    def when(self) -> str | None: ...
+    @property
+    def unless(self) -> str | None: ...
 
 
 def is_legal(topic: str) -> bool:
     return bool(re.fullmatch(rf"(?!\.\.?$)[A-Za-z0-9._-]{{1,{TOPIC_LENGTH_MAX}}}", topic))
+
+
+def folded(topic: str) -> str:
+    """To Kafka, two names collide if they differ only in `.` and `_`."""
+    return topic.replace(".", "_")
 
 
 def from_template(template: str, prefix: str, name: TableName) -> str:
@@ -73,15 +82,24 @@ def groups(regex: str) -> dict[str, int]:
 
 def routed(topic: str, routes: Iterable[Route]) -> str:
     for route in routes:
-        topic = _through(topic, route)
+        if applies(route, topic):
+            topic = replaced(topic, route.regex, route.topic)
     return topic
 
 
-def _through(topic: str, route: Route) -> str:
-    """As Connect's RegexRouter: if all of the name matches, its first match is replaced, which may be shorter."""
-    expression, name = compiled(route.regex), topic.encode()
-    if len(name) > TOPIC_LENGTH_MAX or not expression.fullmatch(name):  # a longer one could grow with each route
-        return topic
-    match, numbers = expression.match(name), groups(route.regex)
-    replacement = PLACEHOLDER.sub(lambda it: (match.group(numbers[it[1]]) or b"").decode(), route.topic)
-    return replacement + topic[match.end() :]
+def matches(regex: str, topic: str) -> bool:
+    """A name that is too long matches nothing, since it could grow with each route."""
+    return len(topic) <= TOPIC_LENGTH_MAX and bool(compiled(regex).fullmatch(topic.encode()))
+
+
+def applies(route: Route, topic: str) -> bool:
+    is_admitted = not route.when or matches(route.when, topic)
+    return is_admitted and not (route.unless and matches(route.unless, topic)) and matches(route.regex, topic)
+
+
+def replaced(topic: str, regex: str, template: str) -> str:
+    """For a name that matches as a whole. As in Connect's RegexRouter, the first match counts, and may be shorter."""
+    name = topic.encode()
+    match, numbers = compiled(regex).match(name), groups(regex)
+    replacement = PLACEHOLDER.sub(lambda it: (match.group(numbers[it[1]]) or b"").decode(errors="replace"), template)
+    return replacement + name[match.end() :].decode(errors="replace")

@@ -209,7 +209,7 @@ def with_mask(checkpoint: Checkpoint, settings: Settings) -> Checkpoint:
 
 def config_fingerprint(settings: Settings) -> str:
     deciding = {"tables", "exclude_tables", "sequences", "messages", "transaction_events", "on_truncate", "debezium"}
-    deciding.add("include_descendants")
+    deciding |= {"include_descendants", "topic_routes", "outbox_messages"}
     return hashlib.sha256(settings.model_dump_json(include=deciding, exclude_defaults=True).encode()).hexdigest()[:16]
 
 

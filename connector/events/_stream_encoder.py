@@ -11,7 +11,7 @@ from collections.abc import Container
 from typing import Any
 
 from connector import pgoutput
-from connector.errors import BadKey, MalformedMessage
+from connector.errors import BadRow, MalformedMessage
 from connector.events.metadata import MetadataEncoder, transaction_fields
 from connector.events.runs import ALL_PASS, Batch, Encoders, Observer, Run, RunStart, WaitingRows
 from connector.model.records import Record, record_bytes
@@ -120,8 +120,8 @@ class StreamEncoder:
         self, message: bytes, transaction: TransactionInfo, oid: int, encoder: Any, lsn: int, ordinal: int, now_ms: int
     ) -> bool:
         tag = message[pgoutput.TAG_AT]
-        is_observed = encoder.topic in self._observer.tasks
-        admission = self._observer.admission(encoder.topic) if is_observed else ALL_PASS
+        is_observed = encoder.destination in self._observer.tasks
+        admission = self._observer.admission(encoder.destination) if is_observed else ALL_PASS
         xid = transaction.xid or 0
         if len(message) > self._row_bytes_max or not (admission.all_wait or admission.passes(tag, xid)):
             return False
@@ -132,16 +132,16 @@ class StreamEncoder:
         records: list[Record] = []
         try:
             size_bytes = encoder.transcoder.change(message, transaction, lsn, ordinal, now_ms, records)
-        except (BadKey, MalformedMessage):
+        except (BadRow, MalformedMessage):
             return False
         if not 0 <= size_bytes <= self._row_bytes_max:
             return False
-        if not records:  # a delete that is dropped
+        if not records:  # an operation that is skipped
             return True
         encoder.capture.counts.add(tag, 1, size_bytes, transaction.ts_us)
-        keys = [record[2] or b"" for record in records]
+        keys = encoder.transcoder.row_keys(records)
         if admission.all_wait:
-            waiting = self._waiting.setdefault(encoder.topic, WaitingRows(encoder, {}, {}, are_inserts=True))
+            waiting = self._waiting.setdefault(encoder.destination, WaitingRows(encoder, {}, {}, are_inserts=True))
             waiting.encoder = encoder
             waiting.records.setdefault(xid, []).extend(records)
             waiting.keys.setdefault(xid, []).extend(keys)
@@ -152,7 +152,7 @@ class StreamEncoder:
             if self._counts is None:
                 self._add_event("BEGIN", transaction, lsn)
                 self._counts = {}
-            self._counts[table] = self._counts.get(table, 0) + encoder.plan.value.event_count(records)
+            self._counts[table] = self._counts.get(table, 0) + encoder.plan.event_count(records)
         if is_observed:
             _, keys_by_xid = self._observed.setdefault(oid, (encoder, {}))
             keys_by_xid.setdefault(xid, []).extend(keys)

@@ -4,8 +4,8 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from connector.errors import BadKey
-from connector.events.plan import EncodingPlan, RecordLayout
+from connector.errors import BadRow
+from connector.events.plan import EncodingPlan, Field, RecordLayout
 from connector.events.transcoder import Transcoder
 from connector.model.records import RECORDS_PER_CALL, Record
 from connector.model.tables import RowType
@@ -27,7 +27,7 @@ NOWHERE = ReadPosition(TransactionInfo(None, 0, 0, 0), 0, 0)  # for events that 
 class EncodedRows:
     records: list[Record] = field(default_factory=list)
     size_bytes: int = 0
-    bad_keys: list[tuple[bytes, BadKey]] = field(default_factory=list)  # the lines that got no record, and why
+    bad_rows: list[tuple[bytes, BadRow]] = field(default_factory=list)  # the lines that got no record, and why
 
 
 def encode_rows(
@@ -38,17 +38,22 @@ def encode_rows(
         some = lines[at : at + RECORDS_PER_CALL]
         try:
             encoded.size_bytes += transcoder.rows(some, *position, encoded.records, skipped_keys)
-        except BadKey:  # a call that fails adds no record, so these lines are tried again one by one
+        except BadRow:  # a call that fails adds no record, so these lines are tried again one by one
             for line in some:
                 try:
                     encoded.size_bytes += transcoder.rows([line], *position, encoded.records, skipped_keys)
-                except BadKey as error:
-                    encoded.bad_keys.append((line, error.with_traceback(None)))
+                except BadRow as error:
+                    encoded.bad_rows.append((line, error.with_traceback(None)))
     return encoded
 
 
 def comparison_plan(
-    row_type: RowType, value: RecordLayout, key: RecordLayout | None = None, key_schema_id: int = 0, partitions: int = 1
+    row_type: RowType,
+    value: RecordLayout,
+    key: RecordLayout | None = None,
+    key_schema_id: int = 0,
+    partitions: int = 1,
+    partition_by: tuple[Field, ...] = (),
 ) -> EncodingPlan:
     """A plan for events that are compared and never sent. Only their rows, keys and partitions match real events."""
     return EncodingPlan(
@@ -61,4 +66,5 @@ def comparison_plan(
         value_schema_id=0,
         key=key,
         key_schema_id=key_schema_id,
+        partition_by=partition_by,
     )

@@ -13,7 +13,7 @@ from connector.events.encodings.string import JavaText
 from connector.events.envelopes.debezium.format import Debezium
 from connector.events.envelopes.debezium.types import Modes
 from connector.events.envelopes.native.format import Native
-from connector.events.plan import OptionsByColumn, RecordLayout
+from connector.events.plan import PLAIN, Field, OptionsByColumn, RecordLayout, Shape
 from connector.model.tables import RowType
 
 
@@ -23,12 +23,17 @@ class Format(Protocol):
     own_encodings: Encodings  # of sequences and dead letters, which are the same in each format
     transaction: metadata.Schemas
     message: metadata.Schemas
+    heartbeat: metadata.Schemas
 
     def value_layout(self, topic: str, row_type: RowType, column_options: OptionsByColumn) -> RecordLayout: ...
+    def fields(self, encoding: Encoding, row_type: RowType, column_options: OptionsByColumn) -> list[Field]: ...
+    def namespace(self, topic: str) -> str: ...
     def first_key_schema(
-        self, topic: str, row_type: RowType, key: Sequence[str], column_options: OptionsByColumn
+        self, topic: str, row_type: RowType, key: Sequence[str], column_options: OptionsByColumn, shape: Shape = PLAIN
     ) -> str: ...
-    def key_layout(self, frozen_schema: str, row_type: RowType, key: Sequence[str]) -> RecordLayout: ...
+    def key_layout(
+        self, frozen_schema: str, row_type: RowType, key: Sequence[str], shape: Shape = PLAIN
+    ) -> RecordLayout: ...
 
 
 def format_of(settings: Settings) -> Format:

@@ -1,4 +1,4 @@
-"""Schemas and an encoder for what is not a table's row: sequences, transactions, messages and dead letters."""
+"""Schemas and an encoder for what is not a table's row: transactions, messages, dead letters and the like."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -50,6 +50,7 @@ MESSAGE = Schemas(
     _struct("MessageKey", prefix=STRING),
     _struct("Message", prefix=STRING, content=BYTES, transactional=BOOLEAN, source=SOURCE),
 )
+HEARTBEAT = Schemas(_struct("HeartbeatKey", name=STRING), _struct("Heartbeat", name=STRING, ts_ms=INT64))
 DEAD_LETTER = Schemas(
     _struct("DeadLetterKey", table=STRING, key=optional(STRING)),
     _struct(

@@ -101,6 +101,8 @@ def _by_kind(codec: Codec, text: bytes) -> Value:
             # A JSON null would look like SQL's, so it gets a remark too.
             fits = _is_utf8(text) and text.strip() != b"null" and is_valid(text.decode(), EMBEDDED_DEPTH_MAX)
             return Value(Verbatim(text.decode())) if fits else Value(None, exact=False)
+        case Kind.EXPANDED:
+            raise Unreadable
         case Kind.VECTOR:
             assert codec.element
             return Value([_plain(codec.element, item) for item in _match(rb"\[(.*)\]", text)[1].split(b",")])

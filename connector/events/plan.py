@@ -40,6 +40,7 @@ class Kind(IntEnum):
     NUMBER = 19  # a float with PostgreSQL's own digits
     ISO = 20  # a date or a timestamp as ISO 8601's text
     EMBEDDED = 21  # JSON as it is
+    EXPANDED = 22  # an outbox's payload. Only compiled code has it: the codec's `conversion` gives the same.
 
 
 class Value(NamedTuple):
@@ -107,9 +108,21 @@ class FlatRows:
     tombstone_headers: Headers  # after those: Debezium gives it the operation a second time
 
 
+class Shape(NamedTuple):
+    """How a record of columns differs from a struct of them."""
+
+    is_bare: bool = False  # it is the value of its one column
+    constants: Mapping[str, str] = {}  # fields after the columns: the one that names the table in a shared topic
+    null_text: bytes | None = None  # of a bare null. None gives a record no key, or no value.
+
+
+PLAIN = Shape()
+Frame = tuple[bytes, bytes]  # what a record has before and after its datum
+
+
 @dataclass(frozen=True)
 class RecordLayout:
-    """Of a key, which is a struct of `fields`, or of a value, whose `template` has rows of them."""
+    """Of a record of `fields`, such as a key. Or of a value, whose `template` has rows of them."""
 
     fields: tuple[Field, ...]
     schema: Schema
@@ -119,18 +132,12 @@ class RecordLayout:
     debezium: DebeziumEnvelope | None = None
     left_out: tuple[str, ...] = ()  # columns whose types the format does not support
     flat: FlatRows | None = None
+    shape: Shape = PLAIN
 
     @property
     def added_fields(self) -> list[str]:
         """Those of a flat row that follow its columns."""
         return list(self.schema.fields)[len(self.fields) :]
-
-    def event_count(self, records: list[Record]) -> int:
-        """A tombstone that only follows its delete is no event."""
-        if not self.flat:
-            return sum(record[1] is not None for record in records)
-        last_header = self.flat.headers[-1].name
-        return sum(name == last_header for record in records for name, _ in headers_of(record)[-1:])
 
     @property
     def read_fields(self) -> list[Field]:
@@ -139,16 +146,45 @@ class RecordLayout:
 
     def encode(self, datum: Any, schema_id: int) -> bytes:
         head, tail = self.encoding.framing(self.schema_text, schema_id)
-        return head + self._encoder(datum) + tail
+        return head + self.unframed(datum) + tail
+
+    def unframed(self, datum: Any) -> bytes:
+        if self.shape.is_bare:
+            return self._encoder(datum[self.fields[0].name])
+        return self._encoder(datum | self.shape.constants)
+
+    def decode(self, key: bytes) -> dict[str, Any]:
+        """By field. Raises ValueError for a key that does not fit."""
+        datum = self._decoder(key)
+        return {self.fields[0].name: datum} if self.shape.is_bare else dict(datum)
 
     @cached_property
-    def decode(self) -> Callable[[bytes], Any]:
-        """For a key. Raises ValueError for one that does not fit."""
+    def _decoder(self) -> Callable[[bytes], Any]:
         return self.encoding.decoder(self.schema)
 
     @cached_property
     def _encoder(self) -> Callable[[Any], bytes]:
         return self.encoding.encoder(self.schema)
+
+
+class OutboxTopic(NamedTuple):
+    name: str
+    partitions: int
+    key_frame: Frame
+    value_frame: Frame
+
+
+@dataclass(frozen=True, slots=True)
+class OutboxPlan:
+    route: Field
+    key: RecordLayout
+    value: RecordLayout  # its first field is the payload
+    headers: tuple[RecordLayout, ...]  # each is bare, and its field has the header's name
+    timestamp: Field | None
+    partition: Field | None
+    empty_as_tombstone: bool
+    # By the text of `route`. A transcoder only reads it: tables/outbox_topics.py adds a value before its first row.
+    topics: dict[bytes, OutboxTopic] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,6 +199,30 @@ class EncodingPlan:
     key: RecordLayout | None
     key_schema_id: int
     doubts_old_nulls: bool = False  # a partition's replica identity is narrower, so an old null may be a value not sent
+    skipped: str = ""  # the ops, of c, u and d, that give no record
+    record_key: RecordLayout | None = None  # records have it in place of `key`, which still tells rows apart
+    record_key_schema_id: int = 0
+    partition_by: tuple[Field, ...] = ()
+    table_header: Headers = field(default_factory=list)  # names a table without a key in a shared topic
+    outbox: OutboxPlan | None = None
+
+    @property
+    def headers(self) -> Headers:
+        """Of every record."""
+        return (self.value.debezium.headers if self.value.debezium else []) + self.table_header
+
+    def sends(self, op: str) -> bool:
+        is_dropped = op == "d" and self.value.flat is not None and not self.value.flat.sends_deletes
+        return op not in self.skipped and not is_dropped
+
+    def event_count(self, records: list[Record]) -> int:
+        """A tombstone that only follows its delete is no event."""
+        if self.outbox:
+            return len(records)
+        if not self.value.flat:
+            return sum(record[1] is not None for record in records)
+        last_header = self.value.flat.headers[-1].name
+        return sum(name == last_header for record in records for name, _ in headers_of(record)[-1:])
 
     @property
     def has_tombstones(self) -> bool:

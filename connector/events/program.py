@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from connector.events.encodings import Encoding, Notation, Punctuation
 from connector.events.metadata import MetadataEncoder, transaction_fields
 from connector.events.plan import AddedHeader, Codec, EncodingPlan, Field, Kind, RecordLayout
-from connector.events.schema import Schema, required
+from connector.events.schema import STRING, Schema, required
 from connector.events.template import Constant, Fact, Image, Provided, Template, table_facts
 from connector.model.wal import TransactionInfo
 
@@ -55,8 +55,16 @@ def key_program(plan: EncodingPlan) -> list[Step]:
     program = _Program(plan.key, {})
     head, tail = plan.key.encoding.framing(plan.key.schema_text, plan.key_schema_id)
     program.constant(head)
-    program.columns()
+    program.shaped_columns(plan.key)
     program.constant(tail)
+    return program.steps
+
+
+def columns_program(layout: RecordLayout) -> list[Step]:
+    """For a layout of column_records.py, without its frame."""
+    program = _Program(layout, {})
+    program.steps.append(Step(Action.ROW, Punctuation(b"", b"", b""), _IMAGES.index(Image.FLAT)))
+    program.shaped_columns(layout)
     return program.steps
 
 
@@ -135,6 +143,20 @@ class _Program:
     def columns(self) -> None:
         self.constant(self._encoding.brackets[0])
         self.steps += self._column_steps
+        self._end_struct()
+
+    def shaped_columns(self, layout: RecordLayout) -> None:
+        if layout.shape.is_bare:
+            (step,) = self._column_steps
+            around = step.around
+            if self._encoding.notation is not Notation.AVRO:  # which has no names, and needs its union's branch
+                around = Punctuation(b"", b"", layout.shape.null_text or b"")
+            self.steps.append(step._replace(around=around))
+            return
+        self.constant(self._encoding.brackets[0])
+        self.steps += self._column_steps
+        for name, text in layout.shape.constants.items():
+            self.member(self._encoding.punctuation(name, STRING, is_first=False), STRING, Constant(text))
         self._end_struct()
 
     @cached_property

@@ -40,7 +40,7 @@ ALL_WAIT = Admission(b"", all_wait=True)
 
 @dataclass
 class WaitingRows:
-    """The changes of one topic that wait for its backfill."""
+    """The changes of one table that wait for its backfill."""
 
     encoder: Any  # of the last one
     records: RecordsByXid
@@ -53,9 +53,9 @@ class Observer(Protocol):
 
     @property
     def tasks(self) -> Container[str]:
-        """The topics whose keys it must be shown."""
+        """The destinations whose keys it must be shown."""
 
-    def admission(self, topic: str) -> Admission: ...
+    def admission(self, destination: str) -> Admission: ...
 
 
 class RunStart(NamedTuple):

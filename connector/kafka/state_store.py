@@ -31,7 +31,7 @@ class StateStore:
         return StoredTables.parse(self._latest(self.names.tables, to_log_end=to_log_end), self.names.tables)
 
     def states(self, *, to_log_end: bool) -> dict[str, CaptureState]:
-        """By the topics' names."""
+        """By their destinations."""
         return self.tables(to_log_end=to_log_end).states
 
     def sequences(self, *, to_log_end: bool) -> list[bytes]:
@@ -56,12 +56,13 @@ class StateStore:
             JournalEntry.parse(content, self.names.journal) for content in self._reader.values(self.names.journal, span)
         ]
 
-    def table_statuses(self, instance: str) -> dict[str, TableStatus]:
-        """By topic: the latest of each table, among this instance's recent records."""
+    def table_statuses(self, instance: str) -> dict[tuple[str, str], TableStatus]:
+        """By table and topic: the latest of each table, among this instance's recent records."""
         topic = self.names.status
         span = self._topics.offsets([(topic, 0)], to_log_end=False)[topic, 0][-RECENT_STATUSES:]
         statuses = (Status.parse(content, topic) for content in self._reader.values(topic, span))
-        return {each.topic: each for status in statuses if status.instance == instance for each in status.by_table}
+        own = (each for status in statuses if status.instance == instance for each in status.by_table)
+        return {(each.table, each.topic): each for each in own}
 
     def statuses(self) -> list[Status]:
         """The last status of each instance that has written lately, the newest first."""

@@ -17,6 +17,7 @@ _CONFIGS = {
         "delete.retention.ms": _WEEK_MS,
     },
     TopicKind.KEYLESS: {"cleanup.policy": "delete"},
+    TopicKind.LOG: {"cleanup.policy": "delete"},
     # The active segment is never compacted, so it is kept small.
     TopicKind.STATE: {"cleanup.policy": "compact", "segment.bytes": str(4 << 20)},
     TopicKind.JOURNAL: NEVER_EXPIRES,
@@ -32,6 +33,8 @@ def first_config(topic: WantedTopic, settings: TopicSettings) -> dict[str, str]:
     chosen = settings.config | dict(topic.config)
     if topic.kind is TopicKind.KEYED:
         return config | chosen
+    if topic.kind is TopicKind.LOG:  # compaction would remove its events, so only its own entry can ask for that
+        return settings.config | config | dict(topic.config)
     if topic.kind in (TopicKind.KEYLESS, TopicKind.EVENTS):
         return chosen | config
     return config

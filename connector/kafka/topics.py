@@ -49,6 +49,7 @@ class Topics:
 
     def check(self, wanted: Sequence[WantedTopic]) -> None:
         """Raises the problems that `ensure` and later writes would meet, without changing anything."""
+        wanted = _distinct(wanted)
         counts = self.partition_counts()
         problems: list[Fatal] = []
         existing = [topic for topic in wanted if topic.name in counts]
@@ -108,6 +109,7 @@ class Topics:
 
     def ensure(self, wanted: Sequence[WantedTopic]) -> dict[str, int]:
         """Creates the topics that are missing, and returns every topic's count of partitions."""
+        wanted = _distinct(wanted)
         counts = self.partition_counts()
         self._check([topic for topic in wanted if topic.name in counts], counts)
         missing = [self._new(topic) for topic in wanted if topic.name not in counts]
@@ -125,7 +127,7 @@ class Topics:
 
     def logs(self, names: Collection[str]) -> dict[str, TopicLog]:
         """The id and the offsets of each topic. Topics that do not exist are left out."""
-        asked = TopicCollection(list(names))
+        asked = TopicCollection(list(set(names)))
         answers = self._admin.describe_topics(asked, request_timeout=REQUEST_DEADLINE_S) if names else {}
         found = {}
         for name, answer in answers.items():
@@ -205,7 +207,8 @@ class Topics:
         return {(asked.topic, asked.partition): answer.result().offset for asked, answer in answers.items()}
 
     def _new(self, topic: WantedTopic) -> NewTopic:
-        partitions = (topic.partitions or self._settings.partitions or -1) if topic.kind is TopicKind.KEYED else 1
+        has_keys = topic.kind in (TopicKind.KEYED, TopicKind.LOG)
+        partitions = (topic.partitions or self._settings.partitions or -1) if has_keys else 1
         return NewTopic(
             topic.name,
             topic.pinned_partitions or partitions,
@@ -214,7 +217,7 @@ class Topics:
         )
 
     def _configs(self, names: Collection[str]) -> dict[str, dict[str, str]]:
-        resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
+        resources = [ConfigResource(ResourceType.TOPIC, name) for name in dict.fromkeys(names)]
         answers = self._admin.describe_configs(resources, request_timeout=REQUEST_DEADLINE_S) if names else {}
         configs = {}
         problems: list[Fatal] = []
@@ -236,3 +239,13 @@ class Topics:
                     self.warnings.append(warning)
                     log.warning("%s", warning)
         raise_all(problems)
+
+
+def _distinct(wanted: Sequence[WantedTopic]) -> list[WantedTopic]:
+    """Of tables that share a topic, the first counts among those that need the most partitions."""
+    by_name: dict[str, WantedTopic] = {}
+    for topic in wanted:
+        first = by_name.setdefault(topic.name, topic)
+        if (topic.pinned_partitions or 0) > (first.pinned_partitions or 0):
+            by_name[topic.name] = topic
+    return list(by_name.values())

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 # topic, value, key, partition: the order in which the producer takes them. `with_headers` adds its further arguments.
 Record = tuple[str, bytes | None, bytes | None, int, *tuple[Any, ...]]
@@ -16,13 +16,12 @@ Headers = list[tuple[str, bytes | None]]
 RECORDS_PER_CALL = 250
 
 
-def with_headers(record: Record, headers: Headers) -> Record:
-    return (*record[:4], None, None, 0, headers) if headers else record
+def with_headers(record: Record, headers: Headers, time_ms: int = 0) -> Record:
+    return (*record[:4], None, None, time_ms, headers) if headers else record
 
 
 def headers_of(record: Record) -> Headers:
-    headers: Any = record[-1] if len(record) > 4 else []
-    return list(headers)
+    return cast(Headers, record[-1]) if len(record) > 4 else []
 
 
 def record_bytes(record: Record) -> int:
@@ -57,6 +56,7 @@ class FetchedRecords(NamedTuple):
 class TopicKind(Enum):
     KEYED = auto()
     KEYLESS = auto()
+    LOG = auto()  # it has keys, and does not equal a table
     STATE = auto()
     JOURNAL = auto()
     EVENTS = auto()

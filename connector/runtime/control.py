@@ -98,7 +98,7 @@ class Control:
     def _backfill(self, capture: Capture, command: Command) -> Refusal:
         if capture.state.absence:
             return "is dropped or suspended"
-        self._captures.plan_jobs(capture, Job(where=command.where, requested=True))
+        self._captures.plan_jobs(capture, Job(where=command.where, requested=True), for_logs_too=True)
         return None
 
     def _repair(self, capture: Capture, command: Command) -> Refusal:
@@ -116,7 +116,7 @@ class Control:
         backfills = [job for job in state.jobs if not job.sweep]
         if not backfills:
             return "has no backfill to cancel"
-        if not state.key and state.written and not state.is_whole:
+        if state.written and not (state.key or state.is_whole or state.log_reason):
             return "has no key, and its backfill has begun, so its consumers need the rest of its rows"
         for job in backfills:
             self._captures.end_job(capture, job)
@@ -146,9 +146,14 @@ class Control:
         state = capture.state
         if state.hold or state.absence:
             return f"is {state.phase}, so it cannot be backfilled now"
+        if state.is_outbox:
+            return "is an outbox"
         starts = max(state.starts, command.starts)
         self._captures.update(capture, starts=starts, config_before_erasure=command.topic_config)
-        self._captures.plan_jobs(capture, Job(requested=True))
+        self._captures.plan_jobs(capture, Job(requested=True), for_logs_too=True)
+        for other in self._captures.active.values():  # tables that were dropped from a shared topic
+            if other.state.topic == state.topic and other.state.absence:
+                self._captures.update(other, starts=starts)
         return None
 
     def _trim_held(self, _: Capture, command: Command) -> Refusal:

@@ -28,6 +28,7 @@ from connector.monitoring.health import PipelineStats
 from connector.runtime.control import Control
 from connector.sequences.publisher import SequencePublisher
 from connector.stream.dispatcher import Dispatcher, StopReason
+from connector.stream.heartbeat import Heartbeat
 from connector.stream.replay import Replay
 from connector.stream.transactions import TransactionAssembler
 from connector.tables.catalog_poller import CatalogPoller
@@ -67,6 +68,7 @@ class Pipeline:
     replay: Replay
     backfills: BackfillScheduler
     sequences: SequencePublisher | None
+    heartbeat: Heartbeat | None
     show_jobs: Callable[[list[JobProgress]], None]
     # These are only asked:
     tracker: PositionTracker
@@ -147,9 +149,9 @@ class Pipeline:
             self._commit()
         self._make_room()  # or in a backlog of large transactions, backfills and replays would never find any
         now = self.clock.monotonic()
-        unchanged_topics = self.catalog_watcher.tick(now, self.catalog_poller.take())
-        if unchanged_topics is not None:
-            self.encoders.clear(kept=unchanged_topics)
+        unchanged = self.catalog_watcher.tick(now, self.catalog_poller.take())
+        if unchanged is not None:
+            self.encoders.clear(kept=unchanged)
         self.dedup.tick()
         if self.control.tick(now):
             self.encoders.forget_held_tables()
@@ -161,6 +163,8 @@ class Pipeline:
         self.holds.topic.tick(now)
         if self.sequences:
             self.sequences.tick(now)
+        if self.heartbeat:
+            self.heartbeat.tick(now)
         if self.batcher.commit_is_due:
             self._commit()
         if self._show_interval.has_passed(now):

@@ -8,6 +8,7 @@ Shown by tests/system/tables/test_holds.py and tests/slow/test_security.py.
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 
 from connector import ports
 from connector.errors import Fatal, TopicRefused, collecting
@@ -20,7 +21,7 @@ RETRY_S_MAX = 300.0
 
 class RefusedTopics:
     def __init__(self) -> None:
-        self._refusals: dict[str, TopicRefused] = {}
+        self._refusals: dict[str, TopicRefused] = {}  # by destination
         self._times = Counter[str]()
         self._has_tried_again = False
 
@@ -29,20 +30,22 @@ class RefusedTopics:
     ) -> bool:
         """Whether another session may go on: tables' topics alone explain the writer's error, or its cause is gone."""
         known = {
-            capture.state.topic
+            capture.state.destination
             for capture, queue in holds.tables()
             if capture.fault or isinstance(holds.causes.get(queue.id), TopicRefused)
         }
-        written = {topic: capture.wanted_topic for topic, capture in captures.active.items() if topic not in known}
+        written = {name: capture.wanted_topics for name, capture in captures.active.items() if name not in known}
         problems: list[Fatal] = []
         with collecting(problems):
-            topics.check([*internal, *written.values()])
+            topics.check([*internal, *chain(*written.values())])
         if not (problems or isinstance(error, TopicRefused) or self._has_tried_again):
             self._has_tried_again = True  # only once, since there are refusals that no check shows
             return True
         problems = problems or [error]
-        refusals = {each.topic: each for each in problems if isinstance(each, TopicRefused) and each.topic in written}
-        if not all(isinstance(each, TopicRefused) and each.topic in refusals for each in problems):
+        by_topic = {each.topic: each for each in problems if isinstance(each, TopicRefused)}
+        refusals = {name: by_topic[t.name] for name, wanted in written.items() for t in wanted if t.name in by_topic}
+        explained = {each.topic for each in refusals.values()}
+        if not all(isinstance(each, TopicRefused) and each.topic in explained for each in problems):
             return False
         self._refusals |= refusals
         self._times.update(refusals.keys())
@@ -50,11 +53,10 @@ class RefusedTopics:
 
     def hold(self, captures: Captures, holds: Holds) -> None:
         """Each try that fails costs all tables a reconnect, so the tries become rarer."""
-        for topic, refusal in self._refusals.items():
-            if capture := captures.active.get(topic):
-                holds.hold(
-                    capture, refusal, retry_in_s=min(RETRY_S * 2 ** min(self._times[topic] - 1, 10), RETRY_S_MAX)
-                )
+        for destination, refusal in self._refusals.items():
+            if capture := captures.active.get(destination):
+                pause_s = RETRY_S * 2 ** min(self._times[destination] - 1, 10)
+                holds.hold(capture, refusal, retry_in_s=min(pause_s, RETRY_S_MAX))
 
     def forget(self) -> None:
         """Call once those holds are committed."""

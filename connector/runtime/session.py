@@ -26,7 +26,7 @@ from connector.config import Settings
 from connector.delivery import resume
 from connector.delivery.journal import Journal
 from connector.delivery.slot_checks import check_features, may_become_failover_slot
-from connector.errors import Fatal, Reconnect, Reload, SchemasLost, Stopped, StreamingFailed, raise_all
+from connector.errors import Fatal, Gap, Reconnect, Reload, SchemasLost, SmallTopic, Stopped, StreamingFailed, raise_all
 from connector.kafka.writer import Writer
 from connector.model.names import TableName, counted
 from connector.model.reads import JobProgress
@@ -52,6 +52,7 @@ from connector.tables.captures import Captures
 from connector.tables.discovered import Discovery, Purpose
 from connector.tables.provisioning import Provisioner
 from connector.tables.schemas import MetadataSchemas
+from connector.takeover.other_plugin import TAKE_OVER_PLUGIN
 from connector.tempfiles import check_directory
 
 log = logging.getLogger(__name__)
@@ -81,6 +82,7 @@ class ProcessState:
     reload: threading.Event = field(default_factory=threading.Event)  # there is a new config for the next session
     is_reloading: bool = False  # until a session with that config has committed
     lock_reservation: Closable | None = None
+    small_topics: set[str] = field(default_factory=set)  # of outboxes: they limit the size of batches
     refused_topics: RefusedTopics = field(default_factory=RefusedTopics)
     metadata_schemas: MetadataSchemas = field(default_factory=MetadataSchemas)
     # By epoch and timeline, since an LSN means something only within those.
@@ -133,11 +135,15 @@ class Session:
         self._lock()
         identity = self._postgres.stream.identify()
         self._own_checkpoint(identity, to_log_end=False)
-        writer = fenced_writer(self._settings, self._connections, self._postgres, self._kafka)
+        writer = fenced_writer(
+            self._settings, self._connections, self._postgres, self._kafka, self._process.small_topics
+        )
         checkpoint, wiring, sequences = self._start(writer, identity)
         try:
             self._stream(checkpoint, wiring, sequences, identity)
-        except Reconnect:
+        except Reconnect as error:
+            if isinstance(error, SmallTopic):
+                self._process.small_topics.add(error.topic)
             self._reserve_lock()
             raise
         except Fatal as error:
@@ -207,6 +213,7 @@ class Session:
         tables = kafka.store.tables(to_log_end=True)
         checkpoint = self._continued(stored, identity, len(tables.states)) if stored else None
         if not checkpoint:  # then table state is left over from an earlier life, whose topics are empty or gone
+            self._check_first_start(tables.states.values())
             tables = tables.discarded()
         states = tables.states
 
@@ -253,6 +260,20 @@ class Session:
         self._process.is_reloading = False
         self._process.refused_topics.forget()
         return checkpoint, wiring, sequences
+
+    def _check_first_start(self, states: Collection[CaptureState]) -> None:
+        """A first start passes over the backlog of a slot that is there. No backfill would send an outbox's."""
+        settings = self._settings
+        if settings.postgres.debezium_slot:
+            raise Gap("There is no checkpoint, and Debezium's topics are yet to be taken over.", TAKE_OVER_PLUGIN)
+        if not (settings.has_outbox and self._postgres.server.slot(settings.slot)):
+            return
+        # A first start that died has made the topics before the slot.
+        if states or self._kafka.store.names.checkpoint not in self._kafka.topics.partition_counts():
+            raise Gap(
+                f"There is no checkpoint, but the slot {settings.slot} may have outbox events that were never sent.",
+                "to go on from that slot, stop what reads it and run `walferry recover --keep-slot --no-backfill`.",
+            )
 
     def _lost_schemas(self, states: Collection[CaptureState]) -> list[losses.LostSchemas]:
         """A reload asks only about tables that have a hold, since a lost schema may be why."""
@@ -341,11 +362,11 @@ class Session:
         retry = self._process.retries.get((checkpoint.epoch, checkpoint.timeline))
         if retry and checkpoint.slot_lsn >= retry.commit.end_lsn:
             retry = None  # that transaction is delivered, and will not come again
-        streaming = settings.postgres.streaming and not (settings.messages or self._process.streaming_failed)
+        streaming = settings.postgres.streaming and not (settings.reads_messages or self._process.streaming_failed)
         options = StreamOptions(
             streaming=streaming and not retry,
             two_phase=settings.postgres.two_phase or (is_two_phase_slot and identity.version > 14),
-            messages=bool(settings.messages),
+            messages=settings.reads_messages,
         )
         stream.start(settings.slot, settings.publication, checkpoint.slot_lsn, options)
         resume.check_slot(checkpoint, server.slot(settings.slot))

@@ -1,7 +1,7 @@
 """Puts the parts together, and gives each what it uses. It decides nothing, and no part is given the wiring itself."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -33,10 +33,11 @@ from connector.sequences.publisher import SequencePublisher
 from connector.sequences.selection import SequenceSelection
 from connector.state.checkpoint import Checkpoint
 from connector.state.stored_tables import StoredTables
-from connector.state.topics import internal_topics
+from connector.state.topics import heartbeat_topic, internal_topics, own_topics
 from connector.stream.changes import ChangeHandler
 from connector.stream.dispatcher import Dispatcher
 from connector.stream.fast_path import FastPath
+from connector.stream.heartbeat import Heartbeat
 from connector.stream.hold_mover import HoldMover
 from connector.stream.hold_writer import HoldWriter
 from connector.stream.logical_messages import LogicalMessages
@@ -51,9 +52,11 @@ from connector.tables.catalog_watcher import CatalogWatcher
 from connector.tables.counts import TableCounts
 from connector.tables.dead_letters import BadRowHandler
 from connector.tables.discovery import Discoverer
+from connector.tables.encoder_factory import EncoderFactory
 from connector.tables.encoders import EncoderCache
 from connector.tables.held_topic import HeldTopic
 from connector.tables.holds import Holds
+from connector.tables.outbox_topics import OutboxTopics
 from connector.tables.provisioning import Provisioner
 from connector.tables.schemas import MetadataSchemas
 from connector.tables.selection import match_tables
@@ -69,11 +72,13 @@ def discoverer(settings: Settings, postgres: Postgres, kafka: Kafka, registry: p
     )
 
 
-def fenced_writer(settings: Settings, connections: Connections, postgres: Postgres, kafka: Kafka) -> Writer:
+def fenced_writer(
+    settings: Settings, connections: Connections, postgres: Postgres, kafka: Kafka, small_topics: Collection[str] = ()
+) -> Writer:
     """From here on, Kafka refuses every earlier instance, and has settled its last transaction."""
     existing = kafka.topics.partition_counts()
     states = kafka.store.states(to_log_end=False)
-    ours = {*states, *kafka.store.names}
+    ours = {*own_topics(settings), *small_topics, *(topic for state in states.values() for topic in state.topics)}
     if settings.topic_routes or any(entry.topic for entry in settings.tables):
         ours |= {match.topic for match in match_tables(settings, postgres.catalog.listing(), states.values())}
     if kafka.store.names.checkpoint not in existing:
@@ -129,11 +134,14 @@ class Wiring:
             self.tracker,
             self._topic_names,
             self.journal,
-            keeps_truncated_rows=settings.on_truncate == "ignore",
+            on_truncate=settings.on_truncate,
             counts=counts,
         )
         held_topic = HeldTopic(stored, self._topic_names, kafka.topics, self.batcher, self.tracker, writer)
         self.holds = Holds(settings, self.captures, held_topic, kafka.topics, self.journal, self.tracker, self._clock)
+        self._outbox_topics = OutboxTopics(
+            settings, self.captures, kafka.topics, registry, self.journal, writer.batch_bytes
+        )
         self.job_failures = JobFailures(settings, self.journal, self._clock)
         self.catalog_watcher = CatalogWatcher(
             settings,
@@ -195,19 +203,11 @@ class Wiring:
     ) -> Pipeline:
         """Also starts the threads that the pipeline relies on."""
         settings = self._settings
-        encoders = EncoderCache(
-            self.captures,
-            self._format,
-            self._database,
-            self._postgres.server,
-            self._postgres.catalog,
-            self._registry,
-            self.journal,
-            is_shared_publication=not settings.postgres.manage_publication,
-        )
+        factory = EncoderFactory(settings, self.captures, self._format, self._database, self._registry, self.journal)
+        encoders = EncoderCache(factory, self._postgres.server, self._postgres.catalog)
         bad_rows = self._bad_rows()
         backfills = self._backfills(encoders, bad_rows)
-        dedup = TakeoverDedup(self.captures, self.journal, self.tracker)
+        dedup = TakeoverDedup(self.captures, self.journal, self.tracker, self._kafka.reader)
         changes = self._changes(encoders, bad_rows, backfills, dedup)
         hold_writer = HoldWriter(
             settings, self.holds, encoders, self.batcher, changes.transaction_events, bad_rows.harmless_bytes
@@ -235,6 +235,7 @@ class Wiring:
             replay=self._replay(changes, backfills, hold_writer),
             backfills=backfills,
             sequences=sequences,
+            heartbeat=self._heartbeat(),
             show_jobs=show_jobs,
             tracker=self.tracker,
             bad_rows=bad_rows,
@@ -267,7 +268,9 @@ class Wiring:
                 rows_per_second=settings.backfill.rows_per_second,
                 records_max=settings.kafka.max_transaction_records,
             ),
-            merger=ChunkMerger(encoders, bad_rows, self.batcher, self.tracker, self._writer, self._clock),
+            merger=ChunkMerger(
+                encoders, bad_rows, self._outbox_topics, self.batcher, self.tracker, self._writer, self._clock
+            ),
             captures=self.captures,
             window=window,
             journal=self.journal,
@@ -303,6 +306,7 @@ class Wiring:
             journal=self.journal,
             bad_rows=bad_rows,
             toast=ToastFetcher(reader, self.captures, self.tracker),
+            outbox_topics=self._outbox_topics,
             backfills=backfills,
             dedup=dedup,
             transaction_events=self._transaction_events(),
@@ -361,12 +365,22 @@ class Wiring:
 
     def _logical_messages(self, bad_rows: BadRowHandler) -> LogicalMessages | None:
         settings = self._settings
-        if not settings.messages:
+        if not settings.reads_messages:
             return None
-        # Debezium's topic may have several partitions, among which its keys are spread.
-        partitions = {} if settings.format == "native" else self._kafka.topics.partition_counts()
-        encoder = self._encoder(self._topic_names.message, self._format.message, self._format.encodings, partitions)
-        return LogicalMessages(encoder, settings.messages, self._database, self.tracker, bad_rows)
+        encoder = self._spread_encoder(self._topic_names.message, self._format.message) if settings.messages else None
+        return LogicalMessages(settings, encoder, self._outbox_topics, self._database, self.tracker, bad_rows)
+
+    def _heartbeat(self) -> Heartbeat | None:
+        settings = self._settings
+        if not (settings.heartbeat and (topic := heartbeat_topic(settings))):
+            return None
+        encoder = self._spread_encoder(topic, self._format.heartbeat)
+        return Heartbeat(settings.name, settings.heartbeat.interval_ms, encoder, self.batcher, self._clock)
+
+    def _spread_encoder(self, topic: str, schemas: metadata.Schemas) -> metadata.MetadataEncoder:
+        """Debezium's topic may have several partitions, among which its keys are spread."""
+        partitions = {} if self._settings.format == "native" else self._kafka.topics.partition_counts()
+        return self._encoder(topic, schemas, self._format.encodings, partitions)
 
     def _catalog_poller(self) -> CatalogPoller:
         poller = CatalogPoller(self._settings, self._connections.catalog(self._postgres), self.captures, self._clock)
@@ -375,7 +389,9 @@ class Wiring:
 
     def _topic_watcher(self) -> TopicWatcher:
         names = [topic.name for topic in internal_topics(self._settings)]
-        watcher = TopicWatcher(self.captures, names, self._kafka.topics, self._connections.registry)
+        watcher = TopicWatcher(
+            self.captures, lambda: [*names, *self._outbox_topics.opened], self._kafka.topics, self._connections.registry
+        )
         self._connections.start(self._connections.closing(watcher))
         return watcher
 

@@ -36,6 +36,7 @@ JournalEvent = Literal[
     "partition_truncated",
     "partition_identity",
     "publication_changed",
+    "outbox_topic",
     "topic_recreated",
     "topic_purged",
     "schema_lost",

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from connector.state.holds import HOLD_KEY, HoldProgress
-from connector.state.tables import TABLE_KEY, TOPIC_KEY, CaptureState, TableState, TopicState
+from connector.state.tables import TABLE_KEY, TOPIC_KEY, CaptureState, TableState, TopicState, destination_of
 
 
 @dataclass(frozen=True)
 class StoredTables:
-    states: dict[str, CaptureState] = field(default_factory=dict)  # by topic
+    states: dict[str, CaptureState] = field(default_factory=dict)  # by destination
     holds: dict[str, HoldProgress] = field(default_factory=dict)  # by id
     old_keys: list[bytes] = field(default_factory=list)  # of records to delete. Their states must be stored anew.
     keys: list[bytes] = field(default_factory=list)  # of all records
@@ -26,7 +26,7 @@ class StoredTables:
                 tables.append(TableState.parse(content, topic))
             elif key.startswith(TOPIC_KEY):
                 topic_state = TopicState.parse(content, topic)
-                topics[topic_state.topic] = topic_state
+                topics[destination_of(topic_state.topic, topic_state.share)] = topic_state
             elif key.startswith(HOLD_KEY):
                 progress = HoldProgress.parse(content, topic)
                 found.holds[progress.id] = progress
@@ -35,8 +35,8 @@ class StoredTables:
                 found.states[state.topic] = state
                 found.old_keys.append(key)
         for table in tables:
-            if table.topic in topics:
-                found.states[table.topic] = CaptureState.joined(table, topics[table.topic])
+            if table.destination in topics:
+                found.states[table.destination] = CaptureState.joined(table, topics[table.destination])
         return found
 
     def discarded(self) -> "StoredTables":

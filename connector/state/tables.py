@@ -16,6 +16,11 @@ TABLE_KEY = b"table/"
 TOPIC_KEY = b"topic/"
 
 
+def destination_of(topic: str, share: str | None) -> str:
+    """Names where one table's records go: a topic, or the table's share of one. No topic's name has a slash."""
+    return topic if share is None else f"{topic}/{share}"
+
+
 class KeyColumn(Frozen):
     name: str
     """As the stream last called it."""
@@ -152,8 +157,6 @@ class Takeover(Frozen):
     marks: dict[int, LastSent]
     lacks_rows: bool = False
     """Debezium's snapshot of the table may be unfinished."""
-    has_positions: bool = True
-    """False for flat rows, which do not show which changes Debezium has sent."""
 
 
 class Hold(Frozen):
@@ -178,6 +181,9 @@ class TableState(Stored):
     """The name under which the table is configured, which a rename leaves alone."""
     oid: int
     topic: str
+    """Of an outbox: the template for its topics."""
+    share: str | None = None
+    """Names the table among those that share its topic, and in their keys. An outbox has one too."""
     topic_chosen: bool
     """Whether the config named or routed the topic."""
     phase: Phase
@@ -212,6 +218,12 @@ class TableState(Stored):
     """False until a backfill has sent all rows, and again from a keyless table's `t` until its last row."""
     lacks_rows: str | None = None
     """Why the topic needs a backfill that was not planned."""
+    log_reason: str | None = None
+    """Why its topic is a log, which is neither swept nor verified, and is backfilled again only on request."""
+
+    @property
+    def destination(self) -> str:
+        return destination_of(self.topic, self.share)
 
     @property
     def captured(self) -> bool:
@@ -246,12 +258,22 @@ class TableState(Stored):
 
 
 class TopicState(Stored):
-    """What must stay true of a topic, whichever table writes to it. Its key is `topic/` and the topic's name."""
+    """What must stay true of a topic, whichever table writes to it. Its key is `topic/` and the topic's name.
+
+    Each share of a topic has one of its own, with a slash and the share at the end of its key.
+    """
 
     version: int = 2
     topic: str
+    share: str | None = None
     partitions: int
     key: FrozenKey | None
+    key_field: str | None = None
+    """The field in which keys have the share. Records without a key have it in a header."""
+    key_settings: dict[str, str] = {}
+    """The entry's `record_key`, `bare_key` and `partition_by`, as far as they are set."""
+    outbox_topics: dict[str, int] | None = None
+    """Of an outbox: the topics that it has written to, and over how many partitions their keys are spread."""
     types: dict[str, FieldType] = {}
     """The last type of each field that an event ever had."""
     format_settings: dict[str, str] = {"encoding": "avro"}
@@ -286,6 +308,14 @@ class TopicState(Stored):
 class CaptureState(TableState, TopicState):
     """A table's state joined with its topic's, as the code uses them. They are stored apart."""
 
+    @property
+    def is_outbox(self) -> bool:
+        return self.outbox_topics is not None
+
+    @property
+    def topics(self) -> list[str]:
+        return [self.topic] if self.outbox_topics is None else list(self.outbox_topics)
+
     @classmethod
     def joined(cls, table: TableState, topic: TopicState) -> "CaptureState":
         return cls.model_construct(**(vars(table) | vars(topic)))
@@ -297,7 +327,10 @@ class CaptureState(TableState, TopicState):
     def records(self, topics: InternalTopics, stored: "CaptureState | None") -> list[Record]:
         """The records of the parts that differ from those of `stored`."""
         records: list[Record] = []
-        for part, key in ((TopicState, TOPIC_KEY + self.topic.encode()), (TableState, TABLE_KEY + self.id.encode())):
+        for part, key in (
+            (TopicState, TOPIC_KEY + self.destination.encode()),
+            (TableState, TABLE_KEY + self.id.encode()),
+        ):
             if not stored or any(getattr(self, name) != getattr(stored, name) for name in part.model_fields):
                 content = self.model_dump_json(include=set(part.model_fields))
                 records.append((topics.tables, content.encode(), key, 0))

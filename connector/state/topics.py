@@ -3,7 +3,7 @@
 from typing import NamedTuple, Self
 
 from connector.config import Settings
-from connector.config.topic_names import is_legal, routed
+from connector.config.topic_names import folded, is_legal, routed
 from connector.errors import BadSetting
 from connector.model.records import TopicKind, WantedTopic
 
@@ -34,7 +34,7 @@ class InternalTopics(NamedTuple):
         for field, is_on in (("transaction", settings.transaction_events), ("message", settings.messages)):
             was = getattr(names, field)
             if is_on and (topic := routed(was, settings.topic_routes)) != was:
-                if not is_legal(topic) or topic.replace(".", "_") in (name.replace(".", "_") for name in names):
+                if not is_legal(topic) or folded(topic) in map(folded, names):
                     problem = f"renames {was} to {topic[:300]!r}, which is taken or is no topic's name."
                     raise BadSetting(("topic_routes",), problem, "change that route.")
                 if not topic.startswith(f"{settings.topic_prefix}."):
@@ -56,4 +56,21 @@ def internal_topics(settings: Settings) -> list[WantedTopic]:
         own.message: TopicKind.EVENTS if settings.messages else None,
         own.dead_letters: TopicKind.JOURNAL if settings.on_bad_row == "dead_letter" else None,
     }
-    return [WantedTopic(name, kind) for name, kind in kinds.items() if kind]
+    wanted = [WantedTopic(name, kind) for name, kind in kinds.items() if kind]
+    if heartbeat := heartbeat_topic(settings):
+        wanted.append(WantedTopic(heartbeat, TopicKind.LOG, partitions=1))
+    return wanted
+
+
+def heartbeat_topic(settings: Settings) -> str | None:
+    if not settings.heartbeat:
+        return None
+    topic = settings.heartbeat.topic.replace("{prefix}", settings.topic_prefix)
+    if not is_legal(topic) or folded(topic) in map(folded, InternalTopics.of(settings)):
+        raise BadSetting(("heartbeat", "topic"), "is taken, or is no topic's name.", "choose another.")
+    return topic
+
+
+def own_topics(settings: Settings) -> list[str]:
+    """The names that no table and no outbox may have."""
+    return [*InternalTopics.of(settings), *filter(None, [heartbeat_topic(settings)])]

@@ -16,12 +16,12 @@ from typing import NamedTuple, Protocol
 from connector import pgoutput
 from connector.delivery.batcher import Batcher
 from connector.delivery.journal import Journal
-from connector.errors import BadKey, Fatal, MalformedMessage, TableError
+from connector.errors import BadRow, Fatal, MalformedMessage, TableError
 from connector.events.transcoder import NEEDS_TOAST
 from connector.model import key_values
 from connector.model.records import Record, record_bytes
 from connector.model.wal import Lsn, TransactionInfo
-from connector.pgoutput import TAG_AT, TRUNCATE
+from connector.pgoutput import INSERT, TAG_AT, TRUNCATE
 from connector.state.tables import Job
 from connector.stream.toast import ToastFetcher, key_of
 from connector.stream.transaction_events import TransactionEvents
@@ -30,6 +30,7 @@ from connector.tables.dead_letters import BadRowHandler
 from connector.tables.encoder_factory import TableEncoder
 from connector.tables.encoders import EncoderCache
 from connector.tables.jobs import SWEEP
+from connector.tables.outbox_topics import OutboxTopics
 
 
 class Backfills(Protocol):
@@ -37,7 +38,7 @@ class Backfills(Protocol):
 
     def admit(self, encoder: TableEncoder, transaction: TransactionInfo, records: list[Record], tag: int) -> bool: ...
 
-    def discard_reads(self, topic: str) -> Collection[int]: ...
+    def discard_reads(self, destination: str) -> Collection[int]: ...
 
 
 class Dedup(Protocol):
@@ -65,6 +66,7 @@ class ChangeHandler:
     journal: Journal
     bad_rows: BadRowHandler
     toast: ToastFetcher
+    outbox_topics: OutboxTopics
     backfills: Backfills
     dedup: Dedup
     transaction_events: TransactionEvents | None
@@ -75,18 +77,20 @@ class ChangeHandler:
         records: list[Record] = []
         arguments = message, self._with_orders(transaction, encoder), lsn, ordinal, now_ms, records
         try:
+            if encoder.outbox and message[TAG_AT] == INSERT:
+                self.outbox_topics.open_for(encoder, pgoutput.rows(message, encoder.plan.width)[2] or ())
             size_bytes = encoder.transcoder.change(*arguments)
             if size_bytes == NEEDS_TOAST:
                 fetched = self.toast.fetch(encoder, transaction.xid or 0, message, later)
                 size_bytes = encoder.transcoder.change(*arguments, fetched)
         except MalformedMessage as error:
             raise _unreadable(encoder, message, lsn, error) from None
-        except BadKey as error:
-            self._bad_key(encoder, message, error, position)
+        except BadRow as error:
+            self._bad_row(encoder, message, error, position)
             return
         if size_bytes > self.bad_rows.harmless_bytes:
             records = self.bad_rows.without_large(encoder, records, transaction, lsn, ordinal)
-        elif not records:  # a delete that is dropped
+        elif not records:  # an operation that is skipped
             return
         self._add(encoder, records, position, message[TAG_AT])
 
@@ -95,7 +99,7 @@ class ChangeHandler:
 
     def gets_truncate_event(self, oid: int) -> bool:
         capture = self.encoders.capture(oid)
-        return bool(capture and not capture.state.key and not self.captures.ignores_truncate(capture))
+        return bool(capture and self._gets_truncate_event(capture))
 
     def truncate(self, oid: int, encoder: TableEncoder | None, position: ChangePosition) -> None:
         """`encoder` is given for a table that gets a `t` event."""
@@ -105,28 +109,34 @@ class ChangeHandler:
         self.note_truncate(capture)
         if encoder:
             self._truncate_event(encoder, position)
+        else:
+            capture.counts.add(TRUNCATE, 1, 0, position.transaction.ts_us)
+        if encoder and not state.key:
             for sweep in [job for job in state.jobs if job.sweep]:  # the `t` has done its work
                 self.captures.end_job(capture, sweep)
         else:
             self.encoders.note_truncate(capture, oid)
-            capture.counts.add(TRUNCATE, 1, 0, position.transaction.ts_us)
-            self.captures.truncated(capture, spared=self.backfills.discard_reads(state.topic))
+            self.captures.truncated(capture, spared=self.backfills.discard_reads(state.destination))
 
     def note_truncate(self, capture: Capture) -> None:
         state = capture.state
         message = f"{state.table} was truncated"
-        if self.captures.ignores_truncate(capture):
-            why = "`deletes` is `drop`" if capture.entry.drops_deletes else "`on_truncate` is `ignore`"
+        if why := self.captures.why_rows_are_kept(capture):
             message += f", and {state.topic} keeps its rows, since {why}"
         self.journal.note("truncate", state.table, message)
 
     def replay_truncate(self, encoder: TableEncoder, position: ChangePosition) -> None:
         """It ends no sweep, since one may have been planned for a later change. The table may have a key by now."""
         capture = encoder.capture
-        if capture.state.key or self.captures.ignores_truncate(capture):
-            self.captures.truncated(capture)
-        else:
+        if has_event := self._gets_truncate_event(capture):
             self._truncate_event(encoder, position)
+        if capture.state.key or not has_event:
+            self.captures.truncated(capture)
+
+    def _gets_truncate_event(self, capture: Capture) -> bool:
+        return capture.entry.on_truncate == "event" or not (
+            capture.state.key or self.captures.ignores_truncate(capture)
+        )
 
     def _truncate_event(self, encoder: TableEncoder, position: ChangePosition) -> None:
         transaction, lsn, ordinal, now_ms = position
@@ -139,10 +149,12 @@ class ChangeHandler:
             return transaction
         return self.transaction_events.with_orders(transaction, str(encoder.row_type.name))
 
-    def _bad_key(self, encoder: TableEncoder, message: bytes, error: BadKey, position: ChangePosition) -> None:
+    def _bad_row(self, encoder: TableEncoder, message: bytes, error: BadRow, position: ChangePosition) -> None:
         old, _, new = pgoutput.rows(message, encoder.plan.width)
-        self.bad_rows.bad_key(encoder, new or old or (), error, position.transaction, position.lsn, position.ordinal)
-        if old and new and key_of(encoder, old) != key_of(encoder, new):  # one of the two keys may be sound
+        self.bad_rows.bad_row(encoder, new or old or (), error, position.transaction, position.lsn, position.ordinal)
+        if (
+            old and new and encoder.plan.key and key_of(encoder, old) != key_of(encoder, new)
+        ):  # one of the two keys may be sound
             key = key_of(encoder, new)
             repairs = [] if key_values.NULL in key else [Job(keys=(key,), requested=True)]
             self.captures.plan_jobs(encoder.capture, *repairs, SWEEP)
@@ -157,7 +169,7 @@ class ChangeHandler:
             records = self.dedup.unsent(encoder.capture, records, transaction, lsn, ordinal)
             size_bytes = sum(map(record_bytes, records))
         if self.transaction_events:
-            events = encoder.plan.value.event_count(records)
+            events = encoder.plan.event_count(records)
             self.transaction_events.count(str(encoder.row_type.name), events, lsn)
         self.batcher.add(records, size_bytes)
 

@@ -12,14 +12,14 @@ from connector.delivery.position import PositionTracker
 from connector.errors import Fatal
 from connector.events.plan import ColumnOptions
 from connector.model.names import TableName, counted
-from connector.model.records import TopicKind, WantedTopic
+from connector.model.records import WantedTopic
 from connector.model.tables import RowType, Table
 from connector.state.journal import JournalEvent
 from connector.state.status import TableProblem, TableProblemKind
 from connector.state.stored_tables import StoredTables
 from connector.state.tables import CaptureState, Job, KeyColumn
 from connector.state.topics import InternalTopics
-from connector.tables import columns, jobs, keys, lifecycle, relation_changes
+from connector.tables import columns, jobs, keys, lifecycle, logs, relation_changes
 from connector.tables.counts import TableCounts
 from connector.tables.jobs import SWEEP
 
@@ -42,9 +42,8 @@ class Capture:
         return any(options.hides for options in self.wanted.values())
 
     @property
-    def wanted_topic(self) -> WantedTopic:
-        state = self.state
-        return WantedTopic(state.topic, TopicKind.KEYED if state.key else TopicKind.KEYLESS, state.partitions)
+    def wanted_topics(self) -> list[WantedTopic]:
+        return logs.wanted_topics(self.entry, self.state)
 
     def column_options(self, table: Table) -> dict[str, ColumnOptions]:
         """The options by column name, for rows that are read from the table as it is now."""
@@ -91,22 +90,23 @@ class Captures:
         topics: InternalTopics,
         journal: Journal,
         *,
-        keeps_truncated_rows: bool,
+        on_truncate: str,
         counts: dict[str, TableCounts] | None = None,
     ) -> None:
-        """`keeps_truncated_rows` is the default of `on_truncate`. `counts`, by capture id, outlast the session."""
+        """`on_truncate` is the top level's. `counts`, by capture id, outlast the session."""
         self._counts = {} if counts is None else counts
+        # These four go by destination.
         self.states = dict(stored.states)
         self.active: dict[str, Capture] = {}
-        self._with_changed_jobs: dict[str, None] = {}  # topics, in order
+        self._with_changed_jobs: dict[str, None] = {}  # in order
+        self.to_rediscover: set[str] = set()  # the catalog watcher must read these tables again
         self.activations = 0
-        self.to_rediscover: set[str] = set()  # topics, whose tables the catalog watcher must read again
         self.any_hides = False
         self._batcher = batcher
         self._tracker = tracker
         self._topics = topics
         self._journal = journal
-        self._keeps_truncated_rows = keeps_truncated_rows
+        self._on_truncate = on_truncate
         self._by_name: dict[TableName, Capture] = {}
         self._by_oid: dict[int, Capture] = {}
         self._by_id: dict[str, Capture] = {}
@@ -116,7 +116,7 @@ class Captures:
 
     def activate(self, captures: Iterable[Capture]) -> None:
         earlier = self.active
-        self.active = {capture.state.topic: capture for capture in captures}
+        self.active = {capture.state.destination: capture for capture in captures}
         self._by_name = {capture.state.table: capture for capture in self.active.values()}
         self._by_oid = {c.state.oid: c for c in sorted(self.active.values(), key=lambda c: bool(c.table))}
         self._by_id = {capture.state.id: capture for capture in self.active.values()}
@@ -149,10 +149,10 @@ class Captures:
                 yield TableProblem(table=str(state.table), kind="unerased", message=hidden_values_remain(state))
 
     def store(self, state: CaptureState) -> None:
-        stored = self.states.get(state.topic)
+        stored = self.states.get(state.destination)
         lifecycle.check_transition(stored, state)
         if records := state.records(self._topics, stored):
-            self.states[state.topic] = state
+            self.states[state.destination] = state
             self._tracker.state_count = len(self.states)
             self._batcher.add(records)
 
@@ -167,13 +167,19 @@ class Captures:
         capture.state = state
         self.store(state)
 
-    def plan_jobs(self, capture: Capture, *new: Job, spared: Collection[int] = ()) -> None:
-        """The one place that decides whether a table may be read again, or swept."""
+    def plan_jobs(self, capture: Capture, *new: Job, spared: Collection[int] = (), for_logs_too: bool = False) -> None:
+        """The one place that decides whether a table may be read again, or swept.
+
+        `for_logs_too` is for a first backfill, and for one that a user has asked for by the table's name.
+        """
         state = capture.state
         planned = state.jobs
         if state.absence:  # there is nothing to read, and a table that comes back is read and swept
             return
         for job in jobs.without_covered(new):
+            if state.log_reason and (job.sweep or not for_logs_too):
+                self._leave_log(capture, job)
+                continue
             if not self._allows(capture, job):
                 continue
             is_news = not (jobs.is_waiting_already(planned, job) or (job.keys and planned))
@@ -185,7 +191,7 @@ class Captures:
                 self._journal.note(event, state.table, f"A {jobs.description(planned[-1], state.table)} is planned")
         if planned != state.jobs:
             self.update(capture, jobs=planned)
-            self._with_changed_jobs[state.topic] = None
+            self._with_changed_jobs[state.destination] = None
 
     def truncated(self, capture: Capture, spared: Collection[int] = ()) -> None:
         """Call when rows may have left the table, by TRUNCATE or with a partition."""
@@ -195,7 +201,7 @@ class Captures:
         deleting = [job for job in capture.state.jobs if job.sweep]
         self.update(capture, keeps_rows=True, jobs=tuple(job for job in capture.state.jobs if job not in deleting))
         if deleting:
-            self._with_changed_jobs[capture.state.topic] = None
+            self._with_changed_jobs[capture.state.destination] = None
             self._say_sweep_is_skipped(capture.state)
 
     def may_be_truncated(self, capture: Capture) -> None:
@@ -204,18 +210,20 @@ class Captures:
             self.truncated(capture)
 
     def ignores_truncate(self, capture: Capture) -> bool:
-        own = "ignore" if capture.entry.drops_deletes else capture.entry.on_truncate
-        return own == "ignore" if own else self._keeps_truncated_rows
+        return bool(self.why_rows_are_kept(capture))
+
+    def why_rows_are_kept(self, capture: Capture) -> str | None:
+        return logs.why_rows_are_kept(capture.entry, capture.state, self._on_truncate)
 
     def reschedule(self, capture: Capture) -> None:
         """Call when a hold begins or ends, since the table's jobs wait for it."""
-        self._with_changed_jobs[capture.state.topic] = None
+        self._with_changed_jobs[capture.state.destination] = None
 
-    def take_topics_with_changed_jobs(self) -> dict[str, None]:
-        """The topics whose jobs have changed since the last call, in order."""
-        topics = self._with_changed_jobs
+    def take_changed_destinations(self) -> dict[str, None]:
+        """Those whose jobs have changed since the last call, in order."""
+        changed = self._with_changed_jobs
         self._with_changed_jobs = {}
-        return topics
+        return changed
 
     def finish_job(self, capture: Capture, job: Job) -> None:
         table = capture.state.table
@@ -233,7 +241,7 @@ class Captures:
 
     def end_job(self, capture: Capture, job: Job) -> None:
         self.update(capture, jobs=tuple(other for other in capture.state.jobs if other.serial != job.serial))
-        self._with_changed_jobs[capture.state.topic] = None
+        self._with_changed_jobs[capture.state.destination] = None
 
     def say_backfill_is_needed(self, capture: Capture, reason: str = "`backfill` is off") -> None:
         state = capture.state
@@ -241,6 +249,11 @@ class Captures:
         if state.lacks_rows != message:
             self._journal.note("backfill_needed", state.table, message)
             self.update(capture, lacks_rows=message)
+
+    def _leave_log(self, capture: Capture, job: Job) -> None:
+        """An outbox gets no standing warning, since only sending its events again could end that."""
+        if not (job.sweep or capture.state.is_outbox):
+            self.say_backfill_is_needed(capture, f"it is a log, since {capture.state.log_reason}")
 
     def _allows(self, capture: Capture, job: Job) -> bool:
         state = capture.state

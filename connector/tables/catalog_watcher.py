@@ -73,7 +73,7 @@ class CatalogWatcher:
         return not (self._locked_rounds or self._captures.to_rediscover)
 
     def tick(self, now: float, polled: CatalogVersions | None) -> set[str] | None:
-        """`polled` comes from the poller. After an update, returns the topics of the unchanged captures."""
+        """`polled` comes from the poller. After an update, returns the destinations of the unchanged captures."""
         last = self._last
         assert last
         if self._discovered_at is None:
@@ -85,7 +85,7 @@ class CatalogWatcher:
         if not (has_changed or is_retry_due or (stale and waited_s >= SOON_S)):
             return None
         self._discovered_at = now
-        earlier = replace(last, tables=[each for each in last.tables if each.match.topic not in stale])
+        earlier = replace(last, tables=[each for each in last.tables if each.match.destination not in stale])
         known_topics = self._provisioner.known_topics
         discovery = self._discoverer.discover(
             self._captures.states, Purpose.RUNNING, known_topics=known_topics, earlier=earlier
@@ -93,11 +93,12 @@ class CatalogWatcher:
         if self._settings.holds_tables:
             discovery.warn_of_missing_tables()
         discovery.raise_problems()
-        if deleted := discovery.missing_topics & known_topics.keys() & self._captures.active.keys():
+        written = {capture.state.topic for capture in self._captures.active.values()}
+        if deleted := discovery.missing_topics & known_topics.keys() & written:
             raise Transient(f"The topic {min(deleted)} was deleted")
         long_wait = self._locked_rounds % LONG_WAIT_EVERY == 2
         self.apply(discovery, self._provisioner.provision(discovery, long_wait=long_wait))
-        return {each.match.topic for each in discovery.tables if each.is_unchanged}
+        return {each.match.destination for each in discovery.tables if each.is_unchanged}
 
     def apply(
         self, discovery: Discovery, provisioned: Provisioned, lost_schemas: Sequence[losses.LostSchemas] = ()
@@ -110,25 +111,25 @@ class CatalogWatcher:
         self._captures.to_rediscover = set()
         self._locked_rounds = self._locked_rounds + 1 if provisioned.locked else 0
         self._report(discovery, provisioned.locked)
-        lost = {each.state.topic: each for each in lost_schemas}
+        lost = {each.state.destination: each for each in lost_schemas}
         captures = [
-            self._capture(each, discovery, provisioned, lost.get(each.match.topic)) for each in discovery.tables
+            self._capture(each, discovery, provisioned, lost.get(each.match.destination)) for each in discovery.tables
         ]
         self._captures.activate(filter(None, captures))
         for each in discovery.tables:
             self._hand_over_hold(each)
         for state in list(self._captures.states.values()):
-            if state.captured and state.topic not in self._captures.active:
+            if state.captured and state.destination not in self._captures.active:
                 self._journal.note("table_removed", state.table, f"{state.table} no longer goes to {state.topic}")
                 self._note_values_left_behind(state, state.hidden_values)
                 self._holds.drop(state)
                 self._captures.remove(state)
 
     def _hand_over_hold(self, discovered: DiscoveredTable) -> None:
-        earlier = discovered.previous_state and self._captures.states[discovered.previous_state.topic]
-        if not (earlier and earlier.hold) or earlier.topic in self._captures.active:
+        earlier = discovered.previous_state and self._captures.states[discovered.previous_state.destination]
+        if not (earlier and earlier.hold) or earlier.destination in self._captures.active:
             return
-        if not (capture := self._captures.active.get(discovered.match.topic)):
+        if not (capture := self._captures.active.get(discovered.match.destination)):
             raise Transient(f"{earlier.table} is locked, so its held changes cannot pass to its new topic yet")
         self._journal.note("table_removed", earlier.table, f"{earlier.table} no longer goes to {earlier.topic}")
         self._holds.hand_over(earlier, capture)
@@ -151,7 +152,7 @@ class CatalogWatcher:
         match, table, state = discovered.match, discovered.table, discovered.state
         if not state or not (state.captured or discovered.member):
             return None
-        active = self._captures.active.get(state.topic)
+        active = self._captures.active.get(state.destination)
         if active and discovered.is_unchanged and discovered.member and not (active.fault or discovered.copies):
             return active
         discovered.is_unchanged = False
@@ -162,7 +163,7 @@ class CatalogWatcher:
         capture.table = table
         capture.published = bool(discovered.member)
         capture.discovered_lsn = discovery.began_lsn
-        loss = provisioned.lost_topics.get(state.topic)
+        loss = provisioned.lost_topics.get(state.destination)
         if state.topic in discovery.missing_topics:
             loss = losses.deleted(state.topic)
         was_lost = self._note_losses(capture, provisioned.logs.get(state.topic), loss, lost)
@@ -260,7 +261,8 @@ class CatalogWatcher:
         self._captures.update(
             capture,
             table=was.table,
-            topic_chosen=match.is_topic_chosen,
+            topic_chosen=match.to.is_chosen,
+            log_reason=discovered.log_reason,
             oid=table.oid,
             phase=was.phase if was.hold else "streaming",
             hold=was.hold and was.hold.model_copy(update={"absence": None}),
@@ -286,19 +288,38 @@ class CatalogWatcher:
         # A table that a pattern has matched later may have had rows before we saw it.
         unannounced = not match.is_named and discovery.purpose is not Purpose.FIRST_START
         if was.seen or entry.backfill or unannounced:
-            self._captures.plan_jobs(capture, *(job for change in changes for job in change.jobs))
+            is_first = not was.seen and self._may_have_first_backfill(capture, discovery)
+            jobs = (job for change in changes for job in change.jobs)
+            self._captures.plan_jobs(capture, *jobs, for_logs_too=is_first)
+        if was.log_reason and not capture.state.log_reason:
+            self._captures.plan_jobs(capture, BACKFILL, SWEEP)
         if (previous := discovered.previous_state) and previous.seen and previous.written and previous.oid == table.oid:
             self._note_values_left_behind(previous, catalog_changes.newly_hidden(previous.seen, seen))
         if discovered.previous_state and not was.seen and key:  # changes from before its last migration may yet come
             self._captures.plan_jobs(capture, SWEEP)
         if not entry.backfill:
             self._cancel_backfills(capture)
+        if capture.state.log_reason or entry.drops_deletes:
+            for sweep in [job for job in capture.state.jobs if job.sweep]:
+                self._captures.end_job(capture, sweep)
         if mapping.narrow_partition:
             self._journal.note_once("partition_identity", was.table, str(mapping.narrow_partition))
+
+    def _may_have_first_backfill(self, capture: Capture, discovery: Discovery) -> bool:
+        """An outbox's rows may have been sent before: under another template, by Debezium, or in a lost state."""
+        state = capture.state
+        if not state.is_outbox:
+            return True
+        others = (each for each in self._captures.states.values() if each.is_outbox and each.id != state.id)
+        was_outbox = any(each.table == state.table or each.oid == state.oid for each in others)
+        return capture.entry.backfill and not was_outbox and discovery.purpose is not Purpose.RECOVERY
 
     def _note_hidden_values(self, capture: Capture, was: Seen | None, now: Seen, *, is_same_table: bool) -> None:
         state = capture.state
         newly = catalog_changes.newly_hidden(was, now) if was and state.written and is_same_table else []
+        if state.is_outbox:  # `walferry erase` cannot help there
+            self._note_values_left_behind(state, newly)
+            return
         if names := [name for name in newly if name not in state.hidden_values]:
             self._captures.update(capture, hidden_values=(*state.hidden_values, *names))
             self._journal.note("hidden_values_remain", state.table, hidden_values_remain(capture.state))

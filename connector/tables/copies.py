@@ -15,14 +15,15 @@ class CopyDetector:
     def __init__(self, tables: Sequence[DiscoveredTable], states: Mapping[str, CaptureState]) -> None:
         self._tables = tables
         originals = {
-            topic: hidden_columns.hidden_table(state, state.table, None, ()) for topic, state in states.items()
+            destination: hidden_columns.hidden_table(state, state.table, None, ())
+            for destination, state in states.items()
         }
         for each in tables:
             if each.binding and (names := columns.hidden_now(each.match.entry, each.binding)):
-                originals[each.match.topic] = hidden_columns.hidden_table(
+                originals[each.match.destination] = hidden_columns.hidden_table(
                     each.state, each.match.name, each.table, names
                 )
-        self._originals = {topic: table for topic, table in originals.items() if table.hidden_names}
+        self._originals = {destination: table for destination, table in originals.items() if table.hidden_names}
 
     def refusal(self, discovered: DiscoveredTable) -> Fatal | None:
         """Why a table that the config does not name, and that is new to its topic, must not be captured.
@@ -38,14 +39,14 @@ class CopyDetector:
         # A table that is made again as it was shows no name that its topic has not shown.
         shown = {column.name for column in state.seen.columns.values()} if state and state.seen else None
         is_as_before = shown == set(table.row_type.column_names)
-        for topic, original in self._originals.items():
-            if topic == match.topic or original.name in match.inherits:
+        for destination, original in self._originals.items():
+            if destination == match.destination or original.name in match.inherits:
                 continue
             if is_as_before and table.oid not in original.oids:
                 continue
             if hidden_columns.is_copy_of(table, hidden, original):
                 for each in self._tables:
-                    if each.match.topic == topic:
+                    if each.match.destination == destination:
                         each.copies.append(table.oid)
                 return hidden_columns.as_a_problem(table, original)
         return None

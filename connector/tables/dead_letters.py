@@ -1,4 +1,4 @@
-"""Rows that Kafka cannot take: too large, or with a key that cannot be written. They become dead letters, or errors.
+"""Rows that Kafka cannot take, for their size, their key or their topic. They become dead letters, or errors.
 
 Size is judged before compression, so that the outcome does not depend on a row's content. A dead letter is a record
 that goes to the batcher in its row's place, and so commits with the checkpoint that passes the row. Neither it nor the
@@ -14,10 +14,11 @@ from typing import Any
 from connector import ports
 from connector.delivery.batcher import Batcher
 from connector.delivery.journal import Journal
-from connector.errors import BadKey, Undeliverable
+from connector.errors import BadRow, Undeliverable
 from connector.events import metadata
+from connector.events.plan import Kind
 from connector.model.names import TableName
-from connector.model.records import Record, record_bytes
+from connector.model.records import Record, headers_of, record_bytes
 from connector.model.timing import Clock
 from connector.model.wal import Lsn, TransactionInfo
 from connector.pgoutput import Row
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 LIMIT_AGE_S_MAX = 5.0
 KEY_CHARACTERS_MAX = 500
 LOGGED_MAX = 100
+_HIDING = Kind.MASK, Kind.NULL
 
 
 def room_in(batch_bytes: int) -> int:
@@ -64,20 +66,27 @@ class BadRowHandler:
         kept = []
         for record in records:
             size_bytes = record_bytes(record)
-            if size_bytes > self.harmless_bytes and size_bytes > room_in(limit_bytes := self._limit(encoder.topic)):
+            if size_bytes > self.harmless_bytes and size_bytes > room_in(limit_bytes := self._limit(record[0])):
                 self._too_large(encoder, record, _position(transaction, lsn, ordinal), limit_bytes)
             else:
                 kept.append(record)
         return kept
 
-    def bad_key(
-        self, encoder: TableEncoder, row: Row, error: BadKey, transaction: TransactionInfo, lsn: int, ordinal: int
+    def bad_row(
+        self, encoder: TableEncoder, row: Row, error: BadRow, transaction: TransactionInfo, lsn: int, ordinal: int
     ) -> None:
-        assert encoder.plan.key
-        texts = {field.column: row[field.at] for field in encoder.plan.key.fields}
+        plan, state = encoder.plan, encoder.capture.state
+        naming = plan.outbox.headers[0] if plan.outbox else plan.key
+        shown = [field for field in naming.fields if field.codec.kind not in _HIDING] if naming else []
+        texts = {field.column: row[field.at] for field in shown}
         key = _key_text({name: text if isinstance(text, bytes) else None for name, text in texts.items()})
         position = _position(transaction, lsn, ordinal)
-        self._refuse(encoder.capture.state.table, encoder.topic, key, position, error.problem, error.fix)
+        self._refuse(state.table, state.topic, key if texts else None, position, error.problem, error.fix)
+
+    def bad_message(self, topic: str, prefix: str, error: BadRow, transaction: TransactionInfo, lsn: int) -> None:
+        self._refuse(
+            None, topic, _key_text({"prefix": prefix}), _position(transaction, lsn, 0), error.problem, error.fix
+        )
 
     def admits_message(self, record: Record, prefix: str, transaction: TransactionInfo, lsn: int) -> bool:
         topic = record[0]
@@ -93,8 +102,14 @@ class BadRowHandler:
         return False
 
     def _too_large(self, encoder: TableEncoder, record: Record, position: dict[str, Any], limit_bytes: int) -> None:
-        value, raw_key = record[1], record[2]
+        topic, value, raw_key, *_ = record
         size_bytes = record_bytes(record)
+        details = position | {"size_bytes": size_bytes, "limit_bytes": limit_bytes}
+        if encoder.plan.outbox:
+            event_id = _key_text({"id": dict(headers_of(record))["id"]})
+            problem, fix = self._size_problem_and_fix(topic, size_bytes, limit_bytes, "")
+            self._refuse(encoder.capture.state.table, topic, event_id, details, problem, fix)
+            return
         layout = encoder.plan.value
         names = [field.name for field in layout.fields]
         if layout.flat:
@@ -102,14 +117,14 @@ class BadRowHandler:
         else:
             envelope = layout.encoding.read_event(value or b"", lambda _: layout.schema_text, names)
             rows = [envelope["before"], envelope["after"]]
-        key = _key_text(encoder.plan.key.decode(raw_key)) if encoder.plan.key and raw_key else None
+        key_layout = None if encoder.plan.record_key else encoder.plan.key
+        key = _key_text(key_layout.decode(raw_key)) if key_layout and raw_key else None
         sizes = {field.column: max(_size((row or {}).get(field.name)) for row in rows) for field in layout.fields}
         column = max(sizes, key=sizes.__getitem__, default="")
-        problem, fix = self._size_problem_and_fix(encoder.topic, size_bytes, limit_bytes, "`exclude` that column; or ")
+        problem, fix = self._size_problem_and_fix(topic, size_bytes, limit_bytes, "`exclude` that column; or ")
         problem += f' Its largest column is "{column}", with {sizes.get(column, 0):,} bytes.'
-        details = position | {"size_bytes": size_bytes, "limit_bytes": limit_bytes}
         details |= {"largest_column": column, "largest_column_bytes": sizes.get(column)}
-        self._refuse(encoder.capture.state.table, encoder.topic, key, details, problem, fix)
+        self._refuse(encoder.capture.state.table, topic, key, details, problem, fix)
 
     def _size_problem_and_fix(self, topic: str, size_bytes: int, limit_bytes: int, other_fix: str) -> tuple[str, str]:
         problem = f"Its event has {size_bytes:,} bytes, too large for the topic {topic}, which takes {limit_bytes:,}."

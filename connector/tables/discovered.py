@@ -9,10 +9,10 @@ from connector.config import Settings
 from connector.errors import BadSetting, Fatal, raise_all
 from connector.model.names import TableName
 from connector.model.publication import PublicationMember
-from connector.model.records import TopicKind, WantedTopic
+from connector.model.records import WantedTopic
 from connector.model.tables import CatalogVersions, Table
 from connector.state.tables import CaptureState, FrozenKey, Seen
-from connector.tables import catalog_changes, columns, problem_groups
+from connector.tables import catalog_changes, columns, logs, problem_groups
 from connector.tables.columns import Binding
 from connector.tables.mapping import TableMapping
 from connector.tables.selection import TableMatch
@@ -44,14 +44,20 @@ class DiscoveredTable:
         return bool(self.state and self.state.captured)
 
     @property
-    def wanted_topic(self) -> WantedTopic:
-        keyed = self.state.key if self.state else self.mapping and self.mapping.key
-        kind = TopicKind.KEYED if keyed else TopicKind.KEYLESS
-        pinned = self.state.partitions if self.state else None
+    def wanted_topics(self) -> list[WantedTopic]:
+        """An outbox's are made when their first events come."""
         entry = self.match.entry
-        return WantedTopic(
-            self.match.topic, kind, pinned, entry.partitions, entry.replication_factor, entry.topic_config
-        )
+        if entry.outbox:
+            return []
+        if self.state:
+            return logs.wanted_topics(entry, self.state)
+        is_keyed = bool(self.mapping and self.mapping.key)
+        return [logs.wanted_topic(entry, self.match.to, is_keyed=is_keyed, is_log=bool(self.log_reason), pinned=None)]
+
+    @property
+    def log_reason(self) -> str | None:
+        key = [column.name for column in self.mapping.key] if self.mapping else []
+        return logs.reason(self.match.entry, self.match.to, key, self.state.log_reason if self.state else None)
 
     @property
     def key_schema(self) -> str | None:
@@ -76,20 +82,28 @@ class DiscoveredTable:
 
     def first_state(self, partitions: int, key: FrozenKey | None, settings: Settings) -> CaptureState:
         assert self.table and self.mapping
-        particulars = f"{self.match.topic} {self.table.oid}"
+        to, entry = self.match.to, self.match.entry
+        particulars = f"{to.name} {self.table.oid}"
+        if entry.partition_by:  # the hash is divided by this count, whatever the topic has
+            partitions = min(partitions, entry.partitions or partitions)
         return CaptureState(
             id=hashlib.sha256(particulars.encode()).hexdigest()[:12],
-            topic=self.match.topic,
-            topic_chosen=self.match.is_topic_chosen,
-            unrouted=self.match.unrouted,
+            topic=to.topic,
+            share=to.share,
+            key_field=to.key_field,
+            key_settings=entry.key_settings,
+            outbox_topics={} if entry.outbox else None,
+            log_reason=self.log_reason,
+            topic_chosen=to.is_chosen,
+            unrouted=to.value_namespace,
             table=self.match.name,
             oid=self.table.oid,
             phase="pending",
-            partitions=partitions if key else 1,
+            partitions=partitions if key or logs.has_record_keys(entry) else 1,
             key=key,
             key_columns=self.mapping.key,
             keeps_rows=False,
-            is_flat=bool(self.match.entry.flatten),
+            is_flat=bool(entry.flatten),
             format_settings=settings.format_settings,
         )
 
@@ -137,13 +151,14 @@ def with_their_states(
     captured_by_name = {state.table: state for state in captured_by_oid.values()}
     last_by_oid = {state.oid: state for state in states.values()} | captured_by_oid
     bindings: dict[TableName, Binding] = {}
-    # Where tables would get the same topic, its state stays with the one that has had it.
-    owners = {match.topic: match for match in reversed(matches)}
-    owners |= {each.topic: each for each in matches if each.topic in states and states[each.topic].table == each.name}
+    # Where tables would get the same destination, its state stays with the one that has had it.
+    owners = {match.destination: match for match in reversed(matches)}
+    owners |= {m.destination: m for m in matches if m.destination in states and states[m.destination].table == m.name}
     found = []
     for match in matches:
         table = tables[match.info.oid] if match.info else None
-        discovered = DiscoveredTable(match, table, states.get(match.topic) if owners[match.topic] is match else None)
+        state = states.get(match.destination) if owners[match.destination] is match else None
+        discovered = DiscoveredTable(match, table, state)
         found.append(discovered)
         if not table:
             continue

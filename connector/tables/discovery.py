@@ -18,10 +18,11 @@ from connector.model.names import TableName
 from connector.model.publication import check_filter
 from connector.model.tables import CatalogVersions, RelationInfo, Table
 from connector.state.tables import CaptureState
-from connector.state.topics import InternalTopics
-from connector.tables import columns, eligibility, evolution, hidden_columns, keys, problem_groups, selection
+from connector.state.topics import InternalTopics, own_topics
+from connector.tables import columns, eligibility, evolution, hidden_columns, keys, problem_groups, schemas, selection
 from connector.tables.catalog_poller import composites, read_versions
 from connector.tables.copies import CopyDetector
+from connector.tables.destinations import TopicClaims
 from connector.tables.discovered import DiscoveredTable, Discovery, Purpose, with_their_states
 from connector.tables.mapping import TableMapping, map_table
 
@@ -36,7 +37,7 @@ class _Context:
     partition_counts: Mapping[str, int]  # of the topics that exist
     used_topics: Collection[str]  # they have records, and we have no state for them
     is_takeover: bool  # from Debezium
-    claims: selection.TopicClaims
+    claims: TopicClaims
     copies: CopyDetector
     unchanged: Mapping[int, DiscoveredTable]  # by OID, from the discovery before
 
@@ -96,10 +97,13 @@ class Discoverer:
                 among = [info for info in among if info.oid in tables or info.oid not in names]
         discovery = Discovery(purpose, versions, began_lsn, self._server.present_lsn())
 
-        topics = [match.topic for match in matches]
+        topics = list(dict.fromkeys(match.topic for match in matches if not match.entry.outbox))
+        with_state = {state.topic for state in states.values()}
         has_lost_all_state = purpose is Purpose.RECOVERY and not states
         is_takeover = has_lost_all_state and self._settings.format == "debezium"
-        used_topics = self._used([topic for topic in topics if topic not in states], purpose, is_takeover=is_takeover)
+        used_topics = self._used(
+            [topic for topic in topics if topic not in with_state], purpose, is_takeover=is_takeover
+        )
         self._publication.read()
         with collecting(discovery.problems):
             self._publication.check(first_start=purpose is Purpose.FIRST_START or has_lost_all_state)
@@ -110,8 +114,8 @@ class Discoverer:
             discovery.warnings.append(f"No table matches {text} yet")
 
         found = with_their_states(matches, tables, states)
-        captured = {each.match.topic: each.match.name for each in found if each.is_captured}
-        claims = selection.TopicClaims(InternalTopics.of(self._settings), counts, captured)
+        captured = {each.match.destination: each.match.name for each in found if each.is_captured}
+        claims = TopicClaims(own_topics(self._settings), counts, captured, states.values())
         context = _Context(names, counts, set(used_topics), is_takeover, claims, CopyDetector(found, states), unchanged)
         for discovered in found:
             self._judge(discovered, context, discovery)
@@ -126,7 +130,7 @@ class Discoverer:
             return
         if match.entry.where and table.may_publish:
             self._publication.try_where(table, match.entry.where)
-        if state:
+        if state and not state.is_outbox:
             chosen_key = columns.chosen_key(match.entry, table, mapping.binding.numbers)
             keys.follow_key(state, table.row_type, table, chosen_key)
             self._check_schemas(discovered)
@@ -146,7 +150,7 @@ class Discoverer:
     def _judge(self, discovered: DiscoveredTable, context: _Context, discovery: Discovery) -> None:
         """Files the table in `discovery`: as fit to be captured, as skipped, or as a reason to stop."""
         match = discovered.match
-        has_topic = match.topic in context.partition_counts
+        has_topic = bool(match.entry.outbox) or match.topic in context.partition_counts
         is_adopted = discovery.purpose is Purpose.RECOVERY and match.topic in context.used_topics
         copy = None if is_adopted else context.copies.refusal(discovered)
         if copy and discovered.is_captured:  # it has taken a captured table's name, which then counts as dropped
@@ -207,7 +211,7 @@ class Discoverer:
             if member and keeps_its_filter:
                 check_filter(table, member.filter_columns)
             if discovered.state:
-                evolution.check_flatness(discovered.state, entry)
+                evolution.check_shape(discovered.state, entry)
             discovered.mapping = self._mapping(discovered, table, context.unchanged.get(table.oid), discovery)
         # A stop would leave an unsafe table published, and the application's writes failing.
         suspending = (UnsafeToPublish, Unlogged) if is_managed else Unlogged
@@ -237,16 +241,19 @@ class Discoverer:
             mapping = earlier.mapping
         else:
             if state := discovered.state:  # its schemas keep their names
-                match = replace(match, unrouted=state.unrouted)
+                match = replace(match, to=match.to._replace(value_namespace=state.unrouted))
             mapping = map_table(self._settings, self._format, match, binding, is_captured=discovered.is_captured)
         _note_left_out_columns(discovery, match.name, mapping)
         return mapping
 
     def _leaf_topic_problems(self, discovered: DiscoveredTable) -> list[Fatal]:
         problems: list[Fatal] = []
-        if (table := discovered.table) and not self._publication.goes_via_root:
+        goes_via_root = self._publication.goes_via_root and not self._settings.postgres.debezium_slot
+        if (table := discovered.table) and not goes_via_root:
             prefix, routes = self._settings.topic_prefix, self._settings.topic_routes
             leaves = {routed(default_topic(prefix, leaf.name), routes): leaf.name for leaf in table.partitions}
+            if discovered.match.to.key_field is None:  # then the root's records can follow theirs in its own topic
+                leaves.pop(discovered.match.topic, None)
             with collecting(problems):
                 eligibility.check_no_leaf_topics(table, [*leaves.values()] if self._reader.ever_written(leaves) else [])
         return problems
@@ -255,7 +262,8 @@ class Discoverer:
         match = discovered.match
         if is_adopted and match.is_named and discovered.mapping:
             columns.check_hidden_are_found(match.entry, discovered.mapping.binding)
-        context.claims.claim(match.topic, match.name)
+        is_keyed = bool(discovered.key_schema) if discovered.state or discovered.mapping else None
+        context.claims.claim(match.to, match.name, is_keyed=is_keyed, is_outbox=bool(match.entry.outbox))
         if match.topic in context.used_topics and not is_adopted:
             raise Fatal(
                 f"The topic {match.topic} has records that this connector did not write.",
@@ -264,18 +272,20 @@ class Discoverer:
 
     def _check_schemas(self, discovered: DiscoveredTable) -> None:
         """Whether the registry would take the table as it is now."""
-        topic, table, mapping, state = discovered.match.topic, discovered.table, discovered.mapping, discovered.state
-        if not (table and mapping):
+        match, table, mapping, state = discovered.match, discovered.table, discovered.mapping, discovered.state
+        if not (table and mapping) or match.entry.outbox:
             return
         encodings = self._format.encodings
-        parts = ("value", encodings.value, mapping.layout.schema_text), ("key", encodings.key, discovered.key_schema)
+        key_schema = None if match.entry.record_key else discovered.key_schema
+        parts = ("value", encodings.value, mapping.layout.schema_text), ("key", encodings.key, key_schema)
         for part, encoding, text in parts:
-            if not (text and encoding.uses_registry) or self._registry.would_take(f"{topic}-{part}", text):
+            subject = schemas.subject(match.destination, part)
+            if not (text and encoding.uses_registry) or self._registry.would_take(subject, text):
                 continue
             if part == "value" and state and state.types:
                 raise evolution.refused(state, table.row_type, mapping.layout)
             raise Fatal(
-                f"{discovered.match.name} is not compatible with the registry's schema for {topic}-{part}.",
+                f"{discovered.match.name} is not compatible with the registry's schema for {subject}.",
                 "give the table another `topic`. If nothing reads that subject, it can be deleted instead.",
             )
 

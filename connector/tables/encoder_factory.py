@@ -12,34 +12,41 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from connector import ports
+from connector.config import Settings
 from connector.delivery.journal import Journal
 from connector.errors import Incompatible, Undeliverable
+from connector.events import column_records
 from connector.events.encodings.avro.wire import fingerprint
-from connector.events.envelopes.flat import flattened
+from connector.events.envelopes.outbox import OutboxLayout
 from connector.events.formats import Format
 from connector.events.plan import Codec, ColumnOptions, EncodingPlan, Kind, RecordLayout
 from connector.events.transcoder import Transcoder
 from connector.model.tables import RowType, Table
 from connector.state.tables import CaptureState, FieldType
-from connector.tables import columns, evolution, keys
+from connector.tables import columns, evolution, keys, schemas
 from connector.tables.captures import Capture, Captures
+from connector.tables.layouts import Layouts
+
+_OPS = {"insert": "c", "update": "u", "delete": "d"}
 
 
 @dataclass(frozen=True, slots=True)
 class TableEncoder:
     """Encodes the rows of one row type for their topic."""
 
-    topic: str
+    destination: str
     transcoder: Transcoder
     capture: Capture
     row_type: RowType
     column_options: Mapping[str, ColumnOptions]
     plan: EncodingPlan
     may_fetch: bool = True  # False for rows from another server, where the table's OID may be another's
+    outbox: OutboxLayout | None = None
 
 
 @dataclass(frozen=True)
 class EncoderFactory:
+    settings: Settings
     captures: Captures
     format: Format
     database: str
@@ -56,16 +63,24 @@ class EncoderFactory:
         doubts_old_nulls: bool = False,
     ) -> TableEncoder:
         """Raises TableError if such rows do not fit the table's topic."""
-        state = capture.state
+        state, entry = capture.state, capture.entry
+        layouts = Layouts.of(self.format, entry, state)
+        if outbox := layouts.outbox(self.settings, row_type, column_options):
+            return self._of_outbox(capture, outbox)
         key = capture.key(row_type, table)
         keys.check_shown(state.table, key, column_options)
-        value = self.format.value_layout(state.unrouted or state.topic, row_type, column_options)
-        evolution.check_flatness(state, capture.entry)
-        if capture.entry.flatten:
-            value = flattened(value, capture.entry.flatten, row_type.name)
+        evolution.check_shape(state, entry)
+        value = layouts.value(row_type, column_options)
+        record_key = layouts.record_key(row_type, column_options)
+        partition_by = column_records.partition_fields(row_type, entry.partition_by, column_options)
+        record_key_schema_id = 0
+        if record_key:
+            record_key_schema_id, _ = schemas.key_schema_to_freeze(
+                self.settings, self.registry, state.destination, record_key.schema_text
+            )
         types = self._next_types(state, row_type, value, column_options)
         key_names = [column.name for column in key]
-        key_layout = self.format.key_layout(state.key.schema_text, row_type, key_names) if state.key else None
+        key_layout = layouts.key(state.key.schema_text, row_type, key_names) if state.key else None
         changes: dict[str, Any] = {"own_types": state.own_types | columns.user_defined_types(row_type)}
         if value.encoding.uses_registry:
             changes |= self._registered(state, row_type, value)
@@ -83,8 +98,24 @@ class EncoderFactory:
             key=key_layout,
             key_schema_id=state.key.schema_id if state.key else 0,
             doubts_old_nulls=doubts_old_nulls,
+            skipped="".join(_OPS[each] for each in entry.skipped_operations),
+            record_key=record_key,
+            record_key_schema_id=record_key_schema_id,
+            partition_by=partition_by,
+            table_header=[] if key_layout or record_key else layouts.table_header,
         )
-        return TableEncoder(state.topic, Transcoder(plan), capture, row_type, column_options, plan)
+        return TableEncoder(state.destination, Transcoder(plan), capture, row_type, column_options, plan)
+
+    def _of_outbox(self, capture: Capture, outbox: OutboxLayout) -> TableEncoder:
+        """Its rows need no key, and each of its topics has schemas of its own."""
+        row_type, column_options = outbox.row_type, outbox.column_options
+        no_value = self.format.value_layout(outbox.namespace, replace(row_type, columns=()), {})
+        width = len(row_type.columns)
+        plan = EncodingPlan("", 1, self.database, row_type.name, width, no_value, 0, None, 0, outbox=outbox.plan())
+        own_types = capture.state.own_types | columns.user_defined_types(row_type)
+        self.captures.update(capture, written=True, own_types=own_types)
+        destination = capture.state.destination
+        return TableEncoder(destination, Transcoder(plan), capture, row_type, column_options, plan, outbox=outbox)
 
     def _next_types(
         self, state: CaptureState, row_type: RowType, value: RecordLayout, column_options: Mapping[str, ColumnOptions]
@@ -92,7 +123,8 @@ class EncoderFactory:
         try:
             return evolution.next_types(state, row_type, value, column_options)
         except Undeliverable:
-            if not value.encoding.uses_registry or self.registry.would_take(f"{state.topic}-value", value.schema_text):
+            subject = schemas.subject(state.destination, "value")
+            if not value.encoding.uses_registry or self.registry.would_take(subject, value.schema_text):
                 raise
             raise evolution.refused(state, row_type, value) from None  # `accept_type` would be no way on
 
@@ -109,7 +141,7 @@ class EncoderFactory:
 
     def _register(self, state: CaptureState, row_type: RowType, value: RecordLayout) -> int:
         try:
-            schema_id = self.registry.register(f"{state.topic}-value", value.schema_text)
+            schema_id = schemas.register(self.registry, state.destination, "value", value.schema_text)
         except Incompatible:
             raise evolution.refused(state, row_type, value) from None
         if schema_id != state.value_schema_id:

@@ -10,17 +10,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from connector import pgoutput, ports
-from connector.delivery.journal import Journal
 from connector.errors import MalformedMessage, TableBusy, TableError
-from connector.events.formats import Format
 from connector.events.plan import ColumnOptions, OptionsByColumn
 from connector.model.tables import Attribute, Column, ReplicaIdentity, RowType, Table
 from connector.model.wal import TransactionInfo
 from connector.state.holds import HeldRelation
 from connector.tables import column_numbers, columns, evolution, held_relations, relation_changes
-from connector.tables.captures import Capture, Captures
+from connector.tables.captures import Capture
 from connector.tables.encoder_factory import EncoderFactory, TableEncoder
 from connector.tables.jobs import BACKFILL, SWEEP
+from connector.tables.layouts import Layouts
 from connector.tables.relation_watcher import RelationWatcher
 
 
@@ -49,23 +48,18 @@ class _ReplayEncoder(NamedTuple):
 class EncoderCache:
     def __init__(
         self,
-        captures: Captures,
-        format_: Format,
-        database: str,
+        factory: EncoderFactory,
         server: ports.Server,
         catalog: ports.Catalog,
-        registry: ports.SchemaRegistry,
-        journal: Journal,
-        *,
-        is_shared_publication: bool,
     ) -> None:
-        self._captures = captures
-        self.format = format_
-        self._factory = EncoderFactory(captures, format_, database, registry, journal)
+        self._factory = factory
+        self._captures = captures = factory.captures
+        self.format = factory.format
         self._server = server
         self._catalog = catalog
-        self._journal = journal
-        self._is_shared_publication = is_shared_publication  # we do not manage it, so it may have uncaptured tables
+        self._journal = journal = factory.journal
+        # One that we do not manage may have uncaptured tables.
+        self._is_shared_publication = not factory.settings.postgres.manage_publication
         self._relations: dict[int, pgoutput.Relation] = {}
         self._message_numbers: dict[int, bytes] = {}
         self._unchecked: set[int] = set()  # announced, and not yet compared with the catalog
@@ -79,15 +73,15 @@ class EncoderCache:
         self._reported: set[int] = set()
         self._reads: dict[str, tuple[TableEncoder, tuple[Attribute, ...]]] = {}
         self._held: dict[int, _HeldDescription] = {}
-        self._replays: dict[str, _ReplayEncoder] = {}  # by topic
+        self._replays: dict[str, _ReplayEncoder] = {}  # by destination
         self.by_oid: dict[int, TableEncoder] = {}
         self.uncaptured: dict[int, None] = {}  # the OIDs of tables that are published, and not in `tables`
 
     def clear(self, kept: Container[str] = ()) -> None:
-        """Forgets all encoders but those of the `kept` topics. A table that has a hold must have none."""
+        """Forgets all encoders but those of the `kept` destinations. A table that has a hold must have none."""
         for oid, encoder in list(self.by_oid.items()):
             is_still_its_own = self._captures.find(self._relations[oid].name, oid) is encoder.capture
-            if encoder.topic not in kept or encoder.capture.state.hold or not is_still_its_own:
+            if encoder.destination not in kept or encoder.capture.state.hold or not is_still_its_own:
                 del self.by_oid[oid]
         for cache in (self._reads, self._left_out, self._uncertain, self._held, self._replays, self.uncaptured):
             cache.clear()
@@ -206,7 +200,7 @@ class EncoderCache:
         """None if the held change is left to a backfill. `epoch` is the present one."""
         state = capture.state
         commit_lsn = transaction.commit_lsn
-        cached = self._replays.get(state.topic)
+        cached = self._replays.get(state.destination)
         if cached and cached.relation is relation and commit_lsn < cached.until_lsn:
             return cached.encoder
         row_type = relation.row_type
@@ -226,7 +220,7 @@ class EncoderCache:
         is_older = is_same_epoch and commit_lsn < state.since_lsn
         if is_older and self._is_outdated(capture, row_type, table, column_options):
             self._leave_to_backfill(capture)
-            self._replays[state.topic] = _ReplayEncoder(relation, None, state.since_lsn)
+            self._replays[state.destination] = _ReplayEncoder(relation, None, state.since_lsn)
             return None
         encoder = None
         if _hides_key(capture, row_type, table, column_options) and not _hides_key(capture, row_type, table, present):
@@ -238,7 +232,7 @@ class EncoderCache:
             )
         if encoder and not is_same_epoch:
             encoder = replace(encoder, may_fetch=False)
-        self._replays[state.topic] = _ReplayEncoder(relation, encoder)
+        self._replays[state.destination] = _ReplayEncoder(relation, encoder)
         return encoder
 
     def note_truncate(self, capture: Capture, oid: int) -> None:
@@ -249,10 +243,10 @@ class EncoderCache:
             self._admits_other_table(capture, oid)
 
     def for_read(self, capture: Capture, table: Table) -> TableEncoder:
-        encoder, attributes = self._reads.get(capture.state.topic, (None, None))
+        encoder, attributes = self._reads.get(capture.state.destination, (None, None))
         if not encoder or (encoder.row_type, attributes) != (table.row_type, table.attributes):
             encoder = self._factory.encoder(capture, table.row_type, table, capture.column_options(table))
-            self._reads[capture.state.topic] = encoder, table.attributes
+            self._reads[capture.state.destination] = encoder, table.attributes
         return encoder
 
     def _may_be_partition(self, relation: pgoutput.Relation, root: pgoutput.Relation) -> bool:
@@ -340,8 +334,8 @@ class EncoderCache:
         if not (table and table.oid == capture.state.oid and capture.hides):
             return
         if self._relation_watcher.hidden_names(capture, row_type, table, transaction):
-            self._reads.pop(capture.state.topic, None)
-            self._replays.pop(capture.state.topic, None)
+            self._reads.pop(capture.state.destination, None)
+            self._replays.pop(capture.state.destination, None)
 
     def _checked_encoder(
         self,
@@ -364,10 +358,10 @@ class EncoderCache:
             self._captures.plan_jobs(capture, BACKFILL, SWEEP)
             return None
         encoder = self._factory.encoder(capture, row_type, table, column_options, doubts_old_nulls=narrow)
-        if table and table.oid == capture.state.oid:
+        if table and table.oid == capture.state.oid and not encoder.outbox:
             layout = encoder.plan.value
             is_present = table.row_type == row_type and present == column_options
-            now = layout if is_present else self.format.value_layout(encoder.topic, table.row_type, present)
+            now = layout if is_present else self._layouts(capture).value(table.row_type, present)
             self._relation_watcher.columns(capture, row_type, layout, table, now, transaction, numbers)
         return encoder
 
@@ -383,16 +377,20 @@ class EncoderCache:
         self, capture: Capture, row_type: RowType, table: Table | None, column_options: Mapping[str, ColumnOptions]
     ) -> bool:
         """Whether rows from before a new topic or field still have the key or type conflict that it was to resolve."""
+        if capture.state.log_reason:  # no backfill can take the place of its events
+            return False
         try:
             capture.key(row_type, table)
         except TableError:
             return True
         if not (now := capture.table):
             return False
-        topic = capture.state.topic
-        layout = self.format.value_layout(topic, row_type, column_options)
-        present = self.format.value_layout(topic, now.row_type, capture.column_options(now))
-        return evolution.is_outdated(capture.state, layout, present)
+        layouts = self._layouts(capture)
+        present = layouts.value(now.row_type, capture.column_options(now))
+        return evolution.is_outdated(capture.state, layouts.value(row_type, column_options), present)
+
+    def _layouts(self, capture: Capture) -> Layouts:
+        return Layouts.of(self.format, capture.entry, capture.state)
 
     def _leave_to_backfill(self, capture: Capture) -> None:
         state = capture.state
@@ -405,4 +403,6 @@ class EncoderCache:
 
 def _hides_key(capture: Capture, row_type: RowType, table: Table | None, column_options: OptionsByColumn) -> bool:
     hidden = {name for name, options in column_options.items() if options.hides}
+    if capture.state.is_outbox:
+        return False
     return bool(hidden) and any(column.name in hidden for column in capture.key(row_type, table))

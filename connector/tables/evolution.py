@@ -25,7 +25,14 @@ _WIDER = {
 }
 
 
-def check_flatness(state: CaptureState, entry: TableSettings) -> None:
+def check_shape(state: CaptureState, entry: TableSettings) -> None:
+    for name in sorted(state.key_settings.keys() | entry.key_settings.keys()):
+        if (was := state.key_settings.get(name)) != entry.key_settings.get(name):
+            raise TableError(
+                f"{state.topic} began {f'with `{name}: {was}`' if was else f'without `{name}`'}, so rows of "
+                f"{state.table} would move to other keys or partitions.",
+                f"set `{name}` back, or {_NEW_TOPIC}",
+            )
     if state.is_flat != bool(entry.flatten):
         had, wanted = ("flat rows", "envelopes") if state.is_flat else ("envelopes", "flat rows")
         raise TableError(

@@ -94,7 +94,7 @@ class Holds:
             try:
                 # A write that Kafka refuses ends the session, so Kafka is asked first. A start knows no causes yet.
                 if isinstance(cause, TopicRefused) or (cause is None and capture.state.phase == "held"):
-                    self._topics.check([capture.wanted_topic])
+                    self._topics.check(capture.wanted_topics)
             except Fatal as error:
                 if not isinstance(refusal := error.each[0], TopicRefused):
                     raise
@@ -163,7 +163,7 @@ class Holds:
         if capture.state.hold:
             self.retry_at.pop(capture.state.hold.id, None)
         if capture.fault:
-            self._captures.to_rediscover.add(capture.state.topic)
+            self._captures.to_rediscover.add(capture.state.destination)
         if capture.state.phase == "paused":
             self.begin_replay(capture)
             if capture.fault:
@@ -186,13 +186,14 @@ class Holds:
         self._captures.update(capture, phase=phase, reason=absence, hold=None)
         self._captures.reschedule(capture)
         if absence:  # it may have been kept only for its held changes
-            self._captures.to_rediscover.add(capture.state.topic)
+            self._captures.to_rediscover.add(capture.state.destination)
         self._journal.note("replay_finished", capture.state.table, f"{capture.state.table} has rejoined the stream")
 
     def discard(self, capture: Capture, *, backfill: bool = True) -> None:
         """Gives up the changes that are held so far, for a backfill and a sweep. The hold itself goes on."""
         state = capture.state
         assert state.hold
+        backfill = backfill and not state.is_outbox
         hold = self._new_hold(state).model_copy(update={"since_ms": state.hold.since_ms, "absence": state.absence})
         count = self._forget(state.hold.id)
         self._note_discarded(state, count, "on request")

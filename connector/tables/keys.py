@@ -57,8 +57,18 @@ def check_key(table: Table, key: Sequence[KeyColumn]) -> None:
         listed = ", ".join(map(sql_name, names))
         raise TableError(
             f"The key ({listed}) of {table.name} has no unique index that is immediate and covers the whole table.",
-            f"CREATE UNIQUE INDEX CONCURRENTLY ON {table.name} ({listed});",
+            f"CREATE UNIQUE INDEX CONCURRENTLY ON {table.name} ({listed}); If they are not unique, write them as "
+            "`record_key` in place of `key`.",
         )
+
+
+def check_deletes_have(table: Table, names: Sequence[str]) -> None:
+    for name in names:
+        if name not in table.identity_columns:
+            raise TableError(
+                f'The column "{name}" of {table.name} decides where its records go, and a delete would not carry it.',
+                f"ALTER TABLE {table.name} REPLICA IDENTITY FULL; or set `skipped_operations: [delete]`.",
+            )
 
 
 def check_shown(table: TableName, key: Sequence[KeyColumn], column_options: Mapping[str, ColumnOptions]) -> None:

@@ -34,7 +34,8 @@ class LostSchemas(NamedTuple):
 
 
 def of_topics(states: Collection[CaptureState], logs: Mapping[str, TopicLog], topics: Topics) -> dict[str, Loss]:
-    """The topics that were deleted or purged, by name. `logs` has no entry for a topic that does not exist."""
+    """The topics that were deleted or purged, by destination. `logs` has no entry for a topic that does not exist."""
+    states = [state for state in states if not state.is_outbox]
     # Compaction removes records, and leaves a partition's first offset alone. So only a purge or retention moves it.
     shortened = [s.topic for s in states if s.key and s.topic in logs and logs[s.topic].starts > s.starts]
     purged = topics.only_compacted(shortened)
@@ -42,9 +43,11 @@ def of_topics(states: Collection[CaptureState], logs: Mapping[str, TopicLog], to
     for state in states:
         log = logs.get(state.topic)
         if log is None or state.topic_id not in (None, log.id):
-            found[state.topic] = deleted(state.topic)
-        elif state.topic in purged:
-            found[state.topic] = Loss("topic_purged", f"Records of the compacted topic {state.topic} were deleted")
+            found[state.destination] = deleted(state.topic)
+        elif state.topic in purged and log.starts > state.starts:
+            found[state.destination] = Loss(
+                "topic_purged", f"Records of the compacted topic {state.topic} were deleted"
+            )
     return found
 
 
@@ -96,7 +99,7 @@ def is_as_written(state: CaptureState, schema_id: int, text: str) -> bool:
 def key_schema_id(state: CaptureState, registry: SchemaRegistry, *, is_empty: bool) -> int:
     """Registers the key's schema again. Unless the topic is empty, it must get the id that it had."""
     assert state.key
-    schema_id = register_key_schema(registry, state.topic, state.key.schema_text)
+    schema_id = register_key_schema(registry, state.destination, state.key.schema_text)
     if schema_id != state.key.schema_id and not is_empty:
         raise key_schema_is_lost(state)
     return schema_id

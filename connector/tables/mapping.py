@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 from connector.config import Settings
 from connector.errors import Fatal, TableError
-from connector.events.envelopes.flat import flattened
+from connector.events import column_records
 from connector.events.formats import Format
 from connector.events.plan import ColumnOptions, RecordLayout
 from connector.state.tables import KeyColumn
 from connector.tables import columns, eligibility, keys
 from connector.tables.columns import Binding
+from connector.tables.layouts import Layouts
 from connector.tables.selection import TableMatch
 
 
@@ -36,14 +37,21 @@ def map_table(
         raise narrow_partition
     keys.check_key(table, key)
     keys.check_shown(table.name, key, column_options)
-    namespace = match.unrouted or match.topic
-    layout = format_.value_layout(namespace, table.row_type, column_options)
-    if flatten := match.entry.flatten:
-        if not key:
-            raise TableError(
-                f"{table.name} has no key, so a flat row could not say which row an update replaces.",
-                "name its `key`, or give its entry `flatten: false`.",
-            )
-        layout = flattened(layout, flatten, table.name)
-    key_schema = format_.first_key_schema(namespace, table.row_type, key_names, column_options) if key else None
+    entry, row_type = match.entry, table.row_type
+    if entry.flatten and not (key or entry.record_key):
+        raise TableError(
+            f"{table.name} has no key, so a flat row could not say which row an update replaces.",
+            "name its `key`, or give its entry `flatten: false`.",
+        )
+    if entry.bare_key and not (key or entry.record_key):
+        raise TableError(f"{table.name} has no key, so none can be bare.", "name its `key`, or remove `bare_key`.")
+    layouts = Layouts(format_, entry, match.to)
+    layout = layouts.value(row_type, column_options)
+    key_schema = layouts.first_key_schema(row_type, key_names, column_options) if key else None
+    layouts.record_key(row_type, column_options)
+    column_records.partition_fields(row_type, entry.partition_by, column_options)
+    if not entry.drops_deletes:
+        keys.check_deletes_have(table, [*entry.record_key, *entry.partition_by])
+    if outbox := layouts.outbox(settings, row_type, column_options):
+        outbox.plan()
     return TableMapping(binding, column_options, layout, key, key_schema, narrow_partition)

@@ -53,7 +53,7 @@ class RelationWatcher:
             self._repair(capture, "columns_changed", message, BACKFILL)
         elif state.seen and (unseen := relation_changes.unseen_fields(row_type, fields, numbers, table, state.seen)):
             self._captures.update(capture, streamed_fields=tuple(sorted({*state.streamed_fields, *unseen})))
-            self._captures.to_rediscover.add(state.topic)
+            self._captures.to_rediscover.add(state.destination)
         numbered = table.streamed_names
         key = [numbered.get(column.number, "") for column in state.key_columns]
         if relation_changes.key_was_away(row_type, key, table, earlier):
@@ -86,7 +86,7 @@ class RelationWatcher:
         is_new = (numbers, withheld) != (state.numbers, state.withheld)
         if is_new:
             self._captures.update(capture, numbers=numbers, withheld=withheld)
-            self._captures.to_rediscover.add(state.topic)
+            self._captures.to_rediscover.add(state.destination)
         return is_new
 
     def other_table(self, capture: Capture, oid: int) -> None:
@@ -97,7 +97,7 @@ class RelationWatcher:
         # With an absence or a fault, a discovery has already found that the table cannot be captured.
         is_known = capture.fault and capture.table and capture.table.oid == oid
         if not (capture.state.absence or is_known):
-            self._captures.to_rediscover.add(capture.state.topic)
+            self._captures.to_rediscover.add(capture.state.destination)
 
     def partition(self, capture: Capture, leaf: pgoutput.Relation, transaction: TransactionInfo) -> None:
         """Call when the current change is to a row of the partition `leaf`."""
@@ -125,7 +125,7 @@ class RelationWatcher:
         elif not known:
             partitions = state.seen.partitions | {leaf.oid: relation_changes.as_streamed(table, transaction.commit_lsn)}
             self._captures.update(capture, seen=state.seen.model_copy(update={"partitions": partitions}))
-            self._captures.to_rediscover.add(state.topic)
+            self._captures.to_rediscover.add(state.destination)
         elif not table.is_as_created:
             self._truncated(capture, "partition_truncated", f"{leaf.name} may have lost rows since they were streamed")
         if table and table.is_as_created and relation_changes.was_made_by(table, transaction.xid or 0):

@@ -1,6 +1,7 @@
 """Freezes the schemas of keys, and registers those and the schemas of metadata events where their encoding needs it."""
 
 import json
+from contextlib import suppress
 
 from connector.config import Settings
 from connector.errors import Incompatible, TableError
@@ -11,6 +12,7 @@ from connector.events.schema import Schema, meaning
 from connector.ports import SchemaRegistry
 from connector.state.tables import FrozenKey
 from connector.tables.mapping import TableMapping
+from connector.tables.selection import TableMatch
 
 
 def are_equivalent(encoding: Encoding, key_schema: str, other: str) -> bool:
@@ -21,15 +23,30 @@ def are_equivalent(encoding: Encoding, key_schema: str, other: str) -> bool:
         return False
 
 
-def key_schema_to_freeze(settings: Settings, registry: SchemaRegistry, topic: str, ours: str) -> tuple[int, str]:
+def subject(destination: str, part: str) -> str:
+    """Each table of a shared topic has subjects of its own, since they need not migrate together."""
+    return f"{destination.replace('/', '-')}-{part}"
+
+
+def register(registry: SchemaRegistry, destination: str, part: str, schema: str) -> int:
+    """Raises Incompatible. Some consumers look under the topic's own subject, so that gets the schema if it can."""
+    schema_id = registry.register(subject(destination, part), schema)
+    topic, is_shared, _ = destination.partition("/")
+    if is_shared:
+        with suppress(Incompatible):
+            registry.register(subject(topic, part), schema)
+    return schema_id
+
+
+def key_schema_to_freeze(settings: Settings, registry: SchemaRegistry, destination: str, ours: str) -> tuple[int, str]:
     """The schema's id is part of each key. So Debezium's equivalent schema is kept, even if its text differs."""
     encoding = format_of(settings).encodings.key
     if not encoding.uses_registry:
         return 0, ours
-    latest = registry.latest(f"{topic}-key") if settings.format == "debezium" else None
+    latest = registry.latest(subject(destination, "key")) if settings.format == "debezium" else None
     if latest and are_equivalent(encoding, ours, latest[1]):
         return latest
-    return register_key_schema(registry, topic, ours), ours
+    return register_key_schema(registry, destination, ours), ours
 
 
 class MetadataSchemas:
@@ -61,18 +78,22 @@ def _to_register(encoding: Encoding, schema: Schema) -> str:
     return json.dumps(json.loads(encoding.describe(schema)))
 
 
-def register_key_schema(registry: SchemaRegistry, topic: str, key_schema: str) -> int:
+def register_key_schema(registry: SchemaRegistry, destination: str, key_schema: str) -> int:
     try:
-        return registry.register(f"{topic}-key", key_schema)
+        return register(registry, destination, "key", key_schema)
     except Incompatible:
         raise TableError(
-            f"The registry holds another key schema for {topic}.", "give the table a new `topic`."
+            f"The registry holds another key schema for {destination}.", "give the table a new `topic`."
         ) from None
 
 
-def frozen_key(settings: Settings, registry: SchemaRegistry, topic: str, mapping: TableMapping) -> FrozenKey | None:
+def frozen_key(
+    settings: Settings, registry: SchemaRegistry, match: TableMatch, mapping: TableMapping
+) -> FrozenKey | None:
     """Registers the key of a new topic. None for a table without a key."""
     if not mapping.key_schema:
         return None
-    schema_id, schema = key_schema_to_freeze(settings, registry, topic, mapping.key_schema)
+    if match.entry.outbox or match.entry.record_key:  # no record has this key
+        return FrozenKey(schema_text=mapping.key_schema, schema_id=0)
+    schema_id, schema = key_schema_to_freeze(settings, registry, match.destination, mapping.key_schema)
     return FrozenKey(schema_text=schema, schema_id=schema_id)

@@ -9,12 +9,11 @@ from dataclasses import dataclass, replace
 
 from connector.config import Settings, TableSettings
 from connector.config.patterns import pattern
-from connector.config.topic_names import TOPIC_LENGTH_MAX, default_topic, from_template, is_legal, routed
 from connector.errors import BadSetting, BadUsage, Fatal
 from connector.model.names import TableName, nearest
 from connector.model.tables import RelationInfo
 from connector.state.tables import CaptureState
-from connector.state.topics import InternalTopics
+from connector.tables.destinations import Destination, DestinationChooser, wanted_twice
 
 TABLES_MAX = 10_000
 _KINDS = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
@@ -23,17 +22,20 @@ _KINDS = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
 @dataclass(frozen=True)
 class TableMatch:
     name: TableName  # as configured
-    topic: str
+    to: Destination
     entry: TableSettings  # with what it inherits
     info: RelationInfo | None  # None once the table is dropped: WAL may still hold its last changes
     has_left: bool = False  # it is now a partition, or no descendant, and is matched only for its held changes
     is_descendant: bool = False  # no entry matches it, and it is captured with a table that it inherits from
     inherits: tuple[TableName, ...] = ()  # the tables whose hidden columns it has too
-    unrouted: str | None = None  # the topic's name before a route changed it
 
     @property
-    def is_topic_chosen(self) -> bool:
-        return bool(self.entry.topic or self.unrouted)
+    def topic(self) -> str:
+        return self.to.topic
+
+    @property
+    def destination(self) -> str:
+        return self.to.name
 
     @property
     def is_named(self) -> bool:
@@ -46,29 +48,34 @@ def match_tables(
     """Each table comes after those that it inherits from."""
     entries = _Entries(settings)
     states = list(states)
-    matches = _matched(settings, entries, listing, states)
+    chooser = DestinationChooser(settings, states)
+    matches = _matched(chooser, entries, listing, states)
     if settings.include_descendants:
-        matches = _with_descendants(settings, entries, matches, listing, states)
+        matches = _with_descendants(chooser, entries, matches, listing, states)
+    twice = wanted_twice([match.to for match in matches])
+    for at, match in enumerate(matches):
+        if match.to.may_be_shared and match.topic in twice:
+            matches[at] = replace(match, to=chooser.choose(match.name, match.entry, is_wanted_twice=True))
     if len(matches) > TABLES_MAX:
         raise BadSetting(
             ("tables",),
             f"matches {len(matches):,} tables, and one connector takes up to {TABLES_MAX:,}.",
             "narrow the patterns, or share the tables out among several connectors.",
         )
-    by_topic = {state.topic: state for state in states}
+    by_destination = {state.destination: state for state in states}
     hiding = {state.oid: state for state in states if state.seen and state.seen.hidden}
     finished: dict[TableName, TableMatch] = {}
     result = []
     for match in matches:
         further = (name for above in match.inherits if above in finished for name in finished[above].inherits)
         descendant = replace(match, inherits=(*match.inherits, *further))
-        finished[match.name] = _with_hidden_columns(entries, descendant, by_topic.get(match.topic), hiding)
+        finished[match.name] = _with_hidden_columns(entries, descendant, by_destination.get(match.destination), hiding)
         result.append(finished[match.name])
     return result
 
 
 def _matched(
-    settings: Settings, entries: "_Entries", listing: Sequence[RelationInfo], states: Sequence[CaptureState]
+    chooser: DestinationChooser, entries: "_Entries", listing: Sequence[RelationInfo], states: Sequence[CaptureState]
 ) -> list[TableMatch]:
     by_name = {info.name: info for info in listing if entries.admits(info)}
     by_oid = {info.oid: info for info in listing}
@@ -84,7 +91,7 @@ def _matched(
         if renamed and not entries.admits(renamed):
             # It has become a partition, so its changes now come under its root's name.
             if entry and state.hold:
-                matches[name] = TableMatch(name, state.topic, entry, None, has_left=True)
+                matches[name] = TableMatch(name, _as_stored(state), entry, None, has_left=True)
             continue
         if renamed and not entries.excludes(renamed.name):
             info = renamed
@@ -93,17 +100,21 @@ def _matched(
                 name = renamed.name
                 entry = own_entry
         if entry:
-            matches[name] = with_topic(settings, name, entry, info, state)
+            matches[name] = TableMatch(name, chooser.choose(name, entry, state), entry, info)
 
     taken = {match.info.oid for match in matches.values() if match.info}
     for name, info in by_name.items():
         if info.oid not in taken and (entry := entries.get(name)):
-            matches[name] = with_topic(settings, name, entry, info)
+            matches[name] = TableMatch(name, chooser.choose(name, entry), entry, info)
     return list(matches.values())
 
 
+def _as_stored(state: CaptureState) -> Destination:
+    return Destination(state.topic, state.share, state.key_field, state.topic_chosen)
+
+
 def _with_descendants(
-    settings: Settings,
+    chooser: DestinationChooser,
     entries: "_Entries",
     matched: list[TableMatch],
     listing: Sequence[RelationInfo],
@@ -120,57 +131,47 @@ def _with_descendants(
     matches = [match for match in matched if not (match.info and match.info.oid in descendants)]
 
     # As for any table, the name wins, and otherwise a topic follows its table through a rename.
-    matched_topics = {match.topic for match in matched}
-    known = [s for s in states if s.captured and s.inherits and s.topic not in matched_topics]
+    taken = {match.destination for match in matched}
+    known = [s for s in states if s.captured and s.inherits and s.destination not in taken]
     names = {info.name for oid, (info, _) in descendants.items() if oid not in by_oid}
     known_by_name = {state.table: state for state in known}
     known_by_oid = {state.oid: state for state in known if state.table not in names}
     for oid, (info, above) in descendants.items():
         state = known_by_name.get(info.name) or known_by_oid.get(oid)
-        match = by_oid.get(oid) or _descendant(settings, info, state, above[0].entry)
+        match = by_oid.get(oid) or _descendant(chooser, info, state, above[0].entry, above[0].topic)
         filters = dict.fromkeys(each.entry.where for each in (match, *above) if each.entry.where)
         if filters and not match.is_named:
             where = next(iter(filters)) if len(filters) == 1 else " AND ".join(f"({text}\n)" for text in filters)
             match = replace(match, entry=match.entry.model_copy(update={"where": where}))
         matches.append(replace(match, inherits=tuple(each.name for each in above)))
 
-    topics = {match.topic for match in matches}
+    taken = {match.destination for match in matches}
     oids = {info.oid for info in listing}
     matched_oids = {match.info.oid for match in matches if match.info}
     for state in known:
         entry = next(filter(None, map(entries.get, state.inherits)), None)
-        if not entry or state.topic in topics or entries.excludes(state.table):
+        if not entry or state.destination in taken or entries.excludes(state.table):
             continue
         if state.oid not in oids:
-            matches.append(_descendant(settings, None, state, entry))
+            matches.append(_descendant(chooser, None, state, entry, state.topic))
         elif state.hold and state.oid not in matched_oids:
-            matches.append(replace(_descendant(settings, None, state, entry), has_left=True))
+            matches.append(replace(_descendant(chooser, None, state, entry, state.topic), has_left=True))
     return matches
 
 
 def _descendant(
-    settings: Settings, info: RelationInfo | None, state: CaptureState | None, above: TableSettings
+    chooser: DestinationChooser,
+    info: RelationInfo | None,
+    state: CaptureState | None,
+    above: TableSettings,
+    its_topic: str,
 ) -> TableMatch:
     name = state.table if state else info.name if info else None
     assert name
+    own_topic = above.topic if "{table}" in (above.topic or "") else None
     # Indexes are not inherited, so neither is the key.
-    entry = above.model_copy(update={"topic": above.topic if "{table}" in (above.topic or "") else None, "key": None})
-    return replace(with_topic(settings, name, entry, info, state), is_descendant=True)
-
-
-def with_topic(
-    settings: Settings,
-    name: TableName,
-    entry: TableSettings,
-    info: RelationInfo | None = None,
-    state: CaptureState | None = None,
-) -> TableMatch:
-    if entry.topic:
-        return TableMatch(name, from_template(entry.topic, settings.topic_prefix, name), entry, info)
-    default = default_topic(settings.topic_prefix, name)
-    if (topic := routed(default, settings.topic_routes)) != default:
-        return TableMatch(name, topic, entry, info, unrouted=default)
-    return TableMatch(name, state.topic if state and not state.topic_chosen else default, entry, info)
+    entry = above.model_copy(update={"topic": its_topic if above.shared else own_topic, "key": None})
+    return TableMatch(name, chooser.choose(name, entry, state), entry, info, is_descendant=True)
 
 
 def _ancestors(listing: Sequence[RelationInfo]) -> dict[int, list[int]]:
@@ -250,51 +251,20 @@ def missing_tables(settings: Settings, listing: Sequence[RelationInfo], matches:
 
 def stranded_holds(matches: Sequence[TableMatch], states: Iterable[CaptureState]) -> list[Fatal]:
     """A new topic is made from its table. So held changes cannot pass to one once the table is dropped."""
-    topics = {match.name: match.topic for match in matches if not match.info}
+    destinations = {match.name: match.destination for match in matches if not match.info}
     return [
         Fatal(
             f"{state.table} was dropped, so its held changes cannot go to another topic than {state.topic}.",
             "set its `topic` back, and end the hold in another way, such as `accept_type` or `walferry discard`.",
         )
         for state in states
-        if state.hold and topics.get(state.table, state.topic) != state.topic
+        if state.hold and destinations.get(state.table, state.destination) != state.destination
     ]
 
 
 def idle_patterns(settings: Settings, listing: Sequence[RelationInfo]) -> list[str]:
     patterns = [entry for entry in settings.tables if not entry.pattern.name]
     return [entry.table for entry in patterns if not any(entry.pattern.matches(info.name) for info in listing)]
-
-
-class TopicClaims:
-    """Refuses topics that would collide. To Kafka, `.` and `_` in a name are the same."""
-
-    def __init__(self, own: InternalTopics, existing: Iterable[str], captured: Mapping[str, TableName]) -> None:
-        """The `captured` tables keep their topics, whoever claims first."""
-        self._captured = {self._folded(topic): table for topic, table in captured.items()}
-        self._existing = {self._folded(topic): topic for topic in existing}
-        self._owners = {self._folded(topic): "Walferry's own" for topic in own}
-
-    def claim(self, topic: str, table: TableName) -> None:
-        folded = self._folded(topic)
-        if len(topic) > TOPIC_LENGTH_MAX:
-            fault = f"is longer than Kafka's {TOPIC_LENGTH_MAX} characters"
-        elif not is_legal(topic):
-            fault = "is not a name that Kafka allows"
-        elif folded in self._owners:
-            fault = f"collides with {self._owners[folded]} topic"
-        elif self._captured.get(folded, table) != table:
-            fault = f"collides with {self._captured[folded]}'s topic"
-        elif self._existing.get(folded, topic) != topic:
-            fault = f"collides with the topic {self._existing[folded]}"
-        else:
-            self._owners[folded] = f"{table}'s"
-            return
-        raise Fatal(f"The topic of {table}, {topic}, {fault}.", "give the table an entry with another `topic`.")
-
-    @staticmethod
-    def _folded(topic: str) -> str:
-        return topic.replace(".", "_")
 
 
 class _Entries:

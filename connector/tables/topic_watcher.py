@@ -27,16 +27,19 @@ class TopicWatcher:
     def __init__(
         self,
         captures: Captures,
-        internal_topics: Collection[str],
+        other_topics: Callable[[], Collection[str]],
         topics: ports.Topics,
         open_registry: Callable[[], ports.SchemaRegistry],
     ) -> None:
-        """The watcher opens its own registry client, since it clears that client's cache before each check."""
+        """The watcher opens its own registry client, since it clears that client's cache before each check.
+
+        `other_topics` are those that must only exist: the internal ones, and those that outboxes have opened.
+        """
         self._captures = captures
-        self._internal_topics = internal_topics
+        self._other_topics = other_topics
         self._topics = topics
         self._open_registry = cache(open_registry)
-        self._unchecked: deque[str] = deque()  # topics whose schemas are next
+        self._unchecked: deque[str] = deque()  # destinations whose schemas are next
         self._closed = threading.Event()
         self._failure: Exception | None = None
 
@@ -69,24 +72,25 @@ class TopicWatcher:
 
     def _check_topics(self) -> Transient | None:
         states = self._states(lambda fault: isinstance(fault, TopicRefused))
-        logs = self._topics.logs([*states, *self._internal_topics])
+        others = self._other_topics()
+        logs = self._topics.logs([*(state.topic for state in states.values()), *others])
         for loss in losses.of_topics(states.values(), logs, self._topics).values():
             return Transient(loss.message)
-        return next((Transient(f"The topic {t} was deleted") for t in self._internal_topics if t not in logs), None)
+        return next((Transient(f"The topic {t} was deleted") for t in others if t not in logs), None)
 
     def _check_registry(self) -> SchemasLost | None:
         states = self._states(lambda _: True)
         self._unchecked = self._unchecked or deque(states)
-        topics = [self._unchecked.popleft() for _ in range(min(losses.SAMPLE_TOPICS, len(self._unchecked)))]
+        sample = [self._unchecked.popleft() for _ in range(min(losses.SAMPLE_TOPICS, len(self._unchecked)))]
         registry = self._open_registry()
         registry.forget()
-        lost = losses.in_registry((states[topic] for topic in topics if topic in states), registry)
+        lost = losses.in_registry((states[each] for each in sample if each in states), registry)
         return SchemasLost(str(lost[0])) if lost else None
 
     def _states(self, is_known: Callable[[Fatal], bool]) -> dict[str, CaptureState]:
         """Without the tables that are held for a fault that this check would only find again."""
         return {
-            topic: capture.state
-            for topic, capture in self._captures.active.items()
-            if not (capture.fault and any(map(is_known, capture.fault.each)))
+            destination: capture.state
+            for destination, capture in self._captures.active.items()
+            if not (capture.state.is_outbox or (capture.fault and any(map(is_known, capture.fault.each))))
         }

@@ -10,7 +10,7 @@ Shown by tests/unit/takeover/test_debezium.py and tests/slow/takeover/test_takeo
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from enum import Enum, auto
 from itertools import takewhile
@@ -27,12 +27,13 @@ from connector.model.wal import TransactionInfo
 from connector.state.tables import CaptureState, FrozenKey, LastSent, Takeover
 from connector.tables.schemas import are_equivalent
 
-_AS_THEY_WERE = "set `key`, `encoding` and the modes under `debezium` as Debezium had them"
+_AS_THEY_WERE = "set `key`, `bare_key`, `shared`, `encoding` and the modes under `debezium` as Debezium had them"
 CLOCK_SLACK_US = 5_000_000  # a commit gets its timestamp before its LSN, so the two orders can differ
 
 
 class TheirTopic(NamedTuple):
     ends: Sequence[FetchedRecords]  # the last records of each partition that has any
+    own_keys: Mapping[int, bytes | None]  # by partition: the last key of this table
     encodings: Encodings
     schema_of: SchemaOf
     registered_key_id: int | None  # all that is known of an Avro key, if all records have expired
@@ -44,26 +45,25 @@ class DeliveryVerdict(Enum):
     NEW = auto()
 
 
-def adopted(state: CaptureState, theirs: TheirTopic, until_lsn: int) -> CaptureState:
-    """`state`, fitted to Debezium's topic."""
-    ends = theirs.ends
-    marks = {end.partition: mark for end in ends if (mark := _mark(state, end, theirs))}
-    if state.key:
+def adopted(state: CaptureState, theirs: TheirTopic, until_lsn: int, *, has_streamed: bool) -> CaptureState:
+    """`state`, fitted to Debezium's topic. Its slot `has_streamed` only once its snapshot had ended."""
+    is_alone = state.share is None and "record_key" not in state.key_settings
+    if state.key and (theirs.own_keys or is_alone):
         state = _with_their_keys(state, theirs)
-    else:
-        has_keys = any(key for end in ends for key in end.keys) if ends else bool(theirs.registered_key_id)
-        if has_keys:
-            raise _would_move(state, "has keys, and the table would be captured without", "name their columns in `key`")
-        if marks and marks.keys() != {0}:  # records without a key went to any partition
-            marks = {0: max(marks.values(), key=lambda mark: mark.ts_us).model_copy(update={"skips": False})}
-    takeover = Takeover(until_lsn=until_lsn, marks=marks, lacks_rows=_ends_within_a_snapshot(state, theirs))
-    return state.model_copy(update={"takeover": takeover})
+    elif is_alone and (any(any(end.keys) for end in theirs.ends) if theirs.ends else theirs.registered_key_id):
+        raise _would_move(state, "has keys, and the table would be captured without", "name their columns in `key`")
+    if state.is_flat:  # such rows show neither a position nor a snapshot's end
+        takeover = Takeover(until_lsn=until_lsn, marks={}, lacks_rows=not has_streamed)
+        return state.model_copy(update={"takeover": takeover})
 
-
-def adopted_flat(state: CaptureState, theirs: TheirTopic, until_lsn: int, *, has_streamed: bool) -> CaptureState:
-    """Flat rows show neither a position nor a snapshot's end. But Debezium streams only after its snapshot."""
-    takeover = Takeover(until_lsn=until_lsn, marks={}, lacks_rows=not has_streamed, has_positions=False)
-    return _with_their_keys(state, theirs).model_copy(update={"takeover": takeover})
+    marks = {end.partition: mark for end in theirs.ends if (mark := _mark(state, end, theirs))}
+    if not state.key and not state.key_settings and marks and marks.keys() != {0}:  # they went to any partition
+        marks = {0: max(marks.values(), key=lambda mark: mark.ts_us).model_copy(update={"skips": False})}
+    # A partition's last record proves nothing about a change that Debezium may have sent to another.
+    if state.key_settings.keys() - {"bare_key"} or not (is_alone or theirs.own_keys):
+        marks = {number: mark.model_copy(update={"skips": False}) for number, mark in marks.items()}
+    lacks_rows = _ends_within_a_snapshot(state, theirs) or (state.share is not None and not has_streamed)
+    return state.model_copy(update={"takeover": Takeover(until_lsn=until_lsn, marks=marks, lacks_rows=lacks_rows)})
 
 
 def delivery_verdict(
@@ -77,6 +77,8 @@ def delivery_verdict(
         if transaction.commit_lsn < (mark.previous_lsn or 0) and transaction.ts_us < mark.ts_us + CLOCK_SLACK_US:
             return sent
         return DeliveryVerdict.DOUBTFUL if transaction.ts_us < mark.ts_us else DeliveryVerdict.NEW
+    if mark.lsn >= transaction.commit_lsn:  # wal2json can give each row the position of its commit
+        return DeliveryVerdict.DOUBTFUL
     if lsn != mark.lsn:
         return sent if lsn < mark.lsn else DeliveryVerdict.NEW
     if key is None and ordinal:  # the rows of a COPY share their LSN
@@ -98,19 +100,24 @@ def _ends_within_a_snapshot(state: CaptureState, theirs: TheirTopic) -> bool:
 def _with_their_keys(state: CaptureState, theirs: TheirTopic) -> CaptureState:
     assert state.key
     encoding = theirs.encodings.key
-    last = [end.keys[-1] or b"" for end in theirs.ends]
-    if not all(last):
+    last = [key for key in theirs.own_keys.values() if key is not None]
+    if len(last) < len(theirs.own_keys):
         raise _would_move(state, "has records without a key", "set `key: []`")
     frozen = _their_frozen_key(state, theirs, last)
     ours = encoding.parse(state.key.schema_text)
     if not are_equivalent(encoding, state.key.schema_text, frozen.schema_text):
         how = f"has the key ({_fields(encoding.parse(frozen.schema_text))}), and the table would get ({_fields(ours)})"
         raise _would_move(state, how, _AS_THEY_WERE)
-    for end, key in zip(theirs.ends, last, strict=True):
-        if (home := partition_of(key, state.partitions)) != end.partition:
-            how = f"last got a key in partition {end.partition} that Java's partitioner now puts in {home}"
+    for partition, key in zip(theirs.own_keys, last, strict=True):
+        if (home := partition_of(key, state.partitions)) != partition and "partition_by" not in state.key_settings:
+            how = f"last got a key in partition {partition} that Java's partitioner now puts in {home}"
             raise _would_move(state, how, "if partitions were added, let Debezium write to each of them first")
     return state.model_copy(update={"key": frozen})
+
+
+def schema_text(record: bytes, encoding: Encoding, schema_of: SchemaOf) -> str:
+    """For an encoding that `carries_schema`. Raises ValueError, or is empty, if the record has none."""
+    return encoding.schema_text_of(record) if isinstance(encoding, Json) else schema_of(schema_id_of(record)) or ""
 
 
 def other_keys(state: CaptureState, key: bytes, encoding: Encoding) -> Fatal:

@@ -65,6 +65,8 @@ def _without_logical_types(origin, schema_id):
 def from_text(record):
     """A record in JSON. Or in Java's text, if its strings are plain words."""
     text = record.decode()
+    if not text.startswith(("Struct{", "{", "null")):
+        return text
     if text.startswith("Struct{"):
         text = re.sub(r"(\w+)=", r'"\1":', re.sub(r"(?<==)(?!Struct|-?\d+[,}]|\[)([^,}]*)", r'"\1"', text))
         return {"after": None} | json.loads(text.replace("Struct", ""))

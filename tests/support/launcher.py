@@ -81,7 +81,8 @@ class _Child:
 
 def _do_first_time_work():
     """What each process would otherwise repeat: building the models, and the imports of a first HTTP client."""
-    from connector.config.settings import RegistrySettings, Section
+    from connector.config.section import Section
+    from connector.config.settings import RegistrySettings
     from connector.kafka.schema_registry import SchemaRegistry
     from connector.state.base import Frozen
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from connector import pgoutput
 from connector._native import transcoder as _compiled
 from connector.config.added_fields import PATHS
-from connector.config.settings import DeleteMode, FlattenSettings
+from connector.config.table_settings import DeleteMode, FlattenSettings
 from connector.errors import Fatal
 from connector.events import _reference, _stream_encoder
 from connector.events.encodings import Encodings
@@ -231,7 +231,7 @@ class Twins:
         for transcoder, stream_encoder in zip(self._transcoders, STREAM_ENCODERS, strict=True):
             batch = SimpleNamespace(records=[], records_max=100, room_bytes=10**6)
             capture = SimpleNamespace(counts=TableCounts())
-            encoder = SimpleNamespace(topic="p.t", transcoder=transcoder, plan=self._plan, capture=capture)
+            encoder = SimpleNamespace(destination="p.t", transcoder=transcoder, plan=self._plan, capture=capture)
             twin = stream_encoder(batch, SimpleNamespace(tasks=()), events, 2, 10**5)
             outcomes.append((twin.run(messages, 0, RunStart(None), {1: encoder}, {2}, LSN_END, 6), batch.records))
         assert outcomes[0] == outcomes[1]

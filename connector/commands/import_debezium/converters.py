@@ -15,12 +15,17 @@ APICURIO_AVRO = "io.apicurio.registry.utils.converter.AvroConverter"
 SIDES = ("key", "value")
 
 _HEADERS = "org.apache.kafka.connect.storage.SimpleHeaderConverter"
+_BYTE_ARRAY = "org.apache.kafka.connect.converters.ByteArrayConverter"
+_OF_BYTES = (
+    _BYTE_ARRAY,
+    *(f"io.debezium.converters.{name}Converter" for name in ("BinaryData", "ByteArray", "ByteBuffer")),
+)
 _CONFLUENT_FRAMING = {"as-confluent": "true", "use-id": "contentId", "headers.enabled": "false"}
 _NULL_OPTIONS = r"ignore\.default\.for\.nullables|replace\.null\.with\.default"
 # Connect also takes a class's own name, with or without the word Converter.
 _ALIASES = {
     alias: name
-    for name in (JSON, STRING, CONFLUENT_AVRO, _HEADERS)
+    for name in (JSON, STRING, CONFLUENT_AVRO, _HEADERS, _BYTE_ARRAY)
     for alias in (name.rpartition(".")[2], name.rpartition(".")[2].removesuffix("Converter"))
 }
 
@@ -45,6 +50,22 @@ def inherit(properties: Properties, worker: dict[str, str]) -> None:
         if not properties.has(f"{side}.converter"):
             properties.remark_on(rf"{side}\.converter\..*", f"Connect ignores it without `{side}.converter`")
             properties.add({name: value for name, value in worker.items() if name.startswith(f"{side}.converter")})
+
+
+def passes_bytes(properties: Properties) -> bool:
+    """Whether values are written by a converter that leaves an outbox's bytes as they are.
+
+    It then takes that converter's place with the one that writes all other values.
+    """
+    if _ALIASES.get(name := properties.peek("value.converter"), name) not in _OF_BYTES:
+        return False
+    properties.take("value.converter")
+    start = "value.converter.delegate.converter.type"
+    delegate = {
+        each.replace(start, "value.converter"): properties.take(each) for each in properties.names(rf"{start}.*")
+    }
+    properties.add(delegate or {"value.converter": JSON, "value.converter.schemas.enable": "false"})
+    return True
 
 
 def encodings(properties: Properties, guess: EncodingName) -> dict[str, str]:
@@ -102,6 +123,7 @@ def _encoding(properties: Properties, side: str) -> str | None:
         return "avro"
     if converter == CONFLUENT_AVRO:
         properties.remark_on(rf"{options}apicurio\..*", "Confluent's converter ignores it")
+        properties.remark_on(rf"{options}enhanced\.avro\.schema\.support", "it concerns only Avro's enums and unions")
         return "avro"
     if converter:
         properties.refuse(

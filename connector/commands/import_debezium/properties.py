@@ -31,7 +31,8 @@ _SEEN = {
     r"|plugin\.version$|schema\.registry\.ssl\.).*": "it may change what the converter writes",
 }
 _UNSEEN = {
-    r"heartbeat\..*|topic\.heartbeat\..*": "an idle slot advances by itself, and there is no heartbeat topic",
+    r"heartbeat\.action\.query": "an idle slot advances by itself, so Walferry runs no such query",
+    r"heartbeat\..*|topic\.heartbeat\..*": "an idle slot advances by itself. See `heartbeat`",
     r"signal\..*|incremental\.snapshot\..*|read\.only|notification\..*": "`walferry backfill` needs no signals",
     r"(producer|admin|consumer)\.override\..*": "put what Kafka needs of it under `kafka.client`",
     r"(key|value)\.converter\.schema\.registry\.ssl\..*": "put what the registry needs under `schema_registry.client`",
@@ -66,6 +67,9 @@ class Properties:
     def has(self, name: str) -> bool:
         return name in self._left
 
+    def peek(self, name: str) -> str:
+        return self._left.get(name, "")
+
     def add(self, values: dict[str, str]) -> None:
         """The connector's own properties win."""
         self._left = {name: value for name, value in values.items() if value != ""} | self._left
@@ -84,6 +88,19 @@ class Properties:
             shown = names[0].partition(".with.salt")[0]
             raise BadUsage(f"`{shown}` has more than {PATTERNS_MAX:,} entries.", "shorten the list.")
         return [part.strip().replace("\\,", ",") for part in parts if part.strip()]
+
+    def take_flag(self, name: str, *, default: bool = False) -> bool:
+        return self.take(name, default=str(default)).strip().lower() == "true"
+
+    def take_names(self, *names: str, may_hide: bool = False) -> list[str]:
+        """A list of columns or fields, each perhaps with more after a colon. Empty if any is not plain."""
+        entries = self.take_list(*names)
+        if all(re.fullmatch(r"[\w .:-]+", entry) for entry in entries):
+            return entries
+        (self.refuse_as_exposing if may_hide else self.refuse)(
+            names[0], "it has a reference, or a name that is not plain"
+        )
+        return []
 
     def insist(self, name: str, usual: str, reason: str) -> None:
         if self.take(name, default=usual).lower() != usual.lower():

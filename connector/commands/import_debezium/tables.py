@@ -9,11 +9,12 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 from ruamel.yaml.comments import CommentedMap
 
 from connector.commands.import_debezium import columns
+from connector.commands.import_debezium.chain import Chain, Entry
 from connector.commands.import_debezium.columns import TABLE, WORD, plain_name
 from connector.commands.import_debezium.properties import ENVIRONMENT, Properties
 from connector.commands.import_debezium.topic_creation import TopicCreation
@@ -29,29 +30,99 @@ from connector.model.names import TableName
 class _Columns:
     key: list[str] = field(default_factory=list)
     exclude: list[str] = field(default_factory=list)
+    table: TableName | None = None  # of a pattern that is for one table, in any case
 
 
-def table_settings(
-    properties: Properties, topics: TopicCreation, *, backfill: bool
-) -> tuple[str, list[TableName | None]]:
-    """`tables`, `exclude_tables` and `include_descendants`, as YAML. And each entry's table, unless it is a pattern."""
+class Tables(NamedTuple):
+    entries: dict[str, Entry]  # by the name or the pattern, in order
+    excluded: list[str]
+    names: list[TableName | None]  # None stands for a pattern
+
+
+def table_settings(properties: Properties, topics: TopicCreation, chain: Chain, prefix: str) -> Tables:
     included, placeholders, excluded = _lists(properties)
     listed = _entries(properties, included, excluded, has_placeholders=bool(placeholders))
-    entries = [
-        _entry(scalar(table), settings, topics.for_entry(pattern(table).name), backfill=backfill)
-        for table, settings in listed.items()
-    ]
-    entries += (_entry(scalar(each), _Columns(), topics.for_entry(None), backfill=backfill) for each in placeholders)
-    tables = "tables:\n" + "".join(entries)
-    if properties.exposing:
-        tables = _commented_out(tables, sorted(properties.exposing))
+    wildcards = [table for table in listed if not pattern(table).name]
+    of_gates = _gate_patterns(properties, chain, prefix, wildcards, has_others=bool(placeholders))
+    entries: dict[str, Entry] = {}
+    # The first pattern that matches wins, so those that hide one table's columns stay first.
+    for table in sorted(
+        listed | dict.fromkeys(of_gates), key=lambda each: each in wildcards and not listed[each].table
+    ):
+        name, columns_ = pattern(table).name, listed.get(table, _Columns())
+        own = name or columns_.table
+        shaped = chain.of_table(own) if own else chain.of_pattern(of_gates.get(table))
+        if shaped is not None:
+            entries[table] = topics.for_entry(None if "outbox" in shaped else name) | _joined(
+                properties, columns_, shaped
+            )
+        elif table in of_gates or (own and wildcards):
+            excluded.append(table)
+    for table in placeholders:
+        entries[table] = topics.for_entry(None) | (chain.of_pattern(None) or {})
+    names = [None if isinstance(table, WithReferences) else pattern(table).name for table in entries]
+    if len(entries) > 1:  # such a step is for whichever tables have those columns, and an entry by name insists on them
+        dropped = {column for each in chain.entries for column in each.get("exclude", ())}
+        entries = {
+            _as_pattern(table) if dropped & {*each.get("exclude", ())} else table: each
+            for table, each in entries.items()
+        }
+    return Tables(entries, excluded, names)
 
+
+def in_yaml(properties: Properties, tables: Tables) -> str:
+    """`tables`, `exclude_tables` and `include_descendants`."""
+    text = "tables:\n" + "".join(_entry(scalar(table), settings) for table, settings in tables.entries.items())
+    if properties.exposing:
+        text = _commented_out(text, sorted(properties.exposing))
     rest = CommentedMap()
-    if excluded:
-        rest["exclude_tables"] = excluded
+    if tables.excluded:
+        rest["exclude_tables"] = tables.excluded
     rest["include_descendants"] = False
     add_comment(rest, "include_descendants", "Debezium captures only the tables that it lists")
-    return tables + dump(rest), [pattern(table).name for table in listed] + [None] * len(placeholders)
+    return text + dump(rest)
+
+
+def _gate_patterns(
+    properties: Properties, chain: Chain, prefix: str, wildcards: list[str], *, has_others: bool
+) -> dict[str, str]:
+    """For each predicate that can match some of the wildcards' tables: an entry's pattern for those, and its regex."""
+    if not (wildcards or has_others):
+        return {}
+    found = {}
+    dot = r"\\?\."
+    for regex in chain.gates:
+        start = re.match(rf"\^?(?:{dot.join(map(re.escape, prefix.split('.')))}|\.[*+]|\[\^\.\][*+]){dot}", regex)
+        rest = regex[start.end() :] if start else regex
+        plain = re.fullmatch(rf"{TABLE}\$?", rest) if start else None
+        is_of_heartbeats = regex.lstrip("^").startswith("__debezium") and "|" not in regex
+        if is_of_heartbeats or (plain and not has_others and not _any_matches(wildcards, plain_name(plain))):
+            continue
+        is_only_one = wildcards == ["*.*"] and len(chain.gates) == 1 and "|" not in regex
+        if has_others or not (plain or (is_only_one and start and not start[0].lstrip("^").startswith("."))):
+            reason = "Walferry cannot tell which of the listed tables a predicate matches. List them by their names"
+            properties.refuse_as_exposing("predicates", reason)
+        else:
+            found[f"/{rest}/"] = regex
+    return found
+
+
+def _joined(properties: Properties, listed: _Columns, shaped: Entry) -> Entry:
+    entry = {"key": listed.key, **shaped, "exclude": [*listed.exclude, *shaped.get("exclude", ())]}
+    if "outbox" in shaped:  # its events have a key of their own
+        del entry["key"]
+    elif listed.key and entry["key"] != listed.key:
+        properties.refuse("message.key.columns", "a step takes one of those columns out of the key. See `record_key`")
+    return {
+        name: list(dict.fromkeys(value)) if isinstance(value, list) else value
+        for name, value in entry.items()
+        if value != []
+    }
+
+
+def _as_pattern(table: str) -> str:
+    name = None if isinstance(table, WithReferences) else pattern(table).name
+    return rf"/{re.escape(name.schema)}\.{re.escape(name.table)}/" if name else table
 
 
 def _commented_out(tables: str, exposing: list[str]) -> str:
@@ -150,22 +221,18 @@ def _entries(
     # A wildcard also captures a table whose name differs only in case. The first pattern that matches wins.
     for name in by_wildcard:
         if (exclude := settings[_folded(name)].exclude) and not _any_matches(excluded, name):
-            entries[rf"/{re.escape(name.schema)}\.{re.escape(name.table)}/"] = _Columns(exclude=exclude)
+            entries[rf"/{re.escape(name.schema)}\.{re.escape(name.table)}/"] = _Columns(exclude=exclude, table=name)
     for text in wildcards:
         entries.setdefault(text, _Columns())
     return entries
 
 
-def _entry(table: str, settings: _Columns, topic_settings: dict[str, Any], *, backfill: bool) -> str:
+def _entry(table: str, settings: Entry) -> str:
     """Its lines of YAML. A connector can have 100,000 entries, which is too many for `dump`."""
     options = [
-        f"    {setting}: {json.dumps(list(dict.fromkeys(names)), ensure_ascii=False)}\n"
-        for setting, names in (("key", settings.key), ("exclude", settings.exclude))
-        if names
+        f"    {setting}: {json.dumps(value, ensure_ascii=setting == 'topic_config')}\n"
+        for setting, value in settings.items()
     ]
-    options += (f"    {setting}: {json.dumps(value)}\n" for setting, value in topic_settings.items())
-    if not backfill:
-        options.append("    backfill: false\n")
     return f"  - table: {table}\n{''.join(options)}" if options else f"  - {table}\n"
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from connector.commands.import_debezium.properties import Properties
 from connector.config.patterns import PatternBudget, pattern
 from connector.config.regex import BadRegex
-from connector.config.settings import TopicRoute
+from connector.config.table_settings import TopicRoute
 from connector.config.topic_names import default_topic, routed
 from connector.config.writing import WithReferences
 from connector.errors import BadUsage

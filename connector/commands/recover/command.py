@@ -38,6 +38,7 @@ from connector.state.topics import internal_topics
 from connector.tables.captures import Captures
 from connector.tables.discovered import DiscoveredTable, Discovery, Purpose
 from connector.tables.provisioning import Provisioner
+from connector.takeover import other_plugin
 from connector.takeover.adopt import TopicAdopter
 
 _CARRIED_OVER = {"serial", "mask_fingerprint", "config_fingerprint", "config_read_ms"}
@@ -106,13 +107,16 @@ class _Recovery:
         if continued and slot and slot.two_phase == settings.postgres.two_phase and not stream_is_blocked:
             self.keep_slot = True  # nothing is wrong with it, and it may hold changes
         self._check_slot(slot, continues=continued is not None)
+        if (their_name := settings.postgres.debezium_slot) and slot and self.keep_slot and not stored:
+            theirs = other_plugin.checked(their_name, postgres.server.slot(their_name), self.identity.database)
+            other_plugin.check_no_gap(their_name, theirs, slot)
 
         same_cluster = bool(assessment and Fault.OTHER_DATABASE not in assessment.faults)
         remapped = self._remapped(list(states.values()), same_cluster=same_cluster)
         discovery = discoverer(settings, postgres, kafka, self.registry).discover(remapped, Purpose.RECOVERY)
         TopicAdopter(settings, postgres.server, kafka.topics, kafka.reader, self.registry).adopt(discovery)
         discovery.raise_problems()
-        if not (stored or states or discovery.topics_to_adopt or self.keep_slot):
+        if not (stored or states or discovery.topics_to_adopt or self.keep_slot or (slot and settings.has_outbox)):
             self.say("This connector has never run, so there is nothing to do. `walferry run` makes its first start.")
             return
         if assessment:
@@ -198,7 +202,9 @@ class _Recovery:
             )
         tables, lsn = catalog.tables(set(oids.values()), with_partitions=False), self.identity.flush_lsn
         return {
-            state.topic: remap.remapped(state, tables.get(oids.get(state.topic, 0)), lsn, same_cluster=same_cluster)
+            state.destination: remap.remapped(
+                state, tables.get(oids.get(state.destination, 0)), lsn, same_cluster=same_cluster
+            )
             for state in states
         }
 
@@ -209,7 +215,9 @@ class _Recovery:
     def _say_plan(
         self, fault: str | None, stored: Checkpoint | None, slot: Slot | None, discovery: Discovery, epoch: int
     ) -> None:
-        name, tables = self.settings.slot, sum(bool(each.table) for each in discovery.tables)
+        name = self.settings.slot
+        logs = [each for each in discovery.tables if each.table and each.log_reason]
+        tables = sum(bool(each.table) for each in discovery.tables) - len(logs)
         self.say(fault or "The checkpoint fits this server and its slot.")
         self.say("Walferry will now:")
         if slot and self.keep_slot:
@@ -223,6 +231,9 @@ class _Recovery:
             self.say(
                 "  - read no table again. What was written before the slot's position, and is not in Kafka, is lost."
             )
+        if logs and not self.keep_slot:
+            names = ", ".join(str(each.match.name) for each in logs)
+            self.say(f"These are logs, whose missed changes are lost. `walferry backfill` sends their rows: {names}.")
         lacking = [each.match for each in discovery.tables if each.table and not _is_in_kafka(each, discovery)]
         if lacking and not self.backfill:
             names = ", ".join(str(match.name) for match in lacking)
@@ -233,10 +244,11 @@ class _Recovery:
                 self.say(
                     "Flat rows prove nothing, so their changes since the slot's position may come again, in order."
                 )
-            if self.settings.messages or self.settings.transaction_events:
+            if self.settings.reads_messages or self.settings.transaction_events:
                 self.say("Messages since the slot's position are sent again, and so may a BEGIN or an END be.")
-        if stored and stored.slot != name and self.postgres.server.slot(stored.slot):
-            self.say(f"The old slot is left, and keeps WAL: SELECT pg_drop_replication_slot('{stored.slot}');")
+        old = stored.slot if stored else self.settings.postgres.debezium_slot
+        if old and old != name and self.postgres.server.slot(old):
+            self.say(f"The old slot is left, and keeps WAL: SELECT pg_drop_replication_slot('{old}');")
 
     def _begin(self, continued: Checkpoint | None, slot: Slot | None, epoch: int) -> Checkpoint:
         if self.keep_slot and continued:
@@ -264,7 +276,7 @@ class _Recovery:
 def _is_in_kafka(discovered: DiscoveredTable, discovery: Discovery) -> bool:
     if not (state := discovered.state) or (state.takeover and state.takeover.lacks_rows):
         return False
-    return bool(state.seen) or discovered.match.topic in discovery.topics_to_adopt
+    return bool(state.seen or state.is_outbox) or discovered.match.topic in discovery.topics_to_adopt
 
 
 def _plan_repairs(captures: Captures) -> None:

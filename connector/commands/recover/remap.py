@@ -13,10 +13,10 @@ _OF_THE_FIELD = ("field", "field_schema", "mask")
 
 
 def oids_by_name(states: Iterable[CaptureState], listing: Sequence[RelationInfo]) -> dict[str, int]:
-    """Returns an OID for each topic, found by the name that the topic's table last had."""
+    """Returns an OID for each destination, found by the name that its table last had."""
     by_name = {relation.name: relation.oid for relation in listing if relation.is_table}
-    found = {s.topic: (s.seen and by_name.get(s.seen.name)) or by_name.get(s.table) for s in states}
-    return {topic: oid for topic, oid in found.items() if oid}
+    found = {s.destination: (s.seen and by_name.get(s.seen.name)) or by_name.get(s.table) for s in states}
+    return {destination: oid for destination, oid in found.items() if oid}
 
 
 def remapped(state: CaptureState, table: Table | None, present_lsn: int, *, same_cluster: bool) -> CaptureState:

@@ -73,7 +73,9 @@ def validate(new: Settings, old: Settings, *, has_started: bool) -> None:
                 discoverer.check_next_change(each)
             problems += problem_groups.about(each.match.name, own)
         with collecting(problems):
-            kafka.topics.check([*internal_topics(new), *(each.wanted_topic for each in affected if each.mapping)])
+            kafka.topics.check(
+                [*internal_topics(new), *(t for each in affected if each.mapping for t in each.wanted_topics)]
+            )
         if new.sequences and new.sequences != old.sequences:
             reader = opened.enter_context(closing(SequenceReader(new.postgres, {}, pooler_safe=True)))
             published = published_values(new, kafka.store.sequences(to_log_end=False))
@@ -87,12 +89,14 @@ def _affected(
     discovery: Discovery, new: Settings, old: Settings, catalog: Catalog, states: Mapping[str, CaptureState]
 ) -> list[DiscoveredTable]:
     """The tables whose settings are new, but not those that do not flow anyway, or that a pattern may leave out."""
-    entries = {match.topic: match.entry for match in selection.match_tables(old, catalog.listing(), states.values())}
+    entries = {
+        match.destination: match.entry for match in selection.match_tables(old, catalog.listing(), states.values())
+    }
     named = [each for each in discovery.refused if each.match.is_named]
 
     def is_affected(each: DiscoveredTable) -> bool:
         if each.state and (each.state.phase == "held" or each.state.absence):
             return False
-        return entries.get(each.match.topic) != each.match.entry or new.debezium != old.debezium
+        return entries.get(each.match.destination) != each.match.entry or new.debezium != old.debezium
 
     return list(filter(is_affected, (*discovery.tables, *named)))

@@ -28,6 +28,7 @@ from connector.runtime.wiring import discoverer
 from connector.state.commands import Command
 from connector.state.tables import CaptureState
 from connector.tables import losses, selection
+from connector.tables.logs import why_rows_are_kept
 from connector.tempfiles import check_directory
 
 log = logging.getLogger(__name__)
@@ -52,9 +53,9 @@ def verify(settings: Settings, table: str | None, *, repair: bool, wait_s: float
         tables = discoverer(settings, postgres, kafka, registry)
         waiter = ConnectorWaiter(settings.slot, postgres.server, postgres.publication, kafka.store, tables, wait_s)
 
-        def verdict_of(topic: str) -> Verdict:
+        def verdict_of(destination: str) -> Verdict:
             comparison = Comparison(
-                topic,
+                waiter.states[destination],
                 format_=format_of(settings),
                 server=postgres.server,
                 table_reader=connections.table_reader(postgres),
@@ -65,7 +66,7 @@ def verify(settings: Settings, table: str | None, *, repair: bool, wait_s: float
                 show=show,
             )
             try:
-                return _verdict(settings, registry, waiter, topic, comparison)
+                return _verdict(settings, registry, waiter, destination, comparison)
             finally:
                 show([])
 
@@ -74,11 +75,18 @@ def verify(settings: Settings, table: str | None, *, repair: bool, wait_s: float
         states = [state for state in waiter.states.values() if state.captured]
         if table:
             states = selection.captured(table, states, absent_too=True)
-        for topic in sorted(state.topic for state in states):
-            verdict = verdict_of(topic)
+        logs = [state for state in states if state.log_reason]
+        for state in logs:
+            reason = f"its topic is a log: {state.log_reason}"
+            if len(logs) == len(states):
+                yield Verdict(str(state.table), state.topic, "unverified", reason)
+            else:
+                log.info("%s is passed over, since %s", state.table, reason)
+        for destination in sorted(state.destination for state in states if not state.log_reason):
+            verdict = verdict_of(destination)
             if repair and verdict.repairable:
-                unfinished = _request_repair(kafka.clients, kafka.store, waiter, verdict)
-                verdict = _after_repair(verdict, unfinished or verdict_of(topic))
+                unfinished = _request_repair(kafka.clients, kafka.store, waiter, destination, verdict)
+                verdict = _after_repair(verdict, unfinished or verdict_of(destination))
             yield verdict
         if not table:
             for match, reason in waiter.uncaptured():
@@ -97,17 +105,21 @@ def _check_connector(settings: Settings, identity: ServerIdentity, store: StateS
 
 
 def _verdict(
-    settings: Settings, registry: ports.SchemaRegistry, waiter: ConnectorWaiter, topic: str, comparison: Comparison
+    settings: Settings,
+    registry: ports.SchemaRegistry,
+    waiter: ConnectorWaiter,
+    destination: str,
+    comparison: Comparison,
 ) -> Verdict:
-    table = str(waiter.states[topic].table)
+    table, topic = str(waiter.states[destination].table), waiter.states[destination].topic
     try:
         found = comparison.run()
     except Inconclusive as error:
         return Verdict(table, topic, "unverified", str(error))
-    if not found and (unreadable := _unreadable(registry, waiter.states[topic], comparison)):
+    if not found and (unreadable := _unreadable(registry, waiter.states[destination], comparison)):
         return Verdict(table, topic, "unverified", unreadable)
     kept = 0
-    if _keeps_rows(settings, comparison.entry, waiter.states[topic]):
+    if _keeps_rows(settings, comparison.entry, waiter.states[destination]):
         kept, found.extra = found.extra.count, Faults()
     found.missing.count += comparison.unwritable_rows
     verdict = Verdict(
@@ -122,7 +134,7 @@ def _verdict(
         extra=report.named(found.extra, comparison.plan),
         differing=report.named(found.differing, comparison.plan),
     )
-    command = _repair(verdict, waiter.states[verdict.topic].id)
+    command = _repair(verdict, waiter.states[destination].id)
     repairable = bool(found) and (command.keys != () or command.sweep)
     return replace(verdict, notes=list(_notes(settings, verdict, comparison)), repairable=repairable)
 
@@ -142,7 +154,11 @@ def _unreadable(registry: ports.SchemaRegistry, state: CaptureState, comparison:
 def _notes(settings: Settings, verdict: Verdict, comparison: Comparison) -> Iterator[str]:
     lacks = verdict.missing.count or verdict.differing.count
     has_dead_letters = settings.on_bad_row == "dead_letter"
-    keeper = "deletes: drop" if comparison.entry.drops_deletes else "on_truncate: ignore"
+    keeper = f"on_truncate: {comparison.entry.on_truncate or settings.on_truncate}"
+    if comparison.entry.drops_deletes:
+        keeper = "deletes: drop"
+    if "delete" in comparison.entry.skipped_operations:
+        keeper = "skipped_operations"
     causes = {
         f"{counted(verdict.overtaken, 'key')} changed meanwhile, and could not be judged.": verdict.overtaken,
         "The table has no key, so rows are counted and not named.": verdict.faults and not comparison.plan.key,
@@ -161,14 +177,14 @@ def _notes(settings: Settings, verdict: Verdict, comparison: Comparison) -> Iter
 
 
 def _request_repair(
-    clients: Clients, store: StateStore, waiter: ConnectorWaiter, verdict: Verdict
+    clients: Clients, store: StateStore, waiter: ConnectorWaiter, destination: str, verdict: Verdict
 ) -> Inconclusive | None:
     """Waits for the repair. Returns why it is not finished, if it is not."""
     log.info("Repairing %s: %s", verdict.topic, verdict.finding)
-    key = send_command(clients, store.names.commands, _repair(verdict, waiter.states[verdict.topic].id).to_json())
+    key = send_command(clients, store.names.commands, _repair(verdict, waiter.states[destination].id).to_json())
     try:
         waiter.until(lambda: _NOT_TAKEN if store.has_open_command(key) else None)
-        waiter.wait_idle(verdict.topic, anew=True)
+        waiter.wait_idle(destination, anew=True)
     except Inconclusive as error:
         return error
     return None
@@ -183,7 +199,7 @@ def _after_repair(verdict: Verdict, outcome: Inconclusive | Verdict) -> Verdict:
 
 
 def _keeps_rows(settings: Settings, entry: TableSettings, state: CaptureState) -> bool:
-    ignores_truncate = (entry.on_truncate or settings.on_truncate) == "ignore"
+    ignores_truncate = bool(why_rows_are_kept(entry, state, settings.on_truncate))
     return entry.drops_deletes or (ignores_truncate and state.keeps_rows is not False)
 
 

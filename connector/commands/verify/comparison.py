@@ -23,6 +23,7 @@ from connector.commands.verify.buckets import PAIR_OVERHEAD_BYTES, HashBuckets
 from connector.commands.verify.diff import Differences, KeyedDiff, KeylessDiff
 from connector.commands.verify.wait import ConnectorWaiter, Inconclusive
 from connector.errors import TableBusy, TableDropped
+from connector.events import column_records
 from connector.events.copy_rows import comparison_plan, encode_rows
 from connector.events.encodings import SchemaOf
 from connector.events.encodings.summary import EventSummary
@@ -33,8 +34,11 @@ from connector.events.transcoder import Transcoder
 from connector.model.reads import JobProgress, ProgressMeter, RowQuery
 from connector.model.records import FetchedRecords
 from connector.model.timing import Interval
+from connector.state.tables import CaptureState
 from connector.tables import keys, losses
 from connector.tables.discovered import DiscoveredTable
+from connector.tables.layouts import Layouts
+from connector.tables.shares import ShareReader
 
 READ_BYTES = 1 << 20
 BUCKET_BYTES = 24 << 20
@@ -45,12 +49,12 @@ SILENCE_S_MAX = 30.0
 class Comparison:
     def __init__(
         self,
-        topic: str,
+        state: CaptureState,
         *,
         format_: Format,
         server: ports.RunningTransactions,
         table_reader: ports.TableReader,
-        topic_reader: ports.Reader,
+        topic_reader: ports.RecordReader,
         registry: ports.SchemaRegistry,
         waiter: ConnectorWaiter,
         directory: str | None,
@@ -59,11 +63,12 @@ class Comparison:
         self._format = format_
         self._server = server
         self._table_reader = table_reader
-        self._topic_reader = topic_reader
+        self._topic_reader = ShareReader(topic_reader, state, format_.encodings.key)
         self._registry = registry
         self._directory = directory
         self._waiter = waiter
-        self._topic = topic
+        self._topic = state.topic
+        self._destination = state.destination
         self._show = show
         self._seed = secrets.randbits(32)  # so that a hash collision does not repeat in the next comparison
         self.rows = self.unwritable_rows = 0
@@ -75,7 +80,7 @@ class Comparison:
             found = self._diff.differences()
             may_change = True
             while found and may_change:
-                self._waiter.catch_up(self._topic)
+                self._waiter.catch_up(self._destination)
                 may_change = self._read_topic(to_log_end=True) > 0
                 if self._diff.is_void:
                     raise Inconclusive("the table was backfilled meanwhile")
@@ -96,7 +101,7 @@ class Comparison:
 
     def _read_table(self) -> str | None:
         """Reads the table into the diff. Returns the reason if it could not."""
-        discovered = self._waiter.wait_idle(self._topic, anew=False)
+        discovered = self._waiter.wait_idle(self._destination, anew=False)
         assert discovered.table
         self.plan = self._plan(discovered)
         self.entry = discovered.match.entry
@@ -116,17 +121,20 @@ class Comparison:
         return None
 
     def _plan(self, discovered: DiscoveredTable) -> EncodingPlan:
-        state = self._waiter.states[self._topic]
+        state = self._waiter.states[self._destination]
         table, mapping = discovered.table, discovered.mapping
         assert table and mapping
-        frozen = state.key
+        frozen, entry = state.key, discovered.match.entry
         row_type = table.row_type
         key = None
         if frozen:
             columns = keys.follow_key(state, row_type, table, [column.name for column in mapping.key])
-            key = self._format.key_layout(frozen.schema_text, row_type, [column.name for column in columns])
+            key = Layouts.of(self._format, entry, state).key(
+                frozen.schema_text, row_type, [column.name for column in columns]
+            )
         key_schema_id = frozen.schema_id if frozen else 0
-        return comparison_plan(row_type, mapping.layout, key, key_schema_id, state.partitions)
+        partition_by = column_records.partition_fields(row_type, entry.partition_by, mapping.column_options)
+        return comparison_plan(row_type, mapping.layout, key, key_schema_id, state.partitions, partition_by)
 
     def _read_rows(self, reading: ports.TableSnapshot) -> None:
         plan = self.plan
@@ -140,7 +148,7 @@ class Comparison:
         self.rows = self.unwritable_rows = 0
         for lines in reading.everything(row_query, READ_BYTES):
             encoded = encode_rows(transcoder, lines)
-            self.unwritable_rows += len(encoded.bad_keys)
+            self.unwritable_rows += len(encoded.bad_rows)
             records = sorted(encoded.records, key=itemgetter(3))
             for partition, group in groupby(records, itemgetter(3)):
                 _, values, keys_, *_ = zip(*group, strict=False)
@@ -167,7 +175,7 @@ class Comparison:
     def _schema(self, schema_id: int) -> str | None:
         """Returns None if the registry lacks the id, or now has another schema under it."""
         text = self._registry.schema(schema_id)
-        return text if text and losses.is_as_written(self._waiter.states[self._topic], schema_id, text) else None
+        return text if text and losses.is_as_written(self._waiter.states[self._destination], schema_id, text) else None
 
     def _read_topic(self, *, to_log_end: bool) -> int:
         """Reads on to the topic's end. Returns how many of those events belong to the snapshot."""

@@ -109,9 +109,9 @@ class KeyedDiff(Diff):
 
     @staticmethod
     def _add(buckets: HashBuckets, partition: int, keys: Keys, events: Sequence[EventSummary]) -> None:
-        if not all(keys):  # a record without a key is another producer's, and belongs to no row
-            events = [event for key, event in zip(keys, events, strict=True) if key]
-            keys = list(filter(None, keys))
+        if None in keys:  # a `t` event or another producer's record, which belongs to no row
+            events = [event for key, event in zip(keys, events, strict=True) if key is not None]
+            keys = [key for key in keys if key is not None]
         rows = [after if op in b"cur" else None for op, _, _, after in events]
         size_bytes = _size_bytes(events) + sum(map(len, keys))  # type: ignore[arg-type]
         buckets.add(partition, zip(keys, rows, strict=True), size_bytes)  # type: ignore[arg-type]

@@ -67,7 +67,7 @@ def named(faults: Faults, plan: EncodingPlan) -> Named:
         return NamedKey(
             {each.column: (row[each.at] or b"").decode() for each in fields},
             [plan.value.fields[at].column for at in example.places],
-            foreign=partition_of(example.key, plan.partitions) != example.partition,
+            foreign=not plan.partition_by and partition_of(example.key, plan.partitions) != example.partition,
         )
 
     return Named(faults.count, list(map(name, faults.examples)))

@@ -44,7 +44,7 @@ class ConnectorWaiter:
         self._lag_wait_s = wait_s
         self._absent_since: float | None = None
         self._digest: object = None
-        self._tables: dict[str, DiscoveredTable] = {}  # by topic
+        self._tables: dict[str, DiscoveredTable] = {}  # by destination
         self.states = store.states(to_log_end=False)
 
     @property
@@ -52,13 +52,13 @@ class ConnectorWaiter:
         slot = self._server.slot(self._slot_name)
         return bool(slot and slot.active_pid)
 
-    def wait_idle(self, topic: str, *, anew: bool) -> DiscoveredTable:
+    def wait_idle(self, destination: str, *, anew: bool) -> DiscoveredTable:
         """Waits until the connector knows the table as it is, and has no backfill or sweep of it left."""
-        if anew or self._pending_work(topic):
-            self.until(lambda: self._pending_work_now(topic))
-        return self._tables[topic]
+        if anew or self._pending_work(destination):
+            self.until(lambda: self._pending_work_now(destination))
+        return self._tables[destination]
 
-    def catch_up(self, topic: str) -> None:
+    def catch_up(self, destination: str) -> None:
         """Waits until the topic has all that has happened to its table by now."""
         lsn = self._server.present_lsn(hasten=True)
         now_ms = time.time() * 1000
@@ -75,7 +75,7 @@ class ConnectorWaiter:
         except Inconclusive:
             self._lag_wait_s = 0  # otherwise each further table would wait as long
             raise
-        self.wait_idle(topic, anew=True)
+        self.wait_idle(destination, anew=True)
 
     def uncaptured(self) -> Iterator[tuple[TableMatch, str]]:
         """The tables that the config asks for and that have no topic yet, each with the reason."""
@@ -98,17 +98,17 @@ class ConnectorWaiter:
                 log.info("Waiting, since %s", reason)
         raise Inconclusive(f"{reason}. A longer --wait may help")
 
-    def _pending_work_now(self, topic: str) -> str | None:
+    def _pending_work_now(self, destination: str) -> str | None:
         self.states = self._store.states(to_log_end=False)
-        return self._pending_work(topic)
+        return self._pending_work(destination)
 
-    def _pending_work(self, topic: str) -> str | None:
-        state = self.states[topic]
+    def _pending_work(self, destination: str) -> str | None:
+        state = self.states[destination]
         if (digest := self._discoverer.versions(self.states)) != self._digest:
             discovery = self._discoverer.discover(self.states, Purpose.RUNNING)
-            self._tables = {each.match.topic: each for each in discovery.tables}
+            self._tables = {each.match.destination: each for each in discovery.tables}
             self._digest = digest
-        discovered = self._tables.get(topic)
+        discovered = self._tables.get(destination)
         table = discovered.table if discovered else None
         if state.phase == "replaying":
             return "its held changes are being replayed"

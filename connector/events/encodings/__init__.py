@@ -51,7 +51,7 @@ class Encoding(Protocol):
     # These read a record with its framing, and raise ValueError if it is not one of this encoding.
 
     def decoder(self, schema: Schema) -> Callable[[bytes], Any]:
-        """For a struct of a known schema."""
+        """For a key of a known schema."""
 
     def read(self, record: bytes, schema_of: SchemaOf) -> Any:
         """For people, from a record of any schema."""

@@ -55,12 +55,18 @@ def in_hash_map_order(keys: Iterable[str]) -> list[str]:
         buckets *= 2
 
     def bucket(key: str) -> int:
-        code = 0
-        for (unit,) in struct.iter_unpack(">H", key.encode("utf-16-be")):
-            code = (31 * code + unit) % 2**32
+        code = hash_code(key)
         return (code ^ code >> 16) % buckets
 
     return sorted(keys, key=bucket)
+
+
+def hash_code(text: str) -> int:
+    """Of a String, without its sign."""
+    code = 0
+    for (unit,) in struct.iter_unpack(">H", text.encode("utf-16-be")):
+        code = (31 * code + unit) % 2**32
+    return code
 
 
 def _shortest_double(number: float) -> str:

@@ -53,6 +53,8 @@ class JavaText:
         return partial(_decode, schema)
 
     def read(self, record: bytes, schema_of: SchemaOf) -> Any:
+        if not record.startswith(self.brackets[0]):
+            return record.decode()
         return self.read_event(record, schema_of) if _SOURCE.encode() in record else _fields(record.decode())
 
     def read_event(self, record: bytes, schema_of: SchemaOf, fields: Sequence[str] = ()) -> dict[str, Any]:
@@ -99,6 +101,13 @@ class JavaText:
         return EventSummarizer(lambda _: summarize)
 
 
+class Raw(JavaText):
+    """For single values of an outbox: text and bytes as they are."""
+
+    def encoder(self, schema: Schema) -> Callable[[Any], bytes]:
+        return lambda datum: datum if isinstance(datum, bytes) else datum.encode()
+
+
 def _text(schema: Schema, datum: Any) -> str:
     match datum:
         case str():
@@ -140,10 +149,12 @@ def _with_numbers(text: str) -> dict[str, Any]:
     return {name: int(value) if name in _NUMBERS else value for name, value in _fields(text).items()}
 
 
-def _decode(schema: Schema, record: bytes) -> dict[str, Any]:
+def _decode(schema: Schema, record: bytes) -> Any:
     """For the types of keys."""
-    texts = _fields(record.decode(), list(schema.fields))
     try:
+        if schema.type != "struct":
+            return _datum(schema, record.decode())
+        texts = _fields(record.decode(), list(schema.fields))
         return {name: _datum(each, str(texts[name])) for name, each in schema.fields.items()}
     except (LookupError, ArithmeticError) as error:
         raise ValueError(f"it does not fit its schema: {error!r}") from None

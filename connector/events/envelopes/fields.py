@@ -3,10 +3,12 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from connector.errors import TableError
-from connector.events.plan import ColumnOptions, Field, OptionsByColumn
-from connector.events.schema import Schema
+from connector.events.plan import ColumnOptions, Field, OptionsByColumn, Shape
+from connector.events.schema import STRING, Schema, struct
+from connector.model.names import TableName
 from connector.model.tables import Column, RowType
 
 
@@ -42,10 +44,28 @@ def key_columns(
         yield row_type.columns[row_type.column_names.index(name)], column_options.get(name, ColumnOptions())
 
 
+def key_schema(name: str, fields: Sequence[Field], shape: Shape, table: TableName) -> Schema:
+    if shape.is_bare and (len(fields) > 1 or shape.constants):
+        raise TableError(
+            f"The key of {table} has several fields, so it cannot be bare.",
+            "remove `bare_key`, or name one column in `record_key`, in a topic of its own.",
+        )
+    if taken := [field for field in fields if field.name in shape.constants]:
+        raise TableError(
+            f'The key column "{taken[0].column}" of {table} has the name of the field that says which table it is.',
+            "choose another `key_field` under `shared`.",
+        )
+    if shape.is_bare:
+        return replace(fields[0].schema, properties={})
+    return struct(name, {field.name: field.schema for field in fields} | dict.fromkeys(shape.constants, STRING))
+
+
 def frozen_key_fields(
-    frozen: Schema, row_type: RowType, key: Sequence[str]
+    frozen: Schema, row_type: RowType, key: Sequence[str], shape: Shape
 ) -> Iterator[tuple[int, Column, str, Schema]]:
-    """For each field of the frozen key: its column's index in a row, that column, and the field's name and schema."""
-    for column, (name, schema) in zip(key, frozen.fields.items(), strict=True):
+    """For each column of the frozen key: its index in a row, that column, and its field's name and schema."""
+    fields = {key[0]: frozen} if shape.is_bare else frozen.fields
+    of_columns = [(name, schema) for name, schema in fields.items() if name not in shape.constants]
+    for column, (name, schema) in zip(key, of_columns, strict=True):
         at = row_type.column_names.index(column)
         yield at, row_type.columns[at], name, schema

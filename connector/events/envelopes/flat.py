@@ -11,24 +11,19 @@ from dataclasses import replace
 from typing import Any
 
 from connector.config.added_fields import DELETED, added_field
-from connector.config.settings import FlattenSettings
+from connector.config.table_settings import FlattenSettings
 from connector.errors import TableError
 from connector.events.encodings.json.encoding import Json
 from connector.events.encodings.string import JavaText
-from connector.events.plan import AddedHeader, FlatRows, RecordLayout
-from connector.events.schema import INT64, STRING, Schema, optional, required, struct
+from connector.events.envelopes.debezium.casts import cast
+from connector.events.envelopes.native.envelope import SOURCE_FIELDS
+from connector.events.plan import AddedHeader, Field, FlatRows, RecordLayout
+from connector.events.schema import STRING, Schema, optional, required, struct
 from connector.events.template import Constant, Fact, Image, Provided
 from connector.model.names import TableName
 
-_EVENT = {
-    "op": (STRING, Fact.OP),
-    "txId": (optional(INT64), Fact.XID),
-    "ts_us": (INT64, Fact.COMMIT_US),
-    "epoch": (INT64, Fact.EPOCH),
-    "commit_lsn": (INT64, Fact.COMMIT_LSN),
-    "lsn": (INT64, Fact.LSN),
-    "ordinal": (INT64, Fact.ORDINAL),
-}
+_POSITION = "txId", "ts_us", "epoch", "commit_lsn", "lsn", "ordinal"
+_EVENT = {"op": (STRING, Fact.OP)} | {name: SOURCE_FIELDS[name] for name in _POSITION}
 EVENT_HEADER = AddedHeader(
     "walferry.event",
     struct("walferry.Event", {name: schema for name, (schema, _) in _EVENT.items()}),
@@ -43,22 +38,26 @@ def flattened(envelope: RecordLayout, settings: FlattenSettings, table: TableNam
     rewrites = settings.deletes.startswith("rewrite")
     added: dict[str, tuple[Schema, Fact | Constant]] = {DELETED: (optional(STRING), Fact.DELETED)} if rewrites else {}
     added |= _parts(envelope, settings.fields)
-    for field in envelope.fields:
-        if field.name in added:
+    fields = [_reshaped(field, settings, table) for field in envelope.fields]
+    taken = set(added)
+    for field in fields:
+        if field.name in taken:
             raise TableError(
-                f'The column "{field.column}" of {table} would be the field {field.name}, which `flatten` adds.',
+                f'The column "{field.column}" of {table} would be the field {field.name}, which `flatten` gives '
+                "to something else.",
                 f"in the table's entry, add `columns: {{{json.dumps(field.column)}: {{rename: other_name}}}}`.",
             )
+        taken.add(field.name)
     name = (envelope.schema.name or "").removesuffix("Envelope") + "Value"
-    columns = {field.name: field.schema for field in envelope.fields}
+    columns = {field.name: field.schema for field in fields}
     schema = struct(name, columns | {each: its_schema for each, (its_schema, _) in added.items()})
     headers = [AddedHeader(each, *part, _HEADER_TEXT) for each, part in _parts(envelope, settings.headers).items()]
     encoding = envelope.encoding
     delete_value = None
-    if settings.deletes.startswith("null-value") and isinstance(
-        encoding, Json
-    ):  # the other converters write a tombstone
-        head, tail = encoding.framing(encoding.describe(optional(struct(name, columns))), 0)
+    # The other converters write a tombstone. Connect's casts and renames pass over a null.
+    if settings.deletes.startswith("null-value") and isinstance(encoding, Json):
+        row = struct(name, {field.name: field.schema for field in envelope.fields})
+        head, tail = encoding.framing(encoding.describe(optional(row)), 0)
         delete_value = head + b"null" + tail
     flat = FlatRows(
         headers=(*headers, EVENT_HEADER),
@@ -69,7 +68,14 @@ def flattened(envelope: RecordLayout, settings: FlattenSettings, table: TableNam
         tombstone_headers=[(header.name, b"d") for header in headers if header.source is Fact.OP and envelope.debezium],
     )
     template = {"": Image.FLAT} | {each: source for each, (_, source) in added.items()}
-    return replace(envelope, schema=schema, schema_text=encoding.describe(schema), template=template, flat=flat)
+    text = encoding.describe(schema)
+    return replace(envelope, fields=tuple(fields), schema=schema, schema_text=text, template=template, flat=flat)
+
+
+def _reshaped(field: Field, settings: FlattenSettings, table: TableName) -> Field:
+    if type_ := settings.cast.get(field.name):
+        field = cast(field, type_, table)
+    return replace(field, name=settings.rename.get(field.name, field.name))
 
 
 def _parts(envelope: RecordLayout, texts: Sequence[str]) -> dict[str, tuple[Schema, Fact | Constant]]:

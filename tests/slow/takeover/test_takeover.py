@@ -8,66 +8,21 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions, NewTopic
 
 from connector.sandbox import connect, programs
+from tests.slow.takeover.ledger import (
+    LEDGER,
+    PARTITIONS,
+    ROWS,
+    assert_no_key_moved,
+    changes_by_key,
+    committed,
+    start_debezium,
+    take_over,
+    wait_for_more,
+)
 from tests.support import debezium, load
 from tests.support.waiting import wait_for
 
 pytestmark = [pytest.mark.timeout(900), pytest.mark.local_servers]
-
-ROWS, PARTITIONS = 2000, 6
-LEDGER = """
-    CREATE SCHEMA audit; CREATE TABLE audit.ledger (entry bigserial, op text, id int, v int);
-    CREATE FUNCTION audit.note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-        INSERT INTO audit.ledger (op, id, v) SELECT op, id, v FROM (VALUES
-            ('d', OLD.id, NULL, TG_OP = 'DELETE' OR OLD.id <> NEW.id),
-            ('c', NEW.id, NEW.v, TG_OP = 'INSERT' OR OLD.id <> NEW.id),
-            ('u', NEW.id, NEW.v, OLD.id = NEW.id)
-        ) AS each (op, id, v, happened) WHERE happened;
-        RETURN NULL;
-    END $$;
-    CREATE TRIGGER note AFTER INSERT OR UPDATE OR DELETE ON t FOR EACH ROW EXECUTE FUNCTION audit.note()
-"""
-
-
-@pytest.fixture
-def worker(rig):
-    running = connect.Connect(rig.sandbox, f"{rig.name}-worker", avro=True)
-    yield running
-    running.process.end()
-
-
-def start_debezium(rig, worker, encoding="avro", **changes):
-    """The rig gets the config that `import-debezium` makes of it."""
-    properties = debezium.properties(rig, rig.name, encoding, **{"table.include.list": r"public\.t", **changes})
-    worker.request("PUT", f"{rig.name}/config", properties)
-    debezium.use_imported_config(rig, {"name": rig.name, "config": properties})
-
-
-def wait_for_more(rig, count=300):
-    enough = rig.judge.log_size(rig.topic("t")) + count
-    wait_for(lambda: rig.judge.log_size(rig.topic("t")) >= enough, "more records")
-
-
-def changes_by_key(records):
-    found = defaultdict(list)
-    for record in records:
-        if record.value and record.value["op"] != "r":
-            found[record.key["id"]].append((record.value["op"], (record.value["after"] or {}).get("v")))
-    return found
-
-
-def committed(rig):
-    found = defaultdict(list)
-    for op, id_, v in rig.sql("SELECT op, id, v FROM audit.ledger ORDER BY entry"):
-        found[id_].append((op, v))
-    return found
-
-
-def assert_no_key_moved(records):
-    places = {}
-    for record in records:
-        place = record.raw_key, record.partition
-        assert places.setdefault(record.key["id"], place) == place
-    assert {partition for _, partition in places.values()} == set(range(PARTITIONS))
 
 
 @pytest.mark.parametrize("encoding", ["avro", "json", "json-with-schema", "string"])
@@ -89,11 +44,7 @@ def test_a_live_takeover_and_the_way_back(rig, worker, encoding):
             rig.wait_for_free_slot()
             theirs = len(debezium.read(rig, topic))
             assert "take over from Debezium" in rig.run(exit_code=3)
-            rig.command("recover", "--keep-slot", "--no-backfill")
-            connector = rig.start()
-            rig.wait_for_log(connector, "is taken over")
-            wait_for_more(rig)
-            assert rig.verify()["public.t"]["outcome"] == "equal"
+            connector, _ = take_over(rig)
         rig.stop(connector)
         rig.run()
         records = debezium.read(rig, topic)
@@ -144,11 +95,8 @@ def test_a_live_takeover_of_flat_rows(rig, worker, deletes):
             rig.config_path.write_text(re.sub("deletes: .*", "deletes: drop", imported))
             assert "unlike what `deletes`" in rig.command("recover", "--keep-slot", "--no-backfill", exit_code=1)
             rig.config_path.write_text(imported)
-            assert "may come again" in rig.command("recover", "--keep-slot", "--no-backfill")
-            connector = rig.start()
-            rig.wait_for_log(connector, "is taken over")
-            wait_for_more(rig)
-            assert rig.verify()["public.t"]["outcome"] == "equal"
+            connector, said = take_over(rig)
+            assert "may come again" in said
         rig.stop(connector)
         rig.run()
         records = debezium.read(rig, topic)

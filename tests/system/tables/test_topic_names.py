@@ -27,16 +27,16 @@ def test_templates_and_routes_name_topics_and_a_new_route_moves_a_table(rig):
     assert (ops("b"), ops("b2")) == ("rc", "rr")
 
 
-def test_a_route_that_sends_two_tables_to_one_topic_is_refused_before_anything_is_made(rig):
+def test_a_route_that_may_not_be_shared_and_sends_two_tables_to_one_topic_is_refused_before_anything_is_made(rig):
     rig.sql("CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY)")
-    rig.configure(topic_routes=[{"regex": r"(\w+)\..*", "topic": "{1}.all"}])
+    rig.configure(topic_routes=[{"regex": r"(\w+)\..*", "topic": "{1}.all", "shared": False}])
     assert "collides with public.a's topic" in rig.run(exit_code=1)
     assert rig.value("SELECT count(*) FROM pg_publication") == 0
 
 
 def test_a_later_table_that_would_get_a_captured_ones_topic_is_left_out(rig):
     rig.sql("CREATE SCHEMA a; CREATE SCHEMA b; CREATE TABLE b.t (id int PRIMARY KEY)")
-    rig.configure(tables=[{"table": "*.t", "topic": "{prefix}-{table}"}])
+    rig.configure(tables=[{"table": "*.t", "topic": "{prefix}-{table}", "shared": False}])
     connector = rig.start()
     rig.sql("CREATE TABLE a.t (id int PRIMARY KEY); INSERT INTO a.t VALUES (-1)")
     rig.wait_for_log(connector, "collides with b.t's topic")

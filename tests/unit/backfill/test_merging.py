@@ -33,6 +33,7 @@ from connector.stream.dispatcher import Dispatcher, StopReason
 from connector.stream.fast_path import FastPath
 from connector.tables import keys
 from connector.tables.captures import Capture, Captures
+from connector.tables.encoder_factory import EncoderFactory
 from connector.tables.encoders import EncoderCache
 from connector.tables.jobs import BACKFILL, SWEEP
 from connector.takeover.dedup import TakeoverDedup
@@ -62,20 +63,19 @@ class Bench:
         state = CaptureState(
             id="1", topic="t", topic_chosen=True, table=NAME, oid=1, phase="streaming", partitions=1, **key
         )
-        captures = Captures(
-            StoredTables({"t": state}), self.batcher, self.tracker, own, journal, keeps_truncated_rows=False
-        )
+        captures = Captures(StoredTables({"t": state}), self.batcher, self.tracker, own, journal, on_truncate="delete")
         self.capture = Capture(TableSettings(table="t"), {}, state, TABLE, True)
         captures.activate([self.capture])
         captures.plan_jobs(self.capture, job)
-        encoders = EncoderCache(captures, FORMAT, "db", self, self, self, journal, is_shared_publication=False)
+        settings = SimpleNamespace(postgres=SimpleNamespace(manage_publication=True))
+        encoders = EncoderCache(EncoderFactory(settings, captures, FORMAT, "db", self, journal), self, self)
         bad_rows, writer = SimpleNamespace(harmless_bytes=10**6), SimpleNamespace(commits=0)
         worker, touched = Worker([], lambda: None), window.DedupWindow()
         shared = {"captures": captures, "journal": journal}
         factory = TaskFactory(
             **shared,
             reader=ChunkReader(self, self, worker, time, rows_per_second=None, records_max=100),
-            merger=ChunkMerger(encoders, bad_rows, self.batcher, self.tracker, writer, time),
+            merger=ChunkMerger(encoders, bad_rows, None, self.batcher, self.tracker, writer, time),
             window=touched,
             format=FORMAT,
             topic_reader=None,
@@ -97,12 +97,13 @@ class Bench:
         )
         changes = ChangeHandler(
             **shared,
+            outbox_topics=None,
             encoders=encoders,
             batcher=self.batcher,
             bad_rows=bad_rows,
             toast=SimpleNamespace(forget=list),
             backfills=self.backfills,
-            dedup=TakeoverDedup(captures, journal, self.tracker),
+            dedup=TakeoverDedup(captures, journal, self.tracker, None),
             transaction_events=None,
         )
         self._dispatcher = Dispatcher(

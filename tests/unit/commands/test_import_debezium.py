@@ -5,7 +5,7 @@ import pytest
 from connector.commands.import_debezium.config import imported
 from connector.commands.import_debezium.converters import JSON, STRING, worker_with
 from connector.commands.import_debezium.file import read_properties, read_worker
-from connector.commands.import_debezium.transforms import version_of
+from connector.commands.import_debezium.unwrap import version_of
 from connector.config import ConfigFile
 from connector.config.patterns import pattern
 from connector.errors import BadUsage, Fatal
@@ -126,7 +126,7 @@ def test_a_list_of_schemas_narrows_the_list_of_tables(load):
         ("column.mask.with.12.chars", "public.orders.name", True),
         ("message.key.columns", r".*:id", True),
         ("slot.drop.on.stop", "true", True),
-        ("skipped.operations", "none", True),
+        ("skipped.operations", "x", True),
         ("slot.stream.params", "origin=none", True),
         ("header.converter", "org.apache.kafka.connect.json.JsonConverter", True),
         ("value.converter.value.subject.name.strategy", "io.confluent.RecordNameStrategy", True),
@@ -138,7 +138,7 @@ def test_a_list_of_schemas_narrows_the_list_of_tables(load):
         ("database.server.id", "hunter2", False),
         ("transforms.unlisted.type", "com.example.Scrub", False),
         ("value.converter.apicurio.registry.as-confluent", "true", False),
-        ("heartbeat.interval.ms", "1000", False),
+        ("heartbeat.action.query", "SELECT 1", False),
         ("max.batch.size", "1", False),
         ("producer.override.sasl.jaas.config", "password=hunter2", False),
     ],
@@ -279,11 +279,9 @@ def test_a_regex_router_becomes_a_route(load, regex, replacement, topic):
 @pytest.mark.parametrize(
     ("changes", "refused"),
     [
-        (router(r".*\.(.*)", "$1"), "transforms"),
-        (router(r"shop\.tenant_.*", "all", tables=r"tenant_.*\.orders"), "transforms"),
-        (router(r"(.*)\.public\..*", "$1.all", tables=r"public\..*"), "transforms"),
         (router(r".*\.sales\..*", "shop.message"), "transforms"),
-        (router("(.*)", "cdc.$1"), "transforms"),
+        (router("(.*)", "cdc.$1") | {"message.prefix.include.list": "a"}, "transforms"),
+        (router("(.*)", "cdc.$1") | {"provide.transaction.metadata": "true"}, "transforms"),
         (router("(?!a)(.*)", "$1"), "transforms.r.regex"),
         (router("([a-z&&b].*)", "$1"), "transforms.r.regex"),
         (router("(.*)", "$2"), "transforms.r.replacement"),
@@ -303,6 +301,8 @@ def test_added_fields_and_headers_keep_their_names(load):
         "deletes": "drop",  # the connector makes no tombstones that could be kept
         "fields": ["op", "source.ts_ms", "table:__name"],
         "headers": ["db:db", "lsn:at"],
+        "cast": {},
+        "rename": {},
     }
 
 

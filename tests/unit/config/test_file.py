@@ -130,7 +130,11 @@ def test_references_are_expanded_anew_each_time(tmp_path, monkeypatch):
         ("public.orders", "a.b.c", ["w.yaml:6: tables[0]", "not a table name"]),
         ("public.orders", "public.a, public.b", ["w.yaml:6: tables[0]", "not a table name"]),
         ("public.orders", "sales.items", ["w.yaml:7: tables[1]:", "listed twice"]),
-        ("public.orders", "{table: public.*, topic: all}", ["w.yaml:6: tables[0].topic:"]),
+        (
+            "public.orders",
+            "{table: t, topic: a, outbox: true}",
+            ["w.yaml:6: tables[0].topic:", "no effect on an outbox"],
+        ),
         ("public.orders", "*.orders", ["w.yaml:6:", "quotes"]),
         ("kafka:", "exclude_tables: [sales.*]\nkafka:", ["w.yaml:7: tables[1]:", "also in `exclude_tables`"]),
         ("kafka:", "kafka:\n  client: {acks: 1}", ["w.yaml:10: kafka.client.acks: cannot be set"]),

@@ -13,7 +13,7 @@ from connector._native import transcoder as compiled
 from connector.backfill.keyless import KeylessBackfill
 from connector.backfill.waiting_changes import WaitingChanges
 from connector.backfill.window import DedupWindow
-from connector.config.settings import FlattenSettings
+from connector.config.table_settings import FlattenSettings
 from connector.delivery.batcher import Batcher, Flush
 from connector.delivery.position import PositionTracker
 from connector.events import _reference, _stream_encoder, metadata
@@ -95,7 +95,8 @@ class Bench:
         for oid in set(OIDS) - {UNCAPTURED}:
             plan = plan_of(oid, format_, encoding)
             self.by_oid[oid] = SimpleNamespace(
-                topic=plan.topic,
+                destination=plan.topic,
+                outbox=None,
                 transcoder=transcoder(plan),
                 plan=plan,
                 row_type=SimpleNamespace(name=plan.table),
@@ -119,8 +120,9 @@ class Bench:
             batcher=self.batcher,
             journal=None,
             bad_rows=SimpleNamespace(
-                harmless_bytes=ROW_BYTES_MAX, without_large=lambda *_: [], bad_key=lambda *_: None
+                harmless_bytes=ROW_BYTES_MAX, without_large=lambda *_: [], bad_row=lambda *_: None
             ),
+            outbox_topics=None,
             toast=SimpleNamespace(fetch=lambda *_: {1: b"fetched"}, forget=lambda: None),
             backfills=self,
             dedup=dedup,
@@ -146,10 +148,10 @@ class Bench:
 
     def admit(self, encoder, transaction, records, tag):
         keys = {transaction.xid: [record[2] or b"" for record in records]}
-        if not self.admission(encoder.topic).passes(tag, transaction.xid):
+        if not self.admission(encoder.destination).passes(tag, transaction.xid):
             self.keep_back(WaitingRows(encoder, {transaction.xid: records}, keys, tag == ord("I")))
             return False
-        if encoder.topic in self.tasks:
+        if encoder.destination in self.tasks:
             self.note_sent(encoder, keys)
         return True
 
@@ -157,7 +159,7 @@ class Bench:
         self.waiting.append(rows)
 
     def note_sent(self, encoder, keys):
-        self.sent_keys.append((encoder.topic, keys))
+        self.sent_keys.append((encoder.destination, keys))
 
     def dispatch(self, messages):
         """False at `--until`."""
@@ -310,7 +312,7 @@ def test_python_runs_no_more_for_more_changes_of_a_keyless_table_in_its_backfill
 def test_changes_that_waited_are_sent_in_order_with_no_python_for_each(tmp_path):
     def calls_for(transactions):
         waiting, sent = WaitingChanges(str(tmp_path)), []
-        state = SimpleNamespace(topic="t", oid=1, table="t")
+        state = SimpleNamespace(topic="t", destination="t", oid=1, table="t", log_reason=None)
         backfill = KeylessBackfill(
             **dict.fromkeys(["barrier", "reader", "captures", "clock"]),
             capture=SimpleNamespace(state=state),

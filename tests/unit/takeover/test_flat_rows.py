@@ -1,6 +1,6 @@
 import pytest
 
-from connector.config.settings import FlattenSettings
+from connector.config.table_settings import FlattenSettings
 from connector.errors import Fatal
 from connector.events.envelopes.flat import flattened
 from connector.model.records import FetchedRecords

@@ -51,7 +51,12 @@ class Avro:
 
     def decoder(self, schema: Schema) -> Callable[[bytes], Any]:
         text = self.describe(schema)
-        return lambda record: self.read_event(record, lambda _: text)
+
+        def decode(record: bytes) -> Any:
+            with _as_value_error():
+                return wire.decode(_schema_text(record, lambda _: text), record)
+
+        return decode
 
     def read(self, record: bytes, schema_of: SchemaOf) -> Any:
         with _as_value_error():

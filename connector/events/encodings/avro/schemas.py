@@ -9,7 +9,7 @@ from typing import Any
 
 from connector.events.schema import CONNECT, DECIMAL, DECIMAL_PRECISION, UNSTATED_PRECISION, Schema
 
-_TYPES = {"int16": "int", "int32": "int", "int64": "long", "float32": "float", "float64": "double"}
+_TYPES = {"int8": "int", "int16": "int", "int32": "int", "int64": "long", "float32": "float", "float64": "double"}
 _FROM_AVRO = {"int": "int32", "long": "int64", "float": "float32", "double": "float64", "record": "struct"}
 _LOGICAL = {f"{CONNECT}Date": "date", f"{CONNECT}Time": "time-millis", f"{CONNECT}Timestamp": "timestamp-millis"}
 _MAP_ENTRY = {"type": "record", "name": "MapEntry", "namespace": "io.confluent.connect.avro"}
@@ -104,7 +104,7 @@ def parsed(avro: Any) -> Schema:
 def _named(node: Schema) -> dict[str, Any]:
     avro: dict[str, Any] = {"type": _TYPES.get(node.type, node.type)}
     extras = {
-        "connect.type": node.type if node.type == "int16" else None,
+        "connect.type": node.type if node.type in ("int8", "int16") else None,
         "connect.version": node.version,
         "connect.parameters": dict(node.parameters),
         "connect.name": node.name,

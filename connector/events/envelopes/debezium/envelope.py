@@ -72,13 +72,12 @@ def template(prefix: str, *, shows_defaults: bool) -> Template:
 
 
 def headers(plan: EncodingPlan, remarks: list[Remark] | None, other_key: OtherKey) -> Headers:
-    """Flat rows of the native format have only the remarks."""
+    """The native envelope has the remarks in itself."""
     added: Headers = []
-    if debezium := plan.value.debezium:
-        if other_key and other_key[1] and plan.key:
-            added.append((other_key[0], _key_as_json(plan.key, other_key[1]).encode()))
-        added += debezium.headers
-    if remarks:
+    if plan.value.debezium and other_key and other_key[1] is not None and plan.key:
+        added.append((other_key[0], _key_as_json(plan.key, other_key[1]).encode()))
+    added += plan.headers
+    if remarks and (plan.value.debezium or plan.value.flat or plan.outbox):
         added.append((REMARKS, compact(remarks).encode()))
     return added
 
@@ -86,8 +85,9 @@ def headers(plan: EncodingPlan, remarks: list[Remark] | None, other_key: OtherKe
 def _key_as_json(layout: RecordLayout, key: bytes) -> str:
     """Writes the key as Kafka Connect's converter for headers does, with decimals as numbers."""
     members = []
-    for name, value in layout.decode(key).items():
-        schema = layout.schema.fields[name]
+    values = layout.decode(key)
+    for field in layout.fields:
+        name, value, schema = field.name, values[field.name], field.schema
         text = decimal_text(int(schema.parameters["scale"]), value) if schema.name == DECIMAL else compact(value)
         members.append(f"{compact(name)}:{text}")
     return f"{{{','.join(members)}}}"

@@ -14,8 +14,16 @@ from connector.events.envelopes.debezium import types
 from connector.events.envelopes.debezium.connect_type import ConnectType, converted
 from connector.events.envelopes.debezium.defaults import schema_default
 from connector.events.envelopes.debezium.envelope import BLOCK, POSTGRESQL, SOURCE, envelope, template
-from connector.events.envelopes.fields import avro_name, check_unused, frozen_key_fields, included_columns, key_columns
+from connector.events.envelopes.fields import (
+    avro_name,
+    check_unused,
+    frozen_key_fields,
+    included_columns,
+    key_columns,
+    key_schema,
+)
 from connector.events.plan import (
+    PLAIN,
     Codec,
     ColumnOptions,
     DebeziumEnvelope,
@@ -23,6 +31,7 @@ from connector.events.plan import (
     Kind,
     OptionsByColumn,
     RecordLayout,
+    Shape,
     Value,
 )
 from connector.events.schema import (
@@ -79,6 +88,11 @@ class Debezium:
                 "ts_ms": Fact.COMMIT_MS,
             },
         )
+        self.heartbeat = metadata.Schemas(
+            struct(f"{_COMMON}ServerNameKey", {"serverName": STRING}, 1),
+            struct(f"{_COMMON}Heartbeat", {"ts_ms": INT64}, 1),
+            lambda event: event | {"serverName": prefix},
+        )
         self._content = BYTES if modes.binary == "bytes" or self._modes.in_avro else STRING
         content = struct(f"{POSTGRESQL}Message", {"prefix": optional(STRING), "content": optional(self._content)}, 1)
         message = {"op": STRING, "ts_ms": optional(INT64), "source": SOURCE, "transaction": BLOCK, "message": content}
@@ -90,11 +104,17 @@ class Debezium:
 
     def value_layout(self, topic: str, row_type: RowType, column_options: OptionsByColumn) -> RecordLayout:
         encoding = self.encodings.value
+        fields = self.fields(encoding, row_type, column_options)
+        carried = {field.column for field in fields}
+        left_out = [each.name for _, each, _ in included_columns(row_type, column_options) if each.name not in carried]
+        schema = envelope(self.namespace(topic), {field.name: field.schema for field in fields})
+        text = encoding.describe(schema)
+        return RecordLayout(tuple(fields), schema, text, encoding, self._template, self._envelope, tuple(left_out))
+
+    def fields(self, encoding: Encoding, row_type: RowType, column_options: OptionsByColumn) -> list[Field]:
         fields: dict[str, Field] = {}
-        left_out = []
         for at, column, options in included_columns(row_type, column_options):
             if not (mapping := self._mapping(column, options)):
-                left_out.append(column.name)
                 continue
             name = options.rename or self._field_name(encoding, column.name)
             check_unused(name, column, row_type, fields)
@@ -103,14 +123,10 @@ class Debezium:
             schema = replace(mapping.schema, optional=not is_required, default=default)
             filler = (mapping.zero if default is None else default) if is_required else None
             fields[name] = Field(at, column.name, name, mapping.codec, schema, filler)
-        schema = envelope(self._namespace(topic), {name: field.schema for name, field in fields.items()})
-        text = encoding.describe(schema)
-        return RecordLayout(
-            tuple(fields.values()), schema, text, encoding, self._template, self._envelope, tuple(left_out)
-        )
+        return list(fields.values())
 
     def first_key_schema(
-        self, topic: str, row_type: RowType, key: Sequence[str], column_options: OptionsByColumn
+        self, topic: str, row_type: RowType, key: Sequence[str], column_options: OptionsByColumn, shape: Shape = PLAIN
     ) -> str:
         encoding = self.encodings.key
         fields: dict[str, Field] = {}
@@ -120,14 +136,15 @@ class Debezium:
             mapping = self._key_mapping(column, row_type.name)
             schema = replace(mapping.schema, default=schema_default(column, mapping))
             fields[name] = Field(0, column.name, name, mapping.codec, schema)
-        schemas = {name: field.schema for name, field in fields.items()}
-        return encoding.describe(struct(f"{self._namespace(topic)}.Key", schemas))
+        return encoding.describe(key_schema(f"{self.namespace(topic)}.Key", [*fields.values()], shape, row_type.name))
 
-    def key_layout(self, frozen_schema: str, row_type: RowType, key: Sequence[str]) -> RecordLayout:
+    def key_layout(
+        self, frozen_schema: str, row_type: RowType, key: Sequence[str], shape: Shape = PLAIN
+    ) -> RecordLayout:
         encoding = self.encodings.key
         frozen = encoding.parse(frozen_schema)
         fields = []
-        for at, column, name, schema in frozen_key_fields(frozen, row_type, key):
+        for at, column, name, schema in frozen_key_fields(frozen, row_type, key, shape):
             mapping = self._key_mapping(column, row_type.name)
             was = meaning(schema)
             now = meaning(mapping.schema)
@@ -143,10 +160,10 @@ class Debezium:
                     "Rows would move to other keys.",
                     "set the modes under `debezium` back, or give the table a new `topic`.",
                 )
-            if encoding.name == "string" and mapping.codec.kind is Kind.STRING and len(key) > 1:
+            if encoding.name == "string" and mapping.codec.kind is Kind.STRING and len(frozen.fields) > 1:
                 mapping = _text_without(frozen.fields)
             fields.append(Field(at, column.name, name, mapping.codec, schema))
-        return RecordLayout(tuple(fields), frozen, frozen_schema, encoding)
+        return RecordLayout(tuple(fields), frozen, frozen_schema, encoding, shape=shape)
 
     def _mapping(self, column: Column, options: ColumnOptions) -> ConnectType | None:
         if options.nullified:
@@ -176,7 +193,7 @@ class Debezium:
         mode = self._modes.field_names
         return _adjusted(name, "avro" if mode == "none" and encoding.name == "avro" else mode, kept="")
 
-    def _namespace(self, topic: str) -> str:
+    def namespace(self, topic: str) -> str:
         return _adjusted(topic, self._modes.schema_names, kept=".")
 
     def _message(self, event: dict[str, Any]) -> dict[str, Any]:

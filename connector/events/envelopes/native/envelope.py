@@ -8,7 +8,7 @@ from connector.events.template import EventPosition, Fact, Image, Template, even
 from connector.model.names import TableName
 from connector.model.wal import TransactionInfo
 
-_SOURCE = {
+SOURCE_FIELDS = {
     "db": (STRING, Fact.DATABASE),
     "schema": (STRING, Fact.SCHEMA),
     "table": (STRING, Fact.TABLE),
@@ -19,9 +19,9 @@ _SOURCE = {
     "lsn": (INT64, Fact.LSN),
     "ordinal": (INT64, Fact.ORDINAL),
 }
-SOURCE = struct("walferry.Source", {name: schema for name, (schema, _) in _SOURCE.items()})
+SOURCE = struct("walferry.Source", {name: schema for name, (schema, _) in SOURCE_FIELDS.items()})
 REMARK = struct("walferry.Remark", {"row": STRING, "column": STRING, "kind": STRING, "text": optional(STRING)})
-_SOURCE_TEMPLATE = {name: fact for name, (_, fact) in _SOURCE.items()}
+_SOURCE_TEMPLATE = {name: fact for name, (_, fact) in SOURCE_FIELDS.items()}
 TEMPLATE: Template = {
     "before": Image.BEFORE,
     "after": Image.AFTER,
