@@ -26,9 +26,15 @@ THEIR_JSON, WITH_SCHEMAS = (
     Walferry(f"Walferry, format: debezium, {name}", {"format": "debezium", "encoding": name, "schema_registry": None})
     for name in ("json", "json-with-schema")
 )
+OUTBOX = {"route_by": "active", "topic": f"{{prefix}}.{TABLE}", "key": "account", "payload": "details"}
 FEATURES: list[Contender] = [
     Walferry("With transaction events", {"transaction_events": True}),
     Walferry("As flat rows", {"flatten": True}),
+    Walferry("As an outbox", {"tables": [{"table": TABLE, "outbox": OUTBOX | {"headers": ["token"]}}]}),
+    Walferry(
+        "As Debezium's outbox, in JSON with the payload expanded",
+        {**THEIR_JSON.settings, "tables": [{"table": TABLE, "outbox": OUTBOX | {"payload_format": "expanded"}}]},
+    ),
     Backfilling("While the table is backfilled"),
     Walferry(
         "With a masked column",

@@ -85,6 +85,8 @@ def _array(nodes: list[Any], name: str | None, *, keeps_nulls: bool, depth: int)
     schemas = [schema_of(node, name, keeps_nulls=keeps_nulls, depth=depth) for node in present]
     if not schemas[0]:
         _refuse("it has an array of no type")
+    if isinstance(present[0], dict) and None in nodes and any(each != schemas[0] for each in schemas):
+        _refuse("it has a null among objects that differ")
     return optional(array(reduce(_merged, filter(None, schemas))))
 
 

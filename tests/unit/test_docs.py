@@ -13,6 +13,13 @@ from connector.config.settings import Settings
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SECTIONS_WITH_A_PAGE = {
+    "tables[].flatten": "flat-rows.md",
+    "tables[].outbox": "outbox.md",
+    "outbox_messages": "outbox.md",
+    "tables[].shared": "topics.md",
+    "topic_routes[].shared": "topics.md",
+}
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/configuration.md"])
@@ -27,7 +34,13 @@ def test_the_reference_lists_every_setting_and_no_other():
     listed = set(re.findall(r"^\| `([^`]+)`", table, re.MULTILINE))
     paths = set(known_paths(Settings, ()))
     leaves = paths - {path[:-1] for path in paths}
-    assert listed == {".".join(path).replace("tables.*", "tables[]").replace("routes.*", "routes[]") for path in leaves}
+    names = {".".join(path).replace("tables.*", "tables[]").replace("routes.*", "routes[]") for path in leaves}
+    for section, page in SECTIONS_WITH_A_PAGE.items():
+        inside = {name for name in names if name.startswith(f"{section}.")}
+        text = (ROOT / "docs" / page).read_text()
+        assert [name for name in inside if not re.search(rf"\b{name.rpartition('.')[2]}[`:]", text)] == []
+        names = names - inside | {section}
+    assert listed == names
 
 
 def test_links_lead_somewhere():

@@ -119,6 +119,10 @@ class Chain:
             drops_all = step.kind is Kind.FILTER and not (step.gate and step.gate.regex is None)
             if drops_all and "outbox" not in shaping.entry:
                 return None
+            if step.kind is Kind.UNWRAP and "outbox" in shaping.entry:
+                self._properties.assume(
+                    f"{step.start}type", "it may drop an outbox event without a payload. Walferry sends that too"
+                )
             try:
                 if step.kind is Kind.OUTBOX and not shaping.is_extracted:
                     shaping.set_outbox(self._outbox(step))

@@ -23,6 +23,7 @@ PAYLOADS = [
     '{"gone": null, "none": [], "empty": {}, "deep": {"er": {"list": [1, null, 3]}}}',
     '{"lines": [{"sku": "a", "n": 1}, {"sku": "b", "n": 2}], "grid": [[1], [2, 3]]}',
     '{"lines": [{"sku": "a", "n": null}, {"sku": "b", "n": 2}, null]}',
+    '{"lines": [{"sku": "a"}, null, {"sku": "b"}]}',
     '{"mixed": [1, 2.5]}',
     '{"mixed": [1, 12345678901]}',
     '{"mixed": [{"a": 1}, {"a": "b"}]}',
@@ -50,8 +51,8 @@ def write(rig):
     rig.sql("INSERT INTO t VALUES (1, 'one')")
     for at, payload in enumerate(PAYLOADS):
         rig.sql(
-            "INSERT INTO outbox VALUES (md5(%s)::uuid, %s, %s, %s, 'Made', %s, '\\x00ff', %s, '2020-01-02 03:04:05.678', "
-            "1.5, true)",
+            "INSERT INTO outbox VALUES (md5(%s)::uuid, %s, %s, %s, 'Made', %s, '\\x00ff', %s, "
+            "'2020-01-02 03:04:05.678', 1.5, true)",
             (
                 str(at),
                 ("Order", "user.v2")[at % 2],
@@ -73,7 +74,8 @@ def test_each_option_in_each_encoding(rig):
     rig.sql(TABLES)
     other_columns = {"table.field.event.key": "n", "table.field.event.id": "type", "table.field.event.payload": "words"}
     by_regex = {"route.topic.regex": r"(?<name>\w+)(\..*)?", "route.topic.replacement": "@-${name}"}
-    gated = chain(outbox={"route.topic.replacement": "@.${routedByValue}", "predicate": "p"}, unwrap={})
+    never_null = {"table.field.event.payload": "type"}  # the second step would drop a null, as the importer remarks
+    gated = chain(outbox={"route.topic.replacement": "@.${routedByValue}", "predicate": "p"} | never_null, unwrap={})
     cases = {
         **{encoding: outbox(HEADERS, encoding) for encoding in ("json", "json-with-schema", "string")},
         **{f"expanded {encoding}": outbox(EXPAND, encoding) for encoding in ("json", "json-with-schema", "string")},

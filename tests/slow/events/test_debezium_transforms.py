@@ -15,7 +15,8 @@ TABLES = """
     CREATE PUBLICATION shared FOR TABLE t1, t2
 """
 CHANGES = [
-    "INSERT INTO {} SELECT n, 'v' || n, n * 1.25, n * -3000000000, n / 3.0, n % 2 = 0, n, 's' FROM generate_series(1, 8) n",
+    "INSERT INTO {} SELECT n, 'v' || n, n * 1.25, n * -3000000000, n / 3.0, n % 2 = 0, n, 's' "
+    "FROM generate_series(1, 8) n",
     "INSERT INTO {} (id, big) VALUES (9, 0)",
     "UPDATE {} SET price = 0 WHERE id = 1",
     "UPDATE {} SET id = 20 WHERE id = 2",

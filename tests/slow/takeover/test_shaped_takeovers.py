@@ -22,7 +22,8 @@ OUTBOX = """
 """
 EMIT = """
     WITH next AS (UPDATE versions SET n = n + 1 WHERE id %% 7 = %s RETURNING *)
-    INSERT INTO t (aggregatetype, aggregateid, payload) SELECT 'order', id, jsonb_build_object('id', id, 'n', n) FROM next
+    INSERT INTO t (aggregatetype, aggregateid, payload)
+    SELECT 'order', id, jsonb_build_object('id', id, 'n', n) FROM next
 """
 
 

@@ -118,7 +118,8 @@ def test_topics_that_exist_keep_their_settings_and_an_aggregate_its_partition(ri
     ].result()
     set_up(rig, partitions=3)
     rig.run()
-    keys = "INSERT INTO outbox (aggregatetype, aggregateid, payload) SELECT %s, n, md5(n::text) FROM generate_series(1, %s) n"
+    keys = """INSERT INTO outbox (aggregatetype, aggregateid, payload)
+        SELECT %s, n, md5(n::text) FROM generate_series(1, %s) n"""
     rig.sql(keys, ("order", 20))
     rig.run()
     rig.judge.admin.create_partitions([NewPartitions(topic, 7)])[topic].result()
@@ -130,6 +131,8 @@ def test_topics_that_exist_keep_their_settings_and_an_aggregate_its_partition(ri
     rig.set_topic_config(f"{topic}x", "max.message.bytes", 10000)
     rig.sql(keys, ("orderx", 5000))
     wait_for(lambda: len(ids(rig, "orderx", settled=False)) == 5000, "the events of the small topic")
+    emit(rig)
+    wait_for(lambda: len(ids(rig, settled=False)) == 41, "an event after the restart")
     rig.delete_topic(topic)
     rig.wait_for_log(connector, "was deleted")
     emit(rig)

@@ -87,7 +87,8 @@ def test_a_repair_and_a_hold_concern_one_table(rig, format_, encoding, flatten):
 
 @pytest.mark.long
 def test_a_parent_with_its_children_and_tables_without_keys(rig):
-    rig.sql("""CREATE TABLE p (v int); CREATE TABLE c () INHERITS (p); INSERT INTO p VALUES (1); INSERT INTO c VALUES (1);
+    rig.sql("""CREATE TABLE p (v int); CREATE TABLE c () INHERITS (p);
+        INSERT INTO p VALUES (1); INSERT INTO c VALUES (1);
         ALTER TABLE p REPLICA IDENTITY FULL; ALTER TABLE c REPLICA IDENTITY FULL""")
     rig.configure(tables=[{"table": "p", "shared": True}])
     connector = rig.start()

@@ -147,12 +147,13 @@ def test_compiled_code_expands_a_payload_as_python_does():
             '{"a":1.5,"d":[{"e":1,"f":null},{"e":null,"f":true}]}',
         ),
         ('{"a": [1, 2.5]}', None),
+        ('{"a": [{"b": 1}, null, {"c": 1}]}', None),
         ('{"a": [{"b": []}, {"b": 1}]}', None),
         ('{"a": 9223372036854775808}', None),
         ('{"a": "\\ud800"}', None),
         ('{"a":' * 5000 + "1" + "}" * 5000, None),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_payload_that_no_schema_fits_stays_a_string(payload, expected):
     value = value_of(outbox_twins(FORMATS["json"], [TEXT] * 3, "expanded"), payload.encode())
