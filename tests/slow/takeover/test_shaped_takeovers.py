@@ -18,7 +18,7 @@ RECOVER = "recover", "--keep-slot", "--no-backfill"
 PARTITIONS = {"topic.creation.default.partitions": "3", "topic.creation.default.replication.factor": "1"}
 OUTBOX = """
     CREATE TABLE t (id uuid PRIMARY KEY DEFAULT gen_random_uuid(), aggregatetype text, aggregateid text, payload jsonb);
-    CREATE TABLE versions AS SELECT id, 0 AS n FROM generate_series(0, 29) id
+    CREATE TABLE versions (id int PRIMARY KEY, n int DEFAULT 0); INSERT INTO versions SELECT generate_series(0, 29)
 """
 EMIT = """
     WITH next AS (UPDATE versions SET n = n + 1 WHERE id %% 7 = %s RETURNING *)
