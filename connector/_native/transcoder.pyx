@@ -56,7 +56,7 @@ cdef class Transcoder:
     cdef ColumnsRecord record_key
     cdef tuple record_key_frame
     cdef list last_row_keys  # kept only beside a `record_key`
-    cdef list partition_by  # each column's place and kind
+    cdef list partition_by  # each column's place, kind and name
     cdef list headers  # of every record; None in a format without any
     cdef Py_ssize_t header_bytes
     cdef Py_ssize_t event_count  # of the last change
@@ -92,7 +92,7 @@ cdef class Transcoder:
             self.record_key = ColumnsRecord(layout, plan.width)
             self.record_key_frame = layout.encoding.framing(layout.schema_text, plan.record_key_schema_id)
             self.last_row_keys = []
-        self.partition_by = [(place_of(field, plan.width), field.codec.kind) for field in plan.partition_by]
+        self.partition_by = [(place_of(field, plan.width), field.codec.kind, field.column) for field in plan.partition_by]
         self.rewrites_deletes = flat.rewrites_deletes if flat else True
         if flat:
             self.delete_value, self.tombstone_headers = flat.delete_value, flat.tombstone_headers
@@ -312,7 +312,9 @@ cdef class Transcoder:
         cdef Py_ssize_t at
         if self.partition_by:
             values = []
-            for at, kind in self.partition_by:
+            for at, kind, column in self.partition_by:
+                if row[at].presence == UNCHANGED:
+                    raise BadKey(column, "PostgreSQL sent no value for it")
                 if row[at].presence == PRESENT:
                     values.append((kind, bytes_of(row[at].text)))
             if values:

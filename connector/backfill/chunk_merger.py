@@ -64,6 +64,7 @@ class ChunkMerger:
         for at in range(0, len(lines), RECORDS_PER_CALL):
             some = lines[at : at + RECORDS_PER_CALL]
             if encoder.outbox:
+                self._outbox_topics.forget_routes(encoder)
                 some = [line for line in some if self._has_topic(encoder, line, position)]
             encoded = encode_rows(encoder.transcoder, some, position, skipped_keys)
             for line, error in encoded.bad_rows:

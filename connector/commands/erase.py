@@ -102,6 +102,7 @@ def _erase_topic(kafka: Kafka, states: list[CaptureState], say: Callable[[str], 
     topic = states[0].topic
     topic_id = _topic_id(kafka, topic)
     ends = {number: span.stop for number, span in kafka.reader.spans(topic, to_log_end=True).items()}
+    _by_topic(states, kafka.store.tables(to_log_end=True))  # another table may have joined since, with rows below those
     own = next((each.config_before_erasure for each in states if each.config_before_erasure is not None), None)
     if own is None:
         own = kafka.topics.own_config(topic, _DELETABLE) if kafka.topics.only_compacted([topic]) else {}

@@ -7,6 +7,7 @@ from contextlib import closing
 from typing import Literal, NamedTuple
 
 from connector.config import Settings
+from connector.config.patterns import pattern
 from connector.errors import BadCondition, BadUsage, Fatal, TableBusy, TableDropped, Transient
 from connector.kafka.cluster import Kafka, open_kafka
 from connector.kafka.commands import send_command
@@ -40,8 +41,20 @@ def request_backfill(settings: Settings, table: str, where: str | None, *, cance
         for state in states if where is not None else ():
             _check_where(settings, state, where or "")
         if cancel:  # with a pattern, those that have none are no mistake
-            states = [state for state in states if state.jobs] or states
+            states = [state for state in states if state.jobs or (state.log_reason and state.lacks_rows)] or states
+        elif not pattern(table).name:
+            states = _without_outboxes(states)
         return ask(kafka, Command(command="cancel" if cancel else "backfill", captures=_ids(states), where=where))
+
+
+def _without_outboxes(states: list[CaptureState]) -> list[CaptureState]:
+    outboxes = [state for state in states if state.is_outbox]
+    problem = "A pattern leaves outboxes out, since their events would be sent again"
+    if len(outboxes) == len(states):
+        raise BadUsage(f"{problem}.", f"name each, as in {outboxes[0].table}.")
+    if outboxes:
+        log.warning("%s. To backfill one, name it", problem)
+    return [state for state in states if not state.is_outbox]
 
 
 def request_pause(settings: Settings, table: str, command: Literal["pause", "resume"]) -> Answer:

@@ -38,6 +38,9 @@ _OF_ITS_RECORDS = "record_key", "bare_key", "partition_by", "skipped_operations"
 
 
 def check(settings: Settings) -> None:
+    if not (settings.tables or settings.outbox_messages):
+        problem = "is empty." if "tables" in settings.model_fields_set else "is required."
+        raise BadSetting(("tables",), problem, "list the tables to capture.")
     _check_kafka_client(settings.kafka.client)
     if settings.reads_messages and settings.postgres.streaming and "streaming" in settings.postgres.model_fields_set:
         raise BadSetting(
@@ -166,7 +169,11 @@ def _check_flatten(settings: Settings, path: SettingPath, flatten: FlattenSettin
 def _check_outbox(settings: Settings, path: SettingPath, outbox: OutboxRouting) -> None:
     payload_format = settings.payload_format(outbox)
     if payload_format != "raw" and settings.format == "native":
-        raise BadSetting((*path, "payload_format"), f"`{payload_format}` is for `format: debezium`.", "remove it.")
+        raise BadSetting(
+            (*path, "payload_format"),
+            f"`{payload_format}` is for `format: debezium`.",
+            "remove it. JSON text is then written as it is.",
+        )
     if outbox.named_fields and payload_format == "raw":
         raise BadSetting((*path, "fields"), "has no place beside a raw payload.", "list those under `headers`.")
     if payload_format.startswith("expanded") and (
@@ -174,6 +181,11 @@ def _check_outbox(settings: Settings, path: SettingPath, outbox: OutboxRouting) 
     ):
         problem = "would need a schema for each event, which only `json-with-schema` without `fields` has."
         raise BadSetting((*path, "payload_format"), problem, "choose `encoded`, or another `encoding`.")
+    for setting, named in (("headers", outbox.named_headers[1:]), ("fields", outbox.named_fields)):
+        for at, (column, name) in enumerate(named):
+            if name.startswith(("header:", "envelope:")) or (name in ("header", "envelope") and name != column):
+                fix = f"write {column}, or {column}:name."
+                raise BadSetting((*path, setting, at), "has a place in it, as Debezium's entries do.", fix)
     names = {"payload"}
     for at, (_, name) in enumerate(outbox.named_fields):
         _check_field_name((*path, "fields", at), name)

@@ -61,6 +61,8 @@ class _Expansion:
                 return value or default
             if value is None:
                 fix = f"set it, or give a default: ${{{name}:-default}}."
+                if name == "routedByValue":
+                    fix = "write {value} for EventRouter's ${routedByValue}."
                 raise BadSetting(path, f"the environment variable {name} is not set.", fix)
             return value
         if closed and body.startswith("file:"):

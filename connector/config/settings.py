@@ -189,11 +189,8 @@ class Settings(Section):
     name: Annotated[str, matching(NAME, _TOPIC_RULE.format(63))]
     """Names the slot, the publication, the topic prefix and the transactional id."""
     postgres: PostgresSettings
-    tables: Annotated[
-        list[Annotated[TableSettings, wrapped_string(lambda text: {"table": text}, str | TableSettings)]],
-        Field(min_length=1),
-    ]
-    """The tables to capture: names, patterns, or entries with settings."""
+    tables: list[Annotated[TableSettings, wrapped_string(lambda text: {"table": text}, str | TableSettings)]] = []
+    """The tables to capture: names, patterns, or entries with settings. Required without `outbox_messages`."""
     exclude_tables: list[TablePattern] = []
     """Names or patterns to leave out of the patterns in `tables`, and of their descendants."""
     include_descendants: bool = True

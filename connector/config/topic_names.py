@@ -50,6 +50,8 @@ def default_topic(prefix: str, name: TableName) -> str:
 def check_template(template: str, placeholders: Iterable[str]) -> str:
     """Raises ValueError."""
     known = list(placeholders)
+    if group := re.search(r"\$([0-9])", template):
+        raise ValueError(f"{group[0]} is not allowed. Write {{{group[1]}}} for that group")
     if not is_legal(PLACEHOLDER.sub("x", template)):
         rule = f"up to {TOPIC_LENGTH_MAX} letters, digits, dots, hyphens and underscores"
         raise ValueError(f"{template[:300]!r} is not allowed. Use {rule}")

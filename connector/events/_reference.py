@@ -238,6 +238,9 @@ class Transcoder:
 
 
 def _present(fields: Sequence[Field], row: Row) -> list[tuple[Kind, bytes]]:
+    for field in fields:
+        if row[field.at] is Toast.UNCHANGED:
+            raise BadKey(field.column, "PostgreSQL sent no value for it")
     return [(field.codec.kind, text) for field in fields if isinstance(text := row[field.at], bytes)]
 
 

@@ -21,6 +21,8 @@ def find(row_type: RowType, name: str, setting: str, column_options: OptionsByCo
     if name not in row_type.column_names:
         near = nearest(name, row_type.column_names)
         fix = f'did you mean "{near}"?' if near else f"name one of its columns in `{setting}`."
+        if setting == "outbox.route_by":
+            fix += " If it is no outbox, remove its `outbox`, or put it in `exclude_tables`."
         raise TableError(f'`{setting}` is the column "{name}", and {row_type.name} has none such.', fix)
     if column_options.get(name, ColumnOptions()).excluded:
         raise TableError(

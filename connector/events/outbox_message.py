@@ -45,10 +45,12 @@ class OutboxMessageReader:
         try:
             text = content.decode()
             if not is_valid(text, EMBEDDED_DEPTH_MAX):
-                raise ValueError
+                raise BadEvent("It is not valid JSON, or is nested too deeply.")
             return self._event({json.loads(name): value for name, value in members(text)})
         except ValueError:
-            raise BadEvent("It is not a JSON object whose members have schemas, in UTF-8.") from None
+            raise BadEvent(
+                "It is not a JSON object in UTF-8, or has a member that Connect has no schema for."
+            ) from None
 
     def _event(self, texts: dict[str, str]) -> OutboxEvent:
         names = self._names

@@ -114,6 +114,9 @@ class Control:
     def _cancel(self, capture: Capture, _: Command) -> Refusal:
         state = capture.state
         backfills = [job for job in state.jobs if not job.sweep]
+        if state.log_reason and state.lacks_rows and not backfills:
+            self._captures.update(capture, lacks_rows=None)
+            return None
         if not backfills:
             return "has no backfill to cancel"
         if state.written and not (state.key or state.is_whole or state.log_reason):

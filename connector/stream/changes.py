@@ -78,6 +78,7 @@ class ChangeHandler:
         arguments = message, self._with_orders(transaction, encoder), lsn, ordinal, now_ms, records
         try:
             if encoder.outbox and message[TAG_AT] == INSERT:
+                self.outbox_topics.forget_routes(encoder)
                 self.outbox_topics.open_for(encoder, pgoutput.rows(message, encoder.plan.width)[2] or ())
             size_bytes = encoder.transcoder.change(*arguments)
             if size_bytes == NEEDS_TOAST:

@@ -234,6 +234,8 @@ class Captures:
             self._journal.note("backfill_finished", table, f"{finished} sent")
         if jobs.is_whole_read(job):
             self.update(capture, lacks_rows=None, is_whole=True)
+        elif capture.state.is_outbox:
+            self.update(capture, lacks_rows=None)
         self.end_job(capture, job)
 
     def advance_job(self, capture: Capture, job: Job) -> None:
@@ -250,8 +252,19 @@ class Captures:
             self._journal.note("backfill_needed", state.table, message)
             self.update(capture, lacks_rows=message)
 
+    def say_events_may_be_missing(self, capture: Capture, cause: str) -> None:
+        """Of an outbox, which is not read unasked."""
+        table = shlex.quote(str(capture.state.table))
+        message = (
+            f"{cause}. Events of {capture.state.table} may be missing. To send those that it still has: "
+            f"walferry backfill {table} --where SQL. To go on without them: walferry backfill {table} --cancel"
+        )
+        if capture.state.lacks_rows != message:
+            self._journal.note("backfill_needed", capture.state.table, message)
+            self.update(capture, lacks_rows=message)
+
     def _leave_log(self, capture: Capture, job: Job) -> None:
-        """An outbox gets no standing warning, since only sending its events again could end that."""
+        """An outbox's events are not outdated by a migration. Where some may be missing, the caller says so."""
         if not (job.sweep or capture.state.is_outbox):
             self.say_backfill_is_needed(capture, f"it is a log, since {capture.state.log_reason}")
 

@@ -36,6 +36,7 @@ RETRY_S = 3.0  # for a table that is locked, or that Kafka or the registry has r
 SOON_S = 0.5  # the interval after the stream has shown a change
 LONG_WAIT_EVERY = 20  # in rounds that find a table locked. Only a long wait makes PostgreSQL cancel an autovacuum.
 COPIES_MAX = 1000
+_WAS_UNPUBLISHED = "table_added", "table_swapped", "publication_changed"
 _NO_SCHEMA = {"value_schema_id": None, "value_schema_hash": None}
 
 
@@ -291,6 +292,10 @@ class CatalogWatcher:
             is_first = not was.seen and self._may_have_first_backfill(capture, discovery)
             jobs = (job for change in changes for job in change.jobs)
             self._captures.plan_jobs(capture, *jobs, for_logs_too=is_first)
+        is_new = unannounced and not (discovered.previous_state or capture.state.jobs)
+        if was.is_outbox and (was.seen.where == seen.where if was.seen else is_new):
+            for change in (change for change in changes if change.event in _WAS_UNPUBLISHED):
+                self._captures.say_events_may_be_missing(capture, change.message)
         if was.log_reason and not capture.state.log_reason:
             self._captures.plan_jobs(capture, BACKFILL, SWEEP)
         if (previous := discovered.previous_state) and previous.seen and previous.written and previous.oid == table.oid:

@@ -7,6 +7,7 @@ Shown by tests/unit/tables/test_columns.py and tests/system/tables/test_hidden_c
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from connector.config import Settings, TableSettings
@@ -191,6 +192,22 @@ def _strictest(by_name: ColumnOptions | None, candidates: set[ColumnOptions | No
         return only
     is_masked_anyway = by_name is not None and all(_strictness(by_name) >= _strictness(each) for each in hiding_ones)
     return by_name if is_masked_anyway else EXCLUDED
+
+
+def under_present_names(
+    row_type: RowType, column_options: Mapping[str, ColumnOptions], table: Table, numbers: Sequence[set[int]]
+) -> tuple[RowType, dict[str, ColumnOptions]]:
+    """An earlier row type with the names that its columns have got since, as far as those are certain and free."""
+    present = table.streamed_names
+    certain = {
+        name: present.get(min(each), name)
+        for name, each in zip(row_type.column_names, numbers, strict=True)
+        if len(each) == 1
+    }
+    names = {was: now for was, now in certain.items() if now not in row_type.column_names}
+    renamed = tuple(replace(column, name=names.get(column.name, column.name)) for column in row_type.columns)
+    options = {names.get(name, name): each for name, each in column_options.items() if name in row_type.column_names}
+    return replace(row_type, columns=renamed), options
 
 
 def chosen_key(entry: TableSettings, table: Table | None, found: Mapping[str, int]) -> list[str] | None:

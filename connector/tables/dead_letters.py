@@ -112,10 +112,11 @@ class BadRowHandler:
             return
         layout = encoder.plan.value
         names = [field.name for field in layout.fields]
-        if layout.flat:
-            rows = [layout.encoding.read_row(value, lambda _: layout.schema_text, names) if value else None]
-        else:
-            envelope = layout.encoding.read_event(value or b"", lambda _: layout.schema_text, names)
+        rows: list[Any] = [None]
+        if value and layout.flat:
+            rows = [layout.encoding.read_row(value, lambda _: layout.schema_text, names)]
+        elif value:
+            envelope = layout.encoding.read_event(value, lambda _: layout.schema_text, names)
             rows = [envelope["before"], envelope["after"]]
         key_layout = None if encoder.plan.record_key else encoder.plan.key
         key = _key_text(key_layout.decode(raw_key)) if key_layout and raw_key else None

@@ -128,6 +128,7 @@ class TopicClaims:
         self._owners = dict(captured)
         self._first: dict[str, tuple[Destination, TableName]] = {}  # by folded topic
         self._are_keyed: dict[str, bool] = {}
+        self._are_logs: dict[str, bool] = {}
         for state in states:
             if state.is_outbox:
                 self._reserved |= {folded(topic): f"the outbox {state.table}'s" for topic in state.topics}
@@ -135,8 +136,12 @@ class TopicClaims:
             self._first[folded(state.topic)] = Destination(state.topic, state.share, state.key_field), state.table
             if state.key_field:
                 self._are_keyed[state.topic] = bool(state.key)
+                self._are_logs.setdefault(state.topic, bool(state.log_reason))
 
-    def claim(self, destination: Destination, table: TableName, *, is_keyed: bool | None, is_outbox: bool) -> None:
+    def claim(
+        self, destination: Destination, table: TableName, *, is_keyed: bool | None, is_log: bool | None, is_outbox: bool
+    ) -> None:
+        """`is_keyed` and `is_log` are None where they are not to be checked."""
         topic = destination.topic
         first, first_table = self._first.get(folded(topic), (destination, table))
         owner = self._owners.get(destination.name, table)
@@ -164,6 +169,9 @@ class TopicClaims:
         elif destination.key_field and is_keyed is not None and self._are_keyed.setdefault(topic, is_keyed) != is_keyed:
             fault = f"is shared by tables {'without' if is_keyed else 'with'} a key"
             fix = f"give {'those' if is_keyed else 'it'} a primary key too, or {fix}"
+        elif destination.key_field and is_log is not None and self._are_logs.setdefault(topic, is_log) != is_log:
+            fault = "would be both a log and compacted, which loses records of one of its tables"
+            fix = f"set `record_key`, `partition_by` and `skipped_operations` alike for its tables, or {fix}"
         else:
             self._owners[destination.name] = table
             self._first.setdefault(folded(topic), (destination, table))

@@ -263,7 +263,8 @@ class Discoverer:
         if is_adopted and match.is_named and discovered.mapping:
             columns.check_hidden_are_found(match.entry, discovered.mapping.binding)
         is_keyed = bool(discovered.key_schema) if discovered.state or discovered.mapping else None
-        context.claims.claim(match.to, match.name, is_keyed=is_keyed, is_outbox=bool(match.entry.outbox))
+        is_log = bool(discovered.log_reason) if is_keyed and not discovered.state else None
+        context.claims.claim(match.to, match.name, is_keyed=is_keyed, is_log=is_log, is_outbox=bool(match.entry.outbox))
         if match.topic in context.used_topics and not is_adopted:
             raise Fatal(
                 f"The topic {match.topic} has records that this connector did not write.",

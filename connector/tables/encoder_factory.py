@@ -7,7 +7,7 @@ Shown by tests/system/tables/test_migrations.py.
 """
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -61,18 +61,22 @@ class EncoderFactory:
         column_options: Mapping[str, ColumnOptions],
         *,
         doubts_old_nulls: bool = False,
+        numbers: Sequence[set[int]] | None = None,
     ) -> TableEncoder:
-        """Raises TableError if such rows do not fit the table's topic."""
+        """Raises TableError if such rows do not fit the table's topic. Each column can have its `numbers`."""
         state, entry = capture.state, capture.entry
         layouts = Layouts.of(self.format, entry, state)
-        if outbox := layouts.outbox(self.settings, row_type, column_options):
+        named = row_type, column_options  # for the settings that go by a column's present name
+        if table and numbers:
+            named = columns.under_present_names(row_type, column_options, table, numbers)
+        if outbox := layouts.outbox(self.settings, *named):
             return self._of_outbox(capture, outbox)
         key = capture.key(row_type, table)
         keys.check_shown(state.table, key, column_options)
         evolution.check_shape(state, entry)
         value = layouts.value(row_type, column_options)
-        record_key = layouts.record_key(row_type, column_options)
-        partition_by = column_records.partition_fields(row_type, entry.partition_by, column_options)
+        record_key = layouts.record_key(*named)
+        partition_by = column_records.partition_fields(named[0], entry.partition_by, named[1])
         record_key_schema_id = 0
         if record_key:
             record_key_schema_id, _ = schemas.key_schema_to_freeze(

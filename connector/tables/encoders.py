@@ -357,7 +357,13 @@ class EncoderCache:
         ):
             self._captures.plan_jobs(capture, BACKFILL, SWEEP)
             return None
-        encoder = self._factory.encoder(capture, row_type, table, column_options, doubts_old_nulls=narrow)
+        possible = numbers
+        if table and not numbers and table.row_type.column_names != row_type.column_names:
+            before = relation_changes.columns_before(capture.state, row_type.oid, transaction.commit_lsn)
+            possible = column_numbers.possible_numbers(row_type.column_names, table, before)
+        encoder = self._factory.encoder(
+            capture, row_type, table, column_options, doubts_old_nulls=narrow, numbers=possible
+        )
         if table and table.oid == capture.state.oid and not encoder.outbox:
             layout = encoder.plan.value
             is_present = table.row_type == row_type and present == column_options

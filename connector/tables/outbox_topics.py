@@ -8,6 +8,8 @@ If we die here: a topic may be made that no state lists, and the same event open
 Shown by tests/system/events/test_outbox.py.
 """
 
+from collections.abc import Collection
+
 from connector import ports
 from connector.config import Settings
 from connector.config.table_settings import OutboxRouting
@@ -18,7 +20,7 @@ from connector.events.encodings import Encoding
 from connector.events.plan import OutboxTopic
 from connector.pgoutput import Row
 from connector.state.topics import InternalTopics, own_topics
-from connector.tables import logs, schemas
+from connector.tables import logs, losses, schemas
 from connector.tables.captures import Capture, Captures
 from connector.tables.encoder_factory import TableEncoder
 
@@ -57,6 +59,11 @@ class OutboxTopics:
         self._of_messages: dict[str, int] = {}
         self.opened: dict[str, int] = {}  # with their counts of partitions. Replaced whole, for the topic watcher.
 
+    def forget_routes(self, encoder: TableEncoder) -> None:
+        """Bounds their memory. Call before `open_for`, when all rows that it was called for are encoded."""
+        if (plan := encoder.plan.outbox) and len(plan.topics) >= ROUTES_MAX:
+            plan.topics.clear()
+
     def open_for(self, encoder: TableEncoder, row: Row) -> None:
         """Raises BadEvent, or another TableError."""
         plan, layout = encoder.plan.outbox, encoder.outbox
@@ -73,8 +80,6 @@ class OutboxTopics:
             key_id, _ = schemas.key_schema_to_freeze(self._settings, self._registry, name, key.schema_text)
         value_schema = layout.value_schema(value, route.decode(errors="replace"))
         value_frame = layout.value_frame(value, value_schema, self._schema_id(name, value.encoding, value_schema))
-        if len(plan.topics) >= ROUTES_MAX:
-            plan.topics.clear()
         plan.topics[route] = OutboxTopic(name, partitions, key.encoding.framing(key.schema_text, key_id), value_frame)
 
     def open_for_message(self, route: bytes) -> tuple[str, int]:
@@ -101,17 +106,24 @@ class OutboxTopics:
         states = self._captures.states.values()
         pinned = next(filter(None, ((each.outbox_topics or {}).get(name) for each in states)), None)
         if name not in self.opened:
-            self._check_name(name)
+            existing = self._topics.partition_counts()
+            self._check_name(name, existing)
             wanted = [logs.outbox_topic(capture.entry if capture else None, name, pinned)]
             self._topics.check(wanted)  # a refused write would end the session for all tables
+            if capture and pinned and name not in existing:
+                self._note_loss(name)
             partitions = self._topics.ensure(wanted)[name]
             if (limit := self._topics.smallest_batch_limit([name])) and limit < self._batch_bytes:
                 raise SmallTopic(name, limit)
             self.opened = self.opened | {name: partitions}
         return pinned or self.opened[name]
 
-    def _check_name(self, name: str) -> None:
-        existing = self._topics.partition_counts()
+    def _note_loss(self, name: str) -> None:
+        for capture in self._captures.active.values():
+            if name in (capture.state.outbox_topics or ()):
+                self._captures.say_events_may_be_missing(capture, losses.deleted(name).message)
+
+    def _check_name(self, name: str, existing: Collection[str]) -> None:
         owners = {folded(topic): f"the topic {topic}" for topic in existing if topic != name}
         for prefix in (topic.removesuffix(".checkpoint") for topic in existing if topic.endswith(".checkpoint")):
             if f"{prefix}.tables" in existing:

@@ -1,4 +1,6 @@
-"""Tells which events of an outbox its topics have already, by their `id` headers.
+"""Tells which events of an outbox its topics have already, by their `id` headers, keys and values.
+
+An id alone proves nothing, since another outbox may count its own from 1 too.
 
 Only the last records of each topic are read. Once an event is sent to a partition, none is skipped there any more, so
 that those which come again keep their order.
@@ -22,26 +24,27 @@ SILENCE_S_MAX = 30.0
 class SentEvents:
     def __init__(self, reader: ports.RecordReader) -> None:
         self._reader = reader
-        self._ids: dict[str, set[bytes] | None] = {}  # by topic; None if there was no room for them
+        self._ids: dict[str, dict[bytes, int] | None] = {}  # by topic; None if there was no room for them
         self._written: set[tuple[str, int]] = set()
 
     def verdict(self, record: Record) -> DeliveryVerdict:
         """The record counts as written unless it is SENT."""
-        topic, _, _, partition, *_ = record
+        topic, value, key, partition, *_ = record
         if topic not in self._ids:
             has_room = sum(len(ids or ()) for ids in self._ids.values()) < IDS_MAX
             self._ids[topic] = self._last_ids(topic) if has_room else None
         ids = self._ids[topic]
-        is_there = ids is not None and _id(headers_of(record)) in ids
-        if is_there and (topic, partition) not in self._written:
+        content = (ids or {}).get(_id(headers_of(record)) or b"")
+        if content == hash((key, value)) and (topic, partition) not in self._written:
             return DeliveryVerdict.SENT
         self._written.add((topic, partition))
-        return DeliveryVerdict.DOUBTFUL if is_there or ids is None else DeliveryVerdict.NEW
+        return DeliveryVerdict.DOUBTFUL if content is not None or ids is None else DeliveryVerdict.NEW
 
-    def _last_ids(self, topic: str) -> set[bytes]:
+    def _last_ids(self, topic: str) -> dict[bytes, int]:
+        """Each with a hash of its record's key and value."""
         logs = self._reader.spans(topic, to_log_end=False)
         spans = [(number, log[-(TOPIC_OFFSETS_MAX // len(logs) + 1) :]) for number, log in logs.items()]
-        ids: set[bytes] = set()
+        ids: dict[bytes, int] = {}
         heard_at = time.monotonic()
         with closing(self._reader.batches(topic, spans)) as batches:
             for batch in batches:
@@ -49,7 +52,9 @@ class SentEvents:
                     heard_at = time.monotonic()
                 elif time.monotonic() - heard_at > SILENCE_S_MAX:
                     raise Transient(f"Kafka did not give the last records of {topic}")
-                ids.update(filter(None, map(_id, batch.headers())))
+                for headers, key, value in zip(batch.headers(), batch.keys, batch.values, strict=True):
+                    if id_ := _id(headers):
+                        ids[id_] = hash((key, value))
         return ids
 
 

@@ -22,7 +22,7 @@ from connector.events.encodings import Encoding, SchemaOf
 from connector.events.encodings.avro.wire import FRAME_BYTES
 from connector.events.formats import format_of
 from connector.events.key_reader import KeyReader
-from connector.events.plan import EncodingPlan, OutboxTopic, RecordLayout
+from connector.events.plan import EncodingPlan, OptionsByColumn, OutboxTopic, RecordLayout
 from connector.events.schema import Schema, stored_type
 from connector.events.transcoder import Transcoder
 from connector.model import key_values
@@ -75,7 +75,7 @@ class TakeoverPreview:
         rows = [
             (each, row) for each in _latest(own_ends) if (row := _row(each.value, layout, self._schema_of, table.name))
         ]
-        found = _Differences()
+        found = _Differences(mapping.column_options)
         for theirs, row in rows[:1]:
             found.notes += self._other_fields(theirs, row, layout)
         if not state.key or entry.record_key:
@@ -111,7 +111,7 @@ class TakeoverPreview:
         outbox = layout.plan()
         no_value = self._format.value_layout(layout.namespace, replace(row_type, columns=()), {})
         plan = replace(comparison_plan(row_type, no_value), outbox=outbox)
-        found = _Differences()
+        found = _Differences(mapping.column_options)
         lines = self._lines(discovered, None) if state.key_names == [layout.settings.id] else []
         for route in {pgoutput.copy_row(line, plan.width)[outbox.route.at] for line in lines}:
             try:
@@ -167,7 +167,8 @@ class TakeoverPreview:
 
 
 class _Differences:
-    def __init__(self) -> None:
+    def __init__(self, column_options: OptionsByColumn) -> None:
+        self._hides = any(options.hides for options in column_options.values())  # the topic may have their values
         self.notes: list[str] = []
         self._unequal: dict[str, list[tuple[object, object]]] = defaultdict(list)
 
@@ -179,10 +180,8 @@ class _Differences:
         lines = list(dict.fromkeys(self.notes))
         for what, pairs in self._unequal.items():
             theirs, ours = (f"{each!r:.{VALUE_CHARACTERS_MAX}}" for each in pairs[0])
-            lines.append(
-                f"{what} differs in {len(pairs)} of {counted(compared, 'record')}. "
-                f"The topic has {theirs} where Walferry would write {ours}."
-            )
+            example = "" if self._hides else f" The topic has {theirs} where Walferry would write {ours}."
+            lines.append(f"{what} differs in {len(pairs)} of {counted(compared, 'record')}.{example}")
         return lines
 
 

@@ -134,6 +134,10 @@ class Chain:
         if "record_key" in entry and not entry.get("bare_key") and self.has_key_schemas:
             step = next(step for step in steps if step.kind is Kind.VALUE_TO_KEY)
             step.refuse(self._properties, "its key's schema has no name, and that of `record_key` has one")
+        elif "record_key" in entry:
+            self._properties.assume(
+                "transforms", "`record_key` makes a log. If that is the primary key, remove it to have `verify`"
+            )
         if entry not in self.entries:
             self.entries.append(entry)
         return entry

@@ -39,11 +39,15 @@ def imported(
     properties = Properties(values)
     _inherit(properties, worker)
     properties.take("connector.class", "tasks.max")
+    if not (version or properties.has("topic.prefix")):  # which Debezium needs from 2.0 on
+        version = 1, 9
+        if properties.has("transforms"):
+            properties.assume("transforms", "Debezium is taken to be 1.9, since there is no `topic.prefix`")
     if not (prefix := properties.take("topic.prefix", "database.server.name")):
         raise BadUsage("The connector has no `topic.prefix`.", "add the one that its topics begin with.")
     name = re.sub(r"[^A-Za-z0-9._-]", "-", properties.take("name", default=prefix)).lstrip("._-")[:63] or "walferry"
     snapshot_mode = properties.take("snapshot.mode", default="initial").lower()
-    if snapshot_mode not in ("initial", "when_needed", "no_data", "never"):
+    if snapshot_mode not in ("initial", "exported", "when_needed", "no_data", "never"):
         properties.refuse("snapshot.mode", "Walferry reads each table once, and then streams")
 
     head = CommentedMap(name=name, postgres=_postgres(properties))
@@ -56,6 +60,8 @@ def imported(
     chain.has_raw_values = converters.passes_bytes(properties)
     encodings = converters.encodings(properties, guess="avro" if registry else "json-with-schema")
     chain.has_key_schemas = encodings["key"] in _WITH_SCHEMAS
+    if set(encodings.values()) == {"avro"}:
+        properties.take("sanitize.field.names")  # Avro's names are adjusted in any case
     _check_schema_names(properties, chain, modes, encodings)
     topic_routes = routes.of_transaction_topic(properties, prefix) + chain.routes
     topics = TopicCreation(properties, prefix, topic_routes)
@@ -109,6 +115,11 @@ def _complete_entries(
     """Adds what holds for all tables, and moves a `flatten` that all have to the top level."""
     if not entries:
         properties.refuse("transforms", "its steps leave no table")
+    outboxes = [table for table, entry in entries.items() if "outbox" in entry]
+    if len(outboxes) > 1 or any("*" in table or table.startswith("/") for table in outboxes):
+        properties.assume(
+            "transforms", "EventRouter takes several tables. Remove any that is no outbox, such as a heartbeat table"
+        )
     first = next(iter(entries.values()), {}).get("flatten")
     if first and all(entry.get("flatten") == first for entry in entries.values()):
         tail["flatten"] = {
@@ -183,7 +194,9 @@ def _heartbeat(properties: Properties, chain: Chain, prefix: str) -> dict[str, A
     topic = routed(own, chain.routes)
     is_reshaped = any(route.shared and applies(route, own) for route in chain.routes)
     if is_reshaped or not is_legal(topic if topic != own else template.replace("{prefix}", "x")):
-        properties.refuse("heartbeat.interval.ms", "a route merges its topic with others, or that has no plain name")
+        properties.refuse(
+            "heartbeat.interval.ms", "a route would make the heartbeats share a topic, or their topic has no plain name"
+        )
         return None
     return {"interval_ms": max(int(interval), HEARTBEAT_MS_MIN), "topic": template if topic == own else topic}
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from connector.commands.import_debezium import routes
 from connector.commands.import_debezium.properties import Properties
+from connector.commands.import_debezium.unwrap import Version
 from connector.config.table_settings import OutboxSettings, TopicRoute
 
 _COLUMNS = {
@@ -18,10 +19,14 @@ _ANY_VALUE = "(?<routedByValue>.*)"
 _PLACES = {"header": "headers", "envelope": "fields"}
 
 
-def outbox_of(properties: Properties, start: str) -> tuple[dict[str, Any], list[TopicRoute]]:
+def outbox_of(properties: Properties, start: str, version: Version | None) -> tuple[dict[str, Any], list[TopicRoute]]:
     """Also returns the route for a `route.topic.regex`, which a template cannot stand for."""
     outbox: dict[str, Any] = {}
-    for theirs, ours in _COLUMNS.items():
+    # Debezium 1 has this column as the key, unless the key is named.
+    old_key = {"table.field.event.payload.id": "key"} if version and version < (2, 0) else {}
+    if properties.has(f"{start}table.field.event.key"):
+        old_key = {}
+    for theirs, ours in (_COLUMNS | old_key).items():
         if (names := properties.take_names(start + theirs)) and names[0] != OutboxSettings.model_fields[ours].default:
             outbox[ours] = names[0]
     _add_placements(properties, f"{start}table.fields.additional.placement", outbox)
@@ -45,7 +50,7 @@ def outbox_of(properties: Properties, start: str) -> tuple[dict[str, Any], list[
     regex = properties.take(f"{start}route.topic.regex", default=_ANY_VALUE).strip()
     replacement = properties.take(f"{start}route.topic.replacement", default="outbox.event.${routedByValue}").strip()
     route = routes.route_of(properties, f"{start}route.topic.", regex, replacement)
-    if route and regex != _ANY_VALUE:
+    if route and regex.replace(".+", ".*") != _ANY_VALUE:  # an empty value names no topic
         return outbox | {"topic": "{value}"}, [route]
     if route and (topic := re.sub(r"\{(routedByValue|0|1)\}", "{value}", route.topic)) != "outbox.event.{value}":
         outbox["topic"] = topic

@@ -33,7 +33,9 @@ def route_of(properties: Properties, start: str, regex: str, replacement: str) -
     try:
         return TopicRoute(regex=regex, topic=_REPLACEMENT.sub(lambda it: _part(it, count), replacement))
     except ValidationError:
-        properties.refuse(f"{start}replacement", "it gives no topic's name, or names no group. See `topic_routes`")
+        properties.refuse(
+            f"{start}replacement", "it has a reference, names no group, or gives no topic's name. See `topic_routes`"
+        )
         return None
 
 

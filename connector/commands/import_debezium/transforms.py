@@ -33,6 +33,7 @@ _CONNECT = "org.apache.kafka.connect.transforms."
 _DEBEZIUM = "io.debezium.transforms."
 _KINDS = {
     f"{_DEBEZIUM}ExtractNewRecordState": Kind.UNWRAP,
+    f"{_DEBEZIUM}UnwrapFromEnvelope": Kind.UNWRAP,
     f"{_DEBEZIUM}outbox.EventRouter": Kind.OUTBOX,
     "io.debezium.connector.postgresql.transforms.DecodeLogicalDecodingMessageContent": Kind.DECODE_MESSAGES,
     f"{_CONNECT}RegexRouter": Kind.ROUTE,
@@ -54,6 +55,7 @@ _OTHERS_THAT_HIDE_NOTHING = {
     "InsertField",
     "InsertHeader",
     "SetSchemaMetadata",
+    "TimestampConverter",
     "TimestampRouter",
     "TimezoneConverter",
 }
@@ -133,7 +135,10 @@ def _refuse_other(properties: Properties, start: str, class_name: str) -> None:
     if transform in _OTHERS_THAT_HIDE_NOTHING:
         properties.refuse(f"{start}type", "Walferry has nothing like this step")
     elif transform:
-        properties.refuse_as_exposing(f"{start}type", "it may hide values. See `exclude`, `mask` and `where`")
+        properties.refuse_as_exposing(
+            f"{start}type",
+            "Walferry has nothing like this step, and it may hide values. See `exclude`, `mask` and `where`",
+        )
     else:
         properties.refuse(f"{start}type", "it is missing")
 
@@ -146,7 +151,7 @@ def _read_options(
         case Kind.UNWRAP:
             step.options = flatten_of(properties, start, version, has_tombstones=has_tombstones)
         case Kind.OUTBOX:
-            step.options, step.routes = outbox_of(properties, start)
+            step.options, step.routes = outbox_of(properties, start, version)
         case Kind.DECODE_MESSAGES:
             properties.insist(f"{start}fields.null.include", "false", "Walferry drops the nulls of a message's payload")
         case Kind.ROUTE:

@@ -281,7 +281,9 @@ def _is_in_kafka(discovered: DiscoveredTable, discovery: Discovery) -> bool:
 
 def _plan_repairs(captures: Captures) -> None:
     for capture in captures.active.values():
-        if capture.published:
+        if capture.published and capture.state.is_outbox:
+            captures.say_events_may_be_missing(capture, "The stream has had a gap")
+        elif capture.published:
             captures.plan_jobs(capture, Job(requested=True))
             if capture.state.key:
                 captures.plan_jobs(capture, Job(sweep=True, requested=True))

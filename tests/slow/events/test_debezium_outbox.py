@@ -65,7 +65,7 @@ def write(rig):
     rig.sql("UPDATE outbox SET type = 'Changed'; DELETE FROM outbox; TRUNCATE outbox")
     last = json.dumps({"last": LAST})
     rig.sql(
-        f"INSERT INTO outbox VALUES (gen_random_uuid(), 'Order', 'z', '{last}', 'Last', '{last}', '{LAST}'); "
+        f"INSERT INTO outbox VALUES (gen_random_uuid(), 'Order', 'z', '{last}', '{LAST}', '{last}', '{LAST}'); "
         "DELETE FROM outbox"
     )
 

@@ -193,3 +193,18 @@ def test_a_server_without_a_free_sender_is_named(cluster):
     cluster.primary.stop()
     cluster.primary.start()
     assert_named(cluster.rig, "raise max_wal_senders")
+
+
+@pytest.mark.long
+def test_a_preview_shows_no_value_that_is_hidden_now(rig):
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY, ssn text)")
+    rig.use_encoding("json")
+    rig.configure(format="debezium")
+    rig.run()
+    rig.sql("INSERT INTO t VALUES (1, 'unspeakable')")
+    rig.run()
+    for suffix in ("checkpoint", "tables"):
+        rig.delete_topic(f"{rig.name}.{suffix}")
+    rig.configure(tables=[{"table": "t", "columns": {"ssn": {"mask": "nullify"}}}])
+    output = rig.command("check")
+    assert ("The field ssn differs" in output, "unspeakable" in output) == (True, False)

@@ -243,3 +243,88 @@ def test_each_event_arrives_once_and_in_order_through_sigkills(rig):
     for message in (each for topic in topics for each in rig.judge.messages(topic)):
         versions[int(message.key())].append(json.loads(message.value()))
     assert versions == {id_: list(range(1, n + 1)) for id_, n in rig.sql("SELECT id, n FROM versions")}
+
+
+def missing(rig):
+    return [each["table"] for each in rig.journal("backfill_needed") if "may be missing" in each["message"]]
+
+
+@pytest.mark.long
+def test_events_that_may_be_missing_are_reported_until_a_user_decides(rig):
+    def incomplete():
+        return {each["table"] for each in rig.status()["tables"] if each["kind"] == "incomplete"}
+
+    set_up(rig, table="*outbox")
+    rig.run()
+    emit(rig)
+    rig.run()
+    assert missing(rig) == []
+    rig.sql("CREATE TABLE new_outbox (LIKE outbox INCLUDING ALL); ALTER TABLE outbox RENAME TO old")
+    rig.sql("CREATE TABLE outbox (LIKE old INCLUDING ALL)")
+    emit(rig)
+    connector = rig.start()
+    wait_for(lambda: incomplete() == {"public.outbox", "public.new_outbox"}, "both warnings")
+    assert "leaves outboxes out" in rig.command("backfill", "public.*", exit_code=2)
+    rig.command("backfill", "outbox", "--where", "id > 1")
+    rig.command("backfill", "new_*", "--cancel")
+    wait_for(lambda: not incomplete(), "the warnings to end")
+    rig.stop(connector)
+    assert ids(rig) == [1, 2]
+
+    rig.delete_topic(f"{rig.name}.event.order")
+    emit(rig)
+    assert "was deleted, and its events with it" in rig.run()
+    rig.wait_for_free_slot()
+    rig.sql(f"SELECT pg_drop_replication_slot('{rig.name}')")
+    rig.command("recover")
+    assert sorted(missing(rig)) == ["public.new_outbox"] * 2 + ["public.outbox"] * 3
+
+
+@pytest.mark.long
+def test_another_outboxs_id_does_not_count_as_sent(rig):
+    set_up(rig, table="*outbox")
+    rig.sql(TABLE.replace("outbox", "other_outbox"))
+    rig.run()
+    emit(rig, payload="one")
+    rig.run()
+    rig.sql("INSERT INTO other_outbox (aggregatetype, aggregateid, payload) VALUES ('order', 'k', 'other')")
+    for suffix in ("checkpoint", "tables"):
+        rig.delete_topic(f"{rig.name}.{suffix}")
+    rig.wait_for_free_slot()
+    rig.command("recover", "--keep-slot", "--no-backfill")
+    rig.run()
+    assert [each.value() for each in rig.judge.messages(f"{rig.name}.event.order")] == [b"one", b"other"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("is_held", [False, True])
+def test_events_from_before_a_rename_follow_once_the_config_has_the_new_name(rig, is_held):
+    set_up(rig)
+    rig.run()
+    emit(rig, payload="before")
+    rig.sql("ALTER TABLE outbox RENAME payload TO body")
+    rig.sql("INSERT INTO outbox (aggregatetype, aggregateid, body) VALUES ('order', 'k', 'after')")
+    if is_held:
+        assert "has none such" in rig.run(exit_code=1)
+    rig.configure(tables=[{"table": "outbox", "outbox": {"topic": "{prefix}.event.{value}", "payload": "body"}}])
+    rig.run()
+    assert [each.value() for each in rig.judge.messages(f"{rig.name}.event.order")] == [b"before", b"after"]
+
+
+@pytest.mark.long
+def test_a_backfill_takes_more_routes_than_are_remembered(rig):
+    set_up(rig, backfill=True, outbox={"topic": "{prefix}.event.order"})
+    rig.sql("INSERT INTO outbox (aggregatetype) SELECT greatest(n, 138) FROM generate_series(1, 10700) n")
+    rig.run()
+    assert len(ids(rig)) == 10700
+
+
+@pytest.mark.long
+def test_messages_need_no_table(rig):
+    rig.configure(tables=[], outbox_messages={"topic": "{prefix}.event.{value}"})
+    rig.command("check")
+    rig.run()
+    event = {"id": 1, "aggregatetype": "order", "aggregateid": None, "payload": {}}
+    rig.sql("SELECT pg_logical_emit_message(true, 'outbox', %s)", (json.dumps(event),))
+    rig.run()
+    assert ids(rig) == [1]

@@ -90,3 +90,21 @@ def test_casts_and_new_names_are_verified_and_cause_no_backfill(rig):
     assert (first.key(), first.value()) == (b'{"id":1}', b'{"number":1,"price":1.5,"digits":null}')
     assert json.loads(dict(first.headers())["walferry.remarks"])[0]["text"] == "x"
     assert json.loads(second.value())["digits"] == 7
+
+
+def test_a_partition_is_not_guessed_from_a_value_that_was_not_sent(rig):
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY, tenant text, n int); ALTER TABLE t ALTER tenant SET STORAGE EXTERNAL")
+    rig.configure(tables=[{"table": "t", "partition_by": ["tenant"], "skipped_operations": ["delete"]}])
+    rig.run()
+    rig.sql("INSERT INTO t VALUES (1, repeat('x', 3000), 0); UPDATE t SET n = 1")
+    assert "sent no value" in rig.run(exit_code=1)
+    assert len(rig.events("t")) == 1
+
+
+def test_a_record_key_that_is_too_large_is_set_aside(rig):
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY, v text); ALTER TABLE t REPLICA IDENTITY FULL")
+    rig.configure(on_bad_row="dead_letter", tables=[{"table": "t", "record_key": ["v"]}])
+    rig.run()
+    rig.sql("INSERT INTO t VALUES (1, repeat('x', 1500000)); DELETE FROM t")
+    rig.run()
+    assert len(rig.own_events("dead-letters")) == 3

@@ -1,5 +1,8 @@
 import pytest
 
+from connector.commands.erase import erase
+from connector.config import Settings
+from connector.errors import Fatal
 from tests.support.judge import replay
 from tests.support.waiting import wait_for
 
@@ -139,3 +142,25 @@ def test_lost_state_a_lost_topic_and_an_erasure(rig):
     rig.wait_for_log(connector, "backfill of tenant_3.orders is finished")
     assert set(outcomes(rig).values()) == {"equal"}
     assert not rig.journal("topic_purged")
+
+
+@pytest.mark.long
+def test_a_log_cannot_share_a_compacted_topic(rig):
+    add_tenants(rig, (1, 2))
+    entries = [{"table": f"tenant_{n}.orders", "topic": "{prefix}.orders"} for n in (1, 2)]
+    rig.configure(tables=[entries[0], entries[1] | {"skipped_operations": ["update"]}])
+    assert "both a log and compacted" in rig.run(exit_code=1)
+
+
+@pytest.mark.long
+def test_erase_spares_a_table_that_joins_while_it_asks(rig):
+    def agree(_):
+        add_tenants(rig, (2,))
+        rig.wait_for_log(connector, "backfill of tenant_2.orders is finished")
+        rig.wait_for_slot()
+
+    add_tenants(rig, (1,))
+    share(rig)
+    connector = rig.start()
+    with pytest.raises(Fatal, match="would lose its rows"):
+        erase(Settings.model_validate(rig.settings), "tenant_*.orders", agree, print)

@@ -89,3 +89,15 @@ def test_another_plugin_gets_a_slot_and_a_publication_of_its_own(load):
 def test_what_cannot_be_honoured_is_named(properties, converter, refused):
     _, findings = imported(CONNECTOR | properties, "kafka:9092", None, worker_with(converter))
     assert any(each.name.endswith(refused) for each in findings if each.is_visible), findings
+
+
+def test_a_config_without_a_topic_prefix_is_of_debezium_1(load):
+    old = {"topic.prefix": "", "database.server.name": "shop", "snapshot.mode": "exported"}
+    assert load(chain(unwrap={}) | old).flatten.deletes == "drop"
+    steps = chain(outbox={"table.field.event.payload.id": "entity"})
+    assert [load(steps | each).tables[0].outbox.key for each in (old, {})] == ["entity", "aggregateid"]
+
+
+def test_a_regex_for_any_route_needs_no_topic_route(load):
+    settings = load(chain(outbox={"route.topic.regex": "(?<routedByValue>.+)"}))
+    assert (settings.tables[0].outbox.topic, settings.topic_routes) == ("outbox.event.{value}", [])

@@ -135,6 +135,8 @@ def test_references_are_expanded_anew_each_time(tmp_path, monkeypatch):
             "{table: t, topic: a, outbox: true}",
             ["w.yaml:6: tables[0].topic:", "no effect on an outbox"],
         ),
+        ("public.orders", "{table: t, outbox: {headers: ['type:header:kind']}}", ["headers[0]:", "type:name"]),
+        ("public.orders", "{table: t, outbox: {topic: 'a.${routedByValue}'}}", ["write {value}"]),
         ("public.orders", "*.orders", ["w.yaml:6:", "quotes"]),
         ("kafka:", "exclude_tables: [sales.*]\nkafka:", ["w.yaml:7: tables[1]:", "also in `exclude_tables`"]),
         ("kafka:", "kafka:\n  client: {acks: 1}", ["w.yaml:10: kafka.client.acks: cannot be set"]),

@@ -78,7 +78,9 @@ def test_a_route_gives_a_table_neither_a_bad_name_nor_one_of_ours(topic, said):
     name = TableName("s", "t")
     destination = DestinationChooser(chosen).choose(name, chosen.tables[0])
     with pytest.raises(Fatal, match=said):
-        TopicClaims(InternalTopics.of(chosen), [], {}).claim(destination, name, is_keyed=True, is_outbox=False)
+        TopicClaims(InternalTopics.of(chosen), [], {}).claim(
+            destination, name, is_keyed=True, is_log=False, is_outbox=False
+        )
 
 
 def destinations(chosen, *names):
