@@ -105,7 +105,7 @@ def imported(
     text = dump(head) + tables.in_yaml(properties, listed) + dump(tail)
 
     properties.name_the_rest()
-    unhonoured = sorted(set(properties.unhonoured), key=lambda each: (each.is_visible, each.name))
+    unhonoured = sorted(set(properties.unhonoured), key=lambda each: (each.is_visible, each))
     return text.removesuffix("\n"), unhonoured
 
 
