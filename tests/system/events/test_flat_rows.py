@@ -101,7 +101,7 @@ def test_dropped_deletes_are_no_difference_and_remarks_are_in_a_header(rig):
     rig.configure(flatten={"deletes": "drop"}, tables=["t", {"table": "other", "flatten": False}])
     rig.run()
     rig.sql("DELETE FROM t WHERE id = 1; TRUNCATE t; INSERT INTO t VALUES (3, NULL, 'infinity')")
-    assert "since `deletes` is `drop`" in rig.run()
+    assert "since deletes give no record" in rig.run()
     assert [each[:2] for each in shown(rig)] == [("r", 1), ("r", 2), ("c", 3)]
     remarks = json.loads(dict(debezium.read(rig, rig.topic("t"))[-1].headers)["walferry.remarks"])
     assert remarks == [{"row": "after", "column": "at", "kind": "approximate", "text": "infinity"}]
