@@ -124,7 +124,7 @@ def test_a_takeover_in_another_encoding_or_with_other_json_keys_is_refused(rig, 
     debezium.stop(worker, rig, rig.name)
     imported = rig.config_path.read_text()
     for old, new, said in (
-        ("encoding: json", "encoding: json-with-schema", "are not Debezium's envelopes"),
+        ("encoding: json", "encoding: {key: json, value: json-with-schema}", "are not Debezium's envelopes"),
         ("encoding: json", "encoding: {key: json-with-schema, value: json}", "are not JSON with one schema"),
         ("encoding: json", "encoding: {key: string, value: json}", "has keys such as"),
         ("- public.t", "- {table: public.t, key: [code]}", "has keys such as"),
