@@ -57,7 +57,7 @@ schemas: install
 pins:
 	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --all-extras --generate-hashes \
 		--custom-compile-command "make pins" pyproject.toml -o requirements/dev.txt
-	$(PIN_ALIKE) pyproject.toml -o requirements/run.txt
+	$(PIN_ALIKE) pyproject.toml --extra aws --extra azure --extra gcp -o requirements/run.txt
 	$(PIN_ALIKE) requirements/build.in -o requirements/build.txt
 
 clean:

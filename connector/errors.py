@@ -38,6 +38,27 @@ class SchemasLost(Transient):
     """The registry no longer has a schema that events were written with. The next start looks at all topics."""
 
 
+class MayPass(Transient):
+    """It is waited out by a connector that has run. At a start it is more likely a mistake, and stops the process."""
+
+    def __init__(self, problem: str, fix: str) -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self.fix = fix
+
+    @property
+    def as_mistake(self) -> "Fatal":
+        return Fatal(f"{self.problem.rstrip('.')}.", self.fix)
+
+
+class NoToken(MayPass):
+    pass
+
+
+class StandbysAreMissing(MayPass):
+    """Patroni lets anyone be the synchronous standby until it has a real one. A start waits for that too."""
+
+
 class OnlyStandby(Transient):
     """The one server that the DSN names is a standby."""
 
@@ -75,6 +96,10 @@ class TopicRefused(TableError):
     def __init__(self, problem: str, fix: str, topic: str) -> None:
         super().__init__(problem, fix)
         self.topic = topic
+
+
+class NotRegistered(TableError):
+    """Under `register: false`, the registry lacks a schema."""
 
 
 class Problems(Fatal):

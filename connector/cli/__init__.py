@@ -13,6 +13,7 @@ from connector.cli import (
     recover,
     requests,
     run,
+    schemas,
     sequences,
     status,
     tail,
@@ -26,7 +27,7 @@ app = typer.Typer(
 for each in (
     *(demo.demo, init.init, check.check, run.run, status.status, tail.tail),
     *(requests.backfill, requests.pause, requests.resume, requests.discard, requests.erase),
-    *(verify.verify, recover.recover, sequences.sequences, teardown.teardown),
+    *(verify.verify, recover.recover, schemas.schemas, sequences.sequences, teardown.teardown),
     *(import_debezium.import_debezium, create_slot.create_slot),
 ):
     app.command()(each)

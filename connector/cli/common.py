@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from connector.cli.logs import log_to_stderr, printable
-from connector.errors import Fatal, OnlyStandby, ServerIsStandby, Transient
+from connector.errors import Fatal, MayPass, OnlyStandby, ServerIsStandby, Transient
 
 if TYPE_CHECKING:
     from connector.config import ConfigFile
@@ -78,6 +78,8 @@ def leaving_at_once(*, as_service: bool = False, quiet: bool = False) -> Iterato
         exit_code = error.exit_code
     except OnlyStandby:
         log.error("%s", ServerIsStandby())
+    except MayPass as error:
+        log.error("%s", error.as_mistake)
     except Transient as error:  # `run` tries again by itself
         log.error("%s\n  Fix: check that the server is up and the config has its address, and try again.", error)
     except KeyboardInterrupt:

@@ -13,9 +13,10 @@ from connector import ports
 from connector.commands.offline import Offline
 from connector.config import Settings
 from connector.delivery import resume
-from connector.delivery.slot_checks import check_features, check_free, check_two_phase, check_usable
-from connector.errors import Fatal, OnlyStandby, ServerIsStandby, Transient, collecting
+from connector.delivery.slot_checks import check_features, check_free, check_lsns, check_two_phase, check_usable
+from connector.errors import Fatal, MayPass, OnlyStandby, ServerIsStandby, Transient, collecting
 from connector.events.schema import Schema, stored_type
+from connector.kafka import logins
 from connector.kafka.cluster import Kafka, open_kafka
 from connector.kafka.optional_registry import open_registry
 from connector.kafka.topics import Topics
@@ -24,6 +25,7 @@ from connector.model.records import WantedTopic
 from connector.model.server import FAILOVER_SINCE, ServerIdentity
 from connector.monitoring import last_stop
 from connector.monitoring.failover import check_failover
+from connector.postgres import services
 from connector.postgres.catalog import Catalog
 from connector.postgres.connect import NO_REPLICATION, Connection, connect, parse_dsn
 from connector.postgres.probe import Prober
@@ -35,10 +37,11 @@ from connector.postgres.table_reader import TableReader
 from connector.sequences.publisher import published_values
 from connector.sequences.selection import SequenceSelection
 from connector.state.checkpoint import Checkpoint
+from connector.state.snapshots import LatestValues
 from connector.state.status import Stop
 from connector.state.tables import CaptureState
 from connector.state.topics import heartbeat_topic, internal_topics
-from connector.tables import losses, problem_groups
+from connector.tables import losses, problem_groups, schemas
 from connector.tables.dead_letters import room_in
 from connector.tables.destinations import DestinationChooser
 from connector.tables.discovered import DiscoveredTable, Discovery, Purpose
@@ -80,11 +83,14 @@ class Check:
         self._kafka: Kafka | None = None
         self._registry: ports.SchemaRegistry | None = None
         self._checkpoint: Checkpoint | None = None
+        self._service = services.PLAIN
         self._states: dict[str, CaptureState] = {}
         self._wanted: list[WantedTopic] = internal_topics(settings)
 
     def run(self) -> Report:
         parse_dsn(self._settings.postgres)
+        if self._settings.kafka.auth == "aws-msk-iam":
+            self._report.notes.append("With IAM, MSK ignores ACLs. Allow the same in the role's policy instead.")
         with self._opened:
             for step in (
                 self._open_kafka,
@@ -106,11 +112,12 @@ class Check:
                 yield
             except OnlyStandby:
                 raise ServerIsStandby from None
+            except MayPass as error:
+                raise error.as_mistake from None
             except Transient as error:
-                full = "max_wal_senders" in str(error)
-                fix = (
-                    "raise max_wal_senders." if full else "check that the server is up, and its address in the config."
-                )
+                fix = "check that the server is up, and its address in the config."
+                if "max_wal_senders" in str(error):
+                    fix = f"raise max_wal_senders to some N: {self._service.setting_fix('max_wal_senders', 'N')}"
                 raise Fatal(f"{str(error).rstrip('.')}.", fix) from None
 
     def _open_kafka(self) -> None:
@@ -123,6 +130,7 @@ class Check:
         registry = self._opened.enter_context(closing(open_registry(self._settings)))
         registry.reach()
         self._registry = registry
+        schemas.check_metadata(self._settings, registry)
 
     def _kafka_topics(self) -> None:
         if self._kafka:
@@ -190,19 +198,22 @@ class Check:
         notes = self._report.notes
         connection = self._opened.enter_context(closing(connect(settings.postgres, pooler_safe=True)))
         server = ServerQueries(connection)
+        self._service = server.service
         publication = Publication(connection, settings)
         with self._collecting():
             server.check()
         slot = server.slot(settings.slot)
         with self._collecting():
+            before = server.wal()
             identity = self._identify(server)
+            check_lsns(before, identity, server.wal())
             self._resumption(identity, server, publication)
         if not slot:
             with self._collecting():
                 server.check_room_for_slot()
             writers = list(server.writers(in_any_database=True).values())
             notes += [f"A first start would wait for {writer}." for writer in writers[:3]]
-        notes += server.remarks()
+        notes += server.remarks(settings.slot)
         with closing(Prober()) as prober:
             copied = slot.failover if slot else connection.version >= FAILOVER_SINCE
             failover = check_failover(prober.failover_facts(connection, settings, failover_slot=copied))
@@ -321,7 +332,7 @@ class Check:
             return []
         with closing(SequenceReader(self._settings.postgres, {}, pooler_safe=True)) as reader:
             sequences = SequenceSelection(self._settings.sequences, reader)
-            stored = self._kafka.store.sequences(to_log_end=False) if self._kafka else []
+            stored = self._kafka.store.sequences(to_log_end=False) if self._kafka else LatestValues()
             published = published_values(self._settings, stored)
             has_run = self._checkpoint and self._checkpoint.config_fingerprint == resume.config_fingerprint(
                 self._settings
@@ -369,7 +380,7 @@ class Check:
 
 def _acls(settings: Settings) -> list[str]:
     """Returns the ACLs that the connector needs, as arguments of kafka-acls.sh."""
-    user = shlex.quote(f"User:{settings.kafka.client.get('sasl.username', 'walferry')}")
+    user = shlex.quote(logins.principal(settings.kafka))
     add, prefix = f"--add --allow-principal {user}", f"{settings.topic_prefix}."
     rights = f"{add} --operation Create --operation DescribeConfigs --operation Read --operation Write"
     chooser = DestinationChooser(settings)

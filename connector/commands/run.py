@@ -16,12 +16,14 @@ from connector.config.current import CurrentSettings
 from connector.errors import (
     Fatal,
     Gap,
+    MayPass,
     OnlyStandby,
     OutdatedConfig,
     Problems,
     Reconnect,
     Reload,
     ServerIsStandby,
+    StandbysAreMissing,
     Stopped,
     Transient,
     Undeliverable,
@@ -137,13 +139,17 @@ def _run_sessions(
         except Transient as error:
             if isinstance(error, OnlyStandby) and not process.has_started:
                 raise ServerIsStandby from None
+            is_at_start = not (process.has_started or process.has_stood_by or isinstance(error, StandbysAreMissing))
+            if isinstance(error, MayPass) and is_at_start and not settings.refresh():
+                raise _with_all_others(error.as_mistake, settings.value) from None
             process.end_lock_reservation()  # another instance may fare better
             metrics.restarts += 1
             metrics.enter("retrying", str(error))
             made_progress = metrics.phase.earlier_commits > commits + 1  # each start commits once
             if made_progress or time.monotonic() - began > HEALTHY_SESSION_S:
                 backoff_s = BACKOFF_S_MIN
-            log.warning("%s. Starting again in %g s", str(error).rstrip(".?"), backoff_s)
+            fix = f"\n  If it lasts: {error.fix}" if isinstance(error, MayPass) else ""
+            log.warning("%s. Starting again in %g s%s", str(error).rstrip(".?"), backoff_s, fix)
         if options.stop.wait(backoff_s):
             return False
         backoff_s = min(2 * backoff_s, BACKOFF_S_MAX)

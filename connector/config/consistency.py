@@ -42,6 +42,10 @@ def check(settings: Settings) -> None:
         problem = "is empty." if "tables" in settings.model_fields_set else "is required."
         raise BadSetting(("tables",), problem, "list the tables to capture.")
     _check_kafka_client(settings.kafka.client)
+    if settings.postgres.auth and settings.postgres.password is not None:
+        raise BadSetting(("postgres", "password"), "has no effect with `auth`.", "remove one of them.")
+    if settings.kafka.auth and (names := [name for name in settings.kafka.client if name.startswith("sasl.")]):
+        raise BadSetting(("kafka", "client", names[0]), "has no effect with `kafka.auth`.", "remove one of them.")
     if settings.reads_messages and settings.postgres.streaming and "streaming" in settings.postgres.model_fields_set:
         raise BadSetting(
             ("postgres", "streaming"),
@@ -186,6 +190,10 @@ def _check_outbox(settings: Settings, path: SettingPath, outbox: OutboxRouting) 
             if name.startswith(("header:", "envelope:")) or (name in ("header", "envelope") and name != column):
                 fix = f"write {column}, or {column}:name."
                 raise BadSetting((*path, setting, at), "has a place in it, as Debezium's entries do.", fix)
+    registry = settings.schema_registry
+    if registry and not registry.registers and settings.format == "debezium":
+        problem = "makes topics as it goes, whose schemas nobody can register beforehand."
+        raise BadSetting(path, problem, "remove `schema_registry.register`, or give the outbox another connector.")
     names = {"payload"}
     for at, (_, name) in enumerate(outbox.named_fields):
         _check_field_name((*path, "fields", at), name)

@@ -76,6 +76,8 @@ class PostgresSettings(Section):
     """A libpq connection string or URL."""
     password: SecretStr | None = None
     """Replaces the password in `dsn`."""
+    auth: Literal["aws-rds-iam", "gcp", "azure"] | None = None
+    """Log in with a token from that cloud, in place of a password."""
     slot: SlotName | None = None
     """The replication slot. Default: `name` in small letters, with _ for each dot and hyphen."""
     publication: Annotated[str, matching("[!-~][ -~]{0,62}", "up to 63 ASCII characters")] | None = None
@@ -106,6 +108,8 @@ class KafkaSettings(Section):
         BeforeValidator(comma_separated, json_schema_input_type=str | list[str]),
     ]
     """`host:port` of some brokers, as a list or with commas."""
+    auth: Literal["aws-msk-iam", "gcp"] | None = None
+    """Log in with a token from that cloud."""
     max_transaction_records: Count = 100_000
     """A source transaction with more records than this is cut into several Kafka transactions."""
     topic_prefix: Annotated[str, matching("[A-Za-z0-9._-]{1,200}", _TOPIC_RULE.format(200))] | None = None
@@ -119,6 +123,8 @@ class KafkaSettings(Section):
 class RegistrySettings(Section):
     url: Annotated[str, AfterValidator(_registry_url)] = Field(repr=False)
     """The root of a registry with Confluent's API."""
+    registers: bool = Field(True, alias="register")
+    """False: schemas are only looked up. `walferry schemas` prints them for someone else to register."""
     client: Properties = Field({}, repr=False)
     """SchemaRegistryClient properties."""
 

@@ -18,6 +18,7 @@ from enum import Enum, auto
 
 from connector.delivery.position import PositionTracker
 from connector.model.records import Record, RecordBatch, record_bytes
+from connector.state.snapshots import LatestValues
 from connector.state.topics import InternalTopics
 
 BATCH_BYTES = 1 << 20  # small, so that its records are still in the processor's cache when the writer takes them
@@ -54,6 +55,7 @@ class Batcher:
         self.checkpointed_at = float("-inf")
         self.commits = 0
         self.commit_is_due = False
+        self.compacted: dict[str, LatestValues] = {}  # the topics that get snapshots
 
     @property
     def records_max(self) -> int:
@@ -143,13 +145,22 @@ class Batcher:
         self._checkpointed_lsns = checkpoint.confirm_lsn, checkpoint.slot_lsn
         self.checkpointed_at = now
         records, size_bytes = self._take(count, size_bytes)
+        self._note_compacted(last_records)
         records += last_records
+        records += (each for topic, latest in self.compacted.items() for each in latest.take_snapshot(topic))
         record = checkpoint.record(self._topics)
         return RecordBatch(records, size_bytes, record, checkpoint.slot_lsn, checkpoint.confirm_lsn)
+
+    def _note_compacted(self, records: Sequence[Record]) -> None:
+        """Only here is their order that of the topic, and does it have none that the next checkpoint lacks."""
+        compacted = self.compacted
+        for topic, value, key, *_ in [record for record in records if record[0] in compacted]:
+            compacted[topic].update([(key, value)])
 
     def _take(self, count: int, size_bytes: int) -> tuple[list[Record], int]:
         records = self.records[:count]
         del self.records[:count]
+        self._note_compacted(records)
         self._whole_count = 0
         self._whole_bytes = 0
         self.grew(-size_bytes)

@@ -3,6 +3,9 @@
 from connector.config import Settings
 from connector.errors import BadSetting, Fatal
 from connector.model.server import FAILOVER_SINCE, TWO_PHASE_SINCE, ServerIdentity, Slot
+from connector.model.wal import Lsn, Wal
+
+UNFLUSHED_BYTES_MAX = 4 << 30  # the largest wal_buffers and two of the largest segments
 
 
 def check_features(settings: Settings, server: ServerIdentity) -> None:
@@ -12,6 +15,17 @@ def check_features(settings: Settings, server: ServerIdentity) -> None:
             f"needs PostgreSQL {TWO_PHASE_SINCE} or later, and this is {server.version}.",
             "remove it. Prepared transactions are delivered without it too.",
         )
+
+
+def check_lsns(before: Wal, server: ServerIdentity, after: Wal) -> None:
+    """Backfills and `--until` wait for the stream to reach an LSN that SQL has given. So both must count alike."""
+    for lsn, source in ((before.insert_lsn, "pg_current_wal_insert_lsn()"), (server.flush_lsn, "the stream")):
+        if not before.flush_lsn - UNFLUSHED_BYTES_MAX <= lsn <= after.flush_lsn + UNFLUSHED_BYTES_MAX:
+            raise Fatal(
+                f"pg_current_wal_flush_lsn() gives {Lsn(after.flush_lsn)}, and {source} gives {Lsn(lsn)}. They cannot "
+                "be of the same WAL, so Walferry could wait for ever.",
+                "connect straight to the primary. If that is done, Walferry cannot read this kind of server.",
+            )
 
 
 def check_two_phase(settings: Settings, server: ServerIdentity, slot: Slot) -> None:

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 class NoRegistry:
     """For a config without Avro. No schema is registered under it, so none can be refused or lost."""
 
+    registers = False
+
     def register(self, subject: str, schema: str) -> int:
         raise AssertionError(f"{subject} is not Avro")
 

@@ -19,8 +19,10 @@ from connector.errors import Transient
 from connector.kafka.client import REQUEST_DEADLINE_S, Clients
 from connector.kafka.topics import Topics
 from connector.model.records import FetchedRecords
+from connector.state import snapshots
 
 FIRST_WINDOW = 64
+SNAPSHOT_WINDOW = 8192
 BATCH_RECORDS_MAX = 2000
 BATCH_BYTES = 512 << 10
 END_RECORDS = 500  # more than the rows of one WAL record
@@ -71,6 +73,22 @@ class Reader:
     def latest(self, topic: str, *, to_log_end: bool) -> dict[bytes, bytes]:
         """Each key's last committed value in a one-partition topic."""
         return self.latest_in(topic, self._topics.offsets([(topic, 0)], to_log_end=to_log_end)[topic, 0])
+
+    def since_snapshot(self, topic: str, *, to_log_end: bool) -> list[snapshots.Entry]:
+        """The committed records of a one-partition topic, from its last snapshot or else from its start."""
+        span = self._topics.offsets([(topic, 0)], to_log_end=to_log_end)[topic, 0]
+        window = SNAPSHOT_WINDOW
+        while True:
+            entries: list[snapshots.Entry] = []
+            is_whole = window >= len(span)
+            for message in self._read(topic, 0, span[-window:]):
+                entries.append((message.key(), message.value()))
+                count = int(dict(message.headers() or ()).get(snapshots.HEADER) or 0)
+                if 0 < count <= len(entries):
+                    entries, is_whole = entries[-count:], True
+            if is_whole:
+                return entries
+            window *= 8
 
     def recent(self, topic: str, count: int) -> dict[bytes, bytes]:
         """As `latest`, among the last so many records."""

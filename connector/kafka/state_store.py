@@ -4,10 +4,13 @@ With `to_log_end`, a read waits for open transactions to end. Its result is fina
 then another instance can still commit.
 """
 
+from dataclasses import replace
+
 from connector.kafka.reader import Reader
 from connector.kafka.topics import Topics
 from connector.state.checkpoint import Checkpoint
 from connector.state.journal import JournalEntry
+from connector.state.snapshots import LatestValues
 from connector.state.status import Status, TableStatus
 from connector.state.stored_tables import StoredTables
 from connector.state.tables import CaptureState
@@ -28,15 +31,16 @@ class StateStore:
         return None if content is None else Checkpoint.parse(content, topic)
 
     def tables(self, *, to_log_end: bool) -> StoredTables:
-        return StoredTables.parse(self._latest(self.names.tables, to_log_end=to_log_end), self.names.tables)
+        latest = self._latest(self.names.tables, to_log_end=to_log_end)
+        return replace(StoredTables.parse(latest.by_key, self.names.tables), latest=latest)
 
     def states(self, *, to_log_end: bool) -> dict[str, CaptureState]:
         """By their destinations."""
         return self.tables(to_log_end=to_log_end).states
 
-    def sequences(self, *, to_log_end: bool) -> list[bytes]:
+    def sequences(self, *, to_log_end: bool) -> LatestValues:
         """The last event of each sequence."""
-        return list(self._latest(self.names.sequences, to_log_end=to_log_end).values())
+        return self._latest(self.names.sequences, to_log_end=to_log_end)
 
     def has_open_command(self, key: bytes) -> bool:
         return key in self._reader.latest(self.names.commands, to_log_end=True)
@@ -70,8 +74,8 @@ class StateStore:
         contents = self._reader.recent(topic, RECENT_STATUSES) if self._exists(topic) else {}
         return sorted((Status.parse(content, topic) for content in contents.values()), key=lambda each: -each.ts_ms)
 
-    def _latest(self, topic: str, *, to_log_end: bool) -> dict[bytes, bytes]:
-        return self._reader.latest(topic, to_log_end=to_log_end) if self._exists(topic) else {}
+    def _latest(self, topic: str, *, to_log_end: bool) -> LatestValues:
+        return LatestValues(self._reader.since_snapshot(topic, to_log_end=to_log_end) if self._exists(topic) else ())
 
     def _exists(self, topic: str) -> bool:
         return topic in self._topics.partition_counts()

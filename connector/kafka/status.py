@@ -5,6 +5,7 @@ from contextlib import suppress
 from confluent_kafka import KafkaException, Producer
 
 from connector.config.settings import KafkaSettings, Settings
+from connector.errors import Fatal, Transient
 from connector.kafka.client import Clients
 from connector.state.status import INTERVAL_S, Status
 from connector.state.topics import InternalTopics
@@ -26,10 +27,11 @@ class StatusWriter:
             self._producer = None
             self._topic_exists = False
         topic = InternalTopics.under(settings.topic_prefix).status
-        with suppress(KafkaException, BufferError, TypeError, ValueError):
+        with suppress(KafkaException, BufferError, TypeError, ValueError, Transient, Fatal):
             if self._producer is None:
                 fixed = {"message.timeout.ms": int(2000 * INTERVAL_S), "linger.ms": 0}
-                self._producer = Producer(Clients(settings).properties({"compression.type": "lz4"}, fixed))
+                clients = Clients(settings)
+                self._producer = Producer(clients.properties({"compression.type": clients.compression}, fixed))
             if not self._topic_exists:
                 self._topic_exists = not self._producer.list_topics(topic, timeout=TIMEOUT_S).topics[topic].error
             if self._topic_exists:

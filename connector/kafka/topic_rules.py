@@ -1,6 +1,6 @@
 """The settings that each kind of topic is created with, and those that an existing one must have."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from connector.config.settings import TopicSettings
 from connector.errors import TopicRefused
@@ -10,6 +10,7 @@ _HOUR_MS = 3600 * 1000
 _DAY_MS = str(24 * _HOUR_MS)
 _WEEK_MS = str(7 * 24 * _HOUR_MS)
 NEVER_EXPIRES = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+_LOST_EARLY = {"min.compaction.lag.ms": "all but the last change of a row", "delete.retention.ms": "deletes"}
 _CONFIGS = {
     TopicKind.KEYED: {
         "cleanup.policy": "compact",
@@ -28,8 +29,19 @@ _CONFIGS = {
 }
 
 
-def first_config(topic: WantedTopic, settings: TopicSettings) -> dict[str, str]:
-    config = _CONFIGS[topic.kind]
+def optional_settings(topic: WantedTopic, settings: TopicSettings) -> dict[str, str]:
+    """Those of Walferry's own that the topic can do without, if a broker refuses them."""
+    needed = {"cleanup.policy", *(NEVER_EXPIRES if topic.kind is TopicKind.HELD else ())}
+    optional = {name: value for name, value in _CONFIGS[topic.kind].items() if name not in needed}
+    rest = first_config(topic, settings, refused=optional.items())
+    return {name: value for name, value in optional.items() if name not in rest}
+
+
+def first_config(
+    topic: WantedTopic, settings: TopicSettings, refused: Collection[tuple[str, str]] = ()
+) -> dict[str, str]:
+    """`refused` are some of the `optional_settings`."""
+    config = {name: value for name, value in _CONFIGS[topic.kind].items() if (name, value) not in refused}
     chosen = settings.config | dict(topic.config)
     if topic.kind is TopicKind.KEYED:
         return config | chosen
@@ -49,7 +61,7 @@ def refusal(topic: WantedTopic, config: Mapping[str, str], partitions: int) -> T
             "expire or be read out of order."
         )
         return TopicRefused(problem, "it needs one partition and cleanup.policy=compact.", name)
-    if kind is TopicKind.HELD and (wrong := [key for key in NEVER_EXPIRES if config.get(key) != NEVER_EXPIRES[key]]):
+    if kind is TopicKind.HELD and (wrong := _expiring(config)):
         problem = f"The topic {name} has {wrong[0]}={config.get(wrong[0])}, so held changes could be lost from it."
         return TopicRefused(problem, f"set {', '.join(f'{key}={NEVER_EXPIRES[key]}' for key in wrong)}.", name)
     if kind in (TopicKind.KEYLESS, TopicKind.JOURNAL) and "compact" in policy:
@@ -71,3 +83,22 @@ def warnings(topic: WantedTopic, config: Mapping[str, str], partitions: int, set
     is_as_asked = "cleanup.policy" in settings.config or "cleanup.policy" in topic.config
     if topic.kind is TopicKind.KEYED and "delete" in policy and not is_as_asked:
         yield f"{topic.name} has cleanup.policy={policy}, so rows that never change will expire from it"
+    if topic.kind is TopicKind.JOURNAL and (expiring := _expiring(config)):
+        yield f"{topic.name} has {expiring[0]}={config.get(expiring[0])}, so its record of what went wrong will expire"
+    if topic.kind is TopicKind.KEYED and "compact" in policy:
+        for name, loss in _LOST_EARLY.items():
+            is_short = int(config.get(name) or _WEEK_MS) < int(_DAY_MS)
+            if is_short and name not in settings.config and name not in topic.config:
+                yield f"Tables' topics have {name}={config[name]}, so a consumer that is behind can miss {loss}"
+    if config.get("unclean.leader.election.enable") == "true":
+        yield "Topics have unclean.leader.election.enable=true, so Kafka can lose records that it has acknowledged"
+
+
+def loss_without(setting: str) -> str | None:
+    if setting in _LOST_EARLY:
+        return f"a consumer that is behind may miss {_LOST_EARLY[setting]} sooner than after 7 days"
+    return "the journal and dead letters may expire" if setting in NEVER_EXPIRES else None
+
+
+def _expiring(config: Mapping[str, str]) -> list[str]:
+    return [name for name, value in NEVER_EXPIRES.items() if config.get(name, value) != value]

@@ -28,6 +28,7 @@ from connector.model.timing import polls
 log = logging.getLogger(__name__)
 
 FIRST_ANSWER_S = 3.0
+_REFUSED_SETTING = KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG, KafkaError.INVALID_REQUEST
 _LOG_REPLICAS = "transaction.state.log.replication.factor"
 
 
@@ -55,11 +56,8 @@ class Topics:
         existing = [topic for topic in wanted if topic.name in counts]
         with collecting(problems):
             self._check(existing, counts)
-        missing = [self._new(topic) for topic in wanted if topic.name not in counts]
-        trials = self._admin.create_topics(missing, validate_only=True) if missing else {}
-        for name, outcome in trials.items():
-            with collecting(problems), self._clients.classified(f"create the topic {name}", name):
-                outcome.result()
+        with collecting(problems):
+            self._create([topic for topic in wanted if topic.name not in counts], as_trial=True)
         names = TopicCollection([topic.name for topic in existing])
         answers = self._admin.describe_topics(names, include_authorized_operations=True) if existing else {}
         for name, answer in answers.items():
@@ -112,13 +110,7 @@ class Topics:
         wanted = _distinct(wanted)
         counts = self.partition_counts()
         self._check([topic for topic in wanted if topic.name in counts], counts)
-        missing = [self._new(topic) for topic in wanted if topic.name not in counts]
-        created = self._admin.create_topics(missing, request_timeout=4 * REQUEST_DEADLINE_S) if missing else {}
-        problems: list[Fatal] = []
-        for name, outcome in created.items():
-            with collecting(problems), self._clients.classified(f"create the topic {name}", name):
-                outcome.result()
-        raise_all(problems)
+        self._create([topic for topic in wanted if topic.name not in counts], as_trial=False)
         for _ in polls(time, REQUEST_DEADLINE_S, 0.01):
             if all(counts.get(topic.name) for topic in wanted):
                 return counts
@@ -206,14 +198,53 @@ class Topics:
         )
         return {(asked.topic, asked.partition): answer.result().offset for asked, answer in answers.items()}
 
-    def _new(self, topic: WantedTopic) -> NewTopic:
+    def _create(self, missing: Sequence[WantedTopic], *, as_trial: bool) -> None:
+        """Asks for the best settings, and then does without the optional ones that the broker refuses."""
+        errors = self._errors(list(map(self._new, missing)), as_trial=as_trial)
+        if again := [topic for topic in missing if (e := errors.get(topic.name)) and e.code() in _REFUSED_SETTING]:
+            refused: dict[str, list[tuple[str, str]]] = {}  # by all of a topic's settings, since some exclude others
+            topics = []
+            for topic in again:
+                if (config := str(topic_rules.first_config(topic, self._settings))) not in refused:
+                    refused[config] = self._refused_settings(topic)
+                topics.append(self._new(topic, refused[config]))
+                del errors[topic.name]
+            errors |= self._errors(topics, as_trial=as_trial)
+        problems: list[Fatal] = []
+        for name, error in errors.items():
+            with collecting(problems):
+                raise self._clients.error(f"create the topic {name}", error, name)
+        raise_all(problems)
+
+    def _refused_settings(self, topic: WantedTopic) -> list[tuple[str, str]]:
+        """Tries the optional ones one by one, since each service words its refusal in its own way."""
+        optional = topic_rules.optional_settings(topic, self._settings).items()
+        if not optional or self._errors([self._new(topic, optional)], as_trial=True):
+            return []  # the cause is another, and the next try reports it
+        refused = []
+        for name, value in optional:
+            if error := self._errors([self._new(topic, optional - {(name, value)})], as_trial=True).get(topic.name):
+                if error.code() not in _REFUSED_SETTING:
+                    raise self._clients.error(f"create the topic {topic.name}", error, topic.name)
+                refused.append((name, value))
+                if loss := topic_rules.loss_without(name):
+                    self._warn(f"Kafka refuses {name}={value} for {topic.name} and topics like it, so {loss}")
+        return refused
+
+    def _errors(self, topics: list[NewTopic], *, as_trial: bool) -> dict[str, KafkaError]:
+        if not topics:
+            return {}
+        outcomes = self._admin.create_topics(topics, validate_only=as_trial, request_timeout=4 * REQUEST_DEADLINE_S)
+        return {name: error.args[0] for name, outcome in outcomes.items() if (error := outcome.exception())}
+
+    def _new(self, topic: WantedTopic, refused: Collection[tuple[str, str]] = ()) -> NewTopic:
         has_keys = topic.kind in (TopicKind.KEYED, TopicKind.LOG)
         partitions = (topic.partitions or self._settings.partitions or -1) if has_keys else 1
         return NewTopic(
             topic.name,
             topic.pinned_partitions or partitions,
             topic.replication_factor or self._settings.replication_factor or -1,
-            config=topic_rules.first_config(topic, self._settings),
+            config=topic_rules.first_config(topic, self._settings, refused),
         )
 
     def _configs(self, names: Collection[str]) -> dict[str, dict[str, str]]:
@@ -235,10 +266,13 @@ class Topics:
             if refusal := topic_rules.refusal(topic, config, count):
                 problems.append(refusal)
             for warning in topic_rules.warnings(topic, config, count, self._settings):
-                if warning not in self.warnings:
-                    self.warnings.append(warning)
-                    log.warning("%s", warning)
+                self._warn(warning)
         raise_all(problems)
+
+    def _warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+            log.warning("%s", warning)
 
 
 def _distinct(wanted: Sequence[WantedTopic]) -> list[WantedTopic]:

@@ -11,7 +11,7 @@ error or missed deadline ends this writer for good. The next session fences, and
 A commit request does not name its transaction. If librdkafka retries one, the first copy may still arrive and commit
 the next transaction: a stray commit. librdkafka reports no retry, but it pauses before each, so a commit that took as
 long as that pause may have been retried. The producer is then replaced, and its new epoch makes the broker refuse the
-stray commit.
+stray commit. Where commits are often that slow, the new producer gets a longer pause, so that it need not be replaced.
 
 If we die here: the transaction commits whole or is aborted whole, and the checkpoint with it.
 
@@ -49,8 +49,10 @@ OPENING_KEY = b"opening"
 POLL_S = 0.005
 IN_FLIGHT_BYTES = 6 << 20  # left with librdkafka, so that the broker has work while the next batch is handed over
 LINGER_MS = 10  # with many topics no batch fills up, and the broker would idle. A commit does not wait for it.
-RETRY_PAUSE_MS = 300
-RETRIED_S = 0.75 * RETRY_PAUSE_MS / 1000  # the pause varies by a fifth
+RETRY_PAUSE_S_MIN = 0.3
+RETRY_PAUSE_S_MAX = 5.0
+RETRIED_SHARE = 0.75  # of the pause, which varies by a fifth
+RECENT_COMMITS = 20
 _PURGED = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)
 
 
@@ -70,7 +72,7 @@ class Writer:
         has_schemas = clients.settings.encoding.value == "json-with-schema"
         defaults = {
             "transaction.timeout.ms": TRANSACTION_TIMEOUT_MS,
-            "compression.type": "lz4",
+            "compression.type": clients.compression,
             "batch.size": BATCH_BYTES_WITH_SCHEMAS if has_schemas else BATCH_BYTES,
             "linger.ms": LINGER_MS,
             "message.max.bytes": RECORD_BYTES_MAX,
@@ -79,7 +81,6 @@ class Writer:
         }
         fixed = {
             "transactional.id": clients.settings.name,
-            "retry.backoff.ms": RETRY_PAUSE_MS,
             "delivery.report.only.error": True,
             "on_delivery": self._undelivered,
         }
@@ -104,10 +105,15 @@ class Writer:
         self.records = 0
         self._open_records = 0
         self._open_checkpoints = 0
+        self._commit_times_s = deque([0.0, 0.0], maxlen=RECENT_COMMITS)
+        self._retry_pause_s = RETRY_PAUSE_S_MIN
 
     def fence(self) -> None:
+        self._retry_pause_s = self._fitting_pause_s()
+        pause_ms = round(1000 * self._retry_pause_s)
+        pauses = {"retry.backoff.ms": pause_ms, "retry.backoff.max.ms": max(pause_ms, 1000)}
         with self._clients.classified("begin transactions"):
-            self._producer = self._clients.producer(self._properties)
+            self._producer = self._clients.producer(self._properties | pauses)
             self._producer.list_topics(timeout=REQUEST_DEADLINE_S)  # finds the coordinator now, not on a timer
             self._producer.init_transactions(2 * REQUEST_DEADLINE_S)
 
@@ -209,7 +215,9 @@ class Writer:
             self._open_records = 0
             self.commits += self._open_checkpoints
             self._open_checkpoints = 0
-        if self._clock.monotonic() - asked_at >= RETRIED_S:
+        self._commit_times_s.append(self._clock.monotonic() - asked_at)
+        may_be_retried = self._commit_times_s[-1] >= RETRIED_SHARE * self._retry_pause_s
+        if may_be_retried or self._fitting_pause_s() < self._retry_pause_s / 4:
             self._fence_strays(batch.checkpoint)
         self._clock.sleep(MARKERS_S)
 
@@ -223,8 +231,12 @@ class Writer:
                 self._producer.begin_transaction()  # it raises the refusal, and unlike a commit it changes nothing
             raise
 
+    def _fitting_pause_s(self) -> float:
+        """By the second slowest commit, since one says nothing of the link."""
+        return min(max(RETRY_PAUSE_S_MIN, 3 * sorted(self._commit_times_s)[-2]), RETRY_PAUSE_S_MAX)
+
     def _fence_strays(self, committed: Record) -> None:
-        log.debug("A commit was slow, so the producer is replaced")
+        log.debug("A commit was slow, or commits are quick again, so the producer is replaced")
         self.fence()
         # That also fences any instance that has taken over meanwhile. If one has committed, our position is stale.
         if self._stored_checkpoint() != committed[1]:

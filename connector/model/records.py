@@ -74,9 +74,20 @@ class WantedTopic(NamedTuple):
     config: Mapping[str, str] = {}
 
 
+_NO_ID = "A" * 22  # from a broker that gives topics none
+
+
 class TopicLog(NamedTuple):
     """A topic's id and offsets, which show whether it still holds what was written to it."""
 
     id: str
     starts: int  # the sum of its partitions' first offsets
     ends: int
+
+    @property
+    def has_id(self) -> bool:
+        return self.id != _NO_ID
+
+    def is_another(self, earlier_id: str | None) -> bool:
+        """Whether the ids show that the topic was made again."""
+        return self.has_id and earlier_id not in (None, _NO_ID, self.id)

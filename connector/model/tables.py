@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import Literal
 
 from connector.model.names import TableName
 
@@ -86,6 +87,9 @@ class RowType:
         return replace(self, columns=tuple(columns))
 
 
+RowKeeper = Literal["TimescaleDB", "Citus"]
+
+
 @dataclass(frozen=True, slots=True)
 class RelationInfo:
     """One line in the list of a database's tables and table-like relations."""
@@ -160,6 +164,7 @@ class Table:
     # No slot of the database can still stream a change from before the DDL of a transaction older than this.
     slots_xmin: int | None = field(default=None, compare=False)
     label_edits: str = field(default="", compare=False)  # changes when any enum's label is renamed
+    row_keeper: RowKeeper | None = field(default=None, compare=False)  # an extension that has its rows elsewhere
 
     @property
     def oid(self) -> int:

@@ -17,6 +17,7 @@ from connector.model.tables import (
 )
 from connector.pgoutput import Type
 from connector.postgres.connect import Connection
+from connector.postgres.extension_tables import row_keepers
 from connector.postgres.sessions import xid_status
 from connector.postgres.type_parts import FIRST_USER_OID, with_type_parts
 
@@ -31,7 +32,7 @@ _LISTED = """
 _LISTING = f"""
     SELECT {_LISTED} FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.relpersistence <> 't'
-      AND n.nspname NOT IN ('pg_catalog', 'information_schema')
+      AND n.nspname NOT IN ('pg_catalog', 'information_schema') AND n.nspname !~ '^_timescaledb_'
     ORDER BY 2, 3
 """
 
@@ -172,7 +173,7 @@ class Catalog:
     def digest(self, oids: Collection[int]) -> object:
         """A cheap value that changes with any DDL that could affect these tables, or what a pattern matches."""
         schemas = "UNION ALL SELECT oid, xmin FROM pg_publication_namespace" if self._connection.version >= 15 else ""
-        return self._connection.rows(_DIGEST.format(schemas), list(oids))
+        return self._connection.rows(_DIGEST.format(schemas), list(oids)), row_keepers(self._connection, oids)
 
     def versions(self, oids: Collection[int], composites: Collection[int]) -> CatalogVersions:
         """`composites` are the relations behind the composite types that these tables use."""
@@ -180,6 +181,7 @@ class Catalog:
         query = _VERSIONS.format("UNION ALL SELECT 0, oid, xmin FROM pg_publication_namespace" if has_schemas else "")
         found = {root: int(version) for root, version in self._connection.rows(query, list(oids), list(composites))}
         shared = found.pop(0)
+        found |= {oid: found[oid] + 1 for oid in row_keepers(self._connection, found)}
         return CatalogVersions(found, shared)
 
     def tables(self, oids: Collection[int], *, with_partitions: bool) -> dict[int, Table]:
@@ -195,6 +197,9 @@ class Catalog:
             keyed_by_partitions = [oid for oid, t in tables.items() if t.partition_key and not t.identity_columns]
             return tables | (self.tables(keyed_by_partitions, with_partitions=True) if keyed_by_partitions else {})
         tables = {oid: with_partitions_key(table, below.get(oid, ())) for oid, table in tables.items()}
+        tables |= {
+            oid: replace(tables[oid], row_keeper=its) for oid, its in row_keepers(self._connection, tables).items()
+        }
         return with_type_parts(self._connection, tables)
 
     def is_altered_invisibly(self, oid: int, xid: int) -> bool:

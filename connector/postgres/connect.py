@@ -1,5 +1,6 @@
 """Opens connections with fixed session settings and a query deadline. Their errors become Transient or Fatal."""
 
+import os
 import re
 import select
 import threading
@@ -12,6 +13,7 @@ import psycopg
 from psycopg import abc, pq
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from connector import cloud_tokens
 from connector.config.settings import PostgresSettings
 from connector.errors import BadSetting, Fatal, OnlyStandby, Pooler, Transient
 
@@ -49,9 +51,16 @@ _BEHAVIOUR = {
 _DEFAULTS = {"application_name": "walferry", "connect_timeout": 10, "target_session_attrs": "primary"}
 
 NO_REPLICATION = r"permission denied to start WAL sender|superuser or replication role|rds_replication"
+_LOGIN_FAILED = r"(password|PAM|IAM \w+( account)?) authentication failed|no password supplied|access token"
+_TOKEN_FIXES = {
+    "aws-rds-iam": "allow this IAM role rds-db:connect, GRANT rds_iam to the user, and set "
+    "rds.iam_auth_for_replication to 1 in the parameter group.",
+    "gcp": "turn the flag cloudsql.iam_authentication on, add the account as an IAM user, and put it in the DSN.",
+    "azure": "add the identity as a Microsoft Entra role of the server, and name that role in `postgres.dsn`.",
+}
 # libpq gives no SQLSTATE for a failed connection, so these patterns match the message. Each maps to its fix.
 _REFUSALS = {
-    r"password authentication failed|no password supplied": "correct the user or the password.",
+    _LOGIN_FAILED: "correct the user or the password.",
     r"no pg_hba.conf entry|pg_hba.conf rejects": "allow this user and host in pg_hba.conf.",
     r'(database|role) ".*" does not exist|not permitted to log in': "correct `postgres.dsn`.",
     NO_REPLICATION: "ALTER ROLE ... REPLICATION; or what `walferry check` prints for your provider.",
@@ -72,6 +81,7 @@ _WAITERS = "SELECT pid FROM pg_locks WHERE NOT granted AND {} = ANY (pg_blocking
 
 class Connection(psycopg.Connection[tuple[Any, ...]]):
     money_digits: int
+    pid: int  # a proxy can make up the one that libpq knows
     own_search_path: str  # what the server, the database, the role or the DSN gave the session, before ours
     _heartbeat: tuple[threading.Thread, threading.Event] | None = None
 
@@ -89,7 +99,7 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
 
     def waiters_for(self, other: "Connection") -> list[int]:
         """The processes that wait for a lock which `other` holds. `other` may be this connection."""
-        holder = "pg_backend_pid()" if other is self else other.info.backend_pid
+        holder = "pg_backend_pid()" if other is self else other.pid
         return [pid for (pid,) in self.rows(_WAITERS.format(holder))]
 
     def start_heartbeat(self) -> None:
@@ -219,6 +229,12 @@ def connect(
     options = {**_DEFAULTS, **parse_dsn(settings), **(endpoint or {}), "client_encoding": "UTF8"}
     if replication:
         options["replication"] = "database"
+    if settings.auth:
+        options["password"] = _token(settings.auth, options)
+        # These give a mode of their own, which may be stricter.
+        has_mode = options.keys() & {"sslmode", "service"} or os.environ.keys() & {"PGSSLMODE", "PGSERVICE"}
+        if not has_mode and options.get("sslrootcert", os.environ.get("PGSSLROOTCERT")) != "system":
+            options["sslmode"] = "require"
     try:
         # A replication connection takes no bound parameters, so the client binds them.
         connection = Connection.connect(
@@ -228,7 +244,8 @@ def connect(
         reason = _one_line(error)
         if "unsupported startup parameter" in reason:
             raise Pooler from None
-        for symptom, fix in _REFUSALS.items():
+        refusals = {_LOGIN_FAILED: _TOKEN_FIXES[settings.auth]} if settings.auth else {}
+        for symptom, fix in (*refusals.items(), *_REFUSALS.items()):
             if re.search(symptom, reason):
                 raise Fatal(f"PostgreSQL refused the connection: {reason}", fix) from None
         if "hot standby mode" in reason and "," not in f"{options.get('host')}{options.get('port')}":
@@ -246,6 +263,15 @@ def connect(
         connection.close()
         raise
     return connection
+
+
+def _token(auth: str, options: dict[str, Any]) -> str:
+    host, user = options.get("host", ""), options.get("user")
+    if not (host and user) or (auth == "aws-rds-iam" and "," in f"{host}{options.get('port')}"):
+        problem = "needs a user and a host for `auth`, and for RDS only one host, since a token names it."
+        raise BadSetting(("postgres", "dsn"), problem, "write postgresql://user@host:5432/database.")
+    port = str(options.get("port") or 5432).partition(",")[0]
+    return cloud_tokens.for_postgres(auth, host, int(port or 5432), user)
 
 
 def sqlstate_of(error: Exception) -> str | None:
@@ -295,8 +321,9 @@ def _timeouts(*, replication: bool) -> dict[str, str]:
 def _prepare(connection: Connection, timeouts: dict[str, str], *, for_transaction: bool) -> None:
     if connection.version < VERSION_MIN:
         raise Fatal(f"This is PostgreSQL {connection.version}.", f"upgrade to {VERSION_MIN} or later.")
-    connection.money_digits, connection.own_search_path = connection.rows(
-        "SELECT pg_catalog.scale(1::pg_catalog.money::numeric), pg_catalog.current_setting('search_path')"
+    connection.money_digits, connection.own_search_path, connection.pid = connection.rows(
+        "SELECT pg_catalog.scale(1::pg_catalog.money::numeric), pg_catalog.current_setting('search_path'),"
+        " pg_catalog.pg_backend_pid()"
     )[0]
     wanted = SPELLING | _BEHAVIOUR | timeouts
     connection.rows(

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Collection, Iterator
+from functools import cached_property
 
-from connector.errors import Fatal, ServerIsStandby, StreamingFailed, raise_all
+from connector.errors import Fatal, MayPass, ServerIsStandby, StandbysAreMissing, StreamingFailed, raise_all
 from connector.model.names import sql_name
 from connector.model.server import Slot
 from connector.model.wal import Wal
+from connector.postgres import services
 from connector.postgres.connect import Connection
 from connector.postgres.sessions import xid_status
 
@@ -36,19 +38,20 @@ _NOT_COMMITTED = f"""
     SELECT xid, status FROM unnest(%s::int8[]) xid, LATERAL {xid_status("xid")} AS outcome (status)
     WHERE status IS NULL OR status = 'aborted'
 """
-# Managed services allow no ALTER SYSTEM. Each is recognised by a setting that only it has.
-_WAL_LEVEL_FIXES = {
-    "rds.logical_replication": "set rds.logical_replication to 1 in the parameter group, and reboot the instance.",
-    "cloudsql.logical_decoding": "set the database flag cloudsql.logical_decoding to on, and restart the instance.",
-    "alloydb.logical_decoding": "set the database flag alloydb.logical_decoding to on, and restart the instance.",
-    "azure.extensions": "set the server parameter wal_level to logical, and restart the server.",
-    "neon.tenant_id": "enable logical replication in the project's settings.",
-}
 
 
 class ServerQueries:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+
+    @cached_property
+    def service(self) -> services.Service:
+        return services.recognised(self._connection)
+
+    @property
+    def may_take_us_for_a_standby(self) -> bool:
+        """At any moment, with no one having asked for it."""
+        return self.service is services.PATRONI
 
     def check(self) -> None:
         """Checks the server's settings. It also fails during a shutdown, which ends this connection first."""
@@ -58,16 +61,22 @@ class ServerQueries:
         )
         problems: list[Fatal] = [ServerIsStandby()] if in_recovery else []
         if wal_level != "logical":
-            fixes = (fix for setting, fix in _WAL_LEVEL_FIXES.items() if self._has_setting(setting))
-            fix = next(fixes, "ALTER SYSTEM SET wal_level = logical; and restart the server.")
-            problems.append(Fatal(f"The server's wal_level is {wal_level}.", fix))
+            problems.append(Fatal(f"The server's wal_level is {wal_level}.", self.service.wal_level_fix))
         names = {name.strip('"').lower() for name in re.findall(r'"[^"]*"|[^\s,()]+', standbys)}
         if names & {"*", our_name.lower()}:
             problem = (
                 f"synchronous_standby_names is '{standbys}', which takes Walferry for a synchronous standby: "
                 "the application's commits would wait for Kafka."
             )
-            problems.append(Fatal(problem, "name the real standbys there."))
+            if "*" in names and self.may_take_us_for_a_standby and not problems:
+                fix = (
+                    "bring a standby back. If that is your own setting and not Patroni's, name the real standbys there."
+                )
+                raise StandbysAreMissing(f"{problem} Waiting for Patroni to name a standby", fix)
+            wrong = MayPass(problem, "name the real standbys there.")
+            if not problems:
+                raise wrong
+            problems.append(wrong.as_mistake)
         raise_all(problems)
 
     def check_room_for_slot(self) -> None:
@@ -75,23 +84,25 @@ class ServerQueries:
             "SELECT count(*), current_setting('max_replication_slots')::int FROM pg_replication_slots"
         )
         if used >= limit:
-            raise Fatal(
-                f"All {limit} replication slots are taken.",
-                "raise max_replication_slots and restart the server, or drop a slot that nothing needs.",
-            )
+            more = self.service.setting_fix("max_replication_slots", str(limit + 5))
+            raise Fatal(f"All {limit} replication slots are taken.", f"drop a slot that nothing needs, or {more}")
 
     def role(self) -> str:
         return sql_name(self._connection.value("SELECT current_user::text"))
 
     def replication_grant(self) -> str:
-        on_rds = self._has_setting("rds.logical_replication")
-        return f"GRANT rds_replication TO {self.role()};" if on_rds else f"ALTER ROLE {self.role()} REPLICATION;"
+        return self.service.replication_grant.format(role=self.role())
 
-    def remarks(self) -> Iterator[str]:
+    def remarks(self, slot: str) -> Iterator[str]:
         """Remarks on the server's setup. None of them prevents a start."""
-        ((limit, free_senders, pid),) = self._connection.rows(
+        connection, service = self._connection, self.service
+        if service is not services.PLAIN:
+            yield f"The server is run by {service.name}."
+        advice = services.slot_advice(service, connection.version, slot, connection.value("SELECT current_database()"))
+        yield from filter(None, (service.remark, advice))
+        ((limit, free_senders),) = self._connection.rows(
             "SELECT current_setting('max_slot_wal_keep_size'),"
-            " current_setting('max_wal_senders')::int - (SELECT count(*) FROM pg_stat_replication), pg_backend_pid()"
+            " current_setting('max_wal_senders')::int - (SELECT count(*) FROM pg_stat_replication)"
         )
         if limit == "-1":
             yield "max_slot_wal_keep_size has no limit, so the slot of a stopped connector can fill the server's disk."
@@ -101,11 +112,8 @@ class ServerQueries:
             yield "idle_replication_slot_timeout is set. If the connector is stopped for longer, its slot is lost."
         if free_senders < 2:
             yield "max_wal_senders leaves no room for a second instance, which needs a sender of its own."
-        if pid != self._connection.info.backend_pid:
+        if connection.pid != connection.info.backend_pid:
             yield "A proxy stands before the server. It must not share one server session among several clients."
-
-    def _has_setting(self, name: str) -> bool:
-        return bool(self._connection.value("SELECT current_setting(%s, true) IS NOT NULL", name))
 
     def slot(self, name: str) -> Slot | None:
         return next((Slot(*row) for row in self._connection.rows(_SLOT, name)), None)

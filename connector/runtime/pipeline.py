@@ -174,6 +174,8 @@ class Pipeline:
         """The one place that moves the slot: to the last checkpoint that the broker has acknowledged."""
         acknowledged_lsn = self.writer.committed_lsn
         if acknowledged_lsn > self._confirmed_lsn:
+            if self.server.may_take_us_for_a_standby:  # then this would release commits that no standby has
+                self._check_server(0)
             self.stream.confirm(acknowledged_lsn)
             self._confirmed_lsn = acknowledged_lsn
 

@@ -16,7 +16,7 @@ Shown by tests/system/runtime/test_start.py, and test_gaps.py and test_failover.
 import logging
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal, NamedTuple
@@ -25,10 +25,10 @@ from connector import ports
 from connector.config import Settings
 from connector.delivery import resume
 from connector.delivery.journal import Journal
-from connector.delivery.slot_checks import check_features, may_become_failover_slot
+from connector.delivery.slot_checks import check_features, check_lsns, may_become_failover_slot
 from connector.errors import Fatal, Gap, Reconnect, Reload, SchemasLost, SmallTopic, Stopped, StreamingFailed, raise_all
 from connector.kafka.writer import Writer
-from connector.model.names import TableName, counted
+from connector.model.names import counted
 from connector.model.reads import JobProgress
 from connector.model.server import ServerIdentity, StreamOptions
 from connector.model.timing import polls
@@ -40,10 +40,10 @@ from connector.runtime.refused_topics import RefusedTopics
 from connector.runtime.slot_creation import create_slot, use_slot_from_now
 from connector.runtime.waiting import Waiter
 from connector.runtime.wiring import Wiring, discoverer, fenced_writer
-from connector.sequences.high_water import Published
 from connector.sequences.publisher import SequencePublisher, published_values
 from connector.sequences.selection import SequenceSelection
 from connector.state.checkpoint import Checkpoint
+from connector.state.snapshots import LatestValues
 from connector.state.tables import CaptureState, Job
 from connector.state.topics import internal_topics
 from connector.stream.transactions import NonStreamingRetry, SpoolOverflow, TransactionAssembler
@@ -51,7 +51,7 @@ from connector.tables import losses, problem_groups
 from connector.tables.captures import Captures
 from connector.tables.discovered import Discovery, Purpose
 from connector.tables.provisioning import Provisioner
-from connector.tables.schemas import MetadataSchemas
+from connector.tables.schemas import MetadataSchemas, check_metadata
 from connector.takeover.other_plugin import TAKE_OVER_PLUGIN
 from connector.tempfiles import check_directory
 
@@ -76,6 +76,7 @@ class ProcessState:
 
     config_read_ms: int = field(default_factory=lambda: int(time.time() * 1000))
     has_started: bool = False
+    has_stood_by: bool = False
     until_lsn: int | None = None  # what `--until now` meant to the first session
     streaming_failed: bool = False
     schemas_were_lost: bool = False
@@ -102,7 +103,7 @@ class ProcessState:
 class _Sequences(NamedTuple):
     selection: SequenceSelection
     reader: ports.SequenceReader
-    published: Mapping[TableName, Published]
+    stored: LatestValues
 
 
 class Session:
@@ -125,8 +126,11 @@ class Session:
         self._postgres = connections.postgres()
         metrics.reached_postgres.set()
         self._postgres.server.check()
+        before = self._postgres.server.wal()
+        identity = self._postgres.stream.identify()
+        check_lsns(before, identity, self._postgres.server.wal())
+        check_features(settings, identity)
         self._until_lsn = self._resolve_until()
-        check_features(settings, self._postgres.stream.identify())
         self._kafka = connections.kafka()
         self._discoverer = discoverer(settings, self._postgres, self._kafka, self._registry)
 
@@ -197,6 +201,7 @@ class Session:
         stream = self._postgres.stream
         if not self._process.has_started and self._own_checkpoint(stream.identify(), to_log_end=False):
             self._discoverer.discover(self._kafka.store.states(to_log_end=False), Purpose.RUNNING).raise_problems()
+        self._process.has_stood_by = True
         waiter = Waiter(self._options.stop, lambda _: self._metrics.enter("standing_by"))
 
         def other_instance() -> str | None:
@@ -221,6 +226,8 @@ class Session:
         if self._process.has_started and settings.holds_tables:
             discovery.warn_of_missing_tables()
         discovery.raise_problems()
+        if not checkpoint:
+            check_metadata(settings, registry)
         chosen_sequences = self._choose_sequences(discovery, checkpoint)
         lost_schemas = self._lost_schemas(states.values())
 
@@ -305,7 +312,8 @@ class Session:
         if not self._settings.sequences:
             return None
         reader = self._connections.sequence_reader(self._postgres)
-        published = published_values(self._settings, self._kafka.store.sequences(to_log_end=True))
+        stored = self._kafka.store.sequences(to_log_end=True)
+        published = published_values(self._settings, stored)
         selection = SequenceSelection(
             self._settings.sequences, reader, may_be_late=bool(checkpoint) and self._settings.holds_tables
         )
@@ -313,7 +321,7 @@ class Session:
         is_new_config = checkpoint is None or checkpoint.config_read_ms == self._process.config_read_ms
         tables = [each.table for each in discovery.tables if each.table]
         selection.check(tables, published, strictly=is_new_config and not self._process.has_started)
-        return _Sequences(selection, reader, published)
+        return _Sequences(selection, reader, stored)
 
     def _stream(
         self, checkpoint: Checkpoint, wiring: Wiring, sequences: SequencePublisher | None, identity: ServerIdentity

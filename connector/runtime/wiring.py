@@ -1,7 +1,7 @@
 """Puts the parts together, and gives each what it uses. It decides nothing, and no part is given the wiring itself."""
 
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -18,20 +18,18 @@ from connector.delivery.batcher import Batcher, Flush
 from connector.delivery.journal import Journal
 from connector.delivery.position import PositionTracker
 from connector.events import metadata
-from connector.events.encodings import Encodings
 from connector.events.formats import format_of
 from connector.kafka.cluster import Kafka
 from connector.kafka.writer import Writer
-from connector.model.names import TableName
 from connector.model.reads import JobProgress
 from connector.model.records import Record
 from connector.runtime.connections import Connections, Postgres
 from connector.runtime.control import Control
 from connector.runtime.pipeline import Pipeline
-from connector.sequences.high_water import Published
-from connector.sequences.publisher import SequencePublisher
+from connector.sequences.publisher import SequencePublisher, published_values
 from connector.sequences.selection import SequenceSelection
 from connector.state.checkpoint import Checkpoint
+from connector.state.snapshots import LatestValues
 from connector.state.stored_tables import StoredTables
 from connector.state.topics import heartbeat_topic, internal_topics, own_topics
 from connector.stream.changes import ChangeHandler
@@ -127,6 +125,8 @@ class Wiring:
             records_max=settings.kafka.max_transaction_records,
             open_s_max=self._writer.timeout_s / 4,
         )
+        if stored.latest:
+            self.batcher.compacted[self._topic_names.tables] = stored.latest
         self.journal = Journal(self.batcher, self.tracker, self._topic_names, self._clock)
         self.captures = Captures(
             stored,
@@ -164,9 +164,10 @@ class Wiring:
             self._postgres.stream.wait(WRITER_POLL_S, for_messages=False)
 
     def sequence_publisher(
-        self, selection: SequenceSelection, reader: ports.SequenceReader, published: Mapping[TableName, Published]
+        self, selection: SequenceSelection, reader: ports.SequenceReader, stored: LatestValues
     ) -> SequencePublisher:
-        return SequencePublisher(
+        published = published_values(self._settings, stored)
+        publisher = SequencePublisher(
             selection=selection,
             published=published,
             reader=reader,
@@ -174,8 +175,11 @@ class Wiring:
             captures=self.captures,
             batcher=self.batcher,
             tracker=self.tracker,
-            encoder=self._encoder(self._topic_names.sequences, metadata.SEQUENCE, self._format.own_encodings),
+            encoder=self._encoder(self._topic_names.sequences),
         )
+        stored.replace(publisher.records(published))  # the registry may have given their schemas other ids since
+        self.batcher.compacted[self._topic_names.sequences] = stored
+        return publisher
 
     def assembler(
         self, checkpoint: Checkpoint, server_version: int, retry: NonStreamingRetry | None, *, streams_after_retry: bool
@@ -249,7 +253,7 @@ class Wiring:
     def _bad_rows(self) -> BadRowHandler:
         encoder = None
         if self._settings.on_bad_row == "dead_letter":
-            encoder = self._encoder(self._topic_names.dead_letters, metadata.DEAD_LETTER, self._format.own_encodings)
+            encoder = self._encoder(self._topic_names.dead_letters)
         return BadRowHandler(encoder, self.batcher, self.journal, self._kafka.topics, self._writer, self._clock)
 
     def _backfills(self, encoders: EncoderCache, bad_rows: BadRowHandler) -> BackfillScheduler:
@@ -358,29 +362,27 @@ class Wiring:
     def _transaction_events(self) -> TransactionEvents | None:
         if not self._settings.transaction_events:
             return None
-        names_held_tables = self._settings.holds_tables and self._settings.format == "native"
-        schemas = metadata.TRANSACTION_WITH_HOLDS if names_held_tables else self._format.transaction
-        encoder = self._encoder(self._topic_names.transaction, schemas, self._format.encodings)
+        encoder = self._encoder(self._topic_names.transaction)
         return TransactionEvents(encoder, self.batcher, self.tracker, shows_prepared=self._settings.format == "native")
 
     def _logical_messages(self, bad_rows: BadRowHandler) -> LogicalMessages | None:
         settings = self._settings
         if not settings.reads_messages:
             return None
-        encoder = self._spread_encoder(self._topic_names.message, self._format.message) if settings.messages else None
+        encoder = self._spread_encoder(self._topic_names.message) if settings.messages else None
         return LogicalMessages(settings, encoder, self._outbox_topics, self._database, self.tracker, bad_rows)
 
     def _heartbeat(self) -> Heartbeat | None:
         settings = self._settings
         if not (settings.heartbeat and (topic := heartbeat_topic(settings))):
             return None
-        encoder = self._spread_encoder(topic, self._format.heartbeat)
+        encoder = self._spread_encoder(topic)
         return Heartbeat(settings.name, settings.heartbeat.interval_ms, encoder, self.batcher, self._clock)
 
-    def _spread_encoder(self, topic: str, schemas: metadata.Schemas) -> metadata.MetadataEncoder:
+    def _spread_encoder(self, topic: str) -> metadata.MetadataEncoder:
         """Debezium's topic may have several partitions, among which its keys are spread."""
         partitions = {} if self._settings.format == "native" else self._kafka.topics.partition_counts()
-        return self._encoder(topic, schemas, self._format.encodings, partitions)
+        return self._encoder(topic, partitions.get(topic, 1))
 
     def _catalog_poller(self) -> CatalogPoller:
         poller = CatalogPoller(self._settings, self._connections.catalog(self._postgres), self.captures, self._clock)
@@ -395,9 +397,5 @@ class Wiring:
         self._connections.start(self._connections.closing(watcher))
         return watcher
 
-    def _encoder(
-        self, topic: str, schemas: metadata.Schemas, encodings: Encodings, partitions: Mapping[str, int] = {}
-    ) -> metadata.MetadataEncoder:
-        return self._metadata_schemas.encoder(
-            self._settings, self._registry, topic, schemas, encodings, partitions.get(topic, 1)
-        )
+    def _encoder(self, topic: str, partitions: int = 1) -> metadata.MetadataEncoder:
+        return self._metadata_schemas.encoder(self._settings, self._registry, topic, partitions)

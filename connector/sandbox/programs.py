@@ -68,7 +68,7 @@ def registry() -> Path:
             packed.extractall(folder)
         archive.unlink()
 
-    return next(_cached(f"apicurio-registry-{REGISTRY_VERSION}", fetch).glob("*-runner.jar"))
+    return next(cached(f"apicurio-registry-{REGISTRY_VERSION}", fetch).glob("*-runner.jar"))
 
 
 def jars(name: str, artifacts: Sequence[str], without: Iterable[str] = ()) -> Path:
@@ -90,7 +90,7 @@ def jars(name: str, artifacts: Sequence[str], without: Iterable[str] = ()) -> Pa
         )
         _maven(folder, "copy-dependencies")
 
-    return _cached(name, fetch)
+    return cached(name, fetch)
 
 
 def _major_version(program: Path) -> int:
@@ -106,7 +106,7 @@ def _major_version(program: Path) -> int:
     return int(number[0]) if number else 0
 
 
-def _cached(name: str, fetch: Callable[[Path], None]) -> Path:
+def cached(name: str, fetch: Callable[[Path], None]) -> Path:
     """The cache's folder of this name, filled first unless an earlier fetch ran to its end."""
     folder, done = cache() / name, cache() / f"{name}.done"
     if done.exists():
@@ -152,7 +152,7 @@ def from_conda_forge(name: str, specs: list[str]) -> Path:
         print(f"Fetching {name} into {cache()}", file=sys.stderr)
         asyncio.run(install(folder))
 
-    return _cached(name, fetch)
+    return cached(name, fetch)
 
 
 def _fetched_java_tools() -> Path:

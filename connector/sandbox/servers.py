@@ -141,6 +141,7 @@ class Kafka:
         self._controller = f"{LOOPBACK}:{free_port()}"
         self._cluster_id = base64.urlsafe_b64encode(b"w" + secrets.token_bytes(15)).decode().rstrip("=")
         self._node_id = 1
+        self.java_options: list[str] = []
         self.appended: dict[str, str] = {}  # to the broker's properties of these names
 
     def another_broker(self, node_id: int) -> "Kafka":
@@ -160,7 +161,7 @@ class Kafka:
     def start(self) -> None:
         if not self._config.exists():
             self._format()
-        self.process = self._supervisor.spawn("kafka", [*self._java, "kafka.Kafka", self._config])
+        self.process = self._supervisor.spawn("kafka", [*self._java, *self.java_options, "kafka.Kafka", self._config])
         self.process.wait_until(self._answers, "Kafka to start")
 
     def properties(self) -> dict[str, object]:
@@ -191,7 +192,16 @@ class Kafka:
         for name, text in self.appended.items():
             properties[name] = f"{properties[name]},{text}" if name in properties else text
         write_properties(self._config, properties)
-        command = [*self._java, "kafka.tools.StorageTool", "format", "-t", self._cluster_id, "-c", self._config]
+        command = [
+            *self._java,
+            *self.java_options,
+            "kafka.tools.StorageTool",
+            "format",
+            "-t",
+            self._cluster_id,
+            "-c",
+            self._config,
+        ]
         self._supervisor.spawn("kafka-format", command).finish("format Kafka's storage")
 
     def _answers(self) -> bool:

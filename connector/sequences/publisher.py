@@ -10,7 +10,7 @@ Shown by tests/system/sequences/test_sequences.py.
 """
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from connector import ports
 from connector.config import Settings
@@ -26,6 +26,7 @@ from connector.model.timing import Interval
 from connector.sequences.high_water import HighWaterMarks, Published
 from connector.sequences.selection import SequenceSelection
 from connector.state.base import own_record
+from connector.state.snapshots import LatestValues
 from connector.state.status import TableProblem
 from connector.state.topics import InternalTopics
 from connector.tables.captures import Captures
@@ -37,11 +38,11 @@ LISTING_INTERVAL_S = 3.0
 TRIES = 3
 
 
-def published_values(settings: Settings, contents: Iterable[bytes]) -> dict[TableName, Published]:
+def published_values(settings: Settings, stored: LatestValues) -> dict[TableName, Published]:
     """Needs no registry: a later release may add fields to this schema only at its end."""
     decode = format_of(settings).own_encodings.value.decoder(metadata.SEQUENCE.value)
     with own_record(InternalTopics.under(settings.topic_prefix).sequences):
-        events = list(map(decode, contents))
+        events = list(map(decode, stored.by_key.values()))
     return {TableName(e["schema"], e["name"]): Published(e["last_value"], e["increment"], e["reset"]) for e in events}
 
 
@@ -119,7 +120,10 @@ class SequencePublisher:
             marks.mark(self._server.present_lsn())
             marks.settle(self._tracker.confirm_lsn)
         self._tracker.sequence_floors = marks.floors()
-        return [self._record(name, value) for name, value in changed.items()]
+        return self.records(changed)
+
+    def records(self, values: Mapping[TableName, Published | None]) -> list[Record]:
+        return [self._record(name, value) for name, value in values.items()]
 
     def _record(self, name: TableName, value: Published | None) -> Record:
         if value is None:

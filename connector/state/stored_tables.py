@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from connector.state.holds import HOLD_KEY, HoldProgress
+from connector.state.snapshots import LatestValues
 from connector.state.tables import TABLE_KEY, TOPIC_KEY, CaptureState, TableState, TopicState, destination_of
 
 
@@ -14,6 +15,7 @@ class StoredTables:
     holds: dict[str, HoldProgress] = field(default_factory=dict)  # by id
     old_keys: list[bytes] = field(default_factory=list)  # of records to delete. Their states must be stored anew.
     keys: list[bytes] = field(default_factory=list)  # of all records
+    latest: LatestValues | None = field(default=None, compare=False)  # the records, if they were read from Kafka
 
     @classmethod
     def parse(cls, records: Mapping[bytes, bytes], topic: str) -> Self:
@@ -41,7 +43,7 @@ class StoredTables:
 
     def discarded(self) -> "StoredTables":
         """No state, and all records to be deleted."""
-        return StoredTables(old_keys=self.keys)
+        return StoredTables(old_keys=self.keys, latest=self.latest)
 
     def held_changes(self) -> list[tuple[CaptureState, int]]:
         """The tables that have changes in the held topic, and how many."""

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from connector import ports
 from connector.config import Settings
 from connector.config.topic_names import default_topic, routed
-from connector.errors import Fatal, Gap, Unlogged, UnsafeToPublish, collecting
+from connector.errors import Fatal, Gap, NotRegistered, Unlogged, UnsafeToPublish, collecting
 from connector.events.formats import format_of
 from connector.model.names import TableName
 from connector.model.publication import check_filter
@@ -171,6 +171,7 @@ class Discoverer:
             self._check_topic(discovered, context, is_adopted=is_adopted)
             if not (problems or discovered.state or is_adopted):
                 self._check_schemas(discovered)
+        discovery.must_be_repeated |= any(isinstance(each, NotRegistered) for each in topic_problems)
         discovered.problems = problem_groups.about(match.name, problems + topic_problems)
 
         # A captured table that has lost its claim to its topic is a mistake in the config.
@@ -274,16 +275,12 @@ class Discoverer:
     def _check_schemas(self, discovered: DiscoveredTable) -> None:
         """Whether the registry would take the table as it is now."""
         match, table, mapping, state = discovered.match, discovered.table, discovered.mapping, discovered.state
-        if not (table and mapping) or match.entry.outbox:
+        if not (table and mapping):
             return
-        encodings = self._format.encodings
-        key_schema = None if match.entry.record_key else discovered.key_schema
-        parts = ("value", encodings.value, mapping.layout.schema_text), ("key", encodings.key, key_schema)
-        for part, encoding, text in parts:
-            subject = schemas.subject(match.destination, part)
-            if not (text and encoding.uses_registry) or self._registry.would_take(subject, text):
+        for subject, text in schemas.of_table(self._format, match, mapping, discovered.key_schema).items():
+            if self._registry.would_take(subject, text):
                 continue
-            if part == "value" and state and state.types:
+            if subject.endswith("-value") and state and state.types:
                 raise evolution.refused(state, table.row_type, mapping.layout)
             raise Fatal(
                 f"{discovered.match.name} is not compatible with the registry's schema for {subject}.",

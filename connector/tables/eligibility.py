@@ -8,9 +8,18 @@ from connector.model.partition_keys import no_key_across_partitions
 from connector.model.tables import ReplicaIdentity, Table, UniqueIndex
 
 _OR_LEAVE_OUT = "Or leave the table out, with `exclude_tables` if it is captured by a pattern or by inheritance."
+_KEPT_ELSEWHERE = {
+    "TimescaleDB": "is a hypertable of TimescaleDB, which keeps and compresses its rows in other tables",
+    "Citus": "is a table of Citus, which keeps its rows in shards",
+}
 
 
 def check_publishable(table: Table, captured: Mapping[int, TableName]) -> None:
+    if table.row_keeper:
+        raise Fatal(
+            f"{table.name} {_KEPT_ELSEWHERE[table.row_keeper]}, so its topic would lack its changes.",
+            "leave it out, with `exclude_tables` if a pattern matches it.",
+        )
     for ancestor in table.info.ancestors:
         if ancestor in captured:
             raise Fatal(

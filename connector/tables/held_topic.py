@@ -96,7 +96,7 @@ class HeldTopic:
         if self._without_progress:
             raise self.gap("The tables topic has lost the count of a table's held changes.")
         for queue in self.queues.values():
-            if queue.changes and (queue.topic_id != self._log.id or queue.offset < self._log.starts):
+            if queue.changes and (self._log.is_another(queue.topic_id) or queue.offset < self._log.starts):
                 raise self.gap(f"Held changes were deleted from {self.name}.")
 
     def check_has(self, offset: int, log: range) -> None:

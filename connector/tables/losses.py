@@ -33,8 +33,13 @@ class LostSchemas(NamedTuple):
         return f"The registry has lost schemas that events in {self.state.topic} need (ids {', '.join(map(str, ids))})"
 
 
-def of_topics(states: Collection[CaptureState], logs: Mapping[str, TopicLog], topics: Topics) -> dict[str, Loss]:
-    """The topics that were deleted or purged, by destination. `logs` has no entry for a topic that does not exist."""
+def of_topics(
+    states: Collection[CaptureState], logs: Mapping[str, TopicLog], topics: Topics, *, are_committed: bool = True
+) -> dict[str, Loss]:
+    """The topics that were deleted or purged, by destination. `logs` has no entry for a topic that does not exist.
+
+    Without an id, a topic that was made again shows only by being empty, though a committed state says otherwise.
+    """
     states = [state for state in states if not state.is_outbox]
     # Compaction removes records, and leaves a partition's first offset alone. So only a purge or retention moves it.
     shortened = [s.topic for s in states if s.key and s.topic in logs and logs[s.topic].starts > s.starts]
@@ -42,7 +47,8 @@ def of_topics(states: Collection[CaptureState], logs: Mapping[str, TopicLog], to
     found = {}
     for state in states:
         log = logs.get(state.topic)
-        if log is None or state.topic_id not in (None, log.id):
+        is_emptied = log and not (log.has_id or log.ends) and are_committed and state.written
+        if log is None or log.is_another(state.topic_id) or is_emptied:
             found[state.destination] = deleted(state.topic)
         elif state.topic in purged and log.starts > state.starts:
             found[state.destination] = Loss(
@@ -57,7 +63,7 @@ def deleted(topic: str) -> Loss:
 
 def is_made_anew(state: CaptureState, log: TopicLog | None) -> bool:
     """Whether someone has deleted the topic, and it has no record yet."""
-    return log is None or (log.id != state.topic_id and not log.ends)
+    return log is None or ((log.id != state.topic_id or not log.has_id) and not log.ends)
 
 
 def in_registry(states: Iterable[CaptureState], registry: SchemaRegistry) -> list[LostSchemas]:

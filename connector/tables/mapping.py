@@ -22,6 +22,7 @@ class TableMapping:
     key: tuple[KeyColumn, ...]
     key_schema: str | None  # as a new topic would get it
     narrow_partition: Fatal | None  # describes a partition whose replica identity is narrower than its root's
+    record_key_schema: str | None
 
 
 def map_table(
@@ -48,10 +49,11 @@ def map_table(
     layouts = Layouts(format_, entry, match.to)
     layout = layouts.value(row_type, column_options)
     key_schema = layouts.first_key_schema(row_type, key_names, column_options) if key else None
-    layouts.record_key(row_type, column_options)
+    record_key = layouts.record_key(row_type, column_options)
     column_records.partition_fields(row_type, entry.partition_by, column_options)
     if not entry.drops_deletes:
         keys.check_deletes_have(table, [*entry.record_key, *entry.partition_by])
     if outbox := layouts.outbox(settings, row_type, column_options):
         outbox.plan()
-    return TableMapping(binding, column_options, layout, key, key_schema, narrow_partition)
+    record_key_schema = record_key.schema_text if record_key else None
+    return TableMapping(binding, column_options, layout, key, key_schema, narrow_partition, record_key_schema)

@@ -74,7 +74,7 @@ class TopicWatcher:
         states = self._states(lambda fault: isinstance(fault, TopicRefused))
         others = self._other_topics()
         logs = self._topics.logs([*(state.topic for state in states.values()), *others])
-        for loss in losses.of_topics(states.values(), logs, self._topics).values():
+        for loss in losses.of_topics(states.values(), logs, self._topics, are_committed=False).values():
             return Transient(loss.message)
         return next((Transient(f"The topic {t} was deleted") for t in others if t not in logs), None)
 

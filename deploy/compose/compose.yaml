@@ -1,5 +1,6 @@
 # A stack to try things on. It keeps nothing: `docker compose down --volumes` and `up` begin afresh.
 # For JSON with no registry, add `--file compose.yaml --file json.yaml`.
+# To see a table arrive in a second database, add `--profile sink`.
 name: walferry
 
 services:
@@ -33,7 +34,7 @@ services:
     image: apicurio/apicurio-registry-mem:2.3.1.Final
 
   # It waits for Kafka and the registry by itself.
-  walferry:
+  walferry: &walferry
     build:
       context: ../..
       dockerfile: deploy/Dockerfile
@@ -51,7 +52,45 @@ services:
     mem_limit: 256m
     restart: unless-stopped
 
+  # Connect's sinks need Debezium's format, so they get a connector of their own.
+  walferry-sink:
+    <<: *walferry
+    profiles: [sink]
+    depends_on:
+      postgres: {condition: service_healthy}
+    volumes:
+      - ./walferry-sink.yaml:/etc/walferry/walferry.yaml:ro
+    ports: []
+
+  copy:
+    profiles: [sink]
+    image: postgres:18
+    environment:
+      POSTGRES_DB: copy
+      POSTGRES_PASSWORD: copy-password
+
+  sink:
+    profiles: [sink]
+    image: quay.io/debezium/connect:3.5
+    depends_on: [kafka, copy]
+    entrypoint: [sh, -c]
+    # The recipe reads the topics under the prefix `shop`, and here they are under `copy`.
+    command:
+      - sed 's/"shop/"copy/' /jdbc.json > /tmp/jdbc.json && exec /kafka/bin/connect-standalone.sh /worker.properties /tmp/jdbc.json
+    volumes:
+      - ../sinks/jdbc.json:/jdbc.json:ro
+    configs:
+      - {source: worker, target: /worker.properties}
+    restart: unless-stopped
+
 configs:
+  worker:
+    content: |
+      bootstrap.servers=kafka:9092
+      plugin.path=/kafka/connect
+      offset.storage.file.filename=/tmp/offsets
+      key.converter=org.apache.kafka.connect.json.JsonConverter
+      value.converter=org.apache.kafka.connect.json.JsonConverter
   tables:
     content: |
       CREATE TABLE orders (id serial PRIMARY KEY, item text NOT NULL, price numeric(10,2));

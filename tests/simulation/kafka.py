@@ -8,7 +8,6 @@ from typing import NamedTuple
 from confluent_kafka import KafkaError, KafkaException
 
 from connector.errors import TopicRefused, Transient, raise_all
-from connector.kafka.writer import RETRY_PAUSE_MS
 from connector.model.records import FetchedRecords, TopicKind, TopicLog
 
 
@@ -48,7 +47,7 @@ class Broker:
 class Producer:
     def __init__(self, process, properties):
         self._process, self._broker, self._name = process, process.broker, properties["transactional.id"]
-        self._queue = []
+        self._queue, self._pause_s = [], properties["retry.backoff.ms"] / 1000
 
     def list_topics(self, timeout):
         self._request()
@@ -84,7 +83,7 @@ class Producer:
         process, world = self._process, self._process.world
         if process.suffers("a commit that is sent twice", one_in=40):
             world.spawn(self._stray_commit)
-            world.sleep(RETRY_PAUSE_MS / 1000 * world.chance.uniform(0.8, 1.2))
+            world.sleep(self._pause_s * world.chance.uniform(0.8, 1.2))
         self._request(fenced=True)
         self._broker.end_transaction(self._name, commit=True)
         process.call()
@@ -93,7 +92,7 @@ class Producer:
 
     def _stray_commit(self):
         """It waits for the worst moment: while a later transaction is open."""
-        self._process.world.sleep(1.3 * RETRY_PAUSE_MS / 1000)
+        self._process.world.sleep(1.3 * self._pause_s)
         for _ in range(500):
             if self._name not in self._broker.open:
                 self._process.world.sleep(0.001)
@@ -159,6 +158,10 @@ class Reader(Adapter):
             key: value for key, value in dict(entry[:2] for entry in self._broker.committed(topic)).items() if value
         }
 
+    def since_snapshot(self, topic, *, to_log_end):
+        self._request()
+        return [entry[:2] for entry in self._broker.committed(topic)]
+
     def last(self, topic, *, to_log_end):
         return next(iter(self.latest(topic, to_log_end=to_log_end).values()), None)
 
@@ -199,6 +202,8 @@ class CommandConsumer(Reader):
 
 
 class Registry(Adapter):
+    registers = True
+
     def register(self, subject, schema):
         self._request()
         if schema not in self._broker.schemas:

@@ -140,6 +140,8 @@ class Stream(Adapter):
 
 
 class Facts(Adapter):
+    may_take_us_for_a_standby = False
+
     def check(self):
         self.link.call()
 

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import subprocess
 from contextlib import closing
 from pathlib import Path
@@ -44,6 +45,19 @@ def test_the_compose_file(tool, monkeypatch, more_files):
     assert ("registry" in services) == bool(settings.schema_registry) == (not more_files)
     assert settings.kafka.bootstrap_servers[0] in services["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
     assert Path(*map(services["walferry"]["build"].get, ("context", "dockerfile"))).exists()
+
+
+def test_the_compose_profile_feeds_the_sinks_recipe(tool, monkeypatch):
+    config = tool("docker-compose", "--file", "compose/compose.yaml", "--profile", "sink", "config")
+    services = YAML(typ="safe").load(config)["services"]
+    monkeypatch.setenv("PGPASSWORD", "any")
+    settings = ConfigFile(Path(services["walferry-sink"]["volumes"][0]["source"])).settings()
+    script = services["sink"]["command"][0].partition(" /jdbc.json")[0]
+    recipe = Path(services["sink"]["volumes"][0]["source"]).read_text()
+    sink = json.loads(subprocess.check_output(script, shell=True, input=recipe, text=True))["config"]
+    assert re.fullmatch(sink["topics.regex"], f"{settings.topic_prefix}.public.orders")
+    assert sink["connection.password"] == services["copy"]["environment"]["POSTGRES_PASSWORD"]
+    assert (settings.format, settings.encoding.value) == ("debezium", "json-with-schema")
 
 
 def test_the_chart(tool, tmp_path, monkeypatch):

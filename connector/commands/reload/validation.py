@@ -18,7 +18,7 @@ from connector.sequences.publisher import published_values
 from connector.sequences.selection import SequenceSelection
 from connector.state.tables import CaptureState
 from connector.state.topics import internal_topics
-from connector.tables import losses, problem_groups, selection
+from connector.tables import losses, problem_groups, schemas, selection
 from connector.tables.discovered import DiscoveredTable, Discovery, Purpose
 from connector.tables.discovery import Discoverer
 from connector.tempfiles import check_directory
@@ -59,6 +59,8 @@ def validate(new: Settings, old: Settings, *, has_started: bool) -> None:
             registry.reach()
             for lost in losses.in_registry_at_start(states.values(), registry, thorough=False):
                 raise BadSetting(("schema_registry",), f"is another registry. {lost}.", "set it back, or restart.")
+        if schemas.of_metadata(new) != schemas.of_metadata(old) or new.schema_registry != old.schema_registry:
+            schemas.check_metadata(new, registry)
 
         catalog = Catalog(connection)
         discoverer = Discoverer(

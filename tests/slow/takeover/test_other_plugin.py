@@ -27,7 +27,7 @@ def fetch_decoderbufs():
         for archive in folder.glob("*.deb"):
             subprocess.run(["dpkg", "--extract", archive, folder], check=True)
 
-    return int(package[1]), programs._cached(package[0], fetch)
+    return int(package[1]), programs.cached(package[0], fetch)
 
 
 @pytest.fixture

@@ -5,7 +5,10 @@ import json
 import jsonschema
 import pytest
 from confluent_kafka import Producer
+from confluent_kafka.admin import NewTopic
 
+from connector.config import Settings
+from connector.kafka.cluster import open_kafka
 from tests.support.published_schemas import published
 
 pytestmark = pytest.mark.any_postgres
@@ -69,3 +72,67 @@ def test_our_own_topics_follow_the_published_schemas(rig):
     envelope = {field["name"]: field["type"] for field in rig.judge.schema(f"{rig.topic('t')}-value")["fields"]}
     assert list(envelope) == ["before", "after", "source", "op", "ts_ms", "remarks"]
     assert (envelope["source"], envelope["remarks"]["items"]) == (published("source.avsc"), published("remark.avsc"))
+
+
+@pytest.mark.long
+def test_a_start_reads_the_tables_topic_only_from_its_last_snapshot(make_rig):
+    def read():
+        with open_kafka(Settings.model_validate(rig.settings)) as kafka:
+            return kafka.reader.since_snapshot(topic, to_log_end=True)
+
+    rig = make_rig()
+    rig.sql("CREATE TABLE t (id serial PRIMARY KEY); CREATE TABLE still (id int PRIMARY KEY)")
+    rig.run()
+    topic, producer = f"{rig.name}.tables", Producer({"bootstrap.servers": rig.sandbox.kafka.address})
+    rig.set_topic_config(topic, "segment.bytes", 1 << 30)
+    for _ in range(40_000):
+        producer.produce(topic, None, b"hold/gone", 0)
+    producer.flush()
+    assert len(read()) > 40_000
+    rig.run()
+    assert len(read()) == 4
+    rig.sql("INSERT INTO t DEFAULT VALUES")
+    rig.run()
+    assert (rig.ids("t"), len(rig.journal("table_added")), len(read()) < 10) == ([1], 2, True)
+
+
+@pytest.mark.long
+def test_topics_that_were_made_beforehand_are_checked_for_what_they_would_lose(make_rig):
+    rig = make_rig()
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY)")
+    keyed = {"cleanup.policy": "compact", "unclean.leader.election.enable": "true"}
+    made = [NewTopic(f"{rig.name}.journal", 1, 1), NewTopic(rig.topic("t"), 1, 1, config=keyed)]
+    for outcome in rig.judge.admin.create_topics(made).values():
+        outcome.result()
+    for output in (rig.command("check"), rig.run()):
+        expected = "journal has retention.ms=604800000", "min.compaction.lag.ms=0", "unclean.leader.election"
+        assert [each for each in expected if each not in output] == []
+
+
+@pytest.mark.long
+def test_one_topics_refused_setting_is_kept_for_the_others(make_rig):
+    rig = make_rig()
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY)")
+    rig.configure(tables=[{"table": "t", "topic_config": {"max.compaction.lag.ms": 86400000}}, "public.*"])
+    connector = rig.start()
+    assert f"refuses min.compaction.lag.ms=604800000 for {rig.topic('t')}" in connector.output()
+    rig.sql("CREATE TABLE later (id int PRIMARY KEY); INSERT INTO later VALUES (1)")
+    rig.wait_for_events("later", 1)
+    assert rig.topic_config(rig.topic("later"))["min.compaction.lag.ms"][0] == "604800000"
+
+
+@pytest.mark.long
+def test_a_snapshot_of_sequences_has_none_of_their_records_with_other_ids(make_rig):
+    rig = make_rig()
+    rig.sql("CREATE TABLE t (id serial PRIMARY KEY); INSERT INTO t DEFAULT VALUES")
+    rig.configure(sequences=["owned"])
+    rig.run()
+    topic, producer = f"{rig.name}.sequences", Producer({"bootstrap.servers": rig.sandbox.kafka.address})
+    (first,) = rig.judge.messages(topic)
+    producer.produce(topic, b"\0\7\7\7\7" + first.value()[5:], b"\0\7\7\7\7" + first.key()[5:], 0)
+    for _ in range(30_000):
+        producer.produce(topic, None, b"gone", 0)
+    producer.flush()
+    rig.run()
+    with open_kafka(Settings.model_validate(rig.settings)) as kafka:
+        assert kafka.reader.since_snapshot(topic, to_log_end=True) == [(first.key(), first.value())]

@@ -5,12 +5,13 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.kafka_proxy import PRODUCE, KafkaProxy
+from tests.support.kafka_proxy import END_TXN, PRODUCE, KafkaProxy
 from tests.support.waiting import DEADLINE_S, wait_for
 
 pytestmark = pytest.mark.any_postgres
 
 INVALID_PRODUCER_EPOCH, PRODUCER_FENCED = 47, 90
+INIT_PRODUCER_ID = 22
 
 
 @pytest.fixture
@@ -60,3 +61,30 @@ def test_a_commit_that_is_sent_twice_counts_once_and_needs_no_restart(rig, betwe
 
     assert "Starting again" not in rig.stop(connector)
     assert rig.ids("t") == [1, 2, 3, 4]
+
+
+@pytest.mark.long
+def test_a_far_broker_costs_no_new_producer_for_each_commit(rig, between):
+    def slow_commits(api, request):
+        asked.append(api)
+        if api == END_TXN:
+            threading.Event().wait(0.3)  # the link's delay
+        return request
+
+    asked = []
+    between.on_request = slow_commits
+    rig.start()
+    for number in range(1, 16):
+        rig.sql(f"INSERT INTO t VALUES ({number})")
+        rig.wait_for_events("t", number)
+    assert asked.count(END_TXN) >= 15
+    assert asked[asked.index(END_TXN) :].count(INIT_PRODUCER_ID) <= 4
+
+    # A stray is still refused under the longer pause.
+    between.strike_next_commit("delay the request")
+    for number in (16, 17):
+        rig.sql(f"INSERT INTO t VALUES ({number})")
+        rig.wait_for_events("t", number)
+    between.stray.release()
+    assert between.stray.answered.wait(DEADLINE_S)
+    assert between.stray.error_code in (INVALID_PRODUCER_EPOCH, PRODUCER_FENCED)

@@ -2,6 +2,7 @@
 
 import json
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import pytest
 from confluent_kafka.schema_registry import Schema, SchemaReference
@@ -22,7 +23,7 @@ DECIMAL = {
 
 class FakeClient:
     def __init__(self, subjects):
-        self._subjects = subjects
+        self._subjects, self._rest_client = subjects, MagicMock()
 
     def get_schema(self, schema_id):
         return self._subjects["key"]

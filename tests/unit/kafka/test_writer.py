@@ -54,6 +54,7 @@ def test_a_batch_that_comes_while_records_are_on_their_way_joins_them(has_checkp
         settings=SimpleNamespace(
             name="p", encoding=SimpleNamespace(value="avro"), kafka=SimpleNamespace(max_transaction_records=records_max)
         ),
+        compression="lz4",
         properties=lambda defaults, fixed: defaults | fixed,
         classified=lambda _: nullcontext(),
         producer=lambda _: producer,
