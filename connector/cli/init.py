@@ -13,6 +13,7 @@ class Readers(StrEnum):
     CONNECT = "connect"
     CONNECT_JSON = "connect-json"
     DEBEZIUM_JSON = "debezium-json"
+    FLINK_JSON = "flink-json"
 
 
 # Who that is, and the format and the encoding that they get.
@@ -22,7 +23,10 @@ _CHOICES = {
     Readers.CONNECT: ("Kafka Connect's sinks, with a registry", "debezium", "avro"),
     Readers.CONNECT_JSON: ("Kafka Connect's sinks, with no registry", "debezium", "json-with-schema"),
     Readers.DEBEZIUM_JSON: ("tools that take Debezium's JSON without schemas", "debezium", "json"),
+    Readers.FLINK_JSON: ("Flink SQL's reader for Debezium's JSON", "debezium", "json"),
 }
+# Flink's reader takes neither a decimal in base64 nor a time in microseconds.
+_DEBEZIUM_SETTINGS = {Readers.FLINK_JSON: {"decimal.handling.mode": "string", "time.precision.mode": "isostring"}}
 _READERS_HELP = "What will read the topics. Default: a question in a terminal, and otherwise avro."
 
 
@@ -39,11 +43,12 @@ def init(
 
     It only reads the database. The password can be in PGPASSWORD, and is never printed.
     """
-    _, format_, encoding = _CHOICES[readers or _asked(has_registry=bool(registry))]
+    readers = readers or _asked(has_registry=bool(registry))
+    _, format_, encoding = _CHOICES[readers]
     with leaving_at_once():
-        from connector.commands.init import first_config
+        from connector.commands.init import Events, first_config
 
-        print(first_config(dsn, name, kafka, registry, format_, encoding))
+        print(first_config(dsn, name, kafka, registry, Events(format_, encoding, _DEBEZIUM_SETTINGS.get(readers, {}))))
 
 
 def _asked(*, has_registry: bool) -> Readers:

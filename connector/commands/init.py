@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import closing
 from itertools import groupby
+from typing import NamedTuple
 
 from pydantic import SecretStr
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
@@ -25,8 +26,16 @@ LISTED_MAX = 8  # tables listed by name for one schema; a schema with more gets 
 _PARTITIONED = "partitioned: dropping a partition deletes its rows downstream, unless it has `on_truncate: ignore`"
 
 
-def first_config(dsn: str, name: str | None, brokers: str, registry: str | None, format_: str, encoding: str) -> str:
-    if registry and encoding != "avro":
+class Events(NamedTuple):
+    """The settings that depend on what reads the topics."""
+
+    format: str
+    encoding: str
+    debezium: dict[str, str]
+
+
+def first_config(dsn: str, name: str | None, brokers: str, registry: str | None, events: Events) -> str:
+    if registry and events.encoding != "avro":
         raise BadUsage("--registry is only for Avro.", "leave it out, or choose other --readers.")
     if not dsn.strip():
         raise BadUsage("The DSN is empty.", "write it as postgresql://user@host:5432/database.")
@@ -43,7 +52,7 @@ def first_config(dsn: str, name: str | None, brokers: str, registry: str | None,
         ) from None
     with closing(connect(settings, pooler_safe=True)) as connection:
         name = name or re.sub(r"[^A-Za-z0-9_-]", "_", connection.info.dbname).lstrip("_-") or "walferry"
-        discovered = _discover(Catalog(connection), name, settings, {"format": format_, "encoding": encoding})
+        discovered = _discover(Catalog(connection), name, settings, events)
         may_create = connection.value("SELECT has_database_privilege(current_database(), 'CREATE')")
     tables = [table for table, _ in discovered]
     unfit = {table.oid: problems[0] for table, problems in discovered if problems}
@@ -70,20 +79,22 @@ def first_config(dsn: str, name: str | None, brokers: str, registry: str | None,
     if unfit:
         config["exclude_tables"] = _excluded(tables, unfit)
         add_comment(config, "exclude_tables", "these cannot be captured as they are")
-    if format_ != "native":
-        config["format"] = format_
-    if encoding != "avro":
-        config["encoding"] = encoding
+    if events.format != "native":
+        config["format"] = events.format
+    if events.debezium:
+        config["debezium"] = events.debezium
+    if events.encoding != "avro":
+        config["encoding"] = events.encoding
         add_comment(config, "encoding", "it cannot change later")
     config["kafka"] = {"bootstrap_servers": brokers}
     config.yaml_set_comment_before_after_key("kafka", before="sequences: [owned]")
-    if encoding == "avro":
+    if events.encoding == "avro":
         config["schema_registry"] = {"url": registry or "http://localhost:8081"}
     return dump(config).removesuffix("\n")
 
 
 def _discover(
-    catalog: Catalog, name: str, postgres: PostgresSettings, events: dict[str, str]
+    catalog: Catalog, name: str, postgres: PostgresSettings, events: Events
 ) -> list[tuple[Table, list[Fatal]]]:
     """Each table with what a first start would hold against it, as far as the catalog alone can tell."""
     settings = Settings.model_validate(
@@ -93,8 +104,8 @@ def _discover(
             "tables": [{"table": "*.*", "backfill": False}],
             "include_descendants": False,
             "kafka": {"bootstrap_servers": "offline"},
-            "schema_registry": {"url": "http://offline"} if events["encoding"] == "avro" else None,
-            **events,
+            "schema_registry": {"url": "http://offline"} if events.encoding == "avro" else None,
+            **{setting: value for setting, value in events._asdict().items() if value},
         }
     )
     offline = Offline()

@@ -28,7 +28,7 @@ from connector.delivery.journal import Journal
 from connector.delivery.slot_checks import check_features, check_lsns, may_become_failover_slot
 from connector.errors import Fatal, Gap, Reconnect, Reload, SchemasLost, SmallTopic, Stopped, StreamingFailed, raise_all
 from connector.kafka.writer import Writer
-from connector.model.names import counted
+from connector.model.names import TableName, counted
 from connector.model.reads import JobProgress
 from connector.model.server import ServerIdentity, StreamOptions
 from connector.model.timing import polls
@@ -40,6 +40,7 @@ from connector.runtime.refused_topics import RefusedTopics
 from connector.runtime.slot_creation import create_slot, use_slot_from_now
 from connector.runtime.waiting import Waiter
 from connector.runtime.wiring import Wiring, discoverer, fenced_writer
+from connector.sequences.high_water import Published
 from connector.sequences.publisher import SequencePublisher, published_values
 from connector.sequences.selection import SequenceSelection
 from connector.state.checkpoint import Checkpoint
@@ -104,6 +105,7 @@ class _Sequences(NamedTuple):
     selection: SequenceSelection
     reader: ports.SequenceReader
     stored: LatestValues
+    published: dict[TableName, Published]
 
 
 class Session:
@@ -321,7 +323,7 @@ class Session:
         is_new_config = checkpoint is None or checkpoint.config_read_ms == self._process.config_read_ms
         tables = [each.table for each in discovery.tables if each.table]
         selection.check(tables, published, strictly=is_new_config and not self._process.has_started)
-        return _Sequences(selection, reader, stored)
+        return _Sequences(selection, reader, stored, published)
 
     def _stream(
         self, checkpoint: Checkpoint, wiring: Wiring, sequences: SequencePublisher | None, identity: ServerIdentity

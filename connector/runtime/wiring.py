@@ -21,12 +21,14 @@ from connector.events import metadata
 from connector.events.formats import format_of
 from connector.kafka.cluster import Kafka
 from connector.kafka.writer import Writer
+from connector.model.names import TableName
 from connector.model.reads import JobProgress
 from connector.model.records import Record
 from connector.runtime.connections import Connections, Postgres
 from connector.runtime.control import Control
 from connector.runtime.pipeline import Pipeline
-from connector.sequences.publisher import SequencePublisher, published_values
+from connector.sequences.high_water import Published
+from connector.sequences.publisher import SequencePublisher
 from connector.sequences.selection import SequenceSelection
 from connector.state.checkpoint import Checkpoint
 from connector.state.snapshots import LatestValues
@@ -164,9 +166,12 @@ class Wiring:
             self._postgres.stream.wait(WRITER_POLL_S, for_messages=False)
 
     def sequence_publisher(
-        self, selection: SequenceSelection, reader: ports.SequenceReader, stored: LatestValues
+        self,
+        selection: SequenceSelection,
+        reader: ports.SequenceReader,
+        stored: LatestValues,
+        published: dict[TableName, Published],
     ) -> SequencePublisher:
-        published = published_values(self._settings, stored)
         publisher = SequencePublisher(
             selection=selection,
             published=published,

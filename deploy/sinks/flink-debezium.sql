@@ -1,5 +1,5 @@
 -- Flink SQL copies public.orders, from Debezium's format in JSON.
--- Walferry's config has `decimal.handling.mode: string` and `time.precision.mode: isostring` under `debezium`.
+-- Walferry's config comes from `walferry init --readers flink-json`, so decimals and times are strings.
 -- This reader needs each update's old row, so the table has REPLICA IDENTITY FULL.
 SET 'table.local-time-zone' = 'UTC';
 SET 'execution.checkpointing.interval' = '1s';

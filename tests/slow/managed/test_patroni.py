@@ -168,6 +168,7 @@ def test_it_never_stands_in_for_a_missing_standby(patroni):
             connector.end()
             connector = rig.spawn()
             rig.wait_for_log(connector, "Waiting for Patroni to name a standby", 2)
+            assert "bring a standby back" in rig.command("check", exit_code=1)
             assert not commit.done()
         finally:
             patroni.two.start("sync")

@@ -1,9 +1,12 @@
 """A table that goes through all kinds of change, and a second database in which a sink keeps its copy."""
 
+from contextlib import closing
 from pathlib import Path
 
 import psycopg
+from ruamel.yaml import YAML
 
+from tests.support.kafka_proxy import PRODUCE, KafkaProxy
 from tests.support.waiting import wait_for
 
 RECIPES = Path(__file__).parents[3] / "deploy" / "sinks"
@@ -50,12 +53,36 @@ def recipe(name, rig, copy):
     return text
 
 
-def begin(rig, **entry):
+def begin(rig, readers, **entry):
     rig.sql(TABLE)
+    chosen = YAML(typ="safe").load(rig.command("init", rig.settings["postgres"]["dsn"], "--readers", readers))
+    rig.use_encoding(chosen.get("encoding", "avro"))
+    rig.configure(**{setting: chosen[setting] for setting in ("format", "debezium") if setting in chosen})
     rig.sql(_INSERT, (1, 60))
     rig.sql("INSERT INTO orders (id) VALUES (0)")
     rig.configure(tables=[{"table": "orders", "partitions": 3, **entry}], sequences=["owned"])
     rig.run()
+
+
+def _kill_before_a_commit(rig):
+    """Leaves records of an open Kafka transaction in the table's topic, which the next start aborts."""
+
+    def strike_once_written(api, request):
+        if api == PRODUCE and topic.encode() in request:
+            proxy.strike_next_commit("swallow the request")
+        return request
+
+    topic, address = rig.topic("orders"), rig.sandbox.kafka.address
+    size, committed = rig.judge.log_size(topic), len(list(rig.judge.messages(topic)))
+    with closing(KafkaProxy([int(address.rpartition(":")[2])])) as proxy:
+        proxy.on_request = strike_once_written
+        rig.configure(kafka={"bootstrap_servers": proxy.address})
+        connector = rig.spawn()
+        connector.wait_until(lambda: proxy.struck, "a commit of those records")
+        connector.end()
+    rig.configure(kafka={"bootstrap_servers": address})
+    assert rig.judge.log_size(topic) > size
+    assert len(list(rig.judge.messages(topic, settled=False))) == committed
 
 
 def assert_copy_follows(rig, copy, sink, other_types={}):  # noqa: B006
@@ -88,13 +115,9 @@ def assert_copy_follows(rig, copy, sink, other_types={}):  # noqa: B006
     rig.wait_for_log(connector, "backfill of public.orders is finished")
     wait("changes and another backfill")
 
-    # The kill leaves records of an open Kafka transaction, of rows that then go. A sink must not show those.
     rig.stop(connector)
     rig.sql(_INSERT, (2000, 8000))
-    size = rig.judge.log_size(rig.topic("orders"))
-    connector = rig.spawn()
-    wait_for(lambda: rig.judge.log_size(rig.topic("orders")) > size, "the first of those records")
-    connector.end()
+    _kill_before_a_commit(rig)
     rig.sql("TRUNCATE orders")
     rig.sql(_INSERT, (50, 70))
     rig.start()

@@ -35,13 +35,11 @@ def copy_with(recipe, rig, copy):
 
 
 def test_the_native_format(rig, make_rig):
-    scenario.begin(rig)
+    scenario.begin(rig, "avro")
     copy_with("flink.sql", rig, make_rig())
 
 
 def test_debeziums_format(rig, make_rig):
-    rig.use_encoding("json")
-    rig.configure(format="debezium", debezium={"decimal.handling.mode": "string", "time.precision.mode": "isostring"})
-    scenario.begin(rig)
+    scenario.begin(rig, "flink-json")
     rig.sql("ALTER TABLE orders REPLICA IDENTITY FULL")
     copy_with("flink-debezium.sql", rig, make_rig())

@@ -36,17 +36,15 @@ def copy_with(worker, rig, copy, other_types, **changes):
     assert copy.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'") == [("orders",)]
 
 
-@pytest.mark.parametrize("encoding", ["json-with-schema", "avro"])
-def test_it_makes_its_table_from_debeziums_format(worker, rig, make_rig, encoding):
-    rig.use_encoding(encoding)
-    rig.configure(format="debezium")
-    scenario.begin(rig)
-    converters = connect.converters(rig.sandbox, avro=True) if encoding == "avro" else {}
+@pytest.mark.parametrize("readers", ["connect-json", "connect"])
+def test_it_makes_its_table_from_debeziums_format(worker, rig, make_rig, readers):
+    scenario.begin(rig, readers)
+    converters = connect.converters(rig.sandbox, avro=True) if readers == "connect" else {}
     copy_with(worker, rig, make_rig(), {"doc": "json"}, **converters)
 
 
 def test_it_fills_a_table_from_the_native_format(worker, rig, make_rig):
-    scenario.begin(rig, columns={"made": {"as": "text"}, "seen": {"as": "text"}})
+    scenario.begin(rig, "avro", columns={"made": {"as": "text"}, "seen": {"as": "text"}})
     copy = make_rig()
     copy.sql(scenario.TABLE)
     copy_with(worker, rig, copy, {}, **connect.converters(rig.sandbox, avro=True))

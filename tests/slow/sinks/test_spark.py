@@ -26,7 +26,7 @@ def test_the_native_format(rig, make_rig, tmp_path):
     artifacts = [f"org.apache.spark:spark-{part}_2.13:{VERSION}" for part in ("sql-kafka-0-10", "avro")]
     provided = ["org.apache.hadoop:*", "org.slf4j:*", "org.scala-lang:*"]
     jars = programs.jars(f"spark-{VERSION}", [*artifacts, "org.postgresql:postgresql:42.7.8"], provided)
-    scenario.begin(rig)
+    scenario.begin(rig, "avro")
     copy, script = make_rig(), tmp_path / "job.py"
     script.write_text(scenario.recipe("spark.py", rig, copy))
     options = f"--master local[2] --driver-class-path '{jars}/*' --conf spark.sql.shuffle.partitions=2"

@@ -1,8 +1,13 @@
 """Stand-ins for managed services and extensions: only the settings and the catalogs by which each is known."""
 
 import json
+import re
+from contextlib import closing
 
 import pytest
+
+from connector.config.settings import PostgresSettings
+from connector.postgres.connect import connect
 
 pytestmark = [pytest.mark.long, pytest.mark.any_postgres]
 
@@ -70,3 +75,13 @@ def test_a_synchronous_standby_name_that_passes_is_waited_out(rig):
         assert rig.slot("active") is False
     rig.sql("INSERT INTO t VALUES (1)")
     rig.wait_for_events("t", 1)
+
+
+def test_a_process_id_that_a_proxy_makes_up_is_not_used(rig, proxy):
+    def made_up(_, data):
+        return re.sub(rb"(K\0\0\0\x0c)....", rb"\1neon", data, count=1, flags=re.DOTALL)
+
+    proxy._from_server = made_up
+    with closing(connect(PostgresSettings(dsn=rig.settings["postgres"]["dsn"]))) as connection:
+        assert connection.pid == connection.value("SELECT pg_backend_pid()") != connection.info.backend_pid
+    assert "A proxy stands before the server" in rig.command("check")
