@@ -165,7 +165,8 @@ class Check:
         if last.stop and self._would_recur(last.stop, self._kafka.topics):
             self._report.problems += problem_groups.about(last.stop.topic, [Fatal(last.stop.problem, last.stop.fix)])
         elif not (last.stop or self._report.problems):
-            self._report.notes.append(f"The last run stopped, perhaps on something that is mended now: {last.reason}")
+            reason = " ".join((last.reason or "").split())
+            self._report.notes.append(f"The last run stopped, perhaps on something that is mended now: {reason}")
 
     def _holds(self, *, is_running: bool) -> None:
         """A running connector tries each cause again and again, so what it has stored is still true."""

@@ -62,8 +62,9 @@ class SchemaRegistry:
         if (schema_id := self._id_of(subject, schema)) is None:
             _log_missing(subject, schema)
             raise NotRegistered(
-                f"The registry lacks the present schema of {subject}, and `schema_registry.register` is false.",
-                "register what `walferry schemas` prints. The log of `walferry run` has this one too.",
+                f"The registry lacks a schema of {subject}, and `schema_registry.register` is false.",
+                "register what `walferry schemas` prints. A schema from between two migrations is only in the log of "
+                "`walferry run`, after `This schema is not registered`. Register that one first.",
             )
         return schema_id
 

@@ -11,6 +11,7 @@ _DAY_MS = str(24 * _HOUR_MS)
 _WEEK_MS = str(7 * 24 * _HOUR_MS)
 NEVER_EXPIRES = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 _LOST_EARLY = {"min.compaction.lag.ms": "all but the last change of a row", "delete.retention.ms": "deletes"}
+_OF_TABLES = TopicKind.KEYED, TopicKind.KEYLESS, TopicKind.LOG
 _CONFIGS = {
     TopicKind.KEYED: {
         "cleanup.policy": "compact",
@@ -55,12 +56,16 @@ def first_config(
 def refusal(topic: WantedTopic, config: Mapping[str, str], partitions: int) -> TopicRefused | None:
     name, kind = topic.name, topic.kind
     policy = config["cleanup.policy"]
-    if kind is TopicKind.STATE and (policy != "compact" or partitions != 1):
-        problem = (
-            f"The topic {name} has {partitions} partitions and cleanup.policy={policy}, so Walferry's state could "
-            "expire or be read out of order."
+    if kind is TopicKind.STATE and partitions != 1:
+        problem = f"The topic {name} has {partitions} partitions, so Walferry's state could be read out of order."
+        fix = (
+            "delete it, and make it again with one partition and cleanup.policy=compact. If the connector has run "
+            "before, `walferry recover` must follow."
         )
-        return TopicRefused(problem, "it needs one partition and cleanup.policy=compact.", name)
+        return TopicRefused(problem, fix, name)
+    if kind is TopicKind.STATE and policy != "compact":
+        problem = f"The topic {name} has cleanup.policy={policy}, so Walferry's state could expire."
+        return TopicRefused(problem, "set cleanup.policy=compact.", name)
     if kind is TopicKind.HELD and (wrong := _expiring(config)):
         problem = f"The topic {name} has {wrong[0]}={config.get(wrong[0])}, so held changes could be lost from it."
         return TopicRefused(problem, f"set {', '.join(f'{key}={NEVER_EXPIRES[key]}' for key in wrong)}.", name)
@@ -82,7 +87,10 @@ def warnings(topic: WantedTopic, config: Mapping[str, str], partitions: int, set
         yield f"{topic.name}: only the first {pinned} of {partitions} partitions are used, so that no key moves"
     is_as_asked = "cleanup.policy" in settings.config or "cleanup.policy" in topic.config
     if topic.kind is TopicKind.KEYED and "delete" in policy and not is_as_asked:
-        yield f"{topic.name} has cleanup.policy={policy}, so rows that never change will expire from it"
+        yield (
+            f"{topic.name} has cleanup.policy={policy} and retention.ms={config.get('retention.ms')}, so rows that "
+            "never change will expire from it. To keep them, set cleanup.policy=compact"
+        )
     if topic.kind is TopicKind.JOURNAL and (expiring := _expiring(config)):
         yield f"{topic.name} has {expiring[0]}={config.get(expiring[0])}, so its record of what went wrong will expire"
     if topic.kind is TopicKind.KEYED and "compact" in policy:
@@ -91,7 +99,8 @@ def warnings(topic: WantedTopic, config: Mapping[str, str], partitions: int, set
             if is_short and name not in settings.config and name not in topic.config:
                 yield f"Tables' topics have {name}={config[name]}, so a consumer that is behind can miss {loss}"
     if config.get("unclean.leader.election.enable") == "true":
-        yield "Topics have unclean.leader.election.enable=true, so Kafka can lose records that it has acknowledged"
+        whose = "Tables' topics have" if topic.kind in _OF_TABLES else f"{topic.name} has"
+        yield f"{whose} unclean.leader.election.enable=true, so Kafka can lose records that it has acknowledged"
 
 
 def loss_without(setting: str) -> str | None:

@@ -5,11 +5,12 @@ import json
 import jsonschema
 import pytest
 from confluent_kafka import Producer
-from confluent_kafka.admin import NewTopic
+from confluent_kafka.admin import NewPartitions, NewTopic
 
 from connector.config import Settings
 from connector.kafka.cluster import open_kafka
 from tests.support.published_schemas import published
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.any_postgres
 
@@ -107,6 +108,11 @@ def test_topics_that_were_made_beforehand_are_checked_for_what_they_would_lose(m
     for output in (rig.command("check"), rig.run()):
         expected = "journal has retention.ms=604800000", "min.compaction.lag.ms=0", "unclean.leader.election"
         assert [each for each in expected if each not in output] == []
+    rig.set_topic_config(rig.topic("t"), "cleanup.policy", "delete")
+    assert "retention.ms=604800000, so rows that never change will expire" in rig.command("check")
+    rig.judge.admin.create_partitions([NewPartitions(state := f"{rig.name}.commands", 2)])[state].result()
+    wait_for(lambda: rig.judge.topics()[state] == 2, "the second partition")
+    assert "make it again with one partition" in rig.command("check", exit_code=1)
 
 
 @pytest.mark.long
