@@ -135,7 +135,8 @@ def test_a_switchover_under_writes_loses_and_doubles_nothing(patroni):
     rig, one, two, done = patroni.rig, patroni.one, patroni.two, threading.Event()
     follow_advice(rig, one)
     wait_for(lambda: rig.version >= 17 or rig.slot("slot_name"), "Patroni to make the slot")
-    connector = rig.start()
+    connector = rig.start(backfilled=False)
+    rig.wait_for_phase("t", "streaming")  # the standby's restart for its slot can end a session before its last line
     with ThreadPoolExecutor() as pool:
         pool.submit(write_until, done, patroni.dsn)
         try:
