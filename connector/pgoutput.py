@@ -322,6 +322,8 @@ def copy_row(line: bytes, width: int) -> list[bytes | None]:
     texts = line[:-1].split(b"\t") if width or line != b"\n" else []
     if len(texts) != width:
         raise MalformedMessage(f"a row has {len(texts)} values for {width} columns")
+    if b"\\" not in line:
+        return [*texts]
     return [None if text == b"\\N" else _COPY_ESCAPE.sub(_unescaped, text) for text in texts]
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from connector import pgoutput
 from connector.config import Settings
 from connector.model.publication import PublicationMember, Unpublished
-from connector.model.reads import Cursor, Page, RowQuery
+from connector.model.reads import Cursor, KeyRange, Page, RowQuery
 from connector.model.records import FetchedRecords, RecordBatch, TopicLog, WantedTopic
 from connector.model.sequences import ListedSequence, SequenceValue
 from connector.model.server import FailoverFacts
@@ -38,6 +38,7 @@ class Server(WalEnd, Protocol):
     def may_take_us_for_a_standby(self) -> bool: ...
 
     def check(self) -> None: ...
+    def check_timeline(self) -> None: ...
     def has_streamed(self, slot: str) -> bool: ...
     def aborted(self, xids: Collection[int]) -> set[int]: ...
 
@@ -80,21 +81,46 @@ class TableSnapshot(Protocol):
     table: Table
     snapshot: Snapshot
 
-    def page(self, row_query: RowQuery, after: Cursor | None, rows_max: int, bytes_max: int) -> Page: ...
+    def page(self, row_query: RowQuery, key_range: KeyRange, rows_max: int, bytes_max: int) -> Page: ...
     def everything(self, row_query: RowQuery, bytes_max: int) -> Iterator[list[bytes]]: ...
     def estimate(self, row_query: RowQuery, after: Cursor | None) -> int: ...
+    def dividers(self, row_query: RowQuery, key_range: KeyRange, parts: int) -> list[Cursor]: ...
 
 
 class RunningTransactions(Protocol):
     def writers(self) -> dict[str, str]: ...
 
 
-class TableReader(RunningTransactions, Protocol):
-    def is_durable(self, lsn: int) -> bool: ...
-    def snapshot(self) -> Snapshot: ...
+class RowSource(Protocol):
+    @property
+    def response_s(self) -> float:
+        """How long the server took for a trivial query before the last read."""
+
     def reading(self, oid: int) -> AbstractContextManager[TableSnapshot]: ...
     def abort_if_blocking(self) -> None: ...
     def close(self) -> None: ...
+
+
+class OrderedSource(RowSource, Protocol):
+    def low_watermark(self) -> Snapshot:
+        """A snapshot of the primary. Each later read sees all that it does."""
+
+    def has_caught_up(self, snapshot: Snapshot) -> bool:
+        """Whether each later read sees all that this earlier snapshot of the primary does."""
+
+
+class TableReader(RunningTransactions, OrderedSource, Protocol):
+    """Of the primary."""
+
+    def is_durable(self, lsn: int) -> bool: ...
+    def flush_lsn(self) -> int: ...
+    def snapshot(self) -> Snapshot: ...
+
+
+class Standby(RowSource, Protocol):
+    """The snapshots of its reads say nothing. It raises TableBusy while it is away, and for a recovery conflict."""
+
+    def replay_lsn(self) -> int: ...
 
 
 class SequenceReader(Protocol):
@@ -114,6 +140,7 @@ class Writer(Protocol):
     batch_bytes: int
     record_bytes_max: int
     timeout_s: float
+    delay_s: float
 
     @property
     def idle(self) -> bool: ...

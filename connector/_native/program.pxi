@@ -103,6 +103,7 @@ cdef class Instruction:
 @cython.final
 cdef class Program:
     cdef tuple steps
+    cdef Py_ssize_t head_steps  # those before the first fact
     cdef int notation
     cdef bint doubts_old_nulls
     cdef Buffer buffer
@@ -112,6 +113,10 @@ cdef class Program:
         distinct = {id(step): step for step in steps}
         instructions = {key: Instruction(step, width) for key, step in distinct.items()}
         self.steps = tuple([instructions[id(step)] for step in steps])
+        facts = [at for at, step in enumerate(steps) if step.action in (FACT, PROVIDED)]
+        self.head_steps = facts[0] if facts else len(steps)
+        if any([step.action in (COLUMN, ROW) for step in steps[self.head_steps :]]):
+            raise ValueError("an event must have its rows before its facts")
         self.notation = layout.encoding.notation
         self.doubts_old_nulls = doubts_old_nulls
 
@@ -137,13 +142,27 @@ cdef class Program:
         return finish(out)
 
     cdef bytes value(self, Event* event, Transaction transaction, dict fetched):
+        self.buffer.size, self.remarks = 0, None
+        return self.run(0, len(self.steps), event, transaction, fetched)
+
+    cdef bytes head(self, Event* event):
+        """The start of a value, with its rows."""
+        self.buffer.size, self.remarks = 0, None
+        return self.run(0, self.head_steps, event, None, None)
+
+    cdef bytes completed(self, bytes head, list remarks, Event* event, Transaction transaction):
+        if head is None:
+            raise TypeError("a row must have a head")
+        self.buffer.size, self.remarks = 0, remarks
+        put_raw(&self.buffer, text_of(head))
+        return self.run(self.head_steps, len(self.steps), event, transaction, None)
+
+    cdef inline bytes run(self, Py_ssize_t at, Py_ssize_t stop, Event* event, Transaction transaction, dict fetched):
         cdef Buffer* out = &self.buffer
         cdef Instruction step
         cdef Cell* row = NULL
         cdef bint is_after = False, is_present
-        cdef Py_ssize_t at = 0
-        out.size, self.remarks = 0, None
-        while at < len(self.steps):
+        while at < stop:
             step = <Instruction>self.steps[at]
             at += 1
             if step.action == COLUMN and row:

@@ -229,6 +229,43 @@ cdef class Transcoder:
         out.extend(records)
         return size
 
+    def unpositioned_rows(self, list lines not None):
+        cdef Event event = Event(b"r", NULL, True, self.new, EventPosition(0, 0, 0, 0))
+        cdef bytes line, key, head, record_key
+        cdef list rows = []
+        for line in lines:
+            if line is None:
+                raise TypeError("a line must be bytes")
+            self.read_copy_row(text_of(line))
+            key = self.key(self.new)
+            head = self.value_program.head(&event)
+            record_key = self.key_of_record(self.new, key)
+            rows.append((key, record_key, self.partition(self.new, record_key), head, self.value_program.remarks))
+        empty(&self.unescaped)
+        return rows
+
+    def positioned_rows(
+        self, list rows not None, transaction, int64_t ordinal, int64_t now_ms, list out not None, skipped
+    ):
+        cdef Event event = Event(b"r", NULL, True, NULL, EventPosition(0, ordinal, now_ms, 0))
+        cdef Program program = self.value_program
+        cdef Py_ssize_t size = 0
+        cdef bytes key, record_key, head, value
+        cdef list remarks
+        cdef uint32_t partition
+        self.transaction.take(transaction)
+        cdef list added = self.added_headers(b"r", self.transaction, event.position)
+        # Most events of a chunk end alike. In a string, the end may take back the comma before it.
+        cdef bytes tail = program.completed(b"", None, &event, self.transaction)
+        for key, record_key, partition, head, remarks in rows:
+            if key is None or key not in skipped:
+                if remarks is None and program.notation != JAVA_TEXT:
+                    value = head + tail
+                else:
+                    value = program.completed(head, remarks, &event, self.transaction)
+                size += self.append(record_key, partition, value, remarks, None, added, out)
+        return size
+
     cdef int read_copy_row(self, Text line) except -1:
         cdef const unsigned char* tab
         cdef Py_ssize_t at, count = 0

@@ -1,12 +1,12 @@
 """A task's side in the pipeline's thread: turns a chunk into records, at the place where the stream stands."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from connector import pgoutput, ports
 from connector.delivery.batcher import Batcher
 from connector.delivery.position import PositionTracker
 from connector.errors import BadRow
-from connector.events.copy_rows import ReadPosition, encode_rows
+from connector.events.copy_rows import EncodedRows, ReadPosition, UnpositionedRows, encode_rows, with_position
 from connector.model.records import RECORDS_PER_CALL, Record, record_bytes
 from connector.model.tables import Table
 from connector.model.timing import Clock
@@ -53,20 +53,24 @@ class ChunkMerger:
         self._batcher.add(records, size_bytes)
 
     def send_rows(
-        self, encoder: TableEncoder, lines: list[bytes], read_at: float, skipped_keys: Container[bytes]
+        self,
+        encoder: TableEncoder,
+        lines: list[bytes],
+        ahead: UnpositionedRows | None,
+        read_at: float,
+        skipped_keys: Container[bytes],
     ) -> int:
-        """Sends an `r` event for each line of a COPY. Returns how many."""
+        """Sends an `r` event for each line of a COPY. Returns how many. `ahead` is what a worker has made of them."""
         position = self.next_position(read_at)
         transaction, ordinal, _ = position
         records: list[Record] = []
         size_bytes = 0
+        if ahead and ahead.plan is encoder.plan:
+            slices = with_position(encoder.transcoder, ahead, position, skipped_keys)
+        else:
+            slices = self._encoded(encoder, lines, position, skipped_keys)
         # In slices, since the records of a slice that is small enough need not be measured one by one.
-        for at in range(0, len(lines), RECORDS_PER_CALL):
-            some = lines[at : at + RECORDS_PER_CALL]
-            if encoder.outbox:
-                self._outbox_topics.forget_routes(encoder)
-                some = [line for line in some if self._has_topic(encoder, line, position)]
-            encoded = encode_rows(encoder.transcoder, some, position, skipped_keys)
+        for encoded in slices:
             for line, error in encoded.bad_rows:
                 row = pgoutput.copy_row(line, encoder.plan.width)
                 self._bad_rows.bad_row(encoder, row, error, transaction, 0, ordinal)
@@ -80,6 +84,16 @@ class ChunkMerger:
         self._batcher.add(records, size_bytes)
         encoder.capture.counts.add(READ, len(records), size_bytes, transaction.ts_us)
         return len(records)
+
+    def _encoded(
+        self, encoder: TableEncoder, lines: list[bytes], position: ReadPosition, skipped_keys: Container[bytes]
+    ) -> Iterator[EncodedRows]:
+        for at in range(0, len(lines), RECORDS_PER_CALL):
+            some = lines[at : at + RECORDS_PER_CALL]
+            if encoder.outbox:
+                self._outbox_topics.forget_routes(encoder)
+                some = [line for line in some if self._has_topic(encoder, line, position)]
+            yield encode_rows(encoder.transcoder, some, position, skipped_keys)
 
     def _has_topic(self, encoder: TableEncoder, line: bytes, position: ReadPosition) -> bool:
         row = pgoutput.copy_row(line, encoder.plan.width)

@@ -75,7 +75,7 @@ class JobFailures:
         for serial, failure in list(self._by_serial.items()):
             capture = failure.capture
             job = next((job for job in capture.state.jobs if job.serial == serial), None)
-            if not job or job.cursor != failure.job.cursor or not capture.published:
+            if not job or job.ranges != failure.job.ranges or not capture.published:
                 del self._by_serial[serial]
                 destinations.append(capture.state.destination)
             elif failure.retry_at is not None and (

@@ -13,12 +13,14 @@ A log gets no `t`, and none of its changes waits or is dropped. So its backfill 
 Shown by tests/system/backfill/test_keyed.py and tests/system/backfill/test_keyless.py.
 """
 
+import logging
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, repeat
 
 from connector import ports
-from connector.backfill.task import BackfillTask
+from connector.backfill.chunk_reader import ChunkReader
+from connector.backfill.task import BackfillTask, ReadRows
 from connector.backfill.waiting_changes import WaitingChanges
 from connector.backfill.window import DedupWindow
 from connector.backfill.workers import Chunk, Steps
@@ -26,6 +28,8 @@ from connector.events.runs import ALL_PASS, Admission
 from connector.model.tables import Table
 from connector.model.wal import KeysByXid, Snapshot
 from connector.pgoutput import INSERT
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -43,32 +47,34 @@ class KeylessBackfill(BackfillTask):
         if self.waiting.since:
             self.make_mandatory()
 
-    def steps(self) -> Steps:
-        yield from self.barrier.wait()
+    def steps(self, reader: ChunkReader) -> Steps:
+        yield from self.barrier.wait(reader.primary)
         # The stream catches up first, so that the scan does not hold its lock meanwhile.
-        yield from self._in_pipeline(lambda: None, after=self.reader.snapshot())
+        yield from self._in_pipeline(reader, lambda: None, after=reader.primary.snapshot())
         while True:
-            while self.reader.is_scanning or self._is_reading:
+            while reader.is_scanning or self._is_reading:
                 yield False
             self._is_reading = True
-            error = yield from self._try_scan(self._read_all)
+            error = yield from self._try_scan(reader, partial(self._read_all, reader))
             if not error:
                 break
-            self.reader.put(Chunk(self, self._give_up_read))
+            reader.put(Chunk(self, self._give_up_read))
             yield from self._wait_for_lock(error)
-        self.reader.put(Chunk(self, self._end_read))
+        reader.put(Chunk(self, self._end_read))
 
-    def _read_all(self, reading: ports.TableSnapshot) -> Steps:
+    def _read_all(self, reader: ChunkReader, reading: ports.TableSnapshot) -> Steps:
         read_at = self.clock.time()
         table, snapshot = reading.table, reading.snapshot
         query = self._row_query(table)
         self._snapshot = snapshot
         begin = partial(self._begin, table, snapshot, read_at, reading.estimate(query, None))
-        self.reader.put(Chunk(self, begin, snapshot))
-        for lines in self.reader.all_rows(reading, query):
+        reader.put(Chunk(self, begin, snapshot))
+        for lines in reader.all_rows(reading, query):
             if lines:
-                merge = partial(self._send_rows, table, query, lines, read_at, ())
-                self.reader.put(Chunk(self, merge, snapshot, sum(map(len, lines))))
+                transcoder, size = self._own_transcoder(table), reader.chunk_rows(lines)
+                for at in range(0, len(lines), size):
+                    rows = self._encoded(transcoder, table, query, lines[at : at + size], read_at)
+                    reader.put(Chunk(self, partial(self._merge, rows), snapshot, rows.size_bytes))
             yield lines is not None
 
     # In the pipeline's thread
@@ -118,6 +124,12 @@ class KeylessBackfill(BackfillTask):
         if self.window.unseen_by(snapshot, self.destination):
             self.cancel()  # the next task waits for those transactions
             return
+        if self.job.rows:
+            log.warning(
+                "The %s begins again at its first row. The table has no key, so only the snapshot of the broken read "
+                "could tell which rows were sent. With a primary key, a backfill resumes",
+                self.description,
+            )
         self._has_begun = True
         self.job = self.job.model_copy(update={"rows": 0})
         self.make_mandatory()
@@ -126,6 +138,12 @@ class KeylessBackfill(BackfillTask):
         if (self.truncates_empty_topic or self.capture.state.written) and not self.capture.state.log_reason:
             encoder = self.merger.encoder(self.capture, table)
             self.merger.send([self.merger.truncate_event(encoder, read_at)])
+
+    def _merge(self, rows: ReadRows) -> None:
+        is_first = not self.job.rows
+        self._send_rows(rows)
+        if is_first and not self.cancelled:  # so that a later task knows of this read
+            self.captures.advance_job(self.capture, self.job)
 
     def _give_up_read(self) -> None:
         self._is_reading = False

@@ -18,6 +18,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 
 from connector import ports
+from connector.backfill.chunk_reader import ChunkReader
 from connector.backfill.row_counts import Event, RowCounts, RowHashes
 from connector.backfill.sweep import Sweep
 from connector.backfill.workers import Chunk, Steps
@@ -38,16 +39,17 @@ class KeylessSweep(Sweep):
         self._seen_until = 0  # the snapshot saw each event below this offset
         self._files = ExitStack()
 
-    def steps(self) -> Steps:
+    def steps(self, reader: ChunkReader) -> Steps:
+        self.reader = reader
         yield from self._wait_for_topic()
         self._seen_until = self._span().stop
-        yield from self.barrier.wait()
+        yield from self.barrier.wait(reader.primary)
         may_backfill = self.capture.entry.backfill
         with self._files:
             while True:
                 while self.reader.is_scanning:
                     yield False
-                error = yield from self._try_scan(self._count_table)
+                error = yield from self._try_scan(reader, self._count_table)
                 if not error:
                     break
                 yield from self._wait_for_lock(error)
@@ -65,7 +67,8 @@ class KeylessSweep(Sweep):
 
     def _wait_for_topic(self) -> Steps:
         """Waits until Kafka has all that is committed in PostgreSQL now."""
-        commit = yield from self._in_pipeline(self.merger.request_commit, after=self.reader.snapshot())
+        now = self.reader.primary.snapshot()
+        commit = yield from self._in_pipeline(self.reader, self.merger.request_commit, after=now)
         yield from self._wait_for_commit(commit)
 
     def _span(self) -> range:

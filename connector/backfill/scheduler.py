@@ -1,7 +1,7 @@
 """Runs a task for each job in the tables' state, and merges their chunks into the stream.
 
 A task is only memory: its job is what is stored, and each chunk commits in the Kafka transaction that advances the job.
-A chunk is merged between source transactions, in the order of the snapshots, once the stream has all that its own saw.
+A chunk is merged between source transactions, in its worker's order, once the stream has all that its snapshot saw.
 
 If we die here: the next start makes a new task for each job.
 
@@ -9,17 +9,22 @@ Shown by tests/unit/backfill/test_merging.py and tests/simulation.
 """
 
 import logging
+from collections import deque
+from collections.abc import Sequence
 from itertools import chain
 
 from connector import ports
 from connector.backfill.barrier import TransactionBarrier
+from connector.backfill.chunk_reader import ChunkReader
 from connector.backfill.failures import JobFailures
 from connector.backfill.keyless import KeylessBackfill
 from connector.backfill.task import BackfillTask
 from connector.backfill.task_factory import TaskFactory
+from connector.backfill.task_queue import TaskQueue
+from connector.backfill.throttle import Throttle
 from connector.backfill.waiting_changes import WaitingChanges
 from connector.backfill.window import DedupWindow
-from connector.backfill.workers import Cancellable, Chunk, Steps, Worker
+from connector.backfill.workers import Cancellable, Chunk, Worker
 from connector.delivery.batcher import Batcher
 from connector.delivery.journal import Journal
 from connector.delivery.position import PositionTracker
@@ -37,40 +42,40 @@ from connector.tables.jobs import BACKFILL, SWEEP
 
 log = logging.getLogger(__name__)
 
-WATERMARK_INTERVAL_S = 0.25
-
 
 class BackfillScheduler:
     def __init__(
         self,
         *,
         factory: TaskFactory,
-        worker: Worker,
+        readers: Sequence[ChunkReader],
+        throttle: Throttle,
         window: DedupWindow,
         captures: Captures,
         batcher: Batcher,
         tracker: PositionTracker,
         journal: Journal,
-        table_reader: ports.TableReader,
         writer: ports.Writer,
         clock: Clock,
         failures: JobFailures,
     ) -> None:
-        """`table_reader` is used only in the worker's thread."""
         self._failures = failures
         self._factory = factory
-        self._worker = worker
+        self._readers = readers
+        self._workers = deque(reader.worker for reader in readers)
+        self._queue = TaskQueue(readers)
+        self.throttle = throttle
         self._window = window
         self._captures = captures
         self._batcher = batcher
         self._tracker = tracker
         self._journal = journal
-        self._table_reader = table_reader
         self._writer = writer
         self._clock = clock
         self._outdated: dict[str, None] = {}  # the destinations whose tasks no longer fit their jobs, in order
         self._last_commit = 0  # the number of the commit that ends the last job
         self._watermarks: Cancellable | None = None
+        self._merged = 0, 0  # the number of a commit, and the bytes of chunks that it has so far
         self._ready_sweeps: dict[int, str] = {}  # those that may run: their destinations, by their serials
         self._running_sweep: int | None = None
         self._waiting: dict[str, WaitingChanges] = {}  # by destination, which is then in `tasks` too
@@ -95,17 +100,12 @@ class BackfillScheduler:
     @property
     def has_work(self) -> bool:
         """Whether `advance` has something to merge right now."""
-        chunk = self._worker.next_chunk
-        is_ready = (chunk and self._is_ready(chunk)) or self._releasable()
+        is_ready = any(self._is_ready(worker.next_chunk) for worker in self._workers) or self._releasable()
         return bool(is_ready and not self._tracker.in_transaction)
 
     def progress(self) -> list[JobProgress]:
-        return [
-            task.progress()
-            for destination, tasks in self.tasks.items()
-            if not self._is_parked(destination)
-            for task in tasks
-        ]
+        """Of the tasks that have started."""
+        return [task.progress() for task in self._queue.running]
 
     def admit(self, encoder: TableEncoder, transaction: TransactionInfo, records: list[Record], tag: int) -> bool:
         """Shows a streamed change to the tasks of its table. False if the change now waits."""
@@ -158,16 +158,12 @@ class BackfillScheduler:
         """Call between two source transactions. It stops adding records once the batcher is full."""
         self._outdated |= dict.fromkeys(self._failures.take_due())
         self.update_tasks()
-        while (chunk := self._worker.next_chunk) and not self._batcher.full:
-            if chunk.low_watermark and not chunk.task.cancelled:
-                self._window.advance(chunk.low_watermark)
-            if not self._is_ready(chunk):
-                break
-            self._worker.take()
+        while not self._batcher.full and (chunk := self._take_chunk()):
             self._merge(chunk)
             self.update_tasks()
         self._release_waiting_changes()
         self.update_tasks()
+        self._queue.start_next()
         if self._last_commit and self._writer.commits >= self._last_commit:
             self._last_commit = 0
             if not self.tasks:
@@ -184,8 +180,37 @@ class BackfillScheduler:
         for waiting in self._waiting.values():
             waiting.close()
 
-    def _is_ready(self, chunk: Chunk) -> bool:
-        return chunk.task.cancelled or not chunk.snapshot or self._tracker.confirm_lsn >= chunk.snapshot.high_lsn
+    def _take_chunk(self) -> Chunk | None:
+        """The workers take turns."""
+        for _ in range(len(self._workers)):
+            self._workers.rotate()
+            worker = self._workers[0]
+            if not (chunk := worker.next_chunk):
+                continue
+            self._note_watermark(worker, chunk)
+            if self._is_ready(chunk):
+                worker.take()
+                self._merged = self._batcher.commits, self._merged_bytes + chunk.size_bytes
+                return chunk
+        return None
+
+    def _note_watermark(self, worker: Worker, chunk: Chunk) -> None:
+        if chunk.low_watermark and not chunk.task.cancelled:
+            worker.low_watermark = chunk.low_watermark
+            self._window.advance(*(each.low_watermark for each in self._workers))
+
+    @property
+    def _merged_bytes(self) -> int:
+        """Of the chunks that wait in the batcher."""
+        commit, size_bytes = self._merged
+        return size_bytes if commit == self._batcher.commits and self._batcher.has_whole_transactions else 0
+
+    def _is_ready(self, chunk: Chunk | None) -> bool:
+        if not chunk or chunk.task.cancelled:
+            return bool(chunk)
+        if chunk.size_bytes and self._merged_bytes >= self.throttle.commit_bytes(self._clock.monotonic()):
+            return False
+        return not chunk.snapshot or self._tracker.confirm_lsn >= chunk.snapshot.high_lsn
 
     def _merge(self, chunk: Chunk) -> None:
         task = chunk.task
@@ -252,11 +277,14 @@ class BackfillScheduler:
             self._update_tasks_of(destination, barrier)
         if self.tasks and not self._watermarks:
             self._watermarks = Cancellable()
-            self._worker.add(self._watermarks, self._send_watermarks(self._watermarks))
+            for reader in self._readers:
+                reader.worker.low_watermark = None
+                reader.worker.add(self._watermarks, reader.send_watermarks(self._watermarks))
         elif self._watermarks and not self.tasks:
             self._watermarks.cancelled = True
             self._watermarks = None
             self._window.reset()
+        self._queue.start_next()
         if had_tasks and not self.tasks:
             self._last_commit = self._batcher.commits + 1
 
@@ -280,13 +308,13 @@ class BackfillScheduler:
             if job.sweep and job.serial != self._running_sweep:
                 continue
             task = unwanted.get(job.serial)
-            if task and not task.cancelled and task.is_started != is_parked:
+            if task and not task.cancelled and task.is_parked == is_parked:
                 del unwanted[job.serial]
             else:
                 task = self._new_task(self._captures.active[destination], job, barrier)
+                task.is_parked = is_parked
                 if not is_parked:
-                    task.is_started = True
-                    self._worker.add(task, task.steps())
+                    self._queue.add(task)
             self.tasks.setdefault(destination, []).append(task)
         for task in unwanted.values():
             task.close()
@@ -308,7 +336,7 @@ class BackfillScheduler:
         return self._factory.keyless_backfill(capture, job, barrier, waiting)
 
     def _new_barrier(self) -> TransactionBarrier:
-        return TransactionBarrier(self._table_reader, self._clock)
+        return TransactionBarrier(self._clock)
 
     def _jobs(self, destination: str) -> tuple[Job, ...]:
         """Those that may run."""
@@ -331,13 +359,3 @@ class BackfillScheduler:
         """A keyless backfill keeps a task that never starts, to keep back changes of rows that the topic lacks."""
         state = self._captures.active[destination].state
         return () if state.key else tuple(job for job in state.jobs if not job.sweep)
-
-    def _send_watermarks(self, owner: Cancellable) -> Steps:
-        """Sends snapshots without rows, so that the window can forget keys while no chunk comes."""
-        sent_at = float("-inf")
-        while True:
-            now = self._clock.monotonic()
-            if not self._worker.next_chunk and now - sent_at >= WATERMARK_INTERVAL_S:
-                sent_at = now
-                self._worker.put(Chunk(owner, lambda: None, low_watermark=self._table_reader.snapshot()))
-            yield False

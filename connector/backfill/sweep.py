@@ -17,12 +17,12 @@ Shown by tests/system/backfill/test_sweep.py.
 import logging
 from collections.abc import Generator
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 
 from connector import pgoutput, ports
-from connector.backfill.chunk_reader import PAGE_BYTES_MAX, PAGE_ROWS_FIRST, next_page_rows
+from connector.backfill.chunk_reader import PAGE_BYTES_MAX, PAGE_ROWS_FIRST, ChunkReader, next_page_rows
 from connector.backfill.live_keys import LiveOffsets, TopicScan
 from connector.backfill.spill import KeySet, LiveKeys
 from connector.backfill.task import BackfillTask
@@ -35,7 +35,7 @@ from connector.events.formats import Format
 from connector.events.key_reader import KeyReader
 from connector.events.transcoder import Transcoder
 from connector.model.names import counted
-from connector.model.reads import Cursor, Page, RowQuery
+from connector.model.reads import Cursor, KeyRange, Page, RowQuery
 from connector.model.records import Record, record_bytes
 from connector.model.tables import Table
 from connector.model.wal import KeysByXid, Snapshot
@@ -58,6 +58,7 @@ class Sweep(BackfillTask):
     format: Format
     journal: Journal
     directory: str | None  # for temporary files
+    reader: ChunkReader = field(init=False)  # of the one worker that runs it
 
 
 class KeyedSweep(Sweep):
@@ -66,12 +67,13 @@ class KeyedSweep(Sweep):
         self._touched: KeySet | None = None
         self._met_a_foreign_key = False
 
-    def steps(self) -> Steps:
+    def steps(self, reader: ChunkReader) -> Steps:
+        self.reader = reader
         state = self.capture.state
         assert state.key
-        commit = yield from self._in_pipeline(self._begin, after=self.reader.snapshot())
+        commit = yield from self._in_pipeline(reader, self._begin, after=reader.primary.snapshot())
         yield from self._wait_for_commit(commit)
-        yield from self.barrier.wait()
+        yield from self._wait_for_source(reader)
         with closing(LiveKeys(self.directory)) as live:
             encoding, schema_of = self.format.encodings.value, self.registry.schema
             summarizer = FlatSummarizer(encoding, schema_of) if state.is_flat else encoding.summarizer(schema_of)
@@ -83,7 +85,7 @@ class KeyedSweep(Sweep):
             self._begin_measuring(stale_count)
             if stale_count:
                 yield from self._queue_deletes(live, table, snapshot)
-                commit = yield from self._in_pipeline(self.merger.request_commit)
+                commit = yield from self._in_pipeline(reader, self.merger.request_commit)
                 yield from self._wait_for_commit(commit)
                 yield from scan.read_on()
             live_offsets = {} if scan.log_shrank else (yield from scan.live_offsets())
@@ -96,7 +98,7 @@ class KeyedSweep(Sweep):
         cursor = None
         rows_max = PAGE_ROWS_FIRST
         while True:
-            table, snapshot, page = yield from self._read(partial(self._read_keys, cursor, rows_max))
+            table, snapshot, page = yield from self._read(self.reader, partial(self._read_keys, cursor, rows_max))
             stale_count -= live.subtract(self._key_bytes(table, page.lines))
             self.reader.pace(len(page.lines))
             cursor = page.cursor
@@ -118,7 +120,11 @@ class KeyedSweep(Sweep):
         self, cursor: Cursor | None, rows_max: int, reading: ports.TableSnapshot
     ) -> tuple[Table, Snapshot, Page]:
         key = self._row_query(reading.table).key
-        return reading.table, reading.snapshot, reading.page(RowQuery(key, key), cursor, rows_max, PAGE_BYTES_MAX)
+        return (
+            reading.table,
+            reading.snapshot,
+            reading.page(RowQuery(key, key), KeyRange(cursor), rows_max, PAGE_BYTES_MAX),
+        )
 
     def _key_bytes(self, table: Table, lines: list[bytes]) -> list[bytes]:
         """A key that cannot be written is left out, since no topic has it."""

@@ -6,7 +6,6 @@ from typing import Any
 from connector import ports
 from connector.backfill.barrier import TransactionBarrier
 from connector.backfill.chunk_merger import ChunkMerger
-from connector.backfill.chunk_reader import ChunkReader
 from connector.backfill.keyed import KeyedBackfill
 from connector.backfill.keyless import KeylessBackfill
 from connector.backfill.keyless_sweep import KeylessSweep
@@ -25,7 +24,6 @@ from connector.tables.shares import ShareReader
 
 @dataclass(frozen=True, kw_only=True)
 class TaskFactory:
-    reader: ChunkReader
     merger: ChunkMerger
     captures: Captures
     window: DedupWindow
@@ -68,7 +66,6 @@ class TaskFactory:
             "capture": capture,
             "job": job,
             "barrier": barrier,
-            "reader": self.reader,
             "merger": self.merger,
             "captures": self.captures,
             "clock": self.clock,

@@ -5,9 +5,10 @@ that the snapshot did not see has already been streamed for that key. LSNs canno
 a commit is in WAL, and streamed, before it is visible, and a synchronous standby can stretch that moment
 without limit. So the test is by transaction id, against the snapshot itself.
 
-Snapshots reach us in the order in which they were taken. A transaction that one snapshot sees is seen by all later
-ones, so its keys are forgotten. Changes that were streamed before tracking began need no keys here: the reader
-first waits for the end of each transaction that was running then.
+Each worker's snapshots reach us in the order in which they were taken, and a transaction that one snapshot sees is
+seen by all later ones. So its keys are forgotten once every worker's latest snapshot sees it. Any sooner, a slow
+worker's old chunk would overwrite a newer change. Changes that were streamed before tracking began need no keys here:
+the reader first waits for the end of each transaction that was running then.
 
 Shown by tests/unit/backfill/test_window.py and tests/system/backfill/test_under_load.py.
 """
@@ -41,8 +42,11 @@ class DedupWindow:
     def unseen_by(self, snapshot: Snapshot, destination: str) -> set[bytes]:
         return set(chain.from_iterable(_unseen(self._by_destination.get(destination, {}), snapshot).values()))
 
-    def advance(self, oldest: Snapshot) -> None:
-        """Forgets the transactions that `oldest` sees. No chunk that is still to come may have an older snapshot."""
+    def advance(self, *watermarks: Snapshot | None) -> None:
+        """Forgets the transactions that all of these see. There is one for each worker, or None if it has none yet."""
+        if None in watermarks:
+            return
+        oldest = min(filter(None, watermarks), key=lambda snapshot: snapshot.progress)
         if oldest == self._low_watermark:
             return
         self._low_watermark = oldest

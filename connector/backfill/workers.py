@@ -1,7 +1,7 @@
-"""The one thread that reads for all backfills and sweeps, and the queue of chunks from it to the pipeline.
+"""A thread that reads for backfills and sweeps, and the queue of chunks from it to the pipeline.
 
-A task is a generator that does one short step at a time, and yields whether it made progress. So tasks take
-turns, and their chunks reach the pipeline in the order of their snapshots.
+A task gives it a generator that does one short step at a time, and yields whether it made progress. So tasks take
+turns, and one worker's chunks reach the pipeline in the order of their snapshots. Among workers there is no order.
 """
 
 import threading
@@ -16,7 +16,7 @@ from connector import ports
 from connector.errors import Fatal, Transient
 from connector.model.wal import Snapshot
 
-QUEUED_BYTES_MAX = 6 << 20
+QUEUED_BYTES_MAX = 3 << 20  # of rows as they were read. Their encoded form waits beside them.
 REST_S = 0.02
 
 Steps = Generator[bool]
@@ -35,11 +35,11 @@ class Chunk:
     merge: Callable[[], None]
     snapshot: Snapshot | None = None
     size_bytes: int = 0
-    low_watermark: Snapshot | None = None  # no later chunk of a keyed table has an older snapshot
+    low_watermark: Snapshot | None = None  # no later chunk of this worker has an older snapshot
 
 
 class Worker:
-    def __init__(self, readers: Sequence[ports.TableReader], wake_pipeline: Callable[[], None]) -> None:
+    def __init__(self, readers: Sequence[ports.RowSource], wake_pipeline: Callable[[], None]) -> None:
         """It disconnects `readers` while it has no task."""
         self._readers = readers
         self._wake_pipeline = wake_pipeline
@@ -48,6 +48,7 @@ class Worker:
         # Each of these two counters is written by one thread only, so they need no lock.
         self._put_bytes = 0
         self._taken_bytes = 0
+        self.low_watermark: Snapshot | None = None  # the last that the pipeline has reached in the queue
         self._woken = threading.Event()
         self._closed = False
 

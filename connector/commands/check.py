@@ -27,12 +27,14 @@ from connector.monitoring import last_stop
 from connector.monitoring.failover import check_failover
 from connector.postgres import services
 from connector.postgres.catalog import Catalog
-from connector.postgres.connect import NO_REPLICATION, Connection, connect, parse_dsn
+from connector.postgres.connect import NO_REPLICATION, Connection, connect
 from connector.postgres.probe import Prober
 from connector.postgres.publication import Publication
-from connector.postgres.replication import Replication
 from connector.postgres.sequences import SequenceReader
 from connector.postgres.server import ServerQueries
+from connector.postgres.standby import check_dsns
+from connector.postgres.standby_tables import StandbyTables
+from connector.postgres.stream_source import StreamSource, open_stream
 from connector.postgres.table_reader import TableReader
 from connector.sequences.publisher import published_values
 from connector.sequences.selection import SequenceSelection
@@ -88,7 +90,7 @@ class Check:
         self._wanted: list[WantedTopic] = internal_topics(settings)
 
     def run(self) -> Report:
-        parse_dsn(self._settings.postgres)
+        check_dsns(self._settings)
         if self._settings.kafka.auth == "aws-msk-iam":
             self._report.notes.append("With IAM, MSK ignores ACLs. Allow the same in the role's policy instead.")
         with self._opened:
@@ -201,37 +203,46 @@ class Check:
         server = ServerQueries(connection)
         self._service = server.service
         publication = Publication(connection, settings)
+        source = None
+        with self._collecting():
+            before = server.wal()
+            source = self._open_stream(server)
+            server = ServerQueries(connection, source.standby)
+            check_lsns(before, source.primary, server.wal())
         with self._collecting():
             server.check()
         slot = server.slot(settings.slot)
-        with self._collecting():
-            before = server.wal()
-            identity = self._identify(server)
-            check_lsns(before, identity, server.wal())
-            self._resumption(identity, server, publication)
+        if source:
+            with self._collecting():
+                self._resumption(server, publication, source.primary)
+        if source and settings.backfill.dsn:
+            with self._collecting(), closing(StandbyTables(settings, source.primary)) as standby:
+                standby.check()
         if not slot:
             with self._collecting():
                 server.check_room_for_slot()
             writers = list(server.writers(in_any_database=True).values())
             notes += [f"A first start would wait for {writer}." for writer in writers[:3]]
         notes += server.remarks(settings.slot)
-        with closing(Prober()) as prober:
-            copied = slot.failover if slot else connection.version >= FAILOVER_SINCE
-            failover = check_failover(prober.failover_facts(connection, settings, failover_slot=copied))
-            notes.append(f"{failover.in_words}.")
+        if not settings.postgres.stream_dsn:
+            with closing(Prober()) as prober:
+                copied = slot.failover if slot else connection.version >= FAILOVER_SINCE
+                failover = check_failover(prober.failover_facts(connection, settings, failover_slot=copied))
+                notes.append(f"{failover.in_words}.")
         self._tables(connection, server, publication)
 
-    def _identify(self, server: ServerQueries) -> ServerIdentity:
+    def _open_stream(self, server: ServerQueries) -> StreamSource:
         """Tests the right to replicate by connecting, since hosting providers grant it in different ways."""
         try:
-            with closing(Replication(self._settings.postgres)) as stream:
-                return stream.identify()
+            source = open_stream(self._settings.postgres, self._opened)
         except Fatal as error:
             if re.search(NO_REPLICATION, error.problem):
                 raise Fatal(f"The role {server.role()} may not replicate.", server.replication_grant()) from None
             raise
+        source.stream.close()  # it takes up a WAL sender
+        return source
 
-    def _resumption(self, identity: ServerIdentity, server: ServerQueries, publication: Publication) -> None:
+    def _resumption(self, server: ServerQueries, publication: Publication, identity: ServerIdentity) -> None:
         settings = self._settings
         checkpoint = self._checkpoint
         slot = server.slot(settings.slot)

@@ -39,7 +39,7 @@ def create_slot(settings: Settings, say: Callable[[str], None]) -> None:
         server = postgres.server
         server.check()
         lock_or_refuse(postgres.stream, settings.name)
-        identity = postgres.stream.identify()
+        identity = postgres.identify()
         check_features(settings, identity)
         if kafka.store.checkpoint(to_log_end=False):
             raise Fatal(f"The connector {settings.name} has taken over already.", "start it with `walferry run`.")

@@ -23,9 +23,10 @@ log = logging.getLogger(__name__)
 def teardown(settings: Settings, *, with_topics: bool, discard_held: bool, agree: Callable[[list[str]], None]) -> None:
     """`agree` gets what would go, and raises if it must not. Without the topics, Kafka need not be up."""
     with closing(Connections(settings)) as connections:
-        stream, server, _, publication = connections.postgres()
+        postgres = connections.postgres()
+        stream, server, publication = postgres.stream, postgres.server, postgres.publication
         lock_or_refuse(stream, settings.name)
-        identity = stream.identify()
+        identity = postgres.identify()
         slot = server.slot(settings.slot)
         if slot:
             check_free(settings.slot, replace(slot, lost=False), identity)

@@ -65,6 +65,7 @@ def _size(value: Any) -> Any:
 
 
 HEARTBEAT_MS_MIN = 100
+WORKERS_MAX = 16
 NAME = "[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
 _TOPIC_RULE = "up to {} letters, digits, dots, hyphens and underscores"
 SlotName = Annotated[str, matching("[a-z0-9_]{1,63}", "up to 63 small letters, digits and _")]
@@ -75,7 +76,9 @@ class PostgresSettings(Section):
     dsn: Annotated[SecretStr, Field(min_length=1)]
     """A libpq connection string or URL."""
     password: SecretStr | None = None
-    """Replaces the password in `dsn`."""
+    """Replaces the password in `dsn`. It also serves a standby's DSN that has none."""
+    stream_dsn: Annotated[SecretStr, Field(min_length=1)] | None = None
+    """A standby that has the slot and sends the stream. PostgreSQL 16+. Default: the primary."""
     auth: Literal["aws-rds-iam", "gcp", "azure"] | None = None
     """Log in with a token from that cloud, in place of a password."""
     slot: SlotName | None = None
@@ -132,6 +135,10 @@ class RegistrySettings(Section):
 class BackfillSettings(Section):
     rows_per_second: Count | None = None
     """A limit for all backfills together. Default: none."""
+    workers: Annotated[int, Field(ge=1, le=WORKERS_MAX)] = 1
+    """How many connections read tables at once. Several share a large table with a key."""
+    dsn: Annotated[SecretStr, Field(min_length=1)] | None = None
+    """A standby from which backfills, sweeps and `verify` read tables with a key. Default: the primary."""
 
 
 class SpoolSettings(Section):

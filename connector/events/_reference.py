@@ -115,6 +115,23 @@ class Transcoder:
                 records.append(self._record(row, key, event))
         return _append(records, out)
 
+    def unpositioned_rows(self, lines: list[bytes]) -> list[Any]:
+        """The part of `rows` that needs no position, with all of its errors. It is not for an outbox."""
+        self.rows(lines, TransactionInfo(None, 0, 0, 0), 0, 0, [], ())
+        return list(lines)
+
+    def positioned_rows(
+        self,
+        rows: list[Any],
+        transaction: TransactionInfo,
+        ordinal: int,
+        now_ms: int,
+        out: list[Record],
+        skipped: Container[bytes],
+    ) -> int:
+        """The rest of `rows`."""
+        return self.rows(rows, transaction, ordinal, now_ms, out, skipped)
+
     def _record(self, row: Row | None, key: bytes | None, event: _Event, other_key: OtherKey = None) -> Record:
         plan = self._plan
         if row is not None and (layout := plan.record_key):

@@ -1,8 +1,8 @@
 """Encodes the lines of a COPY as `r` events: for a backfill, or to compare them with a topic."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from connector.errors import BadRow
 from connector.events.plan import EncodingPlan, Field, RecordLayout
@@ -45,6 +45,41 @@ def encode_rows(
                 except BadRow as error:
                     encoded.bad_rows.append((line, error.with_traceback(None)))
     return encoded
+
+
+@dataclass
+class UnpositionedRows:
+    """Events that lack only their position, which is not known until they are merged into the stream."""
+
+    plan: EncodingPlan
+    rows: list[Any] = field(default_factory=list)  # only a transcoder of that plan can read them
+    bad_rows: list[tuple[bytes, BadRow]] = field(default_factory=list)
+
+
+def encode_unpositioned(plan: EncodingPlan, transcoder: Transcoder, lines: list[bytes]) -> UnpositionedRows:
+    encoded = UnpositionedRows(plan)
+    for at in range(0, len(lines), RECORDS_PER_CALL):
+        some = lines[at : at + RECORDS_PER_CALL]
+        try:
+            encoded.rows += transcoder.unpositioned_rows(some)
+        except BadRow:
+            for line in some:
+                try:
+                    encoded.rows += transcoder.unpositioned_rows([line])
+                except BadRow as error:
+                    encoded.bad_rows.append((line, error.with_traceback(None)))
+    return encoded
+
+
+def with_position(
+    transcoder: Transcoder, rows: UnpositionedRows, position: ReadPosition, skipped_keys: Container[bytes]
+) -> Iterator[EncodedRows]:
+    """What `encode_rows` would have given for their lines, in slices."""
+    yield EncodedRows(bad_rows=rows.bad_rows)
+    for at in range(0, len(rows.rows), RECORDS_PER_CALL):
+        records: list[Record] = []
+        size_bytes = transcoder.positioned_rows(rows.rows[at : at + RECORDS_PER_CALL], *position, records, skipped_keys)
+        yield EncodedRows(records, size_bytes)
 
 
 def comparison_plan(

@@ -90,6 +90,7 @@ class Writer:
         self.record_bytes_max = min(int(properties["message.max.bytes"]), RECORD_BYTES_MAX)
         self.timeout_s = int(properties["transaction.timeout.ms"]) / 1000
         self._batches: deque[RecordBatch] = deque()  # a batch stays here until it is written
+        self._sent_at: deque[float] = deque()  # of each of those
         self._topics: set[str] = set()  # a sample of the topics that were written to
         self._changed = threading.Condition()
         self._thread = threading.Thread(target=self._work, name="writer", daemon=True)
@@ -101,6 +102,7 @@ class Writer:
         self.queued_bytes = 0
         self.committed_lsn = 0  # the slot may be confirmed up to here
         self.delivered_lsn = 0  # source transactions that commit below this are in Kafka
+        self.delay_s = 0.0  # of the last batch, from `send` until it was written
         self.commits = 0
         self.records = 0
         self._open_records = 0
@@ -124,6 +126,7 @@ class Writer:
         with self._changed:
             if not self._batches:
                 self._busy_since = self._clock.monotonic()
+            self._sent_at.append(self._clock.monotonic())
             self._batches.append(batch)
             self.queued_bytes += batch.size_bytes
             self._changed.notify()
@@ -165,6 +168,7 @@ class Writer:
             with self._changed:
                 self.queued_bytes -= self._batches.popleft().size_bytes
                 self._busy_since = self._clock.monotonic()
+                self.delay_s = self._busy_since - self._sent_at.popleft()
         except Exception as error:  # noqa: BLE001 - `check` raises it in the pipeline's thread
             self._failure = self._failure or error
         self._on_progress()

@@ -15,6 +15,8 @@ _ESCAPE = re.compile(rb"\x00([89a-f][0-9a-f])")
 def to_text(value: bytes | None) -> str:
     if value is None:
         return NULL
+    if value.isascii():
+        return value.decode()
     text = value.decode(errors="surrogateescape")
     return _STRAY_BYTE.sub(lambda stray: f"\0{ord(stray[0]) & 0xFF:x}", text)
 

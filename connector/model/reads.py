@@ -1,6 +1,6 @@
 """Reads of a table: what is asked for, what comes back, and how far a read is."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 
@@ -9,6 +9,13 @@ class Cursor(NamedTuple):
 
     order: str  # names the sort order that the cursor is valid for
     values: tuple[str, ...]
+
+
+class KeyRange(NamedTuple):
+    """The rows after one key, up to and with another. None stands for the table's start or its end."""
+
+    after: Cursor | None = None
+    until: Cursor | None = None
 
 
 class RowQuery(NamedTuple):
@@ -23,7 +30,8 @@ class RowQuery(NamedTuple):
 
 class Page(NamedTuple):
     lines: list[bytes]  # in COPY's text format
-    cursor: Cursor | None  # where the next page begins; None after the last
+    cursor: Cursor | None  # where the next page begins; None after the range's last
+    cursor_of: Callable[[bytes], Cursor] | None = None  # of any of the lines
 
 
 class JobProgress(NamedTuple):

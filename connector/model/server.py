@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 # The first versions of PostgreSQL on which these features are used.
 FAILOVER_SINCE = 17
+STANDBY_STREAM_SINCE = 16
 TWO_PHASE_SINCE = 15
 
 

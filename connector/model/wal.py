@@ -92,6 +92,11 @@ class Snapshot:
             unseen += ordered[bisect_left(ordered, first) : bisect_right(ordered, first + 2**31)]
         return unseen
 
+    @property
+    def progress(self) -> tuple[int, int]:
+        """Orders one server's snapshots by time: a later one sees all that an earlier one does."""
+        return self.xmax, -len(self.running)
+
     def sees_however_old(self, xid: int) -> bool:
         """For a fresh snapshot. A held change can be so old that its id seems to lie far in the future."""
         return self.sees(xid) or 2**30 < (xid - self.xmax) % 2**32 <= 2**31

@@ -250,7 +250,7 @@ class Catalog:
             partition_key=tuple(attributes[number].name if number else "" for number in partition_key or ()),
             owner=owner,
             schema_version=schema_version or "",
-            slots_xmin=slots_xmin,
+            slots_xmin=slots_xmin if self._connection.may_have_our_slot else None,
         )
 
     def _attribute(self, row: list[Any]) -> Attribute:

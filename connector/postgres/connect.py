@@ -83,6 +83,7 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
     money_digits: int
     pid: int  # a proxy can make up the one that libpq knows
     own_search_path: str  # what the server, the database, the role or the DSN gave the session, before ours
+    may_have_our_slot: bool
     _heartbeat: tuple[threading.Thread, threading.Event] | None = None
 
     def wait(self, gen: abc.PQGen[abc.RV], interval: float = 0.1, timeout: float | None = None) -> abc.RV:
@@ -251,6 +252,7 @@ def connect(
         if "hot standby mode" in reason and "," not in f"{options.get('host')}{options.get('port')}":
             raise OnlyStandby("PostgreSQL is a standby") from None
         raise Transient(f"Cannot connect to PostgreSQL: {reason}") from None
+    connection.may_have_our_slot = not settings.stream_dsn
     try:
         if replication:
             _check_direct(connection)

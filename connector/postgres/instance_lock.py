@@ -9,7 +9,7 @@ Shown by tests/system/runtime/test_reload.py.
 import hashlib
 from typing import Any
 
-from connector.config import Settings
+from connector.config.settings import PostgresSettings
 from connector.postgres.connect import Connection, connect
 
 RESERVED_FOR = "30s"  # PostgreSQL then ends the reservation of an instance that has frozen
@@ -25,12 +25,12 @@ def try_lock(connection: Connection, name: str, *, has_reserved: bool) -> bool:
     return bool(connection.value(_UNLESS_RESERVED, _reservation_key(name), _key(name)))
 
 
-def reserve(settings: Settings, endpoint: dict[str, Any]) -> Connection:
+def reserve(name: str, server: PostgresSettings, endpoint: dict[str, Any]) -> Connection:
     """Call while holding the lock. Closing the connection ends the reservation."""
-    connection = connect(settings.postgres, endpoint=endpoint)
+    connection = connect(server, endpoint=endpoint)
     try:
         connection.rows("SET idle_session_timeout = %s; SET lock_timeout = '2s'", RESERVED_FOR)
-        connection.rows("SELECT pg_advisory_lock(%s::bigint)", _reservation_key(settings.name))
+        connection.rows("SELECT pg_advisory_lock(%s::bigint)", _reservation_key(name))
     except BaseException:
         connection.close()
         raise

@@ -17,7 +17,7 @@ from psycopg import sql
 from connector import pgoutput
 from connector.errors import BadCondition, Fatal, TableBusy
 from connector.model import key_values
-from connector.model.reads import Cursor
+from connector.model.reads import Cursor, KeyRange
 from connector.model.tables import Table
 from connector.postgres.connect import Connection
 from connector.postgres.copy_out import copy_all
@@ -137,9 +137,14 @@ class KeyOrder:
 
         Empty without a cursor, or if it no longer fits the order or the types. The read then starts at the first row.
         """
-        if cursor and cursor.order == self._name and self._can_read([cursor.values]):
-            return [sql.SQL(self._greater(cursor))]
-        return []
+        return self.within(KeyRange(cursor))
+
+    def within(self, key_range: KeyRange) -> list[sql.Composable]:
+        """Bounds that no longer fit are left out, which only widens the range."""
+        after, until = (bound if bound and bound.order == self._name else None for bound in key_range)
+        if (bounds := [bound.values for bound in (after, until) if bound]) and not self._can_read(bounds):
+            after, until = (bound if bound and self._can_read([bound.values]) else None for bound in (after, until))
+        return [*([sql.SQL(self._greater(after))] if after else []), *self.up_to(until)]
 
     def up_to(self, cursor: Cursor | None) -> list[sql.Composable]:
         if not cursor:
@@ -153,6 +158,14 @@ class KeyOrder:
         query = sql.SQL("SELECT {} FROM {} WHERE {} ORDER BY {} OFFSET {} LIMIT 1")
         lines = copy_all(self._connection, query.format(names, source, condition, self.by, rows))
         return self.cursor(pgoutput.copy_row(lines[0], len(self.columns))) if lines else None
+
+    def dividers(self, source: sql.Composable, condition: sql.Composable, percent: float, parts: int) -> list[Cursor]:
+        """Distinct keys in order, which divide the rows about evenly. They come from `percent` of the blocks."""
+        names = sql.SQL(", ").join(map(sql.Identifier, self.columns))
+        query = sql.SQL("SELECT {} FROM {} TABLESAMPLE SYSTEM ({}) WHERE {} ORDER BY {}")
+        lines = copy_all(self._connection, query.format(names, source, percent, condition, self.by))
+        chosen = dict.fromkeys(lines[len(lines) * part // parts] for part in range(1, parts) if lines)
+        return [self.cursor(pgoutput.copy_row(line, len(self.columns))) for line in chosen]
 
     def among(self, key: Sequence[str], keys: Sequence[Sequence[str]]) -> sql.Composable:
         """Raises BadCondition if no row of the table could have one of the keys."""

@@ -8,12 +8,15 @@ from connector.errors import Fatal, Transient
 from connector.model.server import FAILOVER_SINCE, FailoverFacts, PrimaryFacts, StandbyFacts
 from connector.ports import Probe
 from connector.postgres.connect import Connection, connect, parse_dsn
+from connector.postgres.standby import FOR_THE_STREAM, standby_settings
 from connector.state.status import PreparedTransaction, SlotStatus
 
 PREPARED_MAX = 20
+_WITH_SLOT = "the standby with the slot"
 
 _SLOT = """
-    SELECT coalesce(pg_current_wal_lsn() - restart_lsn, 0)::int8, safe_wal_size,
+    SELECT coalesce(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END
+                    - restart_lsn, 0)::int8, safe_wal_size,
         coalesce((to_jsonb(s) -> 'failover')::bool, false),
         (SELECT wait_event FROM pg_stat_activity WHERE pid = active_pid) = 'WaitForStandbyConfirmation'
     FROM pg_replication_slots s WHERE slot_name = %s
@@ -57,13 +60,21 @@ class Prober:
         slot = None
         failover = None
         waits_for_standby = False
-        for retained, headroom, failover_slot, waits in primary.rows(_SLOT, settings.slot):
+        for retained, headroom, failover_slot, waits in self._slot(primary, settings):
             slot = SlotStatus(retained_bytes=retained, headroom_bytes=headroom)
             waits_for_standby = bool(waits)
-            failover = self.failover_facts(primary, settings, failover_slot=failover_slot)
+            if not settings.postgres.stream_dsn:
+                failover = self.failover_facts(primary, settings, failover_slot=failover_slot)
         prepared = tuple(PreparedTransaction(gid=gid, age_s=age) for gid, age in primary.rows(_PREPARED))
         flush_lsn = primary.value("SELECT (pg_current_wal_flush_lsn() - '0/0')::int8")
         return Probe(flush_lsn, slot, prepared, failover, waits_for_standby)
+
+    def _slot(self, primary: Connection, settings: Settings) -> list[tuple[Any, ...]]:
+        if not (dsn := settings.postgres.stream_dsn):
+            return primary.rows(_SLOT, settings.slot)
+        if _WITH_SLOT not in self._others:
+            self._others[_WITH_SLOT] = connect(standby_settings(settings.postgres, dsn, FOR_THE_STREAM))
+        return self._others[_WITH_SLOT].rows(_SLOT, settings.slot)
 
     def failover_facts(self, primary: Connection, settings: Settings, *, failover_slot: bool) -> FailoverFacts:
         facts = PrimaryFacts(primary.version, failover_slot, _awaited(primary), dict(primary.rows(_PHYSICAL)))

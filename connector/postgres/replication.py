@@ -42,7 +42,9 @@ _INTERNAL_ERROR = "XX000"
 class Replication:
     def __init__(self, settings: PostgresSettings) -> None:
         self.connection = connect(settings, replication=True)
+        self.settings = settings
         self.endpoint = self.connection.endpoint
+        self.is_on_standby = self.connection.info.parameter_status("in_hot_standby") == "on"
         self._pgconn = self.connection.pgconn
         self._lock = threading.Lock()  # libpq serves one thread at a time
         self._closed = threading.Event()
@@ -71,7 +73,7 @@ class Replication:
         options = ["SNAPSHOT 'nothing'"]
         if two_phase:
             options.append("TWO_PHASE")
-        if version >= FAILOVER_SINCE:
+        if version >= FAILOVER_SINCE and not self.is_on_standby:
             options.append("FAILOVER")
         listed = f"({', '.join(options)})" if version >= 15 else "NOEXPORT_SNAPSHOT"
         command = sql.SQL("CREATE_REPLICATION_SLOT {} LOGICAL pgoutput " + listed)

@@ -4,13 +4,14 @@ import re
 from collections.abc import Collection, Iterator
 from functools import cached_property
 
-from connector.errors import Fatal, MayPass, ServerIsStandby, StandbysAreMissing, StreamingFailed, raise_all
+from connector.errors import Fatal, MayPass, ServerIsStandby, StandbysAreMissing, StreamingFailed, collecting, raise_all
 from connector.model.names import sql_name
 from connector.model.server import Slot
 from connector.model.wal import Wal
 from connector.postgres import services
 from connector.postgres.connect import Connection
 from connector.postgres.sessions import xid_status
+from connector.postgres.standby import StreamStandby
 
 _SLOT = """
     SELECT plugin, database, coalesce(confirmed_flush_lsn - '0/0', 0)::int8,
@@ -41,8 +42,11 @@ _NOT_COMMITTED = f"""
 
 
 class ServerQueries:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, standby: StreamStandby | None = None) -> None:
+        """`standby` is given if it has the slot."""
         self._connection = connection
+        self._standby = standby
+        self._with_slot = standby.connection if standby else connection
 
     @cached_property
     def service(self) -> services.Service:
@@ -51,7 +55,7 @@ class ServerQueries:
     @property
     def may_take_us_for_a_standby(self) -> bool:
         """At any moment, with no one having asked for it."""
-        return self.service is services.PATRONI
+        return self.service is services.PATRONI and not self._standby
 
     def check(self) -> None:
         """Checks the server's settings. It also fails during a shutdown, which ends this connection first."""
@@ -63,7 +67,10 @@ class ServerQueries:
         if wal_level != "logical":
             problems.append(Fatal(f"The server's wal_level is {wal_level}.", self.service.wal_level_fix))
         names = {name.strip('"').lower() for name in re.findall(r'"[^"]*"|[^\s,()]+', standbys)}
-        if names & {"*", our_name.lower()}:
+        if self._standby:
+            with collecting(problems):
+                self._standby.check()
+        elif names & {"*", our_name.lower()}:
             problem = (
                 f"synchronous_standby_names is '{standbys}', which takes Walferry for a synchronous standby: "
                 "the application's commits would wait for Kafka."
@@ -79,8 +86,25 @@ class ServerQueries:
             problems.append(wrong.as_mistake)
         raise_all(problems)
 
+    def check_timeline(self) -> None:
+        """Call before a checkpoint is made of what the stream has sent so far."""
+        if self._standby:
+            self._standby.check_timeline()
+
+    def stream_lacks(self, lsn: int) -> bool:
+        """Whether the standby that has the slot is yet to replay up to there."""
+        return bool(self._standby and self._standby.replay_lsn() < lsn)
+
+    def hasten_slot(self) -> None:
+        """A slot on a standby waits for a list of the running transactions, which the primary logs every 15 s."""
+        if not self._standby:
+            return
+        if self._connection.value("SELECT has_function_privilege('pg_log_standby_snapshot()', 'EXECUTE')"):
+            self._connection.rows("SELECT pg_log_standby_snapshot()")
+        self._connection.rows("SELECT pg_current_xact_id()")  # an idle server neither logs that list nor flushes it
+
     def check_room_for_slot(self) -> None:
-        ((used, limit),) = self._connection.rows(
+        ((used, limit),) = self._with_slot.rows(
             "SELECT count(*), current_setting('max_replication_slots')::int FROM pg_replication_slots"
         )
         if used >= limit:
@@ -99,8 +123,12 @@ class ServerQueries:
         if service is not services.PLAIN:
             yield f"The server is run by {service.name}."
         advice = services.slot_advice(service, connection.version, slot, connection.value("SELECT current_database()"))
-        yield from filter(None, (service.remark, advice))
-        ((limit, free_senders),) = self._connection.rows(
+        yield from filter(None, (service.remark, None if self._standby else advice))
+        if self._standby:
+            yield from self._standby.remarks()
+            if connection.rows(_SLOT, slot):
+                yield f"The primary has a slot {slot} too, which keeps WAL. Drop it once the standby's is in use."
+        ((limit, free_senders),) = self._with_slot.rows(
             "SELECT current_setting('max_slot_wal_keep_size'),"
             " current_setting('max_wal_senders')::int - (SELECT count(*) FROM pg_stat_replication)"
         )
@@ -108,7 +136,7 @@ class ServerQueries:
             yield "max_slot_wal_keep_size has no limit, so the slot of a stopped connector can fill the server's disk."
         else:
             yield f"max_slot_wal_keep_size is {limit}. If the connector falls further behind, its slot is lost."
-        if self._connection.value("SELECT current_setting('idle_replication_slot_timeout', true)") not in (None, "0"):
+        if self._with_slot.value("SELECT current_setting('idle_replication_slot_timeout', true)") not in (None, "0"):
             yield "idle_replication_slot_timeout is set. If the connector is stopped for longer, its slot is lost."
         if free_senders < 2:
             yield "max_wal_senders leaves no room for a second instance, which needs a sender of its own."
@@ -116,12 +144,12 @@ class ServerQueries:
             yield "A proxy stands before the server. It must not share one server session among several clients."
 
     def slot(self, name: str) -> Slot | None:
-        return next((Slot(*row) for row in self._connection.rows(_SLOT, name)), None)
+        return next((Slot(*row) for row in self._with_slot.rows(_SLOT, name)), None)
 
     def has_streamed(self, slot: str) -> bool:
         """Whether the slot has sent a transaction. After a crash, the server no longer knows."""
         return bool(
-            self._connection.rows(
+            self._with_slot.rows(
                 "SELECT 1 FROM pg_stat_replication_slots WHERE slot_name = %s AND total_txns > 0", slot
             )
         )

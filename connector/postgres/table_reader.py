@@ -19,7 +19,7 @@ from psycopg import pq, sql
 from connector import pgoutput
 from connector.config import Settings
 from connector.errors import BadCondition, Fatal, TableBusy, TableDropped, TableError, Transient
-from connector.model.reads import Cursor, Page, RowQuery
+from connector.model.reads import Cursor, KeyRange, Page, RowQuery
 from connector.model.tables import Table
 from connector.model.wal import Snapshot
 from connector.postgres.catalog import Catalog
@@ -34,6 +34,7 @@ from connector.postgres.table_scan import all_of, scan
 
 SEARCH_TIMEOUT = "2s"
 WAITERS_INTERVAL_S = 0.2
+SAMPLE_ROWS = 10_000
 
 _NAME = "SELECT oid::regclass::text, relkind FROM pg_class WHERE oid = %s::oid"
 _ROW_FILTER = """
@@ -56,6 +57,7 @@ class TableReader:
         self._last: Snapshot | None = None
         self._table_name = ""  # of the latest read
         self._waiters_checked_at = 0.0
+        self.response_s = 0.0
 
     def writers(self) -> dict[str, str]:
         return ServerQueries(self._connected()).writers()
@@ -63,6 +65,16 @@ class TableReader:
     def is_durable(self, lsn: int) -> bool:
         """Whether the WAL is flushed up to `lsn`. If not, this makes the server flush it soon."""
         return ServerQueries(self._connected()).hasten_flush(lsn)
+
+    def flush_lsn(self) -> int:
+        wal = ServerQueries(self._connected()).wal()
+        return wal.reachable(wal.flush_lsn)
+
+    def low_watermark(self) -> Snapshot:
+        return self.snapshot()
+
+    def has_caught_up(self, snapshot: Snapshot) -> bool:
+        return True
 
     def snapshot(self) -> Snapshot:
         connection = self._connected()
@@ -77,7 +89,10 @@ class TableReader:
     def reading(self, oid: int) -> Iterator["TableSnapshot"]:
         """Locks the table and takes a snapshot. Raises TableBusy with a phrase for what the read waits for."""
         connection = self._connected()
-        if not (found := connection.rows(_NAME, oid)):
+        asked_at = time.monotonic()
+        found = connection.rows(_NAME, oid)
+        self.response_s = time.monotonic() - asked_at
+        if not found:
             raise TableDropped
         name, kind = found[0]
         self._table_name = name
@@ -133,7 +148,7 @@ class TableReader:
             in_copy = connection.pgconn.transaction_status == pq.TransactionStatus.ACTIVE
         asker = connection
         if in_copy:
-            asker = self._lock_monitor = self._lock_monitor or connect(self._settings.postgres, endpoint=self._endpoint)
+            asker = self._lock_monitor = self._lock_monitor or self._connect(connection.endpoint)
         if waiters := asker.waiters_for(connection):
             raise TableBusy(f"a lock on {self._table_name}, to let process {waiters[0]} go first")
 
@@ -145,10 +160,13 @@ class TableReader:
 
     def _connected(self) -> Connection:
         if self._connection is None:
-            self._connection = connect(self._settings.postgres, endpoint=self._endpoint)
+            self._connection = self._connect(self._endpoint)
             self._connection.widen_buffer()
             self._catalog = Catalog(self._connection)
         return self._connection
+
+    def _connect(self, endpoint: dict[str, Any]) -> Connection:
+        return connect(self._settings.postgres, endpoint=endpoint)
 
 
 class TableSnapshot:
@@ -163,14 +181,14 @@ class TableSnapshot:
         self.table = table
         self.snapshot = snapshot
 
-    def page(self, row_query: RowQuery, after: Cursor | None, rows_max: int, bytes_max: int) -> Page:
+    def page(self, row_query: RowQuery, key_range: KeyRange, rows_max: int, bytes_max: int) -> Page:
         """The next rows in the key's order, as the server has it. It ends early at `bytes_max`."""
         if not (branch := self._branch(row_query)):
             return Page([], None)
         source = self._source
         order = KeyOrder(self._connection, self.table, row_query.key)
         filters = branch.exact + self._filters(row_query, order)
-        beyond = branch.pruning + order.beyond(after)
+        beyond = branch.pruning + order.within(key_range)
         columns = _select_list(row_query.columns)
         query = sql.SQL("SELECT {} FROM {} WHERE {} ORDER BY {} LIMIT {}")
 
@@ -193,10 +211,24 @@ class TableSnapshot:
                     self._connection.rows("ROLLBACK TO search")
                     bound = order.key_after(source, all_of(beyond), 100 * max(rows_max, 10_000))
                     lines = first(beyond + filters + order.up_to(bound))
-        if len(lines) < rows_max and sum(map(len, lines)) < bytes_max:
-            return Page(lines, bound)
-        last = dict(zip(row_query.columns, pgoutput.copy_row(lines[-1], len(row_query.columns)), strict=True))
-        return Page(lines, order.cursor([last[name] for name in order.columns]))
+
+        def cursor_of(line: bytes) -> Cursor:
+            row = dict(zip(row_query.columns, pgoutput.copy_row(line, len(row_query.columns)), strict=True))
+            return order.cursor([row[name] for name in order.columns])
+
+        is_cut_short = len(lines) >= rows_max or sum(map(len, lines)) >= bytes_max
+        return Page(lines, cursor_of(lines[-1]) if is_cut_short else bound, cursor_of)
+
+    def dividers(self, row_query: RowQuery, key_range: KeyRange, parts: int) -> list[Cursor]:
+        """Keys that divide the range into at most so many parts, of about the same size."""
+        if not (branch := self._branch(row_query)):
+            return []
+        order = KeyOrder(self._connection, self.table, row_query.key)
+        rows = planned_rows(
+            self._connection, sql.SQL("SELECT FROM {} WHERE {}").format(self._source, all_of(branch.pruning))
+        )
+        condition = all_of([*branch.pruning, *branch.exact, *order.within(key_range)])
+        return order.dividers(self._source, condition, min(100.0, 100 * SAMPLE_ROWS / max(rows, 1)), parts)
 
     def everything(self, row_query: RowQuery, bytes_max: int) -> Iterator[list[bytes]]:
         """All rows of the query, in no order, in batches of about `bytes_max`."""

@@ -5,6 +5,7 @@ The simulation has a class with the same methods, whose servers and threads are 
 
 import time
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import NamedTuple, Protocol, TypeVar
 
 from connector import ports
@@ -14,14 +15,18 @@ from connector.kafka.cluster import Kafka, open_kafka
 from connector.kafka.commands import CommandConsumer
 from connector.kafka.optional_registry import open_registry
 from connector.kafka.reader import Reader
+from connector.model.server import ServerIdentity
 from connector.model.timing import Clock
 from connector.postgres import instance_lock
 from connector.postgres.catalog import Catalog
-from connector.postgres.connect import connect, parse_dsn
+from connector.postgres.connect import connect
 from connector.postgres.publication import Publication
 from connector.postgres.replication import Replication
 from connector.postgres.sequences import SequenceReader
 from connector.postgres.server import ServerQueries
+from connector.postgres.standby import check_dsns
+from connector.postgres.standby_tables import StandbyTables
+from connector.postgres.stream_source import StreamSource, open_stream
 from connector.postgres.table_reader import TableReader
 
 
@@ -37,12 +42,22 @@ T = TypeVar("T", bound=Closable)
 
 
 class Postgres(NamedTuple):
-    """The replication connection, and a plain one to the same server, which the other three share."""
+    """The replication connection, and a plain one to the primary, which the other three share."""
 
-    stream: Replication
+    source: StreamSource
     server: ServerQueries
     catalog: Catalog
     publication: Publication
+
+    @property
+    def stream(self) -> Replication:
+        return self.source.stream
+
+    def identify(self) -> ServerIdentity:
+        """A standby that has the slot may be behind, so the end of the WAL is the primary's."""
+        identity = self.stream.identify()
+        self.server.check_timeline()
+        return replace(identity, flush_lsn=self.server.wal().flush_lsn) if self.source.standby else identity
 
 
 class Connections:
@@ -50,7 +65,7 @@ class Connections:
 
     def __init__(self, settings: Settings) -> None:
         """A setting that a client library refuses is reported here, before any server is asked."""
-        parse_dsn(settings.postgres)
+        check_dsns(settings)
         check_properties(settings)
         self._settings = settings
         self._opened = ExitStack()
@@ -70,24 +85,29 @@ class Connections:
 
     def postgres(self) -> Postgres:
         settings = self._settings
-        stream = self.closing(Replication(settings.postgres))
-        connection = self.closing(connect(settings.postgres, endpoint=stream.endpoint))
-        return Postgres(stream, ServerQueries(connection), Catalog(connection), Publication(connection, settings))
+        source = open_stream(settings.postgres, self._opened)
+        connection = self.closing(connect(settings.postgres, endpoint=source.primary_endpoint))
+        server = ServerQueries(connection, source.standby)
+        return Postgres(source, server, Catalog(connection), Publication(connection, settings))
 
     def catalog(self, postgres: Postgres) -> Catalog:
         """On a connection of its own, for another thread."""
-        return Catalog(self.closing(connect(self._settings.postgres, endpoint=postgres.stream.endpoint)))
+        return Catalog(self.closing(connect(self._settings.postgres, endpoint=postgres.source.primary_endpoint)))
 
     def reserve_lock(self, postgres: Postgres) -> Closable:
         """It outlasts these connections, and the caller must close it."""
-        return instance_lock.reserve(self._settings, postgres.stream.endpoint)
+        return instance_lock.reserve(self._settings.name, postgres.stream.settings, postgres.stream.endpoint)
 
     def table_reader(self, postgres: Postgres) -> TableReader:
         """It connects when it is first used, and the thread that uses it must close it."""
-        return TableReader(self._settings, postgres.stream.endpoint)
+        return TableReader(self._settings, postgres.source.primary_endpoint)
+
+    def standby(self, postgres: Postgres) -> StandbyTables:
+        """As `table_reader`, for `backfill.dsn`."""
+        return StandbyTables(self._settings, postgres.source.primary)
 
     def sequence_reader(self, postgres: Postgres) -> SequenceReader:
-        return self.closing(SequenceReader(self._settings.postgres, postgres.stream.endpoint))
+        return self.closing(SequenceReader(self._settings.postgres, postgres.source.primary_endpoint))
 
     def kafka(self) -> Kafka:
         return self._opened.enter_context(open_kafka(self._settings, must_answer_at_once=False))

@@ -119,7 +119,7 @@ class Pipeline:
             self._wait_for_writer()
             return
 
-        self.dispatcher.load(self.assembler.receive(), self.clock.time())
+        self.dispatcher.load(self.assembler.receive(), self.clock.time(), self.assembler.peek)
         while not self._has_ended:
             match self.dispatcher.run():
                 case StopReason.DONE:
@@ -183,8 +183,14 @@ class Pipeline:
         """The one place that hands records to the writer. A checkpoint goes with held counts and sequences."""
         last_records = []
         if flush is not Flush.SEND_AHEAD:
+            self.server.check_timeline()
+            self._note_lag()
             last_records = self.holds.topic.progress_records(flush) + (self.sequences.poll() if self.sequences else [])
         self.writer.send(self.batcher.take(flush, self.clock.monotonic(), last_records))
+
+    def _note_lag(self) -> None:
+        if (delay_s := self.dispatcher.take_delay_s()) is not None:
+            self.backfills.throttle.note_lag(self.clock.monotonic(), delay_s + self.writer.delay_s)
 
     def _commit(self) -> None:
         if self.batcher.can_commit:

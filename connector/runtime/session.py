@@ -129,7 +129,7 @@ class Session:
         metrics.reached_postgres.set()
         self._postgres.server.check()
         before = self._postgres.server.wal()
-        identity = self._postgres.stream.identify()
+        identity = self._postgres.identify()
         check_lsns(before, identity, self._postgres.server.wal())
         check_features(settings, identity)
         self._until_lsn = self._resolve_until()
@@ -139,7 +139,7 @@ class Session:
     def run(self) -> None:
         """Returns at `--until`, or raises there what has kept single tables back."""
         self._lock()
-        identity = self._postgres.stream.identify()
+        identity = self._postgres.identify()
         self._own_checkpoint(identity, to_log_end=False)
         writer = fenced_writer(
             self._settings, self._connections, self._postgres, self._kafka, self._process.small_topics
@@ -201,7 +201,7 @@ class Session:
     def _stand_by(self) -> None:
         """A waiting instance counts as ready, so a config that could not take over must show now."""
         stream = self._postgres.stream
-        if not self._process.has_started and self._own_checkpoint(stream.identify(), to_log_end=False):
+        if not self._process.has_started and self._own_checkpoint(self._postgres.identify(), to_log_end=False):
             self._discoverer.discover(self._kafka.store.states(to_log_end=False), Purpose.RUNNING).raise_problems()
         self._process.has_stood_by = True
         waiter = Waiter(self._options.stop, lambda _: self._metrics.enter("standing_by"))
@@ -362,7 +362,7 @@ class Session:
     ) -> TransactionAssembler:
         settings, stream, server = self._settings, self._postgres.stream, self._postgres.server
         slot = server.slot(settings.slot)
-        if slot and may_become_failover_slot(settings, identity, slot):
+        if slot and not stream.is_on_standby and may_become_failover_slot(settings, identity, slot):
             stream.enable_failover(settings.slot)
         is_two_phase_slot = bool(slot and slot.two_phase)
         if is_two_phase_slot and not settings.postgres.two_phase:

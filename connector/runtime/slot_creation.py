@@ -5,6 +5,7 @@ The publication must be there already, since a slot cannot decode WAL from a tim
 
 import logging
 import time
+from functools import partial
 
 from connector.backfill.barrier import TransactionBarrier
 from connector.config import Settings
@@ -23,9 +24,13 @@ def create_slot(
     settings: Settings, stream: Replication, server: ServerQueries, identity: ServerIdentity, epoch: int, waiter: Waiter
 ) -> Checkpoint:
     def still_waiting() -> None:
+        server.hasten_slot()
         oldest = next(iter(server.writers(in_any_database=True).values()), None)
         waiter.still_waiting(oldest and f"{oldest}, before the slot can be made")
 
+    if stream.is_on_standby:  # its slot begins where its replay stands, which must be past the publication
+        published_lsn = server.present_lsn(hasten=True)
+        waiter.wait_while(lambda: server.stream_lacks(published_lsn) and "the standby to catch up with the primary")
     lsn = stream.create_slot(settings.slot, still_waiting, two_phase=settings.postgres.two_phase)
     return resume.first_checkpoint(settings, identity, lsn, epoch)
 
@@ -47,7 +52,7 @@ def use_slot_from_now(
 
 
 def _after_running_transactions(server: ServerQueries, waiter: Waiter) -> int:
-    waiter.wait_while(TransactionBarrier(server, time).poll)
+    waiter.wait_while(partial(TransactionBarrier(time).poll, server))
     lsn = server.present_lsn(hasten=True)
     waiter.wait_while(lambda: server.wal().flush_lsn < lsn)
     return lsn

@@ -10,7 +10,9 @@ from connector.backfill.chunk_merger import ChunkMerger
 from connector.backfill.chunk_reader import ChunkReader
 from connector.backfill.failures import JobFailures
 from connector.backfill.scheduler import BackfillScheduler
+from connector.backfill.standby_reader import StandbyReader
 from connector.backfill.task_factory import TaskFactory
+from connector.backfill.throttle import Throttle
 from connector.backfill.window import DedupWindow
 from connector.backfill.workers import Worker
 from connector.config import Settings
@@ -44,6 +46,7 @@ from connector.stream.logical_messages import LogicalMessages
 from connector.stream.replay import Replay
 from connector.stream.spool import SpoolQuota
 from connector.stream.toast import ToastFetcher
+from connector.stream.toast_prefetcher import ToastPrefetcher
 from connector.stream.transaction_events import TransactionEvents
 from connector.stream.transactions import NonStreamingRetry, TransactionAssembler
 from connector.tables.captures import Captures
@@ -70,6 +73,13 @@ def discoverer(settings: Settings, postgres: Postgres, kafka: Kafka, registry: p
     return Discoverer(
         settings, postgres.server, postgres.catalog, postgres.publication, kafka.topics, kafka.reader, registry
     )
+
+
+def keyed_source(
+    settings: Settings, connections: Connections, postgres: Postgres, primary: ports.TableReader
+) -> ports.OrderedSource:
+    """Where tables with a key are read. Closing it closes `primary` too."""
+    return StandbyReader(primary, connections.standby(postgres)) if settings.backfill.dsn else primary
 
 
 def fenced_writer(
@@ -263,20 +273,10 @@ class Wiring:
 
     def _backfills(self, encoders: EncoderCache, bad_rows: BadRowHandler) -> BackfillScheduler:
         settings = self._settings
-        reader = self._connections.table_reader(self._postgres)
-        scan_reader = self._connections.table_reader(self._postgres)
-        worker = self._connections.closing(Worker([reader, scan_reader], self._postgres.stream.wake))
-        self._connections.start(worker)
+        throttle = Throttle(settings.backfill.rows_per_second)
+        readers = [self._chunk_reader(throttle) for _ in range(settings.backfill.workers)]
         window = DedupWindow()
         factory = TaskFactory(
-            reader=ChunkReader(
-                reader,
-                scan_reader,
-                worker,
-                self._clock,
-                rows_per_second=settings.backfill.rows_per_second,
-                records_max=settings.kafka.max_transaction_records,
-            ),
             merger=ChunkMerger(
                 encoders, bad_rows, self._outbox_topics, self.batcher, self.tracker, self._writer, self._clock
             ),
@@ -291,30 +291,49 @@ class Wiring:
         )
         scheduler = BackfillScheduler(
             factory=factory,
-            worker=worker,
+            readers=readers,
+            throttle=throttle,
             window=window,
             captures=self.captures,
             batcher=self.batcher,
             tracker=self.tracker,
             journal=self.journal,
-            table_reader=reader,
             writer=self._writer,
             clock=self._clock,
             failures=self.job_failures,
         )
         return self._connections.closing(scheduler)
 
+    def _chunk_reader(self, throttle: Throttle) -> ChunkReader:
+        connections, postgres = self._connections, self._postgres
+        primary, scan_source = connections.table_reader(postgres), connections.table_reader(postgres)
+        source = keyed_source(self._settings, connections, postgres, primary)
+        worker = connections.closing(Worker([source, scan_source], postgres.stream.wake))
+        connections.start(worker)
+        return ChunkReader(
+            worker,
+            throttle,
+            self._clock,
+            primary=primary,
+            source=source,
+            scan_source=scan_source,
+            records_max=self._settings.kafka.max_transaction_records,
+        )
+
     def _changes(
         self, encoders: EncoderCache, bad_rows: BadRowHandler, backfills: BackfillScheduler, dedup: TakeoverDedup
     ) -> ChangeHandler:
-        reader = self._connections.closing(self._connections.table_reader(self._postgres))
+        connections, stream = self._connections, self._postgres.stream
+        reader = connections.closing(connections.table_reader(self._postgres))
+        prefetcher = connections.closing(ToastPrefetcher(connections.table_reader(self._postgres), stream.wake))
+        connections.start(prefetcher)
         return ChangeHandler(
             encoders=encoders,
             captures=self.captures,
             batcher=self.batcher,
             journal=self.journal,
             bad_rows=bad_rows,
-            toast=ToastFetcher(reader, self.captures, self.tracker),
+            toast=ToastFetcher(reader, prefetcher, stream, self.captures, self.tracker),
             outbox_topics=self._outbox_topics,
             backfills=backfills,
             dedup=dedup,

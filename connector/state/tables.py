@@ -4,7 +4,7 @@ from typing import Literal
 
 from connector.model.field_types import FieldSchema
 from connector.model.names import TableName
-from connector.model.reads import Cursor
+from connector.model.reads import KeyRange
 from connector.model.records import Record
 from connector.model.tables import ColumnType
 from connector.state import version1
@@ -132,7 +132,8 @@ class Job(Frozen):
     where: str | None = None
     partition: int | None = None
     keys: tuple[tuple[str, ...], ...] = ()
-    cursor: Cursor | None = None
+    ranges: tuple[KeyRange, ...] = (KeyRange(),)
+    """What a backfill has yet to read, in the key's order. Each range begins after the last row that was sent of it."""
     rows: int = 0
     """Rows sent or deleted so far."""
 

@@ -35,6 +35,7 @@ def capture(old: Document) -> Document:
             name: {"declared": each["declared"], "field_schema": from_avro(each["avro"])}
             for name, each in old.get("types", {}).items()
         },
+        "jobs": [job | {"ranges": [[job.get("cursor"), None]]} for job in old.get("jobs", ())],
         "written": old.get("value_schema_id") is not None,
         "value_schema_id": old.get("value_schema_id") or None,  # 0 stood for an id that was not known
     }

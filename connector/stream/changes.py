@@ -23,7 +23,8 @@ from connector.model.records import Record, record_bytes
 from connector.model.wal import Lsn, TransactionInfo
 from connector.pgoutput import INSERT, TAG_AT, TRUNCATE
 from connector.state.tables import Job
-from connector.stream.toast import ToastFetcher, key_of
+from connector.stream.toast import ToastFetcher
+from connector.stream.toast_reads import key_of
 from connector.stream.transaction_events import TransactionEvents
 from connector.tables.captures import Capture, Captures
 from connector.tables.dead_letters import BadRowHandler

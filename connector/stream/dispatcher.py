@@ -17,8 +17,9 @@ Shown by tests/simulation and tests/system/delivery/test_exactly_once.py.
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
+from itertools import islice
 
 from connector import pgoutput, ports
 from connector.delivery.batcher import Batcher
@@ -78,6 +79,8 @@ class Dispatcher:
         self._until_lsn = LSN_END if until_lsn is None else min(until_lsn, LSN_END)
 
         self._messages: list[bytes] = []
+        self._peek: Callable[[], list[bytes]] = list
+        self._has_peeked = False
         self._at = 0
         self._now_ms = 0
         self._was_between_transactions = False
@@ -89,6 +92,7 @@ class Dispatcher:
         self._transaction = TransactionInfo(None, 0, tracker.epoch, 0)
         self._prepared: pgoutput.TransactionEnd | None = None  # the next or open transaction's Commit Prepared
         self._begin_sent_us = 0
+        self._delay_s: float | None = None
         self.in_backlog = False
 
     @property
@@ -100,7 +104,15 @@ class Dispatcher:
     def has_reached_until(self) -> bool:
         return self._tracker.confirm_lsn >= self._until_lsn and not self._tracker.in_transaction
 
-    def load(self, messages: list[bytes], now_s: float) -> None:
+    def take_delay_s(self) -> float | None:
+        """How long after its commit the server sent the last transaction. None if none came since the last call."""
+        delay_s, self._delay_s = self._delay_s, None
+        return delay_s
+
+    def load(self, messages: list[bytes], now_s: float, peek: Callable[[], list[bytes]] = list) -> None:
+        """`peek` shows the messages of the next call."""
+        self._peek = peek
+        self._has_peeked = False
         self._messages = messages
         self._at = 0
         self._now_ms = int(now_s * 1000)
@@ -125,7 +137,8 @@ class Dispatcher:
         if not (self._was_between_transactions or self._tracker.in_transaction):
             self._was_between_transactions = True
             return StopReason.BETWEEN_TRANSACTIONS
-        self._changes.end_of_messages()
+        if not self._has_peeked:
+            self._changes.end_of_messages()
         self._messages = []
         return StopReason.DONE
 
@@ -184,6 +197,7 @@ class Dispatcher:
         self._transaction = TransactionInfo(xid, commit_us, self._tracker.epoch, commit_lsn, self._tracker.previous_lsn)
         self._begin_sent_us = sent_us
         self.in_backlog = sent_us - commit_us > BACKLOG_US  # both by the server's clock
+        self._delay_s = max(0.0, (sent_us - commit_us) / 1e6)
         return self._transaction
 
     def _commit(self, message: bytes) -> StopReason | None:
@@ -215,7 +229,7 @@ class Dispatcher:
             if self._encode_rows(oid, encoder, lsn, ordinal):
                 return None
             if encoder:
-                later = _later_updates(self._messages, self._at, oid)
+                later = _updates(self._later_messages(), oid)
                 self._changes.row(encoder, message, later, self._position(lsn, ordinal))
             elif capture := self._hold_writer.held_capture(oid):
                 self._hold_run(capture, oid, self._position(lsn, ordinal))
@@ -229,6 +243,12 @@ class Dispatcher:
         else:
             self._at += 1
         return None
+
+    def _later_messages(self) -> Iterator[bytes]:
+        yield from islice(self._messages, self._at + 1, None)
+        upcoming = self._peek()
+        self._has_peeked = bool(upcoming)
+        yield from upcoming
 
     def _hold_run(self, capture: Capture, oid: int, position: ChangePosition) -> None:
         """Holds the row, and those of its table that follow at once. It leaves `_at` on the last of them."""
@@ -410,9 +430,9 @@ class Dispatcher:
                 self._transaction_events.retime(self._begin_sent_us)
 
 
-def _later_updates(messages: list[bytes], at: int, oid: int) -> Iterator[bytes]:
-    """The further updates of this relation, for as long as they are sure to have the same row type."""
-    for message in messages[at + 1 :]:
+def _updates(messages: Iterable[bytes], oid: int) -> Iterator[bytes]:
+    """The updates of this relation, for as long as they are sure to have the same row type."""
+    for message in messages:
         if len(message) < TUPLES_AT or message[0] != XLOG_DATA:
             continue
         if message[TAG_AT] in (UPDATE, pgoutput.RELATION) and ROW_HEAD.unpack_from(message)[1] == oid:

@@ -27,7 +27,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from connector import pgoutput, ports
-from connector.errors import Gap, MalformedMessage, Reconnect, Transient
+from connector.errors import Fatal, Gap, MalformedMessage, Reconnect, Transient
 from connector.events.transcoder import tags, without_xids
 from connector.model.wal import Lsn
 from connector.pgoutput import RELATION, ROW_TAGS, TAG_AT, XID_AT, XID_END
@@ -88,6 +88,8 @@ class TransactionAssembler:
         self._relations: dict[bytes, bytes] = {}  # by OID: the newest Relation message that is in force
         self._numbers = count(1)
         self._batches: Iterator[list[bytes]] = iter(())
+        self._peeked: list[bytes] = []
+        self._peek_failure: Exception | None = None
         self.drained = True
         self.is_trickling = False
 
@@ -97,6 +99,24 @@ class TransactionAssembler:
 
     def receive(self) -> list[bytes]:
         """Never waits. An empty result may also mean that the messages went to a spool: `drained` tells which."""
+        if self._peek_failure:
+            raise self._peek_failure
+        if self._peeked:
+            messages, self._peeked = self._peeked, []
+            return messages
+        return self._receive()
+
+    def peek(self) -> list[bytes]:
+        """What `receive` will return next, as far as it has arrived. An error waits for that call."""
+        if not (self._peeked or self._peek_failure):
+            try:
+                self._peeked = self._receive()
+            except (Transient, Fatal) as error:
+                self._peek_failure = error
+                self.drained = False
+        return self._peeked
+
+    def _receive(self) -> list[bytes]:
         if (batch := next(self._batches, None)) is not None:
             self.is_trickling = False
             return batch

@@ -45,7 +45,7 @@ def is_whole_read(job: Job) -> bool:
 
 def is_waiting_already(jobs: Sequence[Job], new: Job) -> bool:
     """Whether `jobs` has one of the same scope that has made no progress yet."""
-    return any(_scope(job) == _scope(new) and not (job.rows or job.cursor) for job in jobs)
+    return any(_scope(job) == _scope(new) and not job.rows and job.ranges == BACKFILL.ranges for job in jobs)
 
 
 def description(job: Job, table: object) -> str:

@@ -27,7 +27,7 @@ from connector.events.schema import Schema, stored_type
 from connector.events.transcoder import Transcoder
 from connector.model import key_values
 from connector.model.names import counted
-from connector.model.reads import RowQuery
+from connector.model.reads import KeyRange, RowQuery
 from connector.model.records import FetchedRecords, Headers, Record, headers_of
 from connector.tables.discovered import DiscoveredTable
 from connector.tables.layouts import Layouts
@@ -162,7 +162,7 @@ class TakeoverPreview:
             if reading.table.row_type == table.row_type and keys:
                 return list(chain.from_iterable(reading.everything(query, READ_BYTES)))
             if reading.table.row_type == table.row_type:
-                return reading.page(query, None, OUTBOX_ROWS, READ_BYTES).lines
+                return reading.page(query, KeyRange(), OUTBOX_ROWS, READ_BYTES).lines
         return []
 
 

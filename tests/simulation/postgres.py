@@ -20,7 +20,7 @@ from connector.model.tables import (
     UniqueIndex,
 )
 from connector.model.wal import Snapshot, Wal
-from tests.simulation.database import BAG, KEYED
+from tests.simulation.database import BAG, KEYED, apply
 from tests.simulation.walsender import INT4, TEXT, Walsender
 
 TYPES = {INT4: ColumnType("integer", "int4"), TEXT: ColumnType("text", "text")}
@@ -74,6 +74,7 @@ class Adapter:
 
 class Stream(Adapter):
     _sender = _waiter = None
+    is_on_standby = False
     _woken = False
 
     def try_lock(self, name, *, has_reserved=False):
@@ -147,6 +148,9 @@ class Facts(Adapter):
 
     check_room_for_slot = check
 
+    def check_timeline(self):
+        pass
+
     def slot(self, name):
         self.link.call()
         return self.database.slot and replace(self.database.slot, active_pid=1 if self.database.slot_reader else None)
@@ -210,7 +214,18 @@ class Publication(Adapter):
 
 
 class TableReader(Facts):
+    response_s = 0.0
+
     def is_durable(self, lsn):
+        return True
+
+    def flush_lsn(self):
+        return self.present_lsn()
+
+    def low_watermark(self):
+        return self.snapshot()
+
+    def has_caught_up(self, snapshot):
         return True
 
     def abort_if_blocking(self):
@@ -234,18 +249,66 @@ class TableReader(Facts):
             self.database.readers[oid].discard(reading)
 
 
-class TableSnapshot(Adapter):
-    def __init__(self, link, oid):
+class Standby(Adapter):
+    """It replays commits in their order, late, and even before they are visible on the primary."""
+
+    response_s = 0.0
+
+    def __init__(self, link):
         super().__init__(link)
-        self.table, self._rows = TABLES[oid], sorted(self.database.visible[oid].values())
+        self._rows, self._replayed, self._lsn = {}, 0, 0
+
+    def replay_lsn(self):
+        self._call("a standby that is away")
+        return self._lsn
+
+    @contextmanager
+    def reading(self, oid):
+        assert oid == KEYED
+        self._call("a standby that is away")
+        reading = TableSnapshot(self.link, oid, self._rows)
+        reading.snapshot = None
+        yield reading
+        self._call("a recovery conflict")
+
+    def _call(self, fault):
+        self.link.call()
+        if self.link.process.suffers(fault, one_in=10 if "conflict" in fault else 100):
+            raise TableBusy(fault)
+        if self.world.one_in(3):
+            return
+        self._lsn = self.database.end_lsn
+        for transaction in self.database.committed[self._replayed :]:
+            self._replayed += 1
+            for change in transaction.changes:
+                if change.oid == KEYED:
+                    apply(self._rows, change)
+
+
+class TableSnapshot(Adapter):
+    def __init__(self, link, oid, rows=None):
+        super().__init__(link)
+        self.table, self._rows = TABLES[oid], sorted((self.database.visible[oid] if rows is None else rows).values())
         self.snapshot = Snapshot(self.database.next_xid, frozenset(self.database.running), self.database.end_lsn)
 
     def estimate(self, row_query, after):
         return len(self._rows)
 
-    def page(self, row_query, after, rows_max, bytes_max):
-        rows = [row for row in self._selected(row_query) if not after or row[0] > int(after.values[0])][:rows_max]
-        return Page(_lines(rows, row_query), Cursor("id", (str(rows[-1][0]),)) if len(rows) == rows_max else None)
+    def page(self, row_query, key_range, rows_max, bytes_max):
+        rows = self._within(row_query, key_range)[:rows_max]
+        if self.world.one_in(4):  # a slow read, which other workers' chunks overtake
+            self.world.sleep(self.world.chance.expovariate(10))
+        return Page(_lines(rows, row_query), _cursor(rows[-1]) if len(rows) == rows_max else None)
+
+    def dividers(self, row_query, key_range, parts):
+        rows = self._within(row_query, key_range)
+        return list(map(_cursor, sorted(self.world.chance.sample(rows, min(len(rows), parts - 1)))))
+
+    def _within(self, row_query, key_range):
+        after, until = (
+            int(bound.values[0]) if bound else end for bound, end in zip(key_range, (-1, 1000), strict=True)
+        )
+        return [row for row in self._selected(row_query) if after < row[0] <= until]
 
     def everything(self, row_query, bytes_max):
         yield _lines(self._selected(row_query), row_query)
@@ -253,6 +316,10 @@ class TableSnapshot(Adapter):
     def _selected(self, row_query):
         self.link.call()
         return [row for row in self._rows if not row_query.keys or (str(row[0]),) in row_query.keys]
+
+
+def _cursor(row):
+    return Cursor("id", (str(row[0]),))
 
 
 def _lines(rows, row_query):

@@ -8,6 +8,7 @@ from connector.kafka.client import Clients
 from connector.kafka.cluster import Kafka
 from connector.kafka.state_store import StateStore
 from connector.monitoring.metrics import ProcessMetrics
+from connector.postgres.stream_source import StreamSource
 from connector.runtime.connections import Postgres
 from connector.runtime.session import ProcessState, RunOptions, Session
 from connector.state.topics import InternalTopics
@@ -122,7 +123,8 @@ class SimulatedConnections:
 
     def postgres(self):
         link = self._link
-        return Postgres(postgres.Stream(link), postgres.Facts(link), postgres.Catalog(link), postgres.Publication(link))
+        source = StreamSource(postgres.Stream(link), None, None, {})
+        return Postgres(source, postgres.Facts(link), postgres.Catalog(link), postgres.Publication(link))
 
     def catalog(self, _):
         return postgres.Catalog(self._link)
@@ -134,6 +136,9 @@ class SimulatedConnections:
 
     def table_reader(self, _):
         return postgres.TableReader(self._link)
+
+    def standby(self, _):
+        return postgres.Standby(self._link)
 
     def kafka(self):
         clients = Clients(self._settings)

@@ -44,6 +44,7 @@ class Run:
                 "name": "sim",
                 "postgres": {"dsn": "unused", "streaming": not world.one_in(4), "two_phase": world.one_in(2)},
                 "tables": ["public.*"],
+                "backfill": {"workers": chance.choice([1, 2, 4]), "dsn": "unused" if world.one_in(3) else None},
                 "spool": {"max_bytes": chance.choice([1500, 10**9, 10**9])},
                 "kafka": {"bootstrap_servers": "unused", "max_transaction_records": chance.choice([3, 7, 20, 1000])},
                 "schema_registry": {"url": "http://unused"},
@@ -74,6 +75,8 @@ class Run:
             self._request("resume", table)
         last = Process(self, until="now")
         world.run(lambda: last.has_arrived, deadline_s=60)
+        stored = (entry.value or b"" for entry in self.broker.committed("sim.tables"))
+        self.faults["several ranges"] = sum(b"]]],[[" in value for value in stored)
         return self.faults + judge(database, self.broker)
 
     def _ask_for_backfills(self):

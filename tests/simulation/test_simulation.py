@@ -12,6 +12,7 @@ from connector.runtime.pipeline import Pipeline
 from connector.stream.hold_mover import HoldMover
 from connector.stream.spool import Spool
 from connector.tables.held_topic import HeldTopic
+from tests.simulation.postgres import Standby
 from tests.simulation.run import simulate
 
 SEEDS, SHARE = 300, 50
@@ -19,6 +20,7 @@ COVERED = {
     *("kill", "zombie", "hang-up", "PostgreSQL crash", "a commit whose answer is lost", "a commit that is sent twice"),
     *("c", "u", "d", "r", "swept", "fetched", "keyless t", "keyless r", "keyless u"),
     *("table_held", "table_paused", "replay_finished", "held record", "moved", "backfill_failed", "reload"),
+    *("several ranges", "a standby that is away", "a recovery conflict"),
 }
 
 
@@ -93,6 +95,21 @@ def test_it_catches_a_writer_that_fences_nobody(monkeypatch):
 def test_it_catches_a_chunk_without_the_visibility_rule(monkeypatch):
     monkeypatch.setattr(DedupWindow, "unseen_by", lambda *_: set())
     assert_caught("is stale")
+
+
+def test_it_catches_a_watermark_that_goes_by_the_newest_worker(monkeypatch):
+    advance = DedupWindow.advance
+
+    def by_the_newest(self, *watermarks):
+        advance(self, max(filter(None, watermarks), key=lambda snapshot: snapshot.progress))
+
+    monkeypatch.setattr(DedupWindow, "advance", by_the_newest)
+    assert_caught("is stale")
+
+
+def test_it_catches_a_read_of_a_standby_that_is_behind_its_watermark(monkeypatch):
+    monkeypatch.setattr(Standby, "replay_lsn", lambda _: 2**62)
+    assert_caught("is stale|are lost|deleted the live row")
 
 
 def test_it_catches_a_savepoint_rollback_that_is_ignored(monkeypatch):

@@ -15,7 +15,7 @@ class Cluster:
         self.rig = Rig(self._sandbox)
 
     def new_server(self):
-        return self._started(self._sandbox.postgres.another())
+        return self.started(self._sandbox.postgres.another())
 
     def add_standby(self, slot="standby", *, syncing=True):
         """The connector's DSN gets its host too. `syncing` has it copy failover slots, where the version can."""
@@ -23,7 +23,7 @@ class Cluster:
         if syncing and self.rig.version >= 17:
             settings["sync_replication_slots"] = "on"
             settings["primary_conninfo"] = self.primary.dsn()
-        standby = self._started(self.primary.standby(slot, **settings))
+        standby = self.started(self.primary.standby(slot, **settings))
         hosts = ",".join(f"127.0.0.1:{server.port}" for server in (standby, self.primary))
         self.rig.configure(postgres={"dsn": f"postgresql://postgres:{standby.password}@{hosts}/{self.rig.name}"})
         return standby
@@ -65,7 +65,7 @@ class Cluster:
             shutil.rmtree(server.folder)
         self.rig.delete_topics()
 
-    def _started(self, server):
+    def started(self, server):
         server.start()
         self._servers.append(server)
         return server

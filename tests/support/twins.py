@@ -242,7 +242,12 @@ class Twins:
         return outcomes[0]
 
     def agree_on_rows(self, lines, skipped=()):
-        return self._both(lambda twin, out: twin.rows(lines, TransactionInfo(None, 1, 2, 3), 5, 6, out, skipped))
+        """Also when the position is added in a second step."""
+        at = TransactionInfo(None, 1, 2, 3), 5, 6
+        whole = self._both(lambda twin, out: twin.rows(lines, *at, out, skipped))
+        if not self._plan.outbox:
+            assert whole == self._both(lambda t, out: t.positioned_rows(t.unpositioned_rows(lines), *at, out, skipped))
+        return whole
 
     def _both(self, call):
         outcomes = []

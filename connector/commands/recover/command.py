@@ -58,7 +58,7 @@ def recover(
         postgres = connections.postgres()
         postgres.server.check()
         lock_or_refuse(postgres.stream, settings.name)
-        identity = postgres.stream.identify()
+        identity = postgres.identify()
         check_features(settings, identity)
         kafka = connections.kafka()
         if stored := kafka.store.checkpoint(to_log_end=False):

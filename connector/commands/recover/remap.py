@@ -82,4 +82,4 @@ def _without_old_lsns(state: CaptureState, present_lsn: int) -> CaptureState:
 
 
 def _from_the_start(job: Job) -> Job:
-    return job.model_copy(update={"cursor": None, "rows": 0, "partition": None})
+    return job.model_copy(update={"ranges": Job().ranges, "rows": 0, "partition": None})

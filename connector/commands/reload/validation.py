@@ -11,9 +11,10 @@ from connector.kafka.optional_registry import open_registry
 from connector.postgres.catalog import Catalog
 from connector.postgres.connect import connect
 from connector.postgres.publication import Publication
-from connector.postgres.replication import Replication
 from connector.postgres.sequences import SequenceReader
 from connector.postgres.server import ServerQueries
+from connector.postgres.standby import FOR_THE_STREAM, check_dsns
+from connector.postgres.stream_source import open_stream
 from connector.sequences.publisher import published_values
 from connector.sequences.selection import SequenceSelection
 from connector.state.tables import CaptureState
@@ -33,6 +34,7 @@ NEED_A_RESTART: dict[SettingPath, Callable[[Settings], object]] = {
     ("postgres", "slot"): lambda settings: settings.slot,
     ("postgres", "publication"): lambda settings: settings.publication,
     ("postgres", "manage_publication"): lambda settings: settings.postgres.manage_publication,
+    ("postgres", "stream_dsn"): lambda settings: bool(settings.postgres.stream_dsn),
     ("postgres", "two_phase"): lambda settings: settings.postgres.two_phase,
 }
 
@@ -41,6 +43,7 @@ def validate(new: Settings, old: Settings, *, has_started: bool) -> None:
     """Raises if the connector would stop under the new config, or if a table that it changes would not flow."""
     changed = [path for path, value in NEED_A_RESTART.items() if value(new) != value(old)]
     raise_all([BadSetting(path, "cannot change by a reload.", "set it back, or restart.") for path in changed])
+    check_dsns(new)
     check_directory(new.spool.directory)
     with ExitStack() as opened:
         kafka = opened.enter_context(open_kafka(new))
@@ -53,8 +56,13 @@ def validate(new: Settings, old: Settings, *, has_started: bool) -> None:
         if checkpoint:
             resume.check_settings(checkpoint, new)
         if checkpoint and new.postgres != old.postgres:
-            with closing(Replication(new.postgres)) as stream:
-                resume.assess(checkpoint, new, stream.identify()).raise_first()
+            with ExitStack() as replicating:
+                source = open_stream(new.postgres, replicating)
+                resume.assess(checkpoint, new, source.primary).raise_first()
+                if source.standby:
+                    source.standby.check()
+                    if not ServerQueries(connection, source.standby).slot(new.slot):
+                        raise BadSetting(FOR_THE_STREAM, "names a standby that lacks the slot.", "set it back.")
         if new.schema_registry != old.schema_registry:
             registry.reach()
             for lost in losses.in_registry_at_start(states.values(), registry, thorough=False):

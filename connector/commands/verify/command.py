@@ -24,7 +24,7 @@ from connector.model.reads import JobProgress
 from connector.model.server import ServerIdentity
 from connector.model.wal import Lsn
 from connector.runtime.connections import Connections
-from connector.runtime.wiring import discoverer
+from connector.runtime.wiring import discoverer, keyed_source
 from connector.state.commands import Command
 from connector.state.tables import CaptureState
 from connector.tables import losses, selection
@@ -47,18 +47,20 @@ def verify(settings: Settings, table: str | None, *, repair: bool, wait_s: float
         registry = connections.registry()
         postgres = connections.postgres()
         kafka = connections.kafka()
-        identity = postgres.stream.identify()
+        identity = postgres.identify()
         postgres.stream.close()  # it takes up a WAL sender
         _check_connector(settings, identity, kafka.store)
         tables = discoverer(settings, postgres, kafka, registry)
         waiter = ConnectorWaiter(settings.slot, postgres.server, postgres.publication, kafka.store, tables, wait_s)
 
         def verdict_of(destination: str) -> Verdict:
+            primary = connections.table_reader(postgres)
+            has_key = waiter.states[destination].key  # counting equal rows needs an exact snapshot
             comparison = Comparison(
                 waiter.states[destination],
                 format_=format_of(settings),
-                server=postgres.server,
-                table_reader=connections.table_reader(postgres),
+                primary=primary,
+                source=keyed_source(settings, connections, postgres, primary) if has_key else primary,
                 topic_reader=kafka.reader,
                 registry=registry,
                 waiter=waiter,

@@ -8,6 +8,9 @@ If table and topic agree, that is final. A difference may only mean that the con
 if it is still there once the connector has caught up, and has finished any backfill or sweep. A TOAST value in an event
 may be newer than the event, so the connector must then also deliver what was committed until that event was sent.
 
+A standby's rows may be newer than the snapshot that comes with them. Their keys then have later events, and are not
+judged.
+
 Shown by tests/system/commands/test_verify.py.
 """
 
@@ -19,6 +22,7 @@ from itertools import compress, groupby
 from operator import itemgetter
 
 from connector import ports
+from connector.backfill.standby_reader import REPLAY
 from connector.commands.verify.buckets import PAIR_OVERHEAD_BYTES, HashBuckets
 from connector.commands.verify.diff import Differences, KeyedDiff, KeylessDiff
 from connector.commands.verify.wait import ConnectorWaiter, Inconclusive
@@ -52,8 +56,8 @@ class Comparison:
         state: CaptureState,
         *,
         format_: Format,
-        server: ports.RunningTransactions,
-        table_reader: ports.TableReader,
+        primary: ports.TableReader,
+        source: ports.OrderedSource,
         topic_reader: ports.RecordReader,
         registry: ports.SchemaRegistry,
         waiter: ConnectorWaiter,
@@ -61,8 +65,8 @@ class Comparison:
         show: Callable[[list[JobProgress]], None],
     ) -> None:
         self._format = format_
-        self._server = server
-        self._table_reader = table_reader
+        self._primary = primary
+        self._source = source
         self._topic_reader = ShareReader(topic_reader, state, format_.encodings.key)
         self._registry = registry
         self._directory = directory
@@ -109,13 +113,16 @@ class Comparison:
         self._read_to = {number: span.start for number, span in self._before.items()}
         # Of the events already in the topic, only those of running transactions can be invisible to the snapshot.
         # The others are not tested against it, since an old 32-bit transaction id may have wrapped around.
-        self._running = {int(xid) for xid in self._server.writers()}
         try:
-            with closing(self._table_reader) as rows, rows.reading(discovered.table.oid) as reading:
-                if reading.table.row_type != discovered.table.row_type:
-                    return "the table is being altered"
-                self.snapshot = reading.snapshot
-                self._read_rows(reading)
+            with closing(self._source) as source:
+                self._running = {int(xid) for xid in self._primary.writers()}
+                now = self._primary.snapshot()
+                self._waiter.until(lambda: None if source.has_caught_up(now) else f"the read waits for {REPLAY}")
+                with source.reading(discovered.table.oid) as reading:
+                    if reading.table.row_type != discovered.table.row_type:
+                        return "the table is being altered"
+                    self.snapshot = reading.snapshot
+                    self._read_rows(reading)
         except (TableBusy, TableDropped) as blocked_by:
             return f"the read waits for {str(blocked_by) or 'a lock on the table'}"
         return None
@@ -155,7 +162,7 @@ class Comparison:
                 self._diff.add_rows(partition, keys_, summarizer.of(values))
             self.rows += len(lines)
             progress.advance(len(lines))
-            self._table_reader.abort_if_blocking()
+            self._source.abort_if_blocking()
 
     def _begin_diff(self, pairs: int) -> None:
         self._opened.close()  # frees the buckets of an earlier attempt

@@ -87,7 +87,7 @@ def stored_versions(rig):
 
 
 def is_midway(rig, table):
-    return any(job["cursor"] for job in rig.state(table)["jobs"])
+    return any(job.get("cursor") or job.get("ranges", [[None]])[0][0] for job in rig.state(table)["jobs"])
 
 
 @pytest.mark.parametrize("format_", ["native", "debezium"])

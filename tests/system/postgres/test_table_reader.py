@@ -11,7 +11,7 @@ from psycopg import sql
 from connector import pgoutput
 from connector.config import Settings
 from connector.errors import BadCondition, Fatal, TableBusy, Transient
-from connector.model.reads import Cursor, RowQuery
+from connector.model.reads import Cursor, KeyRange, RowQuery
 from connector.model.tables import UniqueIndex
 from connector.postgres import connect, read_locks
 from connector.postgres.key_order import KeyOrder
@@ -51,7 +51,7 @@ def pages(rows, oid, row_query, rows_max=7, change=lambda table: table):
         with rows.reading(oid) as reading:
             reading.table = change(reading.table)
             reading.estimate(row_query, cursor)
-            page = reading.page(row_query, cursor, rows_max, MB)
+            page = reading.page(row_query, KeyRange(cursor), rows_max, MB)
         yield page
         if not page.cursor:
             return
@@ -185,7 +185,7 @@ def test_a_key_that_no_row_can_have_is_a_bad_condition(rig, rows_of):
         with pytest.raises(BadCondition, match=r"public\.t"), rows.reading(oid) as reading:
             reading.estimate(row_query, None)
         with pytest.raises(BadCondition, match=r"public\.t"), rows.reading(oid) as reading:
-            reading.page(row_query, None, 9, MB)
+            reading.page(row_query, KeyRange(), 9, MB)
 
 
 def test_a_cursor_that_its_type_no_longer_takes_begins_again(rig, rows_of):
@@ -194,7 +194,7 @@ def test_a_cursor_that_its_type_no_longer_takes_begins_again(rig, rows_of):
     cursor = next(pages(rows, oid, row_query, rows_max=1)).cursor
     rig.sql("ALTER TYPE e RENAME VALUE 'x' TO 'z'")
     with rows.reading(oid) as reading:
-        assert reading.page(row_query, cursor, 9, MB).lines == [b"z\n", b"y\n"]
+        assert reading.page(row_query, KeyRange(cursor), 9, MB).lines == [b"z\n", b"y\n"]
 
 
 def test_an_error_of_the_server_names_the_table(rig, rows_of):
@@ -331,7 +331,7 @@ def test_the_server_ends_a_read_that_takes_no_more_rows(rig, rows_of, impatient)
     rig.sql("CREATE TABLE t (n int PRIMARY KEY, body text)")
     rig.sql("INSERT INTO t SELECT n, repeat('x', 1000000) FROM generate_series(1, 60) n")
     with rows_of(rig).reading(oid_of(rig, "t")) as reading:
-        reading.page(RowQuery(["n", "body"], ["n"]), None, 60, MB)
+        reading.page(RowQuery(["n", "body"], ["n"]), KeyRange(), 60, MB)
         wait_for(lambda: not our_locks(rig), "the server to end the read")
 
 

@@ -13,6 +13,7 @@ from connector.backfill.chunk_reader import ChunkReader
 from connector.backfill.failures import JobFailures
 from connector.backfill.scheduler import BackfillScheduler
 from connector.backfill.task_factory import TaskFactory
+from connector.backfill.throttle import Throttle
 from connector.backfill.workers import Worker
 from connector.config import TableSettings
 from connector.delivery.batcher import Batcher
@@ -71,10 +72,10 @@ class Bench:
         encoders = EncoderCache(EncoderFactory(settings, captures, FORMAT, "db", self, journal), self, self)
         bad_rows, writer = SimpleNamespace(harmless_bytes=10**6), SimpleNamespace(commits=0)
         worker, touched = Worker([], lambda: None), window.DedupWindow()
+        throttle, self.response_s = Throttle(None), 0.0
         shared = {"captures": captures, "journal": journal}
         factory = TaskFactory(
             **shared,
-            reader=ChunkReader(self, self, worker, time, rows_per_second=None, records_max=100),
             merger=ChunkMerger(encoders, bad_rows, None, self.batcher, self.tracker, writer, time),
             window=touched,
             format=FORMAT,
@@ -86,11 +87,11 @@ class Bench:
         self.backfills = BackfillScheduler(
             **shared,
             factory=factory,
-            worker=worker,
+            readers=[ChunkReader(worker, throttle, time, primary=self, source=self, scan_source=self, records_max=100)],
+            throttle=throttle,
             window=touched,
             batcher=self.batcher,
             tracker=self.tracker,
-            table_reader=self,
             writer=writer,
             clock=time,
             failures=JobFailures(SimpleNamespace(holds_tables=False, on_bad_row=None), journal, time),
@@ -160,6 +161,11 @@ class Bench:
 
     def snapshot(self):
         return self.seen
+
+    low_watermark = snapshot
+
+    def has_caught_up(self, snapshot):
+        return True
 
     @contextmanager
     def reading(self, oid):

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from connector import pgoutput
 from connector._native import transcoder as _compiled
 from connector.events import _reference, transcoder
 from connector.events.plan import ColumnOptions
@@ -66,7 +67,11 @@ def test_valid_and_garbled_messages_in_debeziums_format(encoding):
     def check(change, transaction, lsn, random):
         plan, message = change
         twins = Twins(plan)
-        outcomes[type(twins.agree(message, transaction, (lsn, 0, lsn % 2**42)))] += 1
+        outcome = twins.agree(message, transaction, (lsn, 0, lsn % 2**42))
+        outcomes[type(outcome)] += 1
+        if not isinstance(outcome, str):
+            new = pgoutput.rows(message, plan.width)[2] or [None] * plan.width
+            twins.agree_on_rows([copy_line(value if isinstance(value, bytes) else None for value in new)] * 2)
         for _ in range(10):
             garbled = bytearray(message)
             garbled[random.randrange(25, len(garbled))] = random.choice(b"0189-+.:e {BN\xff")

@@ -314,7 +314,7 @@ def test_changes_that_waited_are_sent_in_order_with_no_python_for_each(tmp_path)
         waiting, sent = WaitingChanges(str(tmp_path)), []
         state = SimpleNamespace(topic="t", destination="t", oid=1, table="t", log_reason=None)
         backfill = KeylessBackfill(
-            **dict.fromkeys(["barrier", "reader", "captures", "clock"]),
+            **dict.fromkeys(["barrier", "captures", "clock"]),
             capture=SimpleNamespace(state=state),
             job=Job(),
             merger=SimpleNamespace(send=lambda records, _: sent.extend(records)),
