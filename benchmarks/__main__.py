@@ -13,8 +13,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import shapes, workloads
-from benchmarks.contenders import TABLE, Backfilling, Contender, Debezium, Discarder, Peeker, Release, Walferry
+from benchmarks import network, shapes, workloads
+from benchmarks.contenders import TABLE, Backfilling, Contender, Copier, Debezium, Discarder, Peeker, Release, Walferry
 from connector.sandbox import Sandbox
 
 POSTGRES_VERSION = 18
@@ -57,15 +57,21 @@ WORKLOADS: dict[str, tuple[Workload, list[Contender]]] = {
     "features": (workloads.drain, FEATURES),
     "peek": (workloads.drain, PEEKERS),
     "oltp": (workloads.oltp, BACKLOG),
-    "snapshot": (workloads.snapshot, [FASTEST, EXACT]),
+    "snapshot": (workloads.snapshot, [FASTEST, EXACT, Copier()]),
+    "far_snapshot": (network.far_snapshot, [Walferry("Walferry, 4 workers", {"backfill": {"workers": 4}})]),
+    "cluster": (network.cluster, [FASTEST]),
+    "toast": (shapes.toast, [Release(LAST_RELEASE)]),
     "huge": (workloads.huge, []),
     "replay": (workloads.replay, []),
     "verify": (workloads.verify, []),
     "latency": (workloads.latency, LIVE),
+    "backfill_latency": (workloads.backfill_latency, []),
     "crash": (workloads.crash, LIVE),
     "standby": (workloads.standby, []),
-    **{each.__name__: (each, []) for each in (shapes.idle, shapes.columns, shapes.large, shapes.toast, shapes.pair)},
-    "tables": (shapes.tables, []),  # last, since its topics leave the broker busy
+    **{each.__name__: (each, []) for each in (shapes.idle, shapes.columns, shapes.large, shapes.pair)},
+    # Last, since their topics leave the broker busy:
+    "tables": (shapes.tables, []),
+    "most_tables": (shapes.most_tables, []),
 }
 
 
@@ -75,6 +81,7 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies each workload's size")
     parser.add_argument("--runs", type=int, default=3, help="how often each contender runs")
     parser.add_argument("--alone", action="store_true", help="run no peer, as when tuning")
+    parser.add_argument("--without", action="append", default=[], help="leave out peers with this in their titles")
     parser.add_argument("--json", type=Path, help="also write the medians to this file, for benchmarks.pictures")
     arguments, everything = parser.parse_args(), {}
     if unknown := set(arguments.workloads) - set(WORKLOADS):
@@ -90,6 +97,7 @@ def main() -> None:
         for name in arguments.workloads or WORKLOADS:
             print(name, file=sys.stderr)
             workload, peers = WORKLOADS[name]
+            peers = [peer for peer in peers if not any(text in peer.title for text in arguments.without)]
             contenders = [Walferry(), *([] if arguments.alone else peers)]
             runs = _alternating(partial(workload, sandbox), contenders, arguments.runs, arguments.scale)
             console.print(f"\n{name}: {workload.__doc__}", _table(runs), highlight=False)

@@ -93,15 +93,15 @@ class Peeker(Walferry):
 class Release(Walferry):
     """An earlier commit's code. It is built in a folder of its own."""
 
-    def __init__(self, commit: str) -> None:
-        super().__init__(f"Walferry at {commit}")
-        self._commit = commit
+    def __init__(self, commit: str, settings: Mapping[str, object] = {}) -> None:
+        super().__init__(f"Walferry at {commit}", settings)
+        self.commit = commit
 
     def _environment(self, track: Track) -> dict[str, str]:
-        folder = track.sandbox.supervisor.folder / self._commit
+        folder = track.sandbox.supervisor.folder / self.commit
         if not folder.exists():
             subprocess.run(["git", "clone", "--quiet", "--no-checkout", Path(__file__).parents[1], folder], check=True)
-            subprocess.run(["git", "checkout", "--quiet", self._commit], cwd=folder, check=True)
+            subprocess.run(["git", "checkout", "--quiet", self.commit], cwd=folder, check=True)
             subprocess.run([sys.executable, "setup.py", "-q", "build_ext", "--inplace"], cwd=folder, check=True)
         return {"PYTHONPATH": str(folder)}
 
@@ -128,6 +128,19 @@ class Discarder:
         return track.sandbox.supervisor.spawn(
             "discard", [sys.executable, Path(__file__).with_name("discard.py"), *arguments]
         )
+
+
+@dataclass(frozen=True)
+class Copier:
+    title: str = "A bare COPY, by psql"
+
+    def prepare(self, track: Track) -> None:
+        pass
+
+    def start(self, track: Track) -> Process:
+        postgres = track.sandbox.postgres
+        options = ["-o", "/dev/null", "-c", f"COPY {TABLE} TO STDOUT", postgres.dsn(track.database)]
+        return track.sandbox.supervisor.spawn("psql", [postgres.programs / "psql", *options])
 
 
 @dataclass(frozen=True)
@@ -173,4 +186,4 @@ class Debezium:
         }
 
 
-Contender = Walferry | Discarder | Debezium
+Contender = Walferry | Discarder | Copier | Debezium

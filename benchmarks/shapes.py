@@ -6,15 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 from confluent_kafka.admin import AdminClient
 
-from benchmarks.contenders import TABLE, Contender, Track, Walferry
+from benchmarks.contenders import TABLE, Contender, Release, Track, Walferry
 from benchmarks.usage import core_percents
 from benchmarks.workloads import CREATE, DRAIN, MEMORY, RATE, Figures, Results, open_tracks, race
 from connector.model.names import counted
 from connector.sandbox import Sandbox
+from connector.tables.selection import TABLES_MAX
 
 UNTIL_NOW = "run", "--until", "now"
 OUR_CORE, THEIR_CORE = "% of a core, idle", "% of a core in PostgreSQL, idle"
-SETTLE_S, IDLE_S = 3, 15
+SETTLE_S, IDLE_S = 5, 30
 _NOISE = """CREATE TABLE noise (pool bytea); ALTER TABLE noise ALTER pool SET STORAGE EXTERNAL;
     INSERT INTO noise SELECT string_agg(sha256(int4send(part)), '') FROM generate_series(1, 130000) part"""
 
@@ -22,6 +23,11 @@ _NOISE = """CREATE TABLE noise (pool bytea); ALTER TABLE noise ALTER pool SET ST
 def tables(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
     """Many tables: a first and a later run with one change in each, a backlog across all, and rest."""
     return [(counted(count, "table"), _tables(sandbox, count, int(15_000 * scale))) for count in (1, 1000)]
+
+
+def most_tables(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
+    """The same with as many tables as one connector takes."""
+    return [(counted(count, "table"), _tables(sandbox, count, int(15_000 * scale))) for count in (1, TABLES_MAX)]
 
 
 def columns(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
@@ -48,16 +54,19 @@ def large(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Re
 
 def toast(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
     """A backlog of updates that leave a 4 kB value alone, which Walferry then reads from the table."""
-    results = []
-    for rows in (int(200 * scale) * 100, int(2000 * scale) * 100):
-        walferry = Walferry(settings={"tables": [{"table": TABLE, "backfill": False}]})
-        with open_tracks(sandbox, [walferry], snapshots=True) as (track,):
-            _remake(track, "version int, body text")
-            _sql(track, f"INSERT INTO {TABLE} SELECT n, 0, {_noise(4)} FROM generate_series(1, {rows}) n")
+    rows = int(2000 * scale) * 100
+    settings = {"tables": [{"table": TABLE, "backfill": False}]}
+    ours = [
+        Release(each.commit, settings) if isinstance(each, Release) else Walferry(settings=settings)
+        for each in contenders
+    ]
+    with open_tracks(sandbox, ours, snapshots=True) as tracks:
+        _remake(tracks[0], "version int, body text")
+        _sql(tracks[0], f"INSERT INTO {TABLE} SELECT n, 0, {_noise(4)} FROM generate_series(1, {rows}) n")
+        for walferry, track in zip(ours, tracks, strict=True):
             _begin(walferry, track)
-            _in_hundreds(track, rows, f"UPDATE {TABLE} SET version = 1 WHERE id BETWEEN low AND low + 99")
-            results.append((f"{rows:,} updates", race(walferry, track, rows)))
-    return results
+        _in_hundreds(tracks[0], rows, f"UPDATE {TABLE} SET version = 1 WHERE id BETWEEN low AND low + 99")
+        return [(each.title, race(each, track, rows)) for each, track in zip(ours, tracks, strict=True)]
 
 
 def idle(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
@@ -88,11 +97,11 @@ def pair(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Res
 def _tables(sandbox: Sandbox, count: int, transactions: int) -> Figures:
     walferry = Walferry(settings={"tables": [f"{TABLE}_*"]})
     with open_tracks(sandbox, [walferry], snapshots=True) as (track,):
-        for number in range(count):
-            _sql(track, CREATE.replace(TABLE, f"{TABLE}_{number}") + f"; INSERT INTO {TABLE}_{number} VALUES (-1)")
+        names = [f"{TABLE}_{number}" for number in range(count)]
+        _sql(track, *(f"{CREATE.replace(TABLE, name)}; INSERT INTO {name} VALUES (-1)" for name in names), "ANALYZE")
         walferry.prepare(track)
         first_s, _ = walferry.time_to_finish(track, *UNTIL_NOW)
-        _sql(track, *(f"DELETE FROM {TABLE}_{number}" for number in range(count)))
+        _sql(track, *(f"DELETE FROM {name}" for name in names))
         later_s, _ = walferry.time_to_finish(track, *UNTIL_NOW)
         _sql(track, DRAIN.format(100))
         spread = f"""EXECUTE format('INSERT INTO {TABLE}_%s SELECT id + %s, account, email, note, amount, score, active,
@@ -101,20 +110,22 @@ def _tables(sandbox: Sandbox, count: int, transactions: int) -> Figures:
         drain_s, peak_mb = walferry.time_to_finish(track, *UNTIL_NOW)
         figures = {"s, first run": first_s, "s, later run": later_s, RATE: rows / (drain_s - later_s), MEMORY: peak_mb}
         figures |= _at_rest(walferry, track)
-        walferry.spawn(track, "verify", f"{TABLE}_0").finish("verify a table")
-        _delete_topics(track)
+        walferry.spawn(track, "verify", f"{TABLE}_0").finish("verify a table", None)
+        if count < TABLES_MAX:  # that would take longer than to end the sandbox
+            _delete_topics(track)
     return figures
 
 
 def _at_rest(walferry: Walferry, track: Track) -> Figures:
-    process = walferry.start(track)
+    began, process = time.monotonic(), walferry.start(track)
     process.wait_until(lambda: "Streaming" in process.output(), "the start")
+    start_s = time.monotonic() - began
     time.sleep(SETTLE_S)
     with track.sandbox.postgres.connect() as connection:
         backends = connection.execute("SELECT pid FROM pg_stat_activity WHERE application_name = 'walferry'").fetchall()
     ours, theirs = core_percents([[process.pid], [pid for (pid,) in backends]], IDLE_S)
     process.end()
-    return {OUR_CORE: ours, THEIR_CORE: theirs}
+    return {"s until it streams": start_s, OUR_CORE: ours, THEIR_CORE: theirs}
 
 
 def _inserts(sandbox: Sandbox, definitions: str, values: str, rows: int) -> Figures:

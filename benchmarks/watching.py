@@ -16,32 +16,40 @@ _WRITTEN_AT = re.compile(rb"@(\d{10}\.\d+)@")
 
 
 class TopicWatch:
-    def __init__(self, track: Track) -> None:
-        self._topic = track.topic
+    def __init__(self, track: Track, topic: str | None = None) -> None:
+        self._topic = topic or track.topic
         self._properties: dict[str, Any] = {"bootstrap.servers": track.sandbox.kafka.address, "log_level": 0}
         self._admin = AdminClient(self._properties)
         if self._topic not in self._admin.list_topics(timeout=PATIENCE_S).topics:
-            self._admin.create_topics([NewTopic(self._topic, 1, 1)])[self._topic].result()
+            self._admin.create_topics([NewTopic(self._topic, -1, -1)])[self._topic].result()
+        self._partitions: list[int] = []
+        while not self._partitions:
+            listed = self._admin.list_topics(timeout=PATIENCE_S).topics.get(self._topic)
+            self._partitions = list(listed.partitions) if listed else []
 
     def committed_offset(self) -> int:
-        """Cheap to ask, and above the count of records by one marker for each Kafka transaction."""
-        asked = {TopicPartition(self._topic, 0): OffsetSpec.latest()}
-        (answer,) = self._admin.list_offsets(asked, isolation_level=IsolationLevel.READ_COMMITTED).values()
+        """Cheap to ask, and above the count of records by each Kafka transaction's markers."""
+        asked = {TopicPartition(self._topic, number): OffsetSpec.latest() for number in self._partitions}
+        answers = self._admin.list_offsets(asked, isolation_level=IsolationLevel.READ_COMMITTED).values()
         try:
-            return int(answer.result().offset)
+            return sum(answer.result().offset for answer in answers)
         except KafkaException:  # the topic is new
             return 0
 
     def count(self, at_least: int) -> int:
         """Reads the whole topic. A contender that lost records ends the benchmark here."""
         total, deadline = 0, time.monotonic() + PATIENCE_S
+        ended: set[int | None] = set()
         with closing(self._consumer()) as consumer:
             while time.monotonic() < deadline:
                 for message in consumer.consume(10_000, 0.1):
                     if (error := message.error()) is None:
                         total += 1
-                    elif error.code() == KafkaError._PARTITION_EOF and total >= at_least:
-                        return total
+                        ended.discard(message.partition())
+                    elif error.code() == KafkaError._PARTITION_EOF:
+                        ended.add(message.partition())
+                        if total >= at_least and len(ended) == len(self._partitions):
+                            return total
         raise SystemExit(f"{self._topic} has {total} records, not {at_least}")
 
     def arrivals(self) -> Iterator[tuple[float, float]]:
@@ -62,5 +70,5 @@ class TopicWatch:
     def _consumer(self) -> Consumer:
         reading = {"isolation.level": "read_committed", "enable.partition.eof": True, "fetch.queue.backoff.ms": 10}
         consumer = Consumer({**self._properties, **reading, "group.id": "benchmark", "enable.auto.commit": False})
-        consumer.assign([TopicPartition(self._topic, 0, 0)])
+        consumer.assign([TopicPartition(self._topic, number, 0) for number in self._partitions])
         return consumer

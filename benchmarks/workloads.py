@@ -7,9 +7,10 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import takewhile
 
-from benchmarks.contenders import TABLE, Backfilling, Contender, Discarder, Track, Walferry
+from benchmarks.contenders import TABLE, Backfilling, Contender, Copier, Discarder, Track, Walferry
 from benchmarks.usage import peak_memory_mb, processor_s
 from benchmarks.watching import PATIENCE_S, TopicWatch
 from connector.sandbox import Sandbox
@@ -111,8 +112,7 @@ def verify(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> R
         walferry.spawn(track, "run", "--until", "now").finish("load the table", None)
         seconds, peak_mb = walferry.time_to_finish(track, "verify")
         verified_at = time.monotonic()
-        copy = ["-o", "/dev/null", "-c", f"COPY {TABLE} TO STDOUT", sandbox.postgres.dsn(track.database)]
-        sandbox.supervisor.spawn("psql", [sandbox.postgres.programs / "psql", *copy]).finish("copy the table", None)
+        Copier().start(track).finish("copy the table", None)
         watch.count(rows)
         baseline = {ROWS: rows / (time.monotonic() - verified_at)}
         watch.delete()
@@ -126,11 +126,33 @@ def latency(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> 
         with _live(sandbox, contender) as (_, watch, _, _):
             arrivals = watch.arrivals()
             begin = next(arrivals)[1] + span_s
-            measured = takewhile(lambda arrival: arrival[0] < begin + span_s, arrivals)  # noqa: B023 - used up here
-            delays_ms = [(arrived - written) * 1000 for written, arrived in measured if written >= begin]
-            percentiles = statistics.quantiles(delays_ms, n=100)
-            results.append((contender.title, {P50: percentiles[49], P99: percentiles[98]}))
+            results.append((contender.title, _percentiles(arrivals, begin, begin + span_s)))
     return results
+
+
+def backfill_latency(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
+    """The latency, and then the same while another table is backfilled, from the request on."""
+    span_s, large = max(20 * scale, 2), f"{TABLE}_large"
+    walferry = Walferry(settings={"tables": [TABLE, {"table": f"{large}*", "backfill": False}]})
+    rows = int(150_000 * span_s)
+    with _live(sandbox, walferry, large_table=(large, rows)) as (track, watch, (process,), _):
+        arrivals = watch.arrivals()
+        begin = next(arrivals)[1] + span_s
+        alone = _percentiles(arrivals, begin, begin + span_s)
+        request = walferry.spawn(track, "backfill", large)
+        begin = next(written for written, _ in arrivals if request.exit_code is not None)
+        beside = _percentiles(arrivals, begin, begin + span_s)
+        sent = TopicWatch(track, f"{track.name}.{large}").committed_offset()
+        if "is finished" in process.output():
+            raise SystemExit("The backfill ended before the measurement did")
+    return [("Alone", alone | {ROWS: 0}), ("Beside a backfill", beside | {ROWS: sent / span_s})]
+
+
+def _percentiles(arrivals: Iterator[tuple[float, float]], begin: float, end: float) -> Figures:
+    measured = takewhile(lambda arrival: arrival[0] < end, arrivals)
+    delays_ms = [(arrived - written) * 1000 for written, arrived in measured if written >= begin]
+    percentiles = statistics.quantiles(delays_ms, n=100)
+    return {P50: percentiles[49], P99: percentiles[98]}
 
 
 def crash(sandbox: Sandbox, contenders: Sequence[Contender], scale: float) -> Results:
@@ -217,6 +239,10 @@ def race(contender: Contender, track: Track, records: int) -> Figures:
         process = contender.start(track)
         process.finish("discard the stream", None)
         return {RATE: records / 2 / float(process.output())}
+    if isinstance(contender, Copier):
+        began = time.monotonic()
+        contender.start(track).finish("copy the table", None)
+        return {RATE: records / (time.monotonic() - began)}
     watch = TopicWatch(track)
     began = time.monotonic()
     process = contender.start(track)
@@ -246,9 +272,21 @@ def race(contender: Contender, track: Track, records: int) -> Figures:
 
 
 @contextmanager
-def _live(sandbox: Sandbox, contender: Contender) -> Iterator[tuple[Track, TopicWatch, list[Process], Process]]:
+def _live(
+    sandbox: Sandbox, contender: Contender, large_table: tuple[str, int] | None = None
+) -> Iterator[tuple[Track, TopicWatch, list[Process], Process]]:
     print(f"  {contender.title}", file=sys.stderr)
-    with open_tracks(sandbox, [contender]) as (track,):
+    with open_tracks(sandbox, [contender], snapshots=bool(large_table)) as (track,):
+        if large_table:
+            name, rows = large_table
+            with sandbox.postgres.connect(track.database) as connection:
+                connection.execute(
+                    f"{CREATE}; {_INSERT} FROM generate_series(1, {rows}::bigint) n".replace(TABLE, name)
+                )
+                connection.execute("VACUUM ANALYZE")
+                connection.execute("CHECKPOINT")
+            os.sync()
+            contender.prepare(replace(track, snapshots=False))
         watch = TopicWatch(track)
         running = [contender.start(track)]
         script = sandbox.supervisor.folder / "live.sql"

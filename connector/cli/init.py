@@ -1,10 +1,16 @@
 import sys
 from enum import StrEnum
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from connector.cli.common import leaving_at_once
+from connector.cli.common import leaving_at_once, say
+from connector.errors import BadUsage
+from connector.model.names import counted
+
+if TYPE_CHECKING:
+    from connector.commands.init import Part
 
 
 class Readers(StrEnum):
@@ -28,6 +34,7 @@ _CHOICES = {
 # Flink's reader takes neither a decimal in base64 nor a time in microseconds.
 _DEBEZIUM_SETTINGS = {Readers.FLINK_JSON: {"decimal.handling.mode": "string", "time.precision.mode": "isostring"}}
 _READERS_HELP = "What will read the topics. Default: a question in a terminal, and otherwise avro."
+_SPLIT_HELP = "Divide the tables among N connectors by their rates of writes, and write NAME-1.yaml and so on."
 
 
 def init(
@@ -38,6 +45,8 @@ def init(
         str | None, typer.Option(metavar="URL", help="The schema registry, for Avro. Default: http://localhost:8081.")
     ] = None,
     readers: Annotated[Readers | None, typer.Option(help=_READERS_HELP)] = None,
+    split: Annotated[int | None, typer.Option(metavar="N", min=2, help=_SPLIT_HELP)] = None,
+    directory: Annotated[Path | None, typer.Option(metavar="DIR", help="For those files. Default: this one.")] = None,
 ) -> None:
     """Print a commented config for a database: walferry init DSN > walferry.yaml
 
@@ -46,9 +55,34 @@ def init(
     readers = readers or _asked(has_registry=bool(registry))
     _, format_, encoding = _CHOICES[readers]
     with leaving_at_once():
-        from connector.commands.init import Events, first_config
+        from connector.commands.init import Events, FirstConfigs
 
-        print(first_config(dsn, name, kafka, registry, Events(format_, encoding, _DEBEZIUM_SETTINGS.get(readers, {}))))
+        if directory and not split:
+            raise BadUsage("--directory is only for --split.", "leave it out: one config goes to standard output.")
+        events = Events(format_, encoding, _DEBEZIUM_SETTINGS.get(readers, {}))
+        configs = FirstConfigs(dsn, name, kafka, registry, events)
+        if not split:
+            print(configs.whole())
+            return
+        _write(configs.split(split), directory or Path())
+        for problem in configs.left_out:
+            say(f"Left out: {problem}")
+
+
+def _write(parts: "list[Part]", directory: Path) -> None:
+    paths = [directory / f"{part.name}.yaml" for part in parts]
+    try:
+        if taken := next((path for path in paths if path.exists()), None):
+            raise BadUsage(f"{taken} is there already.", "remove it, or choose another --directory.")
+        directory.mkdir(parents=True, exist_ok=True)
+        for part, path in zip(parts, paths, strict=True):
+            path.write_text(part.config + "\n", encoding="utf-8")
+            writes = (
+                "no write is counted" if part.share_of_writes is None else f"{part.share_of_writes:.0%} of the writes"
+            )
+            say(f"{path}: {counted(part.table_count, 'table')}, {writes}")
+    except OSError as error:
+        raise BadUsage(f"Cannot write to {directory}: {error.strerror}.", "choose another --directory.") from None
 
 
 def _asked(*, has_registry: bool) -> Readers:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from connector.events.encodings import Encoding
 from connector.events.schema import Schema, required, stored_type
 from connector.events.template import Constant, Fact, Template
-from connector.model.field_types import FieldSchema
+from connector.model.field_types import FieldSchema, shared
 from connector.model.names import TableName
 from connector.model.records import Headers, Record, headers_of
 
@@ -69,7 +69,7 @@ class Codec:
     conversion: Conversion | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Field:
     at: int  # the value's index in a row
     column: str
@@ -78,9 +78,9 @@ class Field:
     schema: Schema
     filler: Any = None  # stands in for a null, if the schema is not optional
 
-    @property
+    @cached_property
     def stored_type(self) -> FieldSchema:
-        return stored_type(required(self.schema))
+        return shared(stored_type(required(self.schema)))
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ DECIMAL_PRECISION = "connect.decimal.precision"
 UNSTATED_PRECISION = 64  # as Connect's Avro converters assume
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Schema:
     type: str  # int16 to int64, float32, float64, boolean, string, bytes, array, map or struct
     optional: bool = False

@@ -128,7 +128,7 @@ class Reader:
         return found + list(dict.fromkeys(name for (name, _), span in spans.items() if span.start))
 
     def _partitions(self, names: Collection[str]) -> list[tuple[str, int]]:
-        counts = self._topics.partition_counts() if names else {}
+        counts = self._topics.counts_of(names)
         return [(name, number) for name in names for number in range(counts.get(name, 0))]
 
     def spans(self, topic: str, *, to_log_end: bool) -> dict[int, range]:

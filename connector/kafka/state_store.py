@@ -24,6 +24,7 @@ class StateStore:
         self._topics = topics
         self._reader = reader
         self.names = names
+        self._parsed: tuple[dict[bytes, bytes], StoredTables] | None = None
 
     def checkpoint(self, *, to_log_end: bool) -> Checkpoint | None:
         topic = self.names.checkpoint
@@ -32,7 +33,13 @@ class StateStore:
 
     def tables(self, *, to_log_end: bool) -> StoredTables:
         latest = self._latest(self.names.tables, to_log_end=to_log_end)
-        return replace(StoredTables.parse(latest.by_key, self.names.tables), latest=latest)
+        # A start reads them before and after the fence, and `verify` again and again.
+        if not (self._parsed and self._parsed[0] == latest.by_key):
+            self._parsed = dict(latest.by_key), StoredTables.parse(latest.by_key, self.names.tables)
+        stored = self._parsed[1]
+        if to_log_end:  # the states go on from here, and these would stay behind in memory
+            self._parsed = None
+        return replace(stored, states=dict(stored.states), latest=latest)
 
     def states(self, *, to_log_end: bool) -> dict[str, CaptureState]:
         """By their destinations."""
@@ -78,4 +85,4 @@ class StateStore:
         return LatestValues(self._reader.since_snapshot(topic, to_log_end=to_log_end) if self._exists(topic) else ())
 
     def _exists(self, topic: str) -> bool:
-        return topic in self._topics.partition_counts()
+        return topic in self._topics.counts_of([topic])

@@ -11,6 +11,7 @@ _DAY_MS = str(24 * _HOUR_MS)
 _WEEK_MS = str(7 * 24 * _HOUR_MS)
 NEVER_EXPIRES = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 _LOST_EARLY = {"min.compaction.lag.ms": "all but the last change of a row", "delete.retention.ms": "deletes"}
+READ = *NEVER_EXPIRES, *_LOST_EARLY, "max.message.bytes", "unclean.leader.election.enable"  # of a topic that exists
 _OF_TABLES = TopicKind.KEYED, TopicKind.KEYLESS, TopicKind.LOG
 _CONFIGS = {
     TopicKind.KEYED: {

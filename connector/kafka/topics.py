@@ -3,8 +3,9 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import (
@@ -17,6 +18,7 @@ from confluent_kafka.admin import (
     NewTopic,
     OffsetSpec,
     ResourceType,
+    TopicDescription,
 )
 
 from connector.errors import Fatal, TopicRefused, Transient, collecting, raise_all
@@ -27,7 +29,13 @@ from connector.model.timing import polls
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 FIRST_ANSWER_S = 3.0
+TOPICS_AT_ONCE = 200
+# KRaft writes up to 10,000 records for one request: one for each topic, partition and setting.
+RECORDS_AT_ONCE = 5000
+DEFAULT_PARTITIONS_GUESS = 100
 _REFUSED_SETTING = KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG, KafkaError.INVALID_REQUEST
 _LOG_REPLICAS = "transaction.state.log.replication.factor"
 
@@ -37,6 +45,7 @@ class Topics:
         self._clients = clients
         self._settings = clients.settings.kafka.topics
         self.warnings: list[str] = []
+        self._kept_configs: dict[str, dict[str, str]] | None = None
         with clients.classified("connect"):
             self._admin = AdminClient(clients.properties({}, {}))
 
@@ -47,6 +56,15 @@ class Topics:
                 self._admin.list_topics(timeout=FIRST_ANSWER_S)
             finally:
                 self._admin.poll(0)
+
+    @contextmanager
+    def keeping_configs(self) -> Iterator[None]:
+        """For a start, which has several questions about each topic's settings."""
+        self._kept_configs = {}
+        try:
+            yield
+        finally:
+            self._kept_configs = None
 
     def check(self, wanted: Sequence[WantedTopic]) -> None:
         """Raises the problems that `ensure` and later writes would meet, without changing anything."""
@@ -85,10 +103,10 @@ class Topics:
                 )
 
     def delete(self, names: Collection[str]) -> None:
-        deleted = self._admin.delete_topics(list(names)) if names else {}
-        for name, outcome in deleted.items():
-            with self._clients.classified(f"delete the topic {name}"):
-                outcome.result()
+        for some in _batches(names):
+            for name, outcome in self._admin.delete_topics(some).items():
+                with self._clients.classified(f"delete the topic {name}"):
+                    outcome.result()
 
     def delete_records(self, topic: str, below: Mapping[int, int]) -> None:
         """`below` has an offset for each partition."""
@@ -106,19 +124,33 @@ class Topics:
         return {name: len(topic.partitions) for name, topic in listed.items()}
 
     def ensure(self, wanted: Sequence[WantedTopic]) -> dict[str, int]:
-        """Creates the topics that are missing, and returns every topic's count of partitions."""
+        """Creates the topics that are missing, and returns each one's count of partitions."""
         wanted = _distinct(wanted)
-        counts = self.partition_counts()
+        names = [topic.name for topic in wanted]
+        counts = self.counts_of(names)
         self._check([topic for topic in wanted if topic.name in counts], counts)
         self._create([topic for topic in wanted if topic.name not in counts], as_trial=False)
-        for _ in polls(time, REQUEST_DEADLINE_S, 0.01):
-            if all(counts.get(topic.name) for topic in wanted):
+        for _ in polls(time, REQUEST_DEADLINE_S + len(names) / 100, 0.01):
+            if not (unlisted := [name for name in names if not counts.get(name)]):
                 return counts
-            counts = self.partition_counts()
+            counts |= self.counts_of(unlisted)
         raise Transient("Kafka does not list a topic that it has just created")
+
+    def counts_of(self, names: Collection[str]) -> dict[str, int]:
+        """The partitions of those that exist. For a few topics, this spares the list of all the cluster's."""
+        if len(names) > TOPICS_AT_ONCE:
+            counts = self.partition_counts()
+            return {name: counts[name] for name in names if name in counts}
+        try:
+            return {name: len(topic.partitions) for name, topic in self._described(names).items()}
+        except (Fatal, Transient):  # the list leaves out a topic that we may not see, and explains an outage
+            return {name: count for name, count in self.partition_counts().items() if name in names}
 
     def logs(self, names: Collection[str]) -> dict[str, TopicLog]:
         """The id and the offsets of each topic. Topics that do not exist are left out."""
+        return {name: log for some in _batches(set(names)) for name, log in self._logs(some).items()}
+
+    def _described(self, names: Collection[str]) -> dict[str, TopicDescription]:
         asked = TopicCollection(list(set(names)))
         answers = self._admin.describe_topics(asked, request_timeout=REQUEST_DEADLINE_S) if names else {}
         found = {}
@@ -127,6 +159,10 @@ class Topics:
             if not (isinstance(error, KafkaException) and error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART):
                 with self._clients.classified(f"describe the topic {name}"):
                     found[name] = answer.result()
+        return found
+
+    def _logs(self, names: list[str]) -> dict[str, TopicLog]:
+        found = self._described(names)
         partitions = [(name, partition.id) for name, topic in found.items() for partition in topic.partitions]
         starts = Counter[str]()
         ends = Counter[str]()
@@ -189,14 +225,15 @@ class Topics:
     def _offsets(
         self, partitions: Collection[tuple[str, int]], spec: OffsetSpec, level: IsolationLevel
     ) -> dict[tuple[str, int], int]:
-        if not partitions:
-            return {}
-        answers = self._admin.list_offsets(
-            {TopicPartition(*partition): spec for partition in partitions},
-            isolation_level=level,
-            request_timeout=REQUEST_DEADLINE_S,
-        )
-        return {(asked.topic, asked.partition): answer.result().offset for asked, answer in answers.items()}
+        offsets: dict[tuple[str, int], int] = {}
+        for some in _batches(partitions):  # librdkafka takes quadratic time for one request
+            answers = self._admin.list_offsets(
+                {TopicPartition(*partition): spec for partition in some},
+                isolation_level=level,
+                request_timeout=REQUEST_DEADLINE_S,
+            )
+            offsets |= {(asked.topic, asked.partition): answer.result().offset for asked, answer in answers.items()}
+        return offsets
 
     def _create(self, missing: Sequence[WantedTopic], *, as_trial: bool) -> None:
         """Asks for the best settings, and then does without the optional ones that the broker refuses."""
@@ -232,10 +269,11 @@ class Topics:
         return refused
 
     def _errors(self, topics: list[NewTopic], *, as_trial: bool) -> dict[str, KafkaError]:
-        if not topics:
-            return {}
-        outcomes = self._admin.create_topics(topics, validate_only=as_trial, request_timeout=4 * REQUEST_DEADLINE_S)
-        return {name: error.args[0] for name, outcome in outcomes.items() if (error := outcome.exception())}
+        errors: dict[str, KafkaError] = {}
+        for some in _creation_batches(topics):
+            outcomes = self._admin.create_topics(some, validate_only=as_trial, request_timeout=4 * REQUEST_DEADLINE_S)
+            errors |= {name: error.args[0] for name, outcome in outcomes.items() if (error := outcome.exception())}
+        return errors
 
     def _new(self, topic: WantedTopic, refused: Collection[tuple[str, str]] = ()) -> NewTopic:
         has_keys = topic.kind in (TopicKind.KEYED, TopicKind.LOG)
@@ -248,15 +286,16 @@ class Topics:
         )
 
     def _configs(self, names: Collection[str]) -> dict[str, dict[str, str]]:
-        resources = [ConfigResource(ResourceType.TOPIC, name) for name in dict.fromkeys(names)]
-        answers = self._admin.describe_configs(resources, request_timeout=REQUEST_DEADLINE_S) if names else {}
-        configs = {}
+        configs = {} if self._kept_configs is None else self._kept_configs
         problems: list[Fatal] = []
-        for resource, answer in answers.items():
-            with collecting(problems), self._clients.classified(f"describe the topic {resource.name}", resource.name):
-                configs[resource.name] = {name: entry.value for name, entry in answer.result().items()}
+        for some in _batches(name for name in dict.fromkeys(names) if name not in configs):
+            resources = [ConfigResource(ResourceType.TOPIC, name) for name in some]
+            for topic, answer in self._admin.describe_configs(resources, request_timeout=REQUEST_DEADLINE_S).items():
+                with collecting(problems), self._clients.classified(f"describe the topic {topic.name}", topic.name):
+                    entries = answer.result()
+                    configs[topic.name] = {name: entries[name].value for name in topic_rules.READ if name in entries}
         raise_all(problems)
-        return configs
+        return {name: configs[name] for name in names}
 
     def _check(self, existing: Sequence[WantedTopic], counts: dict[str, int]) -> None:
         configs = self._configs([topic.name for topic in existing])
@@ -273,6 +312,26 @@ class Topics:
         if warning not in self.warnings:
             self.warnings.append(warning)
             log.warning("%s", warning)
+
+
+def _batches(items: Iterable[T]) -> Iterator[list[T]]:
+    listed = list(items)
+    return (listed[at : at + TOPICS_AT_ONCE] for at in range(0, len(listed), TOPICS_AT_ONCE))
+
+
+def _creation_batches(topics: Sequence[NewTopic]) -> Iterator[list[NewTopic]]:
+    batch: list[NewTopic] = []
+    total = 0
+    for topic in topics:
+        partitions = topic.num_partitions if topic.num_partitions > 0 else DEFAULT_PARTITIONS_GUESS
+        records = 1 + partitions + len(topic.config or ())
+        if batch and (total + records > RECORDS_AT_ONCE or len(batch) == TOPICS_AT_ONCE):
+            yield batch
+            batch, total = [], 0
+        batch.append(topic)
+        total += records
+    if batch:
+        yield batch
 
 
 def _distinct(wanted: Sequence[WantedTopic]) -> list[WantedTopic]:

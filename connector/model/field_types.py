@@ -3,12 +3,14 @@
 import json
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar, cast
+
+T = TypeVar("T")
 
 _FROM_AVRO = {"int": "int32", "long": "int64", "float": "float32", "double": "float64", "record": "struct"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class FieldSchema:
     type: str  # int8 to int64, float32, float64, boolean, string, bytes, array, map or struct
     optional: bool = False
@@ -16,10 +18,23 @@ class FieldSchema:
     parameters: dict[str, str] = field(default_factory=dict)
     parts: dict[str, "FieldSchema"] = field(default_factory=dict)  # `items`, `values`, or a struct's fields
 
+    def __hash__(self) -> int:
+        return hash((self.type, self.optional, self.name, frozenset(self.parameters.items())))
+
     def __str__(self) -> str:
         details = [*self.parameters.values(), *map(str, self.parts.values())]
         name = self.name or self.type
         return f"{name}({', '.join(details)})" if details else name
+
+
+@lru_cache(4096)
+def _first(value: Any) -> Any:
+    return value
+
+
+def shared(value: T) -> T:
+    """An equal value that is in use already. Thousands of tables have few types among them."""
+    return cast(T, _first(value))
 
 
 @lru_cache(1024)

@@ -7,7 +7,6 @@ from typing import Any, get_args
 
 from connector.config.settings import HttpSettings
 from connector.errors import BadSetting
-from connector.monitoring.by_table import IN_METRICS_MAX
 from connector.monitoring.http_server import Answer, serve
 from connector.state.status import State, Status, TableProblemKind, TableStatus
 from connector.state.tables import Phase
@@ -96,7 +95,7 @@ def metric_families(status: Status) -> Iterator[Any]:
 
     phases: dict[str, float | None] = {phase: status.phase_counts.get(phase, 0) for phase in get_args(Phase)}
     yield family(GaugeMetricFamily, "tables", "Captured tables, by phase", phases, "phase")
-    tables = status.by_table[:IN_METRICS_MAX]
+    tables = status.by_table
     for name, (help_, of_table) in TABLE_GAUGES.items():
         yield family(GaugeMetricFamily, name, help_, {each.table: of_table(each) for each in tables}, "table")
     yield family(

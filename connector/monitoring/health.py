@@ -1,11 +1,11 @@
 """Builds the status from the pipeline's stats and a probe of PostgreSQL, with the lag and the slot's time left."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, get_args
 
 from connector.model.reads import JobProgress
-from connector.monitoring.by_table import WAITS_FOR_CHARACTERS_MAX
+from connector.monitoring.by_table import WAITS_FOR_CHARACTERS_MAX, TableStatuses
 from connector.monitoring.failover import check_failover
 from connector.ports import Probe
 from connector.state.status import (
@@ -64,7 +64,7 @@ class ProcessStats(NamedTuple):
     restarts: int
     tables: Sequence[TableProblem] = ()
     stop: Stop | None = None
-    by_table: Sequence[TableStatus] = ()
+    by_table: TableStatuses = TableStatuses()
     config_error: str | None = None
 
 
@@ -100,7 +100,7 @@ class Health:
         self._advanced_at = 0.0
 
     def status(self, now: float, process: ProcessStats, probe: Probe | None) -> Status:
-        """Its `by_table` has all tables, which may be too many to send."""
+        """Without `by_table`, which `with_tables` adds."""
         phase, stats, jobs = process.phase, process.stats, process.jobs
         live = stats if phase.stats else None
         counts = Counts(
@@ -124,12 +124,7 @@ class Health:
             if seconds_left is None and not live and slot.headroom_bytes is not None and lag_bytes and lag_s:
                 seconds_left = round(max(0, slot.headroom_bytes) * lag_s / lag_bytes)  # at the rate the backlog grew
             slot = slot.model_copy(update={"seconds_left": seconds_left})
-        waiting = (
-            TableProblem(table=job.table, kind="waiting", message=f"The {job.description} waits for {job.blocked_by}")
-            for job in jobs
-            if job.blocked_by
-        )
-        problems = sorted((*process.tables, *waiting), key=lambda problem: _KINDS.index(problem.kind))
+        problems = _problems(process)
         # A job's wait is usually brief, so it is no warning.
         lasting = [p.message for p in problems[:JOBS_MAX] if p in process.tables and p.kind not in _ON_PURPOSE]
         return Status(
@@ -158,10 +153,9 @@ class Health:
             tables=tuple(problems[:JOBS_MAX]),
             table_problem_counts=dict(Counter(problem.kind for problem in problems)),
             stop=process.stop,
-            phase_counts=dict(Counter(each.phase for each in process.by_table)),
-            held_changes=sum(each.held_changes for each in process.by_table),
-            held_bytes=sum(each.held_bytes for each in process.by_table),
-            by_table=tuple(_completed(process.by_table, lag_s, problems)),
+            phase_counts=dict(Counter(process.by_table.phases)),
+            held_changes=process.by_table.held_changes,
+            held_bytes=process.by_table.held_bytes,
             config_error=process.config_error,
         )
 
@@ -187,8 +181,22 @@ class Health:
         return round(max(0.0, now - min(samples[0][0], stats.commit_us / 1e6 if stats.commit_us else now)), 1)
 
 
+def with_tables(status: Status, process: ProcessStats, indexes: Iterable[int]) -> Status:
+    tables = map(process.by_table.status, indexes)
+    return status.model_copy(update={"by_table": tuple(_completed(tables, status.lag_seconds, _problems(process)))})
+
+
+def _problems(process: ProcessStats) -> list[TableProblem]:
+    waiting = (
+        TableProblem(table=job.table, kind="waiting", message=f"The {job.description} waits for {job.blocked_by}")
+        for job in process.jobs
+        if job.blocked_by
+    )
+    return sorted((*process.tables, *waiting), key=lambda problem: _KINDS.index(problem.kind))
+
+
 def _completed(
-    tables: Sequence[TableStatus], lag_s: float | None, problems: Sequence[TableProblem]
+    tables: Iterable[TableStatus], lag_s: float | None, problems: Sequence[TableProblem]
 ) -> Iterator[TableStatus]:
     waits = {each.table: each.message for each in reversed(problems) if each.kind in ("failed", "waiting")}
     for each in tables:

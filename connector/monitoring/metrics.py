@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from connector.model.reads import JobProgress
+from connector.monitoring.by_table import TableStatuses
 from connector.monitoring.health import Phase, PipelineStats, ProcessStats
-from connector.state.status import State, Stop, TableProblem, TableStatus
+from connector.state.status import State, Stop, TableProblem
 from connector.tables.counts import TableCounts
 
 
@@ -37,13 +38,13 @@ class ProcessMetrics:
         self._last_stats: PipelineStats | None = None
         self._with_warnings: Sequence[HasWarnings] = ()
         self._with_problems: Sequence[HasProblems] = ()
-        self._by_table: Callable[[float], list[TableStatus]] = lambda _: []
+        self._by_table: Callable[[float], TableStatuses] = lambda _: TableStatuses()
 
     def follow(
         self,
         with_warnings: Sequence[HasWarnings],
         with_problems: Sequence[HasProblems],
-        by_table: Callable[[float], list[TableStatus]],
+        by_table: Callable[[float], TableStatuses],
     ) -> None:
         """Registers the parts of a session that each status reads. The next session replaces them with its own."""
         self._with_warnings = with_warnings
@@ -56,7 +57,7 @@ class ProcessMetrics:
         warnings = [warning for part in self._with_warnings for warning in part.warnings]
         tables = [*self.blocked_writes, *(problem for part in self._with_problems for problem in part.problems)]
         # Another instance speaks for the tables while this one stands by.
-        by_table = [] if phase.state == "standing_by" else self._by_table(time.time())
+        by_table = TableStatuses() if phase.state == "standing_by" else self._by_table(time.time())
         return ProcessStats(
             phase, stats, self.jobs, warnings, self.restarts, tables, self.stop, by_table, self.config_error
         )

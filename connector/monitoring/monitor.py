@@ -6,14 +6,15 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from functools import cache
 
 from connector import ports
 from connector.config.current import CurrentSettings
-from connector.monitoring.by_table import Rotation
+from connector.monitoring.by_table import IN_METRICS_MAX, Rotation
 from connector.monitoring.endpoints import serve_endpoints
-from connector.monitoring.health import Health, slot_warnings
+from connector.monitoring.health import Health, ProcessStats, slot_warnings, with_tables
 from connector.monitoring.metrics import ProcessMetrics
-from connector.state.status import INTERVAL_S, Failover
+from connector.state.status import INTERVAL_S, Failover, Status
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +38,9 @@ class Monitor:
         self._is_ending = False
         self._rotation = Rotation()
         self._logged: set[str] = set()
-        self._status = self._health.status(time.time(), metrics.process_stats(), None)
-        serve_endpoints(settings.value.http, lambda: self._status)
+        process = metrics.process_stats()
+        self._latest = _for_endpoints(self._health.status(time.time(), process, None), process)
+        serve_endpoints(settings.value.http, lambda: self._latest())
         self._publisher = _start_thread(self._keep_publishing)
         _start_thread(self._keep_probing)
 
@@ -74,11 +76,12 @@ class Monitor:
                 self._probe_is_due.set()
             last_phase = process.phase
             status = self._health.status(time.time(), process, probe)
-            self._status = status.model_copy(update={"held_limit_bytes": self._settings.value.max_held_bytes})
+            status = status.model_copy(update={"held_limit_bytes": self._settings.value.max_held_bytes})
+            self._latest = _for_endpoints(status, process)
             if is_streaming and probe:
-                self._log_changes(probe, self._status.failover)
-            by_table = self._rotation.take(self._status.by_table)
-            self._writer.send(self._settings.value, self._status.model_copy(update={"by_table": by_table}))
+                self._log_changes(probe, status.failover)
+            chosen = self._rotation.take(process.by_table.phases)
+            self._writer.send(self._settings.value, with_tables(status, process, chosen))
             if is_last:
                 return
 
@@ -90,6 +93,11 @@ class Monitor:
         for line in levels.keys() - self._logged:
             log.log(levels[line], "%s", line)
         self._logged = set(levels)
+
+
+def _for_endpoints(status: Status, process: ProcessStats) -> Callable[[], Status]:
+    """Its tables are added only if someone asks."""
+    return cache(lambda: with_tables(status, process, range(min(len(process.by_table.phases), IN_METRICS_MAX))))
 
 
 def _start_thread(work: Callable[[], None]) -> threading.Thread:

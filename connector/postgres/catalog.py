@@ -1,6 +1,8 @@
 """Reads the current definitions of tables and types from the catalog."""
 
-from collections.abc import Collection, Mapping
+import sys
+import time
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,11 +17,16 @@ from connector.model.tables import (
     Table,
     UniqueIndex,
 )
+from connector.model.wal import xid_precedes
 from connector.pgoutput import Type
 from connector.postgres.connect import Connection
 from connector.postgres.extension_tables import row_keepers
 from connector.postgres.sessions import xid_status
 from connector.postgres.type_parts import FIRST_USER_OID, with_type_parts
+
+TABLES_AT_ONCE = 500
+READS_BEFORE_PREPARING = 3
+XMIN_KEPT_S = 10.0
 
 _LISTED = """
     c.oid, n.nspname, c.relname, c.relkind, c.relpersistence = 'p',
@@ -53,7 +60,7 @@ _GENERATED_NAMES = """
     WHERE made.attgenerated <> '' AND current_setting('server_version_num')::int < 160000
 """
 
-# One statement, so that it sees one state of the catalog. It takes no lock on any table.
+# One statement, so that it sees one state of a table and its partitions. It takes no lock on any table.
 _TABLES = f"""
     WITH RECURSIVE wanted (oid) AS (
         SELECT unnest(%s::oid[])
@@ -100,6 +107,8 @@ _TABLES = f"""
     FROM wanted JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace
     ORDER BY 2, 3
 """
+
+_ONE_TABLE = _TABLES % ("ARRAY[$1]", "false")
 
 # Any change to a catalog row gives it another xmin. Statistics are updated in place, which keeps the xmin.
 _DIGEST = """
@@ -148,7 +157,8 @@ _IS_ALTERING = f"""
     SELECT CASE {xid_status("%s")}
         WHEN 'in progress' THEN
             EXISTS (SELECT FROM pg_locks WHERE relation = %s::oid AND mode = 'AccessExclusiveLock' AND granted
-                     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())) END
+                     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())) END,
+        pg_snapshot_xmin(pg_current_snapshot())::text
 """
 
 # Only a type that array_out prints is an array: int2vector and point have an element type too.
@@ -166,6 +176,8 @@ class Catalog:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._types: dict[str, ColumnType] = {}
+        self._single_reads = 0
+        self._ended_below: tuple[int, float] | None = None  # the oldest running transaction, and when it was that
 
     def listing(self) -> list[RelationInfo]:
         return [_listed(row) for row in self._connection.rows(_LISTING)]
@@ -186,8 +198,7 @@ class Catalog:
 
     def tables(self, oids: Collection[int], *, with_partitions: bool) -> dict[int, Table]:
         """The tables that still exist. `with_partitions` also reads their partitions and their `type_parts`."""
-        rows = self._connection.rows(_TABLES, list(oids), with_partitions)
-        found = {row[0]: self._table(row) for row in rows}
+        found = {row[0]: self._table(row) for row in self._table_rows(list(oids), with_partitions=with_partitions)}
         below: dict[int, list[Table]] = {}
         for table in found.values():
             for ancestor in table.info.ancestors:
@@ -202,9 +213,31 @@ class Catalog:
         }
         return with_type_parts(self._connection, tables)
 
+    def writes(self) -> dict[int, int]:
+        """The rows that each table has had inserted, updated or deleted since the statistics were reset."""
+        return dict(self._connection.rows("SELECT relid, n_tup_ins + n_tup_upd + n_tup_del FROM pg_stat_user_tables"))
+
     def is_altered_invisibly(self, oid: int, xid: int) -> bool:
         """Whether this streamed transaction has DDL on the table that the catalog does not show yet."""
-        return bool(self._connection.value(_IS_ALTERING, xid, oid))
+        now = time.monotonic()
+        # In a backlog, one answer serves for all tables. An old one could be from before the ids wrapped around.
+        if (ended := self._ended_below) and now - ended[1] < XMIN_KEPT_S and xid_precedes(xid, ended[0]):
+            return False
+        ((is_altering, xmin),) = self._connection.rows(_IS_ALTERING, xid, oid)
+        self._ended_below = int(xmin), now
+        return bool(is_altering)
+
+    def _table_rows(self, oids: list[int], *, with_partitions: bool) -> Iterator[tuple[Any, ...]]:
+        """Reads of rows ask for one table again and again, and planning takes longer than the query."""
+        connection = self._connection
+        if len(oids) == 1 and not with_partitions and not connection.is_pooler_safe:
+            self._single_reads += 1
+            if self._single_reads > READS_BEFORE_PREPARING:
+                connection.prepare_once("one_table (oid)", _ONE_TABLE)
+                yield from connection.rows("EXECUTE one_table (%s)", oids[0])
+                return
+        for at in range(0, len(oids), TABLES_AT_ONCE):
+            yield from connection.rows(_TABLES, oids[at : at + TABLES_AT_ONCE], with_partitions)
 
     def column_type(
         self, oid: int, modifier: int, remembered: Mapping[str, ColumnType] = {}, announced: Type | None = None
@@ -257,12 +290,12 @@ class Catalog:
         number, name, type_oid, modifier, not_null, generated, version, filled, labels, default, sources = row
         return Attribute(
             number=number,
-            name=name,
+            name=sys.intern(name),
             type=self.column_type(type_oid, modifier),
             not_null=not_null,
             generated=generated,
             streamed=generated == "" or (generated == "s" and self._connection.version >= 18),
-            version=version,
+            version=sys.intern(version),
             filled=filled,
             labels=dict(labels or ()),
             default=default,

@@ -84,6 +84,8 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
     pid: int  # a proxy can make up the one that libpq knows
     own_search_path: str  # what the server, the database, the role or the DSN gave the session, before ours
     may_have_our_slot: bool
+    is_pooler_safe: bool
+    _prepared_names: frozenset[str] = frozenset()
     _heartbeat: tuple[threading.Thread, threading.Event] | None = None
 
     def wait(self, gen: abc.PQGen[abc.RV], interval: float = 0.1, timeout: float | None = None) -> abc.RV:
@@ -97,6 +99,12 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
 
     def value(self, query: abc.QueryNoTemplate, *parameters: Any) -> Any:
         return self.rows(query, *parameters)[0][0]
+
+    def prepare_once(self, name: str, query: str) -> None:
+        """`name` has the types of the parameters too."""
+        if name not in self._prepared_names:
+            self.rows(f"PREPARE {name} AS {query}")
+            self._prepared_names |= {name}
 
     def waiters_for(self, other: "Connection") -> list[int]:
         """The processes that wait for a lock which `other` holds. `other` may be this connection."""
@@ -252,6 +260,7 @@ def connect(
         if "hot standby mode" in reason and "," not in f"{options.get('host')}{options.get('port')}":
             raise OnlyStandby("PostgreSQL is a standby") from None
         raise Transient(f"Cannot connect to PostgreSQL: {reason}") from None
+    connection.is_pooler_safe = pooler_safe
     connection.may_have_our_slot = not settings.stream_dsn
     try:
         if replication:

@@ -2,8 +2,8 @@
 
 It is altered, and never dropped and created again, since a slot cannot decode changes made while it did not exist.
 
-Each table is added or dropped in a transaction of its own. So we hold no lock while we wait for one, and cannot
-deadlock with the application.
+Tables are added in batches that wait for no lock. Where that fails, and for any other change, each table gets a
+transaction of its own. So we hold no lock while we wait for one, and cannot deadlock with the application.
 """
 
 import logging
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 LOCK_TIMEOUT_MS = 200  # short, because the stream is not read while we wait
 LONG_LOCK_TIMEOUT_MS = 1500  # autovacuum is cancelled only for a session that has waited for a second
+BATCH_TABLES = 50  # below the default of max_locks_per_transaction
 LOCK_WAITS_MAX = 5  # once so many tables were found locked, the others are tried without waiting
 _NO_LONGER_LISTED = "42704"
 _LISTED_ALREADY = "42710"
@@ -45,7 +46,7 @@ _READ = f"""
         (SELECT json_agg(json_build_array(prrelid::int8, prrelid::regclass::text, r.oid,
                                           to_jsonb(r) ->> 'prqual' IS NOT NULL, to_jsonb(r) ->> 'prattrs' IS NULL,
                                           ARRAY({_FILTER_COLUMNS})))
-         FROM pg_publication_rel r WHERE prpubid = p.oid)
+         FROM pg_publication_rel r WHERE prpubid = p.oid AND (%s::oid[] IS NULL OR prrelid = ANY (%s::oid[])))
     FROM pg_publication p WHERE pubname = %s
 """
 _BY_SCHEMA = """
@@ -55,6 +56,10 @@ _BY_SCHEMA = """
 _COLUMNS_OF_FILTER = f"""
     SELECT ARRAY({_FILTER_COLUMNS}) FROM pg_publication p JOIN pg_publication_rel r ON prpubid = p.oid
     WHERE pubname = %s AND prrelid = %s::oid
+"""
+_LISTED_COUNT = """
+    SELECT count(*) FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid
+    WHERE pubname = %s AND prrelid = ANY (%s::oid[])
 """
 # The tables that PostgreSQL refuses updates and deletes on, in any partition, because they are in our publication.
 _BLOCKING_WRITES = f"""
@@ -124,8 +129,16 @@ class Publication:
 
     def read(self) -> bool:
         """Reads the publication from the catalog, for the methods below. False if it does not exist."""
-        self._found = None
-        for row, version, comment, listed in self._connection.rows(_READ, self._name):
+        return self._read(None)
+
+    def take_reading(self, other: "Publication") -> None:
+        """In place of `read`, after another connection has read it."""
+        self._found = other._found
+
+    def _read(self, among: list[int] | None) -> bool:
+        """With `among`, only those tables' entries are read anew."""
+        earlier, self._found = self._found, None
+        for row, version, comment, listed in self._connection.rows(_READ, among, among, self._name):
             members = {
                 oid: PublicationMember(
                     f"{version}/{place}", filtered, whole, filter_columns=frozenset(columns if whole else ())
@@ -138,6 +151,11 @@ class Publication:
                 for oid, place in by_schema
             }
             names = {oid: name for oid, name, *_ in listed or ()}
+            if earlier and among is not None:
+                if earlier.version != version:
+                    return self._read(None)
+                members = {oid: each for oid, each in earlier.members.items() if oid not in among} | members
+                names = {oid: name for oid, name in earlier.names.items() if oid not in among} | names
             self._found = _Found(row, version, comment, members, names, bool(by_schema))
         return self._found is not None
 
@@ -284,7 +302,8 @@ class Publication:
             if not found:  # so that a start which is refused leaves nothing behind
                 self.drop()
             raise
-        if not self.read():
+        changed = list((listed.keys() | tables.keys()) - unchanged)
+        if not self._read(changed if found and len(changed) <= BATCH_TABLES else None):
             raise Transient("The publication was dropped while it was being altered")
         return unpublished
 
@@ -306,7 +325,13 @@ class Publication:
         long_wait: bool,
     ) -> Unpublished:
         unpublished = Unpublished({}, {})
-        for oid in sorted((listed.keys() | tables.keys()) - unchanged, key=lambda oid: (oid in tables, oid)):
+        plain = [table for oid, (table, where) in tables.items() if not (where or oid in listed or oid in unchanged)]
+        added = {
+            table.oid
+            for at in range(0, len(plain) if len(plain) > 1 else 0, BATCH_TABLES)
+            for table in self._add_together(plain[at : at + BATCH_TABLES])
+        }
+        for oid in sorted((listed.keys() | tables.keys()) - unchanged - added, key=lambda oid: (oid in tables, oid)):
             timeout_ms = LONG_LOCK_TIMEOUT_MS if long_wait else LOCK_TIMEOUT_MS
             try:
                 self._replace(
@@ -319,6 +344,20 @@ class Publication:
                     raise
                 unpublished.refused[oid] = refusal
         return unpublished
+
+    def _add_together(self, tables: Sequence[Table]) -> Sequence[Table]:
+        """Returns all of them, or none if any is locked, renamed or refused."""
+        names = sql.SQL(", ").join(sql.SQL("ONLY {}").format(sql.Identifier(*table.name)) for table in tables)
+        try:
+            with self._transaction(1):
+                self._ddl(sql.SQL("ALTER PUBLICATION {} ADD TABLE {}").format(sql.Identifier(self._name), names))
+                if self._connection.value(_LISTED_COUNT, self._name, [table.oid for table in tables]) != len(tables):
+                    raise TableBusy
+        except (Transient, Fatal, TableBusy) as error:
+            if isinstance(error, Transient) and not sqlstate_of(error):
+                raise
+            return ()
+        return tables
 
     def _replace(
         self, oid: int, listed_as: str | None, wanted: tuple[Table, str | None] | None, timeout_ms: int

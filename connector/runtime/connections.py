@@ -3,8 +3,10 @@
 The simulation has a class with the same methods, whose servers and threads are simulated.
 """
 
+import gc
 import time
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -80,6 +82,15 @@ class Connections:
     def start(self, part: Threaded) -> None:
         part.start()
 
+    def keep_state(self) -> None:
+        """Keeps the garbage collector away from what lasts for a whole session.
+
+        With thousands of tables, each of its full passes would stop the stream for most of a second.
+        """
+        gc.collect()  # what the session before has left
+        gc.freeze()
+        self._opened.callback(gc.unfreeze)
+
     def registry(self) -> ports.SchemaRegistry:
         return self.closing(open_registry(self._settings))
 
@@ -93,6 +104,14 @@ class Connections:
     def catalog(self, postgres: Postgres) -> Catalog:
         """On a connection of its own, for another thread."""
         return Catalog(self.closing(connect(self._settings.postgres, endpoint=postgres.source.primary_endpoint)))
+
+    @contextmanager
+    def apart(self, postgres: Postgres) -> Iterator[tuple[Postgres, Kafka, ports.SchemaRegistry]]:
+        """Connections for one piece of work on another thread, which must not use the stream."""
+        with closing(Connections(self._settings)) as own:
+            connection = own.closing(connect(self._settings.postgres, endpoint=postgres.source.primary_endpoint))
+            queries = ServerQueries(connection), Catalog(connection), Publication(connection, self._settings)
+            yield Postgres(postgres.source, *queries), own.kafka(), own.registry()
 
     def reserve_lock(self, postgres: Postgres) -> Closable:
         """It outlasts these connections, and the caller must close it."""

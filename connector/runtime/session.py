@@ -33,7 +33,7 @@ from connector.model.reads import JobProgress
 from connector.model.server import ServerIdentity, StreamOptions
 from connector.model.timing import polls
 from connector.model.wal import Lsn
-from connector.monitoring.by_table import table_statuses
+from connector.monitoring.by_table import TableReporter
 from connector.monitoring.metrics import ProcessMetrics
 from connector.runtime.connections import Closable, Connections
 from connector.runtime.refused_topics import RefusedTopics
@@ -141,10 +141,12 @@ class Session:
         self._lock()
         identity = self._postgres.identify()
         self._own_checkpoint(identity, to_log_end=False)
-        writer = fenced_writer(
-            self._settings, self._connections, self._postgres, self._kafka, self._process.small_topics
-        )
-        checkpoint, wiring, sequences = self._start(writer, identity)
+        with self._kafka.topics.keeping_configs():
+            writer = fenced_writer(
+                self._settings, self._connections, self._postgres, self._kafka, self._process.small_topics
+            )
+            checkpoint, wiring, sequences = self._start(writer, identity)
+        self._connections.keep_state()
         try:
             self._stream(checkpoint, wiring, sequences, identity)
         except Reconnect as error:
@@ -261,7 +263,7 @@ class Session:
         self._metrics.follow(
             [kafka.topics, wiring.holds.topic, *optional],
             [wiring.captures, wiring.holds, wiring.job_failures, wiring.catalog_watcher, *optional],
-            partial(table_statuses, wiring.captures, wiring.holds),
+            TableReporter(wiring.captures, wiring.holds).statuses,
         )
         wiring.commit(sequences.poll() if sequences else ())
         self._process.has_started = True

@@ -1,7 +1,7 @@
 """Puts the parts together, and gives each what it uses. It decides nothing, and no part is given the wiring itself."""
 
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -35,6 +35,7 @@ from connector.sequences.selection import SequenceSelection
 from connector.state.checkpoint import Checkpoint
 from connector.state.snapshots import LatestValues
 from connector.state.stored_tables import StoredTables
+from connector.state.tables import CaptureState
 from connector.state.topics import heartbeat_topic, internal_topics, own_topics
 from connector.stream.changes import ChangeHandler
 from connector.stream.dispatcher import Dispatcher
@@ -49,11 +50,13 @@ from connector.stream.toast import ToastFetcher
 from connector.stream.toast_prefetcher import ToastPrefetcher
 from connector.stream.transaction_events import TransactionEvents
 from connector.stream.transactions import NonStreamingRetry, TransactionAssembler
+from connector.tables.background_discovery import Finished
 from connector.tables.captures import Captures
 from connector.tables.catalog_poller import CatalogPoller
 from connector.tables.catalog_watcher import CatalogWatcher
 from connector.tables.counts import TableCounts
 from connector.tables.dead_letters import BadRowHandler
+from connector.tables.discovered import Discovery, Purpose
 from connector.tables.discovery import Discoverer
 from connector.tables.encoder_factory import EncoderFactory
 from connector.tables.encoders import EncoderCache
@@ -165,7 +168,16 @@ class Wiring:
             self.tracker,
             self._postgres.server,
             self._writer.batch_bytes,
+            self._discover_apart,
         )
+
+    def _discover_apart(
+        self, states: Mapping[str, CaptureState], *, known_topics: Mapping[str, int], earlier: Discovery
+    ) -> Finished:
+        with self._connections.apart(self._postgres) as (postgres, kafka, registry):
+            its_own = discoverer(self._settings, postgres, kafka, registry)
+            found = its_own.discover(states, Purpose.RUNNING, known_topics=known_topics, earlier=earlier)
+        return Finished(found, partial(self._postgres.publication.take_reading, postgres.publication))
 
     def commit(self, last_records: Sequence[Record] = ()) -> None:
         """For a checkpoint before any streaming. Returns once the broker has acknowledged it."""

@@ -1,11 +1,11 @@
 """What all stored records share. Each kind has its own version, and a later one than ours is refused."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
+from pydantic_core import from_json
 
 from connector.errors import Fatal
 
@@ -22,7 +22,7 @@ class Stored(Frozen):
     @classmethod
     def parse(cls, content: bytes, topic: str) -> Self:
         with own_record(topic):
-            document = json.loads(content)
+            document = from_json(content)  # it keeps each short string once
             newest = cls.model_fields["version"].default
             check_version(document["version"], newest, topic)
             if document["version"] < newest:

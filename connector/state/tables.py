@@ -1,8 +1,11 @@
 """The records of the tables topic: the state of each captured table, and that of each table's topic."""
 
-from typing import Literal
+import dataclasses
+from typing import Annotated, Literal
 
-from connector.model.field_types import FieldSchema
+from pydantic import AfterValidator
+
+from connector.model.field_types import FieldSchema, shared
 from connector.model.names import TableName
 from connector.model.reads import KeyRange
 from connector.model.records import Record
@@ -43,18 +46,19 @@ class FieldType(Frozen):
     field_schema: FieldSchema
 
 
-class SeenColumn(Frozen):
+@dataclasses.dataclass(frozen=True, slots=True)  # a tenth of the size of a model
+class SeenColumn:
     name: str
     version: str
     labels: dict[int, str]
     field: str | None
     """Its field's name; null if it is excluded, and empty if the format has no place for it."""
-    field_schema: FieldSchema | None = None
+    field_schema: Annotated[FieldSchema | None, AfterValidator(shared)] = None
     """Of a field that is not masked."""
     mask: str | None = None
     type: str = ""
     """Its type, as far as that decides how a value is written. Empty if unknown."""
-    type_parts: dict[str, str] = {}
+    type_parts: dict[str, str] = dataclasses.field(default_factory=dict)
     """A version for each enum label and composite type inside its type."""
 
     @property
@@ -275,7 +279,7 @@ class TopicState(Stored):
     """The entry's `record_key`, `bare_key` and `partition_by`, as far as they are set."""
     outbox_topics: dict[str, int] | None = None
     """Of an outbox: the topics that it has written to, and over how many partitions their keys are spread."""
-    types: dict[str, FieldType] = {}
+    types: dict[str, Annotated[FieldType, AfterValidator(shared)]] = {}
     """The last type of each field that an event ever had."""
     format_settings: dict[str, str] = {"encoding": "avro"}
     """Those that decide its bytes. The checkpoint has them too, but can be lost."""
@@ -319,7 +323,7 @@ class CaptureState(TableState, TopicState):
 
     @classmethod
     def joined(cls, table: TableState, topic: TopicState) -> "CaptureState":
-        return cls.model_construct(**(vars(table) | vars(topic)))
+        return cls.model_construct(set(), **(vars(table) | vars(topic)))
 
     @classmethod
     def upgraded(cls, document: Document) -> Document:

@@ -121,7 +121,8 @@ class Captures:
         self._by_oid = {c.state.oid: c for c in sorted(self.active.values(), key=lambda c: bool(c.table))}
         self._by_id = {capture.state.id: capture for capture in self.active.values()}
         self.any_hides = any(capture.hides for capture in self.active.values())
-        self._with_changed_jobs |= dict.fromkeys(earlier | self.active)
+        came_or_went = (each for each in earlier | self.active if earlier.get(each) is not self.active.get(each))
+        self._with_changed_jobs |= dict.fromkeys(came_or_went)
         for capture in self.active.values():
             capture.counts = self._counts.setdefault(capture.state.id, capture.counts)
         self.activations += 1
@@ -140,6 +141,8 @@ class Captures:
         """Safe to read from any thread."""
         for capture in self.active.values():
             state = capture.state
+            if not (state.reason or state.hold or state.lacks_rows or state.hidden_values):
+                continue
             if state.absence:
                 kind: TableProblemKind = "suspended" if capture.table else "dropped"
                 yield TableProblem(table=str(state.table), kind=kind, message=state.absence)
@@ -164,8 +167,8 @@ class Captures:
         state = capture.state.model_copy(update=changes)
         if state.phase in lifecycle.FLOWING:
             state = state.model_copy(update={"phase": lifecycle.flowing_phase(state), "reason": None})
-        capture.state = state
         self.store(state)
+        capture.state = self.states[state.destination]  # the stored one, if they are equal
 
     def plan_jobs(self, capture: Capture, *new: Job, spared: Collection[int] = (), for_logs_too: bool = False) -> None:
         """The one place that decides whether a table may be read again, or swept.
@@ -216,7 +219,7 @@ class Captures:
         return logs.why_rows_are_kept(capture.entry, capture.state, self._on_truncate)
 
     def reschedule(self, capture: Capture) -> None:
-        """Call when a hold begins or ends, since the table's jobs wait for it."""
+        """Call when a hold begins or ends, or the table was discovered anew, since its jobs depend on that."""
         self._with_changed_jobs[capture.state.destination] = None
 
     def take_changed_destinations(self) -> dict[str, None]:

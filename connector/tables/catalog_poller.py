@@ -17,6 +17,9 @@ from connector.tables import selection
 from connector.tables.captures import Captures
 
 INTERVAL_S = 3.0
+INTERVAL_S_MAX = 15.0
+MANY_TABLES = 1000
+BUSY_SHARE_MAX = 0.02  # of the time, which matters with thousands of tables
 
 
 def composites(states: Iterable[CaptureState]) -> set[int]:
@@ -39,6 +42,8 @@ class CatalogPoller:
         self._captures = captures
         self._clock = clock
         self._digest: object = None
+        self._watched: tuple[int, set[int]] = -1, set()  # the OIDs, by the count of activations
+        self._interval_s = INTERVAL_S
         self._polled_at = clock.monotonic()
         self._closed = threading.Event()
         self._polling = threading.Lock()
@@ -65,18 +70,24 @@ class CatalogPoller:
         return latest
 
     def step(self) -> bool:
-        if self._failure or self._clock.monotonic() - self._polled_at < INTERVAL_S:
+        if self._failure or self._clock.monotonic() - self._polled_at < self._interval_s:
             return False
         try:
+            activations = self._captures.activations
             states = list(self._captures.states.values())
             # One number for the whole catalog is far cheaper than one for each table.
-            oids = {
-                *(state.oid for state in states),
-                *composites(states),
-                *(self._latest.tables if self._latest else ()),
-            }
+            if self._watched[0] != activations:
+                self._watched = activations, {*(state.oid for state in states), *composites(states)}
+            began = self._clock.monotonic()
             # A discovery may have seen a table that came and went between two polls.
-            digest = self._captures.activations, self._catalog.digest(oids)
+            digest = (
+                activations,
+                self._catalog.digest(self._watched[1].union(self._latest.tables if self._latest else ())),
+            )
+            if len(states) > MANY_TABLES:
+                self._interval_s = min(
+                    INTERVAL_S_MAX, max(INTERVAL_S, (self._clock.monotonic() - began) / BUSY_SHARE_MAX)
+                )
             if digest != self._digest:
                 self._latest = read_versions(self._catalog, self._settings, states)
                 self._digest = digest
@@ -86,7 +97,7 @@ class CatalogPoller:
         return True
 
     def _work(self) -> None:
-        while not self._closed.wait(INTERVAL_S) and self._polling.acquire(blocking=False):
+        while not self._closed.wait(self._interval_s) and self._polling.acquire(blocking=False):
             try:
                 self.step()
             finally:

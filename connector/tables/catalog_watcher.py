@@ -7,8 +7,9 @@ Shown by tests/system/tables/test_catalog_watcher.py.
 """
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from connector import ports
@@ -23,6 +24,7 @@ from connector.state.journal import JournalEvent
 from connector.state.status import TableProblem
 from connector.state.tables import CaptureState, Seen
 from connector.tables import catalog_changes, columns, losses
+from connector.tables.background_discovery import BackgroundDiscovery, Finished
 from connector.tables.captures import Capture, Captures, hidden_values_remain
 from connector.tables.discovered import DiscoveredTable, Discovery, Purpose
 from connector.tables.discovery import Discoverer
@@ -36,6 +38,7 @@ RETRY_S = 3.0  # for a table that is locked, or that Kafka or the registry has r
 SOON_S = 0.5  # the interval after the stream has shown a change
 LONG_WAIT_EVERY = 20  # in rounds that find a table locked. Only a long wait makes PostgreSQL cancel an autovacuum.
 COPIES_MAX = 1000
+FOREGROUND_TABLES_MAX = 100  # a discovery of so many takes less time than new connections
 _WAS_UNPUBLISHED = "table_added", "table_swapped", "publication_changed"
 _NO_SCHEMA = {"value_schema_id": None, "value_schema_hash": None}
 
@@ -52,7 +55,12 @@ class CatalogWatcher:
         tracker: PositionTracker,
         server: ports.Server,
         batch_bytes: int,
+        discover_apart: Callable[..., Finished],
     ) -> None:
+        self._discover_apart = discover_apart
+        self._background = BackgroundDiscovery()
+        self._must_try_again = False
+        self._polled: CatalogVersions | None = None
         self._settings = settings
         self._discoverer = discoverer
         self._provisioner = provisioner
@@ -71,7 +79,8 @@ class CatalogWatcher:
 
     @property
     def is_settled(self) -> bool:
-        return not (self._locked_rounds or self._captures.to_rediscover)
+        is_discovering = self._background.is_running or self._must_try_again
+        return not (self._locked_rounds or self._captures.to_rediscover or is_discovering)
 
     def tick(self, now: float, polled: CatalogVersions | None) -> set[str] | None:
         """`polled` comes from the poller. After an update, returns the destinations of the unchanged captures."""
@@ -79,18 +88,17 @@ class CatalogWatcher:
         assert last
         if self._discovered_at is None:
             self._discovered_at = now
-        has_changed = polled and polled != last.versions
-        waited_s = now - self._discovered_at
-        stale = self._captures.to_rediscover
-        is_retry_due = (self._locked_rounds or last.must_be_repeated) and waited_s >= RETRY_S
-        if not (has_changed or is_retry_due or (stale and waited_s >= SOON_S)):
+        self._polled = polled or self._polled
+        if self._background.is_running:
+            if not self._background.is_done:
+                return None
+            discovery = self._background.take(self._captures.states)
+            self._must_try_again = discovery is None
+        else:
+            discovery = self._discover(last, now) if self._is_due(last, now - self._discovered_at) else None
+        if not discovery:
             return None
-        self._discovered_at = now
-        earlier = replace(last, tables=[each for each in last.tables if each.match.destination not in stale])
         known_topics = self._provisioner.known_topics
-        discovery = self._discoverer.discover(
-            self._captures.states, Purpose.RUNNING, known_topics=known_topics, earlier=earlier
-        )
         if self._settings.holds_tables:
             discovery.warn_of_missing_tables()
         discovery.raise_problems()
@@ -98,8 +106,33 @@ class CatalogWatcher:
         if deleted := discovery.missing_topics & known_topics.keys() & written:
             raise Transient(f"The topic {min(deleted)} was deleted")
         long_wait = self._locked_rounds % LONG_WAIT_EVERY == 2
+        stale_since = self._captures.to_rediscover
         self.apply(discovery, self._provisioner.provision(discovery, long_wait=long_wait))
+        self._captures.to_rediscover |= stale_since
         return {each.match.destination for each in discovery.tables if each.is_unchanged}
+
+    def _is_due(self, last: Discovery, waited_s: float) -> bool:
+        polled, self._polled = self._polled, None
+        if self._must_try_again or (polled and polled != last.versions):
+            return True
+        if self._locked_rounds or last.must_be_repeated:
+            return waited_s >= (SOON_S if self._captures.to_rediscover else RETRY_S)
+        return bool(self._captures.to_rediscover) and waited_s >= SOON_S
+
+    def _discover(self, last: Discovery, now: float) -> Discovery | None:
+        """None if it goes on in the background."""
+        self._discovered_at = now
+        self._must_try_again = False
+        states, stale = self._captures.states, self._captures.to_rediscover
+        self._captures.to_rediscover = set()
+        earlier = self._last = replace(
+            last, tables=[each for each in last.tables if each.match.destination not in stale]
+        )
+        known_topics = dict(self._provisioner.known_topics)
+        if len(states) <= FOREGROUND_TABLES_MAX or not self._background.may_try():
+            return self._discoverer.discover(states, Purpose.RUNNING, known_topics=known_topics, earlier=earlier)
+        self._background.start(partial(self._discover_apart, known_topics=known_topics, earlier=earlier), states)
+        return None
 
     def apply(
         self, discovery: Discovery, provisioned: Provisioned, lost_schemas: Sequence[losses.LostSchemas] = ()
@@ -159,6 +192,7 @@ class CatalogWatcher:
         discovered.is_unchanged = False
         wanted = columns.configured(self._settings, match.entry)
         capture = active or Capture(match.entry, wanted, state, table, published=False)
+        self._captures.reschedule(capture)
         capture.entry = match.entry
         capture.wanted = wanted
         capture.table = table

@@ -8,11 +8,12 @@ Shown by tests/unit/tables/test_evolution.py and tests/system/tables/test_migrat
 
 import json
 from collections.abc import Mapping
+from functools import lru_cache
 
 from connector.config import TableSettings
 from connector.errors import TableError, Undeliverable
 from connector.events.plan import ColumnOptions, Field, Kind, RecordLayout
-from connector.model.field_types import FieldSchema
+from connector.model.field_types import FieldSchema, shared
 from connector.model.tables import RowType
 from connector.state.tables import CaptureState, FieldType
 
@@ -59,8 +60,13 @@ def next_types(
                 f"in the table's entry{beside}. Or {_fixes(field)}",
                 state.topic,
             )
-        types[field.name] = FieldType(declared=type_.declared, field_schema=now)
+        types[field.name] = _field_type(type_.declared, now)
     return types
+
+
+@lru_cache(4096)
+def _field_type(declared: str, schema: FieldSchema) -> FieldType:
+    return shared(FieldType(declared=declared, field_schema=schema))
 
 
 def refused(state: CaptureState, row_type: RowType, layout: RecordLayout) -> Undeliverable:

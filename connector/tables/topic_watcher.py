@@ -6,7 +6,6 @@ Shown by tests/system/tables/test_lost_topics.py.
 """
 
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -20,7 +19,7 @@ from connector.tables.captures import Captures
 
 INTERVAL_S = 2.0
 REGISTRY_EVERY = 3  # rounds
-BUSY_SHARE_MAX = 0.05  # the share of the time that checks may take, which matters with thousands of topics
+TOPICS_A_ROUND = 50
 
 
 class TopicWatcher:
@@ -39,7 +38,9 @@ class TopicWatcher:
         self._other_topics = other_topics
         self._topics = topics
         self._open_registry = cache(open_registry)
-        self._unchecked: deque[str] = deque()  # destinations whose schemas are next
+        # The destinations whose turn is next:
+        self._next_topics: deque[str] = deque()
+        self._next_schemas: deque[str] = deque()
         self._closed = threading.Event()
         self._failure: Exception | None = None
 
@@ -56,22 +57,19 @@ class TopicWatcher:
 
     def _work(self) -> None:
         rounds = 0
-        pause_s = INTERVAL_S
-        while not (self._closed.wait(pause_s) or self._failure):
+        while not (self._closed.wait(INTERVAL_S) or self._failure):
             rounds += 1
-            began = time.monotonic()
             try:
                 # The pipeline reports an outage itself, when it next needs that server.
                 with suppress(Transient, Fatal):
                     self._failure = self._check_topics()
-                    pause_s = max(INTERVAL_S, min(30.0, (time.monotonic() - began) / BUSY_SHARE_MAX))
                     if not self._failure and rounds % REGISTRY_EVERY == 0:
                         self._failure = self._check_registry()
             except Exception as error:  # noqa: BLE001 - `check` raises it
                 self._failure = error
 
     def _check_topics(self) -> Transient | None:
-        states = self._states(lambda fault: isinstance(fault, TopicRefused))
+        states = self._states(self._next_topics, TOPICS_A_ROUND, lambda fault: isinstance(fault, TopicRefused))
         others = self._other_topics()
         logs = self._topics.logs([*(state.topic for state in states.values()), *others])
         for loss in losses.of_topics(states.values(), logs, self._topics, are_committed=False).values():
@@ -79,18 +77,21 @@ class TopicWatcher:
         return next((Transient(f"The topic {t} was deleted") for t in others if t not in logs), None)
 
     def _check_registry(self) -> SchemasLost | None:
-        states = self._states(lambda _: True)
-        self._unchecked = self._unchecked or deque(states)
-        sample = [self._unchecked.popleft() for _ in range(min(losses.SAMPLE_TOPICS, len(self._unchecked)))]
+        states = self._states(self._next_schemas, losses.SAMPLE_TOPICS, lambda _: True)
         registry = self._open_registry()
         registry.forget()
-        lost = losses.in_registry((states[each] for each in sample if each in states), registry)
+        lost = losses.in_registry(states.values(), registry)
         return SchemasLost(str(lost[0])) if lost else None
 
-    def _states(self, is_known: Callable[[Fatal], bool]) -> dict[str, CaptureState]:
-        """Without the tables that are held for a fault that this check would only find again."""
+    def _states(self, turns: deque[str], count: int, is_known: Callable[[Fatal], bool]) -> dict[str, CaptureState]:
+        """Of the next tables, without those that are held for a fault that this check would only find again."""
+        active = self._captures.active
+        if not turns:
+            turns += active
+        chosen = [turns.popleft() for _ in range(min(count, len(turns)))]
         return {
             destination: capture.state
-            for destination, capture in self._captures.active.items()
-            if not (capture.state.is_outbox or (capture.fault and any(map(is_known, capture.fault.each))))
+            for destination in chosen
+            if (capture := active.get(destination))
+            and not (capture.state.is_outbox or (capture.fault and any(map(is_known, capture.fault.each))))
         }

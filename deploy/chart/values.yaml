@@ -9,6 +9,7 @@ replicas: 2
 # Settings of walferry.yaml that all connectors share.
 shared: {}
 # Each connector's own settings, by its name. Their tables must not overlap. See example-values.yaml.
+# A whole config file serves too: --set-file connectors.shop-1=shop-1.yaml
 connectors: {}
 
 # An existing Secret. Each key becomes a file, for ${file:/run/secrets/walferry/KEY}, and may be rotated.

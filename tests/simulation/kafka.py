@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -123,6 +124,12 @@ class Topics(Adapter):
     def partition_counts(self):
         self._request()
         return {name: len(partitions) for name, partitions in self._broker.logs.items()}
+
+    def counts_of(self, names):
+        return {name: count for name, count in self.partition_counts().items() if name in names}
+
+    def keeping_configs(self):
+        return nullcontext()
 
     def ensure(self, wanted):
         raise_all([TopicRefused("Refused.", "none.", t.name) for t in wanted if t.name in self._broker.refused_topics])

@@ -118,6 +118,9 @@ class SimulatedConnections:
         if hasattr(part, "step"):
             self.clock.spawn(work)
 
+    def keep_state(self):
+        pass
+
     def registry(self):
         return kafka.Registry(self._process)
 

@@ -86,6 +86,18 @@ def test_the_chart(tool, tmp_path, monkeypatch):
     assert "both list public.orders" in tool("helm", "template", "cdc", *example, *overlap, fails=True)
 
 
+def test_the_chart_takes_the_files_of_init_split(tool, rig, tmp_path):
+    rig.sql("CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY)")
+    rig.command("init", rig.settings["postgres"]["dsn"], "--name", "shop", "--split", 2, "--directory", tmp_path)
+    files = ",".join(f"connectors.shop-{number}={tmp_path}/shop-{number}.yaml" for number in (1, 2))
+    rendered = list(YAML(typ="safe").load_all(tool("helm", "template", "cdc", "chart", "--set-file", files)))
+    configs = [YAML(typ="safe").load(each["data"]["walferry.yaml"]) for each in rendered if "data" in (each or ())]
+    assert [(each["name"], each["tables"]) for each in configs] == [("shop-1", ["public.a"]), ("shop-2", ["public.b"])]
+    assert "both list public.a" in tool(
+        "helm", "template", "cdc", "chart", "--set-file", files.replace("2.y", "1.y"), fails=True
+    )
+
+
 def test_the_chart_needs_no_registry_for_json(tool, tmp_path, monkeypatch):
     values = YAML(typ="safe").load(DEPLOY / "chart/example-values.yaml")
     del values["shared"]["schema_registry"]

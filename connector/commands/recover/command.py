@@ -98,7 +98,7 @@ class _Recovery:
         assessment = resume.assess(stored, settings, self.identity, facts) if stored else None
         continued = assessment.continued if assessment else None
         fault = self._fault(assessment, slot)
-        if not (fault or self.backfill or self.discard_held):
+        if not (fault or self.backfill or self.discard_held or self._has_topics_to_adopt(states)):
             self.say("The stream can go on exactly from its checkpoint, so there is nothing to do.")
             return
         # Without a backfill, nothing would put right what a replay into a new epoch cannot deliver exactly.
@@ -155,10 +155,18 @@ class _Recovery:
         for capture in wiring.captures.active.values():
             if self.discard_held and capture.state.hold:
                 wiring.holds.discard(capture, backfill=self.backfill)
+            # A table that comes from another connector may have lost rows since that one let it go.
+            has_moved = capture.state.topic in discovery.topics_to_adopt and capture.state.oid in unpublished
+            if continued and has_moved and capture.state.key:
+                wiring.captures.plan_jobs(capture, Job(sweep=True))
         if self.backfill:
             _plan_repairs(wiring.captures)
         wiring.commit()
         self.say("Done. Start the connector with `walferry run`.")
+
+    def _has_topics_to_adopt(self, states: dict[str, CaptureState]) -> bool:
+        finder = discoverer(self.settings, self.postgres, self.kafka, self.registry)
+        return bool(finder.discover(states, Purpose.RECOVERY).topics_to_adopt)
 
     def _fault(self, assessment: resume.Assessment | None, slot: Slot | None) -> str | None:
         """What keeps the stream from going on as it is, in words."""

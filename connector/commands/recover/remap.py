@@ -4,6 +4,7 @@ Shown by tests/system/commands/test_recover.py.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from connector.model.tables import RelationInfo, Table
 from connector.state.tables import CaptureState, Job, Seen, Withheld
@@ -56,7 +57,7 @@ def baseline(was: Seen | None, now: Seen) -> Seen:
     if was is None:
         return now
     columns = {
-        number: column.model_copy(update={name: getattr(was.columns[number], name) for name in _OF_THE_FIELD})
+        number: replace(column, **{name: getattr(was.columns[number], name) for name in _OF_THE_FIELD})
         for number, column in now.columns.items()
         if number in was.columns
     }

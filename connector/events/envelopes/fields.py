@@ -2,14 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import cast
 
 from connector.errors import TableError
+from connector.events.encodings import Encoding
 from connector.events.plan import ColumnOptions, Field, OptionsByColumn, Shape
 from connector.events.schema import STRING, Schema, struct
 from connector.model.names import TableName
 from connector.model.tables import Column, RowType
+
+CACHED_FIELDS_MAX = 4096
 
 
 def avro_name(name: str) -> str:
@@ -69,3 +73,21 @@ def frozen_key_fields(
     for column, (name, schema) in zip(key, of_columns, strict=True):
         at = row_type.column_names.index(column)
         yield at, row_type.columns[at], name, schema
+
+
+class FieldCache:
+    """Keeps one field for all tables that have the same column in the same place, which saves most of their memory."""
+
+    def __init__(self) -> None:
+        self._fields: dict[object, Field | None] = {}
+
+    def get(
+        self, encoding: Encoding, at: int, column: Column, options: ColumnOptions, make: Callable[[], Field | None]
+    ) -> Field | None:
+        # Equal columns can still differ in what the stream does not carry, and equal types in their names.
+        key = encoding, at, column, column.type.declared, column.not_null, column.default, column.labels, options
+        if (found := self._fields.get(key, self)) is self:
+            if len(self._fields) >= CACHED_FIELDS_MAX:
+                self._fields.clear()
+            found = self._fields[key] = make()
+        return cast(Field | None, found)

@@ -3,6 +3,8 @@
 {{- end }}
 {{- $owners := dict }}
 {{- range $name, $own := .Values.connectors }}
+{{- if kindIs "string" $own }}{{ $own = fromYaml $own }}{{ end }}
+{{- if hasKey $own "Error" }}{{ fail (printf "The config of %s is not YAML: %s" $name $own.Error) }}{{ end }}
 {{- $config := mergeOverwrite (deepCopy $.Values.shared) (deepCopy $own) }}
 {{- range $config.tables }}
 {{- $table := . }}

@@ -1,10 +1,12 @@
 {{- range $name, $own := .Values.connectors }}
+{{- if kindIs "string" $own }}{{ $own = fromYaml $own }}{{ end }}
 {{- $defaults := dict "name" $name "spool" (dict "max_bytes" $.Values.spool.maxBytes) }}
 {{- $fixed := dict "http" (dict "listen" ":9187") "spool" (dict "directory" "/var/spool/walferry") }}
 {{- $settings := mergeOverwrite $defaults (deepCopy $.Values.shared) (deepCopy $own) $fixed }}
 {{- $config := toYaml $settings }}
 {{- /* The connector reloads all other settings by itself. */}}
 {{- $ofPostgres := pick ($settings.postgres | default dict) "slot" "publication" "manage_publication" "two_phase" }}
+{{- if dig "postgres" "stream_dsn" "" $settings }}{{ $_ := set $ofPostgres "stream_dsn" true }}{{ end }}
 {{- $needRestart := list (pick $settings "name" "format" "encoding") (pick ($settings.kafka | default dict) "topic_prefix") $ofPostgres | toJson }}
 {{- $fullName := regexReplaceAll "[^a-z0-9]+" (printf "%s-%s" $.Release.Name $name | lower) "-" | trunc 63 | trimSuffix "-" }}
 {{- $labels := dict "app.kubernetes.io/name" "walferry" "app.kubernetes.io/instance" $fullName }}

@@ -20,8 +20,9 @@ def native(schema: Schema) -> Any:
     defined = set()
 
     def spelt(node: Schema) -> Any:
-        if node.optional:
-            return ["null", spelt(replace(node, optional=False))]
+        return ["null", required(node)] if node.optional else required(node)
+
+    def required(node: Schema) -> Any:
         if node.items:
             return {"type": node.type, "items" if node.type == "array" else "values": spelt(node.items)}
         if node.type != "struct":

@@ -15,6 +15,7 @@ from connector.events.envelopes.debezium.connect_type import ConnectType, conver
 from connector.events.envelopes.debezium.defaults import schema_default
 from connector.events.envelopes.debezium.envelope import BLOCK, POSTGRESQL, SOURCE, envelope, template
 from connector.events.envelopes.fields import (
+    FieldCache,
     avro_name,
     check_unused,
     frozen_key_fields,
@@ -76,6 +77,7 @@ class Debezium:
         context = {"connectorLogicalName": prefix, "taskId": "0", "connectorName": "postgresql", "runId": _RUN_ID}
         headers: Headers = [(f"__debezium.context.{name}", text.encode()) for name, text in context.items()]
         self._envelope = DebeziumEnvelope(modes.tombstones, headers if modes.extended_headers else [])
+        self._cache = FieldCache()
         self._template = template(prefix, shows_defaults=encodings.value.name != "string")
         self.transaction = metadata.Schemas(
             struct(f"{_COMMON}TransactionMetadataKey", {"id": STRING}, 1),
@@ -114,16 +116,21 @@ class Debezium:
     def fields(self, encoding: Encoding, row_type: RowType, column_options: OptionsByColumn) -> list[Field]:
         fields: dict[str, Field] = {}
         for at, column, options in included_columns(row_type, column_options):
-            if not (mapping := self._mapping(column, options)):
-                continue
-            name = options.rename or self._field_name(encoding, column.name)
-            check_unused(name, column, row_type, fields)
-            default = None if options.hides or options.as_ else schema_default(column, mapping)
-            is_required = column.not_null and mapping.zero is not None
-            schema = replace(mapping.schema, optional=not is_required, default=default)
-            filler = (mapping.zero if default is None else default) if is_required else None
-            fields[name] = Field(at, column.name, name, mapping.codec, schema, filler)
+            make = partial(self._field, encoding, at, column, options)
+            if field := self._cache.get(encoding, at, column, options, make):
+                check_unused(field.name, column, row_type, fields)
+                fields[field.name] = field
         return list(fields.values())
+
+    def _field(self, encoding: Encoding, at: int, column: Column, options: ColumnOptions) -> Field | None:
+        if not (mapping := self._mapping(column, options)):
+            return None
+        name = options.rename or self._field_name(encoding, column.name)
+        default = None if options.hides or options.as_ else schema_default(column, mapping)
+        is_required = column.not_null and mapping.zero is not None
+        schema = replace(mapping.schema, optional=not is_required, default=default)
+        filler = (mapping.zero if default is None else default) if is_required else None
+        return Field(at, column.name, name, mapping.codec, schema, filler)
 
     def first_key_schema(
         self, topic: str, row_type: RowType, key: Sequence[str], column_options: OptionsByColumn, shape: Shape = PLAIN

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from connector.errors import TableError
 from connector.events import metadata
 from connector.events.encodings import Encoding, Encodings
 from connector.events.envelopes.fields import (
+    FieldCache,
     avro_name,
     check_unused,
     frozen_key_fields,
@@ -29,6 +31,7 @@ class Native:
 
     def __init__(self, encodings: Encodings) -> None:
         self.encodings = self.own_encodings = encodings
+        self._cache = FieldCache()
 
     def value_layout(self, topic: str, row_type: RowType, column_options: OptionsByColumn) -> RecordLayout:
         encoding = self.encodings.value
@@ -39,13 +42,17 @@ class Native:
     def fields(self, encoding: Encoding, row_type: RowType, column_options: OptionsByColumn) -> list[Field]:
         fields: dict[str, Field] = {}
         for at, column, options in included_columns(row_type, column_options):
-            name = _field_name(encoding, column, options)
-            check_unused(name, column, row_type, fields)
-            mapping = self._value_mapping(encoding, row_type, column, options)
-            properties = {"pg.name": column.name, "pg.type": column.type.declared}
-            schema = replace(optional(mapping.schema), properties=properties)
-            fields[name] = Field(at, column.name, name, mapping.codec, schema)
+            make = partial(self._field, encoding, row_type, at, column, options)
+            if field := self._cache.get(encoding, at, column, options, make):
+                check_unused(field.name, column, row_type, fields)
+                fields[field.name] = field
         return list(fields.values())
+
+    def _field(self, encoding: Encoding, row_type: RowType, at: int, column: Column, options: ColumnOptions) -> Field:
+        mapping = self._value_mapping(encoding, row_type, column, options)
+        properties = {"pg.name": column.name, "pg.type": column.type.declared}
+        schema = replace(optional(mapping.schema), properties=properties)
+        return Field(at, column.name, _field_name(encoding, column, options), mapping.codec, schema)
 
     def namespace(self, topic: str) -> str:
         return ".".join(map(avro_name, topic.split(".")))
