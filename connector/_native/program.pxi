@@ -1,6 +1,9 @@
 # Part of _native/transcoder.pyx: runs the programs of events/program.py.
 # The facts are those of `event_facts` in events/template.py.
 
+cdef enum:
+    REMARKS_KEPT_BYTES = 1024
+
 cdef enum Action:
     CONSTANT, COLUMN, FACT, ROW, PROVIDED, TAKE_BACK_COMMA
 
@@ -108,6 +111,8 @@ cdef class Program:
     cdef bint doubts_old_nulls
     cdef Buffer buffer
     cdef list remarks  # of the last event; None if it has none
+    cdef list last_remarks
+    cdef bytes encoded_remarks
 
     def __cinit__(self, steps, layout, Py_ssize_t width, bint doubts_old_nulls):
         distinct = {id(step): step for step in steps}
@@ -253,7 +258,13 @@ cdef class Program:
         elif fact == TABLE_COUNTS:
             put_raw(out, transaction.table_counts)
         elif fact == REMARKS:
-            made = step.codec.encode(self.remarks)
+            if self.remarks != self.last_remarks:  # updates that need the same TOAST values have the same
+                self.last_remarks, self.encoded_remarks = None, step.codec.encode(self.remarks)
+                made = self.encoded_remarks
+                self.last_remarks = self.remarks if len(made) < REMARKS_KEPT_BYTES else None
+            made = self.encoded_remarks
+            if self.last_remarks is None:
+                self.encoded_remarks = None
             put_raw(out, text_of(made))
         else:
             put_integer(out, self.notation, number_of(fact, &event.position, transaction))

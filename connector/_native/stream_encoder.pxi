@@ -142,7 +142,7 @@ cdef class Observation:
 
 @cython.final
 cdef class StreamEncoder:
-    cdef object batch, observer
+    cdef object batch, observer, fetched
     cdef TransactionEvents events
     cdef int64_t epoch
     cdef Py_ssize_t row_bytes_max
@@ -171,8 +171,9 @@ cdef class StreamEncoder:
     cdef Py_ssize_t inserts, updates, deletes, table_bytes
     cdef int64_t table_us
 
-    def __cinit__(self, batch, observer, events, int64_t epoch, Py_ssize_t row_bytes_max):
+    def __cinit__(self, batch, observer, fetched, events, int64_t epoch, Py_ssize_t row_bytes_max):
         self.batch, self.observer, self.epoch, self.row_bytes_max = batch, observer, epoch, row_bytes_max
+        self.fetched = fetched
         self.events = None if events is None else TransactionEvents(events)
         self.transaction = Transaction()
 
@@ -298,6 +299,8 @@ cdef class StreamEncoder:
             self.transaction.table_order = self.counts.get(self.transcoder.table, 0) if self.counts else 0
         try:
             size = self.transcoder.one_change(message, self.transaction, lsn, ordinal, self.now_ms, self.out, None)
+            if size == NEEDS_TOAST and (values := self.fetched(self.encoder, self.transaction.xid, message)) is not None:
+                size = self.transcoder.one_change(message, self.transaction, lsn, ordinal, self.now_ms, self.out, values)
         except (BadRow, MalformedMessage):
             size = -1
         if not 0 <= size <= self.row_bytes_max:

@@ -46,6 +46,7 @@ cdef class Transcoder:
     cdef Py_ssize_t width
     cdef Program key_program, value_program
     cdef tuple read_places  # of the columns whose values an event needs
+    cdef tuple key_places
     cdef Transaction transaction
     cdef Cell* old
     cdef Cell* new
@@ -78,6 +79,7 @@ cdef class Transcoder:
         if plan.key:
             self.key_program = Program(key_program(plan), plan.key, plan.width, False)
         self.read_places = tuple([field.at for field in plan.value.read_fields])
+        self.key_places = tuple([place_of(field, plan.width) for field in plan.key.fields]) if plan.key else ()
         self.transaction = Transaction()
         debezium = plan.value.debezium
         flat = plan.value.flat
@@ -192,6 +194,26 @@ cdef class Transcoder:
             other_key = (OLD_KEY, old_key) if moved else None
             size += self.append(present_key, present_partition, present, self.value_program.remarks, other_key, added, out)
         return size
+
+    def lacking(self, bytes message not None):
+        cdef Text rest = text_of(message)
+        cdef Py_ssize_t at
+        take(&rest, TUPLES_AT)
+        cdef unsigned char kind = take(&rest, 1)[0]
+        cdef bint has_old = kind in b"KO"
+        if has_old:
+            self.read_row(&rest, self.old)
+            kind = take(&rest, 1)[0]
+        if kind != b"N":
+            raise MalformedMessage("a row has an unknown tag")
+        self.read_row(&rest, self.new)
+        if length(rest):
+            raise MalformedMessage("a row has bytes left over")
+        for at in range(self.width if has_old else 0):
+            if self.new[at].presence == UNCHANGED and self.old[at].presence != ABSENT:
+                self.new[at] = self.old[at]
+        key = [bytes_of(self.new[at].text) if self.new[at].presence == PRESENT else None for at in self.key_places]
+        return key, [at for at in self.read_places if self.new[at].presence == UNCHANGED]
 
     cpdef list row_keys(self, list records):
         if self.record_key is not None:

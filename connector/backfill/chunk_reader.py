@@ -52,10 +52,14 @@ class ChunkReader:
         """Call with the number of rows that were read."""
         self._throttle.note_rows(self._clock.monotonic(), rows)
 
+    def page_rows(self, fitting_rows: int) -> int:
+        """Pages shrink with the throttle's share, since each is a burst of work."""
+        share = self._throttle.share(self._clock.monotonic())
+        return min(fitting_rows, self.rows_max, int(PAGE_ROWS_MAX * share))
+
     def chunk_rows(self, lines: list[bytes]) -> int:
         """How many of a page's lines make a chunk. Beside a live stream they are few, since changes wait for them."""
-        is_live = self._throttle.commit_bytes(self._clock.monotonic()) < float("inf")
-        size_bytes = LIVE_CHUNK_BYTES if is_live else CHUNK_BYTES_MAX
+        size_bytes = LIVE_CHUNK_BYTES if self._throttle.is_stream_live(self._clock.monotonic()) else CHUNK_BYTES_MAX
         return max(1, len(lines) * size_bytes // (sum(map(len, lines)) or 1))
 
     @contextmanager

@@ -65,7 +65,7 @@ class KeyedBackfill(BackfillTask):
                 yield False
                 continue
             while key_range:
-                rows_max = min(rows_max, reader.rows_max)
+                rows_max = reader.page_rows(rows_max)
                 read = yield from self._read(reader, partial(self._read_page, reader, key_range, rows_max))
                 key_range = self._queue_chunks(reader, key_range, read)
                 reader.pace(len(read.lines))

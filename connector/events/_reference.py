@@ -86,6 +86,17 @@ class Transcoder:
         self._row_keys = [old_key or b"", new_key or b""]
         return _append(records, out)
 
+    def lacking(self, update: bytes) -> tuple[list[bytes | None], list[int]]:
+        """The texts of the new row's key, and the indexes of the TOAST values that its event needs."""
+        plan = self._plan
+        new = pgoutput.rows(update, plan.width)[2]
+        assert new is not None
+        key = [
+            text if isinstance(text := new[field.at], bytes) else None
+            for field in (plan.key.fields if plan.key else ())
+        ]
+        return key, [field.at for field in plan.value.read_fields if new[field.at] is Toast.UNCHANGED]
+
     def row_keys(self, records: list[Record]) -> list[bytes]:
         """Those of the rows that the last change has touched, by its records. A backfill goes by them."""
         return self._row_keys if self._plan.record_key else [record[2] or b"" for record in records]

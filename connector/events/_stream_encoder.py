@@ -12,8 +12,9 @@ from typing import Any
 
 from connector import pgoutput
 from connector.errors import BadRow, MalformedMessage
+from connector.events._reference import NEEDS_TOAST
 from connector.events.metadata import MetadataEncoder, transaction_fields
-from connector.events.runs import ALL_PASS, Batch, Encoders, Observer, Run, RunStart, WaitingRows
+from connector.events.runs import ALL_PASS, Batch, Encoders, FetchedValues, Observer, Run, RunStart, WaitingRows
 from connector.model.records import Record, record_bytes
 from connector.model.wal import LSN_END, EndedTransaction, KeysByXid, TransactionInfo
 
@@ -22,11 +23,18 @@ TIME_END_US = 2**53  # in nanoseconds, a later time would not fit a long
 
 class StreamEncoder:
     def __init__(
-        self, batch: Batch, observer: Observer, events: MetadataEncoder | None, epoch: int, row_bytes_max: int
+        self,
+        batch: Batch,
+        observer: Observer,
+        fetched: FetchedValues,
+        events: MetadataEncoder | None,
+        epoch: int,
+        row_bytes_max: int,
     ) -> None:
         """`events` is for the transaction events, if they are on."""
         self._batch = batch
         self._observer = observer
+        self._fetched = fetched
         self._events = events
         self._epoch = epoch
         self._row_bytes_max = row_bytes_max
@@ -132,6 +140,8 @@ class StreamEncoder:
         records: list[Record] = []
         try:
             size_bytes = encoder.transcoder.change(message, transaction, lsn, ordinal, now_ms, records)
+            if size_bytes == NEEDS_TOAST and (values := self._fetched(encoder, xid, message)) is not None:
+                size_bytes = encoder.transcoder.change(message, transaction, lsn, ordinal, now_ms, records, values)
         except (BadRow, MalformedMessage):
             return False
         if not 0 <= size_bytes <= self._row_bytes_max:

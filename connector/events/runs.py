@@ -3,7 +3,7 @@
 A run is a stretch of the stream's messages that one call encodes: rows of any tables, and whole transactions.
 """
 
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -56,6 +56,10 @@ class Observer(Protocol):
         """The destinations whose keys it must be shown."""
 
     def admission(self, destination: str) -> Admission: ...
+
+
+# The TOAST values that a message lacks, if they are fetched already. It gets the encoder, the xid and the message.
+FetchedValues = Callable[[Any, int, bytes], dict[int, bytes | None] | None]
 
 
 class RunStart(NamedTuple):

@@ -41,7 +41,8 @@ RECORD_BYTES_MAX = 100_000_000  # a broker hangs up on a request over 100 MiB
 TRANSACTION_TIMEOUT_MS = 120_000
 SHARED_S_MAX = 0.5
 # A commit returns before its markers are written. A transaction that begins sooner is refused, and waits 20 ms.
-MARKERS_S = 0.002
+# librdkafka itself waits another millisecond before it asks.
+MARKERS_S = 0.001
 ABORT_S = 0.5
 MANY_TOPICS = 50
 TOPIC_SAMPLE_STEP = 20

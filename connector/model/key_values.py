@@ -25,5 +25,7 @@ def to_bytes(text: str | None) -> bytes | None:
     """None for NULL, and for text that `to_text` cannot have made."""
     if text is None:
         return None
+    if text.isascii() and "\0" not in text:
+        return text.encode()
     value = _ESCAPE.sub(lambda escape: bytes([int(escape[1], 16)]), text.encode(errors="surrogatepass"))
     return None if b"\0" in value else value

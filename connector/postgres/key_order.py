@@ -9,6 +9,7 @@ order that we may use is sorted by its text, which is correct but cannot use an 
 No value is ever cast to a domain, since its checks may fail for a row that the table does hold.
 """
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -77,6 +78,7 @@ _PLAIN_OPERATORS = [f"OPERATOR(pg_catalog.{name})" for name in ("<", "<=", "=", 
 # The flags in pg_index.indoption.
 _DESCENDING = 1
 _NULLS_FIRST = 2
+_PLAIN = re.compile(r"[0-9A-Za-z_. :+-]*")
 
 
 class _CatalogColumn(NamedTuple):
@@ -241,6 +243,8 @@ def _part(table: Table, column: _CatalogColumn, *, backwards: bool) -> _Part:
 
 
 def _quoted(text: str) -> str:
+    if _PLAIN.fullmatch(text):  # a TOAST fetch has a thousand keys, and psycopg takes 5 µs for each
+        return f"'{text}'"
     if "\0" not in text:
         return sql.Literal(text).as_string()
     escaped = "".join(f"\\x{byte:02x}" for byte in key_values.to_bytes(text) or b"")

@@ -373,6 +373,7 @@ class Wiring:
             batcher=self.batcher,
             backfills=backfills,
             dedup=changes.dedup,
+            fetched=changes.toast.at_hand,
             events=changes.transaction_events.encoder if changes.transaction_events else None,
             epoch=self.tracker.epoch,
             harmless_bytes=changes.bad_rows.harmless_bytes,

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from connector.delivery.batcher import Batcher
 from connector.events.metadata import MetadataEncoder
-from connector.events.runs import Encoders, Observer, Run, RunStart, WaitingRows
+from connector.events.runs import Encoders, FetchedValues, Observer, Run, RunStart, WaitingRows
 from connector.events.transcoder import StreamEncoder
 from connector.model.wal import LSN_END, KeysByXid
 from connector.stream.changes import Dedup
@@ -32,6 +32,7 @@ class FastPath:
         batcher: Batcher,
         backfills: Backfills,
         dedup: Dedup,
+        fetched: FetchedValues,
         events: MetadataEncoder | None,
         epoch: int,
         harmless_bytes: int,
@@ -40,7 +41,7 @@ class FastPath:
         self._batcher = batcher
         self._backfills = backfills
         self._dedup = dedup
-        self._encoder = StreamEncoder(batcher, backfills, events, epoch, harmless_bytes)
+        self._encoder = StreamEncoder(batcher, backfills, fetched, events, epoch, harmless_bytes)
 
     def run(
         self,

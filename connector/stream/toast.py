@@ -76,9 +76,19 @@ class ToastFetcher:
             self._waits = 0
         if not fetched.is_durable:
             self._check_durable(fetched.snapshot.high_lsn)
-        return fetched.values.pop(message)
+            fetched.is_durable = True
+        return fetched.values[message]
+
+    def at_hand(self, encoder: TableEncoder, xid: int, message: bytes) -> Values | None:
+        """For the fast path: what `fetch` would return without asking the server."""
+        fetched = self._fetched.get(encoder.destination)
+        if fetched and fetched.is_durable and _serves(fetched, encoder, xid, message):
+            return fetched.values[message]
+        return None
 
     def _next_batch(self, encoder: TableEncoder, xid: int, message: bytes, later: Iterable[bytes]) -> Fetched:
+        # With several tables by turns, the next batch of this one is far off.
+        is_alone = next(reversed(self._fetched), encoder.destination) == encoder.destination
         self._fetched.pop(encoder.destination, None)
         while self._prefetcher.is_reading(message):
             self._stream.wait(PREFETCH_WAIT_S, for_messages=False)
@@ -90,8 +100,7 @@ class ToastFetcher:
             fetched = self._read(encoder, xid, [message, *islice(ahead, rows_max - 1)], rows_max)
             self._rows_max[encoder.destination] = fetched.next_rows
         self._keep(fetched)
-        # With several tables by turns, the next batch of this one is far off.
-        if self._prefetcher.is_free and len(self._fetched) == 1:
+        if self._prefetcher.is_free and is_alone:
             unread = (each for each in later if each not in fetched.values)
             if messages := list(islice(unread, fetched.next_rows)):
                 self._prefetcher.request(encoder, messages, fetched.next_rows)
@@ -101,7 +110,7 @@ class ToastFetcher:
         try:
             with self._rows.reading(encoder.row_type.oid) as reading:
                 if reading.snapshot.sees_however_old(xid):
-                    return read_values(encoder, reading, messages, rows_max)
+                    return read_values(encoder, encoder.transcoder, reading, messages, rows_max)
         except TableBusy as lock:
             raise TableLocked(str(lock) or f"a lock on {encoder.capture.state.table}") from None
         raise TableBusy("its transaction to become visible, as when a synchronous standby is away")
@@ -112,7 +121,7 @@ class ToastFetcher:
         if fetched.keys_to_backfill:
             self._captures.plan_jobs(capture, Job(keys=fetched.keys_to_backfill, requested=True))
         self._rows_max[destination] = fetched.next_rows
-        others = {name: each for name, each in self._fetched.items() if each.values}
+        others = self._fetched
         while sum(each.size_bytes for each in others.values()) > FETCH_BYTES_MAX:
             del others[next(iter(others))]
         self._fetched = others | {destination: fetched}

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from connector import ports
 from connector.errors import Fatal, TableBusy, TableDropped, Transient
+from connector.events.transcoder import Transcoder
 from connector.stream.toast_reads import Fetched, read_values
 from connector.tables.encoder_factory import TableEncoder
 
@@ -61,7 +62,7 @@ class ToastPrefetcher:
         encoder, messages, rows_max = request
         try:
             with self._reader.reading(encoder.row_type.oid) as reading:
-                fetched = read_values(encoder, reading, messages, rows_max)
+                fetched = read_values(encoder, Transcoder(encoder.plan), reading, messages, rows_max)
             fetched.is_durable = self._reader.is_durable(fetched.snapshot.high_lsn)
             self._result = fetched
         except (TableBusy, TableDropped, Transient, Fatal):

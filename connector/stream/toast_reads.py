@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from connector import pgoutput, ports
 from connector.errors import BadCondition
+from connector.events.transcoder import Transcoder
 from connector.model import key_values
 from connector.model.reads import RowQuery
 from connector.model.tables import Column, Table
@@ -31,12 +32,20 @@ class Fetched:
 
 
 def read_values(
-    encoder: TableEncoder, reading: ports.TableSnapshot, messages: Sequence[bytes], rows_max: int
+    encoder: TableEncoder,
+    transcoder: Transcoder,
+    reading: ports.TableSnapshot,
+    messages: Sequence[bytes],
+    rows_max: int,
 ) -> Fetched:
-    """It may leave messages out, but not if there is only one. `rows_max` is how many there could have been."""
+    """It may leave messages out, but not if there is only one. `rows_max` is how many there could have been.
+
+    `transcoder` has the encoder's plan, and no other thread uses it.
+    """
     table = reading.table
     fetched = Fetched(encoder, reading.snapshot, min(FETCH_ROWS_MAX, 4 * rows_max))
-    wants = {message: _missing_values(encoder, message) for message in messages}
+    lacking = map(transcoder.lacking, messages)
+    wants = {message: (_texts(key), places) for message, (key, places) in zip(messages, lacking, strict=True)}
     keys = list(dict.fromkeys(key for key, places in wants.values() if places and key_values.NULL not in key))
     wanted_places = frozenset().union(*(places for _, places in wants.values()))
     places = sorted(wanted_places & _unchanged_columns(encoder, table))
@@ -77,20 +86,13 @@ def _rows(
     return rows, complete
 
 
-def _missing_values(encoder: TableEncoder, message: bytes) -> tuple[Key, frozenset[int]]:
-    _, _, new = pgoutput.rows(message, encoder.plan.width)
-    assert new is not None
-    places = frozenset(field.at for field in encoder.plan.value.read_fields if new[field.at] is Toast.UNCHANGED)
-    return key_of(encoder, new), places
-
-
 def key_of(encoder: TableEncoder, row: Row) -> Key:
     assert encoder.plan.key
     return _texts([row[field.at] for field in encoder.plan.key.fields])
 
 
-def _texts(values: Row) -> Key:
-    return tuple(key_values.to_text(value if isinstance(value, bytes) else None) for value in values)
+def _texts(values: Sequence[bytes | Toast | None]) -> Key:
+    return tuple([key_values.to_text(value if isinstance(value, bytes) else None) for value in values])
 
 
 def _unchanged_columns(encoder: TableEncoder, table: Table) -> set[int]:

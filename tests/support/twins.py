@@ -223,6 +223,8 @@ class Twins:
     def agree(self, message, transaction=TransactionInfo(7, 1, 2, 3), numbers=(4, 5, 6), fetched=None):  # noqa: B008
         """The records, or the error's text."""
         outcome = self._both(lambda twin, out: twin.change(message, transaction, *numbers, out, fetched))
+        if message[25:26] == b"U" and not isinstance(outcome, str):
+            self._both(lambda twin, _: twin.lacking(message))
         return self.agree(message, transaction, numbers, {}) if outcome == [] and fetched is None else outcome
 
     def agree_on_stream(self, messages, events=None):
@@ -232,7 +234,7 @@ class Twins:
             batch = SimpleNamespace(records=[], records_max=100, room_bytes=10**6)
             capture = SimpleNamespace(counts=TableCounts())
             encoder = SimpleNamespace(destination="p.t", transcoder=transcoder, plan=self._plan, capture=capture)
-            twin = stream_encoder(batch, SimpleNamespace(tasks=()), events, 2, 10**5)
+            twin = stream_encoder(batch, SimpleNamespace(tasks=()), lambda *_: {0: b"1"}, events, 2, 10**5)
             outcomes.append((twin.run(messages, 0, RunStart(None), {1: encoder}, {2}, LSN_END, 6), batch.records))
         assert outcomes[0] == outcomes[1]
         assert (_compiled.tags(messages), _compiled.without_xids(messages)) == (

@@ -120,6 +120,7 @@ class Bench:
                 batcher=self.batcher,
                 backfills=self.backfills,
                 dedup=changes.dedup,
+                fetched=lambda *_: None,
                 events=None,
                 epoch=self.tracker.epoch,
                 harmless_bytes=10**6,

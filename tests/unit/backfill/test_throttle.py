@@ -5,8 +5,10 @@ import math
 from connector.backfill.throttle import COMMIT_BYTES_MAX, LIVE_S, SHARE_MIN, Throttle
 
 
-def stream(throttle, start_s, seconds, lag_s):
+def stream(throttle, start_s, seconds, lag_s, *, is_reading=True):
     for tick in range(100 * seconds):
+        if is_reading:
+            throttle.rest_s(start_s + tick / 100, 0.01, 0)
         throttle.note_lag(start_s + tick / 100, lag_s)
 
 
@@ -28,19 +30,20 @@ def test_a_rising_lag_slows_them_down_until_it_passes():
     assert throttle.commit_bytes(12) == SHARE_MIN * COMMIT_BYTES_MAX
     assert throttle.rest_s(12, 0.1, 0) == 0.4
     assert throttle.commit_bytes(12 + LIVE_S) == math.inf
-    assert rests(throttle, 14, 5, 0)[-1] == 0
+    assert throttle.rest_s(12 + LIVE_S, 0.1, 0) == 0
 
 
-def test_they_begin_slowly_beside_a_stream_whose_usual_lag_is_unknown():
+def test_they_begin_slowly_beside_a_stream_that_is_live():
     throttle = Throttle(None)
-    throttle.note_lag(0, 0.3)
-    assert throttle.commit_bytes(0) == SHARE_MIN * COMMIT_BYTES_MAX
+    stream(throttle, 0, 10, 0.01)
+    stream(throttle, 10, 10, 0.01, is_reading=False)
+    assert throttle.commit_bytes(20) == SHARE_MIN * COMMIT_BYTES_MAX
 
 
 def test_a_backlog_never_becomes_the_usual_lag():
     throttle = Throttle(None)
     stream(throttle, 0, 30, 60)
-    assert throttle.share == SHARE_MIN
+    assert throttle.share(30) == SHARE_MIN
 
 
 def test_a_slow_source_gets_rests_and_one_slow_answer_none():

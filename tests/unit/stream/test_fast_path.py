@@ -107,6 +107,7 @@ class Bench:
         dedup = SimpleNamespace(is_possible=False)
         with patch.object(fast_path, "StreamEncoder", stream_encoder):
             fast = fast_path.FastPath(
+                fetched=lambda _, xid, message: {1: b"fetched"} if (xid + len(message)) % 2 else None,
                 batcher=self.batcher,
                 backfills=self,
                 dedup=dedup,
