@@ -159,9 +159,9 @@ class ServerIsStandby(Fatal):
     def __init__(self) -> None:
         super().__init__(
             "The server is a standby. It does not show which transactions run on its primary, so a backfill could "
-            "miss their rows, and a conflict with recovery can invalidate a slot there.",
+            "miss their rows.",
             "connect to the primary. With several hosts in `postgres.dsn` and no target_session_attrs, Walferry "
-            "follows it.",
+            "follows it. To spare the primary, name the standby in `postgres.stream_dsn` and `backfill.dsn`.",
         )
 
 

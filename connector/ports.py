@@ -120,6 +120,8 @@ class TableReader(RunningTransactions, OrderedSource, Protocol):
 class Standby(RowSource, Protocol):
     """The snapshots of its reads say nothing. It raises TableBusy while it is away, and for a recovery conflict."""
 
+    is_in_recovery: bool
+
     def replay_lsn(self) -> int: ...
 
 

@@ -51,6 +51,7 @@ class KeyedBackfill(BackfillTask):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._streamed_row_type: RowType | None = None
+        self._row_type: RowType | None = None  # of the last chunk
         self._untaken = deque(self.job.ranges)
         self._may_divide = len(self.job.ranges) == 1
 
@@ -120,6 +121,10 @@ class KeyedBackfill(BackfillTask):
         if stale_keys and self._streamed_row_type not in (None, rows.table.row_type):
             self.cancel()  # the stream may have a later schema already
             return
+        if self._row_type not in (None, rows.table.row_type) and self.worker_count > 1:
+            self.cancel()  # other workers' chunks may be from before this migration
+            return
+        self._row_type = rows.table.row_type
         self._send_rows(rows, stale_keys)
         if self.cancelled:
             return

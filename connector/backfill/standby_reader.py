@@ -27,6 +27,7 @@ class StandbyReader:
         self._standby = standby
         self._watermark: Snapshot | None = None
         self._next: Snapshot | None = None  # it becomes the watermark once the standby has replayed it
+        self._is_behind = False  # even the watermark
 
     @property
     def response_s(self) -> float:
@@ -36,24 +37,27 @@ class StandbyReader:
         try:
             replay_lsn = self._standby.replay_lsn()
         except (TableBusy, TableError):  # no read can be made now, so none needs an older watermark
-            self._watermark = self._next = None
-            replay_lsn = 0
+            self._next = None
+            replay_lsn = None
         return self._advance(replay_lsn)
 
     def has_caught_up(self, snapshot: Snapshot) -> bool:
-        if self._watermark and self._watermark.progress >= snapshot.progress:
-            return True
-        return self.low_watermark().progress >= snapshot.progress
+        """Also true while the standby is away, so that a read is tried and says why it fails."""
+        watermark = self._watermark
+        if not watermark or self._is_behind or watermark.progress < snapshot.progress:
+            watermark = self.low_watermark()
+        return not self._is_behind and watermark.progress >= snapshot.progress
 
     @contextmanager
     def reading(self, oid: int) -> Iterator[ports.TableSnapshot]:
         # Asked before each read, since a new connection may have reached another standby.
-        replay_lsn = self._standby.replay_lsn()
-        watermark = self._advance(replay_lsn)
-        if replay_lsn < watermark.high_lsn:
+        watermark = self._advance(self._standby.replay_lsn())
+        if self._is_behind:
             raise TableBusy(REPLAY)
         with self._standby.reading(oid) as reading:
-            reading.snapshot = replace(watermark, high_lsn=max(watermark.high_lsn, self._primary.flush_lsn()))
+            # After a failover it may be the primary itself, whose reads also see commits that are not flushed.
+            high_lsn = self._primary.flush_lsn() if self._standby.is_in_recovery else self._primary.snapshot().high_lsn
+            reading.snapshot = replace(watermark, high_lsn=max(watermark.high_lsn, high_lsn))
             yield reading
 
     def abort_if_blocking(self) -> None:
@@ -64,11 +68,12 @@ class StandbyReader:
         self._standby.close()
         self._primary.close()
 
-    def _advance(self, replay_lsn: int) -> Snapshot:
+    def _advance(self, replay_lsn: int | None) -> Snapshot:
         following = self._next = self._next or self._primary.snapshot()
-        if not self._watermark or replay_lsn >= following.high_lsn:
+        if not self._watermark or replay_lsn is None or replay_lsn >= following.high_lsn:
             self._watermark = following
             self._next = None
-        if 0 < replay_lsn < following.high_lsn:
+        self._is_behind = replay_lsn is not None and replay_lsn < self._watermark.high_lsn
+        if replay_lsn is not None and replay_lsn < following.high_lsn:
             self._primary.is_durable(following.high_lsn)  # a standby gets only what is flushed
         return self._watermark

@@ -38,7 +38,7 @@ def create_slot(settings: Settings, say: Callable[[str], None]) -> None:
         registry, postgres, kafka = connections.registry(), connections.postgres(), connections.kafka()
         server = postgres.server
         server.check()
-        lock_or_refuse(postgres.stream, settings.name)
+        lock_or_refuse(postgres, settings.name)
         identity = postgres.identify()
         check_features(settings, identity)
         if kafka.store.checkpoint(to_log_end=False):

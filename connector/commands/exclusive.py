@@ -6,7 +6,7 @@ from connector.errors import Fatal
 from connector.kafka.state_store import StateStore
 from connector.model.names import counted
 from connector.model.timing import polls
-from connector.postgres.replication import Replication
+from connector.runtime.connections import Postgres
 from connector.state.stored_tables import StoredTables
 
 LOCK_WAIT_S = 2.0  # for the server to notice that a connector has just gone
@@ -14,8 +14,8 @@ POLL_S = 0.1
 NAMED_MAX = 20
 
 
-def lock_or_refuse(stream: Replication, name: str) -> None:
-    if not any(stream.try_lock(name) for _ in polls(time, LOCK_WAIT_S, POLL_S)):
+def lock_or_refuse(postgres: Postgres, name: str) -> None:
+    if not any(postgres.try_lock(name, is_for_a_command=True) for _ in polls(time, LOCK_WAIT_S, POLL_S)):
         raise Fatal(f"The connector {name} is running.", "stop each instance first.")
 
 

@@ -25,7 +25,7 @@ def teardown(settings: Settings, *, with_topics: bool, discard_held: bool, agree
     with closing(Connections(settings)) as connections:
         postgres = connections.postgres()
         stream, server, publication = postgres.stream, postgres.server, postgres.publication
-        lock_or_refuse(stream, settings.name)
+        lock_or_refuse(postgres, settings.name)
         identity = postgres.identify()
         slot = server.slot(settings.slot)
         if slot:
@@ -76,5 +76,8 @@ def _topics(settings: Settings, kafka: Kafka, identity: ServerIdentity) -> tuple
             )
     existing = kafka.topics.partition_counts()
     states = kafka.store.states(to_log_end=False).values()  # an outbox's topics are the application's, and stay
-    table_topics = sorted({state.topic for state in states if not state.is_outbox} & existing.keys())
+    topics = {state.topic for state in states if not state.is_outbox} & existing.keys()
+    table_topics = sorted(topics & {state.topic for state in states if state.captured})
+    for topic in sorted(topics.difference(table_topics)):
+        log.warning("The topic %s is left. Its table was removed, and another connector may write it now", topic)
     return table_topics, [topic for topic in own_topics(settings) if topic in existing]

@@ -167,7 +167,7 @@ class PositionTracker:
 
     def fetched(self, capture_id: str, lsn: int) -> None:
         """Notes that an event has a value read from the table as of `lsn`. A failover could undo that value."""
-        self._fetched_lsns[capture_id] = lsn
+        self._fetched_lsns[capture_id] = max(lsn, self._fetched_lsns.get(capture_id, 0))
 
     def next_serial(self) -> int:
         """A number that no committed record has yet."""

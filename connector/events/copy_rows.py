@@ -53,7 +53,7 @@ class UnpositionedRows:
 
     plan: EncodingPlan
     rows: list[Any] = field(default_factory=list)  # only a transcoder of that plan can read them
-    bad_rows: list[tuple[bytes, BadRow]] = field(default_factory=list)
+    bad_lines: list[bytes] = field(default_factory=list)
 
 
 def encode_unpositioned(plan: EncodingPlan, transcoder: Transcoder, lines: list[bytes]) -> UnpositionedRows:
@@ -66,8 +66,8 @@ def encode_unpositioned(plan: EncodingPlan, transcoder: Transcoder, lines: list[
             for line in some:
                 try:
                     encoded.rows += transcoder.unpositioned_rows([line])
-                except BadRow as error:
-                    encoded.bad_rows.append((line, error.with_traceback(None)))
+                except BadRow:
+                    encoded.bad_lines.append(line)
     return encoded
 
 
@@ -75,7 +75,7 @@ def with_position(
     transcoder: Transcoder, rows: UnpositionedRows, position: ReadPosition, skipped_keys: Container[bytes]
 ) -> Iterator[EncodedRows]:
     """What `encode_rows` would have given for their lines, in slices."""
-    yield EncodedRows(bad_rows=rows.bad_rows)
+    yield encode_rows(transcoder, rows.bad_lines, position, skipped_keys)  # a row that is skipped is not bad
     for at in range(0, len(rows.rows), RECORDS_PER_CALL):
         records: list[Record] = []
         size_bytes = transcoder.positioned_rows(rows.rows[at : at + RECORDS_PER_CALL], *position, records, skipped_keys)

@@ -296,6 +296,7 @@ class Publication:
             log.warning("Taking over the publication %s. From now on it follows `tables`", self._name)
         if not (options_ok and ours):
             self._set_options(exists=bool(found), options_ok=options_ok)
+        self._foreign = False
         try:
             unpublished = self._replace_all(listed, tables, unchanged, optional, long_wait=long_wait)
         except Fatal:

@@ -8,7 +8,7 @@ from connector.errors import Fatal, MayPass, ServerIsStandby, StandbysAreMissing
 from connector.model.names import sql_name
 from connector.model.server import Slot
 from connector.model.wal import Wal
-from connector.postgres import services
+from connector.postgres import instance_lock, services
 from connector.postgres.connect import Connection
 from connector.postgres.sessions import xid_status
 from connector.postgres.standby import StreamStandby
@@ -86,6 +86,24 @@ class ServerQueries:
             problems.append(wrong.as_mistake)
         raise_all(problems)
 
+    def is_locked_elsewhere(self, name: str, *, by_any_standby: bool) -> bool:
+        """Whether the connector runs from the primary while we use a standby, or the other way round."""
+        if self._standby and instance_lock.is_held(self._connection, name):
+            return True
+        return (by_any_standby or not self._standby) and instance_lock.is_marked(self._connection, name)
+
+    def mark_as_running(self, name: str) -> None:
+        if self._standby:
+            instance_lock.mark_on_primary(self._connection, name)
+
+    def slot_left_behind(self, name: str) -> str | None:
+        if not (self._standby and self._connection.rows(_SLOT, name)):
+            return None
+        return (
+            f"The primary has a slot {name} too, which keeps WAL. To go on from it, remove `postgres.stream_dsn`. "
+            f"Once the standby's slot is in use: SELECT pg_drop_replication_slot('{name}');"
+        )
+
     def check_timeline(self) -> None:
         """Call before a checkpoint is made of what the stream has sent so far."""
         if self._standby:
@@ -126,8 +144,7 @@ class ServerQueries:
         yield from filter(None, (service.remark, None if self._standby else advice))
         if self._standby:
             yield from self._standby.remarks()
-            if connection.rows(_SLOT, slot):
-                yield f"The primary has a slot {slot} too, which keeps WAL. Drop it once the standby's is in use."
+            yield from filter(None, [self.slot_left_behind(slot)])
         ((limit, free_senders),) = self._with_slot.rows(
             "SELECT current_setting('max_slot_wal_keep_size'),"
             " current_setting('max_wal_senders')::int - (SELECT count(*) FROM pg_stat_replication)"

@@ -227,7 +227,9 @@ class TableSnapshot:
         rows = planned_rows(
             self._connection, sql.SQL("SELECT FROM {} WHERE {}").format(self._source, all_of(branch.pruning))
         )
-        condition = all_of([*branch.pruning, *branch.exact, *order.within(key_range)])
+        # The keys are stored in Kafka, so none may be of a row that the publication leaves out.
+        published = self._filters(RowQuery(()), order)
+        condition = all_of([*branch.pruning, *branch.exact, *order.within(key_range), *published])
         return order.dividers(self._source, condition, min(100.0, 100 * SAMPLE_ROWS / max(rows, 1)), parts)
 
     def everything(self, row_query: RowQuery, bytes_max: int) -> Iterator[list[bytes]]:

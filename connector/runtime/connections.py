@@ -4,6 +4,7 @@ The simulation has a class with the same methods, whose servers and threads are 
 """
 
 import gc
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -31,6 +32,8 @@ from connector.postgres.standby_tables import StandbyTables
 from connector.postgres.stream_source import StreamSource, open_stream
 from connector.postgres.table_reader import TableReader
 
+log = logging.getLogger(__name__)
+
 
 class Closable(Protocol):
     def close(self) -> None: ...
@@ -54,6 +57,13 @@ class Postgres(NamedTuple):
     @property
     def stream(self) -> Replication:
         return self.source.stream
+
+    def try_lock(self, name: str, *, has_reserved: bool = False, is_for_a_command: bool = False) -> bool:
+        if self.server.is_locked_elsewhere(name, by_any_standby=is_for_a_command):
+            return False
+        if has_lock := self.stream.try_lock(name, has_reserved=has_reserved):
+            self.server.mark_as_running(name)
+        return has_lock
 
     def identify(self) -> ServerIdentity:
         """A standby that has the slot may be behind, so the end of the WAL is the primary's."""
@@ -99,6 +109,8 @@ class Connections:
         source = open_stream(settings.postgres, self._opened)
         connection = self.closing(connect(settings.postgres, endpoint=source.primary_endpoint))
         server = ServerQueries(connection, source.standby)
+        if warning := server.slot_left_behind(settings.slot):
+            log.warning("%s", warning)
         return Postgres(source, server, Catalog(connection), Publication(connection, settings))
 
     def catalog(self, postgres: Postgres) -> Catalog:

@@ -162,13 +162,13 @@ class Session:
         raise_all(_undelivered(wiring, sequences))
 
     def _lock(self) -> None:
-        stream, name = self._postgres.stream, self._settings.name
+        postgres, name = self._postgres, self._settings.name
         if self._process.lock_reservation:
             tries = polls(self._connections.clock, OWN_LOCK_WAIT_S, OWN_LOCK_POLL_S)
-            has_lock = any(stream.try_lock(name, has_reserved=True) for _ in tries)
+            has_lock = any(postgres.try_lock(name, has_reserved=True) for _ in tries)
             self._process.end_lock_reservation()
         else:
-            has_lock = stream.try_lock(name)
+            has_lock = postgres.try_lock(name)
         if not has_lock:
             self._stand_by()
 
@@ -202,7 +202,6 @@ class Session:
 
     def _stand_by(self) -> None:
         """A waiting instance counts as ready, so a config that could not take over must show now."""
-        stream = self._postgres.stream
         if not self._process.has_started and self._own_checkpoint(self._postgres.identify(), to_log_end=False):
             self._discoverer.discover(self._kafka.store.states(to_log_end=False), Purpose.RUNNING).raise_problems()
         self._process.has_stood_by = True
@@ -211,7 +210,7 @@ class Session:
         def other_instance() -> str | None:
             if self._process.reload.is_set():
                 raise Reload
-            return None if stream.try_lock(self._settings.name) else "the instance that is running"
+            return None if self._postgres.try_lock(self._settings.name) else "the instance that is running"
 
         waiter.wait_while(other_instance)
 

@@ -148,6 +148,12 @@ class Facts(Adapter):
 
     check_room_for_slot = check
 
+    def is_locked_elsewhere(self, name, *, by_any_standby):
+        return False
+
+    def mark_as_running(self, name):
+        pass
+
     def check_timeline(self):
         pass
 
@@ -253,6 +259,7 @@ class Standby(Adapter):
     """It replays commits in their order, late, and even before they are visible on the primary."""
 
     response_s = 0.0
+    is_in_recovery = True
 
     def __init__(self, link):
         super().__init__(link)

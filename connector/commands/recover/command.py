@@ -57,7 +57,7 @@ def recover(
         registry = connections.registry()
         postgres = connections.postgres()
         postgres.server.check()
-        lock_or_refuse(postgres.stream, settings.name)
+        lock_or_refuse(postgres, settings.name)
         identity = postgres.identify()
         check_features(settings, identity)
         kafka = connections.kafka()
@@ -98,7 +98,7 @@ class _Recovery:
         assessment = resume.assess(stored, settings, self.identity, facts) if stored else None
         continued = assessment.continued if assessment else None
         fault = self._fault(assessment, slot)
-        if not (fault or self.backfill or self.discard_held or self._has_topics_to_adopt(states)):
+        if not (fault or self.backfill or self.discard_held or self._gains_tables(states)):
             self.say("The stream can go on exactly from its checkpoint, so there is nothing to do.")
             return
         # Without a backfill, nothing would put right what a replay into a new epoch cannot deliver exactly.
@@ -114,6 +114,7 @@ class _Recovery:
         same_cluster = bool(assessment and Fault.OTHER_DATABASE not in assessment.faults)
         remapped = self._remapped(list(states.values()), same_cluster=same_cluster)
         discovery = discoverer(settings, postgres, kafka, self.registry).discover(remapped, Purpose.RECOVERY)
+        moved = _moved_here(discovery)
         TopicAdopter(settings, postgres.server, kafka.topics, kafka.reader, self.registry).adopt(discovery)
         discovery.raise_problems()
         if not (stored or states or discovery.topics_to_adopt or self.keep_slot or (slot and settings.has_outbox)):
@@ -123,6 +124,8 @@ class _Recovery:
             assessment.raise_first([Fault.OTHER_MASK])
         oids = {each.table.oid for each in discovery.tables if each.table}
         unpublished = {oid for oid in oids if self.keep_slot and not postgres.publication.member(oid)}
+        if not (continued and assessment and assessment.faults.keys() <= {Fault.UNFINISHED_RECOVERY}):
+            moved = set()  # these are more likely tables whose state was lost
         epoch = max(self._last_epoch(stored) + 1, int(time.time()))
         self._say_plan(fault, stored, slot, discovery, epoch)
         for changes in held:
@@ -150,23 +153,21 @@ class _Recovery:
         wiring.journal.note("recovery", None, " ".join(filter(None, (beginning_at, fault, loss))))
         for state in remapped.values():
             wiring.captures.store(state)
-        self._set_baselines(discovery, unpublished)
+        self._set_baselines(discovery, unpublished | moved)
         wiring.catalog_watcher.apply(discovery, provisioned)
         for capture in wiring.captures.active.values():
             if self.discard_held and capture.state.hold:
                 wiring.holds.discard(capture, backfill=self.backfill)
-            # A table that comes from another connector may have lost rows since that one let it go.
-            has_moved = capture.state.topic in discovery.topics_to_adopt and capture.state.oid in unpublished
-            if continued and has_moved and capture.state.key:
+            if capture.state.oid in moved and capture.state.key:
                 wiring.captures.plan_jobs(capture, Job(sweep=True))
         if self.backfill:
             _plan_repairs(wiring.captures)
         wiring.commit()
         self.say("Done. Start the connector with `walferry run`.")
 
-    def _has_topics_to_adopt(self, states: dict[str, CaptureState]) -> bool:
+    def _gains_tables(self, states: dict[str, CaptureState]) -> bool:
         finder = discoverer(self.settings, self.postgres, self.kafka, self.registry)
-        return bool(finder.discover(states, Purpose.RECOVERY).topics_to_adopt)
+        return bool(_moved_here(finder.discover(states, Purpose.RECOVERY)))
 
     def _fault(self, assessment: resume.Assessment | None, slot: Slot | None) -> str | None:
         """What keeps the stream from going on as it is, in words."""
@@ -279,6 +280,15 @@ class _Recovery:
             if _is_in_kafka(each, discovery) and table.oid not in unpublished:
                 now = each.seen(each.member, state, discovery.ended_lsn)
                 each.state = state.model_copy(update={"seen": remap.baseline(state.seen, now)})
+
+
+def _moved_here(discovery: Discovery) -> set[int]:
+    """The tables that are not captured, and whose topics have been written: by another connector, for all we know."""
+    return {
+        each.table.oid
+        for each in discovery.tables
+        if each.table and not each.is_captured and (each.state or each.match.topic in discovery.topics_to_adopt)
+    }
 
 
 def _is_in_kafka(discovered: DiscoveredTable, discovery: Discovery) -> bool:

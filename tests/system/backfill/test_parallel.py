@@ -49,6 +49,15 @@ def test_ranges_go_by_the_order_of_the_index_and_one_worker_finishes_them(rig):
 
 
 @pytest.mark.long
+@pytest.mark.postgres_since(15)
+def test_no_range_ends_at_a_key_that_the_filter_leaves_out(rig):
+    fill(rig, 2 * ROWS)
+    rig.configure(tables=[{"table": "t", "where": "id % 3 <> 0"}])
+    stop_amid_ranges(rig)
+    assert all(int(bound[1][0]) % 3 for key_range in ranges(rig) for bound in key_range if bound)
+
+
+@pytest.mark.long
 def test_a_key_with_another_order_is_read_once_more_and_not_once_for_each_range(rig):
     rig.sql("CREATE TABLE t (id int NOT NULL, b int NOT NULL, PRIMARY KEY (id, b))")
     rig.sql(f"INSERT INTO t SELECT n, -n FROM generate_series(1, {ROWS}) n; ANALYZE t")

@@ -1,5 +1,7 @@
 """`init --split`, and a table that moves from one of those connectors to another."""
 
+import time
+
 import pytest
 from ruamel.yaml import YAML
 
@@ -64,3 +66,18 @@ def test_a_table_moves_to_another_connector_and_keeps_its_topic(rig, readers):
     latest = {message.key(): message.value() for message in rig.judge.messages(rig.topic("moved"))}
     assert (len(latest), sum(map(bool, latest.values()))) == (21, 16)
     assert len(list(rig.judge.messages(rig.topic("two")))) == 20 + 2
+
+    # And back, though an administrator has published it already.
+    epoch = rig.judge.documents(f"{rig.name}-2.checkpoint")[-1]["epoch"]
+    use(second, "two")
+    rig.run()
+    assert f"The topic {rig.topic('moved')} is left" in rig.command("teardown", "--topics", "--yes")
+    rig.sql(
+        f"DELETE FROM moved WHERE id = 6; INSERT INTO moved VALUES (22); ALTER PUBLICATION {rig.name}_1 ADD TABLE moved"
+    )
+    use(first, "one", "moved")
+    wait_for(lambda: time.time() > epoch + 1, "a later second")
+    rig.command("recover", "--no-backfill")
+    rig.run()
+    assert [verdict["outcome"] for verdict in rig.verify().values()] == ["equal", "equal"]
+    assert rig.judge.documents(f"{rig.name}-1.checkpoint")[-1]["epoch"] > epoch

@@ -65,6 +65,15 @@ def test_a_standby_that_is_behind_or_away_delays_only_the_backfill(cluster):
     rig.assert_topic_equals_table("t")
 
 
+def test_a_steady_lag_stops_neither_a_backfill_nor_verify(cluster):
+    rig = cluster.rig
+    fill(rig, ROWS)
+    standby_for(cluster, "backfill", "dsn", recovery_min_apply_delay="1s")
+    with churn(rig, ROWS):
+        rig.start()
+        assert rig.verify()["public.t"]["outcome"] == "equal"
+
+
 def _assert_ops(rig, ops):
     assert [event.op for event in rig.events("t", settled=False)] == ops
 
@@ -170,9 +179,17 @@ def test_a_connector_moves_its_stream_to_a_standby_with_no_backfill(cluster):
         made = pool.submit(ask, rig, standby, f"SELECT pg_create_logical_replication_slot('{rig.name}', 'pgoutput')")
         wait_for(lambda: rig.sql("SELECT pg_log_standby_snapshot(), pg_current_xact_id()") and made.done(), "the slot")
     rig.run()
-    rig.sql("INSERT INTO t DEFAULT VALUES")
+    old = rig.start()
     rig.configure(postgres={"stream_dsn": dsn})
-    rig.run()
+    assert "is running" in rig.command("teardown", "--yes", exit_code=1)
+    rig.wait_for_log(new := rig.spawn(), "Waiting for the instance that is running")
+    rig.stop(old)
+    rig.sql("INSERT INTO t DEFAULT VALUES")
+    rig.wait_for_events("t", 2)
+    rig.configure(postgres={"stream_dsn": None})
+    assert "is running" in rig.command("recover", exit_code=1)
+    assert "The primary has a slot" in rig.stop(new)
+    rig.configure(postgres={"stream_dsn": dsn})
     assert rig.ops("t") == [("c", {"id": 1}), ("c", {"id": 2})]
     assert "The primary has a slot" in rig.command("check")
 

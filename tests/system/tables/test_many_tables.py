@@ -72,6 +72,14 @@ def test_a_discovery_that_waits_keeps_no_other_table_back_and_misses_nothing(rig
     assert not any(b"a secret" in message.value() for message in rig.judge.messages(rig.topic("t1")))
 
 
+def test_a_publication_that_was_taken_over_can_lose_a_table(rig):
+    rig.sql(f"CREATE PUBLICATION {rig.name} FOR TABLE t0")
+    connector = rig.start()
+    rig.sql("ALTER TABLE t3 DROP CONSTRAINT t3_pkey")
+    rig.wait_for_log(connector, "public.t3 is out of the publication")
+    rig.stop(connector)
+
+
 def test_more_partitions_than_the_controller_makes_at_once(rig):
     """The broker only tries it, since making them would take minutes."""
     rig.configure(kafka={"topics": {"partitions": 100}})

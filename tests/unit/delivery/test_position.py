@@ -97,3 +97,10 @@ def test_a_start_from_a_hold_drops_what_is_repeated_and_keeps_the_hold_until_the
     assert tracker.whole_transactions().held_lsn == 300
     tracker.release(7)
     assert tracker.whole_transactions().held_lsn is None
+
+
+def test_a_prefetch_that_is_used_late_does_not_lower_the_lsn_of_fetched_values():
+    tracker = PositionTracker(checkpoint())
+    for lsn in (9000, 8000):
+        tracker.fetched("t", lsn)
+    assert tracker.whole_transactions().fetched_lsns == {"t": 9000}
