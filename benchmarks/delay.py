@@ -39,6 +39,7 @@ def carry(source: socket.socket, sink: socket.socket, delay_s: float) -> None:
 
 def serve(port: int, target_port: int, delay_s: float) -> None:
     with socket.create_server((LOOPBACK, port)) as listener:
+        print("listening", flush=True)
         while True:
             client, _ = listener.accept()
             with suppress(OSError):

@@ -59,9 +59,10 @@ def _far(sandbox: Sandbox, *, brokers: int, round_trip_ms: int) -> Sandbox:
         broker.hidden_port, broker.far_port = free_port(), free_port()
         ports.append(f"{broker.far_port}:{broker.hidden_port}")
         broker.start()
-    sandbox.supervisor.spawn(
+    proxy = sandbox.supervisor.spawn(
         "delay", [sys.executable, Path(__file__).with_name("delay.py"), str(round_trip_ms), *ports]
     )
+    proxy.wait_until(lambda: proxy.output().count("listening") == len(ports), "the proxy")
     far.kafka = copy.copy(first)
     far.kafka.port = first.far_port
     workloads.drain(far, [Walferry()] * 4, 0.3)  # warms the brokers up
