@@ -64,7 +64,7 @@ class Throttle:
         self._rows_per_second = rows_per_second
         self._lock = threading.Lock()
         self._paced_until = 0.0
-        self._by_lag = _Share("the stream's lag", tolerated_s=0.01)
+        self._by_lag = _Share("the stream's lag", tolerated_s=0.005)
         self._by_lag.value = SHARE_MIN  # the usual lag shows only while the backfills are slow
         self._by_response = _Share("PostgreSQL's response time", tolerated_s=0.02)
         self._reads_until = self._streamed_at = float("-inf")

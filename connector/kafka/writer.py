@@ -35,8 +35,7 @@ from connector.model.timing import Clock
 
 log = logging.getLogger(__name__)
 
-BATCH_BYTES = 250_000  # so that the broker works on one batch while the next is compressed
-BATCH_BYTES_WITH_SCHEMAS = 1_000_000  # those records are ten times as large, and mostly the same bytes
+BATCH_BYTES = 1_000_000  # librdkafka sends a partition one batch in each round trip, and spins while it waits
 RECORD_BYTES_MAX = 100_000_000  # a broker hangs up on a request over 100 MiB
 TRANSACTION_TIMEOUT_MS = 120_000
 SHARED_S_MAX = 0.5
@@ -70,11 +69,10 @@ class Writer:
         self._stored_checkpoint = stored_checkpoint
         self._clock = clock
         self._on_progress = on_progress
-        has_schemas = clients.settings.encoding.value == "json-with-schema"
         defaults = {
             "transaction.timeout.ms": TRANSACTION_TIMEOUT_MS,
             "compression.type": clients.compression,
-            "batch.size": BATCH_BYTES_WITH_SCHEMAS if has_schemas else BATCH_BYTES,
+            "batch.size": BATCH_BYTES,
             "linger.ms": LINGER_MS,
             "message.max.bytes": RECORD_BYTES_MAX,
             "queue.buffering.max.messages": 0,
