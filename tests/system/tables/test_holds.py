@@ -379,7 +379,7 @@ def test_a_backfill_that_fails_leaves_its_table_streaming_and_goes_on_after_the_
     rig.start(backfilled=False)
     rig.sql("INSERT INTO t VALUES (3)")
     rig.wait_for_status(lambda status: status["table_problem_counts"].get("failed"))
-    assert [(e.op, e.key["id"]) for e in rig.wait_for_events("t", 1)] == [("c", 3)]
+    assert [(e.op, e.key["id"]) for e in rig.wait_for_events("t", 2)] == [("r", 1), ("c", 3)]
     rig.set_topic_limit("t", 4_000_000)
     rig.wait_for_phase("t", "streaming")
     rig.assert_topic_equals_table("t")
