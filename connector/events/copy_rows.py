@@ -1,6 +1,6 @@
 """Encodes the lines of a COPY as `r` events: for a backfill, or to compare them with a topic."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -34,17 +34,28 @@ def encode_rows(
     transcoder: Transcoder, lines: list[bytes], position: ReadPosition = NOWHERE, skipped_keys: Container[bytes] = ()
 ) -> EncodedRows:
     encoded = EncodedRows()
+
+    def encode(some: list[bytes]) -> None:
+        encoded.size_bytes += transcoder.rows(some, *position, encoded.records, skipped_keys)
+
+    encoded.bad_rows = _encode_in_slices(encode, lines)
+    return encoded
+
+
+def _encode_in_slices(encode: Callable[[list[bytes]], None], lines: list[bytes]) -> list[tuple[bytes, BadRow]]:
+    """Returns the bad rows. A call that fails adds no record, so its lines are tried again one by one."""
+    bad_rows = []
     for at in range(0, len(lines), RECORDS_PER_CALL):
         some = lines[at : at + RECORDS_PER_CALL]
         try:
-            encoded.size_bytes += transcoder.rows(some, *position, encoded.records, skipped_keys)
-        except BadRow:  # a call that fails adds no record, so these lines are tried again one by one
+            encode(some)
+        except BadRow:
             for line in some:
                 try:
-                    encoded.size_bytes += transcoder.rows([line], *position, encoded.records, skipped_keys)
+                    encode([line])
                 except BadRow as error:
-                    encoded.bad_rows.append((line, error.with_traceback(None)))
-    return encoded
+                    bad_rows.append((line, error.with_traceback(None)))
+    return bad_rows
 
 
 @dataclass
@@ -52,30 +63,21 @@ class UnpositionedRows:
     """Events that lack only their position, which is not known until they are merged into the stream."""
 
     plan: EncodingPlan
-    rows: list[Any] = field(default_factory=list)  # only a transcoder of that plan can read them
-    bad_lines: list[bytes] = field(default_factory=list)
+    rows: list[Any]  # only a transcoder of that plan can read them
+    bad_rows: list[tuple[bytes, BadRow]]  # their keys cannot be written, so none can be among the skipped keys
 
 
 def encode_unpositioned(plan: EncodingPlan, transcoder: Transcoder, lines: list[bytes]) -> UnpositionedRows:
-    encoded = UnpositionedRows(plan)
-    for at in range(0, len(lines), RECORDS_PER_CALL):
-        some = lines[at : at + RECORDS_PER_CALL]
-        try:
-            encoded.rows += transcoder.unpositioned_rows(some)
-        except BadRow:
-            for line in some:
-                try:
-                    encoded.rows += transcoder.unpositioned_rows([line])
-                except BadRow:
-                    encoded.bad_lines.append(line)
-    return encoded
+    rows: list[Any] = []
+    bad_rows = _encode_in_slices(lambda some: rows.extend(transcoder.unpositioned_rows(some)), lines)
+    return UnpositionedRows(plan, rows, bad_rows)
 
 
 def with_position(
     transcoder: Transcoder, rows: UnpositionedRows, position: ReadPosition, skipped_keys: Container[bytes]
 ) -> Iterator[EncodedRows]:
     """What `encode_rows` would have given for their lines, in slices."""
-    yield encode_rows(transcoder, rows.bad_lines, position, skipped_keys)  # a row that is skipped is not bad
+    yield EncodedRows(bad_rows=rows.bad_rows)
     for at in range(0, len(rows.rows), RECORDS_PER_CALL):
         records: list[Record] = []
         size_bytes = transcoder.positioned_rows(rows.rows[at : at + RECORDS_PER_CALL], *position, records, skipped_keys)

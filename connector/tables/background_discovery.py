@@ -41,11 +41,16 @@ class BackgroundDiscovery:
     def is_done(self) -> bool:
         return self._future is not None and self._future.done()
 
+    @property
+    def was_outdated(self) -> bool:
+        return self._failed_tries > 0
+
+    @property
     def may_try(self) -> bool:
-        if self._failed_tries < TRIES_MAX:
-            return True
+        return self._failed_tries < TRIES_MAX
+
+    def forget_tries(self) -> None:
         self._failed_tries = 0
-        return False
 
     def start(
         self,
@@ -76,7 +81,7 @@ class BackgroundDiscovery:
         for each in discovery.tables:
             if each.state and each.state.destination in changed:
                 each.state = states[each.state.destination]
-        self._failed_tries = 0
+        self.forget_tries()
         hand_over()
         return discovery
 

@@ -59,7 +59,6 @@ class CatalogWatcher:
     ) -> None:
         self._discover_apart = discover_apart
         self._background = BackgroundDiscovery()
-        self._must_try_again = False
         self._polled: CatalogVersions | None = None
         self._settings = settings
         self._discoverer = discoverer
@@ -79,7 +78,7 @@ class CatalogWatcher:
 
     @property
     def is_settled(self) -> bool:
-        is_discovering = self._background.is_running or self._must_try_again
+        is_discovering = self._background.is_running or self._background.was_outdated
         return not (self._locked_rounds or self._captures.to_rediscover or is_discovering)
 
     def tick(self, now: float, polled: CatalogVersions | None) -> set[str] | None:
@@ -93,7 +92,6 @@ class CatalogWatcher:
             if not self._background.is_done:
                 return None
             discovery = self._background.take(self._captures.states)
-            self._must_try_again = discovery is None
         else:
             discovery = self._discover(last, now) if self._is_due(last, now - self._discovered_at) else None
         if not discovery:
@@ -106,14 +104,12 @@ class CatalogWatcher:
         if deleted := discovery.missing_topics & known_topics.keys() & written:
             raise Transient(f"The topic {min(deleted)} was deleted")
         long_wait = self._locked_rounds % LONG_WAIT_EVERY == 2
-        stale_since = self._captures.to_rediscover
         self.apply(discovery, self._provisioner.provision(discovery, long_wait=long_wait))
-        self._captures.to_rediscover |= stale_since
         return {each.match.destination for each in discovery.tables if each.is_unchanged}
 
     def _is_due(self, last: Discovery, waited_s: float) -> bool:
         polled, self._polled = self._polled, None
-        if self._must_try_again or (polled and polled != last.versions):
+        if self._background.was_outdated or (polled and polled != last.versions):
             return True
         if self._locked_rounds or last.must_be_repeated:
             return waited_s >= (SOON_S if self._captures.to_rediscover else RETRY_S)
@@ -122,14 +118,14 @@ class CatalogWatcher:
     def _discover(self, last: Discovery, now: float) -> Discovery | None:
         """None if it goes on in the background."""
         self._discovered_at = now
-        self._must_try_again = False
         states, stale = self._captures.states, self._captures.to_rediscover
         self._captures.to_rediscover = set()
         earlier = self._last = replace(
             last, tables=[each for each in last.tables if each.match.destination not in stale]
         )
         known_topics = dict(self._provisioner.known_topics)
-        if len(states) <= FOREGROUND_TABLES_MAX or not self._background.may_try():
+        if len(states) <= FOREGROUND_TABLES_MAX or not self._background.may_try:
+            self._background.forget_tries()
             return self._discoverer.discover(states, Purpose.RUNNING, known_topics=known_topics, earlier=earlier)
         self._background.start(partial(self._discover_apart, known_topics=known_topics, earlier=earlier), states)
         return None
@@ -142,7 +138,6 @@ class CatalogWatcher:
         if batch_limit and batch_limit < self._batch_bytes:
             raise Transient(f"A topic takes at most {batch_limit} bytes at once, so batches must be smaller")
         self._last = discovery
-        self._captures.to_rediscover = set()
         self._locked_rounds = self._locked_rounds + 1 if provisioned.locked else 0
         self._report(discovery, provisioned.locked)
         lost = {each.state.destination: each for each in lost_schemas}

@@ -33,6 +33,13 @@ class Cluster:
         self.rig.sql("SELECT pg_reload_conf()")
         wait_for(lambda: self.rig.value(f"SHOW {name}") == value, "the setting")
 
+    def restart_without_logical_decoding(self):
+        self.rig.sql("ALTER SYSTEM SET wal_level = replica")
+        self.rig.sql("ALTER SYSTEM SET max_replication_slots = 0")
+        self.primary.stop()
+        self.primary.start()
+        self.rig.reconnect()
+
     def wait_for_synced_slot(self, standby):
         """A connector must be running: the copy is kept only once the slot has moved past the standby's horizon."""
 

@@ -98,7 +98,11 @@ class _Recovery:
         assessment = resume.assess(stored, settings, self.identity, facts) if stored else None
         continued = assessment.continued if assessment else None
         fault = self._fault(assessment, slot)
-        if not (fault or self.backfill or self.discard_held or self._gains_tables(states)):
+        same_cluster = bool(assessment and Fault.OTHER_DATABASE not in assessment.faults)
+        remapped = self._remapped(list(states.values()), same_cluster=same_cluster)
+        discovery = discoverer(settings, postgres, kafka, self.registry).discover(remapped, Purpose.RECOVERY)
+        moved = _moved_here(discovery)
+        if not (fault or self.backfill or self.discard_held or moved):
             self.say("The stream can go on exactly from its checkpoint, so there is nothing to do.")
             return
         # Without a backfill, nothing would put right what a replay into a new epoch cannot deliver exactly.
@@ -111,10 +115,6 @@ class _Recovery:
             theirs = other_plugin.checked(their_name, postgres.server.slot(their_name), self.identity.database)
             other_plugin.check_no_gap(their_name, theirs, slot)
 
-        same_cluster = bool(assessment and Fault.OTHER_DATABASE not in assessment.faults)
-        remapped = self._remapped(list(states.values()), same_cluster=same_cluster)
-        discovery = discoverer(settings, postgres, kafka, self.registry).discover(remapped, Purpose.RECOVERY)
-        moved = _moved_here(discovery)
         TopicAdopter(settings, postgres.server, kafka.topics, kafka.reader, self.registry).adopt(discovery)
         discovery.raise_problems()
         if not (stored or states or discovery.topics_to_adopt or self.keep_slot or (slot and settings.has_outbox)):
@@ -164,10 +164,6 @@ class _Recovery:
             _plan_repairs(wiring.captures)
         wiring.commit()
         self.say("Done. Start the connector with `walferry run`.")
-
-    def _gains_tables(self, states: dict[str, CaptureState]) -> bool:
-        finder = discoverer(self.settings, self.postgres, self.kafka, self.registry)
-        return bool(_moved_here(finder.discover(states, Purpose.RECOVERY)))
 
     def _fault(self, assessment: resume.Assessment | None, slot: Slot | None) -> str | None:
         """What keeps the stream from going on as it is, in words."""

@@ -70,6 +70,22 @@ def test_a_key_with_another_order_is_read_once_more_and_not_once_for_each_range(
 
 
 @pytest.mark.long
+def test_no_chunk_from_before_a_migration_follows_another_workers_from_after_it(rig):
+    fill(rig, ROWS)
+    rig.configure(backfill={"workers": 4, "rows_per_second": 2000})
+    connector = rig.start(backfilled=False)
+    wait_for(lambda: len(ranges(rig)) > 3, "several ranges")
+    for number in range(3):
+        rig.sql(f"ALTER TABLE t ADD c{number} int")
+        wait_for(lambda: f"c{number}" in rig.events("t", settled=False)[-1].after, "rows with the new column")  # noqa: B023
+    rig.stop(connector)
+    backfills.finish_at_full_speed(rig)
+    widths = [len(event.after) for event in rig.events("t")]
+    assert widths == sorted(widths)
+    assert (set(widths), len(widths)) == ({2, 3, 4, 5}, ROWS)
+
+
+@pytest.mark.long
 def test_a_few_tables_are_read_at_a_time_and_locked_ones_keep_no_other_back(rig):
     tables = [f"t{number:02}" for number in range(12)]
     for table in tables:

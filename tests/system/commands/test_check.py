@@ -25,11 +25,7 @@ def assert_named(rig, *faults):
 
 def test_one_check_names_each_fault_and_writes_still_work(cluster):
     rig = cluster.rig
-    rig.sql("ALTER SYSTEM SET wal_level = replica")
-    rig.sql("ALTER SYSTEM SET max_replication_slots = 0")
-    cluster.primary.stop()
-    cluster.primary.start()
-    rig.reconnect()
+    cluster.restart_without_logical_decoding()
     role = rig.connect_as_role()
     rig.sql(f"""
         ALTER ROLE {role} NOREPLICATION; ALTER DATABASE {rig.name} SET rds.logical_replication = off;

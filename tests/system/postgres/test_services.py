@@ -15,11 +15,7 @@ pytestmark = [pytest.mark.long, pytest.mark.any_postgres]
 @pytest.mark.local_servers
 def test_each_fix_is_in_the_terms_of_the_service(cluster):
     rig = cluster.rig
-    rig.sql("ALTER SYSTEM SET wal_level = replica")
-    rig.sql("ALTER SYSTEM SET max_replication_slots = 0")
-    cluster.primary.stop()
-    cluster.primary.start()
-    rig.reconnect()
+    cluster.restart_without_logical_decoding()
     for sign, fixes, elsewhere in (
         ("", ["ALTER SYSTEM SET wal_level", "ALTER SYSTEM SET max_replication_slots"], "REPLICATION;"),
         ("rds.logical_replication", ["rds.logical_replication to 1 in the parameter group"], "GRANT rds_replication"),

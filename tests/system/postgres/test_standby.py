@@ -1,9 +1,12 @@
 """Backfills, `verify` and the stream, from a real standby."""
 
+import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from connector.postgres.standby_tables import PAUSE_RATIO
 from tests.support import backfills
 from tests.support.load import churn, fill
 from tests.support.waiting import holds_for, wait_for
@@ -63,6 +66,23 @@ def test_a_standby_that_is_behind_or_away_delays_only_the_backfill(cluster):
     rig.wait_for_log(connector, "is finished")
     assert "Starting again" not in rig.stop(connector)
     rig.assert_topic_equals_table("t")
+
+
+def test_a_standby_that_does_not_answer_is_left_alone_for_longer_than_it_was_waited_for(cluster):
+    rig = cluster.rig
+    fill(rig, 10)
+    rig.sql("CREATE TABLE keyless AS SELECT generate_series(1, 3000) n; ALTER TABLE keyless REPLICA IDENTITY FULL")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        dsn = f"host=127.0.0.1 port={silent.getsockname()[1]} connect_timeout=2"
+        rig.configure(backfill={"dsn": dsn, "rows_per_second": 1000})
+        connector = rig.start(backfilled=False)
+        silent.settimeout(120)
+        # One try connects twice: first for a standby, and then for any server.
+        tries = [(silent.accept()[0], time.monotonic()) for _ in range(3)]
+        rig.wait_for_log(connector, "backfill of public.keyless is finished")
+        for connection, _ in tries:
+            connection.close()
+    assert tries[2][1] - tries[1][1] > 2 * PAUSE_RATIO
 
 
 def test_a_steady_lag_stops_neither_a_backfill_nor_verify(cluster):
