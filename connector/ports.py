@@ -203,7 +203,7 @@ class Probe(NamedTuple):
     slot: SlotStatus | None
     prepared: tuple[PreparedTransaction, ...]
     failover: FailoverFacts | None
-    waits_for_standby: bool
+    stream_waits_for: str | None  # a standby, in words
 
 
 class Prober(Protocol):

@@ -218,13 +218,18 @@ class Check:
         if source and settings.backfill.dsn:
             with self._collecting(), closing(StandbyTables(settings, source.primary)) as standby:
                 standby.check()
+                if not standby.is_in_recovery:
+                    notes.append("`backfill.dsn` leads to the primary, so backfills read from there.")
         if not slot:
             with self._collecting():
                 server.check_room_for_slot()
             writers = list(server.writers(in_any_database=True).values())
             notes += [f"A first start would wait for {writer}." for writer in writers[:3]]
         notes += server.remarks(settings.slot)
-        if not settings.postgres.stream_dsn:
+        streams_from_primary = not source.standby if source else not settings.postgres.stream_dsn
+        if settings.postgres.stream_dsn and streams_from_primary:
+            notes.append("`postgres.stream_dsn` leads to the primary, so the slot is there.")
+        if streams_from_primary:
             with closing(Prober()) as prober:
                 copied = slot.failover if slot else connection.version >= FAILOVER_SINCE
                 failover = check_failover(prober.failover_facts(connection, settings, failover_slot=copied))

@@ -115,7 +115,8 @@ class FirstConfigs:
     def _start(self, name: str) -> CommentedMap:
         config = CommentedMap(name=name)
         config.yaml_set_start_comment("Try it with `walferry check`, and then `walferry run`.")
-        add_comment(config, "name", "names the slot, the publication and the topics; unique in the Kafka cluster")
+        topics = "the topics" if name == self._name else "the connector's own topics"
+        add_comment(config, "name", f"names the slot, the publication and {topics}; unique in the Kafka cluster")
         postgres = config["postgres"] = CommentedMap(dsn=self._public_dsn)
         if self._has_password:
             postgres["password"] = WithReferences("${PGPASSWORD}")

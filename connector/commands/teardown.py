@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from connector.commands.exclusive import check_nobody_runs_elsewhere, held_changes, lock_or_refuse
+from connector.commands.other_connectors import other_captures
 from connector.config import Settings
 from connector.delivery import resume
 from connector.delivery.resume import Fault
@@ -77,7 +78,10 @@ def _topics(settings: Settings, kafka: Kafka, identity: ServerIdentity) -> tuple
     existing = kafka.topics.partition_counts()
     states = kafka.store.states(to_log_end=False).values()  # an outbox's topics are the application's, and stay
     topics = {state.topic for state in states if not state.is_outbox} & existing.keys()
-    table_topics = sorted(topics & {state.topic for state in states if state.captured})
-    for topic in sorted(topics.difference(table_topics)):
+    captured = topics & {state.topic for state in states if state.captured}
+    for topic in sorted(topics - captured):
         log.warning("The topic %s is left. Its table was removed, and another connector may write it now", topic)
-    return table_topics, [topic for topic in own_topics(settings) if topic in existing]
+    taken_over = {other.state.topic: other.checkpoint.name for other in other_captures(kafka, captured)}
+    for topic, name in sorted(taken_over.items()):
+        log.warning("The topic %s is left, since the connector %s writes it too", topic, name)
+    return sorted(captured - taken_over.keys()), [topic for topic in own_topics(settings) if topic in existing]

@@ -165,8 +165,8 @@ class Health:
         if stats.standstill_s >= STUCK_AFTER_S:
             cause = stats.waits_for or "an answer from the schema registry or from PostgreSQL"
             return "stuck", f"The stream has waited {stats.standstill_s:.0f} s for {cause}"
-        if probe and probe.waits_for_standby and now - self._advanced_at >= STUCK_AFTER_S:
-            return "stuck", "PostgreSQL waits for a standby that synchronized_standby_slots names"
+        if probe and probe.stream_waits_for and now - self._advanced_at >= STUCK_AFTER_S:
+            return "stuck", f"The stream waits for {probe.stream_waits_for}"
         return "streaming" if now - self._active_at < IDLE_AFTER_S else "idle", None
 
     def _lag_s(self, now: float, stats: PipelineStats, probe: Probe) -> float:

@@ -259,6 +259,8 @@ def connect(
                 raise Fatal(f"PostgreSQL refused the connection: {reason}", fix) from None
         if "hot standby mode" in reason and "," not in f"{options.get('host')}{options.get('port')}":
             raise OnlyStandby("PostgreSQL is a standby") from None
+        if "," not in f"{options.get('host')}{options.get('port')}":  # its further tries say the same again
+            reason = reason.partition(" Multiple connection attempts failed")[0]
         raise Transient(f"Cannot connect to PostgreSQL: {reason}") from None
     connection.is_pooler_safe = pooler_safe
     connection.may_have_our_slot = not settings.stream_dsn

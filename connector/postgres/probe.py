@@ -18,7 +18,13 @@ _SLOT = """
     SELECT coalesce(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END
                     - restart_lsn, 0)::int8, safe_wal_size,
         coalesce((to_jsonb(s) -> 'failover')::bool, false),
-        (SELECT wait_event FROM pg_stat_activity WHERE pid = active_pid) = 'WaitForStandbyConfirmation'
+        pg_is_in_recovery(),
+        CASE WHEN (SELECT wait_event FROM pg_stat_activity WHERE pid = active_pid) = 'WaitForStandbyConfirmation'
+                 THEN 'a standby that synchronized_standby_slots names'
+             WHEN NOT pg_is_in_recovery() THEN NULL
+             WHEN pg_is_wal_replay_paused() THEN 'the standby of `postgres.stream_dsn`, whose replay is paused'
+             WHEN NOT EXISTS (SELECT FROM pg_stat_wal_receiver)
+                 THEN 'the standby of `postgres.stream_dsn`, which receives no WAL from the primary' END
     FROM pg_replication_slots s WHERE slot_name = %s
 """
 _PREPARED = f"""
@@ -59,15 +65,15 @@ class Prober:
     def _read(self, primary: Connection, settings: Settings) -> Probe:
         slot = None
         failover = None
-        waits_for_standby = False
-        for retained, headroom, failover_slot, waits in self._slot(primary, settings):
+        waits_for = None
+        for retained, headroom, failover_slot, is_on_standby, standby in self._slot(primary, settings):
             slot = SlotStatus(retained_bytes=retained, headroom_bytes=headroom)
-            waits_for_standby = bool(waits)
-            if not settings.postgres.stream_dsn:
+            waits_for = standby
+            if not is_on_standby:
                 failover = self.failover_facts(primary, settings, failover_slot=failover_slot)
         prepared = tuple(PreparedTransaction(gid=gid, age_s=age) for gid, age in primary.rows(_PREPARED))
         flush_lsn = primary.value("SELECT (pg_current_wal_flush_lsn() - '0/0')::int8")
-        return Probe(flush_lsn, slot, prepared, failover, waits_for_standby)
+        return Probe(flush_lsn, slot, prepared, failover, waits_for)
 
     def _slot(self, primary: Connection, settings: Settings) -> list[tuple[Any, ...]]:
         if not (dsn := settings.postgres.stream_dsn):

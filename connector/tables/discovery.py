@@ -269,8 +269,8 @@ class Discoverer:
         if match.topic in context.used_topics and not is_adopted:
             raise Fatal(
                 f"The topic {match.topic} has records that this connector did not write.",
-                f"give {match.name} another `topic`. If it has moved here from another connector, stop this one and "
-                "run `walferry recover --no-backfill`.",
+                f"give {match.name} another `topic`. To move it here from another connector, remove it there, "
+                "stop this one, and run `walferry recover --no-backfill`.",
             )
 
     def _check_schemas(self, discovered: DiscoveredTable) -> None:

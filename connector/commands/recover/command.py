@@ -17,6 +17,7 @@ from functools import partial
 
 from connector import ports
 from connector.commands.exclusive import check_nobody_runs_elsewhere, held_changes, lock_or_refuse
+from connector.commands.other_connectors import other_captures
 from connector.commands.recover import remap
 from connector.config import Settings
 from connector.delivery import resume
@@ -98,8 +99,13 @@ class _Recovery:
         assessment = resume.assess(stored, settings, self.identity, facts) if stored else None
         continued = assessment.continued if assessment else None
         fault = self._fault(assessment, slot)
+        stream_is_blocked = not fault and self._last_run_met_a_gap() and not self.discard_held
+        if continued and slot and slot.two_phase == settings.postgres.two_phase and not stream_is_blocked:
+            self.keep_slot = True  # nothing is wrong with it, and it may hold changes
+        # Then the tables' state still holds, and migrations since the last run must be found as at any start.
+        is_exact = bool(continued and self.keep_slot)
         same_cluster = bool(assessment and Fault.OTHER_DATABASE not in assessment.faults)
-        remapped = self._remapped(list(states.values()), same_cluster=same_cluster)
+        remapped = dict(states) if is_exact else self._remapped(list(states.values()), same_cluster=same_cluster)
         discovery = discoverer(settings, postgres, kafka, self.registry).discover(remapped, Purpose.RECOVERY)
         moved = _moved_here(discovery)
         if not (fault or self.backfill or self.discard_held or moved):
@@ -107,14 +113,12 @@ class _Recovery:
             return
         # Without a backfill, nothing would put right what a replay into a new epoch cannot deliver exactly.
         held = held_changes(tables, discard=self.discard_held or self.backfill)
-        stream_is_blocked = not fault and self._last_run_met_a_gap() and not self.discard_held
-        if continued and slot and slot.two_phase == settings.postgres.two_phase and not stream_is_blocked:
-            self.keep_slot = True  # nothing is wrong with it, and it may hold changes
         self._check_slot(slot, continues=continued is not None)
         if (their_name := settings.postgres.debezium_slot) and slot and self.keep_slot and not stored:
             theirs = other_plugin.checked(their_name, postgres.server.slot(their_name), self.identity.database)
             other_plugin.check_no_gap(their_name, theirs, slot)
 
+        self._check_others_have_let_go([each for each in discovery.tables if each.table and each.table.oid in moved])
         TopicAdopter(settings, postgres.server, kafka.topics, kafka.reader, self.registry).adopt(discovery)
         discovery.raise_problems()
         if not (stored or states or discovery.topics_to_adopt or self.keep_slot or (slot and settings.has_outbox)):
@@ -127,7 +131,7 @@ class _Recovery:
         if not (continued and assessment and assessment.faults.keys() <= {Fault.UNFINISHED_RECOVERY}):
             moved = set()  # these are more likely tables whose state was lost
         epoch = max(self._last_epoch(stored) + 1, int(time.time()))
-        self._say_plan(fault, stored, slot, discovery, epoch)
+        self._say_plan(fault, stored, slot, discovery, epoch, moved)
         for changes in held:
             self.say(f"{changes} will be {'given up' if self.discard_held else 'replayed first, at the next `run`'}.")
         loss = None
@@ -153,7 +157,8 @@ class _Recovery:
         wiring.journal.note("recovery", None, " ".join(filter(None, (beginning_at, fault, loss))))
         for state in remapped.values():
             wiring.captures.store(state)
-        self._set_baselines(discovery, unpublished | moved)
+        known = {state.oid for state in states.values() if state.seen and is_exact}
+        self._set_baselines(discovery, unpublished | moved | known)
         wiring.catalog_watcher.apply(discovery, provisioned)
         for capture in wiring.captures.active.values():
             if self.discard_held and capture.state.hold:
@@ -164,6 +169,18 @@ class _Recovery:
             _plan_repairs(wiring.captures)
         wiring.commit()
         self.say("Done. Start the connector with `walferry run`.")
+
+    def _check_others_have_let_go(self, moved: list[DiscoveredTable]) -> None:
+        destinations = {each.match.destination for each in moved}
+        for theirs, state, is_running in other_captures(self.kafka, {each.match.topic for each in moved}):
+            has_slot = theirs.system_id == self.identity.system_id and self.postgres.server.slot(theirs.slot)
+            if state.destination in destinations and (is_running or has_slot):
+                raise Fatal(
+                    f"The connector {theirs.name} still sends {state.table} to {state.topic}, so each change would "
+                    "come twice.",
+                    "remove the table from that connector's config, and let it run until its log says so. If it has no "
+                    "other table, stop it and run `walferry teardown` with its config.",
+                )
 
     def _fault(self, assessment: resume.Assessment | None, slot: Slot | None) -> str | None:
         """What keeps the stream from going on as it is, in words."""
@@ -218,7 +235,13 @@ class _Recovery:
         return last.epoch if last else int(time.time())
 
     def _say_plan(
-        self, fault: str | None, stored: Checkpoint | None, slot: Slot | None, discovery: Discovery, epoch: int
+        self,
+        fault: str | None,
+        stored: Checkpoint | None,
+        slot: Slot | None,
+        discovery: Discovery,
+        epoch: int,
+        moved: set[int],
     ) -> None:
         name = self.settings.slot
         logs = [each for each in discovery.tables if each.table and each.log_reason]
@@ -232,6 +255,11 @@ class _Recovery:
         self.say(f"  - begin the epoch {epoch}, in the same topics and with the same keys;")
         if self.backfill:
             self.say(f"  - have {counted(tables, 'table')} backfilled and swept at the next `run`.")
+        elif moved:
+            names = ", ".join(
+                str(each.match.name) for each in discovery.tables if each.table and each.table.oid in moved
+            )
+            self.say(f"  - take over the topics of these tables, and backfill and sweep only those: {names}.")
         else:
             self.say(
                 "  - read no table again. What was written before the slot's position, and is not in Kafka, is lost."
@@ -266,14 +294,14 @@ class _Recovery:
             self.settings, self.postgres.stream, self.postgres.server, self.identity, epoch, Waiter(threading.Event())
         )
 
-    def _set_baselines(self, discovery: Discovery, unpublished: set[int]) -> None:
+    def _set_baselines(self, discovery: Discovery, left_alone: set[int]) -> None:
         """Keeps the catalog watcher from taking the new server for so many swapped tables."""
         for each in discovery.tables:
             state, table = each.state, each.table
             if not (state and table and each.mapping and each.member):
                 continue
             # A table that is not whole in Kafka, or is new to the slot that is kept, is backfilled in any case.
-            if _is_in_kafka(each, discovery) and table.oid not in unpublished:
+            if _is_in_kafka(each, discovery) and table.oid not in left_alone:
                 now = each.seen(each.member, state, discovery.ended_lsn)
                 each.state = state.model_copy(update={"seen": remap.baseline(state.seen, now)})
 

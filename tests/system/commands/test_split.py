@@ -1,6 +1,7 @@
 """`init --split`, and a table that moves from one of those connectors to another."""
 
 import time
+from functools import partial
 
 import pytest
 from ruamel.yaml import YAML
@@ -15,6 +16,11 @@ def split(rig, count, *options, exit_code=0):
     options = "--kafka", rig.sandbox.kafka.address, "--split", count, "--directory", folder, *options
     said = rig.command("init", dsn, *options, exit_code=exit_code)
     return said, [YAML(typ="safe").load(path) for path in sorted(folder.glob("*.yaml"))]
+
+
+def use_config(rig, config, *tables):
+    rig.settings = {**config, "tables": list(tables), "postgres": rig.settings["postgres"], "http": None}
+    rig.configure(kafka={"topics": {"partitions": 3}})
 
 
 def test_tables_are_divided_by_their_writes(rig):
@@ -41,24 +47,26 @@ def test_tables_are_divided_by_their_writes(rig):
 
 @pytest.mark.parametrize("readers", ["avro", "connect-json"])
 def test_a_table_moves_to_another_connector_and_keeps_its_topic(rig, readers):
-    def use(config, *tables):
-        rig.settings = {**config, "tables": list(tables), "postgres": postgres, "http": None}
-        rig.configure(kafka={"topics": {"partitions": 3}})
-
+    use = partial(use_config, rig)
     for table in ("moved", "one", "two"):
         rig.sql(f"CREATE TABLE {table} (id int PRIMARY KEY); INSERT INTO {table} SELECT generate_series(1, 20)")
-    postgres, registry = rig.settings["postgres"], ("--registry", rig.sandbox.registry.url) if readers == "avro" else ()
+    registry = ("--registry", rig.sandbox.registry.url) if readers == "avro" else ()
     first, second = split(rig, 2, "--readers", readers, *registry)[1]
     for config, tables in ((second, ["two"]), (first, ["moved", "one"])):
         use(config, *tables)
         rig.run()
+
+    use(second, "two", "moved")
+    assert f"The connector {rig.name}-1 still sends public.moved" in rig.command(
+        "recover", "--no-backfill", exit_code=1
+    )
 
     use(first, "one")
     rig.run()
     rig.sql("DELETE FROM moved WHERE id < 5; INSERT INTO moved VALUES (21); DELETE FROM two WHERE id = 1")
     use(second, "two", "moved")
     assert "walferry recover --no-backfill" in rig.run(exit_code=1)
-    rig.command("recover", "--no-backfill")
+    assert "backfill and sweep only those: public.moved." in rig.command("recover", "--no-backfill")
     rig.sql("DELETE FROM moved WHERE id = 5")
     rig.run()
 
@@ -81,3 +89,33 @@ def test_a_table_moves_to_another_connector_and_keeps_its_topic(rig, readers):
     rig.run()
     assert [verdict["outcome"] for verdict in rig.verify().values()] == ["equal", "equal"]
     assert rig.judge.documents(f"{rig.name}-1.checkpoint")[-1]["epoch"] > epoch
+
+
+def test_a_connector_is_retired_into_another_which_misses_no_migration_of_its_own_tables(rig):
+    rig.sql("""
+        CREATE TABLE moved (id int PRIMARY KEY); INSERT INTO moved VALUES (1);
+        CREATE TABLE rewritten (id int PRIMARY KEY, v int); INSERT INTO rewritten VALUES (1, 1);
+        CREATE TYPE mood AS ENUM ('a'); CREATE TABLE labelled (id int PRIMARY KEY, v mood);
+        CREATE TABLE parted (id int PRIMARY KEY) PARTITION BY LIST (id);
+        CREATE TABLE leaving PARTITION OF parted FOR VALUES IN (1);
+        INSERT INTO labelled VALUES (1, 'a'); INSERT INTO parted VALUES (1)
+    """)
+    first, second = split(rig, 2, "--readers", "json")[1]
+    own = "rewritten", "labelled", "parted"
+    for config, tables in ((second, own), (first, ["moved"])):
+        use_config(rig, config, *tables)
+        rig.run()
+    rig.command("teardown", "--yes")
+    rig.sql("""
+        ALTER TABLE rewritten ALTER v TYPE int USING v * 100; ALTER TYPE mood RENAME VALUE 'a' TO 'z';
+        DROP TABLE leaving; CREATE TABLE coming (id int PRIMARY KEY); INSERT INTO coming VALUES (2);
+        ALTER TABLE parted ATTACH PARTITION coming FOR VALUES IN (2)
+    """)
+    use_config(rig, second, *own, "moved")
+    rig.command("recover", "--no-backfill")
+    rig.run()
+    assert [verdict["outcome"] for verdict in rig.verify().values()] == ["equal"] * 4
+
+    use_config(rig, first, "moved")
+    assert f"since the connector {rig.name}-2 writes it too" in rig.command("teardown", "--topics", "--yes")
+    assert [topic for topic in rig.our_topics() if "moved" in topic or "-1." in topic] == [rig.topic("moved")]

@@ -158,6 +158,27 @@ def test_the_stream_is_exact_under_writes_and_kills_and_the_primary_has_no_slot(
     assert ask(rig, standby, slots) == []
 
 
+def test_check_says_when_a_standbys_setting_leads_to_the_primary(rig):
+    dsn = rig.settings["postgres"]["dsn"]
+    rig.configure(postgres={"stream_dsn": dsn}, backfill={"dsn": dsn})
+    said = " ".join(rig.command("check").split())
+    assert (said.count("leads to the primary"), "would not survive a failover" in said) == (2, True)
+    rig.start()
+    rig.wait_for_status(lambda status: status["failover"])
+
+
+@pytest.mark.postgres_since(16)
+def test_the_status_names_a_standby_whose_replay_is_paused(cluster):
+    rig = cluster.rig
+    fill(rig, 1)
+    standby = standby_for(cluster, "postgres", "stream_dsn")
+    rig.start()
+    ask(rig, standby, "SELECT pg_wal_replay_pause()")
+    rig.wait_for_status(lambda status: status["state"] == "stuck" and "replay is paused" in status["reason"])
+    ask(rig, standby, "SELECT pg_wal_replay_resume()")
+    rig.wait_for_status(lambda status: status["state"] == "idle")
+
+
 @pytest.mark.postgres_since(16)
 def test_the_stream_goes_on_when_its_standby_is_promoted(cluster):
     rig = cluster.rig

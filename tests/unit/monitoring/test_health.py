@@ -7,7 +7,7 @@ def status_at(health, now, headroom_bytes, kafka_wait_s=0.0):
     stats = PipelineStats(1, 100, None, kafka_wait_s, 0.0, 0, 0, 0, 0)
     process = ProcessStats(Phase("streaming", None, lambda: stats), stats, [], [], 0)
     slot = SlotStatus(retained_bytes=0, headroom_bytes=headroom_bytes)
-    return health.status(now, process, Probe(2100 - headroom_bytes, slot, (), None, False))
+    return health.status(now, process, Probe(2100 - headroom_bytes, slot, (), None, None))
 
 
 def test_a_stuck_connector_shows_its_lag_and_the_time_until_the_slot_is_lost():

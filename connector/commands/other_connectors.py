@@ -1,0 +1,37 @@
+"""Finds the other connectors that write a topic, so that a table which has moved is neither doubled nor deleted.
+
+Shown by tests/system/commands/test_split.py.
+"""
+
+import time
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from connector.errors import Fatal
+from connector.kafka.cluster import Kafka
+from connector.kafka.state_store import StateStore
+from connector.state.checkpoint import Checkpoint
+from connector.state.tables import CaptureState
+from connector.state.topics import InternalTopics
+
+
+class OtherCapture(NamedTuple):
+    checkpoint: Checkpoint
+    state: CaptureState
+    is_running: bool
+
+
+def other_captures(kafka: Kafka, topics: Collection[str]) -> Iterator[OtherCapture]:
+    """The tables that other connectors send to these topics, as far as this user may read their state."""
+    existing = kafka.topics.partition_counts() if topics else {}
+    prefixes = (topic.removesuffix(".checkpoint") for topic in existing if topic.endswith(".checkpoint"))
+    for names in map(InternalTopics.under, prefixes):
+        if names.tables not in existing or names.tables == kafka.store.names.tables:
+            continue
+        store = StateStore(kafka.topics, kafka.reader, names)
+        with suppress(Fatal):  # an ACL, or topics that only have such names
+            states = [s for s in store.states(to_log_end=False).values() if s.captured and s.topic in topics]
+            if states and (checkpoint := store.checkpoint(to_log_end=False)):
+                is_running = any(status.is_running(time.time()) for status in store.statuses())
+                yield from (OtherCapture(checkpoint, state, is_running) for state in states)
