@@ -6,7 +6,7 @@ PIN_ALIKE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --g
 OLDEST_POSTGRES := 14
 OTHER_POSTGRES := 15 16 17
 
-.PHONY: demo test test-full chaos fuzz lint bench install schemas pins clean
+.PHONY: demo test test-full chaos soak fuzz lint bench wheels install schemas pins clean
 
 demo: install
 	$(BIN)/walferry demo
@@ -23,6 +23,9 @@ test-full: lint test
 chaos: install
 	$(BIN)/python -m tests.chaos $(ARGS)
 
+soak: install
+	$(BIN)/python -m tests.soak $(ARGS)
+
 fuzz: install
 	$(BIN)/python -m tests.fuzz $(ARGS)
 
@@ -34,6 +37,10 @@ lint: install
 
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Those for Linux are built in containers.
+wheels: install
+	$(BIN)/uv tool run --from "cibuildwheel~=3.2" cibuildwheel --output-dir dist $(ARGS)
 
 # Tests start the command hundreds of times, also where Python may not cache its bytecode.
 install: .venv/.built

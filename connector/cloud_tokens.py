@@ -66,7 +66,7 @@ def for_kafka(auth: str, broker: str) -> Token:
         _refresh(credentials)
     principal = os.environ.get(_GOOGLE_PRINCIPAL) or getattr(credentials, "service_account_email", None)
     if not principal:
-        raise Fatal("Google's credentials do not say whose they are.", f"set {_GOOGLE_PRINCIPAL} to that account.")
+        raise Fatal("Google's credentials do not name their account.", f"set {_GOOGLE_PRINCIPAL} to that account.")
     expires_at = credentials.expiry.replace(tzinfo=UTC).timestamp()
     # Google's brokers take the access token as the signature of a JWT.
     claims = {"sub": principal, "iss": "Google", "scope": "kafka", "iat": int(time.time()), "exp": int(expires_at)}
@@ -87,7 +87,7 @@ def _library(extra: str) -> Iterator[None]:
         raise
     except Exception as error:  # noqa: BLE001 - the libraries' errors share no base class
         said = " ".join(str(error).split())[:500]
-        raise NoToken(f"No token could be had: {type(error).__name__}: {said}", _FIXES[extra]) from None
+        raise NoToken(f"Cannot get a token: {type(error).__name__}: {said}", _FIXES[extra]) from None
 
 
 def _aws_region(host: str) -> str:

@@ -28,9 +28,8 @@ class _Failure:
 
     @property
     def message(self) -> str:
-        return (
-            f"The {jobs.description(self.job, self.capture.state.table)} has failed, and is tried again. {self.error}"
-        )
+        description = jobs.description(self.job, self.capture.state.table)
+        return f"The {description} has failed, and will be tried again. {self.error}"
 
 
 class JobFailures:

@@ -126,8 +126,8 @@ class KeylessBackfill(BackfillTask):
             return
         if self.job.rows:
             log.warning(
-                "The %s begins again at its first row. The table has no key, so only the snapshot of the broken read "
-                "could tell which rows were sent. With a primary key, a backfill resumes",
+                "The %s begins again at its first row. The table has no key, so Walferry cannot tell which rows the "
+                "interrupted read has sent. With a primary key, a backfill resumes where it stopped",
                 self.description,
             )
         self._has_begun = True

@@ -170,7 +170,7 @@ class BackfillScheduler:
                 waiting = any(capture.state.jobs for capture in self._captures.active.values())
                 log.info(
                     "No backfill or sweep %s",
-                    "can go on now. Some wait for a hold or a retry" if waiting else "is left",
+                    "can go on now. The others wait for a hold to end, or to be tried again" if waiting else "is left",
                 )
 
     def close(self) -> None:

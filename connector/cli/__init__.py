@@ -22,7 +22,11 @@ from connector.cli import (
 )
 
 app = typer.Typer(
-    no_args_is_help=True, rich_markup_mode="markdown", add_completion=False, pretty_exceptions_enable=False
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    context_settings={"max_content_width": 120},
+    add_completion=False,
+    pretty_exceptions_enable=False,
 )
 for each in (
     *(demo.demo, init.init, check.check, run.run, status.status, tail.tail),
@@ -49,5 +53,6 @@ def walferry(
 ) -> None:
     """Carries PostgreSQL changes to Kafka as Avro or JSON, exactly once.
 
-    Exit codes: 0 fine; 1 stopped by a problem; 2 bad usage or config; 3 a gap, so changes may be lost.
+    The exit code is 0 for success, 1 for a problem, and 2 for a mistake in the command line or the config. It is 3 if
+    the stream has a gap, so that changes may be lost.
     """

@@ -18,8 +18,9 @@ def check(
     config: ConfigOption = DEFAULT_CONFIG,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON, with whole schemas.")] = False,
 ) -> None:
-    """List every problem with PostgreSQL, Kafka and the registry, each with its fix. It changes nothing.
+    """Check the config against the servers.
 
+    It lists every problem with PostgreSQL, Kafka and the registry, each with its fix, and changes nothing.
     It also previews topics, keys and schemas, and prints the SQL and the ACLs for an administrator.
     It exits 1 if there are problems.
     """
@@ -50,7 +51,7 @@ def _lines(report: "Report") -> Iterator[str]:
     if not report.tables:
         yield "  (none could be previewed)"
     if report.sql:
-        yield from ("", "The least that the role needs, for an administrator")
+        yield from ("", "The grants that the role needs, for an administrator")
         yield from (f"  {line}" for statement in report.sql for line in statement.split("\n    "))
     yield from ("", "Kafka ACLs, as arguments of kafka-acls.sh", *(f"  {acl}" for acl in report.acls))
     if report.takeover:

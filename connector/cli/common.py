@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 log = logging.getLogger("connector")
 
 DEFAULT_CONFIG = Path("walferry.yaml")
-ConfigOption = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The YAML config.")]
-YesOption = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
+ConfigOption = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The config file.")]
+YesOption = Annotated[bool, typer.Option("--yes", help="Do not ask for confirmation.")]
 TablesArgument = Annotated[
     str, typer.Argument(metavar="TABLE", help="A captured table, as schema.table, or a pattern.")
 ]

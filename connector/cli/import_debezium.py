@@ -12,10 +12,10 @@ from connector.errors import BadUsage
 log = logging.getLogger(__name__)
 
 _WORKER_HELP = "The Connect worker's properties or KafkaConnect resource, for its converters and brokers."
-_VERSION_HELP = "The Debezium that runs the connector. Its versions differ in how flat rows show a delete."
+_VERSION_HELP = "The version of Debezium that runs the connector. Versions differ in how flat rows show a delete."
 _CONVERTER_HELP = (
     "What the worker's converters write: avro, json-with-schema (JsonConverter's default), json or string. "
-    "Two, as string,json, are for keys and values."
+    "Give two, as in string,json, if keys and values differ."
 )
 
 
@@ -27,7 +27,9 @@ def import_debezium(
     converter: Annotated[str | None, typer.Option(metavar="ENCODING", help=_CONVERTER_HELP)] = None,
     debezium_version: Annotated[str | None, typer.Option(metavar="X.Y", help=_VERSION_HELP)] = None,
 ) -> None:
-    """Print a config that takes a Debezium connector's place: walferry import-debezium FILE > walferry.yaml
+    """Print a config that replaces a Debezium connector.
+
+    For example: walferry import-debezium shop.json --worker worker.properties > walferry.yaml
 
     It names each property that it cannot honour, and exits 1 if one would change what consumers see.
     """

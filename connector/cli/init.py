@@ -33,22 +33,30 @@ _CHOICES = {
 }
 # Flink's reader takes neither a decimal in base64 nor a time in microseconds.
 _DEBEZIUM_SETTINGS = {Readers.FLINK_JSON: {"decimal.handling.mode": "string", "time.precision.mode": "isostring"}}
-_READERS_HELP = "What will read the topics. Default: a question in a terminal, and otherwise avro."
+_READERS_HELP = (
+    f"What will read the topics: {', '.join(Readers)}. Without this, init asks in a terminal, and otherwise takes avro."
+)
 _SPLIT_HELP = "Divide the tables among N connectors by their rates of writes, and write NAME-1.yaml and so on."
 
 
 def init(
-    dsn: Annotated[str, typer.Argument(metavar="DSN", help="Such as postgresql://user@host/database.")],
-    name: Annotated[str | None, typer.Option(help="The connector's name. Default: the database's.")] = None,
+    dsn: Annotated[str, typer.Argument(metavar="DSN", help="The database, as postgresql://user@host/database.")],
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="The connector's name. Default: the database's name.")
+    ] = None,
     kafka: Annotated[str, typer.Option(metavar="HOST:PORT", help="Kafka's bootstrap servers.")] = "localhost:9092",
     registry: Annotated[
         str | None, typer.Option(metavar="URL", help="The schema registry, for Avro. Default: http://localhost:8081.")
     ] = None,
-    readers: Annotated[Readers | None, typer.Option(help=_READERS_HELP)] = None,
+    readers: Annotated[Readers | None, typer.Option(metavar="WHO", help=_READERS_HELP)] = None,
     split: Annotated[int | None, typer.Option(metavar="N", min=2, help=_SPLIT_HELP)] = None,
-    directory: Annotated[Path | None, typer.Option(metavar="DIR", help="For those files. Default: this one.")] = None,
+    directory: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where --split writes its files. Default: here.")
+    ] = None,
 ) -> None:
-    """Print a commented config for a database: walferry init DSN > walferry.yaml
+    """Print a first config for a database.
+
+    For example: walferry init postgresql://cdc@db.example.com/shop > walferry.yaml
 
     It only reads the database. The password can be in PGPASSWORD, and is never printed.
     """

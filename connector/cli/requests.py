@@ -15,10 +15,15 @@ if TYPE_CHECKING:
 def backfill(
     table: TablesArgument,
     config: ConfigOption = DEFAULT_CONFIG,
-    where: Annotated[str | None, typer.Option(metavar="SQL", help="Only the rows for which this holds.")] = None,
-    cancel: Annotated[bool, typer.Option("--cancel", help="End the table's backfills instead.")] = False,
+    where: Annotated[
+        str | None, typer.Option(metavar="SQL", help="Send only the rows that match this condition.")
+    ] = None,
+    cancel: Annotated[bool, typer.Option("--cancel", help="Cancel the table's backfills instead.")] = False,
 ) -> None:
-    """Ask the connector to read a table again. If it is not running, it does so at its next start."""
+    """Send a table's rows again.
+
+    If the connector is not running, it does this at its next start.
+    """
     with command(config) as file:
         from connector.commands.requests import request_backfill
 
@@ -26,7 +31,10 @@ def backfill(
 
 
 def pause(table: TablesArgument, config: ConfigOption = DEFAULT_CONFIG) -> None:
-    """Keep a table's changes in the held topic until `walferry resume`. The other tables and the slot go on."""
+    """Pause a table.
+
+    Its changes wait in Kafka until `walferry resume`. The other tables flow, and the slot advances.
+    """
     with command(config) as file:
         from connector.commands.requests import request_pause
 
@@ -34,7 +42,10 @@ def pause(table: TablesArgument, config: ConfigOption = DEFAULT_CONFIG) -> None:
 
 
 def resume(table: TablesArgument, config: ConfigOption = DEFAULT_CONFIG) -> None:
-    """Replay a paused table's changes, and stream it again. For a held table, try its cause again at once."""
+    """Resume a paused or held table.
+
+    A paused table's waiting changes are published in order. For a held table, the cause is checked again at once.
+    """
     with command(config) as file:
         from connector.commands.requests import request_pause
 
@@ -42,7 +53,10 @@ def resume(table: TablesArgument, config: ConfigOption = DEFAULT_CONFIG) -> None
 
 
 def discard(table: TablesArgument, config: ConfigOption = DEFAULT_CONFIG, yes: YesOption = False) -> None:
-    """Give up a table's held changes for a backfill. It says what will be lost, and asks first."""
+    """Give up a table's held changes.
+
+    The table is backfilled instead. The command says what will be lost, and asks first.
+    """
     note = "No consumer sees these changes. A backfill and a sweep follow, once the hold or the pause has ended."
     with command(config) as file:
         from connector.commands.requests import request_discard
@@ -52,7 +66,11 @@ def discard(table: TablesArgument, config: ConfigOption = DEFAULT_CONFIG, yes: Y
 
 
 def erase(table: TablesArgument, config: ConfigOption = DEFAULT_CONFIG, yes: YesOption = False) -> None:
-    """Remove a table's earlier events from Kafka, with the values of columns that are hidden since. It asks first."""
+    """Remove a table's earlier events from Kafka.
+
+    Use it to get rid of the values of columns that are now hidden. The connector first sends all rows again. The
+    command asks first.
+    """
     note = "The connector first sends each present row again."
     with command(config) as file:
         from connector.commands.erase import erase as erase_events
@@ -62,7 +80,7 @@ def erase(table: TablesArgument, config: ConfigOption = DEFAULT_CONFIG, yes: Yes
 
 def _report(answer: "Answer") -> None:
     if not any(answer):
-        say("The request is queued. No connector has answered yet, and one that starts will take it.")
+        say("The request is queued. No connector has answered yet. The next one that starts will take it.")
     for line in filter(None, answer):
         say(f"{line}.")
     sys.exit(1 if answer.refused else 0)

@@ -14,10 +14,13 @@ def run(
     config: ConfigOption = DEFAULT_CONFIG,
     until: Annotated[
         str | None,
-        typer.Option(metavar="LSN|now", help="Deliver each transaction committed by then, whole, and exit."),
+        typer.Option(metavar="LSN|now", help="Deliver each transaction that had committed by then, and exit."),
     ] = None,
 ) -> None:
-    """Stream changes from PostgreSQL to Kafka, until SIGTERM or Ctrl-C. SIGHUP or a changed file reloads the config."""
+    """Stream changes from PostgreSQL to Kafka.
+
+    It runs until SIGTERM or Ctrl-C, and reloads the config on SIGHUP or when the file changes.
+    """
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is something to reload
     with command(config, as_service=True) as file:
         end = _parse_until(until)

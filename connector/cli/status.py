@@ -19,11 +19,14 @@ if TYPE_CHECKING:
 
 def status(
     config: ConfigOption = DEFAULT_CONFIG,
-    as_json: Annotated[bool, typer.Option("--json", help="Print each instance's record, one a line.")] = False,
-    watch: Annotated[bool, typer.Option("--watch", help="Keep showing it, until Ctrl-C.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each instance's status as one line of JSON.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep the status up to date until Ctrl-C.")] = False,
     tables: Annotated[bool, typer.Option("--tables", help="Also show each table.")] = False,
 ) -> None:
-    """Show the connector's status from Kafka, and exit 1 if it is unhealthy or silent, or a table is held."""
+    """Show how the connector is doing.
+
+    It reads the status from Kafka. It exits 1 if the connector is unhealthy or silent, or if a table is held.
+    """
     with command(config) as file:
         from rich.console import Console
         from rich.live import Live
@@ -82,7 +85,10 @@ def _lines(status: "Status", now: float, *, with_tables: bool) -> Iterator[tuple
         left = "" if seconds_left is None else f", lost in {_span(seconds_left)} at that pace"
         yield "Slot", f"keeps {size(slot.retained_bytes)} of WAL, {headroom}{left}"
         if not status.is_present(now):
-            yield "", "That was then, and it keeps more by now: see safe_wal_size in pg_replication_slots."
+            yield (
+                "",
+                "That figure is old, and the slot may keep more by now: see safe_wal_size in pg_replication_slots.",
+            )
     if status.spooled_bytes:
         yield "Spool", size(status.spooled_bytes)
     for prepared in status.prepared or ():
@@ -152,7 +158,7 @@ def _table_lines(status: "Status", now: float) -> Iterator[str]:
     yield ""
     yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
     if unseen := sum(status.phase_counts.values()) - len(status.by_table):
-        yield f"{counted(unseen, 'more table')} will have their turn in the next records."
+        yield f"{counted(unseen, 'more table')} will be listed in later status records."
 
 
 def _span(seconds: float) -> str:

@@ -23,7 +23,10 @@ def tail(
     dead_letters: Annotated[bool, typer.Option("--dead-letters", help="Print all dead letters instead.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print whole records as JSON lines, tombstones too.")] = False,
 ) -> None:
-    """Print change events from Kafka as they come, decoded, until Ctrl-C. It needs no database."""
+    """Print events from Kafka as they arrive.
+
+    It decodes them, runs until Ctrl-C, and needs no database.
+    """
     with command(config) as file, suppress(KeyboardInterrupt):
         from connector.commands.tail import events
 

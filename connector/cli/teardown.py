@@ -11,10 +11,15 @@ def teardown(
     topics: Annotated[
         bool, typer.Option("--topics", help="Also delete the connector's topics and their events.")
     ] = False,
-    discard_held: Annotated[bool, typer.Option("--discard-held", help="Go on though changes are held.")] = False,
+    discard_held: Annotated[
+        bool, typer.Option("--discard-held", help="Go on even if changes are held, which loses them.")
+    ] = False,
     yes: YesOption = False,
 ) -> None:
-    """Drop the slot, and the publication if Walferry made it. It lists them, and asks first."""
+    """Drop the connector's slot and publication.
+
+    It leaves a publication that Walferry did not create. It lists what it will remove, and asks first.
+    """
     with command(config) as file:
         from connector.commands import teardown
 

@@ -24,16 +24,15 @@ def verify(
         str | None, typer.Argument(metavar="TABLE", help="A captured table, or a pattern. Default: all.")
     ] = None,
     config: ConfigOption = DEFAULT_CONFIG,
-    repair: Annotated[
-        bool, typer.Option("--repair", help="Have the connector send those rows again, and delete those keys.")
-    ] = False,
+    repair: Annotated[bool, typer.Option("--repair", help="Have the connector correct the differences.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
     wait: Annotated[
         int, typer.Option(min=0, metavar="SECONDS", help="Wait this long for lag, a lock or a backfill.")
     ] = 60,
 ) -> None:
-    """Compare each topic's latest state with its table, by key and content. Writes may go on meanwhile.
+    """Compare each topic with its table.
 
+    It compares the latest state of each key, while the application keeps writing.
     It exits 1 unless each table is shown to be equal, or is repaired.
     """
     with command(config) as file:
@@ -78,5 +77,5 @@ def _summary(verdicts: list["Verdict"], *, repair: bool) -> str:
     outcomes = Counter(verdict.outcome for verdict in verdicts)
     counts = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items())
     may_repair = not repair and any(verdict.repairable for verdict in verdicts)
-    advice = " To mend them: walferry verify --repair" if may_repair else ""
+    advice = " To correct them: walferry verify --repair" if may_repair else ""
     return f"{counted(len(verdicts), 'table')}: {counts or 'none'}.{advice}"

@@ -168,7 +168,7 @@ class Check:
             self._report.problems += problem_groups.about(last.stop.topic, [Fatal(last.stop.problem, last.stop.fix)])
         elif not (last.stop or self._report.problems):
             reason = " ".join((last.reason or "").split())
-            self._report.notes.append(f"The last run stopped, perhaps on something that is mended now: {reason}")
+            self._report.notes.append(f"The last run stopped, with a problem that may be fixed by now: {reason}")
 
     def _holds(self, *, is_running: bool) -> None:
         """A running connector tries each cause again and again, so what it has stored is still true."""
@@ -272,7 +272,9 @@ class Check:
             )
         elif slot and self._kafka:
             check_free(settings.slot, slot, identity)
-            self._report.notes.append(f"The slot {settings.slot} is there already. Its backlog would be passed over.")
+            self._report.notes.append(
+                f"The slot {settings.slot} is there already. A first start would skip its backlog."
+            )
         if slot:
             check_two_phase(settings, identity, slot)
 
@@ -378,7 +380,7 @@ class Check:
         if publishable and not publication.read():
             yield "-- With `postgres.manage_publication: false`, the role need not own the tables:"
             if len(publishable) < len(tables):
-                yield "-- (Tables that cannot be published as they are now are left out. Mend those first.)"
+                yield "-- (Tables that cannot be published as they are now are left out. Fix those first.)"
             yield publication.as_sql(publishable)
 
     def _later_grants(self, all_tables: Sequence[DiscoveredTable], role: str) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""`walferry erase`: removes the earlier events of a table from Kafka, with the values that are hidden since.
+"""`walferry erase`: removes the earlier events of a table from Kafka, with the values that are now hidden.
 
 The connector sends all rows again under its present settings. Then all records from before that are deleted. Kafka
 deletes none from a topic that is only compacted, so its policy is changed for a moment. The connector stores the

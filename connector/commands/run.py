@@ -106,7 +106,7 @@ def _until_signalled(run_sessions: Callable[[], bool], stop: threading.Event, se
     except Fatal as error:
         raise settings.file.located(error) from None
     except TimeoutError:
-        log.warning("A server does not answer; the next start settles what is open")
+        log.warning("A server does not answer. The next start finishes or aborts the open Kafka transaction")
         return False
 
 
@@ -131,7 +131,7 @@ def _run_sessions(
             backoff_s = BACKOFF_S_MIN
         except Fatal as error:
             if isinstance(error, OutdatedConfig) and reloader.catch_up():
-                log.info("Another instance has run with the file's new config, and this one goes on with it too")
+                log.info("Another instance has run with the file's new config, so this one loads it too")
             elif settings.refresh():
                 log.warning("%s A secret has changed meanwhile, so starting again", error.problem)
             elif not reloader.go_back(error):

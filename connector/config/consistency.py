@@ -27,7 +27,8 @@ FIXED_CLIENT_PROPERTIES = {
         "reading the checkpoint depends on it",
     ),
     **dict.fromkeys(
-        ("retry.backoff.ms", "retry.backoff.max.ms"), "a commit that was sent twice is known by that pause"
+        ("retry.backoff.ms", "retry.backoff.max.ms"),
+        "Walferry relies on that pause to detect a commit that was sent twice",
     ),
     "partitioner": "keys must keep their partitions, which Java's murmur2 chooses",
     "allow.auto.create.topics": "a topic made by the broker would have the wrong settings",
@@ -189,7 +190,7 @@ def _check_outbox(settings: Settings, path: SettingPath, outbox: OutboxRouting) 
         for at, (column, name) in enumerate(named):
             if name.startswith(("header:", "envelope:")) or (name in ("header", "envelope") and name != column):
                 fix = f"write {column}, or {column}:name."
-                raise BadSetting((*path, setting, at), "has a place in it, as Debezium's entries do.", fix)
+                raise BadSetting((*path, setting, at), "has a placement, as Debezium's entries do.", fix)
     registry = settings.schema_registry
     if registry and not registry.registers and settings.format == "debezium":
         problem = "makes topics as it goes, whose schemas nobody can register beforehand."

@@ -88,7 +88,7 @@ def _pattern_texts(values: Any) -> Iterator[tuple[SettingPath, str]]:
 
 def _mistakes(errors: list[ErrorDetails]) -> list[Fatal]:
     if (unshown := len(errors) - _MISTAKES_SHOWN_MAX) > 0:
-        more = BadSetting((), f"has {counted(unshown, 'more mistake')}.", "mend those above, and try again.")
+        more = BadSetting((), f"has {counted(unshown, 'more mistake')}.", "correct the mistakes above, and try again.")
         return [*_mistakes(errors[:_MISTAKES_SHOWN_MAX]), more]
     # A mistyped name is one mistake, though it also leaves the right name missing.
     meant = {_meant(error["loc"]) for error in errors if error["type"] == "extra_forbidden"}

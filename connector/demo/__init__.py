@@ -1,1 +1,1 @@
-"""The demo: a small shop, a connector that is killed, and a count."""
+"""The demo: a small shop, a connector that is killed, a table that is held, and a count."""

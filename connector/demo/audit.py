@@ -31,11 +31,13 @@ class Count(NamedTuple):
 
 
 def judge(events: list[Event], ledger: Counter[Change], tables: dict[str, dict[int, dict[str, Any]]]) -> Count:
-    received = Counter((table, id_, op, row["revision"] if row else None) for table, id_, op, row in events)
+    """A backfill's rows are no changes, but they count for the replayed tables."""
+    changes = [event for event in events if event.op != "r"]
+    received = Counter((table, id_, op, row["revision"] if row else None) for table, id_, op, row in changes)
     replayed = {(event.table, event.id): event.row for event in events}
     stored = {(table, id_): row for table, rows in tables.items() for id_, row in rows.items()}
     differing = sum(replayed.get(key) != stored.get(key) for key in replayed.keys() | stored.keys())
-    return Count(ledger.total(), len(events), (ledger - received).total(), (received - ledger).total(), differing)
+    return Count(ledger.total(), len(changes), (ledger - received).total(), (received - ledger).total(), differing)
 
 
 class Listener:
@@ -68,6 +70,9 @@ class Listener:
                 fresh.append(Event(value["source"]["table"], key["id"], value["op"], value["after"]))
         self.events += fresh
         return fresh
+
+    def change_count(self, table: str) -> int:
+        return sum(event.table == table and event.op != "r" for event in self.events)
 
     def read_to_the_end(self) -> None:
         for topic in self._topics:

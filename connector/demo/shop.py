@@ -10,6 +10,7 @@ import psycopg
 
 TABLES = ("customers", "orders")
 PAUSE_S = 0.002
+BREAKING_MIGRATION = "ALTER TABLE customers ALTER postcode TYPE text"
 
 # table, id, op, revision
 Change = tuple[str, int, str, int | None]
@@ -17,7 +18,8 @@ Change = tuple[str, int, str, int | None]
 _SCHEMA = """
     CREATE TYPE order_status AS ENUM ('placed', 'paid', 'shipped');
     CREATE TABLE customers (
-        id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, name text, city text, revision int DEFAULT 1);
+        id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, name text, city text, postcode int,
+        revision int DEFAULT 1);
     CREATE TABLE orders (
         id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, customer_id bigint REFERENCES customers, items text[],
         total numeric(10,2), status order_status DEFAULT 'placed', revision int DEFAULT 1);
@@ -55,8 +57,13 @@ class Shop:
         self._closing.set()
         self._traffic.join()
 
-    def change_count(self) -> int:
-        return int(self._connection.execute("SELECT count(*) FROM ledger").fetchall()[0][0])
+    def migrate(self) -> None:
+        self._connection.execute(BREAKING_MIGRATION)
+
+    def change_count(self, table: str = "%") -> int:
+        return int(
+            self._connection.execute("SELECT count(*) FROM ledger WHERE table_name LIKE %s", [table]).fetchall()[0][0]
+        )
 
     def changes(self) -> Counter[Change]:
         return Counter(self._connection.execute("SELECT * FROM ledger").fetchall())
@@ -72,8 +79,8 @@ class Shop:
             roll, recent = chance.random(), orders - chance.randrange(20)
             if roll < 0.12 or not customers:
                 run(
-                    "INSERT INTO customers (name, city) VALUES (%s, %s)",
-                    [chance.choice(_NAMES), chance.choice(_CITIES)],
+                    "INSERT INTO customers (name, city, postcode) VALUES (%s, %s, %s)",
+                    [chance.choice(_NAMES), chance.choice(_CITIES), chance.randrange(1000, 10_000)],
                 )
                 customers += 1
             elif roll < 0.5:

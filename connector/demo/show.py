@@ -1,4 +1,4 @@
-"""The demo's five acts, as they appear on the screen."""
+"""The demo's six steps, as they appear on the screen."""
 
 import signal
 import sys
@@ -30,6 +30,8 @@ schema_registry:
   url: {registry}
 """
 
+_ACCEPTING = "{table: public.customers, columns: {postcode: {accept_type: text}}}"
+
 console = Console(highlight=False)
 
 
@@ -51,7 +53,7 @@ def show(seconds: int, *, keep: bool) -> bool:
         with closing(audit.Listener(sandbox.kafka.address, sandbox.registry.url, topics)) as listener:
             _act(3, "The shop opens. Some of the events, as a stock Avro consumer decodes them:")
             store.open()
-            _watch(listener, seconds * 0.5)
+            _watch(listener, seconds * 0.35)
 
             _act(4, f"kill -9 {connector.pid}, in the middle of trade")
             connector.end(signal.SIGKILL)
@@ -59,9 +61,17 @@ def show(seconds: int, *, keep: bool) -> bool:
             _watch(listener, seconds * 0.125, quietly=True)
             console.print(f"    The shop made {store.change_count() - before:,} changes meanwhile. Starting it again:")
             connector = _start(sandbox, config)
-            _watch(listener, seconds * 0.3)
+            _watch(listener, seconds * 0.2)
 
-            _act(5, "The shop closes. Counting the topics against the database's own ledger:")
+            _act(5, f"A migration that would break consumers: {shop.BREAKING_MIGRATION}")
+            _hold(store, connector, listener, seconds * 0.2)
+            console.print("    The consumers are ready, so the config gets this entry. It reloads by itself:")
+            console.print(f"      {_ACCEPTING}", style="bold", markup=False)
+            config.write_text(text.replace("public.customers", _ACCEPTING))
+            _catch_up(store, connector, listener)
+            _watch(listener, seconds * 0.125)
+
+            _act(6, "The shop closes. Counting the topics against the database's own ledger:")
             store.close()
             connector.end(signal.SIGTERM)
             _spawn(sandbox, config, "--until", "now").finish("deliver the last changes")
@@ -74,7 +84,7 @@ def show(seconds: int, *, keep: bool) -> bool:
 
 
 def _act(number: int, title: str) -> None:
-    console.print(f"\n[bold cyan]{number}/5[/] [bold]{title}[/]")
+    console.print(f"\n[bold cyan]{number}/6[/] [bold]{title}[/]")
 
 
 def _spawn(sandbox: Sandbox, config: Path, *options: str) -> Process:
@@ -89,11 +99,34 @@ def _start(sandbox: Sandbox, config: Path) -> Process:
     return connector
 
 
+def _hold(store: shop.Shop, connector: Process, listener: audit.Listener, seconds: float) -> None:
+    store.migrate()
+    connector.wait_until(lambda: "is held" in connector.output(), "the hold")
+    console.print("    Walferry holds [bold]customers[/], and keeps its changes in Kafka. The orders flow on:")
+    _watch(listener, 0.5, quietly=True)
+    orders = listener.change_count("orders")
+    _watch(listener, seconds)
+    waiting = store.change_count("customers") - listener.change_count("customers")
+    flowed = listener.change_count("orders") - orders
+    console.print(f"    {flowed:,} changes of orders have arrived meanwhile, and {waiting:,} of customers wait.")
+
+
+def _catch_up(store: shop.Shop, connector: Process, listener: audit.Listener) -> None:
+    committed = store.change_count("customers")
+
+    def has_caught_up() -> bool:
+        listener.poll(0.1)
+        return listener.change_count("customers") >= committed
+
+    connector.wait_until(has_caught_up, "the held changes")
+    console.print("    The held changes are replayed in order, and customers has caught up:")
+
+
 def _watch(listener: audit.Listener, seconds: float, *, quietly: bool = False) -> None:
     """Shows one event now and then, of the kind that was shown longest ago."""
     deadline, shown_at = time.monotonic() + seconds, dict.fromkeys(_OPS, 0.0)
     while (now := time.monotonic()) < deadline:
-        fresh = listener.poll(0.1)
+        fresh = [event for event in listener.poll(0.1) if event.op in _OPS]
         if fresh and not quietly and now - max(shown_at.values()) >= SHOW_EVERY_S:
             event = min(reversed(fresh), key=lambda each: shown_at[each.op])
             shown_at[event.op] = now
@@ -130,6 +163,7 @@ def _stay(sandbox: Sandbox, config: Path, listener: audit.Listener) -> None:
     try:
         while True:
             for event in listener.poll(0.1):
-                _print_event(event)
+                if event.op in _OPS:
+                    _print_event(event)
     except KeyboardInterrupt:
         console.print("Clearing up.")

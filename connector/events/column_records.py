@@ -23,7 +23,7 @@ def find(row_type: RowType, name: str, setting: str, column_options: OptionsByCo
         fix = f'did you mean "{near}"?' if near else f"name one of its columns in `{setting}`."
         if setting == "outbox.route_by":
             fix += " If it is no outbox, remove its `outbox`, or put it in `exclude_tables`."
-        raise TableError(f'`{setting}` is the column "{name}", and {row_type.name} has none such.', fix)
+        raise TableError(f'`{setting}` is the column "{name}", and {row_type.name} has no such column.', fix)
     if column_options.get(name, ColumnOptions()).excluded:
         raise TableError(
             f'`{setting}` is the column "{name}" of {row_type.name}, which is excluded or could show one that is.',

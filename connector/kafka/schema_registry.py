@@ -165,7 +165,7 @@ class SchemaRegistry:
                 fix = "check `basic.auth.user.info` under `schema_registry.client`, and that user's rights."
                 raise Fatal(f"{registry} refused the user or the password, with {status}.", fix) from None
             if status in (402, 422):  # such as for a limit on the count of schemas
-                raise TableError(f"{registry} refused {what}: {said}", "mend that in the registry.") from None
+                raise TableError(f"{registry} refused {what}: {said}", "correct that in the registry.") from None
             fix = "check `schema_registry.url`. Apicurio has Confluent's API under /apis/ccompat/v6 or v7."
             raise Fatal(f"{registry} refused {what} with {status}: {said}", fix) from None
         except Exception as error:  # the client passes on whatever its HTTP library raises

@@ -18,15 +18,18 @@ READY = ("streaming", "idle", "standing_by")
 Gauge = tuple[str, Callable[[Status], float | None]]
 GAUGES: dict[str, Gauge] = {
     "lag_bytes": ("WAL that is not yet in Kafka", lambda s: s.lag_bytes),
-    "lag_seconds": ("The age of that WAL", lambda s: s.lag_seconds),
-    "catch_up_seconds": ("Until the lag is gone, while it shrinks", lambda s: s.catch_up_seconds),
+    "lag_seconds": ("The age of the oldest WAL that is not yet in Kafka", lambda s: s.lag_seconds),
+    "catch_up_seconds": ("Seconds until the lag is gone, while it shrinks", lambda s: s.catch_up_seconds),
     "slot_retained_bytes": (
         "WAL that the server keeps for the slot",
         lambda s: s.slot.retained_bytes if s.slot else None,
     ),
-    "slot_headroom_bytes": ("More WAL than this loses the slot", lambda s: s.slot.headroom_bytes if s.slot else None),
+    "slot_headroom_bytes": (
+        "How much more WAL the slot can keep before it is invalidated",
+        lambda s: s.slot.headroom_bytes if s.slot else None,
+    ),
     "slot_seconds_left": (
-        "Until the slot is lost, at the present pace",
+        "Seconds until the slot is invalidated, at the present pace",
         lambda s: s.slot.seconds_left if s.slot else None,
     ),
     "spooled_bytes": ("Undecided transactions in temporary files", lambda s: s.spooled_bytes),
@@ -41,7 +44,7 @@ GAUGES: dict[str, Gauge] = {
     "warnings": ("Warnings that `walferry status` shows", lambda s: len(s.warnings)),
     "held_changes": ("Changes that wait in the held topic", lambda s: s.held_changes),
     "held_bytes": ("Their size", lambda s: s.held_bytes),
-    "held_limit_bytes": ("With more than this, the connector stops", lambda s: s.held_limit_bytes),
+    "held_limit_bytes": ("The limit for held changes, beyond which the connector stops", lambda s: s.held_limit_bytes),
     "config_rejected": ("1 while the config file has changes that are not in use", lambda s: bool(s.config_error)),
 }
 TABLE_GAUGES: dict[str, tuple[str, Callable[[TableStatus], float | None]]] = {
@@ -55,7 +58,7 @@ TABLE_GAUGES: dict[str, tuple[str, Callable[[TableStatus], float | None]]] = {
 COUNTERS = {
     "records": "Records committed to Kafka",
     "commits": "Checkpoints committed to Kafka",
-    "restarts": "Fresh starts after a server was away",
+    "restarts": "Reconnects after a server was down",
     "dead_letters": "Rows set aside",
 }
 
@@ -80,7 +83,13 @@ def metric_families(status: Status) -> Iterator[Any]:
         GaugeMetricFamily, "task_rows", "Rows of a backfill or sweep", {j.job: j.rows for j in status.jobs}, "task"
     )
     estimates: dict[str, float | None] = {job.job: job.estimate for job in status.jobs}
-    yield family(GaugeMetricFamily, "task_rows_estimate", "Its rows at the end", estimates, "task")
+    yield family(
+        GaugeMetricFamily,
+        "task_rows_estimate",
+        "The estimated total of a backfill's or sweep's rows",
+        estimates,
+        "task",
+    )
 
     counts: dict[str, float | None] = dict.fromkeys(get_args(TableProblemKind), 0)
     counts.update(status.table_problem_counts)

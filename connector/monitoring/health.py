@@ -222,7 +222,7 @@ def slot_warnings(probe: Probe | None) -> Iterator[str]:
         return
     slot = probe.slot
     if slot and slot.headroom_bytes is not None and slot.headroom_bytes < slot.retained_bytes:
-        yield "The slot has used over half of max_slot_wal_keep_size. Past it, the slot is lost"
+        yield "The slot has used over half of max_slot_wal_keep_size. Beyond that limit, the slot is lost"
     for each in probe.prepared:
         if each.age_s >= OLD_PREPARED_S:
             yield f"The prepared transaction {each.gid!r} has kept WAL for over {OLD_PREPARED_S / 60:g} minutes"

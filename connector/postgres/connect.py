@@ -304,7 +304,7 @@ def classified() -> Iterator[None]:
     except psycopg.Error as error:
         if passes(error):
             raise Transient(f"PostgreSQL: {_one_line(error)}") from error
-        fix = error.diag.message_hint or "mend what the server reports."
+        fix = error.diag.message_hint or "correct what the server reports."
         if error.sqlstate == "25006":
             fix = "turn default_transaction_read_only off for this role, or set `postgres.manage_publication: false`."
         if error.sqlstate == "42501":

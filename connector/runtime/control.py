@@ -69,7 +69,7 @@ class Control:
             try:
                 command = Command.parse(content, self._topic)
             except Fatal as error:
-                log.warning("A request is left alone: %s", error.problem)
+                log.warning("A request is ignored: %s", error.problem)
                 continue
             self._carry_out(command, key.decode(errors="replace"))
             self._batcher.add([(self._topic, None, key, 0)])
@@ -173,7 +173,7 @@ class Control:
 
 def _resume_remark(capture: Capture) -> str:
     if capture.state.phase == "held":
-        return " (it stays held until its cause is gone, which is tried now)"
+        return " (it stays held until its cause is gone, which is checked now)"
     return "" if capture.state.phase == "paused" else " (it was not paused)"
 
 

@@ -41,7 +41,7 @@ def use_slot_from_now(
     name = settings.slot
     check_free(name, slot, identity)
     check_two_phase(settings, identity, slot)
-    log.warning("The slot %s is already there. It is used from the present on, and its backlog is passed over", name)
+    log.warning("The slot %s is already there. Walferry uses it from now on, and skips its backlog", name)
     # A transaction that began before the publication was made could not be decoded.
     lsn = _after_running_transactions(server, waiter)
     if not slot.two_phase:

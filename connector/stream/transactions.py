@@ -55,7 +55,7 @@ class SpoolOverflow(Reconnect):
     def __init__(self, reason: str, retry: NonStreamingRetry) -> None:
         super().__init__(
             f"The spool cannot hold the transaction that commits at {Lsn(retry.commit.lsn)} ({reason}), "
-            "so it is asked for again, whole"
+            "so Walferry asks PostgreSQL to send it again after its commit"
         )
         self.retry = retry
 

@@ -298,6 +298,6 @@ class Captures:
 def hidden_values_remain(state: CaptureState) -> str:
     names = " and ".join(f'"{name}"' for name in state.hidden_values)
     return (
-        f"Earlier events in {state.topic} still have the values of {names}, hidden since. "
+        f"Earlier events in {state.topic} still have the values of {names}, which the config now hides. "
         f"To remove them: walferry erase {shlex.quote(str(state.table))}"
     )

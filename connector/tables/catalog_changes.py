@@ -233,12 +233,12 @@ def _column_change(state: CaptureState, was: Seen, now: Seen, attribute: Attribu
     if not before and filled:
         return "is new, and has a default"
     if not before and number <= max([was.column_count, *was.columns]):
-        return "is no longer generated, and so is streamed"
+        return "is no longer generated, so the stream now carries it"
     if not before and column.field in _fields_ever(was):
-        return "is new, and has a former one's name"
+        return "is new, and has the name of a dropped column"
     for streamed_number, field in state.streamed_fields:
         if (streamed_number == number) != (field == column.field):
-            return "was another field for a while"
+            return "had another name in events for a while"
     return None
 
 

@@ -242,7 +242,7 @@ def check_hidden_are_found(entry: TableSettings, binding: Binding) -> None:
     for name in hidden_columns.hidden_names(entry):
         if name not in binding.numbers:
             raise Fatal(
-                f'The config hides the column "{name}", and {binding.table.name} has none such. It may have been '
+                f'The config hides the column "{name}", and {binding.table.name} has no such column. It may have been '
                 "renamed.",
                 "write its present name, or remove it from the table's entry.",
             )

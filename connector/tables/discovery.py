@@ -236,7 +236,9 @@ class Discoverer:
         assert binding
         if match.is_named and not match.inherits:
             for name in columns.absent(match.entry, binding):
-                discovery.warnings.append(f'The config names the column "{name}", and {table.name} has none such yet')
+                discovery.warnings.append(
+                    f'The config names the column "{name}", and {table.name} has no such column yet'
+                )
         if earlier and earlier.mapping and (earlier.match, earlier.binding) == (match, binding):
             discovered.is_unchanged = True
             mapping = earlier.mapping

@@ -76,7 +76,7 @@ def check_readable(table: Table) -> None:
 def no_such_column(table: Table, name: str) -> TableError:
     near = nearest(name, [attribute.name for attribute in table.attributes])
     return TableError(
-        f'The config names the column "{name}", and {table.name} has none such.',
+        f'The config names the column "{name}", and {table.name} has no such column.',
         f'did you mean "{near}"?' if near else "remove it from the table's entry.",
     )
 

@@ -45,7 +45,9 @@ def map_table(
             "name its `key`, or give its entry `flatten: false`.",
         )
     if entry.bare_key and not (key or entry.record_key):
-        raise TableError(f"{table.name} has no key, so none can be bare.", "name its `key`, or remove `bare_key`.")
+        raise TableError(
+            f"{table.name} has no key, so `bare_key` cannot apply.", "name its `key`, or remove `bare_key`."
+        )
     layouts = Layouts(format_, entry, match.to)
     layout = layouts.value(row_type, column_options)
     key_schema = layouts.first_key_schema(row_type, key_names, column_options) if key else None

@@ -60,7 +60,7 @@ def match_tables(
         raise BadSetting(
             ("tables",),
             f"matches {len(matches):,} tables, and one connector takes up to {TABLES_MAX:,}.",
-            "narrow the patterns, or share the tables out among several connectors.",
+            "narrow the patterns, or divide the tables among several connectors.",
         )
     by_destination = {state.destination: state for state in states}
     hiding = {state.oid: state for state in states if state.seen and state.seen.hidden}

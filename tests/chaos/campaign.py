@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from tests.chaos import ledger, workload
 from tests.chaos.faults import FAULTS
+from tests.chaos.operator import Operator
 from tests.chaos.stage import Stage
-
-BACKFILL_EVERY_S = 20
 
 
 class Outcome(NamedTuple):
@@ -22,12 +21,12 @@ class Outcome(NamedTuple):
 def campaign(seed, faults_max, seconds_max):
     chance = random.Random(seed)
     with Stage() as stage:
-        stage.open(two_phase=seed % 2 == 1)
+        stage.open(two_phase=seed % 2 == 1, key_in_json=seed % 4 < 2)
         rig = stage.rig
         try:
             rig.sql(workload.SCHEMA)
             stage.connector = rig.start(backfilled=False)
-            with workload.running(stage, seed):
+            with workload.running(stage.connect, seed):
                 faults, longest_wait_s = _strike(stage, seed, chance, faults_max, time.monotonic() + seconds_max)
             rig.stop(stage.connector)
             rig.configure(backfill={"rows_per_second": None})
@@ -43,7 +42,7 @@ def campaign(seed, faults_max, seconds_max):
 
 
 def _strike(stage, seed, chance, faults_max, deadline):
-    faults, deck, longest_wait_s, asked_at = Counter(), [], 0.0, time.monotonic()
+    faults, deck, longest_wait_s, operator = Counter(), [], 0.0, Operator(stage.rig, chance)
     while faults.total() < faults_max and time.monotonic() < deadline:
         deck = deck or _shuffled(chance)
         fault = FAULTS[name := deck.pop()][0]
@@ -56,10 +55,9 @@ def _strike(stage, seed, chance, faults_max, deadline):
         healed_at = time.monotonic()
         stage.wait_for_delivery()
         longest_wait_s = max(longest_wait_s, time.monotonic() - healed_at)
-        if healed_at - asked_at > BACKFILL_EVERY_S:
-            asked_at = healed_at
-            stage.rig.spawn("items" if faults.total() % 3 else "bag", command="backfill")
+        operator.step()
     stage.wait_for_delivery()
+    operator.finish()
     return faults, longest_wait_s
 
 

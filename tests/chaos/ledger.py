@@ -1,53 +1,99 @@
 """Holds what a stock consumer reads to the workload's ledger. It shares no code with the product."""
 
+import json
 from collections import Counter, defaultdict
 
-from tests.support.judge import replay, replay_keyless
+from confluent_kafka.schema_registry.avro import AvroDeserializer
+from confluent_kafka.serialization import SerializationContext
+
+from tests.chaos import workload
+from tests.support.judge import Event, replay
+from tests.support.ledger_rules import Sent, judge_keyed, judge_keyless, judge_outbox
 
 
 def judge(rig):
-    """Returns how many events of each kind it saw."""
-    return _judge_keyed(rig, "items") + _judge_keyed(rig, "scratch") + _judge_bag(rig)
+    """Returns how many events of each kind it saw, and how many entries of each kind the journal has."""
+    commit_lsns = {e.key["xid"]: e.value["source"]["commit_lsn"] for e in _events(rig, "commits") if e.op == "c"}
+    journal = rig.judge.documents(f"{rig.name}.journal")
+    kinds = _judge_bag(rig, commit_lsns, journal) + _judge_outbox(rig, commit_lsns)
+    return sum((_judge_keyed(rig, table) for table in workload.KEYED), kinds + Counter(e["event"] for e in journal))
+
+
+def _events(rig, table):
+    """A flat row gets an envelope here, and its delete a tombstone of its own."""
+    is_shared, avro, events = table in workload.TENANTS, AvroDeserializer(rig.judge.registry), []
+    topic = f"{rig.name}.orders" if is_shared else rig.topic(table)
+
+    def decoded(content, side):
+        if content is None:
+            return None
+        is_json = rig.settings["encoding"][side] == "json"
+        return json.loads(content) if is_json else avro(content, SerializationContext(topic, side))
+
+    for message in rig.judge.messages(topic):
+        key = decoded(message.key(), "key")
+        if is_shared and key["__table"] != table:
+            continue
+        event = Event(key, decoded(message.value(), "value"), message.partition(), message.offset(), message.key())
+        if table == "flat":
+            source = json.loads(dict(message.headers())["walferry.event"])
+            events.append(event._replace(value={"op": source["op"], "after": event.value, "source": source}))
+        if table != "flat" or event.value is None:
+            events.append(event)
+    return events
+
+
+def _sent(event):
+    source = event.value["source"]
+    before, after = ((event.value.get(image) or {}).get("version") for image in ("before", "after"))
+    return Sent(event.op, event.key and event.key["id"], before, after, source["commit_lsn"], bool(source["txId"]))
+
+
+def _entries(rig, table):
+    columns = "xid, op, id, old_version, version"
+    return rig.sql(f"SELECT {columns} FROM audit.ledger WHERE table_oid = '{table}'::regclass ORDER BY entry")
 
 
 def _judge_keyed(rig, table):
-    wanted, live, truncated = defaultdict(list), {}, set()
-    for op, id_, version in rig.sql(
-        "SELECT op, id, version FROM audit.ledger WHERE table_name = %s ORDER BY entry", [table]
-    ):
+    first = dict.fromkeys(range(0, workload.IDS + 1, 2), 0) if table in workload.FILLED else {}
+    committed, live, truncated = defaultdict(list), dict(first), set()
+    for _, op, id_, _, version in _entries(rig, table):
         if op == "t":
-            truncated.update(live.values())
+            truncated.update(filter(None, live.values()))
             live.clear()
         else:
-            wanted[id_].append((op, version))
+            committed[id_].append((op, version))
             live[id_] = version
-    events, streamed, versions, kinds = rig.events(table), defaultdict(list), {}, Counter()
-    for event in (event for event in events if event.value):
-        id_, version = event.key["id"], event.after and event.after["version"]
-        if event.value["source"]["txId"] is not None:
-            streamed[id_].append((event.op, version))
-            versions[id_] = version
-            kinds["changes"] += 1
-        elif event.op == "r":
-            assert version == versions.get(id_, 0), f"{table}: a backfill's row is stale or early: {event}"
-            kinds["backfilled rows"] += 1
-        else:
-            assert versions.get(id_) in truncated - {None}, f"{table}: a sweep deleted a live row: {event}"
-            kinds["swept rows"] += 1
-    for id_ in sorted(wanted.keys() | streamed.keys()):
-        assert streamed[id_] == wanted[id_], f"{table}, key {id_}: {streamed[id_]} in Kafka, {wanted[id_]} committed"
+    events = _events(rig, table)
+    kinds = judge_keyed(table, [_sent(event) for event in events if event.value], committed, first, truncated)
     _assert_equal(table, replay(events), rig.rows(table))
     return kinds
 
 
-def _judge_bag(rig):
-    events = rig.events("bag")
-    committed = {version for (version,) in rig.sql("SELECT version FROM audit.ledger WHERE table_name = 'bag'")}
-    streamed = Counter(event.after["version"] for event in events if event.op in "cu")
-    assert streamed.keys() <= committed, "bag: a change was rolled back"
-    assert set(streamed.values()) <= {1}, "bag: a change is doubled"
-    _assert_equal("bag", replay_keyless(events), rig.rows("bag"))
-    return Counter({"changes": sum(event.op in "cud" for event in events)})
+def _judge_bag(rig, commit_lsns, journal):
+    commits = defaultdict(list)
+    for xid, op, _, before, after in _entries(rig, "bag"):
+        commits[commit_lsns[xid]].append((op, before, after))
+    events, rows = _events(rig, "bag"), {}
+    entries = [(entry["event"], entry["lsn"]) for entry in journal if entry["table"] == "public.bag"]
+    kinds = judge_keyless("bag", list(map(_sent, events)), dict(commits), 0, entries)
+    for event, sent in zip(events, map(_sent, events), strict=True):
+        rows = {} if sent.op == "t" else rows
+        rows.pop(sent.before, None)
+        rows |= {sent.after: event.after} if event.after else {}
+    _assert_equal("bag", rows.values(), rig.rows("bag"))
+    return kinds
+
+
+def _judge_outbox(rig, commit_lsns):
+    committed, sent = defaultdict(list), defaultdict(list)
+    inserts = [(commit_lsns[xid], id_, version) for xid, op, id_, _, version in _entries(rig, "outbox") if op == "c"]
+    for _, id_, version in sorted(inserts, key=lambda each: each[0]):
+        committed[id_ % 2, id_].append(version)
+    for route in (0, 1):
+        for message in rig.judge.messages(f"{rig.name}.events.{route}"):
+            sent[route, int(message.key())].append(int(message.value()))
+    return judge_outbox("outbox", sent, committed)
 
 
 def _assert_equal(table, replayed, stored):

@@ -10,6 +10,7 @@ from confluent_kafka import KafkaException
 from connector.sandbox import programs
 from connector.sandbox.processes import LOOPBACK, Supervisor, free_port
 from connector.sandbox.servers import Kafka, Postgres, Registry
+from tests.chaos import workload
 from tests.support.cluster import Cluster
 from tests.support.kafka_proxy import KafkaProxy
 from tests.support.proxy import Proxy
@@ -37,7 +38,7 @@ class Voter(Kafka):
 
 
 class Stage(ExitStack):
-    def open(self, *, two_phase):
+    def open(self, *, two_phase, key_in_json):
         supervisor, java = self.enter_context(Supervisor()), programs.java()
         first = Voter(supervisor, java, programs.kafka(), full_speed=False)
         first.controller_ports = {number: free_port() for number in (1, 2, 3)}
@@ -61,7 +62,9 @@ class Stage(ExitStack):
         dsn = rig.settings["postgres"]["dsn"].replace(f":{self.cluster.primary.port}/", f":{self.to_postgres.port}/")
         rig.configure(
             postgres={"dsn": dsn, "two_phase": two_phase},
-            backfill={"rows_per_second": 400},
+            tables=workload.TABLES,
+            encoding={"key": "json", "value": "avro"} if key_in_json else {"key": "avro", "value": "json"},
+            backfill={"rows_per_second": 800, "workers": 3},
             kafka={
                 "bootstrap_servers": self.to_kafka.address,
                 "max_transaction_records": 150,

@@ -8,29 +8,50 @@ from contextlib import contextmanager, suppress
 import psycopg
 
 IDS, CLIENTS = 3000, 3
+TENANTS = "tenant_a.orders", "tenant_b.orders"  # they share a topic
+KEYED = "items", "scratch", "flat", *TENANTS
+FILLED = "items", "tenant_a.orders"  # at the start. Only the others are ever truncated.
+TABLES = [
+    {"table": "flat", "flatten": True},
+    {"table": "tenant_*.orders", "topic": "{prefix}.orders"},
+    {
+        "table": "outbox",
+        "outbox": {"route_by": "kind", "topic": "{prefix}.events.{value}", "key": "id", "payload": "version"},
+    },
+    "public.*",
+]
 SCHEMA = f"""
-    CREATE SCHEMA audit;
+    CREATE SCHEMA audit; CREATE SCHEMA tenant_a; CREATE SCHEMA tenant_b;
     CREATE SEQUENCE audit.versions;
-    CREATE TABLE audit.ledger (entry bigserial, table_name text, op text, id int, version bigint);
+    CREATE TABLE audit.ledger (
+        entry bigserial, xid bigint, table_oid regclass, op text, id int, old_version bigint, version bigint);
+    CREATE TABLE commits (xid bigint PRIMARY KEY);  -- its events show the order of the ledger's transactions
     CREATE TABLE pulse (id serial PRIMARY KEY);
     CREATE TABLE items (id int PRIMARY KEY, version bigint DEFAULT nextval('audit.versions'), large text);
-    CREATE TABLE scratch (LIKE items INCLUDING ALL);
+    ALTER TABLE items ALTER large SET STORAGE EXTERNAL;
+    {"".join(f"CREATE TABLE {table} (LIKE items INCLUDING ALL);" for table in KEYED[1:])}
     CREATE TABLE bag (LIKE items INCLUDING DEFAULTS);
     ALTER TABLE bag REPLICA IDENTITY FULL;
-    ALTER TABLE items ALTER large SET STORAGE EXTERNAL;
+    CREATE TABLE outbox (id int, kind text, version bigint PRIMARY KEY DEFAULT nextval('audit.versions'));
     INSERT INTO items SELECT n, 0, repeat('x', 3000 * (n % 10 = 0)::int) FROM generate_series(0, {IDS}, 2) n;
+    INSERT INTO tenant_a.orders SELECT id, version FROM items;
     CREATE FUNCTION audit.stamp() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
         NEW.version := nextval('audit.versions');
         RETURN NEW;
     END $$;
-    CREATE FUNCTION audit.note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-        INSERT INTO audit.ledger (table_name, op, id, version)
-        SELECT TG_TABLE_NAME, op, id, version FROM (VALUES
-            ('t', NULL::int, NULL::bigint, TG_OP = 'TRUNCATE'),
-            ('d', OLD.id, NULL, TG_OP = 'DELETE' OR OLD.id <> NEW.id),
-            ('c', NEW.id, NEW.version, TG_OP = 'INSERT' OR OLD.id <> NEW.id),
-            ('u', NEW.id, NEW.version, OLD.id = NEW.id)
-        ) AS each (op, id, version, happened) WHERE happened;
+    CREATE FUNCTION audit.note() RETURNS trigger LANGUAGE plpgsql AS $$
+    DECLARE
+        xid bigint := pg_current_xact_id()::text;
+        moves bool := TG_TABLE_NAME <> 'bag' AND OLD.id <> NEW.id;
+    BEGIN
+        INSERT INTO commits VALUES (xid) ON CONFLICT DO NOTHING;
+        INSERT INTO audit.ledger (xid, table_oid, op, id, old_version, version)
+        SELECT xid, TG_RELID, op, id, old_version, version FROM (VALUES
+            ('t', NULL::int, NULL::bigint, NULL::bigint, TG_OP = 'TRUNCATE'),
+            ('d', OLD.id, OLD.version, NULL, TG_OP = 'DELETE' OR moves),
+            ('c', NEW.id, NULL, NEW.version, TG_OP = 'INSERT' OR moves),
+            ('u', NEW.id, OLD.version, NEW.version, TG_OP = 'UPDATE' AND NOT moves)
+        ) AS each (op, id, old_version, version, happened) WHERE happened;
         RETURN NULL;
     END $$;
 """ + "".join(
@@ -39,7 +60,7 @@ SCHEMA = f"""
     CREATE TRIGGER note AFTER INSERT OR UPDATE OR DELETE ON {table} FOR EACH ROW EXECUTE FUNCTION audit.note();
     CREATE TRIGGER emptied AFTER TRUNCATE ON {table} EXECUTE FUNCTION audit.note();
     """
-    for table in ("items", "scratch", "bag")
+    for table in (*KEYED, "bag", "outbox")
 )
 STATEMENTS = {
     "INSERT INTO {table} (id, large) VALUES ({id}, 'small') ON CONFLICT DO NOTHING": 30,
@@ -54,12 +75,13 @@ STATEMENTS = {
 
 
 @contextmanager
-def running(stage, seed):
+def running(connect, seed):
+    """`connect` gives a connection to whichever server is the primary."""
     done = threading.Event()
     with ThreadPoolExecutor(CLIENTS + 1) as pool:
         works = [_transact] * CLIENTS + [_migrate]
         clients = [
-            pool.submit(_client, stage, done, number, random.Random(f"{seed} {number}"), work)
+            pool.submit(_client, connect, done, number, random.Random(f"{seed} {number}"), work)
             for number, work in enumerate(works)
         ]
         try:
@@ -70,9 +92,9 @@ def running(stage, seed):
             client.result()
 
 
-def _client(stage, done, number, chance, work):
+def _client(connect, done, number, chance, work):
     while True:
-        with suppress(psycopg.OperationalError), stage.connect() as connection:
+        with suppress(psycopg.OperationalError), connect() as connection:
             connection.execute("SET lock_timeout = '500ms'")
             if connection.execute(f"SELECT FROM pg_prepared_xacts WHERE gid = 'client {number}'").rowcount:
                 _decide(connection, number, chance)
@@ -106,7 +128,11 @@ def _decide(connection, number, chance):
 
 def _write(connection, chance):
     (statement,) = chance.choices(list(STATEMENTS), list(STATEMENTS.values()))
-    table, id_ = chance.choice(["items", "items", "items", "scratch", "bag"]), chance.randrange(IDS)
+    table, id_ = chance.choice([*KEYED, "items", "bag", "outbox"]), chance.randrange(IDS)
+    if table == "outbox":
+        inserted = connection.execute(f"INSERT INTO outbox VALUES ({id_ % 20}, {id_ % 2}) RETURNING version")
+        connection.execute("DELETE FROM outbox WHERE version = %s", inserted.fetchone())
+        return
     if statement != "COPY":
         connection.execute(statement.format(table=table, id=id_, other=chance.randrange(IDS)))
         return
@@ -121,14 +147,12 @@ def _write(connection, chance):
 
 
 def _migrate(connection, number, chance):
-    column = f"extra_{chance.randrange(3)}"
+    column, table = f"extra_{chance.randrange(3)}", chance.choice([*KEYED, "bag"])
     statements = [
-        "TRUNCATE scratch",
-        "TRUNCATE bag",
-        f"ALTER TABLE items ADD IF NOT EXISTS {column} int",
-        f"ALTER TABLE items ADD IF NOT EXISTS {column} int DEFAULT {chance.randrange(100)}",
-        f"ALTER TABLE items DROP IF EXISTS {column}",
-        f"ALTER TABLE scratch ADD IF NOT EXISTS {column} int DEFAULT (random() * 100)::int",
-        f"ALTER TABLE scratch DROP IF EXISTS {column}",
+        *[f"TRUNCATE {chance.choice([each for each in (*KEYED, 'bag') if each not in FILLED])}"] * 2,
+        f"ALTER TABLE {table} ADD IF NOT EXISTS {column} int",
+        f"ALTER TABLE {table} ADD IF NOT EXISTS {column} int DEFAULT {chance.randrange(100)}",
+        f"ALTER TABLE {table} ADD IF NOT EXISTS {column} int DEFAULT (random() * 100)::int",
+        *[f"ALTER TABLE {table} DROP IF EXISTS {column}"] * 2,
     ]
     connection.execute(chance.choice(statements))

@@ -1,1 +1,1 @@
-"""Fuzzes the compiled module with atheris, under AddressSanitizer. docs/testing.md has the method."""
+"""Fuzzes the parsers and writers with atheris, under AddressSanitizer. docs/testing.md has the method."""

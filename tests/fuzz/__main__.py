@@ -14,7 +14,10 @@ import atheris
 from connector.sandbox import programs
 
 FOLDER = Path("build/fuzz")
-TARGETS = ("pgoutput", "copy", "array", "event")
+TARGETS = (
+    *(f"compiled.{name}" for name in ("pgoutput", "shapes", "copy", "array", "outbox", "event")),
+    *(f"interpreted.{name}" for name in ("messages", "values", "records", "config", "importer")),
+)
 
 
 def build():
@@ -35,8 +38,13 @@ def fuzz(module, target, seconds, seed):
         "PYTHONMALLOC": "malloc",  # or the sanitizer could not see where an object ends
     }
     (corpus := FOLDER / target).mkdir(exist_ok=True)
-    options = [f"-max_total_time={seconds}", f"-seed={seed}", "-max_len=400", f"-artifact_prefix={corpus}-"]
-    command = [sys.executable, "-m", "tests.fuzz.targets", module, target, corpus, *options]
+    options = [
+        f"-max_total_time={seconds}",
+        f"-seed={seed}",
+        f"-max_len={400 if target.startswith('compiled') else 1200}",
+        f"-artifact_prefix={corpus}-",
+    ]
+    command = [sys.executable, "-m", "tests.fuzz.target", module, target, corpus, *options]
     run = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, errors="replace")
     if run.returncode or not (done := re.search(r"#(\d+)\s+DONE\s+cov: (\d+)", run.stderr)):
         sys.exit(f"{run.stdout[-4000:]}{run.stderr[-6000:]}")
@@ -44,8 +52,9 @@ def fuzz(module, target, seconds, seed):
 
 
 parser = argparse.ArgumentParser(prog="make fuzz ARGS=", description=__doc__)
+parser.add_argument("targets", nargs="*", default=TARGETS, help=f"any of {', '.join(TARGETS)}")
 parser.add_argument("--seconds", type=int, default=60, help="for each target")
 parser.add_argument("--seed", type=int, default=1)
 arguments, built = parser.parse_args(), build()
-for each in TARGETS:
+for each in arguments.targets:
     fuzz(built, each, arguments.seconds, arguments.seed)

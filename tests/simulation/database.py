@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, NamedTuple
 
-KEYED, BAG = 20_001, 20_002  # rows of both are (id, version, large value); the bag does not show its ids
+# Each row is (id, version, large value). The bag does not show its ids. The tenant has the same topic as KEYED.
+OIDS = KEYED, BAG, TENANT, OUTBOX = 20_001, 20_002, 20_003, 20_004
+NAMES = {KEYED: "keyed", BAG: "bag", TENANT: "tenant", OUTBOX: "outbox"}
 
 
 class Change(NamedTuple):
@@ -35,11 +37,11 @@ class Database:
 
     def __init__(self, first_xid):
         self.wal, self.end_lsn = [], 1 << 24
-        self.visible = {KEYED: {}, BAG: {}}
+        self.visible = {oid: {} for oid in OIDS}
         self.running = {}
         self.committed = []
         self.aborted = set()
-        self.readers = {KEYED: set(), BAG: set()}
+        self.readers = {oid: set() for oid in OIDS}
         self.next_xid = first_xid
         self.versions = count(1)
         self.slot = self.slot_reader = self.lock_holder = self.reserved_by = None
@@ -79,7 +81,7 @@ class Database:
     def end(self, transaction):
         """Only now does a commit become visible, and do the locks go."""
         del self.running[transaction.xid]
-        for oid in self.visible if transaction.commit_lsn else ():
+        for oid in {change.oid for change in transaction.changes if transaction.commit_lsn}:
             self.visible[oid] = self.rows(transaction, oid)
 
     def rows(self, transaction, oid):

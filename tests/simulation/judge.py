@@ -3,11 +3,36 @@
 import io
 import json
 from collections import Counter, defaultdict
-from functools import cache
+from functools import cache, partial
 
 import fastavro
 
-from tests.simulation.database import BAG, KEYED, apply
+from tests.simulation.database import BAG, KEYED, NAMES, OUTBOX, TENANT, apply
+from tests.support.ledger_rules import Sent, judge_keyed, judge_keyless, judge_outbox
+
+
+def judge(database, broker, encodings, *, is_flat):
+    """Returns how many events of each kind it saw."""
+    first_checkpoint = next(entry.value for entry in broker.committed("sim.checkpoint") if entry.value)
+    start_lsn = json.loads(first_checkpoint)["confirm_lsn"]
+    journal = [json.loads(entry.value) for entry in broker.committed("sim.journal")]
+    assert {state["phase"] for state in broker.table_states()} == {"streaming"}, "a table does not flow"
+    kinds = Counter(entry["event"] for entry in journal) + Counter(encodings.values())
+    kinds += {"held record": len(broker.committed("sim.held")), "trimmed": broker.starts["sim.held"]}
+    entries = [entry for entry in broker.committed("sim.held") if entry.value[1:2] == b"C"]
+    kinds["moved"] = len({entry[:2] for entry in entries}) - len({(e.key.split(b"/")[0], e.value) for e in entries})
+    kinds["flat rows"] = is_flat
+
+    key_of, value_of = (partial(_decoded, broker, encodings[side]) for side in ("key", "value"))
+    shared = defaultdict(list)
+    for entry in _entries(broker, "sim.keyed"):
+        key = key_of(entry.key)
+        if event := _enveloped(entry, value_of) if is_flat else value_of(entry.value):
+            shared[key["__table"]].append((key["id"], event))
+    for oid in (KEYED, TENANT):
+        kinds += _judge_keyed(database, oid, shared[f"public.{NAMES[oid]}"], start_lsn)
+    bag = [_sent(None, value_of(entry.value)) for entry in _entries(broker, "sim.public.bag")]
+    return kinds + _judge_bag(database, bag, start_lsn, journal) + _judge_outbox(database, broker, start_lsn)
 
 
 @cache
@@ -15,79 +40,71 @@ def _parsed(schema):
     return fastavro.parse_schema(json.loads(schema))
 
 
-def _decoded(broker, framed):
-    schema = _parsed(broker.schemas[int.from_bytes(framed[1:5]) - 1])
-    return fastavro.schemaless_reader(io.BytesIO(framed[5:]), schema, None)
+def _decoded(broker, encoding, content):
+    if content is None or encoding == "json":
+        return content and json.loads(content)
+    schema = _parsed(broker.schemas[int.from_bytes(content[1:5]) - 1])
+    return fastavro.schemaless_reader(io.BytesIO(content[5:]), schema, None)
 
 
-def judge(database, broker):
-    """Returns how many events of each kind it saw."""
-    start_lsn = json.loads(next(entry.value for entry in broker.committed("sim.checkpoint") if entry.value))[
-        "confirm_lsn"
-    ]
-    journal = Counter(json.loads(entry.value)["event"] for entry in broker.committed("sim.journal"))
-    assert {state["phase"] for state in broker.table_states()} == {"streaming"}, "a table does not flow"
-    held = Counter({"held record": len(broker.committed("sim.held")), "trimmed": broker.starts["sim.held"]})
-    entries = [entry for entry in broker.committed("sim.held") if entry.value[1:2] == b"C"]
-    held["moved"] = len({entry[:2] for entry in entries}) - len({(e.key.split(b"/")[0], e.value) for e in entries})
-    return _judge_keyed(database, broker, start_lsn) + _judge_bag(database, broker) + journal + held
+def _entries(broker, topic):
+    return [entry for number in range(len(broker.logs.get(topic, ()))) for entry in broker.committed(topic, number)]
 
 
-def _ledger(database, start_lsn):
-    """The versions at the start, each key's changes since, and the versions that a truncate took away."""
-    rows, first, changes, truncated = {}, None, defaultdict(list), set()
-    for transaction in database.committed:
-        if first is None and transaction.commit_lsn >= start_lsn:
-            first = dict(rows)
-        for change in (change for change in transaction.changes if change.oid == KEYED):
-            old, new = change.old, change.new
-            truncated.update(() if old or new else (row[1] for row in rows.values()))
-            apply(rows, change)
-            stays = old and new and old[0] == new[0]
-            if first is not None and old and not stays:
-                changes[old[0]].append(("d", None))
-            if first is not None and new:
-                changes[new[0]].append(("u" if stays else "c", new[1]))
-    return {id_: row[1] for id_, row in (rows if first is None else first).items()}, changes, truncated
+def _enveloped(entry, value_of):
+    headers = dict(entry.headers)
+    source, remarks = json.loads(headers["walferry.event"]), json.loads(headers.get("walferry.remarks", "[]"))
+    return {"op": source["op"], "before": None, "after": value_of(entry.value), "source": source, "remarks": remarks}
 
 
-def _judge_keyed(database, broker, start_lsn):
-    versions, wanted, truncated = _ledger(database, start_lsn)
-    streamed, rows, kinds = defaultdict(list), {}, Counter()
-    for partition in range(len(broker.logs["sim.public.keyed"])):
-        for key, value, _ in broker.committed("sim.public.keyed", partition):
-            if value is None:
-                continue
-            id_, event = _decoded(broker, key)["id"], _decoded(broker, value)
-            op, after = event["op"], event["after"]
-            version = after and after["v"]
-            if event["source"]["txId"] is not None:
-                streamed[id_].append((op, version))
-                versions[id_] = version
-            elif op == "r":
-                assert version == versions.get(id_), f"a backfill's row {id_} is stale, or ahead of the stream"
-            else:
-                assert versions.get(id_) in truncated, f"a sweep deleted the live row {id_}"
-            rows[id_] = after and (id_, version, after["large"])
-            kinds[op if event["source"]["txId"] is not None or op == "r" else "swept"] += 1
-            kinds["fetched"] += any(remark["kind"] == "fetched" for remark in event["remarks"])
-    for id_ in sorted(wanted.keys() | streamed.keys()):
-        assert streamed[id_] == wanted[id_], f"changes of the key {id_} are lost, doubled, reordered or rolled back"
-    assert {id_: row for id_, row in rows.items() if row} == database.visible[KEYED], "the topic is not the table"
+def _sent(key, event):
+    before, after = ((event[image] or {}).get("v") for image in ("before", "after"))
+    return Sent(event["op"], key, before, after, event["source"]["commit_lsn"], event["source"]["txId"] is not None)
+
+
+def _changes(database, oid):
+    """With the LSN of each one's commit."""
+    return ((each.commit_lsn, change) for each in database.committed for change in each.changes if change.oid == oid)
+
+
+def _judge_keyed(database, oid, events, start_lsn):
+    rows, first, committed, truncated = {}, {}, defaultdict(list), set()
+    for commit_lsn, change in _changes(database, oid):
+        old, new = change.old, change.new
+        truncated.update(() if old or new else (row[1] for row in rows.values()))
+        apply(rows, change)
+        if commit_lsn < start_lsn:
+            apply(first, change)
+            continue
+        stays = old and new and old[0] == new[0]
+        if old and not stays:
+            committed[old[0]].append(("d", None))
+        if new:
+            committed[new[0]].append(("u" if stays else "c", new[1]))
+    versions = {id_: row[1] for id_, row in first.items()}
+    kinds = judge_keyed(NAMES[oid], [_sent(*each) for each in events], committed, versions, truncated)
+    last = {id_: event["after"] for id_, event in events}
+    replayed = {id_: (id_, row["v"], row["large"]) for id_, row in last.items() if row}
+    assert replayed == database.visible[oid], f"{NAMES[oid]}: the topic is not the table"
+    kinds["fetched"] = sum(remark["kind"] == "fetched" for _, event in events for remark in event["remarks"])
     return kinds
 
 
-def _judge_bag(database, broker):
-    rows, kinds = Counter(), Counter()
-    for _, value, _ in broker.committed("sim.public.bag"):
-        event = _decoded(broker, value)
-        kinds[f"keyless {event['op']}"] += 1
-        if event["op"] == "t":
-            rows.clear()
-        if event["before"]:
-            assert rows[event["before"]["v"]] > 0, "the bag loses a row that it never had"
-            rows[event["before"]["v"]] -= 1
-        if event["after"]:
-            rows[event["after"]["v"]] += 1
-    assert +rows == Counter(row[1] for row in database.visible[BAG].values()), "the bag's topic is not the table"
-    return kinds
+def _judge_bag(database, events, start_lsn, journal):
+    commits = defaultdict(list)
+    for commit_lsn, (*_, old, new) in _changes(database, BAG):
+        op = "u" if old and new else "d" if old else "c" if new else "t"
+        commits[commit_lsn].append((op, old and old[1], new and new[1]))
+    entries = [(entry["event"], entry["lsn"]) for entry in journal if entry["table"] == "public.bag"]
+    return judge_keyless("bag", events, dict(commits), start_lsn, entries)
+
+
+def _judge_outbox(database, broker, start_lsn):
+    committed, sent = defaultdict(list), defaultdict(list)
+    for commit_lsn, (*_, old, new) in _changes(database, OUTBOX):
+        if new and not old and commit_lsn >= start_lsn:
+            committed[new[2], new[0]].append(new[1])
+    for route in "01":
+        for entry in _entries(broker, f"sim.events.{route}"):
+            sent[route, int(entry.key)].append(int(entry.value))
+    return judge_outbox("outbox", sent, committed)

@@ -21,6 +21,7 @@ class Entry(NamedTuple):
     key: bytes | None
     value: bytes | None
     outcome: Outcome
+    headers: list | None = None
 
 
 class Broker:
@@ -42,7 +43,7 @@ class Broker:
 
     def table_states(self):
         entries = self.committed("sim.tables") if "sim.tables" in self.logs else ()
-        return list(map(json.loads, {key: value for key, value, _ in entries if key.startswith(b"table/")}.values()))
+        return list(map(json.loads, {key: value for key, value, *_ in entries if key.startswith(b"table/")}.values()))
 
 
 class Producer:
@@ -74,9 +75,9 @@ class Producer:
     def flush(self, timeout):
         self._request(fenced=True)
         count = self._process.world.chance.randint(len(self._queue) // 2, len(self._queue) + 1)
-        for topic, value, key, partition, *_ in self._queue[:count]:
+        for topic, value, key, partition, *rest in self._queue[:count]:
             outcome = self._broker.open.setdefault(self._name, Outcome())
-            self._broker.logs[topic][partition].append(Entry(key, value, outcome))
+            self._broker.logs[topic][partition].append(Entry(key, value, outcome, rest[-1] if rest else None))
         del self._queue[:count]
         return len(self._queue)
 
@@ -132,9 +133,11 @@ class Topics(Adapter):
         return nullcontext()
 
     def ensure(self, wanted):
-        raise_all([TopicRefused("Refused.", "none.", t.name) for t in wanted if t.name in self._broker.refused_topics])
+        self.check(wanted)
         for name, kind, *_ in wanted:
-            self._broker.logs.setdefault(name, [[] for _ in range(3 if kind is TopicKind.KEYED else 1)])
+            self._broker.logs.setdefault(
+                name, [[] for _ in range(3 if kind in (TopicKind.KEYED, TopicKind.LOG) else 1)]
+            )
         return self.partition_counts()
 
     def logs(self, names):
@@ -145,7 +148,9 @@ class Topics(Adapter):
     def only_compacted(self, names):
         return set(names)
 
-    check = ensure
+    def check(self, wanted):
+        refused = sorted(self._broker.refused_topics.intersection(topic.name for topic in wanted))
+        raise_all([TopicRefused("Refused.", "none.", name) for name in refused])
 
     def delete_records(self, topic, below):
         self._request()
@@ -192,7 +197,8 @@ class Reader(Adapter):
             while any(entry.outcome.committed is None for entry in entries):
                 yield FetchedRecords(number, range(0), [], [])
             entries = [entry for entry in entries if entry.outcome.committed]
-            yield FetchedRecords(number, span, [entry.key for entry in entries], [entry.value for entry in entries])
+            keys, values, _, headers = map(list, zip(*entries, strict=True)) if entries else ([], [], [], [])
+            yield FetchedRecords(number, span, keys, values, headers.copy)
 
 
 class CommandConsumer(Reader):

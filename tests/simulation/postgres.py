@@ -20,7 +20,7 @@ from connector.model.tables import (
     UniqueIndex,
 )
 from connector.model.wal import Snapshot, Wal
-from tests.simulation.database import BAG, KEYED, apply
+from tests.simulation.database import BAG, KEYED, NAMES, OIDS, apply
 from tests.simulation.walsender import INT4, TEXT, Walsender
 
 TYPES = {INT4: ColumnType("integer", "int4"), TEXT: ColumnType("text", "text")}
@@ -36,8 +36,8 @@ def _table(oid, name, columns, identity, indexes):
     return Table(listed, identity, attributes, indexes, 1, "", True, True, True, False)
 
 
-TABLES = {
-    KEYED: _table(KEYED, "keyed", PLACES, ReplicaIdentity.DEFAULT, (UniqueIndex("pkey", ("id",), True, True, False),)),
+PRIMARY_KEY = (UniqueIndex("pkey", ("id",), True, True, False),)
+TABLES = {oid: _table(oid, name, PLACES, ReplicaIdentity.DEFAULT, PRIMARY_KEY) for oid, name in NAMES.items()} | {
     BAG: _table(BAG, "bag", ["v", "large"], ReplicaIdentity.FULL, ()),
 }
 
@@ -263,7 +263,7 @@ class Standby(Adapter):
 
     def __init__(self, link):
         super().__init__(link)
-        self._rows, self._replayed, self._lsn = {}, 0, 0
+        self._rows, self._replayed, self._lsn = {oid: {} for oid in OIDS}, 0, 0
 
     def replay_lsn(self):
         self._call("a standby that is away")
@@ -271,9 +271,9 @@ class Standby(Adapter):
 
     @contextmanager
     def reading(self, oid):
-        assert oid == KEYED
+        assert oid != BAG
         self._call("a standby that is away")
-        reading = TableSnapshot(self.link, oid, self._rows)
+        reading = TableSnapshot(self.link, oid, self._rows[oid])
         reading.snapshot = None
         yield reading
         self._call("a recovery conflict")
@@ -288,8 +288,7 @@ class Standby(Adapter):
         for transaction in self.database.committed[self._replayed :]:
             self._replayed += 1
             for change in transaction.changes:
-                if change.oid == KEYED:
-                    apply(self._rows, change)
+                apply(self._rows[change.oid], change)
 
 
 class TableSnapshot(Adapter):

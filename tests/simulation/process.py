@@ -76,7 +76,7 @@ class Process:
                     Session(self._run.settings, connections, self._options, self._state, self._metrics).run()
                 self.has_arrived = True
             except Reconnect as reason:
-                self._run.faults["reload"] += isinstance(reason, Reload)
+                self._state.is_reloading |= isinstance(reason, Reload)
                 self.wait(0.02)
             except Transient:
                 self._state.end_lock_reservation()

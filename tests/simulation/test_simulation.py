@@ -1,9 +1,10 @@
 import re
 from collections import Counter
-from itertools import count
+from itertools import chain, count
 
 import pytest
 
+from connector.backfill.waiting_changes import WaitingChanges
 from connector.backfill.window import DedupWindow
 from connector.delivery.batcher import Flush
 from connector.delivery.position import ALREADY_DELIVERED, PositionTracker
@@ -19,7 +20,8 @@ SEEDS, SHARE = 300, 50
 COVERED = {
     *("kill", "zombie", "hang-up", "PostgreSQL crash", "a commit whose answer is lost", "a commit that is sent twice"),
     *("c", "u", "d", "r", "swept", "fetched", "keyless t", "keyless r", "keyless u"),
-    *("table_held", "table_paused", "replay_finished", "held record", "moved", "backfill_failed", "reload"),
+    *("table_held", "table_paused", "replay_finished", "held record", "moved", "backfill_failed", "config_reloaded"),
+    *("outbox events", "flat rows", "avro", "json", "keyless changes that a backfill replaced"),
     *("several ranges", "a standby that is away", "a recovery conflict"),
 }
 
@@ -32,7 +34,7 @@ def pytest_generate_tests(metafunc):
 
 
 def test_seeds(seeds):
-    seen = sum(map(simulate, seeds), Counter())
+    seen = sum(chain.from_iterable(map(simulate, seeds)), Counter())
     assert len(seeds) < SHARE or seen.keys() >= COVERED
 
 
@@ -151,9 +153,18 @@ def test_the_loop_rests_again_after_the_last_replay(monkeypatch):
         assert spins[id(self)] < 5, "the loop does not rest"
 
     monkeypatch.setattr(Pipeline, "_iterate", counted)
-    assert sum(map(simulate, range(5)), Counter())["replay_finished"]
+    assert sum(simulate(seed).events["replay_finished"] for seed in range(5))
 
 
 def test_it_catches_a_stray_commit_that_is_not_fenced(monkeypatch):
     monkeypatch.setattr(Writer, "_fence_strays", lambda *_: None)
     assert_caught("doubled|is stale")
+
+
+def test_it_catches_a_keyless_change_that_is_dropped_though_no_backfill_read_it(monkeypatch):
+    monkeypatch.setattr(
+        WaitingChanges,
+        "add",
+        lambda self, records, are_inserts, add=WaitingChanges.add: add(self, {}, are_inserts=are_inserts),
+    )
+    assert_caught("bag: changes at \\d+ are lost")

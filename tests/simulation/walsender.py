@@ -2,12 +2,12 @@
 
 import struct
 
-from tests.simulation.database import BAG, KEYED, Database
+from tests.simulation.database import BAG, NAMES, Database
 from tests.support import wire
 
 INT4, TEXT = 23, 25
-RELATIONS = {
-    KEYED: wire.relation(KEYED, "public", "keyed", [(1, "id", INT4, -1), (0, "v", INT4, -1), (0, "large", TEXT, -1)]),
+COLUMNS = [(1, "id", INT4, -1), (0, "v", INT4, -1), (0, "large", TEXT, -1)]
+RELATIONS = {oid: wire.relation(oid, "public", name, COLUMNS) for oid, name in NAMES.items()} | {
     BAG: wire.relation(BAG, "public", "bag", [(1, "v", INT4, -1), (1, "large", TEXT, -1)], identity="f"),
 }
 
@@ -106,7 +106,7 @@ def _payload(change):
     after = new and [str(value).encode() for value in new][oid == BAG :]
     if not old:
         return wire.insert(oid, after)
-    before, kind = ([b"%d" % old[0], None, None], b"K") if oid == KEYED else ([b"%d" % old[1], old[2].encode()], b"O")
+    before, kind = ([b"%d" % old[0], None, None], b"K") if oid != BAG else ([b"%d" % old[1], old[2].encode()], b"O")
     if not new:
         return wire.delete(oid, before, kind)
     if old[2] == new[2]:

@@ -1,13 +1,13 @@
 """The application: clients whose transactions overlap."""
 
-from tests.simulation.database import BAG, KEYED
+from tests.simulation.database import BAG, KEYED, OIDS, OUTBOX, TENANT
 
 IDS = 40
 
 
 def fill(world, database):
     transaction = database.begin()
-    for oid in (KEYED, BAG):
+    for oid in OIDS:
         ids = world.chance.sample(range(IDS), world.chance.randrange(IDS if oid == KEYED else 10))
         database.write(transaction, transaction.xid, oid, [(None, _new_row(world, database, oid, id_)) for id_ in ids])
     database.commit(transaction, "commit")
@@ -44,7 +44,7 @@ def _finish(world, database, transaction):
 
 
 def _statement(world, database, transaction, subxid):
-    chance, oid = world.chance, BAG if world.one_in(5) else KEYED
+    chance, oid = world.chance, world.chance.choice([*[KEYED] * 5, BAG, BAG, TENANT, OUTBOX])
     rows, id_, other = database.rows(transaction, oid), chance.randrange(IDS), chance.randrange(IDS)
 
     def may_write(row_id):
@@ -71,4 +71,6 @@ def _statement(world, database, transaction, subxid):
 
 def _new_row(world, database, oid, id_):
     version = next(database.versions)
-    return (id_, version, f"large {version}") if oid == KEYED else (id_, world.chance.randrange(5), "equal")
+    if oid == OUTBOX:  # its version is the payload, and its last column the route
+        return id_, version, str(id_ % 2)
+    return (id_, world.chance.randrange(5), "equal") if oid == BAG else (id_, version, f"large {version}")

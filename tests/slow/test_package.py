@@ -15,6 +15,7 @@ from connector.sandbox import programs
 from tests.support.demo import assert_demo_was_exact
 
 CHECKOUT = Path(__file__).parents[2]
+UV = Path(sys.executable).with_name("uv")
 pytestmark = pytest.mark.timeout(900)
 
 
@@ -46,14 +47,13 @@ def source(folder):
 
 def install(folder, requirement, python=sys.executable, env=os.environ):
     run(python, "-m", "venv", "--without-pip", folder / "venv")
-    uv = [Path(sys.executable).with_name("uv"), "pip", "install", "--python", folder / "venv/bin/python"]
-    run(*uv, requirement, env=env)
+    run(UV, "pip", "install", "--python", folder / "venv/bin/python", requirement, env=env)
     return folder / "venv/bin/walferry"
 
 
 def test_the_demo_runs_from_a_wheel_for_an_ordinary_user_with_no_java_or_postgres(folder, source):
     run(sys.executable, "-m", "build", "--no-isolation", source)  # the wheel is built from the sdist
-    (wheel,) = (source / "dist").glob("*.whl")
+    wheel = as_manylinux(*(source / "dist").glob("*.whl"))
     assert len(list((source / "dist").glob("*.tar.gz"))) == 1
     shipped = {Path(name).name for name in zipfile.ZipFile(wheel).namelist() if name.startswith("connector/schemas/")}
     assert shipped == {path.name for path in (CHECKOUT / "schemas").iterdir()}
@@ -75,6 +75,23 @@ def test_the_demo_runs_from_a_wheel_for_an_ordinary_user_with_no_java_or_postgre
     walferry = install(folder, f"{wheel}[demo]", python)
     assert_demo_was_exact(run(walferry, "demo", "--seconds", "3", cwd=home, env=env, **as_user))
     assert (home / ".cache/walferry/java.done").exists()
+
+
+def as_manylinux(wheel):
+    """The step that cibuildwheel adds to a build. It fails if the module needs a library that users may lack."""
+    run(
+        UV, "tool", "run", "--with", "patchelf", "auditwheel", "repair", "--wheel-dir", wheel.parent / "repaired", wheel
+    )
+    (repaired,) = (wheel.parent / "repaired").glob("walferry-*manylinux*.whl")
+    assert [name for name in zipfile.ZipFile(repaired).namelist() if ".libs/" in name] == []
+    return repaired
+
+
+@pytest.mark.parametrize(("platform", "tag", "arm"), [("linux", "manylinux", "aarch64"), ("macos", "macosx", "arm64")])
+def test_wheels_are_set_up_for_each_python_and_processor(platform, tag, arm):
+    arguments = f"ARGS=--platform {platform} --print-build-identifiers"
+    listed = run("make", "--silent", "wheels", arguments, cwd=CHECKOUT).split()
+    assert sorted(listed) == sorted(f"cp3{minor}-{tag}_{arch}" for minor in range(11, 15) for arch in ("x86_64", arm))
 
 
 def conda_python():

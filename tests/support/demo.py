@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 
@@ -7,6 +8,8 @@ def assert_demo_was_exact(output):
     assert counts["Changes committed"] == counts["Events received"] > 0
     assert counts["Lost"] == counts["Doubled"] == 0
     assert "kill -9" in output
+    hold = re.search(r"([\d,]+) changes of orders have arrived meanwhile, and ([\d,]+) of customers wait", output)
+    assert ("0" not in hold.groups(), "customers has caught up" in output) == (True, True)
     assert "on the compiled transcoder" in output
 
 

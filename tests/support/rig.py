@@ -111,7 +111,9 @@ class Rig:
 
     def configure(self, **changes):
         self.settings = merged(self.settings, changes)
-        self.config_path.write_text(json.dumps(self.settings, indent=1))
+        draft = self.config_path.with_suffix(".draft")  # so that a process which starts now reads a whole file
+        draft.write_text(json.dumps(self.settings, indent=1))
+        draft.replace(self.config_path)
 
     def use_encoding(self, encoding):
         self.settings.pop("schema_registry", None)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from connector import pgoutput
 from connector._native import transcoder as _compiled
 from connector.config.added_fields import PATHS
-from connector.config.table_settings import DeleteMode, FlattenSettings
+from connector.config.table_settings import DeleteMode, FlattenSettings, OutboxSettings
 from connector.errors import Fatal
 from connector.events import _reference, _stream_encoder
 from connector.events.encodings import Encodings
@@ -26,7 +26,8 @@ from connector.events.envelopes.debezium.format import Debezium
 from connector.events.envelopes.debezium.types import Modes
 from connector.events.envelopes.flat import flattened
 from connector.events.envelopes.native.format import Native
-from connector.events.plan import ColumnOptions, EncodingPlan
+from connector.events.envelopes.outbox import OutboxLayout
+from connector.events.plan import ColumnOptions, EncodingPlan, OutboxTopic
 from connector.events.runs import RunStart
 from connector.model.names import TableName
 from connector.model.tables import Column, ColumnType, ReplicaIdentity, RowType
@@ -146,6 +147,30 @@ def debezium_plan(types, modes=Modes(), rules=(), keyed=False, column_options=No
     key = format_.key_layout(format_.first_key_schema("p.t", row_type, ["c0"], {}), row_type, ["c0"]) if keyed else None
     value = format_.value_layout("p.t", row_type, column_options or {})
     return EncodingPlan("p.t", 12, "db", row_type.name, len(types), value, 70_000, key, 3)
+
+
+TEXT, INT, TIME = ColumnType("text", "text"), ColumnType("integer", "int4"), ColumnType("timestamp", "timestamp")
+FORMATS = {
+    **{f"native {name}": Native(Encodings(each, each)) for name, each in NATIVE_ENCODINGS.items()},
+    **{name: debezium(name) for name in CONNECT_ENCODINGS},
+}
+
+
+def row_type(types):
+    columns = tuple(Column(f"c{at}", type_) for at, type_ in enumerate(types))
+    return RowType(1, TableName("s", "t"), ReplicaIdentity.DEFAULT, columns)
+
+
+def outbox_twins(format_, types, payload_format, **options):
+    """The columns are the route, the id, the key and the payload, and then any others."""
+    names = {"route_by": "c0", "id": "c1", "key": "c2", "payload": "c3"}
+    rows = row_type([TEXT, *types])
+    layout = OutboxLayout(format_, OutboxSettings(**names, **options), payload_format, "p.s.t", rows, {})
+    outbox = layout.plan()
+    value_frame = layout.value_frame(outbox.value, layout.value_schema(outbox.value, "r"), 9)
+    outbox.topics[b"r"] = OutboxTopic("e.r", 3, outbox.key.encoding.framing(outbox.key.schema_text, 8), value_frame)
+    no_value = format_.value_layout("p.s.t", replace(rows, columns=()), {})
+    return Twins(EncodingPlan("", 1, "db", rows.name, len(rows.columns), no_value, 0, None, 0, outbox=outbox))
 
 
 MODES = st.builds(

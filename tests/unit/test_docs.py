@@ -5,16 +5,18 @@ from pathlib import Path
 
 import pytest
 import typer
+from typer.testing import CliRunner
 
 from connector.cli import app
 from connector.config import ConfigFile
 from connector.config.file import known_paths
 from connector.config.settings import Settings
+from tests.support.examples import example_configs, load_example
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SECTIONS_WITH_A_PAGE = {
-    "tables[].flatten": "flat-rows.md",
+    "tables[].flatten": "formats.md",
     "tables[].outbox": "outbox.md",
     "outbox_messages": "outbox.md",
     "tables[].shared": "topics.md",
@@ -23,10 +25,27 @@ SECTIONS_WITH_A_PAGE = {
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/configuration.md"])
-def test_the_example_config_loads(page, tmp_path, monkeypatch):
+def test_the_first_example_is_a_whole_config(page, tmp_path, monkeypatch):
     monkeypatch.setenv("PGPASSWORD", "secret")
     (tmp_path / "w.yaml").write_text(re.search(r"```yaml\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1])
     assert ConfigFile(tmp_path / "w.yaml").settings().name == "shop"
+
+
+@pytest.mark.parametrize("text", example_configs(ROOT), ids=lambda text: text.split(":")[0])
+def test_each_example_config_loads(text, tmp_path):
+    assert load_example(text, tmp_path).name == "shop"
+
+
+def test_each_page_is_in_the_readmes_list():
+    listed = set(re.findall(r"\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text().split("## Manual")[1]))
+    assert listed == {page.name for page in PAGES[1:]}
+
+
+def test_help_shows_no_type_for_a_flag_and_cuts_no_summary_short():
+    names = [[], *([name] for name in typer.main.get_command(app).commands)]
+    pages = [CliRunner().invoke(app, [*name, "--help"]).output for name in names]
+    assert all("Options:" in page and "<bool>" not in page for page in pages)
+    assert "..." not in pages[0].split("Commands:")[1]
 
 
 def test_the_reference_lists_every_setting_and_no_other():
@@ -44,7 +63,7 @@ def test_the_reference_lists_every_setting_and_no_other():
 
 
 def test_links_lead_somewhere():
-    for page in PAGES:
+    for page in (*PAGES, ROOT / "CHANGELOG.md"):
         for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
             file = page.parent / target if target else page
             assert file.exists(), f"{page.name}: {target}"

@@ -251,7 +251,7 @@ def _check_means_the_same(regex: str) -> None:
     if "&&" in regex:
         raise BadRegex("it has Java's `&&`", "list the characters instead")
     if re.search(r"(?<!\\)\{[0-9]++$", regex):
-        raise BadRegex("a comma parts one of its counts into two entries", r"write that comma as `\,`")
+        raise BadRegex("a comma splits one of its counts into two entries", r"write that comma as `\,`")
 
 
 def _name_or_regex(regex: str) -> str:

@@ -136,7 +136,7 @@ class _Recovery:
             self.say(f"{changes} will be {'given up' if self.discard_held else 'replayed first, at the next `run`'}.")
         loss = None
         if continued and not self.keep_slot:
-            loss = f"The old slot's changes since {Lsn(continued.confirm_lsn)} are given up, messages too."
+            loss = f"The old slot's changes and messages since {Lsn(continued.confirm_lsn)} are given up."
             self.say(loss)
 
         provisioner = Provisioner(settings, postgres.publication, kafka.topics, self.registry)
@@ -270,15 +270,19 @@ class _Recovery:
         lacking = [each.match for each in discovery.tables if each.table and not _is_in_kafka(each, discovery)]
         if lacking and not self.backfill:
             names = ", ".join(str(match.name) for match in lacking)
-            self.say(f"These are not known to be whole in Kafka, and are backfilled unless `backfill` is off: {names}.")
+            self.say(
+                f"The topics of these tables may lack rows, so they are backfilled unless `backfill` is off: {names}."
+            )
         if any(each.state and each.state.takeover for each in discovery.tables):
             self.say("Changes that Debezium has sent are skipped where its last records prove that.")
             if any(each.state and each.state.takeover and each.state.is_flat for each in discovery.tables):
                 self.say(
-                    "Flat rows prove nothing, so their changes since the slot's position may come again, in order."
+                    "Flat rows show no position, so their changes since the slot's position may come again, in order."
                 )
             if self.settings.reads_messages or self.settings.transaction_events:
-                self.say("Messages since the slot's position are sent again, and so may a BEGIN or an END be.")
+                self.say(
+                    "Messages since the slot's position are sent again. A BEGIN or an END event may also be repeated."
+                )
         old = stored.slot if stored else self.settings.postgres.debezium_slot
         if old and old != name and self.postgres.server.slot(old):
             self.say(f"The old slot is left, and keeps WAL: SELECT pg_drop_replication_slot('{old}');")

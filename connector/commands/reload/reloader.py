@@ -127,7 +127,7 @@ class Reloader:
             self._process.reload.set()
 
     def _reject(self, error: Exception) -> None:
-        message = f"The new config is not in use, and the old one runs on. {error}"
+        message = f"The new config is not in use, and the connector keeps the old one. {error}"
         if message != self._logged:
             log.error("%s", message)
         self._logged = message

@@ -83,7 +83,7 @@ def verify(settings: Settings, table: str | None, *, repair: bool, wait_s: float
             if len(logs) == len(states):
                 yield Verdict(str(state.table), state.topic, "unverified", reason)
             else:
-                log.info("%s is passed over, since %s", state.table, reason)
+                log.info("%s is skipped, since %s", state.table, reason)
         for destination in sorted(state.destination for state in states if not state.log_reason):
             verdict = verdict_of(destination)
             if repair and verdict.repairable:
@@ -148,7 +148,7 @@ def _unreadable(registry: ports.SchemaRegistry, state: CaptureState, comparison:
     if ids := sorted(comparison.lost_schema_ids):
         return (
             f"consumers cannot read its older events, since the registry has lost the schema {ids[0]}. Its latest "
-            "events are right. To be rid of the others before compaction, delete the topic: it is then filled again"
+            "events are right. To remove the older ones before compaction, delete the topic: it is then filled again"
         )
     return None
 

@@ -1,4 +1,4 @@
-"""Real Debezium and Walferry on the same WAL give equal schemas and records, but for what docs/debezium.md lists."""
+"""Real Debezium and Walferry on the same WAL give equal schemas and records, but see docs/debezium-reference.md."""
 
 import json
 import re

@@ -1,7 +1,7 @@
 """Under the JSON and string converters, real Debezium and Walferry write the same bytes from the same WAL.
 
-A record is cut into parts that together are all of its bytes, so that a difference which docs/debezium.md lists hides
-no other.
+A record is cut into parts that together are all of its bytes, so that a difference which
+docs/debezium-reference.md lists hides no other.
 """
 
 import json

@@ -95,12 +95,12 @@ def test_a_token_service_that_is_away_is_waited_for_once_the_connector_has_run(c
     rig, tokens.lifetime_s, tokens.is_away = cluster.rig, 5, True
     give_credentials("gcp")
     rig.configure(postgres={"auth": "gcp"})
-    assert "No token could be had" in rig.finish(rig.spawn(fresh=True), 1)
+    assert "Cannot get a token" in rig.finish(rig.spawn(fresh=True), 1)
     tokens.is_away = False
     connector = rig.start(fresh=True)
     tokens.is_away = True
     rig.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_replication; INSERT INTO t DEFAULT VALUES")
-    rig.wait_for_log(connector, "No token could be had", 2)
+    rig.wait_for_log(connector, "Cannot get a token", 2)
     tokens.is_away = False
     rig.wait_for_events("t", 2)
 

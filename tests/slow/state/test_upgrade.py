@@ -1,14 +1,10 @@
 """What the last release left in Kafka, in the middle of a backfill, continues under this code."""
 
-import io
 import json
-import subprocess
 import sys
-import tarfile
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from itertools import count
-from pathlib import Path
 
 import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient
@@ -16,10 +12,10 @@ from confluent_kafka.schema_registry import SchemaRegistryClient
 from tests.support import debezium
 from tests.support.kafka_proxy import END_TXN, PRODUCE
 from tests.support.launcher import Connector
+from tests.support.ledger_rules import Sent, judge_keyed
 from tests.support.load import churn, fill
 from tests.support.waiting import DEADLINE_S, wait_for
 
-LAST_RELEASE = "ba96952"
 ROWS = 6000
 KEYED = ["t", "parted", "people"]
 SECRETS = [b"ssn-", b"@example"]
@@ -41,20 +37,6 @@ ONE_OF_EACH = """
     UPDATE parted SET v = v + 1 WHERE id = 1;
     INSERT INTO log VALUES (3)
 """
-
-
-@pytest.fixture(scope="module")
-def old_code(tmp_path_factory):
-    folder, clone = tmp_path_factory.mktemp("last-release"), Path(__file__).parents[3]
-    archive = subprocess.run(["git", "archive", LAST_RELEASE, "connector"], cwd=clone, capture_output=True, check=False)
-    if archive.returncode:
-        pytest.fail(
-            f"This test needs the commit {LAST_RELEASE}, which `git fetch --unshallow` brings to a shallow clone. "
-            f"git said: {archive.stderr.decode()}"
-        )
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
-    return folder
 
 
 def spawn_old(rig, folder, *arguments):
@@ -142,6 +124,64 @@ def test_a_backfill_that_the_last_release_began_is_finished_with_nothing_sent_tw
     assert set(stored_versions(rig)) == {2}
     refusal = rig.finish(spawn_old(rig, old_code, "--until", "now"), exit_code=1)
     assert "has format version 2, and this release reads up to 1" in refusal
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_two_instances_are_replaced_one_by_one_under_writes(rig, old_code, is_killed):
+    def take_over(leaving, waiting):
+        leaving.end() if is_killed else rig.stop(leaving)
+        rig.wait_for_log(waiting, "Streaming")
+        size = rig.judge.log_size(rig.topic("t"))
+        wait_for(lambda: rig.judge.log_size(rig.topic("t")) > size + 100, "changes from the instance that took over")
+
+    def standing_by(connector):
+        rig.wait_for_log(connector, "Waiting for the instance")
+        return connector
+
+    fill(rig, ROWS)
+    rig.sql("""
+        CREATE SCHEMA audit; CREATE TABLE audit.ledger (entry serial, op text, id int, v int);
+        CREATE FUNCTION audit.note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            INSERT INTO audit.ledger (op, id, v) SELECT op, id, v FROM (VALUES
+                ('d', OLD.id, NULL, TG_OP = 'DELETE' OR OLD.id <> NEW.id),
+                ('c', NEW.id, NEW.v, TG_OP = 'INSERT' OR OLD.id <> NEW.id),
+                ('u', NEW.id, NEW.v, OLD.id = NEW.id)) AS each (op, id, v, happened) WHERE happened;
+            RETURN NULL;
+        END $$;
+        CREATE TRIGGER note AFTER INSERT OR UPDATE OR DELETE ON t FOR EACH ROW EXECUTE FUNCTION audit.note()
+    """)
+    rig.configure(kafka={"topics": {"partitions": 2}}, backfill={"rows_per_second": 300})
+    rig.connectors += [first := spawn_old(rig, old_code)]
+    rig.wait_for_log(first, "Streaming")
+    with churn(rig, ROWS):
+        rig.connectors += [second := standing_by(spawn_old(rig, old_code))]
+        take_over(first, second)
+        first = standing_by(rig.spawn())
+        assert set(stored_versions(rig)) == {1}, "an instance that stands by must not migrate"
+        take_over(second, first)
+        assert set(stored_versions(rig)) == {2}
+
+        # An old instance that is still there gets the lock, and must leave it to the next new one.
+        rig.connectors += [late := spawn_old(rig, old_code)]
+        wait_for(lambda: "Waiting for the instance" in late.output() or late.exit_code is not None, "the old instance")
+        first.end()
+        assert "has format version 2" in rig.finish(late, exit_code=1)
+        first = rig.start(backfilled=False)
+        take_over(first, second := standing_by(rig.spawn()))
+    rig.stop(second)
+    rig.configure(backfill={"rows_per_second": None})
+    rig.run()
+
+    committed = defaultdict(list)
+    for op, id_, version in rig.sql("SELECT op, id, v FROM audit.ledger ORDER BY entry"):
+        committed[id_].append((op, version))
+    sent = [
+        Sent(e.op, e.key["id"], None, e.after and e.after["v"], 0, e.op != "r")
+        for e in rig.assert_topic_equals_table("t")
+        if e.value
+    ]
+    judge_keyed("t", sent, committed, dict.fromkeys(range(2, 2 * ROWS + 1, 2), 0), truncated=set())
+    assert max(Counter(each.key for each in sent if each.op == "r").values()) == 1
 
 
 def kill_after_writes(rig, kafka_proxy, allowed):

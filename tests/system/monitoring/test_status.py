@@ -112,7 +112,7 @@ def test_tail_and_the_manuals_consumer_show_events(rig):
     lines = [json.loads(line) for line in rig.stop(records).splitlines() if line.startswith("{")]
     assert [line["value"] and line["value"]["op"] for line in lines] == ["r", "c", "d", None]
 
-    for page, expected in (("consuming", "d {'id': 1} None"), ("monitoring", " lag ")):
+    for page, expected in (("sinks", "d {'id': 1} None"), ("monitoring", " lag ")):
         code = re.search(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)[1]
         code = code.replace("http://localhost:8081", rig.sandbox.registry.url).replace("shop.", f"{rig.name}.")
         code = code.replace("localhost:9092", rig.sandbox.kafka.address).replace(".orders", ".t")

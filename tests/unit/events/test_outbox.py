@@ -9,47 +9,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from connector.config import TableSettings
-from connector.config.table_settings import CastType, FlattenSettings, OutboxSettings
+from connector.config.table_settings import CastType, FlattenSettings
 from connector.errors import TableError
 from connector.events import column_records
-from connector.events.encodings import Encodings
 from connector.events.envelopes.flat import flattened
-from connector.events.envelopes.native.format import Native
-from connector.events.envelopes.outbox import OutboxLayout
-from connector.events.plan import EncodingPlan, OutboxTopic
-from connector.model.names import TableName
-from connector.model.tables import Column, ColumnType, ReplicaIdentity, RowType
+from connector.events.plan import EncodingPlan
 from connector.tables.destinations import Destination
 from connector.tables.layouts import Layouts
 from tests.support import twins, wire
+from tests.support.twins import FORMATS, INT, TEXT, TIME, outbox_twins, row_type
 
-TEXT, INT, TIME = ColumnType("text", "text"), ColumnType("integer", "int4"), ColumnType("timestamp", "timestamp")
-FORMATS = {
-    **{f"native {name}": Native(Encodings(each, each)) for name, each in twins.NATIVE_ENCODINGS.items()},
-    **{name: twins.debezium(name) for name in twins.CONNECT_ENCODINGS},
-}
 DOCUMENTS = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(max_size=3),
     lambda parts: st.lists(parts, max_size=3) | st.dictionaries(st.sampled_from("abé"), parts, max_size=3),
     max_leaves=8,
 )
-
-
-def row_type(types):
-    columns = tuple(Column(f"c{at}", type_) for at, type_ in enumerate(types))
-    return RowType(1, TableName("s", "t"), ReplicaIdentity.DEFAULT, columns)
-
-
-def outbox_twins(format_, types, payload_format, **options):
-    """The columns are the route, the id, the key and the payload, and then any others."""
-    names = {"route_by": "c0", "id": "c1", "key": "c2", "payload": "c3"}
-    rows = row_type([TEXT, *types])
-    layout = OutboxLayout(format_, OutboxSettings(**names, **options), payload_format, "p.s.t", rows, {})
-    outbox = layout.plan()
-    value_frame = layout.value_frame(outbox.value, layout.value_schema(outbox.value, "r"), 9)
-    outbox.topics[b"r"] = OutboxTopic("e.r", 3, outbox.key.encoding.framing(outbox.key.schema_text, 8), value_frame)
-    no_value = format_.value_layout("p.s.t", replace(rows, columns=()), {})
-    return twins.Twins(EncodingPlan("", 1, "db", rows.name, len(rows.columns), no_value, 0, None, 0, outbox=outbox))
 
 
 def value_of(pair, payload):

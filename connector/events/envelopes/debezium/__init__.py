@@ -1,1 +1,1 @@
-"""`format: debezium`: Debezium's envelope and types, on the same transcoder. docs/debezium.md lists what differs."""
+"""`format: debezium`: Debezium's envelope and types, on the same transcoder. See docs/debezium-reference.md."""
