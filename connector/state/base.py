@@ -52,7 +52,10 @@ def own_record(topic: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, KeyError, TypeError):
-        raise Fatal(
-            f"{topic} holds a record that Walferry did not write.",
-            "choose a `kafka.topic_prefix` that nothing else uses.",
-        ) from None
+        raise foreign_record(topic) from None
+
+
+def foreign_record(topic: str) -> Fatal:
+    return Fatal(
+        f"{topic} holds a record that Walferry did not write.", "choose a `kafka.topic_prefix` that nothing else uses."
+    )

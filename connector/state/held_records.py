@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from connector.model.records import Record
 from connector.model.wal import TransactionInfo
-from connector.state.base import check_version, own_record
+from connector.state.base import check_version, foreign_record
 from connector.state.holds import HeldRelation
 
 VERSION = 1
@@ -55,9 +55,8 @@ class EntryReader:
 
     def take(self, value: bytes) -> HeldRelation | HeldChanges | None:
         if len(value) < 3 or value[0] != VERSION:
-            with own_record(self._topic):
-                check_version(int.from_bytes(value[:1]), VERSION, self._topic)
-                raise ValueError
+            check_version(int.from_bytes(value[:1]), VERSION, self._topic)
+            raise foreign_record(self._topic)
         flags = value[2]
         if flags & _FIRST:
             self._pieces = []
@@ -68,7 +67,12 @@ class EntryReader:
             return None
         content = b"".join(self._pieces)
         self._pieces = []
-        return _unpacked(content) if value[1] == _CHANGES else HeldRelation.parse(content, self._topic)
+        if value[1] != _CHANGES:
+            return HeldRelation.parse(content, self._topic)
+        try:
+            return _unpacked(content)
+        except (struct.error, ValueError):
+            raise foreign_record(self._topic) from None
 
 
 def _packed(changes: HeldChanges) -> bytes:

@@ -47,8 +47,10 @@ def fuzz(module, target, seconds, seed):
     command = [sys.executable, "-m", "tests.fuzz.target", module, target, corpus, *options]
     run = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, errors="replace")
     if run.returncode or not (done := re.search(r"#(\d+)\s+DONE\s+cov: (\d+)", run.stderr)):
-        sys.exit(f"{run.stdout[-4000:]}{run.stderr[-6000:]}")
+        print(f"{target} has a fault:\n{run.stdout[-4000:]}{run.stderr[-3000:]}", file=sys.stderr, flush=True)
+        return False
     print(f"{target}: {int(done[1]):,} inputs reached {done[2]} edges, with no fault", flush=True)
+    return True
 
 
 parser = argparse.ArgumentParser(prog="make fuzz ARGS=", description=__doc__)
@@ -56,5 +58,5 @@ parser.add_argument("targets", nargs="*", default=TARGETS, help=f"any of {', '.j
 parser.add_argument("--seconds", type=int, default=60, help="for each target")
 parser.add_argument("--seed", type=int, default=1)
 arguments, built = parser.parse_args(), build()
-for each in arguments.targets:
-    fuzz(built, each, arguments.seconds, arguments.seed)
+outcomes = [fuzz(built, each, arguments.seconds, arguments.seed) for each in arguments.targets]
+sys.exit(not all(outcomes))

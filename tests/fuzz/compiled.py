@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 
+from connector.config import TableSettings
 from connector.config.added_fields import PATHS
 from connector.config.table_settings import FlattenSettings
 from connector.errors import TableError
@@ -12,6 +13,8 @@ from connector.events import column_records
 from connector.events.envelopes.debezium.types import Modes
 from connector.events.envelopes.flat import flattened
 from connector.events.plan import ColumnOptions
+from connector.tables.destinations import Destination
+from connector.tables.layouts import Layouts
 from tests.fuzz.case import VALUES, Case
 from tests.support import twins, wire
 from tests.support.twins import INT, TEXT, TIME
@@ -73,7 +76,9 @@ def shapes():
             with suppress(TableError):  # not each type can choose a partition
                 fields = column_records.partition_fields(twins.row_type([type_, TEXT]), ["c0", "c1"], {})
                 yield replace(plan, partition_by=fields)
-            yield replace(plan, record_key=twins.plan_for([type_, TEXT], 2, encoding=name).key)
+            entry = TableSettings(table="t", record_key=["c1", "c0"])
+            layouts = Layouts(twins.FORMATS[f"native {name}"], entry, Destination("p", "s.t", "__table"))
+            yield replace(plan, record_key=layouts.record_key(twins.row_type([type_, TEXT]), {}))
 
     return _of_messages(shaped())
 

@@ -44,7 +44,7 @@ class Run:
         chance = world.chance
         self.world, self.broker = world, Broker()
         self.database = Database(first_xid=chance.choice([1000, 2**32 - 60]))
-        self.faults, self.has_faults, self.luck = Counter(), True, chance.choice([0.5, 1, 3])
+        self.faults, self.has_faults, self.luck = Counter(), True, chance.choice([0.1, 0.15, 0.25, 0.5, 1, 3])
         self.processes = []
         self.encodings = {side: chance.choice(["avro", "json"]) for side in ("key", "value")}
         self.is_flat = world.one_in(3)

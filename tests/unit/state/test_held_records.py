@@ -38,7 +38,10 @@ def test_a_read_may_begin_within_an_entry():
     assert list(filter(None, map(EntryReader("held").take, values(64)[1:]))) == ENTRIES[1:]
 
 
-@pytest.mark.parametrize(("value", "said"), [(bytes([VERSION + 1, 0, 0]), "newer release"), (b"", "did not write")])
+@pytest.mark.parametrize(
+    ("value", "said"),
+    [(bytes([VERSION + 1, 0, 0]), "newer release"), (b"", "did not write"), (b"\1C\3short", "did not write")],
+)
 def test_another_format_is_refused(value, said):
     with pytest.raises(Fatal, match=said):
         EntryReader("held").take(value)
