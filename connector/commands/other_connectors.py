@@ -3,17 +3,19 @@
 Shown by tests/system/commands/test_split.py.
 """
 
+import logging
 import time
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
-from connector.errors import Fatal
+from connector.errors import Fatal, Transient
 from connector.kafka.cluster import Kafka
 from connector.kafka.state_store import StateStore
 from connector.state.checkpoint import Checkpoint
 from connector.state.tables import CaptureState
 from connector.state.topics import InternalTopics
+
+log = logging.getLogger(__name__)
 
 
 class OtherCapture(NamedTuple):
@@ -30,8 +32,11 @@ def other_captures(kafka: Kafka, topics: Collection[str]) -> Iterator[OtherCaptu
         if names.tables not in existing or names.tables == kafka.store.names.tables:
             continue
         store = StateStore(kafka.topics, kafka.reader, names)
-        with suppress(Fatal):  # an ACL, or topics that only have such names
+        try:
             states = [s for s in store.states(to_log_end=False).values() if s.captured and s.topic in topics]
             if states and (checkpoint := store.checkpoint(to_log_end=False)):
-                is_running = any(status.is_running(time.time()) for status in store.statuses())
+                is_running = any(status.is_present(time.time()) for status in store.statuses())
                 yield from (OtherCapture(checkpoint, state, is_running) for state in states)
+        except (Fatal, Transient) as error:
+            reason = error.problem if isinstance(error, Fatal) else error
+            log.warning("Cannot tell whether the connector with %s writes the same topics: %s", names.tables, reason)

@@ -24,17 +24,10 @@ def open_shell() -> None:
             "KAFKA": sandbox.kafka.address,
             "REGISTRY": sandbox.registry.url,
         }
-        for_psql = {
-            "PGHOST": LOOPBACK,
-            "PGPORT": str(postgres.port),
-            "PGDATABASE": DATABASE,
-            "PGUSER": "postgres",
-            "PGPASSWORD": postgres.password,
-        }
         # Another variable of libpq, such as PGSERVICE, could lead psql to the user's own database.
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("PG")}
         path = os.pathsep.join([str(Path(sys.executable).parent), str(postgres.programs), *os.get_exec_path()])
         print(*(f"  {name}={value}" for name, value in addresses.items()), sep="\n")
         print("This shell has those variables, `psql` and `walferry`. `exit` stops the servers.", flush=True)
-        environment = inherited | addresses | for_psql | {"PATH": path}
+        environment = inherited | addresses | {"PGPASSWORD": postgres.password, "PATH": path}
         subprocess.run([os.environ.get("SHELL", "sh")], cwd=folder, env=environment, check=False)

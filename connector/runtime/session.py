@@ -24,7 +24,6 @@ from typing import Literal, NamedTuple
 from connector import ports
 from connector.config import Settings
 from connector.delivery import resume
-from connector.delivery.journal import Journal
 from connector.delivery.slot_checks import check_features, check_lsns, may_become_failover_slot
 from connector.errors import Fatal, Gap, Reconnect, Reload, SchemasLost, SmallTopic, Stopped, StreamingFailed, raise_all
 from connector.kafka.writer import Writer
@@ -45,11 +44,10 @@ from connector.sequences.publisher import SequencePublisher, published_values
 from connector.sequences.selection import SequenceSelection
 from connector.state.checkpoint import Checkpoint
 from connector.state.snapshots import LatestValues
-from connector.state.tables import CaptureState, Job
+from connector.state.tables import CaptureState
 from connector.state.topics import internal_topics
 from connector.stream.transactions import NonStreamingRetry, SpoolOverflow, TransactionAssembler
 from connector.tables import losses, problem_groups
-from connector.tables.captures import Captures
 from connector.tables.discovered import Discovery, Purpose
 from connector.tables.provisioning import Provisioner
 from connector.tables.schemas import MetadataSchemas, check_metadata
@@ -255,8 +253,8 @@ class Session:
             wiring.journal.note("config_reloaded", None, "The config is reloaded")
         wiring.catalog_watcher.apply(discovery, provisioned, lost_schemas)
         self._process.refused_topics.hold(wiring.captures, wiring.holds)
-        if stored and (switch_lsn := resume.switch_lsn(stored, identity)):
-            _note_failover(wiring.journal, wiring.captures, stored, switch_lsn)
+        if stored:
+            wiring.note_failover(stored, identity)
         sequences = wiring.sequence_publisher(*chosen_sequences) if chosen_sequences else None
         optional = [sequences] if sequences else []
         self._metrics.follow(
@@ -398,11 +396,3 @@ def _undelivered(wiring: Wiring, sequences: SequencePublisher | None) -> list[Fa
         *of_sequences,
     ]
     return problem_groups.grouped(each for problem in problems for each in problem.each)
-
-
-def _note_failover(journal: Journal, captures: Captures, stored: Checkpoint, switch_lsn: int) -> None:
-    message = f"The server left timeline {stored.timeline} at {Lsn(switch_lsn)}, and has all that was published"
-    journal.note("failover", None, message)
-    for capture_id, fetched_lsn in stored.fetched_lsns.items():
-        if fetched_lsn > switch_lsn and (capture := captures.with_id(capture_id)):
-            captures.plan_jobs(capture, Job(requested=True))  # a TOAST value may be of a lost transaction

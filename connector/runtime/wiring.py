@@ -16,6 +16,7 @@ from connector.backfill.throttle import Throttle
 from connector.backfill.window import DedupWindow
 from connector.backfill.workers import Worker
 from connector.config import Settings
+from connector.delivery import resume
 from connector.delivery.batcher import Batcher, Flush
 from connector.delivery.journal import Journal
 from connector.delivery.position import PositionTracker
@@ -26,6 +27,8 @@ from connector.kafka.writer import Writer
 from connector.model.names import TableName
 from connector.model.reads import JobProgress
 from connector.model.records import Record
+from connector.model.server import ServerIdentity
+from connector.model.wal import Lsn
 from connector.runtime.connections import Connections, Postgres
 from connector.runtime.control import Control
 from connector.runtime.pipeline import Pipeline
@@ -35,7 +38,7 @@ from connector.sequences.selection import SequenceSelection
 from connector.state.checkpoint import Checkpoint
 from connector.state.snapshots import LatestValues
 from connector.state.stored_tables import StoredTables
-from connector.state.tables import CaptureState
+from connector.state.tables import CaptureState, Job
 from connector.state.topics import heartbeat_topic, internal_topics, own_topics
 from connector.stream.changes import ChangeHandler
 from connector.stream.dispatcher import Dispatcher
@@ -178,6 +181,16 @@ class Wiring:
             its_own = discoverer(self._settings, postgres, kafka, registry)
             found = its_own.discover(states, Purpose.RUNNING, known_topics=known_topics, earlier=earlier)
         return Finished(found, partial(self._postgres.publication.take_reading, postgres.publication))
+
+    def note_failover(self, stored: Checkpoint, identity: ServerIdentity) -> None:
+        """Call when the stream goes on exactly from `stored`, which may be of an earlier timeline."""
+        if not (switch_lsn := resume.switch_lsn(stored, identity)):
+            return
+        message = f"The server left timeline {stored.timeline} at {Lsn(switch_lsn)}, and has all that was published"
+        self.journal.note("failover", None, message)
+        for capture_id, fetched_lsn in stored.fetched_lsns.items():
+            if fetched_lsn > switch_lsn and (capture := self.captures.with_id(capture_id)):
+                self.captures.plan_jobs(capture, Job(requested=True))  # a TOAST value may be of a lost transaction
 
     def commit(self, last_records: Sequence[Record] = ()) -> None:
         """For a checkpoint before any streaming. Returns once the broker has acknowledged it."""

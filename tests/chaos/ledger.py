@@ -7,8 +7,8 @@ from confluent_kafka.schema_registry.avro import AvroDeserializer
 from confluent_kafka.serialization import SerializationContext
 
 from tests.chaos import workload
-from tests.support.judge import Event, replay
-from tests.support.ledger_rules import Sent, judge_keyed, judge_keyless, judge_outbox
+from tests.support.judge import Event, replay, with_envelope
+from tests.support.ledger_rules import Sent, entries_of, judge_keyed, judge_keyless, judge_outbox
 
 
 def judge(rig):
@@ -16,11 +16,12 @@ def judge(rig):
     commit_lsns = {e.key["xid"]: e.value["source"]["commit_lsn"] for e in _events(rig, "commits") if e.op == "c"}
     journal = rig.judge.documents(f"{rig.name}.journal")
     kinds = _judge_bag(rig, commit_lsns, journal) + _judge_outbox(rig, commit_lsns)
-    return sum((_judge_keyed(rig, table) for table in workload.KEYED), kinds + Counter(e["event"] for e in journal))
+    return sum(
+        (_judge_keyed(rig, table, journal) for table in workload.KEYED), kinds + Counter(e["event"] for e in journal)
+    )
 
 
 def _events(rig, table):
-    """A flat row gets an envelope here, and its delete a tombstone of its own."""
     is_shared, avro, events = table in workload.TENANTS, AvroDeserializer(rig.judge.registry), []
     topic = f"{rig.name}.orders" if is_shared else rig.topic(table)
 
@@ -32,14 +33,11 @@ def _events(rig, table):
 
     for message in rig.judge.messages(topic):
         key = decoded(message.key(), "key")
+        assert not is_shared or key["__table"] in workload.TENANTS
         if is_shared and key["__table"] != table:
             continue
         event = Event(key, decoded(message.value(), "value"), message.partition(), message.offset(), message.key())
-        if table == "flat":
-            source = json.loads(dict(message.headers())["walferry.event"])
-            events.append(event._replace(value={"op": source["op"], "after": event.value, "source": source}))
-        if table != "flat" or event.value is None:
-            events.append(event)
+        events += with_envelope(event, message.headers()) if table == "flat" else [event]
     return events
 
 
@@ -54,7 +52,7 @@ def _entries(rig, table):
     return rig.sql(f"SELECT {columns} FROM audit.ledger WHERE table_oid = '{table}'::regclass ORDER BY entry")
 
 
-def _judge_keyed(rig, table):
+def _judge_keyed(rig, table, journal):
     first = dict.fromkeys(range(0, workload.IDS + 1, 2), 0) if table in workload.FILLED else {}
     committed, live, truncated = defaultdict(list), dict(first), set()
     for _, op, id_, _, version in _entries(rig, table):
@@ -65,7 +63,8 @@ def _judge_keyed(rig, table):
             committed[id_].append((op, version))
             live[id_] = version
     events = _events(rig, table)
-    kinds = judge_keyed(table, [_sent(event) for event in events if event.value], committed, first, truncated)
+    sent = [_sent(event) for event in events if event.value]
+    kinds = judge_keyed(table, sent, committed, first, truncated, entries_of(journal, table))
     _assert_equal(table, replay(events), rig.rows(table))
     return kinds
 
@@ -75,11 +74,15 @@ def _judge_bag(rig, commit_lsns, journal):
     for xid, op, _, before, after in _entries(rig, "bag"):
         commits[commit_lsns[xid]].append((op, before, after))
     events, rows = _events(rig, "bag"), {}
-    entries = [(entry["event"], entry["lsn"]) for entry in journal if entry["table"] == "public.bag"]
-    kinds = judge_keyless("bag", list(map(_sent, events)), dict(commits), 0, entries)
+    positions = [event.position for event in events if event.value["source"]["txId"]]
+    assert positions == sorted(set(positions)), "bag: a position did not rise"
+    assert {(event.raw_key, event.partition) for event in events} == {(None, 0)}
+    kinds = judge_keyless("bag", list(map(_sent, events)), dict(commits), 0, entries_of(journal, "bag"))
     for event, sent in zip(events, map(_sent, events), strict=True):
         rows = {} if sent.op == "t" else rows
-        rows.pop(sent.before, None)
+        if before := event.value["before"]:  # a migration may have changed the other columns since
+            was = rows.pop(sent.before)
+            assert (before["id"], before["large"]) == (was["id"], was["large"]), f"bag: a wrong old row in {event}"
         rows |= {sent.after: event.after} if event.after else {}
     _assert_equal("bag", rows.values(), rig.rows("bag"))
     return kinds

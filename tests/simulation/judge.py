@@ -8,7 +8,8 @@ from functools import cache, partial
 import fastavro
 
 from tests.simulation.database import BAG, KEYED, NAMES, OUTBOX, TENANT, apply
-from tests.support.ledger_rules import Sent, judge_keyed, judge_keyless, judge_outbox
+from tests.support.judge import Event, replay, with_envelope
+from tests.support.ledger_rules import Sent, entries_of, judge_keyed, judge_keyless, judge_outbox
 
 
 def judge(database, broker, encodings, *, is_flat):
@@ -24,13 +25,13 @@ def judge(database, broker, encodings, *, is_flat):
     kinds["flat rows"] = is_flat
 
     key_of, value_of = (partial(_decoded, broker, encodings[side]) for side in ("key", "value"))
-    shared = defaultdict(list)
-    for entry in _entries(broker, "sim.keyed"):
-        key = key_of(entry.key)
-        if event := _enveloped(entry, value_of) if is_flat else value_of(entry.value):
-            shared[key["__table"]].append((key["id"], event))
+    shared = {f"public.{NAMES[oid]}": [] for oid in (KEYED, TENANT)}
+    for partition in range(len(broker.logs["sim.keyed"])):
+        for entry in broker.committed("sim.keyed", partition):
+            event = Event(key := key_of(entry.key), value_of(entry.value), partition, 0, entry.key)
+            shared[key["__table"]] += with_envelope(event, entry.headers) if is_flat else [event]
     for oid in (KEYED, TENANT):
-        kinds += _judge_keyed(database, oid, shared[f"public.{NAMES[oid]}"], start_lsn)
+        kinds += _judge_keyed(database, oid, shared[f"public.{NAMES[oid]}"], start_lsn, journal)
     bag = [_sent(None, value_of(entry.value)) for entry in _entries(broker, "sim.public.bag")]
     return kinds + _judge_bag(database, bag, start_lsn, journal) + _judge_outbox(database, broker, start_lsn)
 
@@ -51,12 +52,6 @@ def _entries(broker, topic):
     return [entry for number in range(len(broker.logs.get(topic, ()))) for entry in broker.committed(topic, number)]
 
 
-def _enveloped(entry, value_of):
-    headers = dict(entry.headers)
-    source, remarks = json.loads(headers["walferry.event"]), json.loads(headers.get("walferry.remarks", "[]"))
-    return {"op": source["op"], "before": None, "after": value_of(entry.value), "source": source, "remarks": remarks}
-
-
 def _sent(key, event):
     before, after = ((event[image] or {}).get("v") for image in ("before", "after"))
     return Sent(event["op"], key, before, after, event["source"]["commit_lsn"], event["source"]["txId"] is not None)
@@ -67,7 +62,7 @@ def _changes(database, oid):
     return ((each.commit_lsn, change) for each in database.committed for change in each.changes if change.oid == oid)
 
 
-def _judge_keyed(database, oid, events, start_lsn):
+def _judge_keyed(database, oid, events, start_lsn, journal):
     rows, first, committed, truncated = {}, {}, defaultdict(list), set()
     for commit_lsn, change in _changes(database, oid):
         old, new = change.old, change.new
@@ -82,11 +77,12 @@ def _judge_keyed(database, oid, events, start_lsn):
         if new:
             committed[new[0]].append(("u" if stays else "c", new[1]))
     versions = {id_: row[1] for id_, row in first.items()}
-    kinds = judge_keyed(NAMES[oid], [_sent(*each) for each in events], committed, versions, truncated)
-    last = {id_: event["after"] for id_, event in events}
-    replayed = {id_: (id_, row["v"], row["large"]) for id_, row in last.items() if row}
+    sent = [_sent(event.key["id"], event.value) for event in events if event.value]
+    kinds = judge_keyed(NAMES[oid], sent, committed, versions, truncated, entries_of(journal, NAMES[oid]))
+    replayed = {row["id"]: (row["id"], row["v"], row["large"]) for row in replay(events)}
     assert replayed == database.visible[oid], f"{NAMES[oid]}: the topic is not the table"
-    kinds["fetched"] = sum(remark["kind"] == "fetched" for _, event in events for remark in event["remarks"])
+    remarks = (remark for event in events if event.value for remark in event.value["remarks"])
+    kinds["fetched"] = sum(remark["kind"] == "fetched" for remark in remarks)
     return kinds
 
 
@@ -95,8 +91,7 @@ def _judge_bag(database, events, start_lsn, journal):
     for commit_lsn, (*_, old, new) in _changes(database, BAG):
         op = "u" if old and new else "d" if old else "c" if new else "t"
         commits[commit_lsn].append((op, old and old[1], new and new[1]))
-    entries = [(entry["event"], entry["lsn"]) for entry in journal if entry["table"] == "public.bag"]
-    return judge_keyless("bag", events, dict(commits), start_lsn, entries)
+    return judge_keyless("bag", events, dict(commits), start_lsn, entries_of(journal, "bag"))
 
 
 def _judge_outbox(database, broker, start_lsn):

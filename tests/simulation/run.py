@@ -27,12 +27,12 @@ class Counts(NamedTuple):
     events: Counter
 
 
-def simulate(seed):
+def simulate(seed, **fixed):
     """Returns the counts of faults and of events. A failure names the seed."""
     logging.disable()
     try:
         with closing(World(seed)) as world:
-            return Run(world).play()
+            return Run(world, **fixed).play()
     except (AssertionError, Fatal) as error:
         raise AssertionError(f"{error}\nReplay it with: pytest tests/simulation -k seeds --seed {seed}") from error
     finally:
@@ -40,11 +40,12 @@ def simulate(seed):
 
 
 class Run:
-    def __init__(self, world):
+    def __init__(self, world, *, luck=None, workers=None):
+        """The seed picks what is not given. With less luck, faults come more often."""
         chance = world.chance
         self.world, self.broker = world, Broker()
         self.database = Database(first_xid=chance.choice([1000, 2**32 - 60]))
-        self.faults, self.has_faults, self.luck = Counter(), True, chance.choice([0.1, 0.15, 0.25, 0.5, 1, 3])
+        self.faults, self.has_faults, self.luck = Counter(), True, luck or chance.choice([0.1, 0.15, 0.25, 0.5, 1, 3])
         self.processes = []
         self.encodings = {side: chance.choice(["avro", "json"]) for side in ("key", "value")}
         self.is_flat = world.one_in(3)
@@ -60,7 +61,10 @@ class Run:
                     "bag",
                 ],
                 "encoding": self.encodings,
-                "backfill": {"workers": chance.choice([1, 2, 4]), "dsn": "unused" if world.one_in(3) else None},
+                "backfill": {
+                    "workers": workers or chance.choice([1, 2, 4]),
+                    "dsn": "unused" if world.one_in(3) else None,
+                },
                 "spool": {"max_bytes": chance.choice([1500, 10**9, 10**9])},
                 "kafka": {"bootstrap_servers": "unused", "max_transaction_records": chance.choice([3, 7, 20, 1000])},
                 "schema_registry": {"url": "http://unused"} if "avro" in self.encodings.values() else None,

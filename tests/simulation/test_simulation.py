@@ -29,7 +29,7 @@ COVERED = {
 def pytest_generate_tests(metafunc):
     if "seeds" in metafunc.fixturenames:
         shares = [range(first, first + SHARE) for first in range(0, SEEDS, SHARE)]
-        shares[2:] = [pytest.param(share, marks=pytest.mark.long) for share in shares[2:]]
+        shares[1:] = [pytest.param(share, marks=pytest.mark.long) for share in shares[1:]]
         metafunc.parametrize("seeds", [chosen] if (chosen := metafunc.config.getoption("--seed")) else shares, ids=str)
 
 
@@ -46,12 +46,12 @@ def test_a_seed_replays_exactly():
     assert simulate(7) == simulate(7) != simulate(8)
 
 
-def assert_caught(symptom):
+def assert_caught(symptom, **fixed):
     """A bug can show in several ways, and any change to the product moves which seed shows which."""
     others = set()
     for seed in range(SEEDS):
         try:
-            simulate(seed)
+            simulate(seed, luck=3, **fixed)
         except AssertionError as failure:
             if re.search(f"(?s)({symptom}).*--seed {seed}", str(failure)):
                 return
@@ -106,7 +106,7 @@ def test_it_catches_a_watermark_that_goes_by_the_newest_worker(monkeypatch):
         advance(self, max(filter(None, watermarks), key=lambda snapshot: snapshot.progress))
 
     monkeypatch.setattr(DedupWindow, "advance", by_the_newest)
-    assert_caught("is stale")
+    assert_caught("is stale", workers=4)
 
 
 def test_it_catches_a_read_of_a_standby_that_is_behind_its_watermark(monkeypatch):

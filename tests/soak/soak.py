@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.chaos import workload
+from tests.chaos import ledger, workload
 
 RELOAD_EVERY, RESTART_EVERY = 3, 6  # in samples
 
@@ -36,8 +36,9 @@ def soak(rig, seconds, sample_s):
     rig.stream_early()
     rig.configure(tables=workload.TABLES, encoding={"key": "json", "value": "avro"}, backfill={"workers": 2})
     other = copy.copy(rig)
-    other.config_path = rig.config_path.with_stem(f"{rig.name}_other")
-    other.configure(name=f"{rig.name}_other")
+    other.name = f"{rig.name}_other"
+    other.config_path = rig.config_path.with_stem(other.name)
+    other.configure(name=other.name)
     steady, restarted = rig.start(fresh=True), other.start(fresh=True)
     samples, chance, began = {name: [] for name in LIMITS}, random.Random(1), time.monotonic()
 
@@ -61,10 +62,11 @@ def soak(rig, seconds, sample_s):
             else:
                 rig.command("resume", paused)
 
-    rig.spawn("*.*", command="resume").wait(240)
+    rig.spawn("*.*", command="resume").wait(240)  # `run` below fails if a table is still paused
     for each, connector in ((rig, steady), (other, restarted)):
-        assert {verdict["outcome"] for verdict in each.verify("--wait", "200").values()} == {"equal"}
         each.stop(connector)
+        each.run()
+        ledger.judge(each)
     return [_figure(name, values) for name, values in samples.items()]
 
 

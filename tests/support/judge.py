@@ -120,6 +120,13 @@ class Judge:
         return json.loads(uncached.get_latest_version(subject).schema.schema_str)
 
 
+def with_envelope(flat_row, headers):
+    """The events that a flat row stands for. Its delete is both a `d` and a tombstone."""
+    source, remarks = (json.loads(dict(headers).get(f"walferry.{name}", "[]")) for name in ("event", "remarks"))
+    envelope = {"op": source["op"], "before": None, "after": flat_row.value, "source": source, "remarks": remarks}
+    return [flat_row._replace(value=envelope), *([] if flat_row.value else [flat_row])]
+
+
 def replay(events):
     """The rows that an upsert sink ends with. Fails on a doubled, reordered or moved change."""
     rows, last, partitions, deleted = {}, {}, {}, set()

@@ -19,8 +19,16 @@ class Sent(NamedTuple):
     is_streamed: bool  # and not of a backfill or a sweep
 
 
-def judge_keyed(name, events, committed, first_versions, truncated):
-    """`committed` has each key's (op, version) in order. `truncated` has the versions that a truncate took away."""
+def entries_of(journal, table):
+    return [(entry["event"], entry["lsn"]) for entry in journal if entry["table"] in (table, f"public.{table}")]
+
+
+def judge_keyed(name, events, committed, first_versions, truncated, journal):
+    """`committed` has each key's (op, version) in order, and `truncated` the versions that a truncate took away.
+
+    `journal` has the table's (event, LSN).
+    """
+    planned, last_read = [lsn for event, lsn in journal if event == "backfill_planned"], {}
     streamed, versions, kinds = defaultdict(list), dict(first_versions), Counter()
     for event in events:
         if event.is_streamed:
@@ -28,8 +36,11 @@ def judge_keyed(name, events, committed, first_versions, truncated):
             versions[event.key] = event.after
         elif event.op == "r":
             assert event.after == versions.get(event.key), f"{name}: a backfill's row is stale, or early: {event}"
+            since = last_read.get(event.key, 0)
+            assert any(since <= lsn <= event.commit_lsn for lsn in planned), f"{name}: a row is doubled: {event}"
+            last_read[event.key] = event.commit_lsn
         else:
-            assert versions.get(event.key) in truncated, f"{name}: a sweep deleted the live row of {event}"
+            assert versions.pop(event.key, None) in truncated, f"{name}: a sweep deleted the live row of {event}"
         kinds[event.op if event.is_streamed or event.op == "r" else "swept"] += 1
     for key in sorted(committed.keys() | streamed.keys()):
         assert streamed[key] == committed.get(key, []), (
@@ -72,14 +83,19 @@ def judge_keyless(name, events, commits, start_lsn, journal):
     for event in events:
         _apply(name, copy, event.op, event.before, event.after)
     assert copy == _table_before(name, commits, float("inf")), f"{name}: the topic is not the table"
-    whole_reads = 0
+    whole_lsns = set()
     for at, stop in zip(reads, [*reads[1:], len(events)], strict=True):
         lsn, copy = events[at].commit_lsn, Counter()
         for event in (event for event in events[at:stop] if not event.is_streamed or event.commit_lsn < lsn):
             _apply(name, copy, event.op, event.before, event.after)
-        whole_reads += copy == _table_before(name, commits, lsn)
-    finished = sum(event == "backfill_finished" for event, _ in jobs)
-    assert whole_reads >= finished, f"{name}: a finished backfill is stale, or lacks rows"
+        if copy == _table_before(name, commits, lsn):
+            whole_lsns.add(lsn)
+    since = 0
+    for end in (lsn for event, lsn in jobs if event == "backfill_finished"):
+        # At the LSN where one backfill ends, the next can begin.
+        last = {max((lsn for lsn in read_lsns if since <= lsn < end), default=None), end}
+        assert last & whole_lsns, f"{name}: the backfill that ends at {end} is stale, or lacks rows"
+        since = end
     return kinds
 
 

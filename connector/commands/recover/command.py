@@ -108,6 +108,7 @@ class _Recovery:
         remapped = dict(states) if is_exact else self._remapped(list(states.values()), same_cluster=same_cluster)
         discovery = discoverer(settings, postgres, kafka, self.registry).discover(remapped, Purpose.RECOVERY)
         moved = _moved_here(discovery)
+        self._check_no_other_sends(discovery.tables)
         if not (fault or self.backfill or self.discard_held or moved):
             self.say("The stream can go on exactly from its checkpoint, so there is nothing to do.")
             return
@@ -118,7 +119,6 @@ class _Recovery:
             theirs = other_plugin.checked(their_name, postgres.server.slot(their_name), self.identity.database)
             other_plugin.check_no_gap(their_name, theirs, slot)
 
-        self._check_others_have_let_go([each for each in discovery.tables if each.table and each.table.oid in moved])
         TopicAdopter(settings, postgres.server, kafka.topics, kafka.reader, self.registry).adopt(discovery)
         discovery.raise_problems()
         if not (stored or states or discovery.topics_to_adopt or self.keep_slot or (slot and settings.has_outbox)):
@@ -157,23 +157,30 @@ class _Recovery:
         wiring.journal.note("recovery", None, " ".join(filter(None, (beginning_at, fault, loss))))
         for state in remapped.values():
             wiring.captures.store(state)
-        known = {state.oid for state in states.values() if state.seen and is_exact}
-        self._set_baselines(discovery, unpublished | moved | known)
+        known = {each.table.oid for each in discovery.tables if each.table and each.state and each.state.seen}
+        self._set_baselines(discovery, unpublished | moved | (known if is_exact else set()))
         wiring.catalog_watcher.apply(discovery, provisioned)
         for capture in wiring.captures.active.values():
             if self.discard_held and capture.state.hold:
                 wiring.holds.discard(capture, backfill=self.backfill)
             if capture.state.oid in moved and capture.state.key:
                 wiring.captures.plan_jobs(capture, Job(sweep=True))
+            if capture.state.oid in moved and not (capture.entry.backfill or capture.state.is_outbox or self.backfill):
+                wiring.captures.say_backfill_is_needed(capture)
+        if stored and is_exact:
+            wiring.note_failover(stored, self.identity)
         if self.backfill:
             _plan_repairs(wiring.captures)
         wiring.commit()
         self.say("Done. Start the connector with `walferry run`.")
 
-    def _check_others_have_let_go(self, moved: list[DiscoveredTable]) -> None:
-        destinations = {each.match.destination for each in moved}
-        for theirs, state, is_running in other_captures(self.kafka, {each.match.topic for each in moved}):
-            has_slot = theirs.system_id == self.identity.system_id and self.postgres.server.slot(theirs.slot)
+    def _check_no_other_sends(self, tables: list[DiscoveredTable]) -> None:
+        destinations = {each.match.destination for each in tables}
+        for theirs, state, is_running in other_captures(self.kafka, {each.match.topic for each in tables}):
+            is_here = (theirs.system_id, theirs.database) == (self.identity.system_id, self.identity.database)
+            if state.is_outbox and ("{prefix}" in state.topic or not is_here):
+                continue  # those are other topics, or other events
+            has_slot = is_here and self.postgres.server.slot(theirs.slot)
             if state.destination in destinations and (is_running or has_slot):
                 raise Fatal(
                     f"The connector {theirs.name} still sends {state.table} to {state.topic}, so each change would "
@@ -259,7 +266,7 @@ class _Recovery:
             names = ", ".join(
                 str(each.match.name) for each in discovery.tables if each.table and each.table.oid in moved
             )
-            self.say(f"  - take over the topics of these tables, and backfill and sweep only those: {names}.")
+            self.say(f"  - take over the topics of these tables, and read only those again: {names}.")
         else:
             self.say(
                 "  - read no table again. What was written before the slot's position, and is not in Kafka, is lost."

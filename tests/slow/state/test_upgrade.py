@@ -12,7 +12,7 @@ from confluent_kafka.schema_registry import SchemaRegistryClient
 from tests.support import debezium
 from tests.support.kafka_proxy import END_TXN, PRODUCE
 from tests.support.launcher import Connector
-from tests.support.ledger_rules import Sent, judge_keyed
+from tests.support.ledger_rules import Sent, entries_of, judge_keyed
 from tests.support.load import churn, fill
 from tests.support.waiting import DEADLINE_S, wait_for
 
@@ -176,11 +176,12 @@ def test_two_instances_are_replaced_one_by_one_under_writes(rig, old_code, is_ki
     for op, id_, version in rig.sql("SELECT op, id, v FROM audit.ledger ORDER BY entry"):
         committed[id_].append((op, version))
     sent = [
-        Sent(e.op, e.key["id"], None, e.after and e.after["v"], 0, e.op != "r")
+        Sent(e.op, e.key["id"], None, e.after and e.after["v"], e.position[1], e.op != "r")
         for e in rig.assert_topic_equals_table("t")
         if e.value
     ]
-    judge_keyed("t", sent, committed, dict.fromkeys(range(2, 2 * ROWS + 1, 2), 0), truncated=set())
+    journal = entries_of(rig.judge.documents(f"{rig.name}.journal"), "t")
+    judge_keyed("t", sent, committed, dict.fromkeys(range(2, 2 * ROWS + 1, 2), 0), set(), journal)
     assert max(Counter(each.key for each in sent if each.op == "r").values()) == 1
 
 

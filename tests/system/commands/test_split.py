@@ -66,7 +66,7 @@ def test_a_table_moves_to_another_connector_and_keeps_its_topic(rig, readers):
     rig.sql("DELETE FROM moved WHERE id < 5; INSERT INTO moved VALUES (21); DELETE FROM two WHERE id = 1")
     use(second, "two", "moved")
     assert "walferry recover --no-backfill" in rig.run(exit_code=1)
-    assert "backfill and sweep only those: public.moved." in rig.command("recover", "--no-backfill")
+    assert "read only those again: public.moved." in rig.command("recover", "--no-backfill")
     rig.sql("DELETE FROM moved WHERE id = 5")
     rig.run()
 
@@ -117,5 +117,6 @@ def test_a_connector_is_retired_into_another_which_misses_no_migration_of_its_ow
     assert [verdict["outcome"] for verdict in rig.verify().values()] == ["equal"] * 4
 
     use_config(rig, first, "moved")
+    assert f"The connector {rig.name}-2 still sends public.moved" in rig.command("recover", exit_code=1)
     assert f"since the connector {rig.name}-2 writes it too" in rig.command("teardown", "--topics", "--yes")
     assert [topic for topic in rig.our_topics() if "moved" in topic or "-1." in topic] == [rig.topic("moved")]
