@@ -41,6 +41,7 @@ def status(
             for statuses in watch_statuses(file.settings(), all_tables=tables):
                 now = time.time()
                 present = [each for each in statuses if each.is_present(now)] or statuses[:1]
+                present = present if as_json else _without_replaced(present, now)
                 healthy = any(each.is_healthy(now) for each in present)
                 if live:
                     live.update(_table(present, now, with_tables=tables), refresh=True)
@@ -53,6 +54,14 @@ def status(
                 if not watch:
                     break
         sys.exit(0 if healthy else 1)
+
+
+def _without_replaced(statuses: list["Status"], now: float) -> list["Status"]:
+    """A killed instance's last status says that it runs. Only one can, so it is left out once another does."""
+    from connector.state.status import INTERVAL_S
+
+    newest_ms = max((each.ts_ms for each in statuses if each.is_running(now)), default=0)
+    return [each for each in statuses if not each.is_running(now) or each.ts_ms > newest_ms - 1500 * INTERVAL_S]
 
 
 def _table(statuses: list["Status"], now: float, *, with_tables: bool) -> "Table":

@@ -68,6 +68,8 @@ def events(
         names = [kafka.store.names.dead_letters] if dead_letters else list(by_topic)
         if not set(names) & kafka.topics.partition_counts().keys():
             fix = "they need `on_bad_row: dead_letter`." if dead_letters else "start the connector with `walferry run`."
+            if any(state.is_outbox for state in states):
+                fix = "try again after the outbox's first event, which creates its topic."
             raise Fatal(f"The connector {settings.name} has no topic for such events yet.", fix)
         messages = kafka.reader.follow(names, from_beginning=from_beginning or dead_letters)
         next(messages)

@@ -68,5 +68,6 @@ def check_free(name: str, slot: Slot, server: ServerIdentity) -> None:
     if slot.active_pid:
         raise Fatal(
             f"The slot {name} is in use by process {slot.active_pid}.",
-            "stop what reads it, or choose another `postgres.slot`.",
+            "stop what reads it, such as Debezium before a takeover. If it is for something else, choose another "
+            "`postgres.slot`.",
         )

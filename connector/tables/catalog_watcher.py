@@ -322,9 +322,8 @@ class CatalogWatcher:
             jobs = (job for change in changes for job in change.jobs)
             self._captures.plan_jobs(capture, *jobs, for_logs_too=is_first)
         is_new = unannounced and not (discovered.previous_state or capture.state.jobs)
-        if was.is_outbox and (was.seen.where == seen.where if was.seen else is_new):
-            for change in (change for change in changes if change.event in _WAS_UNPUBLISHED):
-                self._captures.say_events_may_be_missing(capture, change.message)
+        if was.is_outbox:
+            self._note_outbox_gaps(capture, was.seen, changes, is_new=is_new)
         if was.log_reason and not capture.state.log_reason:
             self._captures.plan_jobs(capture, BACKFILL, SWEEP)
         if (previous := discovered.previous_state) and previous.seen and previous.written and previous.oid == table.oid:
@@ -338,6 +337,19 @@ class CatalogWatcher:
                 self._captures.end_job(capture, sweep)
         if mapping.narrow_partition:
             self._journal.note_once("partition_identity", was.table, str(mapping.narrow_partition))
+
+    def _note_outbox_gaps(
+        self, capture: Capture, was: Seen | None, changes: Sequence[catalog_changes.CatalogChange], *, is_new: bool
+    ) -> None:
+        """An outbox is not backfilled, so it lacks the events from any time when it was not published."""
+        state = capture.state
+        assert state.seen
+        if was.where == state.seen.where if was else is_new:
+            for change in (change for change in changes if change.event in _WAS_UNPUBLISHED):
+                self._captures.say_events_may_be_missing(capture, change.message)
+        elif not (was or state.jobs or state.takeover):
+            message = "The outbox %s is published from now on. Earlier rows are sent only by `walferry backfill`"
+            log.warning(message, state.table)
 
     def _may_have_first_backfill(self, capture: Capture, discovery: Discovery) -> bool:
         """An outbox's rows may have been sent before: under another template, by Debezium, or in a lost state."""

@@ -73,7 +73,7 @@ class TakeoverDedup:
                 sent = self._counts[state.destination, DeliveryVerdict.SENT]
                 doubtful = self._counts[state.destination, DeliveryVerdict.DOUBTFUL]
                 counts = (
-                    f"{counted(sent, 'record')} that Debezium had sent were skipped, and {doubtful:,} may be doubled"
+                    f"it has skipped {counted(sent, 'record')} that Debezium had sent, and {doubtful:,} may be doubled"
                 )
                 self._journal.note("takeover", state.table, f"{state.topic} is taken over. Since this start, {counts}")
                 self._captures.update(capture, takeover=None)

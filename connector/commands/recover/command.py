@@ -253,7 +253,9 @@ class _Recovery:
         name = self.settings.slot
         logs = [each for each in discovery.tables if each.table and each.log_reason]
         tables = sum(bool(each.table) for each in discovery.tables) - len(logs)
-        self.say(fault or "The checkpoint fits this server and its slot.")
+        is_takeover = not stored and any(each.state and each.state.takeover for each in discovery.tables)
+        finding = fault or "The checkpoint fits this server and its slot."
+        self.say(f"{finding} That is normal for a takeover from Debezium." if is_takeover else finding)
         self.say("Walferry will now:")
         if slot and self.keep_slot:
             self.say(f"  - go on from the slot {name}, which stands at {Lsn(slot.confirmed_lsn)};")
@@ -262,6 +264,8 @@ class _Recovery:
         self.say(f"  - begin the epoch {epoch}, in the same topics and with the same keys;")
         if self.backfill:
             self.say(f"  - have {counted(tables, 'table')} backfilled and swept at the next `run`.")
+        elif is_takeover and self.keep_slot:
+            self.say("  - read no table again, since the topics have all that came before the slot's position.")
         elif moved:
             names = ", ".join(
                 str(each.match.name) for each in discovery.tables if each.table and each.table.oid in moved
@@ -288,7 +292,7 @@ class _Recovery:
                 )
             if self.settings.reads_messages or self.settings.transaction_events:
                 self.say(
-                    "Messages since the slot's position are sent again. A BEGIN or an END event may also be repeated."
+                    "Any logical messages since the slot's position are sent again, and BEGIN or END events may be."
                 )
         old = stored.slot if stored else self.settings.postgres.debezium_slot
         if old and old != name and self.postgres.server.slot(old):

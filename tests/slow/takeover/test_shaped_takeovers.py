@@ -88,7 +88,7 @@ def test_a_live_takeover_of_an_outbox(rig, worker):
         versions[record.value["id"]].append(record.value["n"])
     assert versions == {id_: list(range(1, n + 1)) for id_, n in rig.sql("SELECT id, n FROM versions")}
     assert len({(record.raw_key, record.partition) for record in consumed}) == 30
-    assert int(rig.journal("takeover")[0]["message"].split("start, ")[1].split()[0].replace(",", "")) > 1000
+    assert int(rig.journal("takeover")[0]["message"].split("skipped ")[1].split()[0].replace(",", "")) > 1000
 
 
 @pytest.mark.parametrize("encoding", ["avro", "json", "json-with-schema"])

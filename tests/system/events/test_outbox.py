@@ -31,7 +31,8 @@ def ids(rig, route="order", **options):
 def test_rows_become_events_once_and_nothing_sends_them_again(rig):
     set_up(rig, outbox={"headers": ["type:kind"]})
     emit(rig, payload="from before")
-    rig.run()
+    assert "WARNING The outbox public.outbox is published from now on. Earlier rows" in rig.run()
+    assert "after the outbox's first event" in rig.command("tail", exit_code=1)
     emit(rig, payload='{"total": 1.50}')
     emit(rig, "user", None, None)
     with rig.connection.transaction():
