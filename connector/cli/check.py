@@ -51,7 +51,7 @@ def _lines(report: "Report") -> Iterator[str]:
     if not report.tables:
         yield "  (none could be previewed)"
     if report.sql:
-        yield from ("", "The grants that the role needs, for an administrator")
+        yield from ("", "The grants that the role needs, if it does not have them yet")
         yield from (f"  {line}" for statement in report.sql for line in statement.split("\n    "))
     yield from ("", "Kafka ACLs, as arguments of kafka-acls.sh", *(f"  {acl}" for acl in report.acls))
     if report.takeover:

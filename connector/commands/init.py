@@ -78,7 +78,11 @@ class FirstConfigs:
         config["tables"] = _included(self._tables, self._unfit, manages=self._manages)
         if self._unfit:
             config["exclude_tables"] = _excluded(self._tables, self._unfit)
-            add_comment(config, "exclude_tables", "these cannot be captured as they are")
+            add_comment(
+                config,
+                "exclude_tables",
+                "these cannot be captured yet. Remove one, and `walferry check` prints its fix",
+            )
         return self._finished(config)
 
     def split(self, count: int) -> list[Part]:

@@ -112,6 +112,7 @@ class Discoverer:
         discovery.problems += selection.stranded_holds(matches, states.values())
         for text in selection.idle_patterns(self._settings, listing):
             discovery.warnings.append(f"No table matches {text} yet")
+        discovery.warnings += selection.excluded_heirs(self._settings, listing, matches)
 
         found = with_their_states(matches, tables, states)
         captured = {each.match.destination: each.match.name for each in found if each.is_captured}

@@ -4,13 +4,14 @@ A table is followed by OID and keeps its topic through a rename, unless another 
 configured name. Then the name wins. A table that inherits from a captured one is captured too.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from connector.config import Settings, TableSettings
 from connector.config.patterns import pattern
 from connector.errors import BadSetting, BadUsage, Fatal
-from connector.model.names import TableName, nearest
+from connector.model.names import TableName, counted, nearest
 from connector.model.tables import RelationInfo
 from connector.state.tables import CaptureState
 from connector.tables.destinations import Destination, DestinationChooser, wanted_twice
@@ -265,6 +266,17 @@ def stranded_holds(matches: Sequence[TableMatch], states: Iterable[CaptureState]
 def idle_patterns(settings: Settings, listing: Sequence[RelationInfo]) -> list[str]:
     patterns = [entry for entry in settings.tables if not entry.pattern.name]
     return [entry.table for entry in patterns if not any(entry.pattern.matches(info.name) for info in listing)]
+
+
+def excluded_heirs(settings: Settings, listing: Sequence[RelationInfo], matches: Sequence[TableMatch]) -> list[str]:
+    """A query of a parent shows its descendants' rows too, so a user may expect those in Kafka."""
+    names = {match.info.oid: match.name for match in matches if match.info}
+    heirs = (info for info in listing if settings.include_descendants and info.is_table and info.oid not in names)
+    counts = Counter(parent for heir in heirs for parent in heir.parents if parent in names)
+    return [
+        f"`exclude_tables` leaves out {counted(count, 'table')} inheriting from {names[oid]}. Their rows reach no topic"
+        for oid, count in counts.items()
+    ]
 
 
 class _Entries:

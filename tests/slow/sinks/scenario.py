@@ -55,6 +55,7 @@ def recipe(name, rig, copy):
 
 def begin(rig, readers, **entry):
     rig.sql(TABLE)
+    rig.sql("ALTER TABLE orders ALTER item SET DEFAULT 'none'")  # a converter may put it in place of NULL
     chosen = YAML(typ="safe").load(rig.command("init", rig.settings["postgres"]["dsn"], "--readers", readers))
     rig.use_encoding(chosen.get("encoding", "avro"))
     rig.configure(**{setting: chosen[setting] for setting in ("format", "debezium") if setting in chosen})

@@ -18,7 +18,7 @@ def test_descendants_get_topics_of_their_own_with_the_hidden_columns_and_the_fil
     filtered = rig.version >= 15
     entry = {"table": "t", "exclude": ["ssn"], "where": "id > 0" if filtered else None}
     rig.configure(tables=[entry], exclude_tables=["unwanted"])
-    rig.run()
+    assert "leaves out 1 table inheriting from public.t. Their rows reach no topic" in rig.run()
     rig.sql("ALTER TABLE t RENAME ssn TO tax_id; UPDATE t SET id = id * 10")
     rig.sql("CREATE TABLE late (PRIMARY KEY (id)) INHERITS (t); INSERT INTO late VALUES (5, 'SECRET')")
     rig.run()
