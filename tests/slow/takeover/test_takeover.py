@@ -51,7 +51,7 @@ def test_a_live_takeover_and_the_way_back(rig, worker, encoding):
         wait_for(lambda: len(consumed) == len(records), "the consumer")
 
     (taken_over,) = rig.journal("takeover")
-    assert int(taken_over["message"].split("start, ")[1].split()[0].replace(",", "")) > 1000
+    assert int(taken_over["message"].split("skipped ")[1].split()[0].replace(",", "")) > 1000
     assert "and 0 may be doubled" in taken_over["message"]
     assert len(records) > theirs + 300
     assert changes_by_key(consumed) == committed(rig)
