@@ -92,16 +92,25 @@ class HeldTopic:
         self._unwanted_below = 0
 
     def check(self) -> None:
-        """Raises unless the topic has all changes that are still held."""
+        """Call at a start. Raises unless the topic has all changes that are still held."""
         if self._without_progress:
             raise self.gap("The tables topic has lost the count of a table's held changes.")
-        for queue in self.queues.values():
-            if queue.changes and (self._log.is_another(queue.topic_id) or queue.offset < self._log.starts):
-                raise self.gap(f"Held changes were deleted from {self.name}.")
+        if self._lacks_changes():
+            raise self.gap(f"Held changes were deleted from {self.name}.")
 
     def check_has(self, offset: int, log: range) -> None:
-        if not log.start <= offset <= log.stop:
+        if offset < log.start:
+            raise self._deleted_meanwhile()
+        if offset > log.stop:
             raise self.gap(f"Held changes were deleted from {self.name}.")
+
+    def _lacks_changes(self) -> bool:
+        needed = (queue for queue in self.queues.values() if queue.changes)
+        return any(self._log.is_another(queue.topic_id) or queue.offset < self._log.starts for queue in needed)
+
+    def _deleted_meanwhile(self) -> Transient:
+        """An instance that has taken over may have replayed them. Only a start can tell that from a gap."""
+        return Transient(f"Records of {self.name} were deleted")
 
     @staticmethod
     def gap(finding: str) -> Gap:
@@ -191,7 +200,8 @@ class HeldTopic:
             return
         is_all_written = self._writer.idle and not self._batcher.records
         self._log = self._read_log()
-        self.check()
+        if self._lacks_changes():
+            raise self._deleted_meanwhile()
         needed_from = min((queue.offset for queue in self.queues.values() if queue.changes), default=self._log.ends)
         if needed_from > self._log.starts:
             self._trim = needed_from, self._batcher.request_commit()

@@ -42,6 +42,10 @@ def test_a_cut_is_resumed_though_an_empty_transaction_before_it_is_only_now_stre
     simulate(897)
 
 
+def test_a_zombie_reports_no_gap_for_held_changes_that_its_successor_has_replayed():
+    simulate(177025036)
+
+
 def test_a_seed_replays_exactly():
     assert simulate(7) == simulate(7) != simulate(8)
 

@@ -55,7 +55,7 @@ def test_the_demo_runs_from_a_wheel_for_an_ordinary_user_with_no_java_or_postgre
     run(sys.executable, "-m", "build", "--no-isolation", source)  # the wheel is built from the sdist
     wheel = as_manylinux(*(source / "dist").glob("*.whl"))
     assert len(list((source / "dist").glob("*.tar.gz"))) == 1
-    shipped = {Path(name).name for name in zipfile.ZipFile(wheel).namelist() if name.startswith("connector/schemas/")}
+    shipped = {path.name for path in zipfile.Path(wheel, "connector/schemas/").iterdir()}
     assert shipped == {path.name for path in (CHECKOUT / "schemas").iterdir()}
 
     home, tools, as_user, python = folder / "home", folder / "bin", {}, sys.executable
