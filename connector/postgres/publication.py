@@ -351,6 +351,8 @@ class Publication:
         names = sql.SQL(", ").join(sql.SQL("ONLY {}").format(sql.Identifier(*table.name)) for table in tables)
         try:
             with self._transaction(1):
+                # Even a timeout of 1 ms would wait for one table while it holds the others.
+                self._connection.rows(sql.SQL("LOCK TABLE {} IN SHARE UPDATE EXCLUSIVE MODE NOWAIT").format(names))
                 self._ddl(sql.SQL("ALTER PUBLICATION {} ADD TABLE {}").format(sql.Identifier(self._name), names))
                 if self._connection.value(_LISTED_COUNT, self._name, [table.oid for table in tables]) != len(tables):
                     raise TableBusy

@@ -306,7 +306,7 @@ def test_events_from_before_a_rename_follow_once_the_config_has_the_new_name(rig
     rig.sql("ALTER TABLE outbox RENAME payload TO body")
     rig.sql("INSERT INTO outbox (aggregatetype, aggregateid, body) VALUES ('order', 'k', 'after')")
     if is_held:
-        assert "has none such" in rig.run(exit_code=1)
+        assert "has no such column" in rig.run(exit_code=1)
     rig.configure(tables=[{"table": "outbox", "outbox": {"topic": "{prefix}.event.{value}", "payload": "body"}}])
     rig.run()
     assert [each.value() for each in rig.judge.messages(f"{rig.name}.event.order")] == [b"before", b"after"]
