@@ -19,6 +19,7 @@ from connector import ports
 from connector.commands.exclusive import check_nobody_runs_elsewhere, held_changes, lock_or_refuse
 from connector.commands.other_connectors import other_captures
 from connector.commands.recover import remap
+from connector.commands.recover.plan import Plan, Treatment, treatment, written_by_others
 from connector.config import Settings
 from connector.delivery import resume
 from connector.delivery.resume import Fault
@@ -26,7 +27,6 @@ from connector.delivery.slot_checks import check_features, check_free, check_two
 from connector.errors import Fatal, Gap
 from connector.kafka.cluster import Kafka
 from connector.kafka.writer import Writer
-from connector.model.names import counted
 from connector.model.server import ServerIdentity, Slot
 from connector.model.wal import Lsn
 from connector.runtime.connections import Connections, Postgres
@@ -34,9 +34,10 @@ from connector.runtime.slot_creation import create_slot
 from connector.runtime.waiting import Waiter
 from connector.runtime.wiring import Wiring, discoverer, fenced_writer
 from connector.state.checkpoint import Checkpoint
+from connector.state.stored_tables import StoredTables
 from connector.state.tables import CaptureState, Job
 from connector.state.topics import internal_topics
-from connector.tables.captures import Captures
+from connector.tables.captures import Capture, Captures
 from connector.tables.discovered import DiscoveredTable, Discovery, Purpose
 from connector.tables.provisioning import Provisioner
 from connector.takeover import other_plugin
@@ -107,7 +108,7 @@ class _Recovery:
         same_cluster = bool(assessment and Fault.OTHER_DATABASE not in assessment.faults)
         remapped = dict(states) if is_exact else self._remapped(list(states.values()), same_cluster=same_cluster)
         discovery = discoverer(settings, postgres, kafka, self.registry).discover(remapped, Purpose.RECOVERY)
-        moved = _moved_here(discovery)
+        moved = written_by_others(discovery)
         self._check_no_other_sends(discovery.tables)
         if not (fault or self.backfill or self.discard_held or moved):
             self.say("The stream can go on exactly from its checkpoint, so there is nothing to do.")
@@ -126,19 +127,26 @@ class _Recovery:
             return
         if assessment:
             assessment.raise_first([Fault.OTHER_MASK])
-        oids = {each.table.oid for each in discovery.tables if each.table}
-        unpublished = {oid for oid in oids if self.keep_slot and not postgres.publication.member(oid)}
         if not (continued and assessment and assessment.faults.keys() <= {Fault.UNFINISHED_RECOVERY}):
             moved = set()  # these are more likely tables whose state was lost
+        treatments = self._treatments(discovery, moved, is_exact=is_exact)
         epoch = max(self._last_epoch(stored) + 1, int(time.time()))
-        self._say_plan(fault, stored, slot, discovery, epoch, moved)
+        old_slot = self._old_slot(stored)
+        plan = Plan(
+            fault, stored, continued, slot, self.keep_slot, old_slot, epoch, self.backfill, discovery, treatments
+        )
+        for line in plan.lines(settings):
+            self.say(line)
         for changes in held:
             self.say(f"{changes} will be {'given up' if self.discard_held else 'replayed first, at the next `run`'}.")
-        loss = None
-        if continued and not self.keep_slot:
-            loss = f"The old slot's changes and messages since {Lsn(continued.confirm_lsn)} are given up."
-            self.say(loss)
+        if plan.loss:
+            self.say(plan.loss)
+        self._carry_out(plan, tables, remapped)
+        self.say("Done. Start the connector with `walferry run`.")
 
+    def _carry_out(self, plan: Plan, tables: StoredTables, remapped: dict[str, CaptureState]) -> None:
+        settings, postgres, kafka = self.settings, self.postgres, self.kafka
+        stored, discovery = plan.stored, plan.discovery
         provisioner = Provisioner(settings, postgres.publication, kafka.topics, self.registry)
         wire = partial(Wiring, settings, self.connections, postgres, kafka, self.registry, self.writer, provisioner)
         kafka.topics.ensure(internal_topics(settings))
@@ -147,32 +155,29 @@ class _Recovery:
         provisioned = provisioner.provision(discovery, long_wait=True)
         if provisioned.locked:
             raise Fatal("A table is locked, and could not be published.", "run `walferry recover` again.")
-        checkpoint = self._begin(continued, slot, epoch)
+        checkpoint = self._begin(plan.continued, plan.slot, plan.epoch)
         carried = stored.model_dump(include=_CARRIED_OVER) if stored else {}
         carried["serial"] = max(carried.get("serial", 0), remap.highest_serial(remapped))
-        carried["state_count"] = len(states)
+        carried["state_count"] = len(tables.states)
 
         wiring = wire(resume.with_mask(checkpoint.model_copy(update=carried), settings), tables)
-        beginning_at = f"Epoch {epoch} begins at {Lsn(checkpoint.confirm_lsn)}."
-        wiring.journal.note("recovery", None, " ".join(filter(None, (beginning_at, fault, loss))))
+        beginning_at = f"Epoch {plan.epoch} begins at {Lsn(checkpoint.confirm_lsn)}."
+        wiring.journal.note("recovery", None, " ".join(filter(None, (beginning_at, plan.fault, plan.loss))))
         for state in remapped.values():
             wiring.captures.store(state)
-        known = {each.table.oid for each in discovery.tables if each.table and each.state and each.state.seen}
-        self._set_baselines(discovery, unpublished | moved | (known if is_exact else set()))
+        for each in plan.tables(Treatment.REBASED):
+            _rebase(each, discovery)
         wiring.catalog_watcher.apply(discovery, provisioned)
         for capture in wiring.captures.active.values():
             if self.discard_held and capture.state.hold:
                 wiring.holds.discard(capture, backfill=self.backfill)
-            if capture.state.oid in moved and capture.state.key:
-                wiring.captures.plan_jobs(capture, Job(sweep=True))
-            if capture.state.oid in moved and not (capture.entry.backfill or capture.state.is_outbox or self.backfill):
-                wiring.captures.say_backfill_is_needed(capture)
-        if stored and is_exact:
+            if plan.treatments.get(capture.state.oid) is Treatment.MOVED:
+                _plan_move(wiring.captures, capture, is_backfilled=self.backfill)
+        if stored and plan.is_exact:
             wiring.note_failover(stored, self.identity)
         if self.backfill:
             _plan_repairs(wiring.captures)
         wiring.commit()
-        self.say("Done. Start the connector with `walferry run`.")
 
     def _check_no_other_sends(self, tables: list[DiscoveredTable]) -> None:
         destinations = {each.match.destination for each in tables}
@@ -241,62 +246,19 @@ class _Recovery:
         last = stored or self.kafka.store.last_journal_entry()
         return last.epoch if last else int(time.time())
 
-    def _say_plan(
-        self,
-        fault: str | None,
-        stored: Checkpoint | None,
-        slot: Slot | None,
-        discovery: Discovery,
-        epoch: int,
-        moved: set[int],
-    ) -> None:
-        name = self.settings.slot
-        logs = [each for each in discovery.tables if each.table and each.log_reason]
-        tables = sum(bool(each.table) for each in discovery.tables) - len(logs)
-        is_takeover = not stored and any(each.state and each.state.takeover for each in discovery.tables)
-        finding = fault or "The checkpoint fits this server and its slot."
-        self.say(f"{finding} That is normal for a takeover from Debezium." if is_takeover else finding)
-        self.say("Walferry will now:")
-        if slot and self.keep_slot:
-            self.say(f"  - go on from the slot {name}, which stands at {Lsn(slot.confirmed_lsn)};")
-        else:
-            self.say(f"  - {'drop the slot and make it again' if slot else 'make the slot'}: {name};")
-        self.say(f"  - begin the epoch {epoch}, in the same topics and with the same keys;")
-        if self.backfill:
-            self.say(f"  - have {counted(tables, 'table')} backfilled and swept at the next `run`.")
-        elif is_takeover and self.keep_slot:
-            self.say("  - read no table again, since the topics have all that came before the slot's position.")
-        elif moved:
-            names = ", ".join(
-                str(each.match.name) for each in discovery.tables if each.table and each.table.oid in moved
-            )
-            self.say(f"  - take over the topics of these tables, and read only those again: {names}.")
-        else:
-            self.say(
-                "  - read no table again. What was written before the slot's position, and is not in Kafka, is lost."
-            )
-        if logs and not self.keep_slot:
-            names = ", ".join(str(each.match.name) for each in logs)
-            self.say(f"These are logs, whose missed changes are lost. `walferry backfill` sends their rows: {names}.")
-        lacking = [each.match for each in discovery.tables if each.table and not _is_in_kafka(each, discovery)]
-        if lacking and not self.backfill:
-            names = ", ".join(str(match.name) for match in lacking)
-            self.say(
-                f"The topics of these tables may lack rows, so they are backfilled unless `backfill` is off: {names}."
-            )
-        if any(each.state and each.state.takeover for each in discovery.tables):
-            self.say("Changes that Debezium has sent are skipped where its last records prove that.")
-            if any(each.state and each.state.takeover and each.state.is_flat for each in discovery.tables):
-                self.say(
-                    "Flat rows show no position, so their changes since the slot's position may come again, in order."
+    def _treatments(self, discovery: Discovery, moved: set[int], *, is_exact: bool) -> dict[int, Treatment]:
+        treatments = {}
+        for each in discovery.tables:
+            if each.table:
+                is_new_to_slot = self.keep_slot and not self.postgres.publication.member(each.table.oid)
+                treatments[each.table.oid] = treatment(
+                    each, discovery, has_moved=each.table.oid in moved, is_exact=is_exact, is_new_to_slot=is_new_to_slot
                 )
-            if self.settings.reads_messages or self.settings.transaction_events:
-                self.say(
-                    "Any logical messages since the slot's position are sent again, and BEGIN or END events may be."
-                )
-        old = stored.slot if stored else self.settings.postgres.debezium_slot
-        if old and old != name and self.postgres.server.slot(old):
-            self.say(f"The old slot is left, and keeps WAL: SELECT pg_drop_replication_slot('{old}');")
+        return treatments
+
+    def _old_slot(self, stored: Checkpoint | None) -> str | None:
+        name = stored.slot if stored else self.settings.postgres.debezium_slot
+        return name if name and name != self.settings.slot and self.postgres.server.slot(name) else None
 
     def _begin(self, continued: Checkpoint | None, slot: Slot | None, epoch: int) -> Checkpoint:
         if self.keep_slot and continued:
@@ -309,31 +271,19 @@ class _Recovery:
             self.settings, self.postgres.stream, self.postgres.server, self.identity, epoch, Waiter(threading.Event())
         )
 
-    def _set_baselines(self, discovery: Discovery, left_alone: set[int]) -> None:
-        """Keeps the catalog watcher from taking the new server for so many swapped tables."""
-        for each in discovery.tables:
-            state, table = each.state, each.table
-            if not (state and table and each.mapping and each.member):
-                continue
-            # A table that is not whole in Kafka, or is new to the slot that is kept, is backfilled in any case.
-            if _is_in_kafka(each, discovery) and table.oid not in left_alone:
-                now = each.seen(each.member, state, discovery.ended_lsn)
-                each.state = state.model_copy(update={"seen": remap.baseline(state.seen, now)})
+
+def _rebase(discovered: DiscoveredTable, discovery: Discovery) -> None:
+    """Keeps the catalog watcher from taking the new server for so many swapped tables."""
+    if (state := discovered.state) and discovered.mapping and discovered.member:
+        now = discovered.seen(discovered.member, state, discovery.ended_lsn)
+        discovered.state = state.model_copy(update={"seen": remap.baseline(state.seen, now)})
 
 
-def _moved_here(discovery: Discovery) -> set[int]:
-    """The tables that are not captured, and whose topics have been written: by another connector, for all we know."""
-    return {
-        each.table.oid
-        for each in discovery.tables
-        if each.table and not each.is_captured and (each.state or each.match.topic in discovery.topics_to_adopt)
-    }
-
-
-def _is_in_kafka(discovered: DiscoveredTable, discovery: Discovery) -> bool:
-    if not (state := discovered.state) or (state.takeover and state.takeover.lacks_rows):
-        return False
-    return bool(state.seen or state.is_outbox) or discovered.match.topic in discovery.topics_to_adopt
+def _plan_move(captures: Captures, capture: Capture, *, is_backfilled: bool) -> None:
+    if capture.state.key:
+        captures.plan_jobs(capture, Job(sweep=True))
+    if not (capture.entry.backfill or capture.state.is_outbox or is_backfilled):
+        captures.say_backfill_is_needed(capture)
 
 
 def _plan_repairs(captures: Captures) -> None:

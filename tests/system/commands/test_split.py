@@ -91,6 +91,23 @@ def test_a_table_moves_to_another_connector_and_keeps_its_topic(rig, readers):
     assert rig.judge.documents(f"{rig.name}-1.checkpoint")[-1]["epoch"] > epoch
 
 
+def test_a_table_that_moves_with_backfill_off_is_said_to_lack_rows(rig):
+    rig.sql("CREATE TABLE moved (id int PRIMARY KEY); CREATE TABLE own (id int PRIMARY KEY)")
+    first, second = split(rig, 2, "--readers", "json")[1]
+    for config, table in ((second, "own"), (first, "moved")):
+        use_config(rig, config, table)
+        rig.sql(f"INSERT INTO {table} VALUES (1)")
+        rig.run()
+    rig.command("teardown", "--yes")
+    rig.sql("INSERT INTO moved VALUES (2)")
+    use_config(rig, second, "own", {"table": "moved", "backfill": False})
+    rig.command("recover", "--no-backfill")
+    rig.run()
+    (entry,) = (each for each in rig.judge.documents(f"{rig.name}-2.journal") if each["event"] == "backfill_needed")
+    assert entry["message"].endswith("walferry backfill public.moved")
+    assert len(list(rig.judge.messages(rig.topic("moved")))) == 1
+
+
 def test_a_connector_is_retired_into_another_which_misses_no_migration_of_its_own_tables(rig):
     rig.sql("""
         CREATE TABLE moved (id int PRIMARY KEY); INSERT INTO moved VALUES (1);

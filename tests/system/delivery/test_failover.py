@@ -124,6 +124,22 @@ def test_held_changes_that_the_standby_never_had_are_a_gap_which_recover_mends(c
 
 
 @with_failover_slots
+@pytest.mark.long
+def test_a_recovery_that_keeps_the_slot_notes_the_failover_before_it(cluster, rig):
+    standby, connector = start_with_synced_slot(cluster)
+    rig.sql("INSERT INTO t VALUES (1)")
+    rig.wait_for_events("t", 1)
+    rig.stop(connector)
+    cut_off(cluster, standby)()
+    rig.sql("INSERT INTO t VALUES (2)")
+    assert "go on from the slot" in rig.command("recover")
+    assert len(rig.journal("failover")) == 1
+    rig.run()
+    assert [event.key["id"] for event in rig.assert_topic_equals_table("t") if event.op == "c"] == [1, 2]
+    assert len(rig.journal("failover")) == 1
+
+
+@with_failover_slots
 def test_a_promotion_that_lost_only_idle_advances_skips_nothing(cluster, rig):
     standby, connector = start_with_synced_slot(cluster)
     rig.sql("INSERT INTO t VALUES (0)")
