@@ -15,6 +15,7 @@ class Change(NamedTuple):
     oid: int
     old: tuple | None
     new: tuple | None  # a truncate has neither
+    migrations: tuple  # of its table, by then
 
 
 @dataclass(eq=False)
@@ -23,6 +24,7 @@ class Transaction:
     changes: list[Change] = field(default_factory=list)  # without those that were rolled back
     locks: set = field(default_factory=set)
     commit_lsn: int = 0
+    migrated_oid: int | None = None  # such a transaction does nothing else
 
 
 class WalRecord(NamedTuple):
@@ -38,6 +40,7 @@ class Database:
     def __init__(self, first_xid):
         self.wal, self.end_lsn = [], 1 << 24
         self.visible = {oid: {} for oid in OIDS}
+        self.migrations = dict.fromkeys(OIDS, ())  # the xids of those that are visible
         self.running = {}
         self.committed = []
         self.aborted = set()
@@ -64,7 +67,7 @@ class Database:
 
     def write(self, transaction, subxid, oid, pairs):
         """All pairs of old and new rows share one WAL record, as those of a COPY do."""
-        changes = [Change(self.end_lsn, subxid, oid, old, new) for old, new in pairs]
+        changes = [Change(self.end_lsn, subxid, oid, old, new, self.migrations[oid]) for old, new in pairs]
         transaction.changes += changes
         self.log("changes", transaction, changes)
 
@@ -81,6 +84,8 @@ class Database:
     def end(self, transaction):
         """Only now does a commit become visible, and do the locks go."""
         del self.running[transaction.xid]
+        if transaction.commit_lsn:
+            migrate(self.migrations, transaction)
         for oid in {change.oid for change in transaction.changes if transaction.commit_lsn}:
             self.visible[oid] = self.rows(transaction, oid)
 
@@ -104,6 +109,16 @@ class Database:
 
     def is_locked(self, oid):
         return any((oid, None) in transaction.locks for transaction in self.running.values())
+
+
+def migrate(migrations, transaction):
+    if transaction.migrated_oid:
+        migrations[transaction.migrated_oid] += (transaction.xid % 2**32,)
+
+
+def extra(migrations):
+    """Migrations add and drop the column `extra` in turn. Each gives it another default, which all rows then have."""
+    return len(migrations) if len(migrations) % 2 else None
 
 
 def apply(rows, change):

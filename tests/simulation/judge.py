@@ -7,7 +7,7 @@ from functools import cache, partial
 
 import fastavro
 
-from tests.simulation.database import BAG, KEYED, NAMES, OUTBOX, TENANT, apply
+from tests.simulation.database import BAG, KEYED, NAMES, OUTBOX, TENANT, apply, extra
 from tests.support.judge import Event, replay, with_envelope
 from tests.support.ledger_rules import Sent, entries_of, judge_keyed, judge_keyless, judge_outbox
 
@@ -22,7 +22,7 @@ def judge(database, broker, encodings, *, is_flat):
     kinds += {"held record": len(broker.committed("sim.held")), "trimmed": broker.starts["sim.held"]}
     entries = [entry for entry in broker.committed("sim.held") if entry.value[1:2] == b"C"]
     kinds["moved"] = len({entry[:2] for entry in entries}) - len({(e.key.split(b"/")[0], e.value) for e in entries})
-    kinds["flat rows"] = is_flat
+    kinds["flat rows"], kinds["migrations"] = is_flat, sum(map(len, database.migrations.values()))
 
     key_of, value_of = (partial(_decoded, broker, encodings[side]) for side in ("key", "value"))
     shared = {f"public.{NAMES[oid]}": [] for oid in (KEYED, TENANT)}
@@ -81,6 +81,8 @@ def _judge_keyed(database, oid, events, start_lsn, journal):
     kinds = judge_keyed(NAMES[oid], sent, committed, versions, truncated, entries_of(journal, NAMES[oid]))
     replayed = {row["id"]: (row["id"], row["v"], row["large"]) for row in replay(events)}
     assert replayed == database.visible[oid], f"{NAMES[oid]}: the topic is not the table"
+    if default := extra(database.migrations[oid]):
+        assert all(row.get("extra") == default for row in replay(events)), f"{NAMES[oid]}: a row lacks the new default"
     remarks = (remark for event in events if event.value for remark in event.value["remarks"])
     kinds["fetched"] = sum(remark["kind"] == "fetched" for remark in remarks)
     return kinds
@@ -88,7 +90,7 @@ def _judge_keyed(database, oid, events, start_lsn, journal):
 
 def _judge_bag(database, events, start_lsn, journal):
     commits = defaultdict(list)
-    for commit_lsn, (*_, old, new) in _changes(database, BAG):
+    for commit_lsn, (*_, old, new, _) in _changes(database, BAG):
         op = "u" if old and new else "d" if old else "c" if new else "t"
         commits[commit_lsn].append((op, old and old[1], new and new[1]))
     return judge_keyless("bag", events, dict(commits), start_lsn, entries_of(journal, "bag"))
@@ -96,7 +98,7 @@ def _judge_bag(database, events, start_lsn, journal):
 
 def _judge_outbox(database, broker, start_lsn):
     committed, sent = defaultdict(list), defaultdict(list)
-    for commit_lsn, (*_, old, new) in _changes(database, OUTBOX):
+    for commit_lsn, (*_, old, new, _) in _changes(database, OUTBOX):
         if new and not old and commit_lsn >= start_lsn:
             committed[new[2], new[0]].append(new[1])
     for route in "01":

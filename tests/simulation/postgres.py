@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
 
 from greenlet import getcurrent
 
@@ -20,26 +21,30 @@ from connector.model.tables import (
     UniqueIndex,
 )
 from connector.model.wal import Snapshot, Wal
-from tests.simulation.database import BAG, KEYED, NAMES, OIDS, apply
+from tests.simulation.database import BAG, KEYED, NAMES, OIDS, apply, extra, migrate
 from tests.simulation.walsender import INT4, TEXT, Walsender
 
 TYPES = {INT4: ColumnType("integer", "int4"), TEXT: ColumnType("text", "text")}
 PLACES = {"id": 0, "v": 1, "large": 2}
 
 
-def _table(oid, name, columns, identity, indexes):
+PRIMARY_KEY = (UniqueIndex("pkey", ("id",), True, True, False),)
+
+
+@lru_cache
+def _table(oid, migrations):
+    columns = list(PLACES)[oid == BAG :]
     attributes = tuple(
         Attribute(number, column, TYPES[TEXT if column == "large" else INT4], True, "", True, "1", False, {})
         for number, column in enumerate(columns, 1)
     )
-    listed = RelationInfo(oid, TableName("public", name), "r", True, ())
-    return Table(listed, identity, attributes, indexes, 1, "", True, True, True, False)
-
-
-PRIMARY_KEY = (UniqueIndex("pkey", ("id",), True, True, False),)
-TABLES = {oid: _table(oid, name, PLACES, ReplicaIdentity.DEFAULT, PRIMARY_KEY) for oid, name in NAMES.items()} | {
-    BAG: _table(BAG, "bag", ["v", "large"], ReplicaIdentity.FULL, ()),
-}
+    dropped = {number: str(xid) for number, xid in enumerate(migrations[1::2], len(columns) + 1)}
+    if default := extra(migrations):
+        number, version = len(columns) + len(dropped) + 1, str(migrations[-1])
+        attributes += (Attribute(number, "extra", TYPES[INT4], False, "", True, version, True, {}, str(default)),)
+    listed = RelationInfo(oid, TableName("public", NAMES[oid]), "r", True, ())
+    identity, indexes = (ReplicaIdentity.FULL, ()) if oid == BAG else (ReplicaIdentity.DEFAULT, PRIMARY_KEY)
+    return Table(listed, identity, attributes, indexes, 1, "", True, True, True, False, dropped=dropped)
 
 
 class Connections:
@@ -180,18 +185,18 @@ class Facts(Adapter):
 class Catalog(Adapter):
     def listing(self):
         self.link.call()
-        return [table.info for table in TABLES.values()]
+        return [_table(oid, ()).info for oid in OIDS]
 
     def digest(self, oids):
-        self.link.call()
+        return self.versions(oids, ())
 
     def versions(self, oids, composites):
         self.link.call()
-        return CatalogVersions(dict.fromkeys(oids, 1), 1)
+        return CatalogVersions({oid: len(self.database.migrations[oid]) for oid in oids}, 1)
 
     def tables(self, oids, *, with_partitions):
         self.link.call()
-        return {oid: TABLES[oid] for oid in oids}
+        return {oid: _table(oid, self.database.migrations[oid]) for oid in oids}
 
     def is_altered_invisibly(self, oid, xid):
         return False
@@ -264,6 +269,7 @@ class Standby(Adapter):
     def __init__(self, link):
         super().__init__(link)
         self._rows, self._replayed, self._lsn = {oid: {} for oid in OIDS}, 0, 0
+        self._migrations = dict.fromkeys(OIDS, ())
 
     def replay_lsn(self):
         self._call("a standby that is away")
@@ -273,7 +279,7 @@ class Standby(Adapter):
     def reading(self, oid):
         assert oid != BAG
         self._call("a standby that is away")
-        reading = TableSnapshot(self.link, oid, self._rows[oid])
+        reading = TableSnapshot(self.link, oid, self._rows[oid], self._migrations[oid])
         reading.snapshot = None
         yield reading
         self._call("a recovery conflict")
@@ -287,14 +293,17 @@ class Standby(Adapter):
         self._lsn = self.database.end_lsn
         for transaction in self.database.committed[self._replayed :]:
             self._replayed += 1
+            migrate(self._migrations, transaction)
             for change in transaction.changes:
                 apply(self._rows[change.oid], change)
 
 
 class TableSnapshot(Adapter):
-    def __init__(self, link, oid, rows=None):
+    def __init__(self, link, oid, rows=None, migrations=None):
         super().__init__(link)
-        self.table, self._rows = TABLES[oid], sorted((self.database.visible[oid] if rows is None else rows).values())
+        if rows is None:
+            rows, migrations = self.database.visible[oid], self.database.migrations[oid]
+        self.table, self._rows = _table(oid, migrations), sorted((*row, extra(migrations)) for row in rows.values())
         self.snapshot = Snapshot(self.database.next_xid, frozenset(self.database.running), self.database.end_lsn)
 
     def estimate(self, row_query, after):
@@ -329,4 +338,4 @@ def _cursor(row):
 
 
 def _lines(rows, row_query):
-    return ["\t".join(str(row[PLACES[name]]) for name in row_query.columns).encode() + b"\n" for row in rows]
+    return ["\t".join(str(row[PLACES.get(name, -1)]) for name in row_query.columns).encode() + b"\n" for row in rows]

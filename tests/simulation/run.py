@@ -84,6 +84,8 @@ class Run:
         clients.append(world.spawn(self._ask_for_backfills))
         if not world.one_in(3):
             clients.append(world.spawn(self._hold_tables))
+        if world.one_in(2):
+            clients.append(world.spawn(partial(workload.migrator, world, database, STORM_S)))
         self.processes.append(Process(self))
         world.run(lambda: all(client.dead for client in clients), deadline_s=60)
         self.has_faults = False

@@ -1,5 +1,6 @@
 import re
 from collections import Counter
+from dataclasses import replace
 from itertools import chain, count
 
 import pytest
@@ -12,7 +13,10 @@ from connector.kafka.writer import Writer
 from connector.runtime.pipeline import Pipeline
 from connector.stream.hold_mover import HoldMover
 from connector.stream.spool import Spool
+from connector.stream.toast import ToastFetcher
+from connector.stream.toast_prefetcher import ToastPrefetcher
 from connector.tables.held_topic import HeldTopic
+from tests.simulation import postgres
 from tests.simulation.postgres import Standby
 from tests.simulation.run import simulate
 
@@ -22,7 +26,7 @@ COVERED = {
     *("c", "u", "d", "r", "swept", "fetched", "keyless t", "keyless r", "keyless u"),
     *("table_held", "table_paused", "replay_finished", "held record", "moved", "backfill_failed", "config_reloaded"),
     *("outbox events", "flat rows", "avro", "json", "keyless changes that a backfill replaced"),
-    *("several ranges", "a standby that is away", "a recovery conflict"),
+    *("several ranges", "migrations", "columns_changed", "a standby that is away", "a recovery conflict"),
 }
 
 
@@ -158,6 +162,31 @@ def test_the_loop_rests_again_after_the_last_replay(monkeypatch):
 
     monkeypatch.setattr(Pipeline, "_iterate", counted)
     assert sum(simulate(seed).events["replay_finished"] for seed in range(5))
+
+
+def test_toast_values_that_are_read_ahead_are_not_read_again(monkeypatch):
+    next_batch, take, taken, used = ToastFetcher._next_batch, ToastPrefetcher.take, [], []
+    monkeypatch.setattr("connector.stream.toast.FETCH_ROWS_FIRST", 1)
+    monkeypatch.setattr(ToastPrefetcher, "take", lambda self: taken.append(take(self)) or taken[-1])
+
+    def noted(self, *arguments):
+        fetched = next_batch(self, *arguments)
+        used.append(fetched is taken[-1])
+        return fetched
+
+    monkeypatch.setattr(ToastFetcher, "_next_batch", noted)
+    assert any(simulate(seed, luck=3) and any(used) for seed in range(SHARE))
+
+
+def test_it_catches_a_new_default_that_is_not_backfilled(monkeypatch):
+    table = postgres._table
+
+    def without_filled_columns(*arguments):
+        real = table(*arguments)
+        return replace(real, attributes=tuple(replace(each, filled=False, default=None) for each in real.attributes))
+
+    monkeypatch.setattr(postgres, "_table", without_filled_columns)
+    assert_caught("lacks the new default")
 
 
 def test_it_catches_a_stray_commit_that_is_not_fenced(monkeypatch):

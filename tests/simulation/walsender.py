@@ -2,14 +2,11 @@
 
 import struct
 
-from tests.simulation.database import BAG, NAMES, Database
+from tests.simulation.database import BAG, NAMES, Database, extra
 from tests.support import wire
 
 INT4, TEXT = 23, 25
 COLUMNS = [(1, "id", INT4, -1), (0, "v", INT4, -1), (0, "large", TEXT, -1)]
-RELATIONS = {oid: wire.relation(oid, "public", name, COLUMNS) for oid, name in NAMES.items()} | {
-    BAG: wire.relation(BAG, "public", "bag", [(1, "v", INT4, -1), (1, "large", TEXT, -1)], identity="f"),
-}
 
 
 class Walsender:
@@ -90,8 +87,9 @@ class Walsender:
 
     def _send_changes(self, changes, described, *, in_block=False):
         for change in changes:
-            payloads = [*[RELATIONS[change.oid]] * (change.oid not in described), _payload(change)]
-            described.add(change.oid)
+            table = change.oid, change.migrations
+            payloads = [_payload(change)] if table in described else [_relation(*table), _payload(change)]
+            described.add(table)
             for payload in payloads:
                 self._send(change.lsn, payload[:1] + (change.subxid % 2**32).to_bytes(4) * in_block + payload[1:])
 
@@ -99,16 +97,25 @@ class Walsender:
         self.out.append(wire.xlog(lsn, payload))
 
 
+def _relation(oid, migrations):
+    columns = COLUMNS + [(0, "extra", INT4, -1)] * bool(extra(migrations))
+    if oid == BAG:
+        return wire.relation(BAG, "public", "bag", [(1, *rest) for _, *rest in columns[1:]], identity="f")
+    return wire.relation(oid, "public", NAMES[oid], columns)
+
+
 def _payload(change):
-    _, _, oid, old, new = change
+    _, _, oid, old, new, migrations = change
+    added = [b"%d" % value] if (value := extra(migrations)) else []
     if not (old or new):
         return wire.truncate(oid)
     after = new and [str(value).encode() for value in new][oid == BAG :]
     if not old:
-        return wire.insert(oid, after)
+        return wire.insert(oid, after + added)
     before, kind = ([b"%d" % old[0], None, None], b"K") if oid != BAG else ([b"%d" % old[1], old[2].encode()], b"O")
+    before += added if oid == BAG else [None] * len(added)
     if not new:
         return wire.delete(oid, before, kind)
     if old[2] == new[2]:
         after[-1] = wire.UNCHANGED
-    return wire.update(oid, after, before if oid == BAG or old[0] != new[0] else None, kind)
+    return wire.update(oid, after + added, before if oid == BAG or old[0] != new[0] else None, kind)

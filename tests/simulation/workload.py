@@ -31,6 +31,19 @@ def client(world, database, until_s):
         _finish(world, database, transaction)
 
 
+def migrator(world, database, until_s):
+    while world.now < until_s:
+        world.sleep(world.chance.expovariate(10))
+        if database.makes_slot:
+            continue
+        transaction, oid = database.begin(), world.chance.choice([KEYED, KEYED, BAG, TENANT])
+        if database.try_lock(transaction, oid, None):
+            transaction.migrated_oid = oid
+            _finish(world, database, transaction)
+        else:
+            database.end(transaction)
+
+
 def _finish(world, database, transaction):
     if prepared := world.one_in(6):
         database.log("prepare", transaction)
