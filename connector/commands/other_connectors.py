@@ -13,7 +13,7 @@ from connector.kafka.cluster import Kafka
 from connector.kafka.state_store import StateStore
 from connector.state.checkpoint import Checkpoint
 from connector.state.tables import CaptureState
-from connector.state.topics import InternalTopics
+from connector.state.topics import of_all_connectors
 
 log = logging.getLogger(__name__)
 
@@ -27,9 +27,8 @@ class OtherCapture(NamedTuple):
 def other_captures(kafka: Kafka, topics: Collection[str]) -> Iterator[OtherCapture]:
     """The tables that other connectors send to these topics, as far as this user may read their state."""
     existing = kafka.topics.partition_counts() if topics else {}
-    prefixes = (topic.removesuffix(".checkpoint") for topic in existing if topic.endswith(".checkpoint"))
-    for names in map(InternalTopics.under, prefixes):
-        if names.tables not in existing or names.tables == kafka.store.names.tables:
+    for names in of_all_connectors(existing):
+        if names.tables == kafka.store.names.tables:
             continue
         store = StateStore(kafka.topics, kafka.reader, names)
         try:

@@ -257,9 +257,10 @@ def connect(
         for symptom, fix in (*refusals.items(), *_REFUSALS.items()):
             if re.search(symptom, reason):
                 raise Fatal(f"PostgreSQL refused the connection: {reason}", fix) from None
-        if "hot standby mode" in reason and "," not in f"{options.get('host')}{options.get('port')}":
+        has_one_server = "," not in f"{options.get('host')}{options.get('port')}"
+        if has_one_server and "hot standby mode" in reason:
             raise OnlyStandby("PostgreSQL is a standby") from None
-        if "," not in f"{options.get('host')}{options.get('port')}":  # its further tries say the same again
+        if has_one_server:  # its further tries say the same again
             reason = reason.partition(" Multiple connection attempts failed")[0]
         raise Transient(f"Cannot connect to PostgreSQL: {reason}") from None
     connection.is_pooler_safe = pooler_safe

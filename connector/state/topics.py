@@ -1,5 +1,6 @@
 """The internal topics: those that hold Walferry's state, and events that are not rows."""
 
+from collections.abc import Collection
 from typing import NamedTuple, Self
 
 from connector.config import Settings
@@ -42,6 +43,12 @@ class InternalTopics(NamedTuple):
                     raise BadSetting(("topic_routes",), problem, "make the route's `regex` match only tables' topics.")
                 names = names._replace(**{field: topic})
         return names
+
+
+def of_all_connectors(existing: Collection[str]) -> list[InternalTopics]:
+    """The internal topics of each connector that has its state among the `existing` topics."""
+    prefixes = (topic.removesuffix(".checkpoint") for topic in existing if topic.endswith(".checkpoint"))
+    return [names for names in map(InternalTopics.under, prefixes) if names.tables in existing]
 
 
 def internal_topics(settings: Settings) -> list[WantedTopic]:

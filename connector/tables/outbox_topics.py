@@ -19,7 +19,7 @@ from connector.errors import BadEvent, Incompatible, SmallTopic, TableError
 from connector.events.encodings import Encoding
 from connector.events.plan import OutboxTopic
 from connector.pgoutput import Row
-from connector.state.topics import InternalTopics, own_topics
+from connector.state.topics import of_all_connectors, own_topics
 from connector.tables import logs, losses, schemas
 from connector.tables.captures import Capture, Captures
 from connector.tables.encoder_factory import TableEncoder
@@ -125,9 +125,8 @@ class OutboxTopics:
 
     def _check_name(self, name: str, existing: Collection[str]) -> None:
         owners = {folded(topic): f"the topic {topic}" for topic in existing if topic != name}
-        for prefix in (topic.removesuffix(".checkpoint") for topic in existing if topic.endswith(".checkpoint")):
-            if f"{prefix}.tables" in existing:
-                owners |= dict.fromkeys(map(folded, InternalTopics.under(prefix)), "a connector's own topic")
+        for names in of_all_connectors(existing):
+            owners |= dict.fromkeys(map(folded, names), "a connector's own topic")
         owners |= dict.fromkeys(map(folded, own_topics(self._settings)), "Walferry's own topic")
         states = (state for state in self._captures.states.values() if not state.is_outbox)
         owners |= {folded(state.topic): f"the topic of {state.table}" for state in states}

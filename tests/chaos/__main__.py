@@ -1,6 +1,7 @@
 """Runs one seed after another, until the file of results has enough faults. Several runs may share that file."""
 
 import argparse
+import gc
 import json
 import random
 import subprocess
@@ -45,6 +46,8 @@ parser.add_argument("--faults", type=int, default=105, help="for each seed on re
 parser.add_argument("--minutes", type=float, default=15, help="after which such a seed gets no more faults")
 arguments = parser.parse_args()
 
+gc.freeze()
+gc.set_threshold(100_000)  # the simulation's sessions are short, and leave many cycles
 file = arguments.results or Path("build/simulated.jsonl" if arguments.simulated else "build/chaos.jsonl")
 file.parent.mkdir(exist_ok=True)
 commit = subprocess.run(["git", "describe", "--always", "--dirty"], capture_output=True, text=True).stdout.strip()

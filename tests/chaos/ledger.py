@@ -13,17 +13,21 @@ from tests.support.ledger_rules import Sent, entries_of, judge_keyed, judge_keyl
 
 def judge(rig):
     """Returns how many events of each kind it saw, and how many entries of each kind the journal has."""
-    commit_lsns = {e.key["xid"]: e.value["source"]["commit_lsn"] for e in _events(rig, "commits") if e.op == "c"}
+    commits = _events(rig, rig.topic("commits"))
+    commit_lsns = {event.key["xid"]: event.value["source"]["commit_lsn"] for event in commits if event.op == "c"}
     journal = rig.judge.documents(f"{rig.name}.journal")
     kinds = _judge_bag(rig, commit_lsns, journal) + _judge_outbox(rig, commit_lsns)
-    return sum(
-        (_judge_keyed(rig, table, journal) for table in workload.KEYED), kinds + Counter(e["event"] for e in journal)
-    )
+    by_tenant = {table: [] for table in workload.TENANTS}
+    for event in _events(rig, f"{rig.name}.orders"):
+        by_tenant[event.key["__table"]].append(event)
+    for table in workload.KEYED:
+        events = by_tenant.pop(table) if table in by_tenant else _events(rig, rig.topic(table))
+        kinds += _judge_keyed(rig, table, events, journal)
+    return kinds + Counter(entry["event"] for entry in journal)
 
 
-def _events(rig, table):
-    is_shared, avro, events = table in workload.TENANTS, AvroDeserializer(rig.judge.registry), []
-    topic = f"{rig.name}.orders" if is_shared else rig.topic(table)
+def _events(rig, topic):
+    avro, events = AvroDeserializer(rig.judge.registry), []
 
     def decoded(content, side):
         if content is None:
@@ -33,11 +37,8 @@ def _events(rig, table):
 
     for message in rig.judge.messages(topic):
         key = decoded(message.key(), "key")
-        assert not is_shared or key["__table"] in workload.TENANTS
-        if is_shared and key["__table"] != table:
-            continue
         event = Event(key, decoded(message.value(), "value"), message.partition(), message.offset(), message.key())
-        events += with_envelope(event, message.headers()) if table == "flat" else [event]
+        events += with_envelope(event, message.headers()) if topic == rig.topic("flat") else [event]
     return events
 
 
@@ -52,7 +53,7 @@ def _entries(rig, table):
     return rig.sql(f"SELECT {columns} FROM audit.ledger WHERE table_oid = '{table}'::regclass ORDER BY entry")
 
 
-def _judge_keyed(rig, table, journal):
+def _judge_keyed(rig, table, events, journal):
     first = dict.fromkeys(range(0, workload.IDS + 1, 2), 0) if table in workload.FILLED else {}
     committed, live, truncated = defaultdict(list), dict(first), set()
     for _, op, id_, _, version in _entries(rig, table):
@@ -62,7 +63,6 @@ def _judge_keyed(rig, table, journal):
         else:
             committed[id_].append((op, version))
             live[id_] = version
-    events = _events(rig, table)
     sent = [_sent(event) for event in events if event.value]
     kinds = judge_keyed(table, sent, committed, first, truncated, entries_of(journal, table))
     _assert_equal(table, replay(events), rig.rows(table))
@@ -73,7 +73,7 @@ def _judge_bag(rig, commit_lsns, journal):
     commits = defaultdict(list)
     for xid, op, _, before, after in _entries(rig, "bag"):
         commits[commit_lsns[xid]].append((op, before, after))
-    events, rows = _events(rig, "bag"), {}
+    events, rows = _events(rig, rig.topic("bag")), {}
     positions = [event.position for event in events if event.value["source"]["txId"]]
     assert positions == sorted(set(positions)), "bag: a position did not rise"
     assert {(event.raw_key, event.partition) for event in events} == {(None, 0)}

@@ -62,7 +62,7 @@ def shapes():
 
     def shaped():
         for number, plan in enumerate(plans()):
-            paths = PATHS["native" if number < 4 * len(twins.TYPES) else "debezium"]
+            paths = PATHS["debezium" if plan.value.debezium else "native"]
             deletes = ("tombstone", "rewrite", "rewrite-with-tombstone", "drop")[number // 3 % 4]
             added = [paths[number % len(paths)]]
             flatten = FlattenSettings(deletes=deletes, fields=added, headers=added)

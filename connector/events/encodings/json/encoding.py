@@ -45,7 +45,7 @@ class Json:
             parts["fields"] = f"[{','.join(self.describe(each, name) for name, each in schema.fields.items())}]"
         parameters = {name: self._quoted(text) for name, text in schema.parameters.items()}
         parts |= {
-            "optional": json.dumps(schema.optional),
+            "optional": "true" if schema.optional else "false",
             "name": schema.name and self._quoted(schema.name),
             "version": str(schema.version) if schema.version else None,
             "doc": schema.doc and self._quoted(schema.doc),

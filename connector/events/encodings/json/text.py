@@ -23,13 +23,16 @@ def _refuse(word: str) -> NoReturn:
 
 
 _STRICT = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=_refuse)
+_UNICODE = json.JSONEncoder(ensure_ascii=False)
 
 
 def quoted(text: str, *, like_java: bool = False) -> str:
     """Java's writer also escapes each character that takes two units of UTF-16."""
-    string = json.dumps(text, ensure_ascii=False)
+    string = _UNICODE.encode(text)
     if like_java:
         string = _BEYOND_16_BITS.sub(lambda it: json.dumps(it[0])[1:-1], string)
+    if "\\u" not in string:
+        return string
     return _ESCAPE.sub(lambda it: f"\\u{it[1].upper()}" if it[1] else it[0], string)
 
 
