@@ -10,13 +10,14 @@ from collections import Counter
 from pathlib import Path
 
 from tests.chaos.campaign import campaign
+from tests.chaos.workload import RATE
 from tests.simulation.run import simulate
 
 SIMULATED_SEEDS = 200  # for one line of the results
 
 
 def on_real_servers(seed):
-    return campaign(seed, arguments.faults, 60 * arguments.minutes)._asdict()
+    return campaign(seed, arguments.faults, 60 * arguments.minutes, arguments.rate)._asdict() | {"rate": arguments.rate}
 
 
 def simulated(seed):
@@ -44,6 +45,7 @@ parser.add_argument("--results", type=Path, help="default: build/chaos.jsonl or 
 parser.add_argument("--seed", type=int, nargs="+", help="run these seeds and no others")
 parser.add_argument("--faults", type=int, default=105, help="for each seed on real servers")
 parser.add_argument("--minutes", type=float, default=15, help="after which such a seed gets no more faults")
+parser.add_argument("--rate", type=int, default=RATE, help="transactions a second; lower it to run several at once")
 arguments = parser.parse_args()
 
 gc.freeze()

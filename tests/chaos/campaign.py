@@ -18,7 +18,7 @@ class Outcome(NamedTuple):
     longest_wait_s: float  # from the healing of a fault until all is delivered
 
 
-def campaign(seed, faults_max, seconds_max):
+def campaign(seed, faults_max, seconds_max, rate=workload.RATE):
     chance = random.Random(seed)
     with Stage() as stage:
         stage.open(two_phase=seed % 2 == 1, key_in_json=seed % 4 < 2)
@@ -26,7 +26,7 @@ def campaign(seed, faults_max, seconds_max):
         try:
             rig.sql(workload.SCHEMA)
             stage.connector = rig.start(backfilled=False)
-            with workload.running(stage.connect, seed):
+            with workload.running(stage.connect, seed, rate):
                 faults, longest_wait_s = _strike(stage, seed, chance, faults_max, time.monotonic() + seconds_max)
             rig.stop(stage.connector)
             rig.configure(backfill={"rows_per_second": None})
@@ -36,7 +36,7 @@ def campaign(seed, faults_max, seconds_max):
             assert not any("Traceback" in connector.output() for connector in rig.connectors)
         except BaseException as error:
             rig.end_connectors()
-            error.add_note(f'Run it again with: make chaos ARGS="--seed {seed} --faults {faults_max}"')
+            error.add_note(f'Run it again with: make chaos ARGS="--seed {seed} --faults {faults_max} --rate {rate}"')
             raise
     return Outcome(faults, events, longest_wait_s)
 

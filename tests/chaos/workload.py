@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 import psycopg
 
-IDS, CLIENTS = 3000, 3
+IDS, CLIENTS, RATE = 3000, 3, 30
 TENANTS = "tenant_a.orders", "tenant_b.orders"  # they share a topic
 KEYED = "items", "scratch", "flat", *TENANTS
 FILLED = "items", "tenant_a.orders"  # at the start. Only the others are ever truncated.
@@ -75,13 +75,13 @@ STATEMENTS = {
 
 
 @contextmanager
-def running(connect, seed):
-    """`connect` gives a connection to whichever server is the primary."""
+def running(connect, seed, rate=RATE):
+    """`connect` gives a connection to whichever server is the primary. `rate` is in transactions a second."""
     done = threading.Event()
     with ThreadPoolExecutor(CLIENTS + 1) as pool:
-        works = [_transact] * CLIENTS + [_migrate]
+        works = [(_transact, rate / CLIENTS)] * CLIENTS + [(_migrate, 0.2)]
         clients = [
-            pool.submit(_client, connect, done, number, random.Random(f"{seed} {number}"), work)
+            pool.submit(_client, connect, done, number, random.Random(f"{seed} {number}"), *work)
             for number, work in enumerate(works)
         ]
         try:
@@ -92,13 +92,13 @@ def running(connect, seed):
             client.result()
 
 
-def _client(connect, done, number, chance, work):
+def _client(connect, done, number, chance, work, rate):
     while True:
         with suppress(psycopg.OperationalError), connect() as connection:
             connection.execute("SET lock_timeout = '500ms'")
             if connection.execute(f"SELECT FROM pg_prepared_xacts WHERE gid = 'client {number}'").rowcount:
                 _decide(connection, number, chance)
-            while not done.wait(chance.expovariate(10 if work is _transact else 0.2)):
+            while not done.wait(chance.expovariate(rate)):
                 try:
                     work(connection, number, chance)
                 except (psycopg.errors.UniqueViolation, psycopg.errors.LockNotAvailable):
