@@ -1,12 +1,16 @@
 """Hands records to librdkafka, in their order within each partition."""
 
+import time
 from collections import defaultdict, deque
+from contextlib import suppress
 from itertools import starmap
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
 from connector.model.records import RECORDS_PER_CALL, Record
+
+PURGE_S_MAX = 10.0
 
 
 def produce(producer: Producer, records: list[Record], *, among_many_topics: bool) -> None:
@@ -15,6 +19,19 @@ def produce(producer: Producer, records: list[Record], *, among_many_topics: boo
         return
     for at in range(0, len(records), RECORDS_PER_CALL):
         deque(starmap(producer.produce, records[at : at + RECORDS_PER_CALL]), maxlen=0)
+
+
+def give_up_records(producer: Producer) -> None:
+    """Call before dropping a producer that may have records.
+
+    librdkafka frees memory twice if a broker refuses a transaction's records while the producer is being destroyed.
+    And each record whose report is never served would keep its callback's owner in memory for ever.
+    """
+    producer.purge()
+    deadline = time.monotonic() + PURGE_S_MAX
+    while len(producer) and time.monotonic() < deadline:
+        with suppress(KafkaException, SystemError):  # a fatal error is raised from among the reports
+            producer.poll(0.01)
 
 
 def _by_partition(producer: Producer, records: list[Record]) -> None:

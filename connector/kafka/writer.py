@@ -29,7 +29,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 
 from connector.errors import Fatal, TopicRefused, Transient
 from connector.kafka.client import REQUEST_DEADLINE_S, Clients
-from connector.kafka.producer import produce
+from connector.kafka.producer import give_up_records, produce
 from connector.model.records import Record, RecordBatch
 from connector.model.timing import Clock
 
@@ -182,6 +182,7 @@ class Writer:
             # The abort is optional. Without it, consumers would wait for the next fence or the timeout.
             with suppress(KafkaException, SystemError):
                 self._producer.abort_transaction(ABORT_S)
+        give_up_records(self._producer)
         # Closing the producer would block while a broker is down. Dropping the reference does not.
         del self._producer
 
