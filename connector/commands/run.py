@@ -34,6 +34,7 @@ from connector.monitoring import last_stop
 from connector.monitoring.metrics import ProcessMetrics
 from connector.monitoring.monitor import Monitor
 from connector.postgres.probe import Prober
+from connector.runtime import memory
 from connector.runtime.connections import Connections
 from connector.runtime.session import ProcessState, RunOptions, Session
 from connector.runtime.write_guard import WriteGuard
@@ -56,6 +57,7 @@ def serve(config: ConfigFile, options: RunOptions, process: ProcessState) -> Non
     else:
         log.warning("The compiled transcoder is missing, so encoding is far slower. Install again with a C compiler")
     gc.freeze()
+    memory.limit_arenas()
     sys.setswitchinterval(SWITCH_S)
     metrics = ProcessMetrics()
     monitor = Monitor(settings, metrics, Prober(), StatusWriter())

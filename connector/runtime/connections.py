@@ -31,6 +31,7 @@ from connector.postgres.standby import check_dsns
 from connector.postgres.standby_tables import StandbyTables
 from connector.postgres.stream_source import StreamSource, open_stream
 from connector.postgres.table_reader import TableReader
+from connector.runtime import memory
 
 log = logging.getLogger(__name__)
 
@@ -98,6 +99,7 @@ class Connections:
         With thousands of tables, each of its full passes would stop the stream for most of a second.
         """
         gc.collect()  # what the session before has left
+        memory.release_free_memory()
         gc.freeze()
         self._opened.callback(gc.unfreeze)
 
