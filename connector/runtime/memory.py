@@ -3,7 +3,7 @@
 glibc gives each new thread one of up to eight arenas for each core, and each arena keeps the most that it ever held.
 Each session has new threads, so the process would grow with every reload and reconnect.
 
-Shown by tests/soak and tests/system/runtime/test_memory_after_reloads.py.
+Shown by tests/soak and tests/slow/runtime/test_memory.py.
 """
 
 import ctypes

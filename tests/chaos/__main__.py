@@ -13,7 +13,7 @@ from tests.chaos.campaign import campaign
 from tests.chaos.workload import RATE
 from tests.simulation.run import simulate
 
-SIMULATED_SEEDS = 200  # for one line of the results
+SIMULATED_SEEDS = 1000  # for one line of the results
 
 
 def on_real_servers(seed):

@@ -1,7 +1,9 @@
 """The documented bound on memory holds on the paths that once broke it."""
 
+import re
 import socket
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from connector.sandbox.processes import free_port
 from tests.support.outages import frozen
@@ -21,6 +23,17 @@ def test_a_truncate_of_many_partitions(rig):
     rig.wait_for_log(connector, "was truncated or rewritten")
     wait_for(lambda: not rig.state("t")["jobs"] and not rig.replay("t"), "the sweep")
     assert peak_memory_mb(connector) < BOUND_MB
+
+
+def test_reloads_take_no_further_arenas_of_the_allocator(rig):
+    """Each arena keeps its own peak. One that is not the first has a heap of 64 MB, of which it has mapped a part."""
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY)")
+    connector = rig.start(fresh=True)
+    for number in range(5):
+        rig.reload(connector, backfill={"rows_per_second": 1000 + number})
+    maps = Path(f"/proc/{connector.pid}/maps").read_text()
+    heaps = re.findall(r"^(\w+)-\w+ rw-p .*\n\w+-(\w+) ---p ", maps, re.MULTILINE)
+    assert sum(int(end, 16) - int(start, 16) == 64 << 20 for start, end in heaps) == 1
 
 
 def test_fetched_values_while_the_broker_is_frozen(rig):

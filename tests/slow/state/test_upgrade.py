@@ -3,12 +3,13 @@
 import json
 import sys
 import threading
-from collections import Counter, defaultdict
+from collections import Counter
 from itertools import count
 
 import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient
 
+from tests.slow.takeover.ledger import LEDGER, committed
 from tests.support import debezium
 from tests.support.kafka_proxy import END_TXN, PRODUCE
 from tests.support.launcher import Connector
@@ -139,17 +140,7 @@ def test_two_instances_are_replaced_one_by_one_under_writes(rig, old_code, is_ki
         return connector
 
     fill(rig, ROWS)
-    rig.sql("""
-        CREATE SCHEMA audit; CREATE TABLE audit.ledger (entry serial, op text, id int, v int);
-        CREATE FUNCTION audit.note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-            INSERT INTO audit.ledger (op, id, v) SELECT op, id, v FROM (VALUES
-                ('d', OLD.id, NULL, TG_OP = 'DELETE' OR OLD.id <> NEW.id),
-                ('c', NEW.id, NEW.v, TG_OP = 'INSERT' OR OLD.id <> NEW.id),
-                ('u', NEW.id, NEW.v, OLD.id = NEW.id)) AS each (op, id, v, happened) WHERE happened;
-            RETURN NULL;
-        END $$;
-        CREATE TRIGGER note AFTER INSERT OR UPDATE OR DELETE ON t FOR EACH ROW EXECUTE FUNCTION audit.note()
-    """)
+    rig.sql(LEDGER)
     rig.configure(kafka={"topics": {"partitions": 2}}, backfill={"rows_per_second": 300})
     rig.connectors += [first := spawn_old(rig, old_code)]
     rig.wait_for_log(first, "Streaming")
@@ -172,16 +163,13 @@ def test_two_instances_are_replaced_one_by_one_under_writes(rig, old_code, is_ki
     rig.configure(backfill={"rows_per_second": None})
     rig.run()
 
-    committed = defaultdict(list)
-    for op, id_, version in rig.sql("SELECT op, id, v FROM audit.ledger ORDER BY entry"):
-        committed[id_].append((op, version))
     sent = [
         Sent(e.op, e.key["id"], None, e.after and e.after["v"], e.position[1], e.op != "r")
         for e in rig.assert_topic_equals_table("t")
         if e.value
     ]
     journal = entries_of(rig.judge.documents(f"{rig.name}.journal"), "t")
-    judge_keyed("t", sent, committed, dict.fromkeys(range(2, 2 * ROWS + 1, 2), 0), set(), journal)
+    judge_keyed("t", sent, committed(rig), dict.fromkeys(range(2, 2 * ROWS + 1, 2), 0), set(), journal)
     assert max(Counter(each.key for each in sent if each.op == "r").values()) == 1
 
 
