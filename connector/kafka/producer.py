@@ -27,7 +27,7 @@ def give_up_records(producer: Producer) -> None:
     librdkafka frees memory twice if a broker refuses a transaction's records while the producer is being destroyed.
     And each record whose report is never served would keep its callback's owner in memory for ever.
     """
-    producer.purge()
+    producer.purge()  # it returns before the records are gone, whatever `blocking` promises
     deadline = time.monotonic() + PURGE_S_MAX
     while len(producer) and time.monotonic() < deadline:
         with suppress(KafkaException, SystemError):  # a fatal error is raised from among the reports

@@ -114,9 +114,13 @@ class Writer:
         pause_ms = round(1000 * self._retry_pause_s)
         pauses = {"retry.backoff.ms": pause_ms, "retry.backoff.max.ms": max(pause_ms, 1000)}
         with self._clients.classified("begin transactions"):
-            self._producer = self._clients.producer(self._properties | pauses)
-            self._producer.list_topics(timeout=REQUEST_DEADLINE_S)  # finds the coordinator now, not on a timer
-            self._producer.init_transactions(2 * REQUEST_DEADLINE_S)
+            producer = self._clients.producer(self._properties | pauses)
+            try:
+                producer.list_topics(timeout=REQUEST_DEADLINE_S)  # finds the coordinator now, not on a timer
+                producer.init_transactions(2 * REQUEST_DEADLINE_S)
+                self._producer = producer
+            finally:
+                del producer  # one that has timed out goes on trying, and would fence a later session
 
     def start(self) -> None:
         self._thread.start()

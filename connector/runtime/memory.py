@@ -7,6 +7,7 @@ Shown by tests/soak and tests/slow/runtime/test_memory.py.
 """
 
 import ctypes
+import os
 import platform
 
 ARENAS_MAX = 2
@@ -16,7 +17,7 @@ _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 def limit_arenas() -> None:
     """Call before any thread starts."""
-    if _GLIBC:
+    if _GLIBC and "MALLOC_ARENA_MAX" not in os.environ:
         _GLIBC.mallopt(_M_ARENA_MAX, ARENAS_MAX)
 
 

@@ -1,5 +1,6 @@
-"""Which batches share a Kafka transaction."""
+"""Which batches share a Kafka transaction, and what becomes of a producer that fails."""
 
+import weakref
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -40,6 +41,35 @@ def batch(name, lsn, *, has_checkpoint=True):
     return RecordBatch(records, 400, ("state", name.upper(), b"", 0) if has_checkpoint else None, lsn, lsn)
 
 
+def writer_with(make_producer, records_max=4):
+    clients = SimpleNamespace(
+        settings=SimpleNamespace(name="p", kafka=SimpleNamespace(max_transaction_records=records_max)),
+        compression="lz4",
+        properties=lambda defaults, fixed: defaults | fixed,
+        classified=lambda _: nullcontext(),
+        producer=make_producer,
+    )
+    return Writer(clients, None, lambda: None, lambda: None, SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: 0))
+
+
+def test_a_producer_that_could_not_fence_is_dropped_at_once():
+    alive = weakref.WeakSet()
+
+    def time_out(_):
+        raise TimeoutError
+
+    def make_producer(_):
+        alive.add(producer := Producer())
+        producer.init_transactions = time_out
+        return producer
+
+    writer = writer_with(make_producer)
+    with pytest.raises(TimeoutError) as failure:
+        writer.fence()
+    assert failure.traceback, "the error and the writer are still there"
+    assert not alive
+
+
 @pytest.mark.parametrize(
     ("has_checkpoint", "records_max", "committed", "lsn"),
     [
@@ -50,16 +80,7 @@ def batch(name, lsn, *, has_checkpoint=True):
 )
 def test_a_batch_that_comes_while_records_are_on_their_way_joins_them(has_checkpoint, records_max, committed, lsn):
     producer = Producer()
-    clients = SimpleNamespace(
-        settings=SimpleNamespace(
-            name="p", encoding=SimpleNamespace(value="avro"), kafka=SimpleNamespace(max_transaction_records=records_max)
-        ),
-        compression="lz4",
-        properties=lambda defaults, fixed: defaults | fixed,
-        classified=lambda _: nullcontext(),
-        producer=lambda _: producer,
-    )
-    writer = Writer(clients, None, lambda: None, lambda: None, SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: 0))
+    writer = writer_with(lambda _: producer, records_max)
     writer.fence()
     writer.send(batch(b"a", 10))
     producer.on_flush.append(lambda: writer.send(batch(b"b", 20, has_checkpoint=has_checkpoint)))
