@@ -233,6 +233,9 @@ class Topics:
                 request_timeout=REQUEST_DEADLINE_S,
             )
             offsets |= {(asked.topic, asked.partition): answer.result().offset for asked, answer in answers.items()}
+        # If a leader does not answer, librdkafka gives no error but the offset -1001. The log would look empty.
+        if any(offset < 0 for offset in offsets.values()):
+            raise KafkaException(KafkaError(KafkaError._TRANSPORT, "a partition's leader did not answer"))
         return offsets
 
     def _create(self, missing: Sequence[WantedTopic], *, as_trial: bool) -> None:

@@ -57,7 +57,8 @@ class Judge:
             }
             if asked:
                 answers = self.admin.list_offsets(asked, isolation_level=IsolationLevel.READ_UNCOMMITTED)
-                return {partition.partition: answer.result().offset for partition, answer in answers.items()}
+                ends = {partition.partition: answer.result().offset for partition, answer in answers.items()}
+                return ends if min(ends.values()) >= 0 else None  # negative if a leader did not answer
             return None
 
         def patiently():
