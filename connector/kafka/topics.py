@@ -5,8 +5,10 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import TypeVar
 
+import confluent_kafka
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import (
     AclOperation,
@@ -38,6 +40,10 @@ RECORDS_AT_ONCE = 5000
 DEFAULT_PARTITIONS_GUESS = 100
 _REFUSED_SETTING = KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG, KafkaError.INVALID_REQUEST
 _LOG_REPLICAS = "transaction.state.log.replication.factor"
+
+# confluent-kafka 2.16 never frees the id in a topic's description, and we describe topics every few seconds.
+# It looks this name up for each id, so with a cache it keeps only one object for each topic.
+confluent_kafka.Uuid = cache(confluent_kafka.Uuid)  # type: ignore[misc, assignment]
 
 
 class Topics:
