@@ -15,7 +15,7 @@ from confluent_kafka.schema_registry.error import SchemaRegistryError
 
 from connector.cloud_tokens import REFUSED_CLIENT
 from connector.config.settings import RegistrySettings
-from connector.errors import BadSetting, Fatal, Incompatible, NotRegistered, TableError, Transient
+from connector.errors import BadSetting, Fatal, Incompatible, MayPass, NotRegistered, TableError, Transient
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +100,7 @@ class SchemaRegistry:
 
     def _is_transitive(self, subject: str) -> bool:
         """A user who may not read the level is left to the latest version."""
-        with suppress(Fatal):
+        with suppress(Fatal, MayPass):
             own = self._find(subject, lambda: self._client.get_compatibility(subject))
             return str(own or self._find(subject, self._client.get_compatibility)).endswith("TRANSITIVE")
         return False
@@ -124,7 +124,7 @@ class SchemaRegistry:
             try:
                 return request()
             except SchemaRegistryError as error:
-                if error.http_status_code != 404:
+                if error.http_status_code != 404 or not _is_from_a_registry(error):
                     raise
             return None
 
@@ -167,7 +167,8 @@ class SchemaRegistry:
             if status in (402, 422):  # such as for a limit on the count of schemas
                 raise TableError(f"{registry} refused {what}: {said}", "correct that in the registry.") from None
             fix = "check `schema_registry.url`. Apicurio has Confluent's API under /apis/ccompat/v6 or v7."
-            raise Fatal(f"{registry} refused {what} with {status}: {said}", fix) from None
+            may_pass = status == 404 and not _is_from_a_registry(error)
+            raise (MayPass if may_pass else Fatal)(f"{registry} refused {what} with {status}: {said}", fix) from None
         except Exception as error:  # the client passes on whatever its HTTP library raises
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 fix = "name its certificate authority in `ssl.ca.location` under `schema_registry.client`."
@@ -179,6 +180,11 @@ class SchemaRegistry:
 
     def close(self) -> None:
         self._client.__exit__()
+
+
+def _is_from_a_registry(error: SchemaRegistryError) -> bool:
+    """A proxy also answers 404, as while the registry behind it is replaced, but it gives no error code."""
+    return error.error_code not in (None, -1)
 
 
 def _avro(schema: str) -> Schema:

@@ -17,6 +17,7 @@ class RegistryProxy(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}{self.target.path}"
         self.per_second, self.by_second, self.limited = 10**6, Counter(), 0
         self.refusal_of_writes = None  # a status and an error code
+        self.has_no_route = False
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
 
@@ -26,7 +27,9 @@ class _Handler(BaseHTTPRequestHandler):
         request = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         path = urlsplit(self.path).path
         proxy.by_second[second] += 1
-        if proxy.by_second[second] > proxy.per_second:
+        if proxy.has_no_route:
+            self._answer(404, b"404 page not found")
+        elif proxy.by_second[second] > proxy.per_second:
             proxy.limited += 1
             self._refuse(429, 42901, "Too many requests")
         elif proxy.refusal_of_writes and request and path.endswith("/versions") and "/compatibility/" not in path:

@@ -34,6 +34,24 @@ def test_a_first_start_with_300_tables_at_25_requests_a_second(rig, proxy):
     assert len(rig.journal("backfill_finished")) == 300
 
 
+def test_a_proxys_404_is_an_outage_and_no_loss_of_schemas(rig, proxy):
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+    connector = rig.start()
+    proxy.has_no_route = True
+    asked = proxy.by_second.total()
+    wait_for(lambda: proxy.by_second.total() > asked, "a check of the schemas")
+    rig.sql("ALTER TABLE t ADD v int; INSERT INTO t VALUES (2)")
+    rig.wait_for_log(connector, "with 404", 2)
+    proxy.has_no_route = False
+    rig.wait_for_events("t", 2)
+    rig.stop(connector)
+    assert rig.ops("t") == [("r", {"id": 1}), ("c", {"id": 2})]
+    assert not rig.journal("schema_lost")
+
+    proxy.has_no_route = True
+    assert "check `schema_registry.url`" in rig.run(exit_code=1)
+
+
 @pytest.mark.parametrize("refusal", [(403, 40301), (422, 42205)])
 def test_a_refused_write_names_the_way_to_only_look_up(rig, proxy, refusal):
     rig.sql("CREATE TABLE t (id int PRIMARY KEY)")
