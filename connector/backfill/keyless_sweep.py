@@ -29,6 +29,7 @@ from connector.events.encodings.summary import DELETE, INSERT, READ, TRUNCATE, U
 from connector.events.transcoder import Transcoder
 from connector.model.records import RECORDS_PER_CALL, FetchedRecords
 from connector.tables.jobs import BACKFILL
+from connector.tables.losses import offsets_of
 
 
 class KeylessSweep(Sweep):
@@ -72,7 +73,7 @@ class KeylessSweep(Sweep):
         yield from self._wait_for_commit(commit)
 
     def _span(self) -> range:
-        return self.topic_reader.spans(self.topic, to_log_end=True).get(0, range(0))
+        return offsets_of(self.topic, self.topic_reader)[0]
 
     def _count_table(self, reading: ports.TableSnapshot) -> Steps:
         table = reading.table

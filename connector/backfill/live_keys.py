@@ -21,6 +21,7 @@ from connector.backfill.workers import Steps
 from connector.events.encodings.summary import DELETE, TOMBSTONE
 from connector.events.flat_summary import Summarizer
 from connector.model.records import FetchedRecords
+from connector.tables.losses import offsets_of
 
 LiveOffsets = dict[int, tuple[int, ...]]
 
@@ -76,7 +77,7 @@ class TopicScan:
         return offsets
 
     def _logs(self) -> dict[int, range]:
-        logs = self._reader.spans(self._topic, to_log_end=True)
+        logs = offsets_of(self._topic, self._reader)
         return {number: log for number, log in logs.items() if number < self._partitions}
 
     def _read(self, logs: dict[int, range], offsets: Mapping[int, Sequence[int]]) -> Steps:

@@ -152,6 +152,7 @@ def _run_sessions(
                 backoff_s = BACKOFF_S_MIN
             fix = f"\n  If it lasts: {error.fix}" if isinstance(error, MayPass) else ""
             log.warning("%s. Starting again in %g s%s", str(error).rstrip(".?"), backoff_s, fix)
+        gc.collect()  # an error's cycles hold the session's clients, with their threads and sockets
         if options.stop.wait(backoff_s):
             return False
         backoff_s = min(2 * backoff_s, BACKOFF_S_MAX)

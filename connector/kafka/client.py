@@ -1,4 +1,8 @@
-"""What all Kafka clients share: their properties, and errors sorted into Transient and Fatal."""
+"""What all Kafka clients share: their properties, and errors sorted into Transient and Fatal.
+
+Call no client inside an `except` block. confluent-kafka never frees an error that it raises, and on Python 3.11
+that error keeps the exception in hand alive, with its frames and all their clients.
+"""
 
 import logging
 import re

@@ -28,7 +28,7 @@ class StateStore:
 
     def checkpoint(self, *, to_log_end: bool) -> Checkpoint | None:
         topic = self.names.checkpoint
-        content = self._reader.last(topic, to_log_end=to_log_end) if self._exists(topic) else None
+        content = self._reader.last(topic, to_log_end=to_log_end) if self._exists(topic, to_log_end) else None
         return None if content is None else Checkpoint.parse(content, topic)
 
     def tables(self, *, to_log_end: bool) -> StoredTables:
@@ -82,7 +82,9 @@ class StateStore:
         return sorted((Status.parse(content, topic) for content in contents.values()), key=lambda each: -each.ts_ms)
 
     def _latest(self, topic: str, *, to_log_end: bool) -> LatestValues:
-        return LatestValues(self._reader.since_snapshot(topic, to_log_end=to_log_end) if self._exists(topic) else ())
+        exists = self._exists(topic, to_log_end)
+        return LatestValues(self._reader.since_snapshot(topic, to_log_end=to_log_end) if exists else ())
 
-    def _exists(self, topic: str) -> bool:
-        return topic in self._topics.counts_of([topic])
+    def _exists(self, topic: str, is_final: bool = False) -> bool:
+        """A start acts on a final read, so that must not take a topic that we may not see for an empty one."""
+        return self._topics.exists(topic) if is_final else topic in self._topics.counts_of([topic])

@@ -55,6 +55,13 @@ class Topics:
         with clients.classified("connect"):
             self._admin = AdminClient(clients.properties({}, {}))
 
+    def close(self) -> None:
+        """Ends the client's threads now, although an error's traceback may keep this object for long.
+
+        A request of another thread would never be answered, so a session leaves this to the garbage collector.
+        """
+        del self._admin
+
     def reach(self) -> None:
         """Checks that Kafka answers. It fails sooner than other requests do, and names the cause."""
         with self._clients.classified("answer"):
@@ -144,13 +151,15 @@ class Topics:
 
     def counts_of(self, names: Collection[str]) -> dict[str, int]:
         """The partitions of those that exist. For a few topics, this spares the list of all the cluster's."""
-        if len(names) > TOPICS_AT_ONCE:
-            counts = self.partition_counts()
-            return {name: counts[name] for name in names if name in counts}
-        try:
-            return {name: len(topic.partitions) for name, topic in self._described(names).items()}
-        except (Fatal, Transient):  # the list leaves out a topic that we may not see, and explains an outage
-            return {name: count for name, count in self.partition_counts().items() if name in names}
+        if len(names) <= TOPICS_AT_ONCE:
+            with suppress(Fatal, Transient):  # the list leaves out a topic that we may not see, and explains an outage
+                return {name: len(topic.partitions) for name, topic in self._described(names).items()}
+        counts = self.partition_counts()
+        return {name: counts[name] for name in names if name in counts}
+
+    def exists(self, name: str) -> bool:
+        """Unlike the lists, it raises if we may not see the topic."""
+        return name in self._described([name])
 
     def logs(self, names: Collection[str]) -> dict[str, TopicLog]:
         """The id and the offsets of each topic. Topics that do not exist are left out."""

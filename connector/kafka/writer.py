@@ -22,8 +22,8 @@ tests/system/runtime/test_outages.py.
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 
 from confluent_kafka import KafkaError, KafkaException, Message
 
@@ -191,53 +191,53 @@ class Writer:
         del self._producer
 
     def _write(self, batch: RecordBatch) -> None:
-        with self._clients.classified("commit a transaction"), self._with_cause():
-            if not self._in_transaction:
-                self._producer.begin_transaction()
-                self._begun_at = self._clock.monotonic()
-                self._in_transaction = True
-                if batch.checkpoint:
-                    # Adds the checkpoint's partition to the transaction with the others, which saves a round trip.
-                    self._producer.produce(batch.checkpoint[0], None, OPENING_KEY, 0)
-            self._produce(batch)
-            count = len(batch.records)
-            batch.records.clear()  # librdkafka has copies
-            self._open_records += count
+        with self._clients.classified("commit a transaction"):
+            try:
+                return self._transact(batch)
+            except KafkaException as exception:
+                error = exception.args[0]
+            # After a refusal, such as for an ACL, `produce` says only that the producer is in the wrong state.
+            if error.code() == KafkaError._STATE:
+                self._producer.begin_transaction()  # it raises the refusal, and unlike a commit it changes nothing
+            raise KafkaException(error)
+
+    def _transact(self, batch: RecordBatch) -> None:
+        if not self._in_transaction:
+            self._producer.begin_transaction()
+            self._begun_at = self._clock.monotonic()
+            self._in_transaction = True
             if batch.checkpoint:
-                self._open_checkpoints += 1
-                # The next batch may still come while these records are on their way.
-                self._flush(unless=self._next_may_share_transaction)
-            if not batch.checkpoint or self._next_may_share_transaction():
-                self._flush(leaving=count * IN_FLIGHT_BYTES // max(batch.size_bytes, 1))
-                return
-            # Records go first, so that even a stray commit cannot store a checkpoint without them.
-            self._flush()
-            self._producer.produce(*batch.checkpoint)
-            self._flush()
-            self._in_transaction = False
-            asked_at = self._clock.monotonic()
-            self._producer.commit_transaction()
-            self.committed_lsn = batch.slot_lsn
-            self.delivered_lsn = batch.confirm_lsn
-            self.records += self._open_records
-            self._open_records = 0
-            self.commits += self._open_checkpoints
-            self._open_checkpoints = 0
+                # Adds the checkpoint's partition to the transaction with the others, which saves a round trip.
+                self._producer.produce(batch.checkpoint[0], None, OPENING_KEY, 0)
+        self._produce(batch)
+        count = len(batch.records)
+        batch.records.clear()  # librdkafka has copies
+        self._open_records += count
+        if batch.checkpoint:
+            self._open_checkpoints += 1
+            # The next batch may still come while these records are on their way.
+            self._flush(unless=self._next_may_share_transaction)
+        if not batch.checkpoint or self._next_may_share_transaction():
+            self._flush(leaving=count * IN_FLIGHT_BYTES // max(batch.size_bytes, 1))
+            return
+        # Records go first, so that even a stray commit cannot store a checkpoint without them.
+        self._flush()
+        self._producer.produce(*batch.checkpoint)
+        self._flush()
+        self._in_transaction = False
+        asked_at = self._clock.monotonic()
+        self._producer.commit_transaction()
+        self.committed_lsn = batch.slot_lsn
+        self.delivered_lsn = batch.confirm_lsn
+        self.records += self._open_records
+        self._open_records = 0
+        self.commits += self._open_checkpoints
+        self._open_checkpoints = 0
         self._commit_times_s.append(self._clock.monotonic() - asked_at)
         may_be_retried = self._commit_times_s[-1] >= RETRIED_SHARE * self._retry_pause_s
         if may_be_retried or self._fitting_pause_s() < self._retry_pause_s / 4:
             self._fence_strays(batch.checkpoint)
         self._clock.sleep(MARKERS_S)
-
-    @contextmanager
-    def _with_cause(self) -> Iterator[None]:
-        """After a refusal, such as for an ACL, `produce` says only that the producer is in the wrong state."""
-        try:
-            yield
-        except KafkaException as exception:
-            if exception.args[0].code() == KafkaError._STATE:
-                self._producer.begin_transaction()  # it raises the refusal, and unlike a commit it changes nothing
-            raise
 
     def _fitting_pause_s(self) -> float:
         """By the second slowest commit, since one says nothing of the link."""
@@ -259,18 +259,19 @@ class Writer:
     def _produce(self, batch: RecordBatch) -> None:
         self._topics.update(record[0] for record in batch.records[::TOPIC_SAMPLE_STEP])
         try:
-            produce(self._producer, batch.records, among_many_topics=len(self._topics) > MANY_TOPICS)
+            return produce(self._producer, batch.records, among_many_topics=len(self._topics) > MANY_TOPICS)
         except BufferError:
             raise Fatal(
                 "The producer's queue cannot hold one batch.",
                 "remove `queue.buffering.max.*` from `kafka.client`.",
             ) from None
         except KafkaException as exception:
-            if exception.args[0].code() == KafkaError.MSG_SIZE_TOO_LARGE:
-                topic, value, *_ = max(batch.records, key=lambda record: len(record[1] or b""))
-                raise _too_large(topic, len(value or b"")) from None
-            self._flush()  # an earlier record's failure is the better explanation
-            raise
+            error = exception.args[0]
+        if error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
+            topic, value, *_ = max(batch.records, key=lambda record: len(record[1] or b""))
+            raise _too_large(topic, len(value or b""))
+        self._flush()  # an earlier record's failure is the better explanation
+        raise KafkaException(error)
 
     def _flush(self, leaving: int = 0, unless: Callable[[], bool] = lambda: False) -> None:
         """Waits until at most `leaving` records are in the producer's queue, or `unless` is true.

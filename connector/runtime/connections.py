@@ -125,7 +125,9 @@ class Connections:
         with closing(Connections(self._settings)) as own:
             connection = own.closing(connect(self._settings.postgres, endpoint=postgres.source.primary_endpoint))
             queries = ServerQueries(connection), Catalog(connection), Publication(connection, self._settings)
-            yield Postgres(postgres.source, *queries), own.kafka(), own.registry()
+            kafka = own.kafka()
+            own.closing(kafka.topics)
+            yield Postgres(postgres.source, *queries), kafka, own.registry()
 
     def reserve_lock(self, postgres: Postgres) -> Closable:
         """It outlasts these connections, and the caller must close it."""

@@ -23,6 +23,7 @@ from connector.state.holds import HeldRelation
 from connector.stream.hold_writer import RecentChanges
 from connector.tables.held_topic import HeldQueue
 from connector.tables.holds import Holds
+from connector.tables.losses import offsets_of
 
 
 class _Copy:
@@ -102,4 +103,4 @@ class HoldMover:
         copy.next_number = stop
 
     def _log(self) -> range:
-        return self._reader.spans(self._topic.name, to_log_end=True).get(0, range(0))
+        return offsets_of(self._topic.name, self._reader)[0]

@@ -34,6 +34,7 @@ from connector.tables.encoder_factory import TableEncoder
 from connector.tables.encoders import EncoderCache
 from connector.tables.held_topic import HeldQueue
 from connector.tables.holds import Holds
+from connector.tables.losses import offsets_of
 
 ROUND_INTERVAL_S = 0.25
 STEP_S = 0.05
@@ -153,7 +154,7 @@ class Replay:
         """Returns those whose changes lie further on than the scan had to go for the others."""
         name = self._topic.name
         start = min(reading.queue.offset for reading in readings.values())
-        log = self._reader.spans(name, to_log_end=True).get(0, range(0))
+        log = offsets_of(name, self._reader)[0]
         self._topic.check_has(start, log)
         ends_at = self._clock.monotonic() + SCAN_S
         batches = self._reader.batches(name, [(0, range(start, log.stop))])

@@ -6,10 +6,10 @@ Shown by tests/system/tables/test_lost_topics.py.
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from connector.errors import Fatal, TableError
+from connector.errors import Fatal, TableError, Transient
 from connector.events.encodings.avro.wire import fingerprint
 from connector.model.records import TopicLog
-from connector.ports import SchemaRegistry, Topics
+from connector.ports import RecordReader, SchemaRegistry, Topics
 from connector.state.journal import JournalEvent
 from connector.state.tables import CaptureState
 from connector.tables.schemas import register_key_schema
@@ -121,3 +121,10 @@ def key_schema_is_lost(state: CaptureState) -> Fatal:
     )
     problem.tables = (str(state.table),)
     return problem
+
+
+def offsets_of(topic: str, reader: RecordReader) -> dict[int, range]:
+    """For a topic that must exist. Only a start can tell whether one that is not listed is deleted or hidden."""
+    if not (spans := reader.spans(topic, to_log_end=True)):
+        raise Transient(f"Kafka does not list the topic {topic}")
+    return spans

@@ -121,9 +121,10 @@ class Topics:
         }
         answers = self._admin.list_offsets(asked, isolation_level=IsolationLevel.READ_UNCOMMITTED)
         try:
-            return {(at.topic, at.partition): answer.result().offset for at, answer in answers.items()}
+            ends = {(at.topic, at.partition): answer.result().offset for at, answer in answers.items()}
         except KafkaException:  # a new topic has no leader yet
             return None
+        return ends if min(ends.values(), default=0) >= 0 else None  # negative if a leader did not answer
 
     def _take(self, message):
         topic, key, value = message.topic(), message.key(), message.value()

@@ -129,6 +129,9 @@ class Topics(Adapter):
     def counts_of(self, names):
         return {name: count for name, count in self.partition_counts().items() if name in names}
 
+    def exists(self, name):
+        return name in self.partition_counts()
+
     def keeping_configs(self):
         return nullcontext()
 

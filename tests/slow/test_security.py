@@ -10,9 +10,13 @@ from types import SimpleNamespace
 import pytest
 from confluent_kafka import KafkaException, admin
 
+from connector.config import ConfigFile
+from connector.errors import Fatal, Transient
+from connector.kafka.cluster import open_kafka
 from connector.sandbox import Sandbox, programs
 from connector.sandbox.processes import free_port
 from connector.sandbox.servers import Kafka
+from connector.tables.losses import offsets_of
 from tests.support.rig import Rig, merged
 from tests.support.tls import Gatekeeper, make_authority
 from tests.support.waiting import wait_for
@@ -137,6 +141,15 @@ def test_the_printed_acls_are_enough_and_rotated_secrets_are_picked_up(rig, secu
     rig.stop(connector)
     rig.assert_topic_equals_table("t")
     assert rig.status()["state"] == "stopped"
+
+
+def test_a_topic_that_this_user_may_not_see_is_not_taken_for_an_empty_one(rig):
+    with open_kafka(ConfigFile(rig.config_path).settings()) as kafka:
+        for read in (kafka.store.checkpoint, kafka.store.tables):
+            with pytest.raises(Fatal, match="ACLs"):
+                read(to_log_end=True)
+        with pytest.raises(Transient, match="does not list"):
+            offsets_of(rig.topic("t"), kafka.reader)
 
 
 def test_a_wrong_password_or_certificate_is_named_as_such(rig, secured):

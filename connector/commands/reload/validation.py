@@ -47,6 +47,7 @@ def validate(new: Settings, old: Settings, *, has_started: bool) -> None:
     check_directory(new.spool.directory)
     with ExitStack() as opened:
         kafka = opened.enter_context(open_kafka(new))
+        opened.callback(kafka.topics.close)
         registry = opened.enter_context(closing(open_registry(new)))
         connection = opened.enter_context(closing(connect(new.postgres, pooler_safe=True)))
         checkpoint = kafka.store.checkpoint(to_log_end=False)

@@ -1,9 +1,12 @@
 """The documented bound on memory holds on the paths that once broke it."""
 
 import re
+import signal
 import socket
 from contextlib import ExitStack, suppress
 from pathlib import Path
+
+import pytest
 
 from connector.sandbox.processes import free_port
 from tests.support.outages import frozen
@@ -34,6 +37,33 @@ def test_reloads_take_no_further_arenas_of_the_allocator(rig):
     maps = Path(f"/proc/{connector.pid}/maps").read_text()
     heaps = re.findall(r"^(\w+)-\w+ rw-p .*\n\w+-(\w+) ---p ", maps, re.MULTILINE)
     assert sum(int(end, 16) - int(start, 16) == 64 << 20 for start, end in heaps) == 1
+
+
+def sockets_and_pipes(connector):
+    return len(list(Path(f"/proc/{connector.pid}/fd").iterdir()))
+
+
+@pytest.mark.timeout(600)
+def test_starts_that_fail_while_kafka_is_away_leave_no_client(rig):
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY)")
+    rig.configure(kafka={"bootstrap_servers": f"127.0.0.1:{free_port()}"})
+    connector, counts = rig.spawn(fresh=True), []
+    for start in range(1, 5):
+        rig.wait_for_log(connector, "Kafka failed to answer", start)
+        counts.append(sockets_and_pipes(connector))
+    assert counts[-1] < counts[0] + 8, "each client that is left has four"
+
+
+def test_rejected_configs_leave_no_client(rig):
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE unfit (v int)")
+    rig.configure(tables=["t"])
+    connector = rig.start(fresh=True)
+    before = sockets_and_pipes(connector)
+    rig.configure(tables=["t", "unfit"])
+    for number in range(1, 9):
+        connector.send(signal.SIGHUP)
+        rig.wait_for_log(connector, "The new config is not in use", number)
+    wait_for(lambda: sockets_and_pipes(connector) < before + 8, "the clients to be closed", 8)
 
 
 def test_fetched_values_while_the_broker_is_frozen(rig):

@@ -59,7 +59,7 @@ def test_a_read_gives_the_truth_or_fails(rig, between, kafka):
             try:
                 assert read() == truth, (api, number)
             except Transient:
-                assert cuts
+                assert cuts and api != LIST_OFFSETS, "a request for offsets is tried again"
             assert cuts or (api != LIST_OFFSETS and number)
 
 

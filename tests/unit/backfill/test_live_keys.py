@@ -2,12 +2,14 @@
 
 import random
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 from connector.backfill import live_keys
 from connector.backfill.live_keys import TopicScan
 from connector.backfill.spill import LiveKeys
+from connector.errors import Transient
 from connector.events.encodings.avro.encoding import NATIVE_AVRO
 from connector.model.records import FetchedRecords
 
@@ -68,6 +70,11 @@ def sweep(log, stored, deleted=()):
         log.commit(sorted(found.intersection(deleted)), None)
         outcome(scan.read_on())
         return found, outcome(scan.live_offsets())
+
+
+def test_a_topic_that_kafka_does_not_list_is_not_swept_as_an_empty_one():
+    with pytest.raises(Transient, match="does not list the topic t"):
+        sweep(SimpleNamespace(spans=lambda *_, **__: {}), {})
 
 
 @pytest.mark.parametrize("spans_max", [1, 3, 256])

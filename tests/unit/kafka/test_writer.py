@@ -1,10 +1,12 @@
 """Which batches share a Kafka transaction, and what becomes of a producer that fails."""
 
+import sys
 import weakref
 from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
+from confluent_kafka import KafkaError, KafkaException
 
 from connector.kafka.writer import Writer
 from connector.model.records import RecordBatch
@@ -68,6 +70,27 @@ def test_a_producer_that_could_not_fence_is_dropped_at_once():
         writer.fence()
     assert failure.traceback, "the error and the writer are still there"
     assert not alive
+
+
+def test_the_cause_of_a_failure_is_sought_outside_its_except_block():
+    """An error of confluent-kafka would keep the exception in hand, and so the writer, for ever."""
+    producer, in_hand = Producer(), []
+
+    def produce(topic, value, *_):
+        if value:
+            raise KafkaException(KafkaError(KafkaError._STATE))
+        producer.queue.append(value)
+
+    producer.produce = produce
+    producer.begin_transaction = lambda: in_hand.append(sys.exception())
+    producer.on_flush.append(producer.begin_transaction)
+    writer = writer_with(lambda _: producer)
+    writer.fence()
+    writer.send(batch(b"a", 10))
+    writer.step()
+    with pytest.raises(KafkaException):
+        writer.check()
+    assert in_hand == [None] * 3
 
 
 @pytest.mark.parametrize(
