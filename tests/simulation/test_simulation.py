@@ -107,6 +107,7 @@ def test_it_catches_a_chunk_without_the_visibility_rule(monkeypatch):
     assert_caught("is stale")
 
 
+@pytest.mark.long
 def test_it_catches_a_watermark_that_goes_by_the_newest_worker(monkeypatch):
     advance = DedupWindow.advance
 
@@ -117,6 +118,7 @@ def test_it_catches_a_watermark_that_goes_by_the_newest_worker(monkeypatch):
     assert_caught("is stale", workers=4)
 
 
+@pytest.mark.long
 def test_it_catches_a_read_of_a_standby_that_is_behind_its_watermark(monkeypatch):
     monkeypatch.setattr(Standby, "replay_lsn", lambda _: 2**62)
     assert_caught("is stale|are lost|deleted the live row")
@@ -178,6 +180,7 @@ def test_toast_values_that_are_read_ahead_are_not_read_again(monkeypatch):
     assert any(simulate(seed, luck=3) and any(used) for seed in range(SHARE))
 
 
+@pytest.mark.long
 def test_it_catches_a_new_default_that_is_not_backfilled(monkeypatch):
     table = postgres._table
 

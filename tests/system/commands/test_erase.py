@@ -14,7 +14,7 @@ def raw(rig, table):
     return b"".join(message.value() or b"" for message in rig.judge.messages(rig.topic(table), settled=False))
 
 
-@pytest.mark.parametrize("key", ["PRIMARY KEY", ""], ids=["keyed", "keyless"])
+@pytest.mark.parametrize("key", ["PRIMARY KEY", pytest.param("", marks=pytest.mark.long)], ids=["keyed", "keyless"])
 def test_old_values_go_from_the_topic_and_the_held_topic_and_the_settings_stay(rig, key):
     rig.sql(f"CREATE TABLE t (id int {key}, email text); ALTER TABLE t REPLICA IDENTITY FULL")
     rig.sql("INSERT INTO t SELECT n, n || '@example' FROM generate_series(1, 20) n")
@@ -44,6 +44,7 @@ def test_old_values_go_from_the_topic_and_the_held_topic_and_the_settings_stay(r
     assert (rig.state("t")["hidden_values"], rig.journal("topic_purged")) == ([], [])
 
 
+@pytest.mark.long
 def test_another_table_s_pause_keeps_no_old_value_in_the_held_topic_and_loses_nothing(rig):
     rig.sql("CREATE TABLE t (id int PRIMARY KEY, email text); CREATE TABLE other (id serial PRIMARY KEY)")
     connector = rig.start()

@@ -113,6 +113,7 @@ def test_a_keyless_table_is_a_multiset(rig):
     assert (truncate.op, sorted(event.after["v"] for event in rows)) == ("t", [1, 1, 4])
 
 
+@pytest.mark.long
 @pytest.mark.any_postgres
 def test_foreign_records_are_named_and_thousands_of_keys_are_repaired_by_a_whole_backfill(rig):
     fill(rig, 2500)
@@ -141,6 +142,7 @@ def test_foreign_records_are_named_and_thousands_of_keys_are_repaired_by_a_whole
     assert [each["columns"] for each in verdict["differing"]["keys"]] == [[]]
 
 
+@pytest.mark.long
 @pytest.mark.any_postgres
 def test_it_says_when_the_connector_is_not_running_or_is_behind(rig):
     fill(rig, 10)

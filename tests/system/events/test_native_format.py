@@ -187,6 +187,7 @@ def test_topics_are_made_with_the_documented_settings(rig):
     assert settings("journal", "retention.ms") == (1, "delete", "-1")
 
 
+@pytest.mark.long
 @pytest.mark.any_postgres
 def test_many_tables_get_the_same_records_as_few(rig):
     """From some number of topics on, records reach librdkafka by another call."""

@@ -31,6 +31,7 @@ def test_a_frozen_broker_moves_no_slot_and_drops_no_connection(rig):
     assert_freeze_is_harmless(rig, sender_timeout_s=3, freeze_s=10)
 
 
+@pytest.mark.long
 @pytest.mark.any_postgres
 def test_a_frozen_registry_drops_no_connection(rig):
     sender_timeout(rig, 3)

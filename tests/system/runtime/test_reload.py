@@ -74,6 +74,7 @@ def test_a_bad_config_is_reported_and_the_old_one_runs_on(rig):
     assert "reloaded" not in rig.stop(connector)
 
 
+@pytest.mark.long
 def test_a_standby_does_not_take_over_and_has_the_new_config_when_it_must(rig):
     active = rig.start()
     standby = rig.spawn()

@@ -175,6 +175,7 @@ def test_a_held_table_loses_nothing_through_kills_while_the_others_flow(rig, kil
     assert rig.state("t")["phase"] == "streaming"
 
 
+@pytest.mark.long
 def test_a_lock_holds_the_table_whose_toast_value_it_keeps_and_a_kill_in_the_replay_doubles_nothing(rig):
     connector = rig.start()
     rig.command("pause", "t")
@@ -373,6 +374,7 @@ def test_under_a_written_hold_the_end_of_a_transaction_names_the_held_tables(rig
     assert rig.ids("t") == [1, 2, 3]
 
 
+@pytest.mark.long
 def test_a_backfill_that_fails_leaves_its_table_streaming_and_goes_on_after_the_fix(rig):
     rig.sql(f"INSERT INTO t VALUES (2, 0, {OVERSIZED})")
     assert "The backfill of public.t has failed" in rig.run(exit_code=1)

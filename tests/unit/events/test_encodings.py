@@ -85,6 +85,7 @@ def test_a_float_in_javas_spelling_reads_back_as_itself(double, single):
     ) == inserted(plan, repr(single).encode())
 
 
+@pytest.mark.long
 @settings(max_examples=500)
 @given(
     changes("json") | debezium_changes("numeric") | debezium_changes("json-with-schema"),

@@ -56,7 +56,9 @@ def test_valid_messages(encoding):
     assert outcomes[list] > 2 * outcomes[str] > 0, "most examples must give records, and some an error"
 
 
-@pytest.mark.parametrize("encoding", CONNECT_ENCODINGS)
+@pytest.mark.parametrize(
+    "encoding", [pytest.param(each, marks=() if each == "json" else pytest.mark.long) for each in CONNECT_ENCODINGS]
+)
 def test_valid_and_garbled_messages_in_debeziums_format(encoding):
     outcomes, counts, lsns = Counter(), st.integers(0, 2**32 - 1), st.integers(0, 2**63 - 1)
     origins, orders = st.none() | st.tuples(st.text("aé", max_size=3), lsns), st.none() | st.tuples(counts, counts)
@@ -124,6 +126,7 @@ def test_garbled_messages(change, random):
         twins.agree(bytes(garbled))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("type_", TYPES, ids=lambda type_: (type_.element or type_).declared)
 @settings(max_examples=25)
 @given(data=st.data(), random=st.randoms(use_true_random=True))
@@ -246,6 +249,7 @@ def test_a_nullified_column_is_null_whatever_it_holds(format_, data, type_, rule
         assert all(row.get("c1") is None for row in (event["before"], event["after"]) if row)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "events", [changes(), changes("json"), debezium_changes("json-with-schema")], ids=["avro", "json", "with-schema"]
 )
