@@ -245,7 +245,7 @@ class Session:
             self._process.metadata_schemas = MetadataSchemas()
         wire = partial(Wiring, settings, self._connections, postgres, kafka, registry, writer, provisioner)
         wiring = wire(checkpoint, tables, self._metrics.table_counts, self._process.metadata_schemas)
-        wiring.holds.topic.check()
+        wiring.holds.topic.check(lambda: kafka.store.tables(to_log_end=True).holds != tables.holds)
         if not self._process.has_started:
             verb = "Resuming" if stored else "Beginning"
             wiring.journal.note("start", None, f"{verb} at {Lsn(checkpoint.confirm_lsn)}")

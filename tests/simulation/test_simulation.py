@@ -50,6 +50,10 @@ def test_a_zombie_reports_no_gap_for_held_changes_that_its_successor_has_replaye
     simulate(177025036)
 
 
+def test_a_zombie_that_froze_in_its_start_reports_no_such_gap_either():
+    simulate(227715379)
+
+
 def test_a_seed_replays_exactly():
     assert simulate(7) == simulate(7) != simulate(8)
 
