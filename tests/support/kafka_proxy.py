@@ -6,7 +6,7 @@ import threading
 
 from tests.support.proxy import Proxy
 
-PRODUCE, METADATA, FIND_COORDINATOR, END_TXN = 0, 3, 10, 26
+PRODUCE, FETCH, LIST_OFFSETS, METADATA, FIND_COORDINATOR, DELETE_RECORDS, END_TXN = 0, 1, 2, 3, 10, 21, 26
 
 
 def read_frame(source):

@@ -1,37 +1,26 @@
 """A connection that breaks during a request must never make a topic look empty or missing."""
 
-from contextlib import closing
 from itertools import count
 
 import pytest
 
-from connector.config import Settings
+from connector.config import ConfigFile
 from connector.errors import Transient
 from connector.kafka.cluster import open_kafka
-from tests.support.kafka_proxy import KafkaProxy
+from tests.support.kafka_proxy import DELETE_RECORDS, FETCH, LIST_OFFSETS, METADATA
 
 pytestmark = pytest.mark.any_postgres
 
-FETCH, LIST_OFFSETS, METADATA, DELETE_RECORDS = 1, 2, 3, 21
-
 
 @pytest.fixture
-def between(rig):
+def kafka(rig, kafka_proxy):
     rig.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (2)")
     rig.run()
-    with closing(KafkaProxy([int(rig.sandbox.kafka.address.rpartition(":")[2])])) as proxy:
-        yield proxy
-
-
-@pytest.fixture
-def kafka(rig, between):
-    with open_kafka(
-        Settings.model_validate(rig.settings | {"kafka": {"bootstrap_servers": between.address}})
-    ) as opened:
+    with open_kafka(ConfigFile(rig.config_path).settings()) as opened:
         yield opened
 
 
-def cut_at(between, api, number):
+def cut_at(kafka_proxy, api, number):
     """Cuts all connections at that request. Returns a list that then has an item."""
     numbers, cuts = count(), []
 
@@ -39,14 +28,14 @@ def cut_at(between, api, number):
         if its_api != api or next(numbers) != number:
             return request
         cuts.append(api)
-        between.proxies[0].cut()
+        kafka_proxy.proxies[0].cut()
         return b""
 
-    between.on_request = on_request
+    kafka_proxy.on_request = on_request
     return cuts
 
 
-def test_a_read_gives_the_truth_or_fails(rig, between, kafka):
+def test_a_read_gives_the_truth_or_fails(rig, kafka_proxy, kafka):
     def read():
         return kafka.store.checkpoint(to_log_end=True), kafka.topics.logs([rig.topic("t")])
 
@@ -55,7 +44,7 @@ def test_a_read_gives_the_truth_or_fails(rig, between, kafka):
     assert truth[1][rig.topic("t")].ends >= 2
     for api in (LIST_OFFSETS, METADATA, FETCH):
         for number in range(4):
-            cuts = cut_at(between, api, number)
+            cuts = cut_at(kafka_proxy, api, number)
             try:
                 assert read() == truth, (api, number)
             except Transient:
@@ -63,9 +52,9 @@ def test_a_read_gives_the_truth_or_fails(rig, between, kafka):
             assert cuts or (api != LIST_OFFSETS and number)
 
 
-def test_a_deletion_of_records_is_done_or_fails(rig, between, kafka):
+def test_a_deletion_of_records_is_done_or_fails(rig, kafka_proxy, kafka):
     topic = f"{rig.name}.journal"
-    cuts = cut_at(between, DELETE_RECORDS, 0)
+    cuts = cut_at(kafka_proxy, DELETE_RECORDS, 0)
     with pytest.raises(Transient):
         kafka.topics.delete_records(topic, {0: 1})
     assert cuts

@@ -1,11 +1,10 @@
 """A request to commit that is delayed, lost or repeated on its way to the broker."""
 
 import threading
-from contextlib import closing
 
 import pytest
 
-from tests.support.kafka_proxy import END_TXN, PRODUCE, KafkaProxy
+from tests.support.kafka_proxy import END_TXN, PRODUCE
 from tests.support.waiting import DEADLINE_S, wait_for
 
 pytestmark = pytest.mark.any_postgres
@@ -15,11 +14,9 @@ INIT_PRODUCER_ID = 22
 
 
 @pytest.fixture
-def between(rig):
-    with closing(KafkaProxy([int(rig.sandbox.kafka.address.rpartition(":")[2])])) as proxy:
-        rig.sql("CREATE TABLE t (id int PRIMARY KEY)")
-        rig.configure(kafka={"bootstrap_servers": proxy.address})
-        yield proxy
+def between(rig, kafka_proxy):
+    rig.sql("CREATE TABLE t (id int PRIMARY KEY)")
+    return kafka_proxy
 
 
 def test_a_delayed_commit_cannot_end_the_next_transaction(rig, between):
