@@ -32,7 +32,7 @@ class TopicWatch:
         asked = {TopicPartition(self._topic, number): OffsetSpec.latest() for number in self._partitions}
         answers = self._admin.list_offsets(asked, isolation_level=IsolationLevel.READ_COMMITTED).values()
         try:
-            return sum(answer.result().offset for answer in answers)
+            return sum(max(0, answer.result().offset) for answer in answers)  # a broken connection gives -1001
         except KafkaException:  # the topic is new
             return 0
 

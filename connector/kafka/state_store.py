@@ -54,7 +54,7 @@ class StateStore:
 
     def last_journal_entry(self) -> JournalEntry | None:
         topic = self.names.journal
-        content = self._reader.last(topic, to_log_end=True) if self._exists(topic) else None
+        content = self._reader.last(topic, to_log_end=True) if self._exists(topic, is_final=True) else None
         return JournalEntry.parse(content, topic) if content else None
 
     def journal_end(self) -> int:

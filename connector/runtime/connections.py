@@ -98,7 +98,7 @@ class Connections:
 
         With thousands of tables, each of its full passes would stop the stream for most of a second.
         """
-        gc.collect()  # what the session before has left
+        gc.collect()  # or the start's garbage would last too
         memory.release_free_memory()
         gc.freeze()
         self._opened.callback(gc.unfreeze)

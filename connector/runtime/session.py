@@ -25,7 +25,18 @@ from connector import ports
 from connector.config import Settings
 from connector.delivery import resume
 from connector.delivery.slot_checks import check_features, check_lsns, may_become_failover_slot
-from connector.errors import Fatal, Gap, Reconnect, Reload, SchemasLost, SmallTopic, Stopped, StreamingFailed, raise_all
+from connector.errors import (
+    Fatal,
+    Gap,
+    Reconnect,
+    Reload,
+    SchemasLost,
+    SmallTopic,
+    Stopped,
+    StreamingFailed,
+    Transient,
+    raise_all,
+)
 from connector.kafka.writer import Writer
 from connector.model.names import TableName, counted
 from connector.model.reads import JobProgress
@@ -44,6 +55,7 @@ from connector.sequences.publisher import SequencePublisher, published_values
 from connector.sequences.selection import SequenceSelection
 from connector.state.checkpoint import Checkpoint
 from connector.state.snapshots import LatestValues
+from connector.state.stored_tables import StoredTables
 from connector.state.tables import CaptureState
 from connector.state.topics import internal_topics
 from connector.stream.transactions import NonStreamingRetry, SpoolOverflow, TransactionAssembler
@@ -213,10 +225,22 @@ class Session:
         waiter.wait_while(other_instance)
 
     def _start(self, writer: Writer, identity: ServerIdentity) -> tuple[Checkpoint, Wiring, SequencePublisher | None]:
+        store = self._kafka.store
+        stored, tables = self._own_checkpoint(identity, to_log_end=True), store.tables(to_log_end=True)
+        try:
+            return self._start_from(stored, tables, writer, identity)
+        except Gap:
+            # If we froze after those reads, another instance may have moved the slot or replayed held changes since.
+            now = self._own_checkpoint(identity, to_log_end=True), store.tables(to_log_end=True).holds
+            if now != (stored, tables.holds):
+                raise Transient("Another instance has taken over during this start") from None
+            raise
+
+    def _start_from(
+        self, stored: Checkpoint | None, tables: StoredTables, writer: Writer, identity: ServerIdentity
+    ) -> tuple[Checkpoint, Wiring, SequencePublisher | None]:
         """Brings the servers in line with the config, and commits the checkpoint that the stream will start from."""
         settings, postgres, kafka, registry = self._settings, self._postgres, self._kafka, self._registry
-        stored = self._own_checkpoint(identity, to_log_end=True)
-        tables = kafka.store.tables(to_log_end=True)
         checkpoint = self._continued(stored, identity, len(tables.states)) if stored else None
         if not checkpoint:  # then table state is left over from an earlier life, whose topics are empty or gone
             self._check_first_start(tables.states.values())
@@ -245,7 +269,7 @@ class Session:
             self._process.metadata_schemas = MetadataSchemas()
         wire = partial(Wiring, settings, self._connections, postgres, kafka, registry, writer, provisioner)
         wiring = wire(checkpoint, tables, self._metrics.table_counts, self._process.metadata_schemas)
-        wiring.holds.topic.check(lambda: kafka.store.tables(to_log_end=True).holds != tables.holds)
+        wiring.holds.topic.check()
         if not self._process.has_started:
             verb = "Resuming" if stored else "Beginning"
             wiring.journal.note("start", None, f"{verb} at {Lsn(checkpoint.confirm_lsn)}")

@@ -11,7 +11,7 @@ Shown by tests/system/tables/test_held_topic.py and tests/simulation.
 """
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from connector import ports
@@ -91,16 +91,11 @@ class HeldTopic:
         self._may_have_records = self._log.starts < self._log.ends
         self._unwanted_below = 0
 
-    def check(self, is_outdated: Callable[[], bool]) -> None:
-        """Call at a start. Raises unless the topic has all changes that are still held.
-
-        `is_outdated` says whether an instance that has taken over has stored other counts since ours were read.
-        """
+    def check(self) -> None:
+        """Call at a start. Raises unless the topic has all changes that are still held."""
         if self._without_progress:
             raise self.gap("The tables topic has lost the count of a table's held changes.")
         if self._lacks_changes():
-            if is_outdated():
-                raise self._deleted_meanwhile()
             raise self.gap(f"Held changes were deleted from {self.name}.")
 
     def check_has(self, offset: int, log: range) -> None:
