@@ -64,6 +64,7 @@ def test_a_backfill_that_changes_have_waited_for_cannot_be_called_off(rig):
     rig.assert_topic_equals_table("t")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("format_", ["native", "debezium"])
 def test_a_dropped_partition_costs_only_the_deletes_of_its_rows(rig, format_):
     rig.sql(MONTHS + "; INSERT INTO t VALUES (1, 3, 'infinity')" * (format_ == "native"))

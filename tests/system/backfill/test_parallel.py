@@ -20,6 +20,7 @@ def stop_amid_ranges(rig):
     connector.end()
 
 
+@pytest.mark.long
 def test_each_range_resumes_by_itself_under_writes_and_kills(rig):
     rig.configure(backfill={"workers": 4})
     backfills.under_load_through_kills(rig, ROWS, kills=2)

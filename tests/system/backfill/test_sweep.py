@@ -107,6 +107,7 @@ def records_read(log):
     return int(count.replace(",", ""))
 
 
+@pytest.mark.long
 @pytest.mark.any_postgres
 def test_a_sweep_reads_what_is_live_and_what_is_new_also_after_a_restart(rig):
     rig.sql("""

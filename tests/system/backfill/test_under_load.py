@@ -14,10 +14,12 @@ def test_a_backfill_under_load_is_exact_through_sigkills(rig):
     backfills.under_load_through_kills(rig, ROWS, kills=3)
 
 
+@pytest.mark.long
 def test_commits_that_an_absent_standby_keeps_invisible(rig):
     backfills.with_invisible_commits(rig, ROWS)
 
 
+@pytest.mark.long
 def test_a_transaction_open_across_the_tables_addition(rig):
     backfills.with_a_transaction_open_across_the_addition(rig, ROWS)
 

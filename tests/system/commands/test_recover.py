@@ -80,6 +80,7 @@ def test_a_shrinking_headroom_is_told_and_the_lost_slot_is_replaced(rig):
     assert_mended(rig)
 
 
+@pytest.mark.long
 def test_it_refuses_beside_a_connector_and_does_nothing_where_nothing_is_asked(rig):
     connector = rig.start()
     assert "is running" in rig.command("recover", exit_code=1)
@@ -89,6 +90,7 @@ def test_it_refuses_beside_a_connector_and_does_nothing_where_nothing_is_asked(r
     assert len({event.position[0] for event in assert_mended(rig) if event.value}) == 1
 
 
+@pytest.mark.long
 def test_a_sound_slot_is_kept_with_its_backlog_and_one_that_the_stream_cannot_pass_is_not(rig):
     rig.sql("UPDATE t SET v = 'for a moment' WHERE id = 6;" + IN_THE_GAP)
     rig.delete_topic(f"{rig.name}.tables")
@@ -103,6 +105,7 @@ def test_a_sound_slot_is_kept_with_its_backlog_and_one_that_the_stream_cannot_pa
     assert_mended(rig)
 
 
+@pytest.mark.long
 def test_a_character_that_the_stream_cannot_pass_is_a_gap(make_rig):
     rig = make_rig(database_options="ENCODING WIN1252 TEMPLATE template0")
     rig.sql(TABLES)

@@ -1,6 +1,7 @@
 import pytest
 
 
+@pytest.mark.long
 @pytest.mark.any_postgres
 def test_no_table_name_stalls_a_running_connector(rig):
     rig.sql("CREATE TABLE first_log (id int PRIMARY KEY)")

@@ -35,6 +35,7 @@ def cut_off(cluster, standby):
     return promote
 
 
+@pytest.mark.long
 @with_failover_slots
 @pytest.mark.parametrize("two_phase", [False, True])
 def test_prepare_on_the_primary_and_commit_on_the_promoted_standby(cluster, rig, two_phase):
@@ -139,6 +140,7 @@ def test_a_recovery_that_keeps_the_slot_notes_the_failover_before_it(cluster, ri
     assert len(rig.journal("failover")) == 1
 
 
+@pytest.mark.long
 @with_failover_slots
 def test_a_promotion_that_lost_only_idle_advances_skips_nothing(cluster, rig):
     standby, connector = start_with_synced_slot(cluster)

@@ -17,6 +17,7 @@ from tests.support.waiting import wait_for
 pytestmark = pytest.mark.any_postgres
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("end", ["fenced", "unanswered"])
 def test_it_leaves_no_record_with_its_producer_and_is_freed(rig, kafka_proxy, end):
     """A record that is still on its way can crash librdkafka as the producer is destroyed."""

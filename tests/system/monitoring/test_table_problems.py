@@ -74,6 +74,7 @@ def test_a_large_transaction_that_waits_for_a_lock_names_it_and_stalls_no_consum
     assert [len(rig.assert_topic_equals_table(table)) for table in ("wide", "t")] == [60, 2]
 
 
+@pytest.mark.long
 @pytest.mark.any_postgres
 def test_check_tells_what_run_stopped_on_for_as_long_as_it_would_recur(rig):
     rig.sql("CREATE TABLE t (id int PRIMARY KEY, v int, large text); INSERT INTO t VALUES (0, 0)")

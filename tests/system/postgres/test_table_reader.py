@@ -255,6 +255,7 @@ def test_partitions_are_read_with_select_on_the_root_alone(rig, rows_of):
     assert paged(rows, oid_of(rig, "ranged"), RowQuery(["n"], ["n"], partition=oid_of(rig, "ranged_2"))) == []
 
 
+@pytest.mark.long
 def test_a_whole_table_comes_in_bounded_batches_from_one_snapshot(rig, rows_of):
     rig.sql("""
         CREATE TABLE t (body text, n int);

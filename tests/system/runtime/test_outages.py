@@ -63,7 +63,7 @@ def test_the_slot_advances_while_only_others_write(rig, make_rig):
     assert "WARNING" not in rig.stop(connector)
 
 
-@pytest.mark.parametrize("end", ["stop", "crash"])
+@pytest.mark.parametrize("end", [pytest.param("stop", marks=pytest.mark.long), "crash"])
 def test_nothing_is_lost_or_doubled_when_postgres_restarts(rig, end):
     connector, postgres = rig.start(), rig.sandbox.postgres
     insert(rig)
@@ -144,6 +144,7 @@ def test_a_connection_that_swallows_traffic_is_given_up(rig, proxy):
     assert_all_arrives(rig, connector)
 
 
+@pytest.mark.long
 @pytest.mark.any_postgres
 @pytest.mark.parametrize("phase", ["starting", "committing"])
 def test_sigterm_exits_0_within_five_seconds_while_kafka_is_frozen(rig, phase):

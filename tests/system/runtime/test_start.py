@@ -98,6 +98,7 @@ def test_a_topic_that_would_lose_records_is_refused(rig, suffix, policy):
     assert rig.slot("slot_name") is None
 
 
+@pytest.mark.long
 @pytest.mark.any_postgres
 def test_batches_fit_a_small_topic_and_a_record_that_cannot_stops(rig):
     rig.sql("CREATE TABLE t (id int PRIMARY KEY, v text)")

@@ -73,6 +73,7 @@ def test_a_value_commits_with_the_rows_that_it_numbered(rig):
     assert history(rig, "later_id_seq") == [(1, False)]
 
 
+@pytest.mark.long
 def test_setting_one_back_is_a_reset_also_while_the_connector_is_down(rig):
     rig.sql("CREATE SEQUENCE ring MAXVALUE 3 CYCLE")
     rig.configure(sequences=["owned", "ring"])
@@ -184,6 +185,7 @@ def test_one_that_left_the_config_is_left_out_of_the_cut_over(rig):
     assert "lists no sequences" in rig.command("sequences", "--sql", exit_code=1)
 
 
+@pytest.mark.long
 @pytest.mark.any_postgres
 def test_a_named_one_that_was_dropped_stops_no_start_but_a_new_misspelt_one_does(rig):
     rig.sql("CREATE SEQUENCE tickets; CREATE SEQUENCE orders; SELECT nextval('tickets')")

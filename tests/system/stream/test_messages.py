@@ -74,6 +74,7 @@ def test_both_are_exactly_once_through_kills_inside_a_transaction(rig):
     ]
 
 
+@pytest.mark.long
 @pytest.mark.postgres_since(15)
 def test_each_prepare_is_told_once_with_its_outcome(rig):
     rig.configure(postgres={"two_phase": True})

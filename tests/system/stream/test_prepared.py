@@ -23,6 +23,7 @@ def prepare(rig, gid, first, last=None):
     rig.sql(f"BEGIN; INSERT INTO t SELECT generate_series({first}, {last or first}); PREPARE TRANSACTION '{gid}'")
 
 
+@pytest.mark.long
 @both_ways
 def test_several_undecided_across_restarts_of_both_sides(rig, early):
     rig.configure(postgres={"two_phase": early})
@@ -124,6 +125,7 @@ def test_a_migration_inside_one_is_decoded_as_of_its_rows(rig):
     assert rows == [{"id": 0}, {"id": 3}, {"id": 4, "kept": 7}, {"id": 5, "kept": 8}]
 
 
+@pytest.mark.long
 @two_phase
 def test_one_that_no_spool_can_hold_is_delivered_in_its_place(rig):
     rig.configure(postgres={"two_phase": True}, spool={"max_bytes": "100kB"}, kafka={"max_transaction_records": 3000})

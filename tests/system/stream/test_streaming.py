@@ -32,6 +32,7 @@ def wait_for_spool(rig):
     rig.wait_for_status(lambda status: status["spooled_bytes"])
 
 
+@pytest.mark.long
 def test_events_and_positions_are_the_same_with_streaming_on_and_off(rig):
     name = rig.name
     twins = {name: True, f"{name}_whole": False}

@@ -92,6 +92,7 @@ def test_a_key_that_cannot_be_written_is_set_aside_and_its_correction_arrives(ri
     assert all("cannot be written" in letter["reason"] for letter in letters(rig))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("transactional", [True, False])
 def test_a_large_message_is_a_bad_row_too_and_an_empty_topic_is_not_taken_for_a_deleted_one(rig, transactional):
     rig.configure(messages=["app"])

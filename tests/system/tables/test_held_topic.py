@@ -80,6 +80,7 @@ def test_a_start_refuses_a_topic_that_could_lose_them(rig, key, value):
     assert f"has {key}={value}, so held changes could be lost" in rig.run(exit_code=1)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("loss", ["purged", "deleted"])
 def test_missing_offsets_are_a_gap_that_a_backfill_mends(rig, loss):
     hold(rig, row(1))

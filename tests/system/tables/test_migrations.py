@@ -50,6 +50,7 @@ WAYS_OUT = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.any_postgres
 @pytest.mark.parametrize("way", WAYS_OUT)
 def test_what_the_registry_refuses_stops_and_each_way_out_works(rig, way):
