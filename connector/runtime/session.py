@@ -7,10 +7,12 @@
    (which cannot decode a time without it), then a checkpoint.
 5. The stream starts at the checkpoint's LSN, once a checkpoint has the present timeline. The slot is
    compared again once we hold it.
+6. A gap is reported only while we still have the lock.
 
 If we die during a first start, the next one finds no checkpoint and no records, and is a first start too.
 
-Shown by tests/system/runtime/test_start.py, and test_gaps.py and test_failover.py in tests/system/delivery.
+Shown by test_start.py and test_overtaken_start.py in tests/system/runtime, and test_gaps.py and test_failover.py in
+tests/system/delivery.
 """
 
 import logging
@@ -55,7 +57,6 @@ from connector.sequences.publisher import SequencePublisher, published_values
 from connector.sequences.selection import SequenceSelection
 from connector.state.checkpoint import Checkpoint
 from connector.state.snapshots import LatestValues
-from connector.state.stored_tables import StoredTables
 from connector.state.tables import CaptureState
 from connector.state.topics import internal_topics
 from connector.stream.transactions import NonStreamingRetry, SpoolOverflow, TransactionAssembler
@@ -155,7 +156,12 @@ class Session:
             writer = fenced_writer(
                 self._settings, self._connections, self._postgres, self._kafka, self._process.small_topics
             )
-            checkpoint, wiring, sequences = self._start(writer, identity)
+            try:
+                checkpoint, wiring, sequences = self._start(writer, identity)
+            except Gap:
+                # This fails if we have lost the lock. A successor's progress would then look like a gap.
+                self._postgres.identify()
+                raise
         self._connections.keep_state()
         try:
             self._stream(checkpoint, wiring, sequences, identity)
@@ -225,22 +231,10 @@ class Session:
         waiter.wait_while(other_instance)
 
     def _start(self, writer: Writer, identity: ServerIdentity) -> tuple[Checkpoint, Wiring, SequencePublisher | None]:
-        store = self._kafka.store
-        stored, tables = self._own_checkpoint(identity, to_log_end=True), store.tables(to_log_end=True)
-        try:
-            return self._start_from(stored, tables, writer, identity)
-        except Gap:
-            # If we froze after those reads, another instance may have moved the slot or replayed held changes since.
-            now = self._own_checkpoint(identity, to_log_end=True), store.tables(to_log_end=True).holds
-            if now != (stored, tables.holds):
-                raise Transient("Another instance has taken over during this start") from None
-            raise
-
-    def _start_from(
-        self, stored: Checkpoint | None, tables: StoredTables, writer: Writer, identity: ServerIdentity
-    ) -> tuple[Checkpoint, Wiring, SequencePublisher | None]:
         """Brings the servers in line with the config, and commits the checkpoint that the stream will start from."""
         settings, postgres, kafka, registry = self._settings, self._postgres, self._kafka, self._registry
+        stored = self._own_checkpoint(identity, to_log_end=True)
+        tables = kafka.store.tables(to_log_end=True)
         checkpoint = self._continued(stored, identity, len(tables.states)) if stored else None
         if not checkpoint:  # then table state is left over from an earlier life, whose topics are empty or gone
             self._check_first_start(tables.states.values())
@@ -402,7 +396,10 @@ class Session:
             messages=settings.reads_messages,
         )
         stream.start(settings.slot, settings.publication, checkpoint.slot_lsn, options)
-        resume.check_slot(checkpoint, server.slot(settings.slot))
+        try:
+            resume.check_slot(checkpoint, server.slot(settings.slot))
+        except Gap:  # unless an instance that has taken over moved it, the next start reports this
+            raise Transient("The slot has changed during this start") from None
         return wiring.assembler(checkpoint, identity.version, retry, streams_after_retry=streaming)
 
     def _show_jobs(self, jobs: list[JobProgress]) -> None:

@@ -6,7 +6,8 @@ import threading
 
 from tests.support.proxy import Proxy
 
-PRODUCE, FETCH, LIST_OFFSETS, METADATA, FIND_COORDINATOR, DELETE_RECORDS, END_TXN = 0, 1, 2, 3, 10, 21, 26
+PRODUCE, FETCH, LIST_OFFSETS, METADATA, FIND_COORDINATOR, DELETE_RECORDS = 0, 1, 2, 3, 10, 21
+INIT_PRODUCER_ID, END_TXN = 22, 26
 
 
 def read_frame(source):

@@ -1,7 +1,6 @@
 """A start that would do harm or lose changes is refused, with the fix, and leaves nothing behind."""
 
 import signal
-import threading
 
 import pytest
 from confluent_kafka.admin import NewTopic
@@ -146,35 +145,6 @@ def test_a_second_instance_is_not_ready_with_a_wrong_config_and_does_not_undo_a_
     stale.send(signal.SIGCONT)
     assert "newer config" in rig.finish(stale, 1)
     assert "secret" not in str(rig.events("t"))
-
-
-@pytest.mark.long
-def test_a_start_that_was_overtaken_reports_no_gap_for_the_slot_that_the_other_instance_moved(rig, proxy):
-    rig.sql("CREATE TABLE t (id int PRIMARY KEY)")
-    rig.run()
-    rig.sql("INSERT INTO t VALUES (1)")
-    is_frozen, may_go_on = threading.Event(), threading.Event()
-
-    def freeze_the_first_look_at_the_slot(link, data):
-        if b"confirmed_flush_lsn" in data and not is_frozen.is_set():
-            is_frozen.set()
-            may_go_on.wait(240)
-        return data
-
-    proxy._from_client = freeze_the_first_look_at_the_slot
-    overtaken = rig.spawn()
-    assert is_frozen.wait(120)
-    rig.sql(
-        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
-        " WHERE datname = current_database() AND backend_type = 'walsender'"
-    )
-    rig.run()
-    may_go_on.set()
-    rig.wait_for_log(overtaken, "Streaming")
-    rig.sql("INSERT INTO t VALUES (2)")
-    rig.wait_for_events("t", 2)
-    assert "Another instance has taken over during this start" in rig.stop(overtaken)
-    assert rig.ids("t") == [1, 2]
 
 
 def test_a_first_start_says_what_it_waits_for_and_leaves_no_slot_if_stopped(rig):
