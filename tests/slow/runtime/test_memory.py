@@ -3,6 +3,7 @@
 import re
 import signal
 import socket
+import statistics
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -47,11 +48,21 @@ def sockets_and_pipes(connector):
 def test_starts_that_fail_while_kafka_is_away_leave_no_client(rig):
     rig.sql("CREATE TABLE t (id int PRIMARY KEY)")
     rig.configure(kafka={"bootstrap_servers": f"127.0.0.1:{free_port()}"})
-    connector, counts = rig.spawn(fresh=True), []
-    for start in range(1, 5):
-        rig.wait_for_log(connector, "Kafka failed to answer", start)
-        counts.append(sockets_and_pipes(connector))
-    assert counts[-1] < counts[0] + 8, "each client that is left has four"
+    connector = rig.spawn(fresh=True)
+
+    def usual_count_until(start):
+        """A single count would also catch the sockets of a try to connect."""
+        counts = []
+
+        def has_begun():
+            counts.append(sockets_and_pipes(connector))
+            return connector.output().count("Kafka failed to answer") >= start
+
+        wait_for(has_begun, "the next start")
+        return statistics.median(counts)
+
+    _, early, _, late = map(usual_count_until, range(1, 5))
+    assert late < early + 4, "each client that is left has four"
 
 
 def test_rejected_configs_leave_no_client(rig):

@@ -22,7 +22,8 @@ def connect(rig, kafka_proxy):
     @contextmanager
     def connected():
         kafka_proxy.on_request = lambda api, request: request
-        with open_kafka(ConfigFile(rig.config_path).settings()) as kafka, closing(kafka.topics):
+        settings = ConfigFile(rig.config_path).settings()
+        with open_kafka(settings, must_answer_at_once=False) as kafka, closing(kafka.topics):
             yield kafka
 
     return connected
