@@ -154,6 +154,7 @@ class Writer(Protocol):
 
 class TopicList(Protocol):
     def partition_counts(self) -> dict[str, int]: ...
+    def exists(self, name: str) -> bool: ...
 
 
 class Topics(TopicList, Protocol):

@@ -58,7 +58,7 @@ def erase(settings: Settings, table: str, agree: Callable[[list[str]], None], sa
             say(f"{state.topic} no longer has the earlier events of {state.table}.")
         earlier = (each for state in states for each in _captures_of(stored, state) if not each.captured)
         former = {topic for each in earlier for topic in each.topics} - by_topic.keys()
-        if left_in := kafka.reader.with_records(sorted(former)):
+        if left_in := kafka.reader.with_records(sorted(filter(kafka.topics.exists, former))):  # raises for a hidden one
             raise Fatal(
                 f"Earlier events are still in {', '.join(left_in)}, which Walferry no longer writes.",
                 "delete that topic, once nothing reads it.",

@@ -158,7 +158,7 @@ class Topics:
         return {name: counts[name] for name in names if name in counts}
 
     def exists(self, name: str) -> bool:
-        """Unlike the lists, it raises if we may not see the topic."""
+        """Unlike the lists, it raises TopicRefused if we may not see the topic."""
         return name in self._described([name])
 
     def logs(self, names: Collection[str]) -> dict[str, TopicLog]:
@@ -172,7 +172,7 @@ class Topics:
         for name, answer in answers.items():
             error = answer.exception()
             if not (isinstance(error, KafkaException) and error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART):
-                with self._clients.classified(f"describe the topic {name}"):
+                with self._clients.classified(f"describe the topic {name}", name):
                     found[name] = answer.result()
         return found
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from connector import ports
 from connector.config import Settings
 from connector.config.topic_names import default_topic, routed
-from connector.errors import Fatal, Gap, NotRegistered, Unlogged, UnsafeToPublish, collecting
+from connector.errors import Fatal, Gap, NotRegistered, TopicRefused, Unlogged, UnsafeToPublish, collecting
 from connector.events.formats import format_of
 from connector.model.names import TableName
 from connector.model.publication import check_filter
@@ -148,6 +148,13 @@ class Discoverer:
                 raise Gap(f"There is no checkpoint, but the topic {written[0]} has records.", fix)
         return used
 
+    def _may_exist(self, topic: str) -> bool:
+        """The list leaves out a topic that an ACL hides. A dropped table's last changes must wait for it."""
+        try:
+            return self._topics.exists(topic)
+        except TopicRefused:
+            return True
+
     def _judge(self, discovered: DiscoveredTable, context: _Context, discovery: Discovery) -> None:
         """Files the table in `discovery`: as fit to be captured, as skipped, or as a reason to stop."""
         match = discovered.match
@@ -158,7 +165,7 @@ class Discoverer:
             discovery.skipped[match.name] = problem_groups.about(match.name, [copy])
             discovered.table = None
             copy = None
-        if not discovered.table and not (discovered.state and has_topic):
+        if not discovered.table and not (discovered.state and (has_topic or self._may_exist(match.topic))):
             return
 
         problems = self._leaf_topic_problems(discovered) if context.is_takeover else []

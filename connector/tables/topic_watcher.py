@@ -71,7 +71,10 @@ class TopicWatcher:
     def _check_topics(self) -> Transient | None:
         states = self._states(self._next_topics, TOPICS_A_ROUND, lambda fault: isinstance(fault, TopicRefused))
         others = self._other_topics()
-        logs = self._topics.logs([*(state.topic for state in states.values()), *others])
+        try:
+            logs = self._topics.logs([*(state.topic for state in states.values()), *others])
+        except TopicRefused as refusal:  # it would keep us from seeing the others. The next start holds its table.
+            return Transient(refusal.problem)
         for loss in losses.of_topics(states.values(), logs, self._topics, are_committed=False).values():
             return Transient(loss.message)
         return next((Transient(f"The topic {t} was deleted") for t in others if t not in logs), None)

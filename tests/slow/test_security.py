@@ -105,6 +105,11 @@ def logs_in(rig, secured, secret):
     return None
 
 
+def grant_all(rig):
+    for line in json.loads(rig.command("check", "--json", exit_code=1))["acls"]:
+        grant(rig, line)
+
+
 def grant(rig, line):
     """As kafka-acls.sh would."""
     words = shlex.split(line)[1:]
@@ -152,9 +157,56 @@ def test_a_topic_that_this_user_may_not_see_is_not_taken_for_an_empty_one(rig):
             offsets_of(rig.topic("t"), kafka.reader)
 
 
+def hide(rig, topic):
+    """Returns a function that gives the rights back."""
+    place = "TOPIC", topic, "LITERAL", f"User:{rig.name}", "*", "ALL", "DENY"
+    next(iter(rig.judge.admin.create_acls([admin.AclBinding(*place)]).values())).result()
+    with open_kafka(ConfigFile(rig.config_path).settings(), must_answer_at_once=False) as kafka:
+        wait_for(lambda: topic not in kafka.topics.partition_counts(), "the broker to know the ACL")
+    return lambda: next(iter(rig.judge.admin.delete_acls([admin.AclBindingFilter(*place)]).values())).result()
+
+
+@pytest.mark.parametrize("dropped", ["while it is held", "while the connector is down"])
+def test_the_last_changes_of_a_dropped_table_wait_for_its_hidden_topic(rig, dropped):
+    rig.sql(f"CREATE TABLE u (id int PRIMARY KEY); ALTER TABLE u OWNER TO {rig.name}")
+    grant_all(rig)
+    rig.run()
+    show = hide(rig, rig.topic("u"))
+    rig.sql("INSERT INTO u VALUES (1), (2), (3)")
+    if dropped == "while the connector is down":
+        rig.sql("DROP TABLE u")
+    connector = rig.start(backfilled=False)
+    rig.wait_for_phase("u", "held")
+    rig.sql("DROP TABLE IF EXISTS u; CREATE TABLE later (id int PRIMARY KEY)")
+    rig.sql(f"ALTER TABLE later OWNER TO {rig.name}; INSERT INTO later VALUES (1)")
+    rig.wait_for_events("later", 1)  # so the connector has seen the drop
+    rig.stop(connector)
+    show()
+    rig.start(backfilled=False)
+    assert [event.key["id"] for event in rig.wait_for_events("u", 3)[:3]] == [1, 2, 3]
+
+
+def test_a_topic_that_is_hidden_under_a_running_connector_holds_its_idle_table(rig):
+    grant_all(rig)
+    connector = rig.start()
+    hide(rig, rig.topic("t"))
+    rig.wait_for_phase("t", "held")
+    assert rig.stop(connector).count("Starting again") == 1
+
+
+def test_erase_does_not_take_a_hidden_former_topic_for_an_empty_one(rig):
+    grant_all(rig)
+    everything = admin.AclBinding("TOPIC", rig.name, "PREFIXED", f"User:{rig.name}", "*", "ALL", "ALLOW")
+    next(iter(rig.judge.admin.create_acls([everything]).values())).result()
+    rig.run()
+    rig.configure(tables=[{"table": "public.t", "topic": f"{rig.name}.new", "exclude": ["v"]}])
+    rig.start()
+    hide(rig, rig.topic("t"))
+    assert f"refused to describe the topic {rig.topic('t')}" in rig.command("erase", "t", "--yes", exit_code=1)
+
+
 def test_a_wrong_password_or_certificate_is_named_as_such(rig, secured):
-    for line in json.loads(rig.command("check", "--json", exit_code=1))["acls"]:
-        grant(rig, line)
+    grant_all(rig)
     sound, dsn = rig.settings, rig.settings["postgres"]["dsn"]
     distrust = {"client": {"ssl.ca.location": str(secured.stranger)}}
     for mistake, words in (
