@@ -32,6 +32,9 @@ class Offline:
     def partition_counts(self) -> dict[str, int]:
         return {}
 
+    def exists(self, name: str) -> bool:
+        return False
+
     def with_records(self, names: Collection[str]) -> list[str]:
         return []
 
