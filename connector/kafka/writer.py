@@ -117,6 +117,7 @@ class Writer:
             producer = self._clients.producer(self._properties | pauses)
             try:
                 producer.list_topics(timeout=REQUEST_DEADLINE_S)  # finds the coordinator now, not on a timer
+                self._check_open()  # a commit can return after its session has ended, and the next one has begun
                 producer.init_transactions(2 * REQUEST_DEADLINE_S)
                 self._producer = producer
             finally:

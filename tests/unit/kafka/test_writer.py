@@ -72,6 +72,23 @@ def test_a_producer_that_could_not_fence_is_dropped_at_once():
     assert not alive
 
 
+@pytest.mark.parametrize(("session_has_ended", "fences"), [(False, 2), (True, 1)])
+def test_a_slow_commit_fences_only_while_its_session_lasts(session_has_ended, fences):
+    def commit_slowly():
+        clock.monotonic = lambda: 10
+        if session_has_ended:
+            writer.close()
+
+    producer, timeouts = Producer(), []
+    producer.commit_transaction, producer.init_transactions = commit_slowly, timeouts.append
+    writer = writer_with(lambda _: producer)
+    clock = writer._clock
+    writer.fence()
+    writer.send(batch(b"a", 10))
+    writer.step()
+    assert len(timeouts) == fences
+
+
 def test_the_cause_of_a_failure_is_sought_outside_its_except_block():
     """An error of confluent-kafka would keep the exception in hand, and so the writer, for ever."""
     producer, in_hand = Producer(), []
