@@ -151,17 +151,17 @@ class Session:
         """Returns at `--until`, or raises there what has kept single tables back."""
         self._lock()
         identity = self._postgres.identify()
-        self._own_checkpoint(identity, to_log_end=False)
-        with self._kafka.topics.keeping_configs():
-            writer = fenced_writer(
-                self._settings, self._connections, self._postgres, self._kafka, self._process.small_topics
-            )
-            try:
+        try:
+            self._as_ours(self._kafka.store.checkpoint(to_log_end=False), identity)
+            with self._kafka.topics.keeping_configs():
+                writer = fenced_writer(
+                    self._settings, self._connections, self._postgres, self._kafka, self._process.small_topics
+                )
                 checkpoint, wiring, sequences = self._start(writer, identity)
-            except Gap:
-                # This fails if we have lost the lock. A successor's progress would then look like a gap.
-                self._postgres.identify()
-                raise
+        except Gap:
+            # This fails if we have lost the lock. A successor's progress would then look like a gap.
+            self._postgres.identify()
+            raise
         self._connections.keep_state()
         try:
             self._stream(checkpoint, wiring, sequences, identity)
@@ -208,9 +208,8 @@ class Session:
             log.warning("The WAL ends at %s, so --until %s waits for more", Lsn(wal.insert_lsn), Lsn(until_lsn))
         return wal.reachable(until_lsn)
 
-    def _own_checkpoint(self, identity: ServerIdentity, *, to_log_end: bool) -> Checkpoint | None:
+    def _as_ours(self, checkpoint: Checkpoint | None, identity: ServerIdentity) -> Checkpoint | None:
         """Raises if the stored checkpoint is another connector's, or if a newer config has written it."""
-        checkpoint = self._kafka.store.checkpoint(to_log_end=to_log_end)
         if not checkpoint:
             return None
         resume.assess(checkpoint, self._settings, identity).raise_if_not_ours()
@@ -218,8 +217,11 @@ class Session:
 
     def _stand_by(self) -> None:
         """A waiting instance counts as ready, so a config that could not take over must show now."""
-        if not self._process.has_started and self._own_checkpoint(self._postgres.identify(), to_log_end=False):
-            self._discoverer.discover(self._kafka.store.states(to_log_end=False), Purpose.RUNNING).raise_problems()
+        if not self._process.has_started:
+            identity, stored = self._postgres.identify(), self._kafka.store.checkpoint(to_log_end=False)
+            if stored and not stored.recovering:  # otherwise `walferry recover` may have the lock, and be at work
+                self._as_ours(stored, identity)
+                self._discoverer.discover(self._kafka.store.states(to_log_end=False), Purpose.RUNNING).raise_problems()
         self._process.has_stood_by = True
         waiter = Waiter(self._options.stop, lambda _: self._metrics.enter("standing_by"))
 
@@ -233,7 +235,7 @@ class Session:
     def _start(self, writer: Writer, identity: ServerIdentity) -> tuple[Checkpoint, Wiring, SequencePublisher | None]:
         """Brings the servers in line with the config, and commits the checkpoint that the stream will start from."""
         settings, postgres, kafka, registry = self._settings, self._postgres, self._kafka, self._registry
-        stored = self._own_checkpoint(identity, to_log_end=True)
+        stored = self._as_ours(kafka.store.checkpoint(to_log_end=True), identity)
         tables = kafka.store.tables(to_log_end=True)
         checkpoint = self._continued(stored, identity, len(tables.states)) if stored else None
         if not checkpoint:  # then table state is left over from an earlier life, whose topics are empty or gone

@@ -134,6 +134,23 @@ def test_it_can_be_killed_and_repeated(rig):
     assert_mended(rig)
 
 
+@pytest.mark.long
+def test_a_connector_that_is_started_meanwhile_waits_for_it(rig):
+    rig.sql(IN_THE_GAP)
+    drop_slot(rig)
+    holder = rig.connect()
+    holder.execute("BEGIN; INSERT INTO t VALUES (50)")
+    recovery = rig.spawn(command="recover")
+    rig.wait_for_log(recovery, "before the slot can be made")
+    connector = rig.spawn()
+    rig.wait_for_log(connector, "Waiting for the instance")
+    holder.execute("COMMIT")
+    rig.finish(recovery)
+    rig.wait_for_log(connector, "Streaming")
+    rig.stop(connector)
+    assert_mended(rig)
+
+
 def test_keep_slot_takes_over_a_slot_with_its_backlog(make_rig):
     rig = make_rig()
     rig.sql(TABLES + "; CREATE PUBLICATION theirs FOR TABLE t")
