@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from typing import TypeVar
 
 import confluent_kafka
@@ -90,7 +90,8 @@ class Topics:
         with collecting(problems):
             self._create([topic for topic in wanted if topic.name not in counts], as_trial=True)
         names = TopicCollection([topic.name for topic in existing])
-        answers = self._admin.describe_topics(names, include_authorized_operations=True) if existing else {}
+        describe = partial(self._admin.describe_topics, request_timeout=REQUEST_DEADLINE_S)
+        answers = describe(names, include_authorized_operations=True) if existing else {}
         for name, answer in answers.items():
             with collecting(problems), self._clients.classified(f"describe the topic {name}", name):
                 allowed = answer.result().authorized_operations
@@ -268,6 +269,8 @@ class Topics:
         problems: list[Fatal] = []
         for name, error in errors.items():
             with collecting(problems):
+                if error.code() == KafkaError.TOPIC_ALREADY_EXISTS:
+                    self.exists(name)  # raises if it only looked missing because this user may not see it
                 raise self._clients.error(f"create the topic {name}", error, name)
         raise_all(problems)
 

@@ -101,8 +101,8 @@ class CatalogWatcher:
             discovery.warn_of_missing_tables()
         discovery.raise_problems()
         written = {capture.state.topic for capture in self._captures.active.values()}
-        if deleted := discovery.missing_topics & known_topics.keys() & written:
-            raise Transient(f"The topic {min(deleted)} was deleted")
+        if unlisted := discovery.missing_topics & known_topics.keys() & written:
+            raise Transient(f"The topic {min(unlisted)} was deleted, or this user may no longer see it")
         long_wait = self._locked_rounds % LONG_WAIT_EVERY == 2
         self.apply(discovery, self._provisioner.provision(discovery, long_wait=long_wait))
         return {each.match.destination for each in discovery.tables if each.is_unchanged}

@@ -95,7 +95,7 @@ class Provisioner:
                 for refusal in refusals:
                     discovery.missing_topics.discard(refusal.topic)  # it may only be hidden from us
                     for each in new.pop(refusal.topic):
-                        self._refuse(each, refusal, discovery)
+                        self._refuse(each, refusal if each.table else _for_dropped_table(each, refusal), discovery)
             else:
                 self.known_topics |= {name: counts[name] for name in new}
                 break
@@ -174,6 +174,16 @@ class Provisioner:
                 discovery.tables.remove(each)
                 discovery.skip(each, [refusal])
         return locked
+
+
+def _for_dropped_table(discovered: DiscoveredTable, refusal: TopicRefused) -> TopicRefused:
+    """Kafka gives the same refusal for a hidden topic as for one that was deleted along with its ACLs."""
+    return TopicRefused(
+        f"{discovered.match.name} is gone, but its last changes may still need its topic. {refusal.problem}",
+        f"if you have retired the topic, take the table out of the config or add it to `exclude_tables`. "
+        f"Otherwise, {refusal.fix}",
+        refusal.topic,
+    )
 
 
 def _may_stay_out(discovered: DiscoveredTable, purpose: Purpose) -> bool:

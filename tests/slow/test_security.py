@@ -161,9 +161,45 @@ def hide(rig, topic):
     """Returns a function that gives the rights back."""
     place = "TOPIC", topic, "LITERAL", f"User:{rig.name}", "*", "ALL", "DENY"
     next(iter(rig.judge.admin.create_acls([admin.AclBinding(*place)]).values())).result()
+    wait_until_hidden(rig, topic)
+    return lambda: next(iter(rig.judge.admin.delete_acls([admin.AclBindingFilter(*place)]).values())).result()
+
+
+def wait_until_hidden(rig, topic):
     with open_kafka(ConfigFile(rig.config_path).settings(), must_answer_at_once=False) as kafka:
         wait_for(lambda: topic not in kafka.topics.partition_counts(), "the broker to know the ACL")
-    return lambda: next(iter(rig.judge.admin.delete_acls([admin.AclBindingFilter(*place)]).values())).result()
+
+
+def test_a_hidden_topic_that_this_user_may_create_holds_only_its_table(rig):
+    topic = f"other.{rig.name}"  # outside the prefix, so it has ACLs of its own
+    rig.sql(f"CREATE TABLE u (id int PRIMARY KEY); ALTER TABLE u OWNER TO {rig.name}")
+    rig.configure(tables=[{"table": "public.u", "topic": topic}, "public.t"])
+    grant_all(rig)
+    connector = rig.start()
+    for operation in ("READ", "WRITE"):
+        right = admin.AclBindingFilter("TOPIC", topic, "LITERAL", f"User:{rig.name}", "*", operation, "ALLOW")
+        assert rig.judge.admin.delete_acls([right])[right].result()
+    wait_until_hidden(rig, topic)
+    rig.wait_for_log(connector, "public.u is held")
+    rig.sql("INSERT INTO t DEFAULT VALUES")
+    rig.wait_for_events("t", 2)
+    assert "already exists" not in rig.stop(connector)
+    assert f"refused to describe the topic {topic}" in rig.command("check", exit_code=1)
+
+
+def test_a_dropped_table_whose_topic_is_retired_with_its_acls_can_be_excluded(rig):
+    rig.sql(f"CREATE TABLE u (id int PRIMARY KEY); ALTER TABLE u OWNER TO {rig.name}")
+    grant_all(rig)
+    rig.run()
+    rig.sql("DROP TABLE u")
+    rig.run()
+    rig.delete_topic(rig.topic("u"))
+    hide(rig, rig.topic("u"))
+    refusal = rig.run(exit_code=1)
+    assert "public.u is gone, but its last changes may still need its topic" in refusal
+    assert "add it to `exclude_tables`" in refusal
+    rig.configure(exclude_tables=["public.u"])
+    assert "public.u no longer goes to" in rig.run()
 
 
 @pytest.mark.parametrize("dropped", ["while it is held", "while the connector is down"])
