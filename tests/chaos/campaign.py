@@ -4,6 +4,7 @@ import random
 import sys
 import time
 from collections import Counter
+from pathlib import Path
 from typing import NamedTuple
 
 from tests.chaos import ledger, workload
@@ -36,6 +37,8 @@ def campaign(seed, faults_max, seconds_max, rate=workload.RATE):
             assert not any("Traceback" in connector.output() for connector in rig.connectors)
         except BaseException as error:
             rig.end_connectors()
+            stage.save_logs(logs := Path(f"build/chaos-{seed}"))
+            error.add_note(f"All logs are in {logs}.")
             error.add_note(f'Run it again with: make chaos ARGS="--seed {seed} --faults {faults_max} --rate {rate}"')
             raise
     return Outcome(faults, events, longest_wait_s)

@@ -58,11 +58,12 @@ def promotion(stage, chance):
 def broker_lost(topic, stage, chance):
     """The stream must go on without it."""
     stage.wait_for_delivery()
+    stage.wait_for_replicas()
     broker = stage.brokers[chance.choice(stage.partitions(topic.format(stage.rig.name))).leader]
     broker.process.end()
     stage.wait_for_delivery()
     broker.start()
-    wait_for(lambda: all(len(partition.isrs) == 3 for partition in stage.partitions(None)), "all replicas")
+    stage.wait_for_replicas()
 
 
 def registry_outage(stage, chance):

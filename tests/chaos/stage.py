@@ -1,5 +1,6 @@
 """Three brokers, a PostgreSQL that can be promoted, and a registry, with proxies between them and the connector."""
 
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from types import SimpleNamespace
@@ -40,6 +41,7 @@ class Voter(Kafka):
 class Stage(ExitStack):
     def open(self, *, two_phase, key_in_json):
         supervisor, java = self.enter_context(Supervisor()), programs.java()
+        self._logs = supervisor.folder
         first = Voter(supervisor, java, programs.kafka(), full_speed=False)
         first.controller_ports = {number: free_port() for number in (1, 2, 3)}
         self.brokers = {number: first.another_broker(number) for number in first.controller_ports}
@@ -88,6 +90,20 @@ class Stage(ExitStack):
             return rig.slot_lsn() >= lsn
 
         wait_for(delivered, "the stream to go on", STALL_S)
+
+    def wait_for_replicas(self):
+        def are_in_sync():
+            for broker in self.brokers.values():
+                assert broker.process.exit_code is None, f"a broker stopped:\n{broker.process.output()[-3000:]}"
+            return all(len(partition.isrs) == 3 and partition.leader > 0 for partition in self.partitions(None))
+
+        wait_for(are_in_sync, "all replicas")
+
+    def save_logs(self, folder):
+        """Of the servers and the connectors, whose own folder is deleted at the end."""
+        folder.mkdir(parents=True, exist_ok=True)
+        for log in self._logs.glob("*.log"):
+            shutil.copy(log, folder)
 
     def partitions(self, topic):
         def listed():

@@ -66,8 +66,8 @@ class _BrokerProxy(Proxy):
         return b""
 
     def _from_server(self, link, answer):
-        """Clients connect to where the broker says that it is."""
-        if link.asked.pop(answer[4:8], None) in (METADATA, FIND_COORDINATOR):
+        """Clients connect to where the broker says that it is. A former leader also names the new one."""
+        if link.asked.pop(answer[4:8], None) in (METADATA, FIND_COORDINATOR, PRODUCE, FETCH):
             for proxy in self._cluster.proxies:
                 real, ours = (b"127.0.0.1" + port.to_bytes(4) for port in (proxy.target_port, proxy.port))
                 answer = answer.replace(real, ours)
