@@ -286,7 +286,7 @@ class Standby(Adapter):
 
     def _call(self, fault):
         self.link.call()
-        if self.link.process.suffers(fault, one_in=10 if "conflict" in fault else 100):
+        if self.link.process.suffers(fault, one_in=4 if "conflict" in fault else 100):
             raise TableBusy(fault)
         if self.world.one_in(3):
             return
