@@ -117,14 +117,19 @@ def test_a_character_that_the_stream_cannot_pass_is_a_gap(make_rig):
     assert_mended(rig)
 
 
-@pytest.mark.long
-def test_it_can_be_killed_and_repeated(rig):
+def recovery_that_waits_for_a_transaction(rig):
     rig.sql(IN_THE_GAP)
     drop_slot(rig)
     holder = rig.connect()
     holder.execute("BEGIN; INSERT INTO t VALUES (50)")
     recovery = rig.spawn(command="recover")
     rig.wait_for_log(recovery, "before the slot can be made")
+    return recovery, holder
+
+
+@pytest.mark.long
+def test_it_can_be_killed_and_repeated(rig):
+    recovery, holder = recovery_that_waits_for_a_transaction(rig)
     recovery.end()
     holder.execute("COMMIT")
     rig.wait_for_free_slot()
@@ -136,12 +141,7 @@ def test_it_can_be_killed_and_repeated(rig):
 
 @pytest.mark.long
 def test_a_connector_that_is_started_meanwhile_waits_for_it(rig):
-    rig.sql(IN_THE_GAP)
-    drop_slot(rig)
-    holder = rig.connect()
-    holder.execute("BEGIN; INSERT INTO t VALUES (50)")
-    recovery = rig.spawn(command="recover")
-    rig.wait_for_log(recovery, "before the slot can be made")
+    recovery, holder = recovery_that_waits_for_a_transaction(rig)
     connector = rig.spawn()
     rig.wait_for_log(connector, "Waiting for the instance")
     holder.execute("COMMIT")
